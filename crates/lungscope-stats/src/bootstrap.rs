@@ -1,0 +1,140 @@
+//! Resampling of patients within class.
+//!
+//! A replicate copies no rows: it is a weight per patient, the number of times that patient was drawn. The weights of
+//! several replicates lie side by side, so one pass over the rows serves them all with vector additions.
+
+use std::collections::HashMap;
+
+use rand::distr::{Distribution, Uniform};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use rayon::prelude::*;
+
+use crate::Estimate;
+
+/// Replicates computed in one pass.
+pub(crate) const LANES: usize = 16;
+
+/// A patient's number, counted from zero without gaps.
+pub(crate) type Patient = u32;
+
+/// How often each patient counts in each of [`LANES`] replicates.
+pub(crate) struct Weights(Vec<[u8; LANES]>);
+
+impl Weights {
+    /// In each replicate, the total weight of some cases, given by their patients.
+    pub fn total(&self, cases: &[Patient]) -> [f64; LANES] {
+        let mut total = [0_u32; LANES];
+        for &patient in cases {
+            for (sum, weight) in total.iter_mut().zip(self.0[patient as usize]) {
+                *sum += u32::from(weight);
+            }
+        }
+        total.map(f64::from)
+    }
+}
+
+/// The patients of a cohort, grouped for resampling.
+pub(crate) struct Patients {
+    /// The patient of each case.
+    pub of_case: Vec<Patient>,
+    /// How many patients there are.
+    pub count: usize,
+    strata: Vec<Vec<Patient>>,
+}
+
+impl Patients {
+    /// Groups patients by class. One with cases of several classes joins the rarest, so that no replicate lacks it.
+    pub fn new(ids: &[usize], class_of_case: &[usize], classes: usize) -> Self {
+        let mut numbers = HashMap::new();
+        let mut number = |id| {
+            let next = numbers.len() as Patient;
+            *numbers.entry(id).or_insert(next)
+        };
+        let of_case: Vec<Patient> = ids.iter().map(&mut number).collect();
+
+        let mut pairs: Vec<(Patient, usize)> = of_case.iter().copied().zip(class_of_case.iter().copied()).collect();
+        pairs.sort_unstable();
+        pairs.dedup();
+        let mut class_size = vec![0_usize; classes];
+        pairs.iter().for_each(|&(_, class)| class_size[class] += 1);
+
+        let mut strata = vec![Vec::new(); classes];
+        let rarest = |own: &[(Patient, usize)]| own.iter().copied().min_by_key(|&(_, class)| class_size[class]);
+        for (patient, class) in pairs.chunk_by(|a, b| a.0 == b.0).filter_map(rarest) {
+            strata[class].push(patient);
+        }
+        Self { of_case, count: numbers.len(), strata }
+    }
+
+    /// How many different patients the given cases come from.
+    pub fn distinct<'a>(&self, cases: impl IntoIterator<Item = &'a Patient>) -> f64 {
+        let mut seen = vec![false; self.count];
+        cases.into_iter().filter(|&&patient| !std::mem::replace(&mut seen[patient as usize], true)).count() as f64
+    }
+
+    /// Kish's effective number of independent cases, if a patient's cases were all alike.
+    pub fn effective(&self) -> f64 {
+        let mut cases = vec![0.0; self.count];
+        self.of_case.iter().for_each(|&patient| cases[patient as usize] += 1.0);
+        effective_count(&cases)
+    }
+
+    /// Applies `measure` to the cohort as it is and to each replicate.
+    pub fn resample<T: Send>(&self, seed: u64, measure: impl Fn(&Weights) -> [T; LANES] + Sync) -> Resampled<T> {
+        let [observed, ..] = measure(&Weights(vec![[1; LANES]; self.count]));
+        let passes = repeats(self.of_case.len()).div_ceil(LANES);
+        let replicates =
+            generators(seed, passes).flat_map_iter(|mut random| measure(&self.draw(&mut random))).collect();
+        Resampled { observed, replicates }
+    }
+
+    fn draw(&self, random: &mut Pcg64Mcg) -> Weights {
+        let mut weights = vec![[0; LANES]; self.count];
+        for stratum in &self.strata {
+            let Ok(pick) = Uniform::new(0, stratum.len() as u32) else { continue };
+            // Scattered writes go to one byte a patient, which stays in the cache for a million of them.
+            let mut drawn = vec![0_u8; stratum.len() * LANES];
+            for lane in drawn.chunks_exact_mut(stratum.len()) {
+                for _ in 0..stratum.len() {
+                    let times = &mut lane[pick.sample(random) as usize];
+                    *times = times.saturating_add(1);
+                }
+            }
+            for (place, &patient) in stratum.iter().enumerate() {
+                weights[patient as usize] = std::array::from_fn(|lane| drawn[lane * stratum.len() + place]);
+            }
+        }
+        Weights(weights)
+    }
+}
+
+/// One measurement of the cohort and of each replicate.
+pub(crate) struct Resampled<T> {
+    pub observed: T,
+    replicates: Vec<T>,
+}
+
+impl<T> Resampled<T> {
+    /// A `figure` that runs from `worst` to 1 and rests on so many `patients`, with its interval.
+    pub fn estimate(&self, worst: f64, patients: f64, figure: impl Fn(&T) -> f64) -> Estimate {
+        Estimate::new(figure(&self.observed), self.replicates.iter().map(&figure), worst, patients)
+    }
+}
+
+/// How many random repeats to make. Very large tables get fewer, as their intervals are narrow anyway.
+pub(crate) fn repeats(rows: usize) -> usize {
+    (100_000_000 / rows.max(1)).clamp(200, 2000)
+}
+
+/// One generator for each parallel job, so that results do not depend on the number of threads.
+pub(crate) fn generators(seed: u64, jobs: usize) -> impl IndexedParallelIterator<Item = Pcg64Mcg> {
+    let mut parent = Pcg64Mcg::seed_from_u64(seed);
+    let seeds: Vec<u64> = (0..jobs).map(|_| parent.random()).collect();
+    seeds.into_par_iter().map(Pcg64Mcg::seed_from_u64)
+}
+
+/// The number of equally weighted values whose mean is as precise as a mean with these weights.
+pub(crate) fn effective_count(weights: &[f64]) -> f64 {
+    weights.iter().sum::<f64>().powi(2) / weights.iter().map(|weight| weight * weight).sum::<f64>()
+}
