@@ -1,0 +1,160 @@
+//! The report on one case: the call and its evidence.
+
+use image::RgbImage;
+use minijinja::value::Serde;
+use minijinja::{Value, context};
+use serde::Serialize;
+
+use crate::frame::Frame;
+use crate::{RenderError, Status, attention, page, picture};
+
+/// The content of a case's report. A part that is empty or `None` is left off the page.
+#[derive(Clone, Debug, Default)]
+pub struct CaseReport {
+    /// The case's id.
+    pub case: String,
+    /// How far the result can be relied on. An inadequate or out-of-scope case shows no call, whatever `call` holds.
+    pub status: Status,
+    /// What the model stands behind: a leaf, an inner node or nothing.
+    pub call: Option<String>,
+    /// A sentence or two beneath the call.
+    pub explanation: String,
+    /// Whether the case or its model was generated; the page then opens with a banner.
+    pub synthetic: bool,
+    /// The top level of the label tree.
+    pub tree: Vec<TreeNode>,
+    /// The markers that the model uses.
+    pub markers: Vec<Marker>,
+    /// Things that the reader should know about this result.
+    pub notes: Vec<String>,
+    /// Names and values that describe the run: model, scale, tiles.
+    pub facts: Vec<(String, String)>,
+    /// The slide and where its tiles lie.
+    pub layout: Layout,
+    /// The evidence for each decision.
+    pub evidence: Vec<Evidence>,
+}
+
+/// A node of the label tree.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TreeNode {
+    /// The class or group of classes.
+    pub name: String,
+    /// Its probability out of the whole tree, so that children add up to their parent.
+    pub probability: f64,
+    /// Whether it lies on the path of likeliest branches.
+    pub followed: bool,
+    /// The nodes beneath it.
+    pub children: Vec<TreeNode>,
+}
+
+/// A serum marker.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Marker {
+    /// Its name.
+    pub name: String,
+    /// Its value, or `None` if it is missing.
+    pub value: Option<f64>,
+    /// Its unit.
+    pub unit: String,
+}
+
+/// A slide and its tiles, in level-0 pixels. Stored features may have none of this.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// A small picture of exactly the area that `size` gives. Of an image with one tile, nothing else is shown.
+    pub overview: Option<RgbImage>,
+    /// The slide's width and height. Without them a map covers just the tiles, with no overview beneath it.
+    pub size: Option<[u64; 2]>,
+    /// Microns a pixel, for the scale bar.
+    pub mpp: Option<f64>,
+    /// The x and y of each tile's top left corner.
+    pub tiles: Vec<[i64; 2]>,
+    /// The side of a tile.
+    pub side: f64,
+}
+
+/// What one decision looked at.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The decision: "Benign or malignant".
+    pub name: String,
+    /// A value for each of [`Layout::tiles`]. Only their order matters. Without any, no map is drawn.
+    pub attention: Vec<f32>,
+    /// The most telling tiles, the first being numbered 1.
+    pub telling: Vec<TellingTile>,
+}
+
+/// A tile that weighed heavily in a decision.
+#[derive(Clone, Debug, Default)]
+pub struct TellingTile {
+    /// Its pixels.
+    pub picture: Option<RgbImage>,
+    /// The x and y of its top left corner.
+    pub position: Option<[i64; 2]>,
+    /// A few words beneath it.
+    pub caption: String,
+}
+
+impl CaseReport {
+    /// The report as one self-contained page.
+    ///
+    /// # Errors
+    /// If there are tiles and a decision's attention is for another number of them, or a picture cannot be encoded.
+    pub fn html(&self) -> Result<String, RenderError> {
+        let Layout { overview, size, mpp, tiles, .. } = &self.layout;
+        let frame = Frame::of(&self.layout);
+        let evidence = if tiles.len() == 1 { &[] } else { &self.evidence[..] };
+        let evidence = evidence.iter().map(|one| one.view(&self.layout, frame)).collect::<Result<Vec<_>, _>>()?;
+        let only_tile = self.evidence.iter().flat_map(|one| &one.telling).find_map(|tile| tile.picture.as_ref());
+        let overview = overview.as_ref().or(only_tile.filter(|_| tiles.len() == 1));
+        // A picture that is not known to cover the frame is shown alone, with no scale.
+        let aligned = frame.filter(|_| self.layout.overview.is_some() && size.is_some());
+        let own_shape = overview.map(|picture| Frame::whole([picture.width().into(), picture.height().into()]));
+        page::render(
+            "case.html",
+            context! {
+                case => self.case.as_str(),
+                status => self.status.to_string(),
+                call => self.call.as_deref(),
+                explanation => self.explanation.as_str(),
+                synthetic => self.synthetic,
+                tree => Serde(&self.tree),
+                markers => Serde(&self.markers),
+                notes => Serde(&self.notes),
+                facts => Serde(&self.facts),
+                overview => overview.map(picture::jpeg).transpose()?,
+                overview_view => aligned.or(own_shape).map(|frame| frame.view()),
+                aligned => aligned.is_some(),
+                view => frame.map(|frame| frame.view()),
+                scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
+                legend => attention::legend(),
+                evidence,
+            },
+        )
+    }
+}
+
+impl Evidence {
+    fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+        let frame = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
+        let (values, tiles) = (self.attention.len(), layout.tiles.len());
+        if frame.is_some() && values != tiles {
+            return Err(RenderError::Attention { decision: self.name.clone(), values, tiles });
+        }
+        let tile_view = |tile: &TellingTile| {
+            Ok(context! {
+                picture => tile.picture.as_ref().map(picture::jpeg).transpose()?,
+                position => Serde(tile.position),
+                caption => tile.caption.as_str(),
+            })
+        };
+        let positions: Vec<_> = self.telling.iter().map(|tile| tile.position).collect();
+        Ok(context! {
+            name => self.name.as_str(),
+            map => frame.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
+            pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
+            telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
+        })
+    }
+}

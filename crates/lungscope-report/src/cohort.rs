@@ -1,0 +1,119 @@
+//! The report on a cohort: what `train`, `evaluate` and `score` found.
+
+use lungscope_stats::{Agreement, Estimate, Quartiles, SiteTest, Summary};
+use minijinja::value::Serde;
+use serde::Serialize;
+
+use crate::{RenderError, Status, page};
+
+/// The content of a cohort's report. A part that is empty or `None` is left off the page.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CohortReport {
+    /// The page's heading.
+    pub title: String,
+    /// A line beneath it, such as how the cases were held out.
+    pub subtitle: String,
+    /// Whether the cases were generated; the page then opens with a banner.
+    pub synthetic: bool,
+    /// Names and values that describe the run: recipe, encoder, split.
+    pub facts: Vec<(String, String)>,
+    /// Reasons to distrust the figures, each a sentence or two.
+    pub cautions: Vec<String>,
+    /// The figures over all cases.
+    pub overall: Summary,
+    /// The figures with each patient counted once.
+    pub by_patient: Option<Summary>,
+    /// The name and figures of each decision of the label tree.
+    pub decisions: Vec<(String, Summary)>,
+    /// Where the patients came from.
+    pub sites: Option<Sites>,
+    /// How often the model committed itself.
+    pub statuses: Option<Statuses>,
+    /// The size of each class in each split or fold. Rows and columns follow the order of first mention.
+    pub splits: Vec<SplitCount>,
+    /// Clinical variables in each class and split, in the order of first mention.
+    pub clinical: Vec<ClinicalGroup>,
+    /// Human readers.
+    pub readers: Option<Agreement>,
+    /// Each case that is not in the figures, and why.
+    pub left_out: Vec<(String, String)>,
+    /// The wrong predictions to show, the most confident first.
+    pub mistakes: Vec<Mistake>,
+}
+
+impl CohortReport {
+    /// The report as one self-contained page.
+    ///
+    /// # Errors
+    /// Only if the built-in template is at fault.
+    pub fn html(&self) -> Result<String, RenderError> {
+        page::render("cohort.html", Serde(self).into())
+    }
+}
+
+/// The sites of a cohort.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Sites {
+    /// The sites' names.
+    pub names: Vec<String>,
+    /// The classes' names.
+    pub classes: Vec<String>,
+    /// Patients by site (rows) and class (columns).
+    pub patients: Vec<Vec<usize>>,
+    /// Whether site predicts the label.
+    pub test: Option<SiteTest>,
+    /// The figures when each case was judged by a model that had seen nothing from its site.
+    pub unseen: Option<Summary>,
+}
+
+/// How often the model committed itself, and how well.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Statuses {
+    /// The number of cases with each status.
+    pub counts: Vec<(Status, usize)>,
+    /// The accuracy among the confident cases.
+    pub confident_accuracy: Estimate,
+}
+
+/// The size of one class in one split or fold.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SplitCount {
+    /// The split or fold, as it should be shown: "Fold 1", "Test".
+    pub split: String,
+    /// The class.
+    pub class: String,
+    /// How many patients.
+    pub patients: usize,
+    /// How many cases.
+    pub cases: usize,
+    /// How many tiles, where that is known.
+    pub tiles: Option<usize>,
+}
+
+/// One clinical variable in one class and split.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ClinicalGroup {
+    /// The variable, with its unit: "CEA (ng/mL)".
+    pub variable: String,
+    /// The split or fold, as it should be shown.
+    pub split: String,
+    /// The class.
+    pub class: String,
+    /// `None` if no case of the group has a value.
+    pub quartiles: Option<Quartiles>,
+}
+
+/// A wrong prediction.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Mistake {
+    /// The case's id.
+    pub case: String,
+    /// Its label.
+    pub label: String,
+    /// What the model said.
+    pub prediction: String,
+    /// The probability that the model gave to its prediction.
+    pub probability: f64,
+    /// The case's status, where the table has one.
+    pub status: Option<Status>,
+}

@@ -1,0 +1,31 @@
+//! How far a result can be relied on.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How far a case's result can be relied on. It is displayed as it is serialised: `out_of_scope`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// One class is left, with a high calibrated probability.
+    Confident,
+    /// More than one class remains possible.
+    #[default]
+    Uncertain,
+    /// There is too little material to judge.
+    Inadequate,
+    /// The case is unlike those that the model was trained on.
+    OutOfScope,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Confident => "confident",
+            Self::Uncertain => "uncertain",
+            Self::Inadequate => "inadequate",
+            Self::OutOfScope => "out_of_scope",
+        })
+    }
+}
