@@ -1,0 +1,39 @@
+//! JPEG 2000.
+
+use hayro_jpeg2000::{DecodeSettings, DecoderContext, Image};
+
+use super::{check_complete, wrong_size};
+use crate::level::Decoded;
+use crate::pixels::{Pixels, Rgb};
+
+/// Decodes a picture of `size`, shrunk by up to `shrink` by leaving out its finest wavelet levels.
+pub(super) fn decode(bytes: &[u8], ycbcr: bool, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
+    check_complete(bytes)?;
+    let mut settings = DecodeSettings { strict: true, ..DecodeSettings::default() };
+    let header = Image::new(bytes, &settings).map_err(|error| error.to_string())?;
+    let channels = usize::from(header.color_space().num_channels()) + usize::from(header.has_alpha());
+    if [header.width() as usize, header.height() as usize] != size || channels > 4 {
+        return Err(wrong_size());
+    }
+    settings.target_resolution = Some(((size[0] / shrink) as u32, (size[1] / shrink) as u32));
+    let image = Image::new(bytes, &settings).map_err(|error| error.to_string())?;
+    let mut context = DecoderContext::default();
+    let decoded = image.decode(&mut context).map_err(|error| error.to_string())?;
+    let samples = decoded.data_u8().expect("nothing cancels decoding");
+    let (width, height) = (image.width() as usize, image.height() as usize);
+    if samples.len() != width * height * channels || width * size[1] != height * size[0] || size[0] % width != 0 {
+        return Err(wrong_size());
+    }
+    out.set_samples(width, height, &samples, channels, false);
+    if ycbcr {
+        out.rgb.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
+    }
+    Ok(())
+}
+
+/// The JFIF transform, in 16-bit fixed point.
+fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
+    let (cb, cr) = (i32::from(cb) - 128, i32::from(cr) - 128);
+    [91_881 * cr, -22_554 * cb - 46_802 * cr, 116_130 * cb]
+        .map(|chroma| (i32::from(y) + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8)
+}

@@ -1,0 +1,110 @@
+//! The geometry of a pyramid, whatever the format: levels, and which one to read for a given scale.
+
+use crate::pixels::Pixels;
+use crate::{LevelInfo, Problem};
+
+/// Tiles in TIFF are multiples of this, so they shrink by it without remainder.
+const MAX_SHRINK: u32 = 16;
+
+/// Where a level's stored tiles come from.
+pub(crate) trait TileStore: Send + Sync {
+    fn codec(&self) -> &'static str;
+
+    /// Decodes one stored tile at 1/`shrink` of its side. The outer error fails the slide, the inner only this tile.
+    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem>;
+}
+
+/// Whether a stored tile could be decoded, or else why not.
+pub(crate) type Decoded = Result<(), String>;
+
+pub(crate) struct Level {
+    pub info: LevelInfo,
+    /// Width and height of a stored tile.
+    pub tile: [u32; 2],
+    pub store: Box<dyn TileStore>,
+}
+
+/// How many pixels of `base` make one of `level`, or `None` if `level` is not a reduction of the same picture.
+pub(crate) fn downsample(base: [u32; 2], level: [u32; 2]) -> Option<f64> {
+    let long = usize::from(base[1] > base[0]);
+    let ratio = f64::from(base[long]) / f64::from(level[long]);
+    let fits = |ratio: f64, slack: f64| {
+        (0..2).all(|axis| (f64::from(base[axis]) / ratio - f64::from(level[axis])).abs() < slack)
+    };
+    // Scanners reduce by a whole number and round the size, which makes the ratio of sizes 4.0001 or 3.999.
+    [(ratio.round(), 1.0), (ratio, 2.0)].into_iter().find(|&(ratio, slack)| fits(ratio, slack)).map(|(ratio, _)| ratio)
+}
+
+/// A rectangle of pixels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Rect {
+    pub origin: [u32; 2],
+    pub size: [u32; 2],
+}
+
+impl Rect {
+    pub fn end(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.origin[axis] + self.size[axis])
+    }
+
+    /// The part that is also in `other`, if any.
+    pub fn overlap(&self, other: &Self) -> Option<Self> {
+        let origin = [0, 1].map(|axis| self.origin[axis].max(other.origin[axis]));
+        let size = [0, 1].map(|axis| self.end()[axis].min(other.end()[axis]).saturating_sub(origin[axis]));
+        (!size.contains(&0)).then_some(Self { origin, size })
+    }
+
+    /// Where this starts, counted from the corner of a rectangle that holds it.
+    pub fn offset_in(&self, outer: &Self) -> [usize; 2] {
+        [0, 1].map(|axis| (self.origin[axis] - outer.origin[axis]) as usize)
+    }
+}
+
+/// A level decoded at 1/`shrink` of its side, which stands in for levels that the pyramid lacks.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct View {
+    pub level: usize,
+    pub shrink: u32,
+    /// Level-0 pixels to one of this view's.
+    pub downsample: f64,
+}
+
+impl View {
+    /// The coarsest stored level whose downsample is at most `limit`, else level 0.
+    pub fn stored(levels: &[Level], limit: f64) -> Self {
+        let level = levels.iter().rposition(|level| level.info.downsample <= limit).unwrap_or(0);
+        Self { level, shrink: 1, downsample: levels[level].info.downsample }
+    }
+
+    /// This view shrunk by halves for as long as its downsample stays at most `limit`.
+    pub fn shrunk(mut self, levels: &[Level], limit: f64) -> Self {
+        let divides = |shrink: u32| levels[self.level].tile.iter().all(|side| side.is_multiple_of(shrink));
+        while self.shrink < MAX_SHRINK && self.downsample * 2.0 <= limit && divides(self.shrink * 2) {
+            self.shrink *= 2;
+            self.downsample *= 2.0;
+        }
+        self
+    }
+
+    /// The view that is cheapest to read among those whose downsample is at most `limit`.
+    pub fn coarsest(levels: &[Level], limit: f64) -> Self {
+        Self::stored(levels, limit).shrunk(levels, limit)
+    }
+
+    /// The whole view. A last pixel that is partly a stored tile's padding is left out.
+    pub fn bounds(&self, levels: &[Level]) -> Rect {
+        let info = levels[self.level].info;
+        Rect { origin: [0, 0], size: [info.width, info.height].map(|side| (side / self.shrink).max(1)) }
+    }
+
+    /// Width and height of a stored tile in this view's pixels.
+    pub fn tile(&self, levels: &[Level]) -> [u32; 2] {
+        levels[self.level].tile.map(|side| side / self.shrink)
+    }
+
+    /// The nearest whole pixels of this view to a rectangle of level 0.
+    pub fn project(&self, rect: Rect) -> Rect {
+        let nearest = |length: u32| (f64::from(length) / self.downsample).round() as u32;
+        Rect { origin: rect.origin.map(nearest), size: rect.size.map(|side| nearest(side).max(1)) }
+    }
+}

@@ -1,0 +1,31 @@
+//! Whole-slide images: formats, scale, tissue and tiles.
+//!
+//! A [`Slide`] is an open file. A [`Tiling`] says at what scale to cut it and what counts as tissue. The two meet in a
+//! [`TilePlan`], which surveys the slide at low resolution and lists the tiles worth reading.
+//! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCensus`] of what was kept and why.
+//!
+//! From bytes to meaning: `format` finds the levels in a file, `codec` decodes one stored tile, `region` joins stored
+//! tiles into any rectangle, `tissue` judges pixels, and `tiles` lays the grid and reads it.
+
+mod codec;
+mod error;
+mod format;
+mod level;
+mod overview;
+mod pixels;
+mod region;
+mod resample;
+mod scale;
+mod slide;
+mod tiles;
+mod tissue;
+mod units;
+mod write;
+
+pub use error::{Problem, SlideError};
+pub use format::EXTENSIONS;
+pub use slide::{Format, LevelInfo, Slide, SlideInfo};
+pub use tiles::{Block, Tile, TileCensus, TilePlan, TileReader, Tiling};
+pub use tissue::{DropReason, TissueMode, TissueRule};
+pub use units::{MicronsPerPixel, SquareMillimetres};
+pub use write::{SVS_TILE_SIDE, write_svs};

@@ -1,0 +1,88 @@
+//! A rectangle of decoded pixels.
+
+pub(crate) type Rgb = [u8; 3];
+
+/// What shows where nothing was scanned, and through transparent pixels.
+pub(crate) const WHITE: Rgb = [255; 3];
+
+/// RGB pixels, row by row. The buffers are reused from one picture to the next.
+#[derive(Default)]
+pub(crate) struct Pixels {
+    pub width: usize,
+    pub height: usize,
+    pub rgb: Vec<Rgb>,
+    /// Which pixels were mostly transparent. Empty when the source has no alpha.
+    pub transparent: Vec<bool>,
+}
+
+impl Pixels {
+    /// Sets the size, leaving the colours for the caller to overwrite.
+    pub fn reshape(&mut self, width: usize, height: usize) {
+        (self.width, self.height) = (width, height);
+        self.rgb.resize(width * height, WHITE);
+        self.transparent.clear();
+    }
+
+    pub fn fill(&mut self, width: usize, height: usize, colour: Rgb) {
+        self.reshape(width, height);
+        self.rgb.fill(colour);
+    }
+
+    /// Takes interleaved grey or RGB samples, each with or without alpha, and lays them on white.
+    pub fn set_samples(&mut self, width: usize, height: usize, samples: &[u8], channels: usize, premultiplied: bool) {
+        self.reshape(width, height);
+        if channels == 3 {
+            return self.rgb.as_flattened_mut().copy_from_slice(samples);
+        }
+        for (pixel, sample) in self.rgb.iter_mut().zip(samples.chunks_exact(channels)) {
+            *pixel = if channels < 3 { [sample[0]; 3] } else { [sample[0], sample[1], sample[2]] };
+            if channels != 1 {
+                let alpha = sample[channels - 1];
+                let weight = if premultiplied { 255 } else { u16::from(alpha) };
+                *pixel = pixel.map(|value| (((u16::from(value) * weight + 127) / 255) as u8).saturating_add(!alpha));
+                self.transparent.push(alpha < 128);
+            }
+        }
+    }
+
+    /// Copies a rectangle of `size` from `from` in `source` to `to` here.
+    pub fn paste(&mut self, to: [usize; 2], source: &Self, from: [usize; 2], size: [usize; 2]) {
+        if !source.transparent.is_empty() {
+            self.transparent.resize(self.rgb.len(), false);
+        }
+        for row in 0..size[1] {
+            let (to, from) = ((to[1] + row) * self.width + to[0], (from[1] + row) * source.width + from[0]);
+            self.rgb[to..][..size[0]].copy_from_slice(&source.rgb[from..][..size[0]]);
+            if !source.transparent.is_empty() {
+                self.transparent[to..][..size[0]].copy_from_slice(&source.transparent[from..][..size[0]]);
+            }
+        }
+    }
+
+    /// Averages squares of `factor` pixels a side, in place. `factor` is at most 16 and divides both sides.
+    pub fn shrink(&mut self, factor: usize) {
+        if factor == 1 {
+            return;
+        }
+        let (width, height, area) = (self.width / factor, self.height / factor, (factor * factor) as u16);
+        let mut columns = vec![[0u16; 3]; self.width];
+        for y in 0..height {
+            columns.fill([0; 3]);
+            for row in self.rgb[y * factor * self.width..].chunks_exact(self.width).take(factor) {
+                for (sum, &value) in columns.as_flattened_mut().iter_mut().zip(row.as_flattened()) {
+                    *sum += u16::from(value);
+                }
+            }
+            for (x, square) in columns.chunks_exact(factor).enumerate() {
+                let mean = |channel: usize| (square.iter().map(|sum| sum[channel]).sum::<u16>() + area / 2) / area;
+                self.rgb[y * width + x] = [0, 1, 2].map(|channel| mean(channel) as u8);
+                if !self.transparent.is_empty() {
+                    self.transparent[y * width + x] = self.transparent[(y * self.width + x) * factor];
+                }
+            }
+        }
+        (self.width, self.height) = (width, height);
+        self.rgb.truncate(width * height);
+        self.transparent.truncate(width * height);
+    }
+}

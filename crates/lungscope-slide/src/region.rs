@@ -1,0 +1,95 @@
+//! Joins stored tiles into any rectangle of a level, keeping those that the next rectangles will need.
+
+use crate::level::{Decoded, Rect, View};
+use crate::pixels::{Pixels, Rgb, WHITE};
+use crate::{Slide, SlideError};
+
+/// The most decoded pixels that one thread keeps for later rectangles.
+const CACHE_BYTES: usize = 12 << 20;
+/// How an unreadable stored tile looks in an overview.
+const UNREADABLE: Rgb = [200; 3];
+
+struct StoredTile {
+    rect: Rect,
+    pixels: Pixels,
+    decoded: Decoded,
+}
+
+/// A rectangle that was read.
+pub(crate) struct Region<'a> {
+    pub pixels: &'a Pixels,
+    /// The parts that could not be decoded, in the view's pixels, each with its cause.
+    pub damage: &'a [(Rect, String)],
+}
+
+/// One thread's reader of one view. It is quickest when rectangles come left to right, then top to bottom.
+pub(crate) struct RegionReader<'a> {
+    slide: &'a Slide,
+    view: View,
+    /// Oldest first.
+    cache: Vec<StoredTile>,
+    spare: Pixels,
+    scratch: Vec<u8>,
+    canvas: Pixels,
+    damage: Vec<(Rect, String)>,
+}
+
+impl<'a> RegionReader<'a> {
+    pub fn new(slide: &'a Slide, view: View) -> Self {
+        let (cache, spare, scratch, canvas, damage) = Default::default();
+        Self { slide, view, cache, spare, scratch, canvas, damage }
+    }
+
+    /// Reads a rectangle of the view, white where it lies outside. Fails only if the file itself cannot be read.
+    pub fn read(&mut self, wanted: Rect) -> Result<Region<'_>, SlideError> {
+        let tile = self.view.tile(&self.slide.levels);
+        let inside = wanted.overlap(&self.view.bounds(&self.slide.levels));
+        self.damage.clear();
+        self.canvas.reshape(wanted.size[0] as usize, wanted.size[1] as usize);
+        if inside != Some(wanted) {
+            self.canvas.rgb.fill(WHITE);
+        }
+        if let Some(inside) = inside {
+            let span = |axis: usize| inside.origin[axis] / tile[axis]..inside.end()[axis].div_ceil(tile[axis]);
+            for (row, column) in span(1).flat_map(|row| span(0).map(move |column| (row, column))) {
+                let rect = Rect { origin: [column * tile[0], row * tile[1]], size: tile };
+                let slot = self.fetch(rect, [column, row])?;
+                let stored = &mut self.cache[slot];
+                let part = rect.overlap(&inside).expect("the span holds only tiles that overlap");
+                if let Err(cause) = &stored.decoded {
+                    self.damage.push((part, cause.clone()));
+                }
+                if rect == wanted && part == wanted {
+                    std::mem::swap(&mut self.canvas, &mut stored.pixels);
+                } else {
+                    let size = part.size.map(|side| side as usize);
+                    self.canvas.paste(part.offset_in(&wanted), &stored.pixels, part.offset_in(&rect), size);
+                }
+                // Only a tile that reaches further right or down is needed again.
+                if (0..2).all(|axis| rect.end()[axis] <= wanted.end()[axis]) {
+                    self.spare = self.cache.remove(slot).pixels;
+                }
+            }
+        }
+        Ok(Region { pixels: &self.canvas, damage: &self.damage })
+    }
+
+    /// The place in the cache of a stored tile, which is decoded if it is not there.
+    fn fetch(&mut self, rect: Rect, at: [u32; 2]) -> Result<usize, SlideError> {
+        if let Some(slot) = self.cache.iter().rposition(|stored| stored.rect == rect) {
+            return Ok(slot);
+        }
+        let level = &self.slide.levels[self.view.level];
+        // A shrunk tile may keep the buffer of its full size.
+        let capacity = (CACHE_BYTES / (3 * level.tile[0] as usize * level.tile[1] as usize)).clamp(2, 256);
+        let mut pixels =
+            if self.cache.len() >= capacity { self.cache.remove(0).pixels } else { std::mem::take(&mut self.spare) };
+        let decoded = level.store.decode(at, self.view.shrink, &mut self.scratch, &mut pixels);
+        let decoded = decoded.map_err(|problem| self.slide.error(problem))?;
+        if decoded.is_err() {
+            pixels.fill(rect.size[0] as usize, rect.size[1] as usize, UNREADABLE);
+        }
+        self.cache.push(StoredTile { rect, pixels, decoded });
+        Ok(self.cache.len() - 1)
+    }
+}

@@ -1,0 +1,43 @@
+//! Which scale to believe. A slide's scale is never guessed.
+
+use crate::{MicronsPerPixel, Problem, SlideInfo};
+
+const PLAUSIBLE: std::ops::RangeInclusive<f64> = 0.1..=10.0;
+/// Scanners give about 10 µm/px divided by the objective's power. Doublers and binning move that twofold.
+const MAGNIFICATION_SLACK: f64 = 4.0;
+/// Coarser than this is a resolution for screen or print (72, 96, 300, 1200 dpi), which programs write by default.
+const FINEST_PRINT_PIXEL: f64 = 20.0;
+const SQUARE_TOLERANCE: f64 = 0.02;
+
+pub(crate) const MICRONS_PER_INCH: f64 = 25_400.0;
+pub(crate) const MICRONS_PER_CENTIMETRE: f64 = 10_000.0;
+pub(crate) const MICRONS_PER_METRE: f64 = 1_000_000.0;
+
+/// The scale that a resolution in pixels per unit states, if it states one.
+pub(crate) fn from_resolution(pixels_per_unit: f64, microns_per_unit: f64) -> Option<MicronsPerPixel> {
+    let microns = microns_per_unit / pixels_per_unit;
+    (microns > 0.0 && microns < FINEST_PRINT_PIXEL).then_some(MicronsPerPixel(microns))
+}
+
+/// The scale of level 0, or `None` for a plain image that has none.
+pub(crate) fn resolve(info: &SlideInfo, given: Option<MicronsPerPixel>) -> Result<Option<MicronsPerPixel>, Problem> {
+    let Some(scale) = given.or(info.stated_mpp) else {
+        return if info.plain_image { Ok(None) } else { Err(Problem::NoScale) };
+    };
+    if !PLAUSIBLE.contains(&scale.0) {
+        return Err(Problem::ImplausibleScale(scale));
+    }
+    if given.is_none() {
+        if let Some(power) = info.magnification
+            && !(1.0 / MAGNIFICATION_SLACK..=MAGNIFICATION_SLACK).contains(&(scale.0 * power / 10.0))
+        {
+            return Err(Problem::ContradictoryScale(scale, format!("the magnification of {power}×")));
+        }
+        if let Some(vertical) = info.stated_mpp_y
+            && (vertical.0 / scale.0 - 1.0).abs() > SQUARE_TOLERANCE
+        {
+            return Err(Problem::ContradictoryScale(scale, format!("the vertical scale of {vertical}")));
+        }
+    }
+    Ok(Some(scale))
+}

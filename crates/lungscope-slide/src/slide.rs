@@ -1,0 +1,124 @@
+//! An open slide, and what it says of itself.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::level::Level;
+use crate::{MicronsPerPixel, Problem, SlideError, Tiling, format, scale};
+
+/// A slide or plain image, open for reading from any number of threads.
+pub struct Slide {
+    path: PathBuf,
+    info: SlideInfo,
+    scale_override: Option<MicronsPerPixel>,
+    /// Finest first; never empty.
+    pub(crate) levels: Vec<Level>,
+}
+
+/// What a file holds. It leaves out the description, label and macro image, which may identify the patient.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SlideInfo {
+    /// The kind of file, judged by its content.
+    pub format: Format,
+    /// The width of level 0 in pixels.
+    pub width: u32,
+    /// The height of level 0 in pixels.
+    pub height: u32,
+    /// The pyramid, finest first.
+    pub levels: Vec<LevelInfo>,
+    /// How level 0 is compressed.
+    pub codec: &'static str,
+    /// The scale in the header, plausible or not.
+    pub stated_mpp: Option<MicronsPerPixel>,
+    /// The vertical scale, where the header gives it separately.
+    pub stated_mpp_y: Option<MicronsPerPixel>,
+    /// The objective's power in the header.
+    pub magnification: Option<f64>,
+    /// Whether this is a picture that may lack a scale (PNG, JPEG, stripped TIFF) and not a scanner's slide.
+    pub plain_image: bool,
+}
+
+/// One level of a pyramid.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct LevelInfo {
+    /// The width in the level's own pixels.
+    pub width: u32,
+    /// The height in the level's own pixels.
+    pub height: u32,
+    /// Level-0 pixels to one of this level's.
+    pub downsample: f64,
+}
+
+/// The kinds of file that are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// Aperio SVS.
+    Aperio,
+    /// Tiled TIFF or BigTIFF from any other program.
+    TiledTiff,
+    /// TIFF in strips.
+    StrippedTiff,
+    /// PNG.
+    Png,
+    /// JPEG.
+    Jpeg,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aperio => "Aperio SVS",
+            Self::TiledTiff => "tiled TIFF",
+            Self::StrippedTiff => "TIFF",
+            Self::Png => "PNG",
+            Self::Jpeg => "JPEG",
+        })
+    }
+}
+
+impl Slide {
+    /// Reads the file's header and no pixels. `scale_override` replaces the scale that the file states.
+    ///
+    /// Fails if the file is missing, damaged, too large or of a format that is not read. It does not fail for want
+    /// of a scale: see [`Slide::scale_for`].
+    pub fn open(path: &Path, scale_override: Option<MicronsPerPixel>) -> Result<Self, SlideError> {
+        let contents = format::open(path).map_err(|problem| problem.at(path))?;
+        let base = &contents.levels[0];
+        let info = SlideInfo {
+            format: contents.format,
+            width: base.info.width,
+            height: base.info.height,
+            levels: contents.levels.iter().map(|level| level.info).collect(),
+            codec: base.store.codec(),
+            stated_mpp: contents.mpp,
+            stated_mpp_y: contents.mpp_y,
+            magnification: contents.magnification,
+            plain_image: !matches!(contents.format, Format::Aperio | Format::TiledTiff),
+        };
+        Ok(Self { path: path.to_owned(), info, scale_override, levels: contents.levels })
+    }
+
+    /// What the file holds.
+    pub fn info(&self) -> &SlideInfo {
+        &self.info
+    }
+
+    /// The scale of level 0 that tiling will use: the override, else the stated one, else for a plain image the
+    /// tiling's own. Reads no pixels.
+    ///
+    /// Fails if the scale is missing, implausible or contradicted, or if the tiling does not suit the slide.
+    pub fn scale_for(&self, tiling: &Tiling) -> Result<MicronsPerPixel, SlideError> {
+        Ok(tiling.lay_on(self)?.slide_mpp)
+    }
+
+    pub(crate) fn known_scale(&self) -> Result<Option<MicronsPerPixel>, Problem> {
+        scale::resolve(&self.info, self.scale_override)
+    }
+
+    pub(crate) fn error(&self, problem: Problem) -> SlideError {
+        problem.at(&self.path)
+    }
+}

@@ -1,0 +1,132 @@
+//! Where tiles lie on a slide, and which level they are read from.
+
+use std::ops::RangeInclusive;
+
+use crate::level::{Rect, View};
+use crate::{MicronsPerPixel, Problem, Slide, SlideError, TissueRule};
+
+/// A stored scale this close to the one asked for is used as it is.
+const SCALE_TOLERANCE: f64 = 0.02;
+const SIDES: RangeInclusive<u32> = 8..=4096;
+const MAX_CELLS: usize = 4_000_000;
+/// Stored tiles are shrunk as they are decoded only while resampling has this factor left, so that it hides the step.
+const RESAMPLING_LEFT: f64 = 4.0;
+
+/// How to cut a slide into tiles.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tiling {
+    /// The scale at which `size` is measured.
+    pub mpp: MicronsPerPixel,
+    /// A tile's side in pixels at that scale.
+    pub size: u32,
+    /// The side in pixels that each tile is delivered at.
+    pub output_size: u32,
+    /// Which tiles to keep.
+    pub tissue: TissueRule,
+}
+
+/// A tiling laid on one slide.
+#[derive(Debug, Clone)]
+pub(crate) struct Grid {
+    pub columns: usize,
+    pub rows: usize,
+    /// Width and height of a tile in level-0 pixels. They differ only when a small picture is one tile.
+    pub tile: [u32; 2],
+    /// Width and height of level 0.
+    pub slide: [u32; 2],
+    pub slide_mpp: MicronsPerPixel,
+    pub achieved_mpp: MicronsPerPixel,
+    pub scale_assumed: bool,
+    pub one_tile: bool,
+    pub view: View,
+    pub output_size: u32,
+}
+
+impl Tiling {
+    pub(crate) fn lay_on(&self, slide: &Slide) -> Result<Grid, SlideError> {
+        let known = slide.known_scale().map_err(|problem| slide.error(problem))?;
+        self.check().and_then(|()| self.lay(slide, known)).map_err(|cause| slide.error(Problem::BadTiling(cause)))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if !(0.05..=100.0).contains(&self.mpp.0) {
+            return Err(format!("tiles are asked for at {}, and the scale must be from 0.05 to 100", self.mpp));
+        }
+        if let Some(side) = [self.size, self.output_size].iter().find(|side| !SIDES.contains(side)) {
+            return Err(format!("a tile's side is {side} px, and must be from {} to {}", SIDES.start(), SIDES.end()));
+        }
+        self.tissue.check()
+    }
+
+    fn lay(&self, slide: &Slide, known: Option<MicronsPerPixel>) -> Result<Grid, String> {
+        let (info, slide_mpp) = (slide.info(), known.unwrap_or(self.mpp));
+        let wanted = self.mpp.0 / slide_mpp.0;
+        let stored = View::stored(&slide.levels, wanted * (1.0 + SCALE_TOLERANCE));
+        // The level itself needs no resampling, and an exact half or quarter of it very little.
+        let exact = stored.downsample * (wanted / stored.downsample).log2().round().max(0.0).exp2();
+        let downsample = if (exact / wanted - 1.0).abs() <= SCALE_TOLERANCE { exact } else { wanted };
+        let side = ((f64::from(self.size) * downsample).round() as u32).max(1);
+
+        let size = [info.width, info.height];
+        let one_tile = info.plain_image && size.iter().all(|&length| length <= side);
+        let tile = if one_tile { size } else { [side; 2] };
+        // A slide's margin is glass, but a photograph is tissue to its edge: it gets a last, overlapping tile.
+        let reach = if info.plain_image { side / 2 } else { 0 };
+        let [columns, rows] = size.map(|length| ((length + reach) / side).max(1) as usize);
+        if columns * rows > MAX_CELLS {
+            return Err(format!("the slide would have {} tiles, and the limit is {MAX_CELLS}", columns * rows));
+        }
+        let side = f64::from(tile[0].max(tile[1]));
+        let view = stored.shrunk(&slide.levels, side / f64::from(self.output_size) / RESAMPLING_LEFT);
+        if side / view.downsample > f64::from(2 * SIDES.end()) {
+            return Err(format!("one tile would span {side} px of a slide that has no level coarse enough"));
+        }
+        let assumed_whole = one_tile && known.is_none();
+        let achieved_mpp =
+            if assumed_whole { self.mpp } else { MicronsPerPixel(slide_mpp.0 * side / f64::from(self.size)) };
+        let (scale_assumed, output_size) = (known.is_none(), self.output_size);
+        Ok(Grid {
+            columns,
+            rows,
+            tile,
+            slide: size,
+            slide_mpp,
+            achieved_mpp,
+            scale_assumed,
+            one_tile,
+            view,
+            output_size,
+        })
+    }
+}
+
+impl Grid {
+    pub fn cells(&self) -> usize {
+        self.columns * self.rows
+    }
+
+    /// A tile's side in level-0 pixels.
+    pub fn side(&self) -> u32 {
+        self.tile[0].max(self.tile[1])
+    }
+
+    /// A cell in level-0 pixels.
+    pub fn rect(&self, column: usize, row: usize) -> Rect {
+        let start = |axis: usize, index: usize| {
+            (index as u32 * self.tile[axis]).min(self.slide[axis].saturating_sub(self.tile[axis]))
+        };
+        Rect { origin: [start(0, column), start(1, row)], size: self.tile }
+    }
+
+    /// The number, counting row by row, of the cell whose top left is at these level-0 pixels.
+    pub fn cell_at(&self, x: u32, y: u32) -> usize {
+        y.div_ceil(self.tile[1]) as usize * self.columns + x.div_ceil(self.tile[0]) as usize
+    }
+
+    /// A cell and the up to eight that touch it.
+    pub fn around(&self, cell: usize) -> impl Iterator<Item = usize> {
+        let near = |index: usize, count: usize| index.saturating_sub(1)..count.min(index + 2);
+        near(cell / self.columns, self.rows)
+            .flat_map(move |row| near(cell % self.columns, self.columns).map(move |column| row * self.columns + column))
+    }
+}

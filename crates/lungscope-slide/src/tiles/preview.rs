@@ -1,0 +1,107 @@
+//! A picture of which tiles were kept, and why the rest were not.
+
+use image::{Rgb, RgbImage, imageops};
+use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
+
+use super::TileCensus;
+use crate::{DropReason, Slide, SlideError};
+
+const MAX_SIDE: u32 = 1600;
+const LEGEND_WIDTH: u32 = 320;
+const MARGIN: u32 = 16;
+const LINE: u32 = 30;
+const SWATCH: u32 = 20;
+/// Cells at least this many pixels wide are outlined one by one, and smaller ones by area.
+const ROOMY_CELL: f64 = 12.0;
+const PAPER: [u8; 3] = [255; 3];
+const TEXT: [u8; 3] = [30; 3];
+
+/// The colour of the outline, and how strongly it tints the inside. Glass is left as it is.
+fn style(verdict: Result<(), DropReason>) -> Option<([u8; 3], f32)> {
+    Some(match verdict {
+        Ok(()) => ([0, 158, 80], 0.0),
+        Err(DropReason::Glass) => return None,
+        Err(DropReason::SmallFragment) => ([240, 228, 66], 0.55),
+        Err(DropReason::Pen) => ([0, 114, 178], 0.55),
+        Err(DropReason::Blur) => ([230, 159, 0], 0.55),
+        Err(DropReason::Black) => ([120, 120, 120], 0.55),
+        Err(DropReason::Transparent) => ([86, 200, 233], 0.55),
+        Err(DropReason::Unreadable) => ([220, 0, 0], 0.7),
+    })
+}
+
+impl TileCensus {
+    /// The slide with kept tiles outlined in green and dropped ones tinted by reason, beside a legend with counts.
+    ///
+    /// Fails if the file cannot be read.
+    pub fn preview(&self, slide: &Slide) -> Result<RgbImage, SlideError> {
+        let overview = slide.overview(MAX_SIDE)?;
+        let dropped = self.dropped().into_iter().map(|(reason, count)| (Err(reason), count));
+        let entries: Vec<_> = [(Ok(()), self.kept())].into_iter().chain(dropped).collect();
+        let legend_height = 2 * MARGIN + LINE * (entries.len() as u32 + 3);
+        let mut picture =
+            RgbImage::from_pixel(overview.width() + LEGEND_WIDTH, overview.height().max(legend_height), Rgb(PAPER));
+        imageops::replace(&mut picture, &overview, 0, 0);
+        self.mark_cells(&mut picture, overview.dimensions().into());
+
+        let (left, mut top) = (overview.width() + MARGIN, MARGIN);
+        for (verdict, count) in entries {
+            let (colour, tint) = style(verdict).unwrap_or(([225; 3], 0.0));
+            for (x, y) in (0..SWATCH).flat_map(|y| (0..SWATCH).map(move |x| (x, y))) {
+                let edge = x.min(y) < 2 || x.max(y) >= SWATCH - 2;
+                blend(&mut picture, left + x, top + y, colour, if edge { 1.0 } else { tint });
+            }
+            let name = verdict.map_or_else(|reason| reason.to_string(), |()| "kept".into());
+            write(&mut picture, left + LINE, top, &format!("{name:<15}{count:>8}"));
+            top += LINE;
+        }
+        let microns = f64::from(self.grid.side()) * self.grid.slide_mpp.0;
+        let scale =
+            if self.grid.scale_assumed { "scale assumed".into() } else { format!("{microns:.0} microns a side") };
+        write(&mut picture, left, top + LINE, &format!("tiles of {} px", self.grid.side()));
+        write(&mut picture, left, top + 2 * LINE, &scale);
+        Ok(picture)
+    }
+
+    /// Goes pixel by pixel, since a large slide has more cells than the picture has pixels.
+    fn mark_cells(&self, picture: &mut RgbImage, size: [u32; 2]) {
+        let grid = &self.grid;
+        let cell_pixels = f64::from(grid.side()) * f64::from(size[0]) / f64::from(grid.slide[0]);
+        let [columns, rows] = [(0, grid.columns), (1, grid.rows)].map(|(axis, count)| {
+            let cells_a_pixel = f64::from(grid.slide[axis]) / f64::from(size[axis]) / f64::from(grid.tile[axis]);
+            let index = |pixel: u32| ((f64::from(pixel) + 0.5) * cells_a_pixel) as usize;
+            (0..size[axis]).map(index).take_while(|&index| index < count).collect::<Vec<_>>()
+        });
+        let cell = |x: usize, y: usize| Some(rows.get(y)? * grid.columns + columns.get(x)?);
+        for (y, row) in rows.iter().enumerate() {
+            for (x, column) in columns.iter().enumerate() {
+                let here = row * grid.columns + column;
+                let Some((colour, tint)) = style(self.verdicts[here]) else { continue };
+                let apart = |other: usize| {
+                    self.verdicts[other] != self.verdicts[here] || (other != here && cell_pixels >= ROOMY_CELL)
+                };
+                let around = [(x.wrapping_sub(1), y), (x + 1, y), (x, y.wrapping_sub(1)), (x, y + 1)];
+                let edge = around.into_iter().any(|(x, y)| cell(x, y).is_none_or(apart));
+                blend(picture, x as u32, y as u32, colour, if edge { 1.0 } else { tint });
+            }
+        }
+    }
+}
+
+fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opacity: f32) {
+    if let Some(pixel) = picture.get_pixel_mut_checked(x, y) {
+        for (value, colour) in pixel.0.iter_mut().zip(colour) {
+            *value = (f32::from(*value) * (1.0 - opacity) + f32::from(colour) * opacity).round() as u8;
+        }
+    }
+}
+
+fn write(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
+    let (weight, height) = (FontWeight::Regular, RasterHeight::Size20);
+    let glyphs = text.chars().filter_map(|letter| get_raster(letter, weight, height));
+    for (left, glyph) in (left..).step_by(get_raster_width(weight, height)).zip(glyphs) {
+        for (y, row) in (top..).zip(glyph.raster()) {
+            (left..).zip(*row).for_each(|(x, &ink)| blend(picture, x, y, TEXT, f32::from(ink) / 255.0));
+        }
+    }
+}

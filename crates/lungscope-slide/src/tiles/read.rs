@@ -1,0 +1,113 @@
+//! Decodes the tiles of a plan.
+
+use image::RgbImage;
+use rayon::prelude::*;
+
+use super::share::Shares;
+use super::{Block, Grid, Tile, TileCensus, TilePlan, Tiling};
+use crate::level::Rect;
+use crate::pixels::Pixels;
+use crate::region::RegionReader;
+use crate::resample::Resampler;
+use crate::{DropReason, Problem, Slide, SlideError};
+
+/// Turns a tile's coordinates into its pixels.
+struct Cutter<'a> {
+    grid: &'a Grid,
+    regions: RegionReader<'a>,
+    resampler: Resampler,
+}
+
+impl<'a> Cutter<'a> {
+    fn new(slide: &'a Slide, grid: &'a Grid) -> Self {
+        Self { grid, regions: RegionReader::new(slide, grid.view), resampler: Resampler::default() }
+    }
+
+    /// The inner error is why the tile is unreadable.
+    fn cut(&mut self, x: u32, y: u32) -> Result<Result<&Pixels, &str>, SlideError> {
+        let region = self.regions.read(self.grid.view.project(Rect { origin: [x, y], size: self.grid.tile }))?;
+        Ok(match region.damage {
+            [(_, cause), ..] => Err(cause),
+            [] => Ok(self.resampler.resize(region.pixels, [self.grid.output_size; 2])),
+        })
+    }
+}
+
+/// One thread's reader of a plan's tiles. It holds some megabytes of buffers, so keep it from block to block.
+pub struct TileReader<'a> {
+    plan: &'a TilePlan,
+    cutter: Cutter<'a>,
+}
+
+impl TileReader<'_> {
+    /// Calls `visit` for each tile of a block, with its RGB bytes or the reason to leave it out. Blocks may come in
+    /// any order; that of [`TilePlan::blocks`] is the quickest.
+    ///
+    /// Fails if `visit` does, or if the file cannot be read.
+    pub fn read_block<E: From<SlideError>>(
+        &mut self,
+        block: &Block,
+        mut visit: impl FnMut(Tile, Result<&[u8], DropReason>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.plan.candidates()[block.tiles.clone()].iter().try_for_each(|&tile| visit(tile, self.read(tile)?))
+    }
+
+    fn read(&mut self, tile: Tile) -> Result<Result<&[u8], DropReason>, SlideError> {
+        let pixels = self.cutter.cut(tile.x, tile.y)?.or(Err(DropReason::Unreadable));
+        Ok(pixels.and_then(|pixels| self.plan.judge.verdict(pixels).map(|()| pixels.rgb.as_flattened())))
+    }
+}
+
+impl TilePlan {
+    /// A reader for one thread. `slide` is the one that the plan was made for.
+    pub fn reader<'a>(&'a self, slide: &'a Slide) -> TileReader<'a> {
+        TileReader { plan: self, cutter: Cutter::new(slide, &self.grid) }
+    }
+
+    /// Decodes all candidates in parallel on rayon's current pool. `visit` is called once for each, in no set order,
+    /// on the thread that decoded it, with `output_size`² RGB pixels or the reason to leave it out.
+    ///
+    /// Stops and fails if `visit` fails or the file cannot be read. Fails at the end if over 20% of the tissue tiles
+    /// were unreadable.
+    pub fn read_tiles<E: From<SlideError> + Send>(
+        &self,
+        slide: &Slide,
+        visit: impl Fn(Tile, Result<&[u8], DropReason>) -> Result<(), E> + Sync,
+    ) -> Result<TileCensus, E> {
+        let workers = rayon::current_num_threads().min(self.candidates().len());
+        let shares = Shares::new(self.candidates().len(), workers);
+        let work = |worker: usize| -> Result<Vec<(Tile, DropReason)>, E> {
+            let (mut reader, mut dropped) = (self.reader(slide), Vec::new());
+            while let Some(index) = shares.next(worker) {
+                let tile = self.candidates()[index];
+                let pixels = reader.read(tile)?;
+                dropped.extend(pixels.err().map(|reason| (tile, reason)));
+                visit(tile, pixels)?;
+            }
+            Ok(dropped)
+        };
+        let dropped = (0..workers)
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|worker| work(worker).inspect_err(|_| shares.abandon()))
+            .collect::<Result<Vec<_>, E>>()?;
+        Ok(TileCensus::new(self, dropped.into_iter().flatten()).map_err(|problem| slide.error(problem))?)
+    }
+}
+
+impl Slide {
+    /// The tile whose top left is at these level-0 pixels, exactly as [`TilePlan::read_tiles`] gives it, but without
+    /// a survey and whether or not it is tissue.
+    ///
+    /// Fails as [`Slide::scale_for`] does, or if the tile starts outside the slide or is unreadable.
+    pub fn read_tile(&self, tiling: &Tiling, x: u32, y: u32) -> Result<RgbImage, SlideError> {
+        let grid = tiling.lay_on(self)?;
+        if x >= grid.slide[0] || y >= grid.slide[1] {
+            return Err(self.error(Problem::BadTiling(format!("the tile at {x}, {y} is outside the slide"))));
+        }
+        let mut cutter = Cutter::new(self, &grid);
+        let pixels = cutter.cut(x, y)?.map_err(|cause| self.error(Problem::damaged(cause)))?;
+        let bytes = pixels.rgb.as_flattened().to_vec();
+        Ok(RgbImage::from_raw(grid.output_size, grid.output_size, bytes).expect("the buffer fits its size"))
+    }
+}

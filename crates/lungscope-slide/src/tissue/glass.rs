@@ -1,0 +1,135 @@
+//! The background rule: find the colour of this slide's glass, and call stained whatever absorbs more.
+
+use crate::level::{Rect, View};
+use crate::pixels::{Pixels, Rgb};
+use crate::region::RegionReader;
+use crate::{DropReason, Slide, SlideError};
+
+/// Glass is sought in squares of this many survey pixels a side.
+const PATCH: usize = 8;
+/// What stands in when a slide shows no glass.
+const USUAL_GLASS: Rgb = [245; 3];
+
+/// The colour of empty glass.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Glass(Rgb);
+
+impl Default for Glass {
+    fn default() -> Self {
+        Self(USUAL_GLASS)
+    }
+}
+
+impl Glass {
+    /// Looks at stored tiles scattered over the slide for patches that are bright, flat and nearly colourless.
+    pub fn find(slide: &Slide, view: View) -> Result<Self, SlideError> {
+        let (bounds, tile) = (view.bounds(&slide.levels), view.tile(&slide.levels));
+        let [columns, rows] = [0, 1].map(|axis| u64::from(bounds.size[axis].div_ceil(tile[axis])));
+        let count = columns * rows;
+        let mut reader = RegionReader::new(slide, view);
+        let mut patches = Vec::new();
+        for sample in 0..(count / 32).clamp(16, 128).min(count) {
+            // A large prime stride repeats no tile and lines up with no column.
+            let index = sample * 2_654_435_761 % count;
+            let origin = [(index % columns) as u32 * tile[0], (index / columns) as u32 * tile[1]];
+            let rect = Rect { origin, size: tile }.overlap(&bounds).expect("every stored tile is on the slide");
+            let region = reader.read(rect)?;
+            if region.damage.is_empty() {
+                patches.extend(empty_patches(region.pixels));
+            }
+        }
+        // Pure white is a scanner's padding, unless there is hardly anything else.
+        let padding = |colour: &Rgb| colour.iter().all(|&value| value >= 253);
+        if patches.iter().filter(|colour| padding(colour)).count() * 10 < patches.len() * 9 {
+            patches.retain(|colour| !padding(colour));
+        }
+        // Smooth pale tissue is darker than glass, so lean to the bright side.
+        patches.sort_unstable_by_key(|colour| (colour[1], *colour));
+        Ok(patches.get(patches.len() * 2 / 3).copied().map_or_else(Self::default, Self))
+    }
+
+    #[inline]
+    pub fn shade(self, pixel: Rgb) -> Shade {
+        let (least, most) = extremes([0, 1, 2].map(|channel| self.0[channel].saturating_sub(pixel[channel])));
+        let (darkest, brightest) = extremes(pixel);
+        if brightest <= 30 && brightest - darkest <= 12 {
+            Shade::Black
+        } else if most >= 10 && most - least >= 5 + most / 8 {
+            Shade::Stain
+        } else if most >= 25 {
+            Shade::Grey
+        } else {
+            Shade::Glass
+        }
+    }
+}
+
+#[inline]
+pub(super) fn extremes([r, g, b]: Rgb) -> (u8, u8) {
+    (r.min(g).min(b), r.max(g).max(b))
+}
+
+fn empty_patches(pixels: &Pixels) -> impl Iterator<Item = Rgb> {
+    let corners =
+        (0..pixels.height / PATCH).flat_map(move |y| (0..pixels.width / PATCH).map(move |x| y * pixels.width + x));
+    corners.filter_map(|corner| {
+        let (mut low, mut high) = ([255u8; 3], [0u8; 3]);
+        for pixel in (0..PATCH).flat_map(|row| &pixels.rgb[corner * PATCH + row * pixels.width..][..PATCH]) {
+            low = [0, 1, 2].map(|channel| low[channel].min(pixel[channel]));
+            high = [0, 1, 2].map(|channel| high[channel].max(pixel[channel]));
+        }
+        let colour = [0, 1, 2].map(|channel| low[channel].midpoint(high[channel]));
+        let (darkest, brightest) = extremes(colour);
+        let flat = (0..3).all(|channel| high[channel] - low[channel] <= 6);
+        let pink = colour[0].min(colour[2]).saturating_sub(colour[1]) > 12;
+        (flat && !pink && darkest >= 150 && brightest - darkest <= 40).then_some(colour)
+    })
+}
+
+/// What one pixel looks like against the glass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shade {
+    Glass,
+    /// It absorbs some colours more than others.
+    Stain,
+    /// It absorbs all colours alike: dust, shadows and edges, but also pigment and tissue in a grey picture.
+    Grey,
+    Black,
+    Transparent,
+}
+
+/// How many of a tile's pixels are of each shade.
+#[derive(Default)]
+pub(super) struct Tally([u32; 5]);
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, shade: Shade) {
+        self.0[shade as usize] += 1;
+    }
+
+    fn share(&self, shade: Shade) -> f64 {
+        f64::from(self.0[shade as usize]) / f64::from(self.0.iter().sum::<u32>().max(1))
+    }
+
+    /// The share that may be tissue. Grey counts only in bulk, which rules out dust and the edges of black areas.
+    pub fn stained(&self) -> f64 {
+        let grey = self.share(Shade::Grey);
+        self.share(Shade::Stain) + if grey >= 0.25 { grey } else { 0.0 }
+    }
+
+    pub fn verdict(&self, min_share: f64) -> Result<(), DropReason> {
+        let enough = self.stained() >= min_share;
+        // Beside tissue these must fill most of the tile to drop it; beside glass they only name the reason.
+        let bar = if enough { 0.5 } else { 0.25 };
+        if self.share(Shade::Black) > bar {
+            Err(DropReason::Black)
+        } else if self.share(Shade::Transparent) > bar {
+            Err(DropReason::Transparent)
+        } else if enough {
+            Ok(())
+        } else {
+            Err(DropReason::Glass)
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What counts as tissue. Losing real tissue is the worse error, so every doubt keeps the tile.
+//!
+//! The `survey` sorts low-resolution pixels against the slide's own `glass` and drops `fragments`. Tiles that pass are
+//! judged again as they are read, since `pen` and `blur` differ from tissue only in fine texture.
+
+mod blur;
+mod fragments;
+mod glass;
+mod judge;
+mod pen;
+mod survey;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use judge::Judge;
+pub(crate) use survey::survey;
+
+use crate::SquareMillimetres;
+
+/// The kind of specimen on the slide.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TissueMode {
+    /// A tissue section.
+    #[default]
+    Section,
+    /// Scattered cells: any tile with a few stained cells is kept.
+    Smear,
+    /// Every readable tile is kept.
+    All,
+}
+
+/// Which tiles to keep.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TissueRule {
+    /// The kind of specimen, which sets the defaults below.
+    pub mode: TissueMode,
+    /// The least share of a tile that is stained: 0.15 for sections and 0.005 for smears unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_share: Option<f64>,
+    /// The least area of a connected piece of tissue: 0.005 for sections and 0 for smears unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_fragment_mm2: Option<SquareMillimetres>,
+    /// Whether to drop pen marks.
+    pub drop_pen: bool,
+    /// Whether to drop tiles that are out of focus.
+    pub drop_blur: bool,
+}
+
+impl Default for TissueRule {
+    fn default() -> Self {
+        Self { mode: TissueMode::Section, min_share: None, min_fragment_mm2: None, drop_pen: true, drop_blur: true }
+    }
+}
+
+impl TissueRule {
+    fn min_share(&self) -> f64 {
+        self.min_share.unwrap_or(if self.mode == TissueMode::Smear { 0.005 } else { 0.15 })
+    }
+
+    fn min_fragment(&self) -> SquareMillimetres {
+        self.min_fragment_mm2.unwrap_or(SquareMillimetres(if self.mode == TissueMode::Smear { 0.0 } else { 0.005 }))
+    }
+
+    /// The rule for a picture that someone chose and that is one tile: only glass or black drops it.
+    pub(crate) fn for_one_tile(&self) -> Self {
+        let (min_share, min_fragment_mm2) = (Some(self.min_share().min(0.02)), Some(SquareMillimetres(0.0)));
+        Self { mode: self.mode, min_share, min_fragment_mm2, drop_pen: false, drop_blur: false }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if !(0.0..=1.0).contains(&self.min_share()) {
+            return Err(format!("min_share is {}, and must be from 0 to 1", self.min_share()));
+        }
+        if !(0.0..f64::INFINITY).contains(&self.min_fragment().0) {
+            return Err(format!("min_fragment_mm2 is {}, and must be 0 or more", self.min_fragment().0));
+        }
+        Ok(())
+    }
+}
+
+/// Why a tile was left out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropReason {
+    /// Too little of it is stained, or the scanner skipped it.
+    Glass,
+    /// It belongs to a speck smaller than the rule's least fragment.
+    SmallFragment,
+    /// A pen mark.
+    Pen,
+    /// Out of focus, or without any detail.
+    Blur,
+    /// Mostly black.
+    Black,
+    /// Mostly transparent.
+    Transparent,
+    /// Some of its stored pixels could not be decoded.
+    Unreadable,
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Glass => "glass",
+            Self::SmallFragment => "small fragment",
+            Self::Pen => "pen",
+            Self::Blur => "blur",
+            Self::Black => "black",
+            Self::Transparent => "transparent",
+            Self::Unreadable => "unreadable",
+        })
+    }
+}
