@@ -1,0 +1,101 @@
+//! Functions with no branch or library call, so that loops over them vectorise and agree on every machine.
+
+/// Below this a share or a gradient is taken as zero. Products of such numbers would be denormal, and slow.
+pub const NEGLIGIBLE: f32 = 1e-18;
+
+#[inline(always)]
+pub fn flush(value: f32) -> f32 {
+    if value.abs() < NEGLIGIBLE { 0.0 } else { value }
+}
+
+/// `exp(x)` as `power * (1 + fraction)`, for `x` clamped to ±40, with the polynomial of Cephes.
+#[inline(always)]
+fn exp_parts(x: f32) -> (f32, f32) {
+    // Adding this leaves a number's nearest integer in its lowest bits.
+    const ROUND: f32 = 12_582_912.0;
+    let x = x.clamp(-40.0, 40.0);
+    let shifted = x * std::f32::consts::LOG2_E + ROUND;
+    let whole = shifted - ROUND;
+    let rest = x - whole * 0.693_359_4 + whole * 2.121_944_4e-4;
+    let mut series = 1.987_569_1e-4;
+    for coefficient in [1.398_199_9e-3, 8.333_452e-3, 4.166_579_6e-2, 0.166_666_66, 0.5] {
+        series = series * rest + coefficient;
+    }
+    (f32::from_bits(shifted.to_bits().wrapping_add(127) << 23), series * rest * rest + rest)
+}
+
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    let (power, fraction) = exp_parts(x);
+    power * fraction + power
+}
+
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    let (power, fraction) = exp_parts(2.0 * x);
+    let less_one = power * fraction + (power - 1.0);
+    less_one / (less_one + 2.0)
+}
+
+/// Scatters consecutive numbers over all 32 bits (Wellons's lowbias32).
+#[inline(always)]
+pub fn hash(mut x: u32) -> u32 {
+    x = (x ^ (x >> 16)).wrapping_mul(0x7feb_352d);
+    x = (x ^ (x >> 15)).wrapping_mul(0x846c_a68b);
+    x ^ (x >> 16)
+}
+
+/// Sixteen running sums, in an order that is the same at any vector width.
+#[inline(always)]
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a_groups, a_rest), (b_groups, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let mut sums = [0.0; 16];
+    for (a, b) in a_groups.iter().zip(b_groups) {
+        add_products(&mut sums, a, b);
+    }
+    add_products(&mut sums, a_rest, b_rest);
+    sums.iter().sum()
+}
+
+#[inline(always)]
+fn add_products(sums: &mut [f32], a: &[f32], b: &[f32]) {
+    for (sum, (a, b)) in sums.iter_mut().zip(a.iter().zip(b)) {
+        *sum += a * b;
+    }
+}
+
+/// Turns scores into shares that sum to one, and returns the logarithm of the sum of their exponentials.
+#[inline(always)]
+pub fn softmax(scores: &mut [f32]) -> f32 {
+    let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    for score in scores.iter_mut() {
+        *score = if *score < highest - 25.0 { 0.0 } else { exp(*score - highest) };
+    }
+    let total: f32 = scores.iter().sum();
+    scores.iter_mut().for_each(|share| *share /= total);
+    highest + total.ln()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn functions_match_the_standard_library() {
+        for x in (-3000..3000).flat_map(|step| [step as f32 * 0.013, step as f32 * 1e-7]) {
+            let wide = f64::from(x);
+            let cases = [
+                (super::exp(x), wide.exp()),
+                (super::tanh(x), wide.tanh()),
+                (super::sigmoid(x), 1.0 / (1.0 + (-wide).exp())),
+            ];
+            for (ours, exact) in cases {
+                assert!((f64::from(ours) - exact).abs() <= 4e-7 * exact.abs(), "at {x}: {ours} for {exact}");
+            }
+        }
+        assert_eq!([super::tanh(1e30), super::tanh(-1e30), super::sigmoid(1e30)], [1.0, -1.0, 1.0]);
+    }
+}

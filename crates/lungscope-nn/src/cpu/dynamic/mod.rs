@@ -1,0 +1,124 @@
+//! Runs graphs over rows in f32, where the number of rows is known only at run time.
+
+mod layout;
+mod linear;
+mod maths;
+mod operators;
+mod training;
+
+pub use training::RowTraining;
+
+use super::Cpu;
+use super::buffer::{Buffer, Pool};
+use crate::device::{Feed, Program};
+use crate::graph::{Access, Graph, Op, Value, assign_slots};
+use crate::{Error, Weights};
+use layout::{Layout, View};
+
+/// A graph with its parameters, and a slot for each of its other values.
+struct Schedule {
+    cpu: Cpu,
+    graph: Graph,
+    /// The nodes to compute, in order.
+    order: Vec<Value>,
+    slots: Vec<usize>,
+    /// Every parameter, each at its offset.
+    parameters: Buffer,
+    offsets: Vec<usize>,
+}
+
+/// The memory of one run, which grows to suit the largest so far.
+struct Workspace {
+    slots: Vec<Option<Buffer>>,
+    scratch: Vec<f32>,
+}
+
+impl Schedule {
+    /// Plans to compute the `outputs`, and only what they need.
+    fn new(cpu: Cpu, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Self, Error> {
+        let is_parameter = |index: usize| matches!(graph.nodes[index].op, Op::Parameter { .. });
+        let mut kept: Vec<_> = outputs.iter().map(|output| output.0).collect();
+        let mut needed: Vec<_> = (0..graph.nodes.len()).map(|index| kept.contains(&index)).collect();
+        let mut steps = Vec::new();
+        for (index, node) in graph.nodes.iter().enumerate().rev() {
+            let reads: Vec<_> = node.inputs.iter().map(|input| input.0).filter(|_| needed[index]).collect();
+            reads.iter().for_each(|&read| needed[read] = true);
+            steps.push(Access { reads, may_overwrite: None });
+        }
+        steps.reverse();
+        let order = (0..needed.len()).filter(|&index| needed[index] && !is_parameter(index)).map(Value).collect();
+        kept.extend(graph.parameters().map(|(parameter, _)| parameter.0));
+        let slots = assign_slots(&steps, &kept);
+
+        let (mut offsets, mut total) = (vec![0; graph.nodes.len()], 0);
+        for (parameter, _) in graph.parameters() {
+            offsets[parameter.0] = total;
+            total += Layout::fixed(cpu, &graph[parameter].shape).len();
+        }
+        let mut parameters = Buffer::zeroed(total * size_of::<f32>());
+        for (parameter, _) in graph.parameters() {
+            let stored = &mut parameters.floats_mut()[offsets[parameter.0]..];
+            Layout::fixed(cpu, &graph[parameter].shape).write(graph.look_up(parameter, weights)?, stored);
+        }
+        Ok(Self { cpu, graph, order, slots, parameters, offsets })
+    }
+
+    fn workspace(&self) -> Workspace {
+        Workspace { slots: self.slots.iter().map(|_| None).collect(), scratch: Vec::new() }
+    }
+
+    fn run(&self, feed: &Feed, workspace: &mut Workspace) {
+        assert!(
+            !feed.segments.is_empty() && !feed.segments.contains(&0),
+            "a run needs segments, and none may be empty"
+        );
+        for &value in &self.order {
+            let (node, slot) = (&self.graph[value], self.slots[value.0]);
+            let layout = Layout::new(self.cpu, &node.shape, feed.segments);
+            let bytes = layout.len() * size_of::<f32>();
+            let buffer = workspace.slots[slot].take().filter(|buffer| buffer.bytes().len() >= bytes);
+            let mut buffer = buffer.unwrap_or_else(|| Buffer::zeroed(bytes.next_power_of_two()));
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| self.view(input, feed, &workspace.slots)).collect();
+            let out = &mut buffer.floats_mut()[..layout.len()];
+            operators::compute(self.cpu, &node.op, &inputs, feed, layout, out, &mut workspace.scratch);
+            workspace.slots[slot] = Some(buffer);
+        }
+    }
+
+    fn view<'a>(&'a self, value: Value, feed: &Feed, slots: &'a [Option<Buffer>]) -> View<'a> {
+        if let Op::Parameter { .. } = self.graph[value].op {
+            return self.parameter(value);
+        }
+        View::computed(Layout::new(self.cpu, &self.graph[value].shape, feed.segments), &slots[self.slots[value.0]])
+    }
+
+    fn parameter(&self, value: Value) -> View<'_> {
+        let layout = Layout::fixed(self.cpu, &self.graph[value].shape);
+        View { layout, data: &self.parameters.floats()[self.offsets[value.0]..][..layout.len()] }
+    }
+}
+
+pub struct RowProgram {
+    schedule: Schedule,
+    outputs: Vec<Value>,
+    workspaces: Pool<Workspace>,
+}
+
+impl RowProgram {
+    pub fn new(cpu: Cpu, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Self, Error> {
+        let schedule = Schedule::new(cpu, graph, outputs, weights)?;
+        Ok(Self { schedule, outputs: outputs.to_vec(), workspaces: Pool::new() })
+    }
+}
+
+impl Program for RowProgram {
+    fn run(&self, feed: &Feed) -> Vec<Vec<f32>> {
+        self.workspaces.with(
+            || self.schedule.workspace(),
+            |workspace| {
+                self.schedule.run(feed, workspace);
+                self.outputs.iter().map(|&output| self.schedule.view(output, feed, &workspace.slots).read()).collect()
+            },
+        )
+    }
+}

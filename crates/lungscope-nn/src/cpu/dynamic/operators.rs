@@ -1,0 +1,160 @@
+//! Each operator over rows, as plain loops that the compiler vectorises for the instruction set in use.
+
+use std::ops::Range;
+
+use super::layout::{Layout, View};
+use super::{linear, maths};
+use crate::cpu::Cpu;
+use crate::device::Feed;
+use crate::graph::Op;
+
+/// Fills `out` with the result of `op`. [`Op`] lists each operator's inputs.
+pub fn compute(
+    cpu: Cpu,
+    op: &Op,
+    inputs: &[View],
+    feed: &Feed,
+    layout: Layout,
+    out: &mut [f32],
+    scratch: &mut Vec<f32>,
+) {
+    match *op {
+        Op::Input(place) => layout.write(feed.inputs[place], out),
+        Op::Linear => linear::forward(cpu, inputs[0], inputs[1], inputs.get(2).copied(), layout, out),
+        Op::LinearInputGradient => linear::input_gradient(cpu, inputs[0], inputs[1], layout, out, scratch),
+        Op::LinearWeightGradient => {
+            linear::weight_gradient(cpu, inputs[0], inputs[1], layout, scratch, |offset, piece| {
+                out[offset..][..piece.len()].copy_from_slice(piece);
+            })
+        }
+        _ => cpu.vectorise(
+            #[inline(always)]
+            || light(op, inputs[0], inputs[inputs.len() - 1], feed, layout, out),
+        ),
+    }
+}
+
+/// The operators that are no matrix product. With one input, `a` and `b` are the same.
+#[inline(always)]
+fn light(op: &Op, a: View, b: View, feed: &Feed, layout: Layout, out: &mut [f32]) {
+    macro_rules! each {
+        (|$a:pat_param, $b:pat_param| $value:expr) => {
+            for (out, (&$a, &$b)) in out.iter_mut().zip(a.data.iter().zip(b.data)) {
+                *out = $value;
+            }
+        };
+    }
+    match *op {
+        Op::Relu => each!(|x, _| if x < 0.0 { 0.0 } else { x }),
+        Op::Tanh => each!(|x, _| maths::tanh(x)),
+        Op::Sigmoid => each!(|x, _| maths::sigmoid(x)),
+        Op::Add => each!(|a, b| a + b),
+        Op::Mul => each!(|a, b| a * b),
+        Op::ReluGradient => each!(|gradient, y| if y > 0.0 { gradient } else { 0.0 }),
+        Op::TanhGradient => each!(|gradient, y| maths::flush(gradient * (1.0 - y * y))),
+        Op::SigmoidGradient => each!(|gradient, y| maths::flush(gradient * (y * (1.0 - y)))),
+        Op::Dropout { rate, mask } => dropout(a.data, rate, maths::hash(feed.seed ^ maths::hash(mask)), out),
+        Op::Concat => {
+            for (row, out) in layout.rows_mut(out).enumerate() {
+                let (left, right) = out.split_at_mut(a.layout.columns);
+                left.copy_from_slice(a.row(row));
+                right.copy_from_slice(b.row(row));
+            }
+        }
+        Op::Slice(start) => {
+            for (row, out) in layout.rows_mut(out).enumerate() {
+                out.copy_from_slice(&a.row(row)[start..][..layout.columns]);
+            }
+        }
+        Op::LinearBiasGradient => {
+            out.fill(0.0);
+            for row in 0..a.layout.rows {
+                add_scaled(out, a.row(row), 1.0);
+            }
+        }
+        Op::CrossEntropy => out[0] = cross_entropy(a, b),
+        Op::CrossEntropyGradient => cross_entropy_gradient(a, b, layout, out),
+        _ => {
+            let mut first = 0;
+            for (segment, &length) in feed.segments.iter().enumerate() {
+                over_segment(op, a, b, segment, first..first + length, layout, out);
+                first += length;
+            }
+        }
+    }
+}
+
+/// The part of an operator that concerns one segment and its `items`.
+#[inline(always)]
+fn over_segment(op: &Op, a: View, b: View, segment: usize, items: Range<usize>, layout: Layout, out: &mut [f32]) {
+    let stride = layout.stride;
+    match op {
+        Op::SegmentSoftmax => {
+            let mut shares: Vec<_> = items.clone().map(|item| a.row(item)[0]).collect();
+            maths::softmax(&mut shares);
+            items.zip(shares).for_each(|(item, share)| out[item * stride] = share);
+        }
+        Op::SegmentSoftmaxGradient => {
+            let mean: f32 = items.clone().map(|item| a.row(item)[0] * b.row(item)[0]).sum();
+            items.for_each(|item| out[item * stride] = maths::flush(b.row(item)[0] * (a.row(item)[0] - mean)));
+        }
+        Op::SegmentSum => {
+            let sum = &mut out[segment * stride..][..stride];
+            sum.fill(0.0);
+            for item in items {
+                add_scaled(sum, b.row(item), a.row(item)[0]);
+            }
+        }
+        Op::SegmentSumSharesGradient => {
+            for item in items {
+                out[item * stride] = maths::dot(a.row(segment), b.row(item));
+            }
+        }
+        Op::SegmentSumRowsGradient => {
+            for item in items {
+                let share = b.row(item)[0];
+                for (out, gradient) in out[item * stride..].iter_mut().zip(a.row(segment)) {
+                    *out = share * gradient;
+                }
+            }
+        }
+        _ => unreachable!("{op:?} does not work on rows"),
+    }
+}
+
+#[inline(always)]
+fn add_scaled(sums: &mut [f32], values: &[f32], factor: f32) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += factor * value;
+    }
+}
+
+/// Each place's fate is a hash of the `key` and its index, so the gradient finds it again with no stored mask.
+#[inline(always)]
+fn dropout(values: &[f32], rate: f32, key: u32, out: &mut [f32]) {
+    let (threshold, gain) = ((f64::from(rate) * f64::from(u32::MAX)) as u32, 1.0 / (1.0 - rate));
+    let mut counter = key;
+    for (out, value) in out.iter_mut().zip(values) {
+        *out = value * if maths::hash(counter) < threshold { 0.0 } else { gain };
+        counter = counter.wrapping_add(1);
+    }
+}
+
+fn cross_entropy(logits: View, targets: View) -> f32 {
+    let losses = (0..logits.layout.rows).map(|row| {
+        let normaliser = maths::softmax(&mut logits.row(row).to_vec());
+        logits.row(row).iter().zip(targets.row(row)).map(|(logit, target)| target * (normaliser - logit)).sum::<f32>()
+    });
+    losses.sum::<f32>() / logits.layout.rows as f32
+}
+
+fn cross_entropy_gradient(logits: View, targets: View, layout: Layout, out: &mut [f32]) {
+    for (row, out) in layout.rows_mut(out).enumerate() {
+        out.copy_from_slice(logits.row(row));
+        maths::softmax(out);
+        let weight: f32 = targets.row(row).iter().sum();
+        out.iter_mut()
+            .zip(targets.row(row))
+            .for_each(|(out, target)| *out = (*out * weight - target) / layout.rows as f32);
+    }
+}

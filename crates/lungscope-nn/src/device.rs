@@ -1,0 +1,149 @@
+//! What a back end must do. Graphs, gradients, fusion and calibration are shared; a device only runs them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::graph::{Graph, Network, Objective, Value};
+use crate::{Error, Weights};
+
+/// The number format of an encoder's weights and activations. Sums are always 32 bits wide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// The fastest whose error is less than that of moving the tile by one pixel.
+    #[default]
+    Auto,
+    /// 32-bit floats.
+    F32,
+    /// 16-bit brain floats.
+    Bf16,
+    /// 8-bit integers.
+    Int8,
+}
+
+impl Precision {
+    pub(crate) const ALL: [Self; 4] = [Self::Auto, Self::F32, Self::Bf16, Self::Int8];
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(["auto", "f32", "bf16", "int8"][*self as usize])
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = Self::ALL.into_iter().find(|precision| precision.to_string().eq_ignore_ascii_case(name));
+        known.ok_or_else(|| Error::Setting(format!("`{name}` is not a precision; choose auto, f32, bf16 or int8")))
+    }
+}
+
+/// The optimiser, with PyTorch's meaning for every setting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdamW {
+    /// How slowly the running means of the gradient and of its square forget.
+    pub betas: (f64, f64),
+    /// Added to the divisor of each step.
+    pub epsilon: f32,
+    /// Each step shrinks every parameter by this times the learning rate. With 0 the optimiser is Adam.
+    pub weight_decay: f32,
+}
+
+impl AdamW {
+    /// PyTorch's defaults, but for the decay.
+    pub fn with_decay(weight_decay: f32) -> Self {
+        Self { betas: (0.9, 0.999), epsilon: 1e-8, weight_decay }
+    }
+}
+
+/// Hardware that can run a graph.
+pub trait Device: Sync {
+    /// Names the device and its kernels. Devices of one name can share prepared encoders.
+    fn name(&self) -> String;
+
+    /// The precisions that it has instructions for, fastest first.
+    fn precisions(&self) -> Vec<Precision>;
+
+    /// Prepares a network for inference. Fails if the precision is not supported or stored constants do not fit.
+    fn freeze(&self, network: &Network, precision: Precision, constants: Constants) -> Result<Box<dyn Frozen>, Error>;
+
+    /// Compiles a graph to give `outputs` in f32. Fails if the weights do not fit the graph.
+    fn program(&self, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Box<dyn Program>, Error>;
+
+    /// Compiles a graph to lower its loss, starting from `weights`. Fails if they do not fit the graph.
+    fn training(&self, objective: Objective, weights: &Weights, optimiser: AdamW) -> Result<Box<dyn Training>, Error>;
+}
+
+/// Where a frozen network's numbers come from.
+#[derive(Clone, Copy)]
+pub enum Constants<'a> {
+    /// Weights that fit the network, and for int8 the spread of each layer's output.
+    Weights(&'a Weights, &'a [Spread]),
+    /// What [`Frozen::constants`] gave for the same network, device and precision.
+    Stored(&'a [u8]),
+}
+
+/// How the channels of one layer's output are spread over a set of tiles.
+#[derive(Clone, Debug, Default)]
+pub struct Spread {
+    pub mean: Vec<f32>,
+    pub highest: Vec<f32>,
+}
+
+impl Spread {
+    /// Of some pixels, each a slice of channels, none negative.
+    pub fn of<'a>(pixels: impl Iterator<Item = &'a [f32]>) -> Self {
+        let (mut spread, mut count) = (Self::default(), 0.0);
+        for pixel in pixels {
+            spread.mean.resize(pixel.len(), 0.0);
+            spread.highest.resize(pixel.len(), 0.0);
+            for ((sum, highest), &value) in spread.mean.iter_mut().zip(&mut spread.highest).zip(pixel) {
+                (*sum, *highest) = (*sum + value, highest.max(value));
+            }
+            count += 1.0;
+        }
+        spread.mean.iter_mut().for_each(|sum| *sum /= count);
+        spread
+    }
+}
+
+/// An image network whose weights no longer change.
+pub trait Frozen: Send + Sync {
+    /// Turns one tile's pixels into features.
+    fn encode(&self, rgb: &[u8], features: &mut [f32]);
+
+    /// The spread of the output of every layer but the last, on one tile. Only for networks frozen in f32.
+    fn observe(&self, rgb: &[u8]) -> Vec<Spread>;
+
+    /// The weights in the form that the device runs them in.
+    fn constants(&self) -> &[u8];
+}
+
+/// The data for one run of a graph.
+pub struct Feed<'a> {
+    /// One array for each of the graph's inputs, in the order they were declared.
+    pub inputs: &'a [&'a [f32]],
+    /// How many consecutive items make up each segment.
+    pub segments: &'a [usize],
+    /// Decides what dropout drops.
+    pub seed: u32,
+}
+
+/// A compiled graph.
+pub trait Program: Send + Sync {
+    /// The value of each output, in row-major order.
+    fn run(&self, feed: &Feed) -> Vec<Vec<f32>>;
+}
+
+/// A compiled graph with its optimiser's state.
+pub trait Training: Send {
+    /// Updates the weights once, and returns the loss before the update.
+    fn step(&mut self, feed: &Feed, learning_rate: f32) -> f32;
+
+    /// The weights as they are now.
+    fn weights(&self) -> Weights;
+}

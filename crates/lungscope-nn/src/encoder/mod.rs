@@ -1,0 +1,118 @@
+//! From a tile's pixels to its features.
+
+mod phantom;
+mod precision;
+
+use crate::device::{Constants, Frozen};
+use crate::error::within;
+use crate::graph::Network;
+use crate::{Architecture, Device, Error, Precision, Weights};
+
+/// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
+const FORMAT_VERSION: u32 = 1;
+
+/// All that decides an encoder, but for its weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EncoderSpec {
+    /// The network.
+    pub architecture: Architecture,
+    /// The side of a tile in pixels, from 16 to 1,024.
+    pub side: usize,
+    /// Subtracted from red, green and blue, on a scale of 0 to 1.
+    pub mean: [f32; 3],
+    /// What they are then divided by.
+    pub std: [f32; 3],
+    /// The number format.
+    pub precision: Precision,
+}
+
+impl EncoderSpec {
+    /// With the normalisation of networks trained on ImageNet.
+    pub fn imagenet(architecture: Architecture, side: usize, precision: Precision) -> Self {
+        Self { architecture, side, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225], precision }
+    }
+
+    /// A file name for [`Encoder::to_bytes`] that changes with the format, the device and this spec.
+    /// The caller adds the identity of the weights.
+    pub fn cache_key(&self, device: &dyn Device) -> String {
+        let Self { architecture, side, mean, std, precision } = self;
+        let normalisation = crc32fast::hash(bytemuck::cast_slice(&[*mean, *std]));
+        format!("v{FORMAT_VERSION}-{architecture:?}-{side}-{normalisation:08x}-{}-{precision}", device.name())
+            .to_lowercase()
+    }
+
+    fn network(&self) -> Result<Network, Error> {
+        within("the encoder's input side", self.side, 16..=1024)?;
+        for (mean, std) in self.mean.into_iter().zip(self.std) {
+            within("the mean of a colour", mean, 0.0..=1.0)?;
+            within("the deviation of a colour", std, 0.001..=1000.0)?;
+        }
+        let (graph, features) = self.architecture.graph(self.side);
+        Ok(Network::new(graph, features, self.mean.map(|mean| mean * 255.0), self.std.map(|std| std * 255.0)))
+    }
+}
+
+/// A network ready to encode tiles, from any number of threads at once.
+pub struct Encoder {
+    network: Network,
+    frozen: Box<dyn Frozen>,
+    precision: Precision,
+    key: String,
+}
+
+impl Encoder {
+    /// Prepares the weights for the device. For `auto` and `int8` that takes a second or two, so keep
+    /// [`Self::to_bytes`] for the next time.
+    ///
+    /// Fails if the spec is beyond its limits, the weights do not fit, or the device lacks the precision.
+    pub fn new(device: &dyn Device, spec: &EncoderSpec, weights: &Weights) -> Result<Self, Error> {
+        let network = spec.network()?;
+        let (frozen, precision) = precision::freeze(device, &network, weights, spec.precision)?;
+        Ok(Self { network, frozen, precision, key: spec.cache_key(device) })
+    }
+
+    /// The prepared encoder, to be stored under [`EncoderSpec::cache_key`].
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = [self.frozen.constants(), self.key.as_bytes(), &[self.precision as u8]].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// Rebuilds an encoder from [`Self::to_bytes`], without its weights.
+    ///
+    /// Fails with [`Error::Stale`] if the bytes are damaged or were made under another key.
+    pub fn from_bytes(device: &dyn Device, spec: &EncoderSpec, bytes: &[u8]) -> Result<Self, Error> {
+        let (network, key) = (spec.network()?, spec.cache_key(device));
+        let unwrap = || {
+            let (bytes, _) =
+                bytes.split_last_chunk().filter(|(bytes, sum)| crc32fast::hash(bytes).to_le_bytes() == **sum)?;
+            let (&precision, bytes) = bytes.split_last()?;
+            Some((*Precision::ALL.get(usize::from(precision))?, bytes.strip_suffix(key.as_bytes())?))
+        };
+        let (precision, constants) = unwrap().ok_or(Error::Stale)?;
+        let frozen = device.freeze(&network, precision, Constants::Stored(constants))?;
+        Ok(Self { network, frozen, precision, key })
+    }
+
+    /// How many numbers each tile gives.
+    pub fn features(&self) -> usize {
+        self.network.features()
+    }
+
+    /// The precision in use, which is never `Auto`.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// The multiply-adds of one tile, as the architecture states them.
+    pub fn multiply_adds(&self) -> u64 {
+        self.network.multiply_adds()
+    }
+
+    /// Encodes one tile on the calling thread. The result depends on that tile alone, bit for bit.
+    ///
+    /// Panics unless `rgb` holds side × side × 3 bytes and `out` holds [`Self::features`] numbers.
+    pub fn encode(&self, rgb: &[u8], out: &mut [f32]) {
+        self.frozen.encode(rgb, out);
+    }
+}

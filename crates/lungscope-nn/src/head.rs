@@ -1,0 +1,162 @@
+//! Training a gated-attention head, and applying it to bags of any size.
+
+use rand::{RngCore, SeedableRng};
+use rand_pcg::Pcg32;
+
+use crate::device::{Feed, Program, Training};
+use crate::graph::{Graph, Leading, Objective};
+use crate::{AdamW, Device, Error, HeadSpec, Tensor, Weights};
+
+/// Rows run at once in inference, which bounds its memory and keeps it in the cache.
+const CHUNK: usize = 192;
+
+/// The bags of one training step. Calls panic if the lengths of these slices disagree, or a bag is empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// The tiles of every bag, one after another: tiles × features.
+    pub rows: &'a [f32],
+    /// How many tiles each bag has.
+    pub lengths: &'a [usize],
+    /// Bags × extras.
+    pub extras: &'a [f32],
+    /// Bags × classes, none negative. The loss is the mean over bags of `-sum(targets * log_softmax(logits))`.
+    pub targets: &'a [f32],
+}
+
+impl Batch<'_> {
+    fn feed<T>(&self, seed: u32, run: impl FnOnce(&Feed) -> T) -> T {
+        run(&Feed { inputs: &[self.rows, self.extras, self.targets], segments: self.lengths, seed })
+    }
+
+    /// The gradient of the loss for each of the `weights`, with dropout decided by `seed`.
+    ///
+    /// Fails if the spec is beyond its limits or the weights do not fit it.
+    pub fn gradients(
+        &self,
+        device: &dyn Device,
+        spec: &HeadSpec,
+        weights: &Weights,
+        seed: u32,
+    ) -> Result<Weights, Error> {
+        let Objective { graph, gradients, .. } = spec.objective()?;
+        let outputs: Vec<_> = gradients.iter().map(|&(_, gradient)| gradient).collect();
+        let program = device.program(graph.clone(), &outputs, weights)?;
+        let named = graph.parameters().zip(self.feed(seed, |feed| program.run(feed)));
+        let tensors =
+            named.map(|((value, name), values)| (name.into(), Tensor::new(graph[value].shape.dims.clone(), values)));
+        Ok(Weights { tensors: tensors.collect(), ..Weights::default() })
+    }
+}
+
+/// Trains one head on the calling thread. The same seed and batches give the same weights.
+pub struct HeadTrainer {
+    training: Box<dyn Training>,
+    dropout: Pcg32,
+}
+
+impl HeadTrainer {
+    /// Starts from `weights`, such as [`HeadSpec::seeded_weights`]. The `seed` decides dropout.
+    ///
+    /// Fails if the spec is beyond its limits or the weights do not fit it.
+    pub fn new(
+        device: &dyn Device,
+        spec: &HeadSpec,
+        weights: &Weights,
+        optimiser: AdamW,
+        seed: u64,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            training: device.training(spec.objective()?, weights, optimiser)?,
+            dropout: Pcg32::seed_from_u64(seed),
+        })
+    }
+
+    /// Updates the weights once, and returns the loss before the update.
+    pub fn step(&mut self, batch: &Batch, learning_rate: f32) -> f32 {
+        batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, learning_rate))
+    }
+
+    /// The weights as they are now.
+    pub fn weights(&self) -> Weights {
+        self.training.weights()
+    }
+}
+
+/// A trained head. Calls run on the calling thread, and panic if a slice's length does not suit the spec.
+pub struct Head {
+    spec: HeadSpec,
+    attend: Box<dyn Program>,
+    classify: Box<dyn Program>,
+}
+
+impl Head {
+    /// Fails if the spec is beyond its limits or the weights do not fit it.
+    pub fn new(device: &dyn Device, spec: &HeadSpec, weights: &Weights) -> Result<Self, Error> {
+        spec.check()?;
+        let (mut attend, mut classify) = (Graph::default(), Graph::default());
+        let (scores, pooled) = spec.attend(&mut attend, false);
+        let whole_bag = classify.input(Leading::Segments, &attend[pooled].shape.dims);
+        let logits = spec.classify(&mut classify, whole_bag);
+        Ok(Self {
+            spec: *spec,
+            attend: device.program(attend, &[scores, pooled], weights)?,
+            classify: device.program(classify, &[logits], weights)?,
+        })
+    }
+
+    /// Starts an empty bag.
+    pub fn bag(&self) -> Bag<'_> {
+        Bag { head: self, highest: f64::NEG_INFINITY, total: 0.0, sums: Vec::new() }
+    }
+
+    /// The logits that each of the `rows` would get as a bag by itself, with one bag's `extras`: tiles × classes.
+    pub fn tile_logits(&self, rows: &[f32], extras: &[f32]) -> Vec<f32> {
+        let mut logits = Vec::new();
+        for rows in rows.chunks(CHUNK * self.spec.features) {
+            let segments = &[1; CHUNK][..rows.len() / self.spec.features];
+            let pooled = self.attend.run(&Feed { inputs: &[rows], segments, seed: 0 }).remove(1);
+            logits.extend(self.logits(&pooled, &extras.repeat(segments.len()), segments));
+        }
+        logits
+    }
+
+    fn logits(&self, pooled: &[f32], extras: &[f32], segments: &[usize]) -> Vec<f32> {
+        self.classify.run(&Feed { inputs: &[pooled, extras], segments, seed: 0 }).remove(0)
+    }
+}
+
+/// A bag whose tiles arrive a few at a time. Its memory does not grow with them.
+pub struct Bag<'a> {
+    head: &'a Head,
+    /// The highest score so far. `total` and `sums` weight each tile by `exp(score - highest)`.
+    highest: f64,
+    total: f64,
+    sums: Vec<f64>,
+}
+
+impl Bag<'_> {
+    /// Adds tiles, and returns their attention scores before the softmax.
+    pub fn push(&mut self, rows: &[f32]) -> Vec<f32> {
+        let (features, mut all_scores) = (self.head.spec.features, Vec::new());
+        for rows in rows.chunks(CHUNK * features) {
+            let outputs = self.head.attend.run(&Feed { inputs: &[rows], segments: &[rows.len() / features], seed: 0 });
+            let (scores, pooled) = (&outputs[0], &outputs[1]);
+            let highest = scores.iter().fold(self.highest, |highest, &score| highest.max(score.into()));
+            let earlier = (self.highest - highest).exp();
+            let added: f64 = scores.iter().map(|&score| (f64::from(score) - highest).exp()).sum();
+            self.sums.resize(pooled.len(), 0.0);
+            for (sum, &mean) in self.sums.iter_mut().zip(pooled) {
+                *sum = *sum * earlier + f64::from(mean) * added;
+            }
+            (self.highest, self.total) = (highest, self.total * earlier + added);
+            all_scores.extend(scores);
+        }
+        all_scores
+    }
+
+    /// The logits of the tiles so far, or `None` if there are none.
+    pub fn finish(&self, extras: &[f32]) -> Option<Vec<f32>> {
+        let pooled: Vec<_> = self.sums.iter().map(|sum| (sum / self.total) as f32).collect();
+        (!pooled.is_empty()).then(|| self.head.logits(&pooled, extras, &[1]))
+    }
+}

@@ -1,0 +1,87 @@
+//! Gated attention over a bag of tiles (Ilse et al. 2018, equation 9), with the projection of CLAM (Lu et al. 2021).
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::within;
+use crate::graph::{Graph, Leading, Objective, Value};
+use crate::{Error, Weights};
+
+/// The layers of a gated-attention head.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeadSpec {
+    /// Numbers in each tile's row.
+    pub features: usize,
+    /// Without it the features themselves are pooled.
+    pub projection: Option<Projection>,
+    /// Width of the tanh and sigmoid branches. CLAM has 256.
+    pub attention: usize,
+    /// Numbers that each bag brings to the classifier, such as serum markers. May be 0.
+    pub extras: usize,
+    /// Logits for each bag.
+    pub classes: usize,
+}
+
+/// A linear layer, ReLU and dropout, applied to each tile before attention.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Projection {
+    /// Numbers in each projected row. CLAM has 512.
+    pub width: usize,
+    /// The share of them zeroed in training. CLAM has 0.25.
+    pub dropout: f32,
+}
+
+impl HeadSpec {
+    /// Each tile's score, and each bag's pooled vector.
+    pub(crate) fn attend(&self, graph: &mut Graph, training: bool) -> (Value, Value) {
+        let mut tiles = graph.input(Leading::Items, &[self.features]);
+        if let Some(Projection { width, dropout }) = self.projection {
+            tiles = graph.linear("projection", tiles, width);
+            tiles = graph.relu(tiles);
+            tiles = graph.dropout(tiles, if training { dropout } else { 0.0 });
+        }
+        let content = graph.linear("attention.tanh", tiles, self.attention);
+        let content = graph.tanh(content);
+        let gate = graph.linear("attention.sigmoid", tiles, self.attention);
+        let gate = graph.sigmoid(gate);
+        let gated = graph.mul(content, gate);
+        // A bias here would cancel in the softmax.
+        let scores = graph.linear_without_bias("attention.score", gated, 1);
+        (scores, graph.softmax_pool(scores, tiles))
+    }
+
+    /// Each bag's logits.
+    pub(crate) fn classify(&self, graph: &mut Graph, mut pooled: Value) -> Value {
+        let extras = graph.input(Leading::Segments, &[self.extras]);
+        if self.extras > 0 {
+            pooled = graph.concat(pooled, extras);
+        }
+        graph.linear("classifier", pooled, self.classes)
+    }
+
+    /// The loss and its gradients, from inputs of tiles, extras and targets.
+    pub(crate) fn objective(&self) -> Result<Objective, Error> {
+        self.check()?;
+        let mut graph = Graph::default();
+        let (_, pooled) = self.attend(&mut graph, true);
+        let logits = self.classify(&mut graph, pooled);
+        let targets = graph.input(Leading::Segments, &[self.classes]);
+        let loss = graph.cross_entropy(logits, targets);
+        Ok(graph.differentiate(loss))
+    }
+
+    /// Untrained weights, spread as those of PyTorch's `Linear`. Fails if a layer's size is beyond its limit.
+    pub fn seeded_weights(&self, seed: u64) -> Result<Weights, Error> {
+        Ok(self.objective()?.graph.seeded_weights(seed))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        within("the number of features", self.features, 1..=16_384)?;
+        if let Some(Projection { width, dropout }) = self.projection {
+            within("the projection's width", width, 1..=4096)?;
+            within("dropout", dropout, 0.0..=0.95)?;
+        }
+        within("the attention's width", self.attention, 1..=4096)?;
+        within("the number of extras", self.extras, 0..=4096)?;
+        within("the number of classes", self.classes, 1..=4096)
+    }
+}
