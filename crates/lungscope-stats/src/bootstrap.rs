@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use crate::Estimate;
+use crate::estimate::{Estimate, unseen_share};
 
 /// Replicates computed in one pass.
 pub(crate) const LANES: usize = 16;
@@ -119,6 +119,13 @@ impl<T> Resampled<T> {
     /// A `figure` that runs from `worst` to 1 and rests on so many `patients`, with its interval.
     pub fn estimate(&self, worst: f64, patients: f64, figure: impl Fn(&T) -> f64) -> Estimate {
         Estimate::new(figure(&self.observed), self.replicates.iter().map(&figure), worst, patients)
+    }
+
+    /// An AUC whose smaller side has so many `patients`. An unseen patient ranked at random costs it half as much as
+    /// a wrong one costs an accuracy, hence the doubling; but its lower end never passes a perfect accuracy's.
+    pub fn estimate_auc(&self, patients: f64, auc: impl Fn(&T) -> f64) -> Estimate {
+        let estimate = self.estimate(0.0, 2.0 * patients, auc);
+        Estimate { low: estimate.low.map(|low| low.min(1.0 - unseen_share(patients))), ..estimate }
     }
 }
 

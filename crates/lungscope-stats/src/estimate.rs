@@ -1,8 +1,8 @@
 //! A figure with its 95% interval.
 
 use serde::Serialize;
-
-use crate::quantile::{of_sorted, sorted_finite};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
 
 /// The probability left outside each end of an interval.
 const TAIL: f64 = 0.025;
@@ -19,24 +19,46 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// The percentile interval of a figure that runs from `worst` to 1 and rests on so many `patients`.
+    /// The interval of a figure that runs from `worst` to 1 and rests on so many `patients`.
     /// NaN marks an undefined value or replicate.
     ///
     /// Resampling cannot show a kind of patient that the cohort happens to lack, so alone it gives a perfect score an
     /// interval of no width. Each end therefore reaches at least as far as the figure would move if such patients were
     /// all wrong, or all right. For a proportion of 0 or 1 that is the exact (Clopper-Pearson) bound; in a large
-    /// cohort it lies inside the percentiles and changes nothing.
+    /// cohort it lies well inside the interval and changes nothing.
     pub(crate) fn new(value: f64, replicates: impl Iterator<Item = f64>, worst: f64, patients: f64) -> Self {
         if !value.is_finite() {
             return Self::default();
         }
-        let replicates = sorted_finite(replicates);
-        let percentile = |share| of_sorted(&replicates, share).unwrap_or(value);
-        let unseen = 1.0 - TAIL.powf(1.0 / patients.max(1.0));
+        let variance = replicates.filter(|replicate| replicate.is_finite()).variance();
+        let range = 1.0 - worst;
+        let share = ((value - worst) / range).clamp(0.0, 1.0);
+        let [low, high] = wilson(share, variance / (range * range), patients);
+        let unseen = unseen_share(patients);
         Self {
             value: Some(value),
-            low: Some(percentile(TAIL).min(value - unseen * (value - worst).max(0.0))),
-            high: Some(percentile(1.0 - TAIL).max(value + unseen * (1.0 - value).max(0.0))),
+            low: Some(f64::min(value, worst + range * f64::min(low, share - unseen * share))),
+            high: Some(f64::max(value, worst + range * f64::max(high, share + unseen * (1.0 - share)))),
         }
     }
+}
+
+/// The largest share of a population that a sample of so many patients could plausibly miss altogether.
+pub(crate) fn unseen_share(patients: f64) -> f64 {
+    1.0 - TAIL.powf(1.0 / f64::max(patients, 1.0))
+}
+
+/// Wilson's interval, for the number of independent trials that would give a `share` this bootstrap `variance`.
+/// The replicates' own percentiles would be too narrow, and too hopeful near a perfect score.
+fn wilson(share: f64, variance: f64, patients: f64) -> [f64; 2] {
+    let spread = share * (1.0 - share);
+    if !(spread > 0.0 && variance > 0.0) {
+        return [share; 2];
+    }
+    // Beyond a few thousand, Student's t is the normal distribution for our purposes.
+    let freedom = if patients > 2.0 { f64::min(patients - 1.0, 5000.0) } else { 1.0 };
+    let t = StudentsT::new(0.0, 1.0, freedom).expect("the freedom is positive").inverse_cdf(1.0 - TAIL);
+    let pull = t * t * (1.0 + 1.0 / freedom) * variance / spread;
+    let reach = (pull * spread + pull * pull / 4.0).sqrt();
+    [-reach, reach].map(|reach| ((share + pull / 2.0 + reach) / (1.0 + pull)).clamp(0.0, 1.0))
 }

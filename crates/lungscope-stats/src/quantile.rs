@@ -4,7 +4,7 @@ use serde::Serialize;
 
 /// The value below which a `share` (0 to 1) of the finite `values` lies, or `None` if there are none.
 pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
-    of_sorted(&sorted_finite(values.iter().copied()), share)
+    of_sorted(&sorted_finite(values), share)
 }
 
 /// The median and quartiles of a variable.
@@ -23,19 +23,19 @@ pub struct Quartiles {
 impl Quartiles {
     /// Summarises the finite `values`, or gives `None` if there are none.
     pub fn of(values: &[f64]) -> Option<Self> {
-        let sorted = sorted_finite(values.iter().copied());
+        let sorted = sorted_finite(values);
         let at = |share| of_sorted(&sorted, share);
         Some(Self { count: sorted.len(), lower: at(0.25)?, median: at(0.5)?, upper: at(0.75)? })
     }
 }
 
-pub(crate) fn sorted_finite(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut sorted: Vec<f64> = values.filter(|value| value.is_finite()).collect();
+fn sorted_finite(values: &[f64]) -> Vec<f64> {
+    let mut sorted: Vec<f64> = values.iter().copied().filter(|value| value.is_finite()).collect();
     sorted.sort_unstable_by(f64::total_cmp);
     sorted
 }
 
-pub(crate) fn of_sorted(sorted: &[f64], share: f64) -> Option<f64> {
+fn of_sorted(sorted: &[f64], share: f64) -> Option<f64> {
     let position = share.clamp(0.0, 1.0) * sorted.len().checked_sub(1)? as f64;
     let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
     Some(below + (above - below) * position.fract())

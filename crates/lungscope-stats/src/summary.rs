@@ -107,8 +107,7 @@ impl Summary {
         let over_classes = |figure: fn(&Tally) -> f64| tallies.estimate(0.0, in_truth * each, figure);
         let (ranked, each) = harmonic_mean(groups.iter().map(ClassCases::ranked_patients));
         // One wrong patient lowers two classes' AUCs, so two classes are no surer than one.
-        let macro_auc =
-            tallies.estimate(0.0, (ranked - 1.0).max(1.0) * each, |all| all.defined_mean(|class| class.auc));
+        let macro_auc = tallies.estimate_auc((ranked - 1.0).max(1.0) * each, |all| all.defined_mean(|class| class.auc));
         let [kappa, kappa_fleiss_form] = kappas(&tallies, &patients);
         Self {
             cases,
@@ -194,7 +193,7 @@ impl ClassCases {
             recall: estimate(self.actual_patients, ClassTally::recall),
             specificity: tallies.estimate(0.0, self.other_patients, |all| all.classes[class].specificity(all.cases)),
             f1: estimate(patients.distinct(called().chain(&self.misses)), ClassTally::f1),
-            auc: estimate(self.ranked_patients(), |class| class.auc),
+            auc: tallies.estimate_auc(self.ranked_patients(), |all| all.classes[class].auc),
             roc: self.ranking.as_ref().map(|ranking| roc::thin(&ranking.curve())).unwrap_or_default(),
         }
     }

@@ -1,0 +1,192 @@
+"""lungscope-stats against scikit-learn, SciPy and statsmodels."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+from sklearn import metrics
+from sklearn.covariance import LedoitWolf
+from statsmodels.stats import inter_rater
+
+# scikit-learn warns about the undefined figures that these tests set out to meet.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def ask(example):
+    def run(**request):
+        return json.loads(example("statistics", stdin=json.dumps(request, default=lambda a: a.ravel().tolist())))
+
+    return run
+
+
+def summarise(ask, truth, predicted, probabilities, patient):
+    classes = [str(index) for index in range(probabilities.shape[1])]
+    return ask(
+        summary=dict(classes=classes, truth=truth, predicted=predicted, probabilities=probabilities, patient=patient)
+    )
+
+
+def same(estimate, expected):
+    return estimate["value"] == (None if np.isnan(expected) else pytest.approx(expected, abs=1e-12))
+
+
+def fleiss(ratings):
+    return inter_rater.fleiss_kappa(inter_rater.aggregate_raters(ratings)[0])
+
+
+@pytest.mark.parametrize(
+    "cases, classes, true_classes, predicted_classes, decimals",
+    [
+        pytest.param(300, 2, [0, 1], [0, 1], 9, id="two classes"),
+        pytest.param(3000, 6, range(6), range(6), 9, id="six classes"),
+        pytest.param(200, 3, range(3), range(3), 1, id="ties"),
+        pytest.param(90, 4, range(4), [0, 1, 2], 2, id="never predicted"),
+        pytest.param(90, 5, [0, 1, 3], [0, 1, 2, 3], 2, id="absent from the truth"),
+        pytest.param(30, 3, [1], range(3), 2, id="one true class"),
+        pytest.param(30, 3, range(3), [2], 0, id="one answer"),
+    ],
+)
+def test_figures_equal_scikit_learns(ask, cases, classes, true_classes, predicted_classes, decimals):
+    random = np.random.default_rng(cases)
+    truth = random.choice(true_classes, cases)
+    logits = random.normal(size=(cases, classes)) + 1.5 * np.eye(classes)[truth]
+    probabilities = special.softmax(logits, axis=1).round(decimals)
+    predicted = np.array(predicted_classes)[logits[:, predicted_classes].argmax(axis=1)]
+    ours = summarise(ask, truth, predicted, probabilities, np.arange(cases))
+
+    assert ours["confusion"] == metrics.confusion_matrix(truth, predicted, labels=range(classes)).tolist()
+    assert same(ours["accuracy"], metrics.accuracy_score(truth, predicted))
+    assert same(ours["balanced_accuracy"], metrics.balanced_accuracy_score(truth, predicted))
+    assert same(ours["kappa"], metrics.cohen_kappa_score(truth, predicted))
+    assert same(ours["kappa_fleiss_form"], fleiss(np.c_[truth, predicted]))
+    if len(true_classes) > 1 and len(predicted_classes) > 1:
+        expected = inter_rater.cohens_kappa(np.array(ours["confusion"])).pvalue_two_sided
+        assert ours["kappa"]["p_value"] == pytest.approx(expected, rel=1e-6, abs=1e-300)
+    else:
+        assert ours["kappa"]["p_value"] is None
+    for average in ["macro", "weighted"]:
+        means = metrics.precision_recall_fscore_support(truth, predicted, average=average)
+        for name, expected in zip(["precision", "recall", "f1"], means[:3], strict=True):
+            assert same(ours[f"{average}_{name}"], expected), (average, name)
+
+    aucs = []
+    each = metrics.precision_recall_fscore_support(truth, predicted, labels=range(classes), zero_division=np.nan)
+    for index, one in enumerate(ours["classes"]):
+        precision, recall, f1, support = (column[index] for column in each)
+        assert same(one["precision"], precision) and same(one["recall"], recall) and same(one["f1"], f1)
+        assert one["support"] == support
+        assert same(one["specificity"], metrics.recall_score(truth != index, predicted != index, zero_division=np.nan))
+        if 0 < support < cases:
+            aucs.append(metrics.roc_auc_score(truth == index, probabilities[:, index]))
+            curve = np.c_[metrics.roc_curve(truth == index, probabilities[:, index], drop_intermediate=False)[:2]]
+            assert same(one["auc"], aucs[-1])
+            assert all(np.abs(curve - [point["fpr"], point["tpr"]]).sum(axis=1).min() < 1e-12 for point in one["roc"])
+        else:
+            assert one["auc"]["value"] is None
+    assert same(ours["macro_auc"], np.mean(aucs) if aucs else np.nan)
+
+
+def test_intervals_are_close_to_scipys_bootstrap_of_patients_within_class(ask):
+    random = np.random.default_rng(0)
+    patient = np.repeat(np.arange(200), random.integers(1, 6, 200))
+    truth = (patient >= 130).astype(int)
+    score = special.expit(1.4 * truth - 0.7 + random.normal(size=200)[patient] + 0.5 * random.normal(size=len(patient)))
+    predicted = (score > 0.5).astype(int)
+    ours = summarise(ask, truth, predicted, np.c_[1 - score, score], patient)
+
+    def figures(*drawn):
+        weight = np.bincount(np.concatenate(drawn), minlength=200)[patient]
+        return [
+            np.average(truth == predicted, weights=weight),
+            metrics.roc_auc_score(truth, score, sample_weight=weight),
+            metrics.cohen_kappa_score(truth, predicted, sample_weight=weight),
+        ]
+
+    strata = np.arange(130), np.arange(130, 200)
+    interval = stats.bootstrap(strata, figures, n_resamples=1500, method="percentile", rng=random).confidence_interval
+    for name, low, high in zip(["accuracy", "macro_auc", "kappa"], *interval, strict=True):
+        assert [ours[name]["low"], ours[name]["high"]] == pytest.approx([low, high], abs=0.1 * (high - low)), name
+
+
+def test_seven_pathologists_agree_as_statsmodels_finds(ask, data):
+    table = np.loadtxt(data / "tables" / "seven-pathologists.csv", delimiter=",", skiprows=1, dtype=int)
+    ratings = table[:, 1:] - 1
+    majority = stats.mode(ratings, axis=1).mode
+    request = dict(
+        classes=[str(index) for index in range(ratings.max() + 1)],
+        readers=[(str(index), column) for index, column in enumerate(ratings.T)],
+    )
+
+    among = ask(readers=dict(request, truth=[None] * len(ratings)))["fleiss_kappa"]
+    assert same(among, fleiss(ratings))
+    assert among["band"] == "moderate" and among["p_value"] < 1e-10
+    rows = (np.arange(len(ratings)),)
+    bootstrap = stats.bootstrap(
+        rows, lambda drawn: fleiss(ratings[drawn]), n_resamples=1500, method="percentile", rng=0
+    )
+    assert [among["low"], among["high"]] == pytest.approx(list(bootstrap.confidence_interval), abs=0.015)
+
+    for reader, column in zip(ask(readers=dict(request, truth=majority))["readers"], ratings.T, strict=True):
+        assert same(reader["accuracy"], metrics.accuracy_score(majority, column))
+        assert same(reader["kappa"], metrics.cohen_kappa_score(majority, column))
+
+
+def test_the_p_value_among_readers_is_that_of_shuffled_ratings(ask):
+    random = np.random.default_rng(1)
+    ratings = random.choice(3, (150, 4), p=[0.6, 0.3, 0.1])
+    ratings[:8] = ratings[:8, :1]
+    readers = [(str(index), column) for index, column in enumerate(ratings.T)]
+    ours = ask(readers=dict(classes=list("abc"), truth=[None] * 150, readers=readers))["fleiss_kappa"]
+    spread = np.std([fleiss(random.permuted(ratings, axis=0)) for _ in range(1500)])
+    assert stats.norm.isf(ours["p_value"] / 2) == pytest.approx(abs(ours["value"]) / spread, rel=0.06)
+
+
+@pytest.mark.parametrize("sites, classes", [(2, 2), (5, 3), (45, 2)])
+def test_the_site_test_equals_scipys(ask, sites, classes):
+    random = np.random.default_rng(sites)
+    site, label = random.integers(sites, size=120), random.integers(classes, size=120)
+    table = stats.contingency.crosstab(site, label).count
+    ours = ask(sites=table.tolist())
+
+    assert ours["cramers_v"] == pytest.approx(stats.contingency.association(table), abs=1e-9)
+    shuffled = stats.chi2_contingency(table, correction=False, method=stats.PermutationMethod(n_resamples=3000, rng=0))
+    assert ours["p_value"] == pytest.approx(shuffled.pvalue, abs=0.04)
+
+    def right(patient):
+        others = np.arange(120) != patient
+        local = others & (site == site[patient])
+        votes = np.bincount(label[local if local.any() else others], minlength=classes)
+        return (votes[label[patient]] == votes.max()) / (votes == votes.max()).sum()
+
+    assert ours["site_accuracy"] == pytest.approx(np.mean([right(patient) for patient in range(120)]))
+
+
+def test_with_many_cases_the_temperature_maximises_the_likelihood(ask):
+    random = np.random.default_rng(0)
+    truth, weights = random.integers(4, size=5000), random.uniform(0.2, 3, 5000)
+    logits = 4 * (random.normal(size=(5000, 4)) + 1.5 * np.eye(4)[truth])
+
+    def loss(temperature):
+        return metrics.log_loss(truth, special.softmax(logits / temperature, axis=1), sample_weight=weights)
+
+    ours = ask(temperature=dict(logits=logits, classes=4, truth=truth, weights=weights))
+    assert ours == pytest.approx(optimize.minimize_scalar(loss, bounds=(0.25, 20)).x, rel=0.005)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 100])
+def test_quartiles_equal_numpys(ask, count):
+    values = np.random.default_rng(count).lognormal(size=count)
+    ours = ask(quartiles=values)
+    assert [ours["lower"], ours["median"], ours["upper"]] == pytest.approx(np.percentile(values, [25, 50, 75]))
+
+
+@pytest.mark.parametrize("count, width", [(12, 400), (1300, 96), (50, 1)])
+def test_distances_equal_ledoit_wolfs(ask, count, width):
+    random = np.random.default_rng(count)
+    mixed = random.normal(size=(count + 20, 8)) @ random.normal(size=(8, width))
+    rows = np.maximum(mixed + 0.3 * random.normal(size=mixed.shape), 0).astype(np.float32).astype(float)
+    rows[:count, 1::10] = 0
+    ours = ask(distances=dict(fitted=rows[:count], width=width, rows=rows))
+    assert ours == pytest.approx(np.sqrt(LedoitWolf().fit(rows[:count]).mahalanobis(rows)), rel=1e-4)
