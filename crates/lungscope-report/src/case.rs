@@ -92,7 +92,7 @@ pub struct TellingTile {
     pub picture: Option<RgbImage>,
     /// The x and y of its top left corner.
     pub position: Option<[i64; 2]>,
-    /// A few words beneath it.
+    /// A few words beneath it. They may name a class, so an inadequate or out-of-scope case does not show them.
     pub caption: String,
 }
 

@@ -11,7 +11,7 @@ pub(crate) fn count(number: u64) -> String {
 
 /// Rounding must not make a near miss look perfect.
 fn short_of_one(number: f64) -> f64 {
-    if number < 1.0 { number.min(0.999) } else { number }
+    if number < 1.0 - 1e-12 { number.min(0.999) } else { number }
 }
 
 /// An AUC, F1 or kappa: 0.963.

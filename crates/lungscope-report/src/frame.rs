@@ -84,7 +84,7 @@ impl Frame {
                 [own[0] + reach * angle.cos(), own[1] + reach * angle.sin()]
             });
             // A large tile has room for its own number.
-            let label = if side > 5.0 * PIN_RADIUS { own } else { around.find(is_free).unwrap_or(own) };
+            let label = if side > 2.4 * PIN_RADIUS { own } else { around.find(is_free).unwrap_or(own) };
             let foot = [0, 1].map(|axis| own[axis] + (label[axis] - own[axis]).max(-side / 2.0).min(side / 2.0));
             pins.push(Pin { number: index + 1, centre: own, side, label, foot, radius: PIN_RADIUS });
         }

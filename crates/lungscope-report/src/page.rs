@@ -21,7 +21,7 @@ pub enum RenderError {
     },
     /// A picture could not be encoded, for instance because it is empty.
     #[error("a picture for the report could not be encoded: {0}")]
-    Picture(#[from] image::ImageError),
+    Picture(#[from] jpeg_encoder::EncodingError),
     /// An attention map could not be encoded.
     #[error("an attention map could not be encoded: {0}")]
     Map(#[from] png::EncodingError),
@@ -40,8 +40,14 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.add_filter("probability", figures::probability);
     templates.add_filter("p_value", figures::p_value);
     templates.add_filter("measured", figures::measured);
+    templates.add_filter("css_text", css_text);
     templates
 });
+
+/// Text for a CSS string, which names the case on every printed page. HTML's escapes do not apply there.
+fn css_text(text: &str) -> String {
+    text.chars().map(|letter| format!("\\{:06x}", u32::from(letter))).collect()
+}
 
 fn source(name: &str) -> Option<String> {
     let text = match name {

@@ -2,15 +2,15 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::RgbImage;
-use image::codecs::jpeg::JpegEncoder;
 use image::imageops::thumbnail;
+use jpeg_encoder::{ColorType, Encoder};
 use minijinja::Value;
 
 use crate::RenderError;
 
 /// A larger picture is reduced: neither a screen nor A4 would show more.
 const LONGEST_SIDE: u32 = 1600;
-const JPEG_QUALITY: u8 = 85;
+const JPEG_QUALITY: u8 = 90;
 
 pub(crate) fn jpeg(picture: &RgbImage) -> Result<Value, RenderError> {
     let longer = picture.width().max(picture.height());
@@ -18,7 +18,13 @@ pub(crate) fn jpeg(picture: &RgbImage) -> Result<Value, RenderError> {
     let reduced =
         (longer > LONGEST_SIDE).then(|| thumbnail(picture, reduce(picture.width()), reduce(picture.height())));
     let mut bytes = Vec::new();
-    JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(reduced.as_ref().unwrap_or(picture))?;
+    let shown = reduced.as_ref().unwrap_or(picture);
+    Encoder::new(&mut bytes, JPEG_QUALITY).encode(
+        shown,
+        shown.width() as u16,
+        shown.height() as u16,
+        ColorType::Rgb,
+    )?;
     Ok(address("jpeg", &bytes))
 }
 

@@ -1,0 +1,152 @@
+//! What the two pages say, and where the attention map puts each tile.
+
+mod samples;
+
+use std::io::Cursor;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lungscope_report::{CaseReport, Evidence, Layout, RenderError, Status, TellingTile};
+
+fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
+    text.split_once(start).and_then(|(_, rest)| rest.split_once(end)).expect(start).0
+}
+
+#[test]
+fn every_page_is_self_contained_and_names_its_use_once() {
+    let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
+    let cases = samples::cases().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
+    for (name, synthetic, page) in cohorts.chain(cases) {
+        let page = page.unwrap();
+        assert!(page.len() < 1_000_000, "{name} takes {} bytes", page.len());
+        assert_eq!(page.matches("research use").count(), 1, "{name}");
+        assert_eq!(page.contains("Synthetic data"), synthetic, "{name}");
+        for address in page.split("href=\"").skip(1).chain(page.split("src=\"").skip(1)) {
+            assert!(address.starts_with("data:image/") || address.starts_with('#'), "{name}");
+        }
+        let words: Vec<&str> = page.split('"').filter(|part| !part.starts_with("data:")).collect();
+        for stray in ["<script", "url(", "NaN", "None", ">none<"] {
+            assert!(!words.iter().any(|part| part.contains(stray)), "{name} has {stray}");
+        }
+    }
+}
+
+#[test]
+fn the_cohort_page_shows_each_figure_with_its_interval() {
+    let report = samples::cohort(&["LUAD", "LUSC"], 45);
+    let page = report.html().unwrap();
+    let unseen = report.sites.unwrap().unseen.unwrap();
+    for (row, auc) in [("All cases", report.overall.macro_auc), ("Unseen sites", unseen.macro_auc)] {
+        let [value, low, high] = [auc.value, auc.low, auc.high].map(Option::unwrap);
+        assert!(
+            between(&page, row, "</tr>").contains(&format!("{value:.3}</span> <small>{low:.3}–{high:.3}")),
+            "{row}"
+        );
+    }
+    for text in ["The site predicts the label", "Site 0<", "Site 44<", "181,204 tiles", "1 case left out", "CEA"] {
+        assert!(page.contains(text), "{text}");
+    }
+}
+
+#[test]
+fn users_text_stays_text() {
+    const TEXT: &str = "<q>\"&";
+    let text = || TEXT.to_owned();
+    let mut cohort = samples::cohort(&[TEXT, "b"], 2);
+    (cohort.title, cohort.subtitle, cohort.decisions[0].0) = (text(), text(), text());
+    (cohort.cautions, cohort.facts, cohort.left_out) = (vec![text()], vec![(text(), text())], vec![(text(), text())]);
+    cohort.sites.as_mut().unwrap().names[0] = text();
+    cohort.readers.as_mut().unwrap().readers[0].name = text();
+    let mut case = samples::case([2000, 2000], 256);
+    (case.case, case.call, case.explanation, case.notes) = (text(), Some(text()), text(), vec![text()]);
+    (case.tree[1].children[0].name, case.markers[0].name, case.markers[0].unit) = (text(), text(), text());
+    (case.evidence[0].name, case.evidence[0].telling[0].caption) = (text(), text());
+    for page in [cohort.html().unwrap(), case.html().unwrap()] {
+        assert!(page.contains("&lt;q&gt;&quot;&amp;") && !page.contains("<q>") && !page.contains("&amp;lt;"));
+    }
+}
+
+#[test]
+fn a_declined_case_has_no_diagnosis_and_no_marked_path() {
+    let case = samples::case([2000, 2000], 256);
+    for status in [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope] {
+        assert_eq!(serde_json::json!(status), status.to_string());
+        let page = CaseReport { status, ..case.clone() }.html().unwrap();
+        let declined = matches!(status, Status::Inadequate | Status::OutOfScope);
+        assert!(between(&page, "<h1>", "</h1>").starts_with(if declined { "No diagnosis" } else { "LUAD" }));
+        assert_eq!(page.contains("Do not rely"), declined);
+        assert_eq!(page.contains("Favours LUAD"), !declined);
+        assert_eq!(page.matches("class=\"followed\"").count(), if declined { 0 } else { 3 });
+    }
+}
+
+#[test]
+fn one_tile_is_shown_as_a_picture_alone() {
+    let page = samples::case([256, 256], 256).html().unwrap();
+    assert_eq!((page.matches("data:image/jpeg").count(), page.matches("data:image/png").count()), (1, 0));
+}
+
+fn mapped(size: Option<[u64; 2]>, side: f64, tiles: Vec<[i64; 2]>, attention: Vec<f32>) -> CaseReport {
+    let layout = Layout { size, side, tiles, ..Default::default() };
+    CaseReport { layout, evidence: vec![Evidence { attention, ..Default::default() }], ..Default::default() }
+}
+
+/// The rows of a page's attention map: 0 where there is no tile, else the colour step from 1 to 10.
+fn map_of(report: &CaseReport) -> Vec<Vec<u8>> {
+    let bytes = BASE64_STANDARD.decode(between(&report.html().unwrap(), "data:image/png;base64,", "\"")).unwrap();
+    let mut reader = png::Decoder::new(Cursor::new(bytes)).read_info().unwrap();
+    std::iter::from_fn(|| Some(reader.next_row().unwrap()?.data().to_vec())).collect()
+}
+
+#[test]
+fn tiles_lie_at_their_own_coordinates_even_in_the_far_corner() {
+    // Neither the slide nor a pixel of the map is a whole number of tiles.
+    let (size, side) = ([100_003_u64, 70_001], 448.9);
+    let tiles = vec![[0, 0], [50_117, 33_333], [99_554, 69_552]];
+    let mut report = mapped(Some(size), side, tiles.clone(), vec![0.1, 0.2, 0.7]);
+    let map = map_of(&report);
+    for (row, steps) in map.iter().enumerate() {
+        for (column, &step) in steps.iter().enumerate() {
+            let x = (column as f64 + 0.5) * size[0] as f64 / steps.len() as f64;
+            let y = (row as f64 + 0.5) * size[1] as f64 / map.len() as f64;
+            let within = |start: i64, at: f64| (0.0..side).contains(&(at - start as f64));
+            let tile = tiles.iter().position(|tile| within(tile[0], x) && within(tile[1], y));
+            assert_eq!(step, tile.map_or(0, |tile| [1, 6, 10][tile]), "at {x}, {y}");
+        }
+    }
+    report.evidence[0].telling = vec![TellingTile { position: Some(tiles[2]), ..Default::default() }];
+    let page = report.html().unwrap();
+    for (drawn, level0) in between(&page, "class=\"pin\" d=\"M", "h").split(' ').zip(tiles[2]) {
+        assert!((drawn.parse::<f64>().unwrap() / 1000.0 * size[0] as f64 - level0 as f64).abs() < 0.5);
+    }
+}
+
+#[test]
+fn colour_follows_rank_and_ties_share_one() {
+    let steps = |attention: &[f32]| {
+        let tiles = (0..attention.len() as i64).map(|index| [5000 + 100 * index, -300]).collect();
+        let row = map_of(&mapped(None, 100.0, tiles, attention.to_vec())).remove(0);
+        row.chunks(row.len() / attention.len()).map(|tile| tile[0]).collect::<Vec<_>>()
+    };
+    assert_eq!(steps(&[1e-9, 1e9, 2e-9, 3e-9]), [1, 10, 4, 7]);
+    assert_eq!(steps(&[0.5, f32::NAN, 0.5]), [6, 0, 6]);
+}
+
+#[test]
+fn a_tile_smaller_than_a_pixel_shows_and_one_off_the_slide_does_no_harm() {
+    let tiles = vec![[125_010, 125_010], [125_020, 125_010], [-900, 0], [i64::MAX, i64::MIN]];
+    let map = map_of(&mapped(Some([250_000, 250_000]), 10.0, tiles, vec![0.9, 0.3, 0.1, 0.2]));
+    assert_eq!(map.concat().into_iter().filter(|&step| step > 0).collect::<Vec<_>>(), [10]);
+}
+
+#[test]
+fn the_scale_bar_is_true_to_the_slide() {
+    // The slide is 6 mm wide and is drawn 1000 wide.
+    let page = samples::case([24_000, 12_000], 2000).html().unwrap();
+    assert!(page.contains("width=\"166.66") && page.contains(">1 mm<"));
+}
+
+#[test]
+fn attention_for_other_tiles_is_refused() {
+    let refusal = mapped(None, 10.0, vec![[0, 0], [10, 0]], vec![1.0]).html();
+    assert!(matches!(refusal, Err(RenderError::Attention { values: 1, tiles: 2, .. })));
+}
