@@ -1,0 +1,231 @@
+//! The command line as it is typed.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use lungscope::{Precision, Recipe, Supplements};
+
+/// Subtypes lung cancer from H&E slides and cytology smears. For research use only.
+#[derive(Parser)]
+#[command(name = "lungscope", version, after_help = "Start with: lungscope demo")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "This machine")]
+pub struct Machine {
+    /// Where networks run: auto or cpu
+    #[arg(long, global = true, default_value = "auto", value_parser = device)]
+    pub device: String,
+    /// The encoder's arithmetic: auto, f32, bf16 or int8
+    #[arg(long, global = true, default_value = "auto")]
+    pub precision: Precision,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub threads: Option<u16>,
+    /// Where features and weights are kept [default: lungscope in your cache folder]
+    #[arg(long, global = true, value_name = "DIR", env = "LUNGSCOPE_CACHE")]
+    pub cache: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the whole job on a generated cohort, offline
+    Demo {
+        /// The folder to write to
+        #[arg(short, long, value_name = "DIR", default_value = "lungscope-demo")]
+        output: PathBuf,
+    },
+    /// Train a model on a sheet of labelled cases, and validate it by patient
+    #[command(after_help = "Example: lungscope train cohort.csv --recipe biopsy -o run")]
+    Train {
+        /// CSV, TSV or xlsx, with the columns path, label and patient
+        sheet: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        method: Method,
+        /// Reuse the split of an earlier run
+        #[arg(long, value_name = "RUN")]
+        splits: Option<PathBuf>,
+        #[command(flatten)]
+        extras: Extras,
+        /// Declare that a sheet without a patient column has one patient a row
+        #[arg(long)]
+        one_patient_per_row: bool,
+        /// Replace a model that is in the output folder
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Test a model on labelled cases that it has never seen
+    #[command(after_help = "Example: lungscope evaluate run external.csv -o external")]
+    Evaluate {
+        #[command(flatten)]
+        model: Model,
+        /// CSV, TSV or xlsx, with the columns path, label and patient
+        sheet: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        extras: Extras,
+    },
+    /// Diagnose new cases, with the evidence
+    #[command(after_help = "Example: lungscope diagnose run slide.svs -o reports")]
+    Diagnose {
+        #[command(flatten)]
+        model: Model,
+        #[command(flatten)]
+        inputs: Inputs,
+        /// The folder for reports; without it, results are only printed
+        #[arg(short, long, value_name = "DIR")]
+        output: Option<PathBuf>,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// A serum marker of a single case, such as CEA=4.2
+        #[arg(long = "marker", value_name = "NAME=VALUE")]
+        markers: Vec<String>,
+        #[command(flatten)]
+        extras: Extras,
+    },
+    /// Write the features of each slide's tissue tiles
+    #[command(after_help = "Example: lungscope embed slides -o features")]
+    Embed {
+        #[command(flatten)]
+        inputs: Inputs,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        method: Method,
+        #[command(flatten)]
+        scale: Scale,
+    },
+    /// Find each slide's tissue tiles, and draw what was kept and why
+    #[command(after_help = "Example: lungscope tile slide.svs -o tiles --set tiles.mpp=1")]
+    Tile {
+        #[command(flatten)]
+        inputs: Inputs,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        method: Method,
+        #[command(flatten)]
+        scale: Scale,
+        /// Also write each tile as a PNG
+        #[arg(long)]
+        images: bool,
+    },
+    /// Give metrics and reader agreement for any table of predictions
+    #[command(after_help = "Example: lungscope score readings.csv -o scores")]
+    Score {
+        /// With label, and prediction or p_<class> columns; reader_<name> columns are human readers
+        table: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        /// Use this recipe's label names and tree, for figures on each decision
+        #[arg(long, value_name = "NAME|FILE")]
+        recipe: Option<String>,
+    },
+    /// Show what is in a slide, sheet, feature file or model
+    Inspect {
+        /// The file, or the folder that train wrote
+        path: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        scale: Scale,
+    },
+    /// List the built-in recipes, or print one to edit
+    Recipes {
+        /// The recipe to print
+        name: Option<String>,
+    },
+    /// Show this machine's processor features and caches
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct Inputs {
+    /// Files, folders or sheets
+    #[arg(required = true, value_name = "INPUT")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// The folder to write to
+    #[arg(short = 'o', long = "output", value_name = "DIR")]
+    pub folder: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// A model file, or the folder that train wrote
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+    /// A local copy of the weights of the model's encoder
+    #[arg(long, value_name = "FILE")]
+    pub encoder: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Method {
+    /// A built-in recipe, or a TOML file
+    #[arg(long, value_name = "NAME|FILE", default_value = "biopsy")]
+    recipe: String,
+    /// Change one of the recipe's settings, such as train.epochs=20
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Replace the recipe's encoder: a built-in one, or a local weights file
+    #[arg(long, value_name = "NAME|FILE")]
+    encoder: Option<String>,
+}
+
+impl Method {
+    pub fn recipe(self) -> lungscope::Result<Recipe> {
+        let mut recipe = Recipe::load(&self.recipe, &self.overrides)?;
+        recipe.encoder.name = self.encoder.unwrap_or(recipe.encoder.name);
+        Ok(recipe)
+    }
+}
+
+#[derive(Args)]
+pub struct Scale {
+    /// The scale in µm/px of slides whose own is missing or wrong
+    #[arg(long, value_name = "MPP")]
+    pub slide_mpp: Option<f64>,
+}
+
+#[derive(Args)]
+pub struct Extras {
+    #[command(flatten)]
+    scale: Scale,
+    /// A table of serum markers, joined by patient
+    #[arg(long, value_name = "TABLE")]
+    clinical: Option<PathBuf>,
+}
+
+impl From<Scale> for Supplements {
+    fn from(scale: Scale) -> Self {
+        Extras { scale, clinical: None }.into()
+    }
+}
+
+impl From<Extras> for Supplements {
+    fn from(Extras { scale, clinical }: Extras) -> Self {
+        Self { slide_mpp: scale.slide_mpp, clinical }
+    }
+}
+
+fn device(name: &str) -> Result<String, &'static str> {
+    match name {
+        "auto" | "cpu" => Ok(name.into()),
+        _ if name.starts_with("cuda") => Err("this version cannot use a GPU; choose cpu"),
+        _ => Err("choose auto or cpu"),
+    }
+}

@@ -1,0 +1,77 @@
+//! Results to standard output; progress and messages to standard error.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+
+/// How often a log, which cannot show a bar, gets a line.
+const LOG_INTERVAL: Duration = Duration::from_secs(15);
+
+pub struct Terminal {
+    /// The current stage, and when it last wrote a line to the log.
+    stage: Mutex<(ProgressBar, Instant)>,
+    is_log: bool,
+    some_case_failed: AtomicBool,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        let stage = Mutex::new((ProgressBar::hidden(), Instant::now()));
+        Self { stage, is_log: !stderr().is_terminal(), some_case_failed: AtomicBool::new(false) }
+    }
+
+    /// Work goes on if the reader of a pipe has gone, since the files are still wanted.
+    pub fn result(&self, text: impl Display) {
+        self.stage().0.suspend(|| writeln!(stdout(), "{text}").ok());
+    }
+
+    pub fn message(&self, text: impl Display) {
+        self.stage().0.suspend(|| writeln!(stderr(), "{text}").ok());
+    }
+
+    /// Reports a failed case, and remembers it for the exit status.
+    pub fn failure(&self, error: &lungscope::Error) {
+        self.some_case_failed.store(true, Ordering::Relaxed);
+        self.message(format_args!("error: {error}"));
+    }
+
+    pub fn some_case_failed(&self) -> bool {
+        self.some_case_failed.load(Ordering::Relaxed)
+    }
+
+    fn stage(&self) -> std::sync::MutexGuard<'_, (ProgressBar, Instant)> {
+        self.stage.lock().expect("no thread panics while it prints")
+    }
+}
+
+impl lungscope::Progress for Terminal {
+    fn begin(&self, stage: &str, total: u64) {
+        let style =
+            ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left").expect("a valid template");
+        let bar = ProgressBar::new(total).with_style(style).with_message(stage.to_owned());
+        bar.tick();
+        *self.stage() = (bar, Instant::now());
+    }
+
+    fn advance(&self, units: u64) {
+        let (bar, logged) = &mut *self.stage();
+        bar.inc(units);
+        if self.is_log && logged.elapsed() >= LOG_INTERVAL {
+            *logged = Instant::now();
+            let percent = 100 * bar.position() / bar.length().unwrap_or(0).max(1);
+            writeln!(stderr(), "{}: {percent}%, {} left", bar.message(), HumanDuration(bar.eta())).ok();
+        }
+    }
+
+    fn end(&self) {
+        self.stage().0.finish_and_clear();
+    }
+
+    fn note(&self, message: &str) {
+        self.message(format_args!("note: {message}"));
+    }
+}

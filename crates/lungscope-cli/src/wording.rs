@@ -1,0 +1,65 @@
+//! Results as lines of text.
+
+use itertools::Itertools;
+use lungscope::{Assessment, Diagnosis, Estimate, Tiled};
+use serde_json::Value;
+
+pub fn assessment(assessment: &Assessment) -> String {
+    let (report, overall) = (&assessment.report, &assessment.report.overall);
+    let unseen = report.sites.as_ref().and_then(|sites| sites.unseen.as_ref());
+    let figures = [
+        ("Accuracy", Some(overall.accuracy)),
+        ("Macro AUC", Some(overall.macro_auc)),
+        ("Macro F1", Some(overall.macro_f1)),
+        ("Kappa", Some(overall.kappa.estimate)),
+        ("Readers' kappa", report.readers.as_ref().map(|readers| readers.fleiss_kappa.estimate)),
+        ("AUC, unseen sites", unseen.map(|unseen| unseen.macro_auc)),
+    ];
+    let figures = figures.into_iter().filter_map(|(name, estimate)| {
+        let Estimate { value, low, high } = estimate?;
+        Some(format!("  {name:<18}{:.3}  (95% interval {:.3} to {:.3})\n", value?, low?, high?))
+    });
+    let (title, figures, path) = (&report.title, figures.format(""), assessment.report_path.display());
+    format!("{title}: {} cases, {} patients\n{figures}  Report: {path}", overall.cases, overall.patients)
+}
+
+pub fn diagnosis(diagnosis: &Diagnosis) -> String {
+    let Diagnosis { case, status, call, explanation, notes, report_path, .. } = diagnosis;
+    let headline = format!("{case}: {} ({status})", call.as_deref().unwrap_or("no call"));
+    let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
+    [&headline, explanation].into_iter().chain(notes).chain(&report).join("\n  ")
+}
+
+pub fn tiled(tiled: &Tiled) -> String {
+    let scale = tiled.mpp.map_or("at an assumed scale".into(), |mpp| format!("at {mpp:.3} µm/px"));
+    let dropped = tiled.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
+    let dropped = if dropped.is_empty() { dropped } else { format!(" (left out: {dropped})") };
+    let tiles = if tiled.kept == 1 { "tile" } else { "tiles" };
+    format!("{}: {} {tiles} {scale}{dropped}", tiled.path.display(), tiled.kept)
+}
+
+/// A JSON object as one line for each entry, less those that hold nothing.
+pub fn description(object: &Value) -> String {
+    let entries = object.as_object().into_iter().flatten().map(|(name, value)| (name.replace('_', " "), inline(value)));
+    entries.filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("{name:<18}{text}")).join("\n")
+}
+
+fn inline(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => {
+            let items = items.iter().map(inline).collect_vec();
+            let own_lines = items.iter().any(|item| item.contains(", ") || item.len() > 40);
+            items.join(&if own_lines { format!("\n{:18}", "") } else { ", ".into() })
+        }
+        Value::Object(entries) => {
+            let entry = |(name, value): (&String, &Value)| match value {
+                Value::Object(_) => format!("{name} ({})", inline(value)),
+                _ => format!("{name} {}", inline(value)),
+            };
+            entries.iter().map(entry).join(", ")
+        }
+        other => other.to_string(),
+    }
+}

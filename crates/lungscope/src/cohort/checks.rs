@@ -1,0 +1,87 @@
+//! What must be right in a labelled sheet before long work starts.
+
+use itertools::Itertools;
+
+use super::split::{Place, Side};
+use super::{Case, Sheet};
+use crate::counted;
+use crate::error::some_of;
+use crate::recipe::tree::LabelTree;
+
+/// Such as "row 4" or "rows 4, 9".
+pub(crate) fn rows<'a>(cases: impl IntoIterator<Item = &'a Case>) -> String {
+    let lines = cases.into_iter().map(|case| case.line).collect_vec();
+    format!("{} {}", if lines.len() == 1 { "row" } else { "rows" }, some_of(lines))
+}
+
+/// The sheet's own faults, and blank cells, missing or repeated files, and labels that `tree` lacks.
+pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String> {
+    let mut problems = sheet.problems.clone();
+    if !sheet.has_labels {
+        problems.push("has no `label` column. Add one with each case's diagnosis".into());
+    }
+    let mut blank = |name: &str, is_blank: fn(&Case) -> bool| {
+        let cases = sheet.cases.iter().filter(|case| is_blank(case)).collect_vec();
+        problems.extend((!cases.is_empty()).then(|| format!("{}: the {name} is blank. Fill it in", rows(cases))));
+    };
+    if sheet.has_labels {
+        blank("label", |case| case.label.is_empty());
+    }
+    if sheet.has_patients {
+        blank("patient", |case| case.patient.is_empty());
+    }
+    if let Some(tree) = tree {
+        let unknown = sheet.cases.iter().filter(|case| !case.label.is_empty() && tree.find(&case.label).is_none());
+        for (label, cases) in
+            unknown.into_group_map_by(|case| &case.label).into_iter().sorted_by_key(|(label, _)| *label)
+        {
+            let known = tree.names().join(", ");
+            problems.push(format!(
+                "{}: the label \"{label}\" is unknown. Use one of {known}, or add it to the recipe",
+                rows(cases)
+            ));
+        }
+    }
+    let files = sheet.cases.iter().into_group_map_by(|case| &case.path);
+    for (path, cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
+        let (repeated, rows, shown) = (cases.len() > 1, rows(cases), path.display());
+        if !path.exists() {
+            problems.push(format!("{rows}: {shown} is missing. Paths start at the sheet's folder"));
+        } else if repeated {
+            problems.push(format!("{rows}: {shown} is listed more than once. Keep one row"));
+        }
+    }
+    problems
+}
+
+/// Faults in a split that the user gave: one place for each of `cases`, in the same order.
+pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[Place]) -> Vec<String> {
+    let by_group = (0..cases.len()).into_group_map_by(|&case| groups[case]).into_values().sorted();
+    let crossing = by_group.filter(|group| !group.iter().map(|&case| places[case]).all_equal()).map(|group| {
+        let patients = group.iter().map(|&case| cases[case].patient_name()).unique().collect_vec();
+        let who = match patients[..] {
+            [patient] => format!("patient {patient} is"),
+            _ => format!("patients {} share a file or an id, and are", some_of(patients)),
+        };
+        let sides = group.iter().map(|&case| places[case]).unique().join(" and ");
+        format!(
+            "{}: {who} in both {sides}. Put all of a patient's cases on one side",
+            rows(group.iter().map(|&case| cases[case]))
+        )
+    });
+    let mut problems = crossing.collect_vec();
+    let (folds, sides): (Vec<&Place>, Vec<_>) =
+        places.iter().unique().partition(|place| matches!(place, Place::Fold(_)));
+    let whole = match folds.len() {
+        0 => sides.len() > 1 && sides.contains(&&Place::Side(Side::Train)),
+        folds => folds > 1 && sides.is_empty(),
+    };
+    if !whole {
+        let found = places.iter().unique().join(", ");
+        problems.push(format!(
+            "the split has {} ({found}). It needs train and test cases",
+            counted(folds.len() + sides.len(), "part")
+        ));
+    }
+    problems
+}

@@ -1,0 +1,64 @@
+//! Joins markers from a separate table to cases, by patient.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::{Case, markers, patient_key};
+use crate::context::Progress;
+use crate::error::{Error, Result, some_of};
+use crate::recipe::Marker;
+use crate::table::{PATIENT, Table};
+
+const ROW_LIMIT: usize = 1_000_000;
+
+/// Fills in each case's markers, and notes the ids that match nothing. A case without a patient joins by its id.
+///
+/// Fails if a value contradicts another for the same patient, or if no patient matches.
+pub(super) fn join(cases: &mut [Case], path: &Path, markers: &[Marker], progress: &dyn Progress) -> Result<()> {
+    if markers.is_empty() {
+        return Err(Error::file(path, "is of no use, as this recipe has no markers. Leave out --clinical"));
+    }
+    let table = Table::read(path, &[PATIENT], ROW_LIMIT)?;
+    let patient = table.required_column(PATIENT)?;
+    let mut problems = Vec::new();
+    let values = markers::read_columns(&table, markers, &mut problems)?;
+    if problems.is_empty() && values.iter().flatten().all(Option::is_none) {
+        let names = markers.iter().map(|marker| &marker.name).join(", ");
+        problems.push(format!("has no marker values. Name its columns {names}"));
+    }
+    let rows: HashMap<_, _> =
+        table.rows.iter().zip(&values).into_group_map_by(|(row, _)| patient_key(row.text(patient)));
+    for case in cases.iter_mut() {
+        for (row, values) in rows.get(&case.patient_key()).into_iter().flatten() {
+            for ((own, value), marker) in case.markers.iter_mut().zip(*values).zip(markers) {
+                let Some(value) = *value else { continue };
+                let earlier = *own.get_or_insert(value);
+                if (earlier - value).abs() > 1e-6 * earlier {
+                    let (line, name, patient) = (row.line, &marker.name, row.text(patient));
+                    problems.push(format!(
+                        "row {line}: {name} of {patient} is {value} here and {earlier} elsewhere. Keep one"
+                    ));
+                }
+            }
+        }
+    }
+    let known: HashSet<_> = cases.iter().map(Case::patient_key).collect();
+    let without_row = cases.iter().filter(|case| !rows.contains_key(&case.patient_key())).collect_vec();
+    let unused = table.rows.iter().map(|row| row.text(patient)).filter(|id| !known.contains(&patient_key(id)));
+    let unused = some_of(unused.unique());
+    let named = without_row.iter().map(|case| case.patient_name());
+    let named = some_of(named.unique());
+    if without_row.len() == cases.len() {
+        problems
+            .push(format!("none of its patients ({unused}) is among the cases ({named}). Use the same ids in both"));
+    }
+    Error::check_table(path, problems.into_iter().unique().collect())?;
+    for (ids, lack) in [(named, "no row for"), (unused, "no case for")] {
+        if !ids.is_empty() {
+            progress.note(&format!("{}: {lack} {ids}", path.display()));
+        }
+    }
+    Ok(())
+}

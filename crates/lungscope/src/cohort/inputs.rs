@@ -1,0 +1,77 @@
+//! Turns a command's inputs (files, folders and sheets) into cases.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use super::{Case, Sheet, Supplements, assign_ids, is_case_file};
+use crate::context::Context;
+use crate::error::{Error, FileContext, Result};
+use crate::recipe::Marker;
+use crate::{files, table};
+
+pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
+
+/// The cases in `inputs`, each file once. A missing file is still a case, so that it fails alone.
+///
+/// `output` is left out of folders, or a second run would read the first one's pictures as slides.
+pub(crate) fn gather(inputs: &[PathBuf], markers: &[Marker], output: Option<&Path>) -> Result<Vec<Case>> {
+    let output = output.and_then(|output| output.canonicalize().ok());
+    let bare = |path: PathBuf| Case { path, markers: vec![None; markers.len()], ..Case::default() };
+    let mut cases = Vec::new();
+    for input in inputs {
+        if input.is_dir() {
+            cases.extend(files_within(input, output.as_deref())?.into_iter().map(bare));
+        } else if table::is_table(input) {
+            let sheet = Sheet::read(input, markers)?;
+            Error::check_table(input, sheet.problems)?;
+            cases.extend(sheet.cases);
+        } else {
+            cases.push(bare(input.clone()));
+        }
+    }
+    let same_case = |case: &Case| format!("{:?}", (case.path.components(), &case.patient, case.mpp, &case.markers));
+    let mut cases = cases.into_iter().unique_by(same_case).collect_vec();
+    assign_ids(&mut cases);
+    Ok(cases)
+}
+
+/// The slides and images in `inputs`, once `output` is ready for what is made from them.
+pub(crate) fn gather_slides(
+    inputs: &[PathBuf],
+    output: &Path,
+    supplements: &Supplements,
+    context: &Context,
+) -> Result<Vec<Case>> {
+    let mut cases = gather(inputs, &[], Some(output))?;
+    // Results may lie beside the slides. A feature file that is named outright stays, to be refused by name.
+    let is_preview = |case: &Case| case.path.to_string_lossy().ends_with(PREVIEW_SUFFIX);
+    cases.retain(|case| {
+        case.line > 0 || inputs.contains(&case.path) || !(case.is_stored_features() || is_preview(case))
+    });
+    if cases.is_empty() {
+        return Err(Error::file(&inputs[0], "holds no slides or images. Check the folder"));
+    }
+    assign_ids(&mut cases);
+    supplements.apply(&mut cases, &[], context.progress)?;
+    files::prepare_folder(output)?;
+    Ok(cases)
+}
+
+fn files_within(folder: &Path, output: Option<&Path>) -> Result<Vec<PathBuf>> {
+    let wanted = |entry: &walkdir::DirEntry| {
+        // Hidden files include the "._slide.svs" that macOS leaves on shared drives.
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let is_output = entry.file_type().is_dir() && entry.path().canonicalize().ok().as_deref() == output;
+        entry.depth() == 0 || !(hidden || is_output)
+    };
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(wanted);
+    let paths = entries.map_ok(walkdir::DirEntry::into_path).filter_ok(|path| is_case_file(path) && !path.is_dir());
+    let paths: Vec<_> = paths.try_collect().reading(folder)?;
+    if paths.is_empty() {
+        let known = super::known_extensions().join(", ");
+        return Err(Error::file(folder, format!("holds no slides, images or features ({known}). Check the folder")));
+    }
+    Ok(paths)
+}

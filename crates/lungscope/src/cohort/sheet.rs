@@ -1,0 +1,82 @@
+//! The sheet: one row for each case.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::split::Side;
+use super::{Case, assign_ids, is_case_file, known_extensions, markers};
+use crate::error::Result;
+use crate::recipe::Marker;
+use crate::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, number};
+
+const ROW_LIMIT: usize = 200_000;
+const SPLIT: Spellings = &["split", "set", "subset", "partition"];
+const MPP: Spellings = &["mpp", "slidempp", "micronsperpixel", "µmpx", "umpx"];
+
+/// A sheet's cases, with every fault found so far, so that a job can add its own and list them all at once.
+pub(crate) struct Sheet {
+    pub path: PathBuf,
+    pub cases: Vec<Case>,
+    pub has_labels: bool,
+    pub has_patients: bool,
+    pub problems: Vec<String>,
+}
+
+impl Sheet {
+    /// Fails only if the file is no table of cases at all.
+    pub fn read(path: &Path, markers: &[Marker]) -> Result<Self> {
+        let table = Table::read(path, &[PATH, LABEL, PATIENT], ROW_LIMIT)?;
+        let file = table.required_column(PATH)?;
+        let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
+        let (label, patient, site, split) = (label?, patient?, site?, split?);
+        let mut problems = Vec::new();
+        let scales = mpp?.map(|column| table.numbers(column, |text| text, &mut problems));
+        let markers = markers::read_columns(&table, markers, &mut problems)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let mut cases = Vec::new();
+        for (index, (row, markers)) in table.rows.iter().zip(markers).enumerate() {
+            let Some(name) = row.filled(file) else {
+                problems.push(table.problem(row, file, "is empty. Give the case's file, or remove the row"));
+                continue;
+            };
+            let side = split.and_then(|column| {
+                let side = row.text(column).parse::<Side>();
+                side.map_err(|cause| problems.push(table.problem(row, column, cause))).ok()
+            });
+            cases.push(Case {
+                id: String::new(),
+                path: locate(folder, name),
+                line: row.line,
+                label: row.text(label).into(),
+                patient: row.text(patient).into(),
+                site: site_of(row.text(site)).into(),
+                side,
+                mpp: scales.as_ref().and_then(|scales| scales[index]),
+                markers,
+            });
+        }
+        // "Leeds" and "LEEDS" are one site; as two, it would be trained on while it was held out.
+        let mut spellings = HashMap::new();
+        for case in &mut cases {
+            case.site = spellings.entry(case.site.to_lowercase()).or_insert_with(|| case.site.clone()).clone();
+        }
+        assign_ids(&mut cases);
+        Ok(Self { path: path.into(), cases, has_labels: label.is_some(), has_patients: patient.is_some(), problems })
+    }
+}
+
+/// A site's name, or nothing for a word that means "unknown".
+pub(crate) fn site_of(cell: &str) -> &str {
+    // "NA" is a hospital's code in TCGA.
+    if cell != "NA" && number::is_missing(cell) { "" } else { cell }
+}
+
+/// Finds a file named relative to the sheet: with Windows' separators, or without its extension as CLAM's sheets are.
+fn locate(folder: &Path, name: &str) -> PathBuf {
+    let path = folder.join(name.replace('\\', "/"));
+    if is_case_file(&path) || path.is_file() {
+        return path;
+    }
+    let mut completed = known_extensions().map(|extension| path.with_added_extension(extension));
+    completed.find(|path| path.is_file()).unwrap_or(path)
+}

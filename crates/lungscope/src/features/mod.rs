@@ -1,0 +1,9 @@
+//! From a case to its bag of tile features: read from a feature file, taken from the cache, or encoded.
+
+pub(crate) mod bag;
+pub(crate) mod extract;
+pub(crate) mod h5;
+mod npy;
+pub(crate) mod provenance;
+mod pt;
+pub(crate) mod weights;

@@ -1,0 +1,71 @@
+//! How features were made. It travels in feature files and in models, so that unlike features are never mixed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::recipe::Tiles;
+
+/// The version of [`Origin`] and of the layout around it.
+pub(crate) const FEATURES_FORMAT: u32 = 1;
+
+/// Exactly which network made the features.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EncoderIdentity {
+    pub name: String,
+    /// Of the weights file.
+    pub sha256: String,
+    /// The side in pixels of what it sees.
+    pub input: u32,
+}
+
+/// The tiling and the encoder. Precision is no part of it: a model works at any.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Method {
+    pub tiles: Tiles,
+    pub encoder: EncoderIdentity,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { tiles, encoder } = self;
+        write!(out, "{} at {} px, on tiles of {} px at {} µm/px", encoder.name, encoder.input, tiles.size, tiles.mpp)
+    }
+}
+
+impl Method {
+    /// Says how `self` differs from `expected`, if it does.
+    pub fn difference_from(&self, expected: &Self) -> Option<String> {
+        (self != expected).then(|| match self.to_string() == expected.to_string() {
+            true => format!("was made by {self}, but with other weights or another tissue rule"),
+            false => format!("was made by {self}, not {expected}"),
+        })
+    }
+}
+
+/// What tiling found on one slide.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SlideFacts {
+    pub width: u64,
+    pub height: u64,
+    /// Of level 0, as it was used: stated, given by the user, or assumed.
+    pub mpp: f64,
+    /// Of the tiles.
+    pub achieved_mpp: f64,
+    /// Whether the file is a plain image that was taken to be at the recipe's scale.
+    pub scale_assumed: bool,
+    /// Tiles left out, by reason.
+    pub dropped: BTreeMap<String, usize>,
+}
+
+/// All that a feature file of ours says about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub format: u32,
+    pub method: Method,
+    pub precision: String,
+    pub slide: SlideFacts,
+    /// The slide's fingerprint, by which a model knows a training slide in either form.
+    pub fingerprint: String,
+}

@@ -1,0 +1,126 @@
+//! The two rules for files: write whole and then rename; know a file by its content.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+use crate::error::{FileContext, Result};
+
+/// A file under a temporary name. It disappears unless it is published.
+pub(crate) struct Draft<'a> {
+    pub file: NamedTempFile,
+    target: &'a Path,
+}
+
+impl<'a> Draft<'a> {
+    pub fn of(target: &'a Path) -> Result<Self> {
+        let folder = target.parent().unwrap_or(Path::new(""));
+        fs::create_dir_all(folder).writing(folder)?;
+        // Opened by hand so that it gets the user's usual permissions, not a temporary file's private ones.
+        let open = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+        let file = tempfile::Builder::new().suffix(".partial").make_in(folder, open).writing(target)?;
+        Ok(Self { file, target })
+    }
+
+    pub fn publish(self) -> Result<()> {
+        self.file.as_file().sync_data().writing(self.target)?;
+        self.file.persist(self.target).map(drop).writing(self.target)
+    }
+}
+
+/// Writes `path` so that no reader, and no later run, ever sees a part of it.
+pub(crate) fn write_with(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) -> io::Result<()>) -> Result<()> {
+    let mut draft = Draft::of(path)?;
+    let mut out = BufWriter::new(draft.file.as_file_mut());
+    write(&mut out).and_then(|()| out.flush()).writing(path)?;
+    drop(out);
+    draft.publish()
+}
+
+pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_with(path, |out| out.write_all(bytes.as_ref()))
+}
+
+/// Makes an output folder and proves it writable, before the work that will fill it.
+pub(crate) fn prepare_folder(folder: &Path) -> Result<()> {
+    Draft::of(&folder.join("probe")).map(drop).map_err(|error| match error {
+        crate::Error::File { cause, .. } => crate::Error::file(folder, cause),
+        other => other,
+    })
+}
+
+pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// Hashes a file's size and samples from all through it: quick for a slide, and the whole of a small file.
+pub(crate) fn fingerprint(path: &Path) -> Result<String> {
+    const SAMPLES: u64 = 32;
+    const SAMPLE_BYTES: u64 = 16 << 10;
+    let sample = || -> io::Result<String> {
+        let mut file = File::open(path)?;
+        let size = file.metadata()?.len();
+        let mut bytes = size.to_le_bytes().to_vec();
+        if size <= SAMPLES * SAMPLE_BYTES {
+            file.take(size).read_to_end(&mut bytes)?;
+        } else {
+            for sample in 0..SAMPLES {
+                file.seek(SeekFrom::Start((size - SAMPLE_BYTES) * sample / (SAMPLES - 1)))?;
+                (&file).take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
+            }
+        }
+        Ok(sha256(bytes))
+    };
+    sample().reading(path)
+}
+
+/// Names what is derived from a file with some settings. It changes with the file's size, date or fingerprint.
+pub(crate) fn cache_key(path: &Path, settings: impl Serialize) -> Result<String> {
+    let modified = fs::metadata(path).and_then(|file| file.modified()).reading(path)?.duration_since(UNIX_EPOCH).ok();
+    let key = (env!("CARGO_PKG_VERSION"), fingerprint(path)?, modified, settings);
+    Ok(sha256(serde_json::to_vec(&key).expect("a key is plain data"))[..32].into())
+}
+
+/// The file name's last extension, in lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Reads a typed file: UTF-8, or UTF-16 with its byte-order mark.
+pub(crate) fn read_text(path: &Path, limit_mb: u64) -> Result<String> {
+    check_size(path, limit_mb)?;
+    let bytes = fs::read(path).reading(path)?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(crate::Error::file(path, "is not UTF-8 text. Save it as UTF-8 (in Excel: \"CSV UTF-8\", or xlsx)")),
+    }
+}
+
+pub(crate) fn check_size(path: &Path, limit_mb: u64) -> Result<()> {
+    if fs::metadata(path).reading(path)?.len() > limit_mb << 20 {
+        let cause = format!("is over the limit of {limit_mb} MB for this kind of file. Check that it is the right one");
+        return Err(crate::Error::file(path, cause));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_keeps_the_old_file_and_leaves_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("result");
+        write(&path, "old").unwrap();
+        let failed = write_with(&path, |out| out.write_all(b"new").and(Err(io::ErrorKind::StorageFull.into())));
+        assert!(failed.unwrap_err().to_string().contains("free space"));
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,138 @@
+//! `diagnose`: a model's answer for new cases, with the evidence.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use lungscope_report::{Status, write_geojson};
+use serde::{Serialize, Serializer};
+
+use super::for_each_case;
+use crate::cohort::{self, Case, Supplements, markers};
+use crate::context::Context;
+use crate::error::{Error, FileContext, Result};
+use crate::features::extract::Extractor;
+use crate::files;
+use crate::model::Model;
+use crate::results::assessment::prepare_results_folder;
+use crate::results::case_report::Findings;
+use crate::results::predictions::{self, Prediction};
+
+/// Applies a model to slides, images or stored features.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnose {
+    /// A model file, or the folder that `train` wrote.
+    pub model: PathBuf,
+    /// Files, folders or sheets.
+    pub inputs: Vec<PathBuf>,
+    /// The folder for reports. Without one, nothing is written.
+    pub output: Option<PathBuf>,
+    /// `NAME=VALUE` for each marker of a single case.
+    pub markers: Vec<String>,
+    /// Scales and markers that the inputs lack.
+    pub supplements: Supplements,
+    /// A local copy of the encoder's weights.
+    pub encoder: Option<String>,
+}
+
+/// The answer for one case, as `<id>.json` holds it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnosis {
+    /// The case's id.
+    pub case: String,
+    /// How far the result can be relied on.
+    pub status: Status,
+    /// What the model stands behind: a class, a group of classes, or nothing.
+    pub call: Option<String>,
+    /// The class at the end of the likeliest path, however unsure the model is.
+    pub prediction: Option<String>,
+    /// Each class and its probability. Empty if no tile was read.
+    #[serde(serialize_with = "as_object")]
+    pub probabilities: Vec<(String, f64)>,
+    /// How many tiles were encoded.
+    pub tiles: usize,
+    /// The result in words.
+    pub explanation: String,
+    /// What the reader should know about this case.
+    pub notes: Vec<String>,
+    /// Where its report is, if one was written.
+    #[serde(skip)]
+    pub report_path: Option<PathBuf>,
+}
+
+fn as_object<S: Serializer>(pairs: &[(String, f64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}
+
+impl Diagnose {
+    /// Tells `done` of each case in turn. Fails if nothing can start, or if the table of all cases cannot be written.
+    pub fn run(&self, context: &Context, mut done: impl FnMut(Result<Diagnosis>)) -> Result<()> {
+        let model = Model::open(&self.model, context.device)?;
+        let mut cases = cohort::gather(&self.inputs, &model.recipe.markers, self.output.as_deref())?;
+        self.supplements.apply(&mut cases, &model.recipe.markers, context.progress)?;
+        match &mut cases[..] {
+            [case] => markers::set_typed(&mut case.markers, &self.markers, &model.recipe.markers)?,
+            _ if self.markers.is_empty() => {}
+            several => {
+                let cause = format!("--marker is for one case, and there are {}", several.len());
+                return Err(Error::Request(format!("{cause}. Put the markers in a sheet, or give --clinical TABLE")));
+            }
+        }
+        self.output.as_deref().map_or(Ok(()), |folder| prepare_results_folder(folder, &self.inputs))?;
+        let extractor = model.extractor(&cases, self.encoder.as_deref(), context)?;
+        let mut rows = Vec::new();
+        let diagnose = |case: &Case| self.diagnose(case, &model, extractor.as_ref(), context);
+        for_each_case("Diagnosing", &cases, context, diagnose, |_, result| {
+            done(result.map(|(diagnosis, row)| {
+                rows.push(row);
+                diagnosis
+            }));
+        });
+        match &self.output {
+            Some(folder) if !rows.is_empty() => predictions::write(folder, &model.classes, &rows),
+            _ => Ok(()),
+        }
+    }
+
+    fn diagnose(
+        &self,
+        case: &Case,
+        model: &Model,
+        extractor: Option<&Extractor>,
+        context: &Context,
+    ) -> Result<(Diagnosis, Prediction)> {
+        let bag = model.bag(case, extractor, context)?;
+        let (verdict, reading) = model.judge().judge(&bag, &case.markers)?;
+        let row = Prediction::new(case, verdict, &model.classes);
+        let findings = Findings { model, case, bag: &bag, verdict: &row.verdict, reading: reading.as_ref() };
+        let mut diagnosis = Diagnosis {
+            case: case.id.clone(),
+            status: row.verdict.status,
+            call: row.verdict.call.map(|call| model.classes.tree.name(call).into()),
+            prediction: row.predicted_name(&model.classes).map(String::from),
+            probabilities: model.classes.names().into_iter().zip(row.verdict.probabilities.clone()).collect(),
+            tiles: bag.tiles,
+            explanation: findings.explanation(),
+            notes: findings.notes(&bag.fingerprint()?),
+            report_path: None,
+        };
+        diagnosis.report_path = self.output.as_ref().map(|folder| write(folder, &diagnosis, &findings)).transpose()?;
+        Ok((diagnosis, row))
+    }
+}
+
+/// Writes a case's files, and gives the report's path.
+fn write(folder: &Path, diagnosis: &Diagnosis, findings: &Findings) -> Result<PathBuf> {
+    let [html, json, geojson] =
+        ["html", "json", "geojson"].map(|kind| folder.join(format!("{}.{kind}", diagnosis.case)));
+    let positions = findings.bag.positions()?;
+    files::write(&html, findings.report(&diagnosis.notes, positions.as_ref())?.html().writing(&html)?)?;
+    if let Some(positions) = positions {
+        let classes = &findings.model.classes;
+        let names = classes.decisions.iter().map(|decision| format!("Attention: {}", classes.decision_name(decision)));
+        let (names, attention) = (names.collect_vec(), findings.reading.iter().flat_map(|reading| &reading.attention));
+        let measurements = names.iter().zip(attention).map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
+        files::write_with(&geojson, |out| write_geojson(out, &positions.corners, positions.side, &measurements))?;
+    }
+    files::write(&json, serde_json::to_vec_pretty(diagnosis).writing(&json)?)?;
+    Ok(html)
+}

@@ -1,0 +1,28 @@
+//! `doctor`: what this machine offers, and what is cached on it.
+
+use itertools::Itertools;
+use lungscope_nn::Cpu;
+use serde_json::{Value, json};
+use walkdir::WalkDir;
+
+use crate::context::Context;
+use crate::features::extract::megabytes;
+use crate::features::weights;
+
+/// Describes the machine and the cache as a JSON object. It changes nothing and uses no network.
+pub fn doctor(context: &Context) -> Value {
+    let files = WalkDir::new(&context.cache).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
+    let cached = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
+    let free = context.cache.ancestors().find_map(|folder| fs4::available_space(folder).ok());
+    let weights = weights::default_weights(context).map(|path| path.display().to_string());
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "device": context.device.name(),
+        "instruction_sets": Cpu::all().iter().map(|cpu| cpu.isa().name()).collect_vec(),
+        "precisions": context.device.precisions(),
+        "threads": rayon::current_num_threads(),
+        "gpu": "not used by this version",
+        "cache": {"folder": context.cache.to_string_lossy(), "size": megabytes(cached), "free": free.map(megabytes)},
+        "weights": {weights::RESNET50: weights.unwrap_or("not here yet; they are downloaded on first use".into())},
+    })
+}

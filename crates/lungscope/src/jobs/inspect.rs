@@ -1,0 +1,98 @@
+//! `inspect`: what is in a file. It shows nothing that could identify a patient.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::cohort::{Case, Sheet, checks};
+use crate::context::Context;
+use crate::error::Result;
+use crate::features::bag::Bag;
+use crate::features::h5;
+use crate::model::{self, Model};
+use crate::{Recipe, files, table};
+
+/// Describes a slide, an image, a sheet, a feature file or a model, as a JSON object whose `kind` says which.
+/// `slide_mpp` replaces a slide's own scale. Fails if the file is none of those.
+pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Value> {
+    let case = Case { path: path.into(), mpp: slide_mpp, ..Case::default() };
+    if path.join(model::FILE_NAME).exists() || files::extension(path) == "safetensors" {
+        Model::open(path, context.device).map(|model| of_model(&model))
+    } else if table::is_table(path) {
+        of_sheet(path)
+    } else if case.is_stored_features() {
+        of_features(path)
+    } else {
+        of_slide(&case)
+    }
+}
+
+fn of_slide(case: &Case) -> Result<Value> {
+    let slide = case.open_slide()?;
+    let mut description = json!({"kind": if slide.info().plain_image { "image" } else { "slide" }});
+    if let (Value::Object(description), Value::Object(info)) = (&mut description, json!(slide.info())) {
+        description.extend(info);
+    }
+    let is_assumed = slide.info().plain_image && slide.info().stated_mpp.is_none() && case.mpp.is_none();
+    let scale = slide.scale_for(&Recipe::default().tiling());
+    description["mpp"] = json!(scale.as_ref().ok().filter(|_| !is_assumed));
+    description["problems"] = scale.err().iter().map(ToString::to_string).collect();
+    Ok(description)
+}
+
+fn of_sheet(path: &Path) -> Result<Value> {
+    let markers = Recipe::load("rose", &[])?.markers;
+    let sheet = Sheet::read(path, &markers)?;
+    let count = |of: fn(&Case) -> &String| -> BTreeMap<_, _> {
+        sheet.cases.iter().map(of).filter(|name| !name.is_empty()).counts().into_iter().collect()
+    };
+    let measured = markers
+        .iter()
+        .enumerate()
+        .map(|(at, marker)| (&marker.name, sheet.cases.iter().filter(|case| case.markers[at].is_some()).count()));
+    Ok(json!({
+        "kind": "sheet",
+        "cases": sheet.cases.len(),
+        "patients": sheet.has_patients.then(|| sheet.cases.iter().map(Case::patient_key).unique().count()),
+        "labels": count(|case| &case.label),
+        "sites": count(|case| &case.site).len(),
+        "markers": measured.filter(|(_, cases)| *cases > 0).collect::<BTreeMap<_, _>>(),
+        "problems": checks::of_labelled(&sheet, None),
+    }))
+}
+
+fn of_features(path: &Path) -> Result<Value> {
+    if let Some(tiles) = h5::coordinates_only(path) {
+        return Ok(json!({"kind": "coordinates", "tiles": tiles}));
+    }
+    let bag = Bag::open(path)?;
+    Ok(json!({
+        "kind": "features",
+        "tiles": bag.tiles,
+        "features": bag.width,
+        "has_positions": bag.positions()?.is_some(),
+        "method": bag.origin.as_ref().map(|origin| &origin.method),
+        "precision": bag.origin.as_ref().map(|origin| &origin.precision),
+        "slide": bag.origin.as_ref().map(|origin| &origin.slide),
+    }))
+}
+
+fn of_model(model: &Model) -> Value {
+    let Model { recipe, classes, .. } = model;
+    let markers = recipe.markers.iter().enumerate().filter(|(marker, _)| model.uses_marker(*marker));
+    json!({
+        "kind": "model",
+        "format": model::FORMAT,
+        "recipe": recipe.name,
+        "classes": classes.names(),
+        "decisions": classes.decisions.iter().map(|decision| classes.decision_name(decision)).collect_vec(),
+        "markers": markers.map(|(_, marker)| &marker.name).collect_vec(),
+        "features": model.width(),
+        "method": model.method,
+        "members": model.members.len(),
+        "training_patients": model.register.patients(),
+        "cautions": model.cautions,
+    })
+}

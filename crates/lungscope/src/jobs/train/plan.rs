@@ -1,0 +1,210 @@
+//! Decides a training's classes and split, or lists why the cohort allows none.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::SPLITS_FILE;
+use crate::cohort::split::{Lesson, Place, Round, Side, Splitter, Subject};
+use crate::cohort::{Case, checks, patient_key};
+use crate::counted;
+use crate::error::{Error, Result, some_of};
+use crate::recipe::tree::{Classes, LabelTree};
+use crate::recipe::{Recipe, Split};
+use crate::seeds::Seed;
+use crate::table::{PATIENT, Spellings, Table};
+
+const FOLD: Spellings = &["fold"];
+const SPLIT_ROW_LIMIT: usize = 1_000_000;
+/// Folds by site, where the recipe holds out a single set of patients.
+const SITE_FOLDS: usize = 5;
+
+pub(super) struct Plan {
+    pub classes: Classes,
+    pub subjects: Vec<Subject>,
+    pub places: Vec<Place>,
+    pub rounds: Vec<Round>,
+    pub site_rounds: Vec<Round>,
+    /// All cases that the final model may learn from.
+    pub whole: Lesson,
+    pub description: String,
+    /// What the user should know about the plan.
+    pub notes: Vec<String>,
+    /// Names the recipe's classes that the model lacks.
+    pub class_caution: Option<String>,
+}
+
+pub(super) struct Planner {
+    pub tree: LabelTree,
+    split: Split,
+    learners: usize,
+    seed: Seed,
+    /// Each patient's place in an earlier run.
+    reused: Option<HashMap<String, Place>>,
+}
+
+impl Planner {
+    pub fn new(recipe: &Recipe, earlier_run: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            tree: recipe.tree()?,
+            split: recipe.split.clone(),
+            learners: recipe.train.learners,
+            seed: Seed(recipe.train.seed),
+            reused: earlier_run.map(read_splits).transpose()?,
+        })
+    }
+
+    /// Every case must have a label of the tree.
+    pub fn plan(&self, cases: &[&Case], fingerprints: &[String]) -> Result<Plan, Vec<String>> {
+        let groups = link(cases, fingerprints);
+        let sites = cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).sorted().dedup().collect_vec();
+        let subjects = cases.iter().zip(&groups).map(|(case, &group)| Subject {
+            group,
+            label: self.tree.find(&case.label).expect("unknown labels were refused"),
+            site: sites.binary_search(&&case.site).ok(),
+        });
+        let mut subjects = subjects.collect_vec();
+        let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).collect();
+        let classes = Classes::new(self.tree.clone(), self.tree.leaves_taught_by(&labels));
+        if classes.leaves.len() < 2 {
+            return Err(vec![format!(
+                "has fewer than two classes to tell apart ({}). Add cases",
+                classes.names().join(", ")
+            )]);
+        }
+        let mut notes = Vec::new();
+        for &label in &labels {
+            if let Some(class) =
+                classes.leaf_of(label).map(|class| classes.leaves[class]).filter(|&class| class != label)
+            {
+                let (name, class_name) = (self.tree.name(label), self.tree.name(class));
+                notes.push(format!(
+                    "{name} is learnt as {class_name}, since no other kind of {class_name} is labelled."
+                ));
+                subjects.iter_mut().filter(|subject| subject.label == label).for_each(|subject| subject.label = class);
+            }
+        }
+        let merged =
+            cases.iter().zip(&groups).filter(|(case, group)| case.patient_name() != cases[**group].patient_name());
+        let merged =
+            merged.map(|(case, &group)| format!("{} with {}", case.patient_name(), cases[group].patient_name()));
+        let merged = some_of(merged.unique());
+        if !merged.is_empty() {
+            notes.push(format!(
+                "These patients share a file, or an id but for letter case, and stay together: {merged}."
+            ));
+        }
+
+        let splitter = Splitter { subjects: &subjects, learners: self.learners, seed: self.seed };
+        let (places, description) = self.places(cases, &groups, &splitter, &classes)?;
+        let rounds = splitter.rounds(&places);
+        let taught = rounds.iter().flat_map(|round| &round.lessons).map(|lesson| splitter.labels(&lesson.train));
+        let untaught = taught.flat_map(|taught| classes.leaves.iter().filter(move |class| !taught.contains(class)));
+        let untaught = untaught.unique().map(|&class| self.tree.name(class)).join(", ");
+        if !untaught.is_empty() {
+            return Err(vec![format!("the split leaves no training patient with {untaught}. Move some to training")]);
+        }
+        let whole = match &rounds[..] {
+            [only] => only.lessons[0].clone(),
+            _ => splitter.round_without(Vec::new()).lessons.remove(0),
+        };
+        let site_rounds = splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS });
+        let class_caution = self.class_caution(&classes);
+        notes.extend(class_caution.clone());
+        Ok(Plan { classes, places, rounds, site_rounds, whole, description, notes, class_caution, subjects })
+    }
+
+    fn places(
+        &self,
+        cases: &[&Case],
+        groups: &[usize],
+        splitter: &Splitter,
+        classes: &Classes,
+    ) -> Result<(Vec<Place>, String), Vec<String>> {
+        let given = |places: Vec<Place>, source: &str| match checks::of_split(cases, groups, &places) {
+            problems if problems.is_empty() => Ok((places, format!("by patient, from {source}"))),
+            problems => Err(problems),
+        };
+        if let Some(reused) = &self.reused {
+            let absent = cases.iter().filter(|case| !reused.contains_key(&case.patient_key()));
+            let absent = some_of(absent.map(|case| case.patient_name()).unique());
+            if !absent.is_empty() {
+                return Err(vec![format!("the split to reuse lacks these patients: {absent}. Leave out --splits")]);
+            }
+            return given(cases.iter().map(|case| reused[&case.patient_key()]).collect(), "an earlier run");
+        }
+        if cases.iter().any(|case| case.side.is_some()) {
+            // A case without a side has been refused already; any side lets the other checks run.
+            return given(
+                cases.iter().map(|case| Place::Side(case.side.unwrap_or(Side::Train))).collect(),
+                "the sheet",
+            );
+        }
+        let Split { folds, test, .. } = self.split;
+        let patients = splitter
+            .subjects
+            .iter()
+            .map(|subject| (subject.label, subject.group))
+            .unique()
+            .counts_by(|(label, _)| label);
+        let few = classes.leaves.iter().filter(|class| patients[class] < folds.max(2)).map(|class| {
+            let (name, patients) = (self.tree.name(*class), counted(patients[class], "patient"));
+            format!(
+                "{name} has {patients}, fewer than the {} folds. Add patients, remove the class, or lower split.folds",
+                folds.max(2)
+            )
+        });
+        let few = few.collect_vec();
+        match folds {
+            _ if !few.is_empty() => Err(few),
+            1 => {
+                let places = splitter.hold_out(test);
+                if places.iter().all_equal() {
+                    return Err(vec!["has too few patients for a test set. Add patients, or raise split.test".into()]);
+                }
+                Ok((places, format!("{:.0}% of patients held out", 100.0 * test)))
+            }
+            _ => Ok((splitter.folds(folds), format!("{folds} folds by patient"))),
+        }
+    }
+
+    fn class_caution(&self, classes: &Classes) -> Option<String> {
+        let lacking = self.tree.tips().filter(|&tip| !classes.covers(tip)).map(|tip| self.tree.name(tip)).join(", ");
+        let known = classes.names().join(", ");
+        (!lacking.is_empty()).then(|| {
+            format!("The model chooses among {known} only. It had no training case of {lacking}, and cannot give that answer.")
+        })
+    }
+}
+
+/// Numbers each case by the first case that shares its patient or its file, directly or through others.
+fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
+    fn first(links: &[usize], case: usize) -> usize {
+        std::iter::successors(Some(case), |&case| (links[case] != case).then_some(links[case])).last().unwrap_or(case)
+    }
+    let mut links = (0..cases.len()).collect_vec();
+    for keys in [&cases.iter().map(|case| case.patient_key()).collect_vec()[..], fingerprints] {
+        let mut seen = HashMap::new();
+        for (case, key) in keys.iter().enumerate() {
+            let (own, other) = (first(&links, case), first(&links, *seen.entry(key).or_insert(case)));
+            links[own.max(other)] = own.min(other);
+        }
+    }
+    (0..cases.len()).map(|case| first(&links, case)).collect()
+}
+
+fn read_splits(run: &Path) -> Result<HashMap<String, Place>> {
+    let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
+    let table = Table::read(&path, &[PATIENT, FOLD], SPLIT_ROW_LIMIT)?;
+    let (patient, fold) = (table.required_column(PATIENT)?, table.required_column(FOLD)?);
+    let (mut places, mut problems) = (HashMap::new(), Vec::new());
+    for row in &table.rows {
+        match row.text(fold).parse() {
+            Ok(place) if *places.entry(patient_key(row.text(patient))).or_insert(place) == place => {}
+            Ok(_) => problems.push(table.problem(row, fold, "this patient is in another fold too. Keep one")),
+            Err(cause) => problems.push(table.problem(row, fold, cause)),
+        }
+    }
+    Error::check_table(&path, problems).map(|()| places)
+}

@@ -1,0 +1,54 @@
+//! Lung cancer subtyping, from a sheet of labelled cases to a validated model and a diagnosis.
+//!
+//! A [`Recipe`] sets the method, and a [`Context`] says where to cache, how to compute and whom to tell. The two meet
+//! in a job: [`Train`], [`Evaluate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`] or [`Demo`]. Each is one call that
+//! reads its inputs and fills its output folder, so that every front end gives the same files.
+//!
+//! ```
+//! let folder = tempfile::tempdir()?;
+//! let table = folder.path().join("readings.csv");
+//! std::fs::write(&table, "label,prediction\nADC,ADC\nADC,SCC\nSCC,SCC\nSCC,SCC\n")?;
+//! let scores = lungscope::Score { table, output: folder.path().join("scores"), recipe: None }.run()?;
+//! assert_eq!(scores.report.overall.accuracy.value, Some(0.75));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Inside, the modules follow the pipeline: `table` and `cohort` read cases and split them, `features` encodes them,
+//! `learn` fits a `model`, and `results` turns its verdicts into figures and reports.
+
+mod cohort;
+mod context;
+mod error;
+mod features;
+mod files;
+mod jobs;
+mod learn;
+mod model;
+mod phantom;
+pub mod recipe;
+mod results;
+mod seeds;
+mod table;
+
+pub use cohort::Supplements;
+pub use context::{Context, Progress, Silent};
+pub use error::{Error, Result};
+pub use jobs::demo::{Demo, DemoResults};
+pub use jobs::diagnose::{Diagnose, Diagnosis};
+pub use jobs::doctor::doctor;
+pub use jobs::embed::Embed;
+pub use jobs::evaluate::Evaluate;
+pub use jobs::inspect::inspect;
+pub use jobs::score::Score;
+pub use jobs::tile::{Tile, Tiled};
+pub use jobs::train::Train;
+pub use lungscope_nn::{Cpu, Device, Precision};
+pub use lungscope_report::Status;
+pub use lungscope_stats::Estimate;
+pub use recipe::Recipe;
+pub use results::assessment::Assessment;
+
+/// Such as "1 case" or "3 cases".
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,204 @@
+//! A recipe sets every stage of the pipeline. The built-in ones are ordinary TOML files under `recipes/`.
+
+mod settings;
+pub(crate) mod tree;
+
+use std::path::Path;
+
+use itertools::Itertools;
+use lungscope_slide::{MicronsPerPixel, Tiling};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::files;
+pub use settings::*;
+pub use tree::Label;
+use tree::LabelTree;
+
+/// The name and the text of each built-in recipe.
+pub const BUILT_IN: [(&str, &str); 3] = [
+    ("biopsy", include_str!("../../recipes/biopsy.toml")),
+    ("rose", include_str!("../../recipes/rose.toml")),
+    ("rose-hmlcs", include_str!("../../recipes/rose-hmlcs.toml")),
+];
+
+const SIZE_LIMIT_MB: u64 = 1;
+
+/// Every setting of a method. A key that a file leaves out has its value in `biopsy`, except for labels and markers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Recipe {
+    /// The name shown in reports.
+    pub name: String,
+    /// One line on what it is for.
+    pub description: String,
+    /// Marks every report as made from generated data.
+    pub synthetic: bool,
+    /// How slides are cut.
+    pub tiles: Tiles,
+    /// What turns a tile into features.
+    pub encoder: EncoderChoice,
+    /// The network that makes each decision.
+    pub head: Head,
+    /// How heads learn.
+    pub train: Training,
+    /// How patients are held out.
+    pub split: Split,
+    /// Serum markers that decisions may use.
+    pub markers: Vec<Marker>,
+    /// The label tree. Without one, the classes are the sheet's labels.
+    pub labels: Vec<Label>,
+}
+
+impl Recipe {
+    /// Loads a built-in recipe by name or a TOML file by path, then applies each `KEY=VALUE` of `overrides`.
+    ///
+    /// Fails on an unknown name, an unknown key or a value out of range.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self> {
+        let path = Path::new(name_or_path);
+        let text = match Self::built_in(name_or_path) {
+            Ok(text) => text.to_owned(),
+            Err(_) if path.is_file() => files::read_text(path, SIZE_LIMIT_MB)?,
+            Err(unknown) => return Err(unknown),
+        };
+        let mut recipe: Self = toml::from_str(&text).map_err(|cause| Error::file(path, cause))?;
+        if recipe.name.is_empty() {
+            recipe.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+        }
+        for setting in overrides {
+            recipe = recipe.with(setting).map_err(|cause| Error::Request(format!("--set {setting}: {cause}")))?;
+        }
+        Error::check_table(path, recipe.problems())?;
+        Ok(recipe)
+    }
+
+    /// The text of a built-in recipe. Fails if there is none of that name.
+    pub fn built_in(name: &str) -> Result<&'static str> {
+        let found = BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, text)| *text).ok_or_else(|| {
+            let known = BUILT_IN.iter().map(|(name, _)| name).join(", ");
+            Error::Request(format!("there is no recipe \"{name}\". Give one of {known}, or the path of a TOML file"))
+        })
+    }
+
+    /// The whole recipe as TOML, with every key written out.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("a recipe holds only values that TOML has")
+    }
+
+    pub(crate) fn tiling(&self) -> Tiling {
+        let Tiles { mpp, size, tissue } = self.tiles;
+        Tiling { mpp: MicronsPerPixel(mpp), size, output_size: self.encoder.input, tissue }
+    }
+
+    pub(crate) fn tree(&self) -> Result<LabelTree> {
+        LabelTree::new(&self.labels).map_err(|cause| Error::Request(format!("recipe {}: {cause}", self.name)))
+    }
+
+    fn with(&self, setting: &str) -> Result<Self, String> {
+        let (key, text) = setting.split_once('=').ok_or("write it as KEY=VALUE, such as train.epochs=20")?;
+        let mut whole = toml::Value::try_from(self).expect("a recipe holds only values that TOML has");
+        let mut value = &mut whole;
+        for part in key.trim().split('.') {
+            let table = value.as_table_mut().ok_or(format!("there is no key `{part}` there"))?;
+            // Optional keys are absent, so an unknown one is left for the conversion below to refuse.
+            value = table.entry(part).or_insert(toml::Table::new().into());
+        }
+        let text = text.trim();
+        *value = match text.parse::<toml::Value>() {
+            Ok(parsed) if parsed.is_str() || !value.is_str() => parsed,
+            // Shells eat quotes, so bare text is text.
+            _ => text.into(),
+        };
+        whole.try_into().map_err(|cause: toml::de::Error| cause.message().to_owned())
+    }
+
+    /// Everything that is out of range or contradictory.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let Self { tiles, encoder, head, train, split, .. } = self;
+        let ranges = [
+            ("tiles.mpp", tiles.mpp, 0.1, 10.0),
+            ("tiles.size", tiles.size.into(), 32.0, 4096.0),
+            ("tiles.tissue.min_share", tiles.tissue.min_share.unwrap_or(0.0), 0.0, 1.0),
+            ("tiles.tissue.min_fragment_mm2", tiles.tissue.min_fragment_mm2.map_or(0.0, |area| area.0), 0.0, 1000.0),
+            ("encoder.input", encoder.input.into(), 32.0, 1024.0),
+            ("head.projection", head.projection as f64, 0.0, 4096.0),
+            ("head.attention", head.attention as f64, 1.0, 4096.0),
+            ("head.dropout", head.dropout, 0.0, 0.9),
+            ("train.epochs", train.epochs as f64, 1.0, 100_000.0),
+            ("train.min_steps_per_epoch", train.min_steps_per_epoch as f64, 0.0, 100_000.0),
+            ("train.batch", train.batch as f64, 1.0, 1024.0),
+            ("train.rate", train.rate, 1e-9, 1.0),
+            ("train.weight_decay", train.weight_decay, 0.0, 10.0),
+            ("train.tile_share", train.tile_share, 0.001, 1.0),
+            ("train.max_tiles", train.max_tiles as f64, 1.0, 1_000_000.0),
+            ("train.site_shift", train.site_shift, 0.0, 10.0),
+            ("train.marker_dropout", train.marker_dropout, 0.0, 0.9),
+            ("train.learners", train.learners as f64, 1.0, VALIDATION_PARTS as f64),
+            ("split.folds", split.folds as f64, 1.0, 50.0),
+            ("split.test", split.test, 0.05, 0.5),
+        ];
+        let outside = ranges.into_iter().filter(|(_, value, low, high)| !(low..=high).contains(&value));
+        let outside = outside.map(|(key, value, low, high)| format!("`{key}` is {value}; set it from {low} to {high}"));
+        let twice = self.markers.iter().flat_map(|marker| marker.keys().unique()).duplicates();
+        let twice = twice.map(|name| format!("two markers are called \"{name}\"; rename one"));
+        let tree_problems = match LabelTree::new(&self.labels) {
+            Ok(tree) => {
+                let decisions = self.markers.iter().flat_map(|marker| &marker.decisions).unique();
+                let unknown = decisions.filter(|name| tree.find_decision(name).is_none());
+                unknown
+                    .map(|name| format!("a marker's `decisions` has \"{name}\"; name a parent label, or all"))
+                    .collect()
+            }
+            Err(cause) => vec![cause],
+        };
+        outside.chain(twice).chain(tree_problems).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn biopsy_with(setting: &str) -> Result<Recipe> {
+        Recipe::load("biopsy", &[setting.into()])
+    }
+
+    #[test]
+    fn built_in_recipes_survive_being_written_out() {
+        for (name, _) in BUILT_IN {
+            let recipe = Recipe::load(name, &[]).unwrap();
+            assert_eq!(recipe.name, name);
+            assert_eq!(toml::from_str::<Recipe>(&recipe.to_toml()).unwrap(), recipe);
+        }
+    }
+
+    #[test]
+    fn left_out_keys_have_the_values_of_biopsy() {
+        let biopsy = Recipe::load("biopsy", &[]).unwrap();
+        let bare = Recipe { name: String::new(), description: String::new(), labels: Vec::new(), ..biopsy };
+        assert_eq!(bare, Recipe::default());
+    }
+
+    #[test]
+    fn overrides_take_numbers_and_bare_text() {
+        assert_eq!(biopsy_with("tiles.mpp=1").unwrap().tiles.mpp, 1.0);
+        assert_eq!(biopsy_with("train.seed = 7").unwrap().train.seed, 7);
+        assert_eq!(biopsy_with("name=2024").unwrap().name, "2024");
+        assert_eq!(biopsy_with("train.schedule=constant").unwrap().train.schedule, Schedule::Constant);
+    }
+
+    #[test]
+    fn a_wrong_override_names_its_cause() {
+        for (setting, cause) in [
+            ("train.epoch=3", "expected one of `epochs`"),
+            ("train.epochs", "KEY=VALUE"),
+            ("train.epochs=many", "invalid type"),
+            ("train.epochs=0", "set it from 1"),
+            ("tiles.mpp=nan", "tiles.mpp"),
+        ] {
+            let error = biopsy_with(setting).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

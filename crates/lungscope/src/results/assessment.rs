@@ -1,0 +1,206 @@
+//! The figures of a set of predictions, as `train`, `evaluate` and `score` all report them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use lungscope_report::{CohortReport, Mistake, Sites, Status, Statuses};
+use lungscope_stats::{Outcomes, Summary};
+use serde_json::{Map, json};
+
+use super::predictions::{self, Prediction};
+use super::{cautions, patients, sites};
+use crate::error::{Error, FileContext, Result};
+use crate::files;
+use crate::model::FILE_NAME as MODEL_FILE;
+use crate::recipe::tree::{Classes, Decision, likeliest};
+
+pub(crate) const REPORT_FILE: &str = "report.html";
+pub(crate) const METRICS_FILE: &str = "metrics.json";
+/// Intervals use one seed, so that `score` gives the same ones as the run that made its table.
+pub(crate) const INTERVAL_SEED: u64 = 0;
+const MISTAKES_SHOWN: usize = 10;
+
+/// What `train`, `evaluate` or `score` found.
+#[derive(Debug)]
+pub struct Assessment {
+    /// All that the report shows.
+    pub report: CohortReport,
+    /// Where the report is.
+    pub report_path: PathBuf,
+    /// The cases that could not be read. They are in no figure.
+    pub failures: Vec<Error>,
+}
+
+/// Numbers each row's patient, in the order of first mention.
+pub(crate) fn patient_numbers<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<usize> {
+    let mut numbers = HashMap::new();
+    let number = |row: &Prediction| {
+        let next = numbers.len();
+        *numbers.entry(row.case.patient_key()).or_insert(next)
+    };
+    rows.map(number).collect()
+}
+
+/// The figures over the rows for which `answer` gives the truth, the prediction and any probabilities.
+fn summary_of<'a>(
+    classes: Vec<String>,
+    rows: impl Iterator<Item = &'a Prediction>,
+    answer: impl Fn(&Prediction) -> Option<((usize, usize), Vec<f64>)>,
+) -> Summary {
+    let mut outcomes = Outcomes { classes, ..Outcomes::default() };
+    let mut probabilities = Vec::new();
+    let answered = rows.filter(|row| {
+        let Some(((truth, predicted), own)) = answer(row) else { return false };
+        outcomes.truth.push(truth);
+        outcomes.predicted.push(predicted);
+        probabilities.extend(own);
+        true
+    });
+    outcomes.patient = patient_numbers(answered);
+    let complete = probabilities.len() == outcomes.truth.len() * outcomes.classes.len();
+    outcomes.probabilities = complete.then_some(probabilities);
+    Summary::of(&outcomes, INTERVAL_SEED)
+}
+
+pub(crate) fn overall<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a Prediction>) -> Summary {
+    let answer = |row: &Prediction| Some((row.outcome(classes)?, row.verdict.probabilities.clone()));
+    summary_of(classes.names(), rows.into_iter(), answer)
+}
+
+/// A decision is judged on the cases that truly lie beneath it, whatever the decisions above made of them.
+fn of_decision(classes: &Classes, decision: &Decision, rows: &[Prediction]) -> (String, Summary) {
+    let answer = |row: &Prediction| {
+        let label = row.label.filter(|&label| classes.covers(label) && !row.verdict.probabilities.is_empty())?;
+        let probabilities = decision.probabilities(&row.verdict.probabilities);
+        Some(((classes.branch_of(decision, label)?, likeliest(&probabilities)), probabilities))
+    };
+    (classes.decision_name(decision), summary_of(classes.branch_names(decision), rows.iter(), answer))
+}
+
+pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
+    let with = |status| rows.iter().filter(move |row| row.verdict.status == status);
+    let all = [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope];
+    let without_probabilities = |row: &Prediction| Some((row.outcome(classes)?, Vec::new()));
+    Statuses {
+        counts: all.map(|status| (status, with(status).count())).into(),
+        confident_accuracy: summary_of(classes.names(), with(Status::Confident), without_probabilities).accuracy,
+    }
+}
+
+fn mistakes(classes: &Classes, rows: &[Prediction]) -> Vec<Mistake> {
+    let wrong = rows.iter().filter_map(|row| {
+        let (_, predicted) = row.outcome(classes).filter(|(truth, predicted)| truth != predicted)?;
+        Some((row, *row.verdict.probabilities.get(predicted)?))
+    });
+    let worst = wrong.k_largest_by(MISTAKES_SHOWN, |a, b| a.1.total_cmp(&b.1));
+    let mistake = |(row, probability): (&Prediction, f64)| Mistake {
+        case: row.case.id.clone(),
+        label: row.label_name(classes).into(),
+        prediction: row.predicted_name(classes).unwrap_or_default().into(),
+        probability,
+        status: row.judged.then_some(row.verdict.status),
+    };
+    worst.map(mistake).collect()
+}
+
+fn left_out(classes: &Classes, row: &Prediction) -> Option<(String, String)> {
+    let label = row.label_name(classes);
+    let reason = match row.label {
+        _ if row.outcome(classes).is_some() => return None,
+        _ if label.is_empty() => "It has no label.".into(),
+        _ if row.verdict.prediction.is_none() && row.judged => "No tissue was found.".into(),
+        _ if row.verdict.prediction.is_none() => "It has no prediction.".into(),
+        Some(node) if classes.covers(node) => format!("Its label, {label}, counts only in the decisions above it."),
+        _ => format!("The model has no class for its label, {label}."),
+    };
+    Some((row.case.id.clone(), reason))
+}
+
+/// Everything in a cohort's report that follows from the predictions alone.
+pub(crate) fn assess(classes: &Classes, rows: &[Prediction]) -> CohortReport {
+    assess_within(classes, rows, sites::describe(classes, rows.iter().map(|row| (&row.case, row.label))))
+}
+
+/// The same for predictions on a part of a cohort, whose `sites` are those of the whole.
+pub(crate) fn assess_within(classes: &Classes, rows: &[Prediction], sites: Option<Sites>) -> CohortReport {
+    let overall = overall(classes, rows);
+    let (by_patient, conflicts) = patients::summary(classes, rows);
+    let has_decisions = classes.decisions.len() > 1 && rows.iter().any(|row| !row.verdict.probabilities.is_empty());
+    let decisions = classes.decisions.iter().filter(|_| has_decisions);
+    let cautions = [cautions::of_figures(classes, rows, &overall), conflicts.into_iter().collect()];
+    CohortReport {
+        cautions: cautions.concat().into_iter().chain(sites.iter().flat_map(sites::cautions)).collect(),
+        overall,
+        by_patient,
+        decisions: decisions.map(|decision| of_decision(classes, decision, rows)).collect(),
+        sites,
+        statuses: rows.iter().any(|row| row.judged).then(|| statuses(classes, rows)),
+        left_out: rows.iter().filter_map(|row| left_out(classes, row)).collect(),
+        mistakes: mistakes(classes, rows),
+        ..CohortReport::default()
+    }
+}
+
+/// Prepares a folder for results. A model's own folder is refused, as its held-out results would be lost.
+pub(crate) fn prepare_results_folder(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
+    if folder.join(MODEL_FILE).exists() {
+        return Err(Error::file(
+            folder,
+            "holds a model and its results, which this would replace. Give another folder",
+        ));
+    }
+    check_inputs_survive(folder, inputs)?;
+    files::prepare_folder(folder)
+}
+
+/// Fails if one of `inputs` is the table of predictions that is about to be written.
+pub(crate) fn check_inputs_survive(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let written = folder.join(predictions::FILE_NAME).canonicalize().ok();
+    let replaced = inputs.iter().find(|input| written.is_some() && input.canonicalize().ok() == written);
+    replaced.map_or(Ok(()), |input| Err(Error::file(input, "would be replaced by the results. Give another folder")))
+}
+
+/// Writes the predictions, the metrics and the report. `failures` are the ids and errors of unread cases.
+pub(crate) fn publish(
+    folder: &Path,
+    classes: &Classes,
+    rows: &[Prediction],
+    mut report: CohortReport,
+    failures: Vec<(String, Error)>,
+) -> Result<Assessment> {
+    // A report gets passed on, and folder names may identify people.
+    report.left_out.extend(failures.iter().map(|(case, error)| (case.clone(), error.without_folder())));
+    if !failures.is_empty() {
+        report
+            .cautions
+            .push(format!("{} could not be read, and no figure counts them.", crate::counted(failures.len(), "case")));
+    }
+    predictions::write(folder, classes, rows)?;
+    let metrics_path = folder.join(METRICS_FILE);
+    files::write(&metrics_path, serde_json::to_vec_pretty(&metrics(&report, classes, rows)).writing(&metrics_path)?)?;
+    let report_path = folder.join(REPORT_FILE);
+    files::write(&report_path, report.html().writing(&report_path)?)?;
+    Ok(Assessment { report, report_path, failures: failures.into_iter().map(|(_, error)| error).collect() })
+}
+
+fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> serde_json::Value {
+    let mut metrics = json!(report.overall);
+    let decisions: Map<_, _> = report.decisions.iter().map(|(name, summary)| (name.clone(), json!(summary))).collect();
+    metrics["decisions"] = decisions.into();
+    metrics["by_patient"] = json!(report.by_patient);
+    metrics["sites"] = json!(report.sites);
+    if let Some(Statuses { counts, confident_accuracy }) = &report.statuses {
+        metrics["statuses"] = counts.iter().map(|(status, count)| (status.to_string(), *count)).collect();
+        metrics["confident_accuracy"] = json!(confident_accuracy);
+    }
+    if let Some(agreement) = &report.readers {
+        metrics["fleiss_kappa"] = json!(agreement.fleiss_kappa);
+        metrics["readers"] = json!(agreement.readers);
+    }
+    metrics["classes_lacking"] = json!(cautions::lacking(classes, rows));
+    metrics["left_out"] =
+        report.left_out.iter().map(|(case, reason)| json!({"case": case, "reason": reason})).collect();
+    metrics["cautions"] = json!(report.cautions);
+    metrics
+}

@@ -1,0 +1,64 @@
+//! What a reader should distrust in a cohort's figures.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use lungscope_report::Status;
+use lungscope_stats::Summary;
+
+use super::predictions::Prediction;
+use crate::counted;
+use crate::recipe::tree::Classes;
+
+/// Below this, one patient moves a class's figures by five points or more.
+const FEW_PATIENTS: usize = 20;
+/// Twice what the limit of the scope is set to refuse, and more.
+const MANY_OUT_OF_SCOPE: f64 = 0.05;
+
+/// For each label that the model has no class for, how many of its cases got each prediction.
+pub(super) fn lacking<'a>(classes: &'a Classes, rows: &'a [Prediction]) -> BTreeMap<&'a str, BTreeMap<&'a str, usize>> {
+    let mut lacking = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for row in
+        rows.iter().filter(|row| !row.case.label.is_empty() && !row.label.is_some_and(|label| classes.covers(label)))
+    {
+        let answer = match row.verdict.status {
+            Status::Inadequate | Status::OutOfScope => "declined",
+            _ => row.predicted_name(classes).unwrap_or_default(),
+        };
+        *lacking.entry(row.label_name(classes)).or_default().entry(answer).or_default() += 1;
+    }
+    lacking
+}
+
+pub(super) fn of_figures(classes: &Classes, rows: &[Prediction], overall: &Summary) -> Vec<String> {
+    let mut cautions = Vec::new();
+    if overall.macro_auc.low.is_some_and(|low| low <= 0.5) {
+        cautions.push("The AUC's interval includes 0.5: these results do not show that the model beats chance.".into());
+    }
+    let patients = rows.iter().filter_map(|row| Some((row.outcome(classes)?.0, row.case.patient_key())));
+    let patients = patients.unique().counts_by(|(class, _)| class);
+    let sizes =
+        classes.names().into_iter().enumerate().map(|(class, name)| (name, *patients.get(&class).unwrap_or(&0)));
+    let mut few =
+        sizes.filter(|(_, patients)| *patients < FEW_PATIENTS).map(|(name, patients)| format!("{name} ({patients})"));
+    let few = few.join(", ");
+    if !few.is_empty() {
+        cautions.push(format!("Few patients were tested for {few}. Read the intervals, not the values."));
+    }
+    for (label, answers) in lacking(classes, rows) {
+        let cases = counted(answers.values().sum(), "case");
+        let answers = answers.iter().map(|(answer, count)| format!("{answer} {count}")).join(", ");
+        cautions.push(format!(
+            "The model has no class for {label}, so no figure counts its {cases}. It answered: {answers}."
+        ));
+    }
+    let out_of_scope = rows.iter().filter(|row| row.verdict.status == Status::OutOfScope).count();
+    if out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64 {
+        cautions.push(format!(
+            "The model declined {} of {} as unlike its training data. The figures still count its best guess for them.",
+            out_of_scope,
+            counted(rows.len(), "case")
+        ));
+    }
+    cautions
+}

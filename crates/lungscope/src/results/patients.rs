@@ -1,0 +1,92 @@
+//! Figures with each patient counted once.
+
+use itertools::Itertools;
+use lungscope_stats::Summary;
+
+use super::assessment::overall;
+use super::predictions::Prediction;
+use crate::error::some_of;
+use crate::model::verdict::Verdict;
+use crate::recipe::tree::{Classes, Node};
+
+/// The figures, if some patient has several cases, and a caution that lists patients whose labels conflict.
+pub(super) fn summary(classes: &Classes, rows: &[Prediction]) -> (Option<Summary>, Option<String>) {
+    let usable = rows.iter().filter(|row| row.label.is_some() && !row.verdict.probabilities.is_empty());
+    let patients = usable.into_group_map_by(|row| row.case.patient_key());
+    if patients.values().all(|cases| cases.len() == 1) {
+        return (None, None);
+    }
+    let (mut merged, mut conflicts) = (Vec::new(), Vec::new());
+    for (_, cases) in patients.iter().sorted_by_key(|(patient, _)| *patient) {
+        let Some(label) = label(classes, cases.iter().filter_map(|row| row.label)) else {
+            conflicts.push(&cases[0].case.patient);
+            continue;
+        };
+        let probabilities = merge(classes, &cases.iter().map(|row| &row.verdict.probabilities[..]).collect_vec());
+        let verdict =
+            Verdict { prediction: Some(classes.predict(&probabilities)), probabilities, ..Verdict::default() };
+        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), verdict, judged: false });
+    }
+    let conflicts = (!conflicts.is_empty()).then(|| {
+        format!(
+            "These patients have conflicting labels, and are not in the figures by patient: {}.",
+            some_of(conflicts)
+        )
+    });
+    (Some(overall(classes, &merged)), conflicts)
+}
+
+/// A patient's label: the tumour's, in its finest form. Nothing if there are two different tumours.
+pub(super) fn label(classes: &Classes, labels: impl Iterator<Item = Node>) -> Option<Node> {
+    let tree = &classes.tree;
+    let (benign, tumours): (Vec<_>, Vec<_>) = labels.partition(|&label| tree.is_benign(label));
+    let labels = if tumours.is_empty() { benign } else { tumours };
+    labels.iter().copied().find(|&finest| labels.iter().all(|&other| tree.is_within(finest, other)))
+}
+
+/// A patient is only as benign as their least benign case. The rest is shared as their cases' tumours suggest.
+fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
+    let is_benign = |class: &usize| classes.tree.is_benign(classes.leaves[*class]);
+    let benign_share = |values: &[f64]| (0..values.len()).filter(is_benign).map(|class| values[class]).sum::<f64>();
+    let mean =
+        (0..classes.leaves.len()).map(|class| cases.iter().map(|case| case[class]).sum::<f64>() / cases.len() as f64);
+    let mean = mean.collect_vec();
+    let (least, usual) = (cases.iter().map(|case| benign_share(case)).fold(1.0, f64::min), benign_share(&mean));
+    let rescale = |(class, value): (usize, &f64)| match is_benign(&class) {
+        _ if least >= usual => *value,
+        true => value * least / usual,
+        false => value * (1.0 - least) / (1.0 - usual),
+    };
+    mean.iter().enumerate().map(rescale).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Recipe;
+
+    fn classes() -> Classes {
+        let tree = Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
+        let leaves = ["benign", "ADC", "SCC"].map(|name| tree.find(name).unwrap());
+        Classes::new(tree, leaves.into())
+    }
+
+    #[test]
+    fn a_patient_has_the_label_of_their_tumour() {
+        let classes = classes();
+        let of = |names: &[&str]| {
+            label(&classes, names.iter().map(|name| classes.tree.find(name).unwrap()))
+                .map(|node| classes.tree.name(node))
+        };
+        assert_eq!(of(&["benign", "NSCLC", "ADC"]), Some("ADC"));
+        assert_eq!(of(&["benign", "benign"]), Some("benign"));
+        assert_eq!(of(&["ADC", "SCC"]), None);
+    }
+
+    #[test]
+    fn normal_slides_do_not_outvote_a_tumour() {
+        let merged = merge(&classes(), &[&[0.98, 0.01, 0.01], &[0.98, 0.01, 0.01], &[0.1, 0.1, 0.8]]);
+        assert_eq!(classes().predict(&merged), 2);
+        assert!((merged[0] - 0.1).abs() < 1e-12 && (merged.iter().sum::<f64>() - 1.0).abs() < 1e-12);
+    }
+}
