@@ -112,7 +112,7 @@ impl<'a> Extractor<'a> {
         };
         let surveyed = uncached.iter().step_by(uncached.len().div_ceil(SURVEYED_SLIDES).max(1)).filter_map(survey);
         let Some((tiles, weight)) = surveyed.reduce(|a, b| (a.0 + b.0, a.1 + b.1)) else { return Ok(()) };
-        let tiles = tiles / weight * uncached.iter().map(|case| case.weight() as f64).sum::<f64>();
+        let tiles: f64 = uncached.iter().map(|case| (tiles / weight * case.weight() as f64).round().max(1.0)).sum();
         let bytes = (tiles * (self.encoder.features() * size_of::<f32>()) as f64) as u64;
         let time = self.time_per_tile().mul_f64(tiles / rayon::current_num_threads() as f64);
         self.context.progress.note(&format!(

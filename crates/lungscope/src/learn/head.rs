@@ -5,7 +5,7 @@ use lungscope_nn::{AdamW, Batch, HeadSpec, HeadTrainer, Weights};
 use rand::Rng;
 use rand::seq::{SliceRandom, index};
 
-use super::site_shift::SiteShift;
+use super::shift::Shift;
 use super::{Example, diverged};
 use crate::context::Context;
 use crate::error::Result;
@@ -41,7 +41,7 @@ impl Task<'_> {
         let optimiser = AdamW::with_decay(settings.weight_decay as f32);
         let mut trainer = HeadTrainer::new(context.device, &self.spec, &start, optimiser, self.seed.and("dropout").0)
             .map_err(diverged)?;
-        let sites = SiteShift::measure(self.cases, self.scaling, settings.site_shift);
+        let mut shift = Shift::measure(self.cases, self.scaling, settings);
         let weights = self.branch_weights(settings.class_weights);
 
         let mut shuffler = self.seed.and("order").generator();
@@ -55,7 +55,7 @@ impl Task<'_> {
         let batch = settings.batch.min(self.cases.len());
         let steps_per_epoch = self.cases.len().div_ceil(batch).max(settings.min_steps_per_epoch);
         let steps = settings.epochs * steps_per_epoch;
-        let (mut buffers, mut shift) = (Step::default(), vec![0.0; self.spec.features]);
+        let mut buffers = Step::default();
         for step in 0..steps {
             let Step { rows, lengths, extras, targets } = &mut buffers;
             [&mut *rows, &mut *extras, &mut *targets].into_iter().for_each(Vec::clear);
@@ -65,8 +65,7 @@ impl Task<'_> {
                 let drawn = ((tiles as f64 * settings.tile_share).ceil() as usize).max(FEWEST_TILES);
                 let drawn = drawn.min(settings.max_tiles).min(tiles);
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
-                sites.draw(&mut random, &mut shift);
-                self.scaling.apply_shifted(&mut rows[first..], &shift);
+                self.scaling.apply_shifted(&mut rows[first..], shift.draw(&mut random));
                 lengths.push(drawn);
                 let markers = self.scaling.markers(&example.markers, self.markers).into_iter();
                 extras

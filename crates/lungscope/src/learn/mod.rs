@@ -1,7 +1,7 @@
 //! Fits the members of an ensemble: for each round of a split, a few heads per decision, then their calibration.
 
 mod head;
-mod site_shift;
+mod shift;
 
 use itertools::Itertools;
 use lungscope_nn::{Head, HeadSpec, Projection, Weights};

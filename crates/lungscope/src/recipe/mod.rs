@@ -133,6 +133,7 @@ impl Recipe {
             ("train.tile_share", train.tile_share, 0.001, 1.0),
             ("train.max_tiles", train.max_tiles as f64, 1.0, 1_000_000.0),
             ("train.site_shift", train.site_shift, 0.0, 10.0),
+            ("train.case_shift", train.case_shift, 0.0, 10.0),
             ("train.marker_dropout", train.marker_dropout, 0.0, 0.9),
             ("train.learners", train.learners as f64, 1.0, VALIDATION_PARTS as f64),
             ("split.folds", split.folds as f64, 1.0, 50.0),

@@ -88,6 +88,8 @@ pub struct Training {
     pub max_tiles: usize,
     /// How far cases are moved at random along the differences between sites, in units of those differences.
     pub site_shift: f64,
+    /// The same for the differences between cases of one class, and for noise in every direction.
+    pub case_shift: f64,
     /// How often a marker is hidden, so that any may be missing later.
     pub marker_dropout: f64,
     /// Heads per decision and fold, each with its own validation patients.
@@ -99,18 +101,19 @@ pub struct Training {
 impl Default for Training {
     fn default() -> Self {
         Self {
-            epochs: 60,
+            epochs: 30,
             min_steps_per_epoch: 8,
-            batch: 32,
+            batch: 16,
             rate: 0.002,
             schedule: Schedule::Cosine,
             weight_decay: 0.05,
             class_weights: true,
-            tile_share: 0.25,
+            tile_share: 0.35,
             max_tiles: 256,
-            site_shift: 2.0,
+            site_shift: 2.5,
+            case_shift: 0.5,
             marker_dropout: 0.2,
-            learners: 3,
+            learners: 5,
             seed: 0,
         }
     }

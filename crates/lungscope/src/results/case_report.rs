@@ -160,7 +160,7 @@ impl Findings<'_> {
                     slide.read_tile(&self.model.recipe.tiling(), x as u32, y as u32)
                 };
                 let which = if position.is_none() { format!("Row {}: ", tile + 1) } else { String::new() };
-                let caption = format!("{which}{} {} by itself", classes.tree.name(chosen.shown), percent(support));
+                let caption = format!("{which}{} {}", classes.tree.name(chosen.shown), percent(support));
                 Ok(TellingTile { picture: slide.zip(position).map(read).transpose()?, position, caption })
             };
             Ok(Evidence {

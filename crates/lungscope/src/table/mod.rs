@@ -79,7 +79,8 @@ impl Table {
         let rows = if WORKBOOK_EXTENSIONS.contains(&files::extension(path).as_str()) {
             workbook_rows(path, wanted)?
         } else {
-            let text = files::read_text(path, TEXT_LIMIT_MB)?;
+            // The reader counts lines by their line feeds, which old Macs leave out.
+            let text = files::read_text(path, TEXT_LIMIT_MB)?.replace("\r\n", "\n").replace('\r', "\n");
             let top = |separator| text_rows(&text, separator).take(TITLE_ROWS).collect_vec();
             let separator = first_best(SEPARATORS, |&separator| header_row(&top(separator), wanted).1);
             let rows = text_rows(&text, separator.unwrap_or(b',')).take(TITLE_ROWS + row_limit + 1).collect_vec();
@@ -152,8 +153,8 @@ fn text_rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
     let rows = reader.into_records().flatten().map(|cells| {
         let start = cells.position().expect("a record that was read has a position");
         // The reader's position is before the blank lines that it skipped.
-        let skipped = text.as_bytes()[start.byte() as usize..].iter().take_while(|byte| b"\r\n".contains(byte));
-        Row { line: start.line() + skipped.filter(|&&byte| byte == b'\n').count() as u64, cells }
+        let skipped = text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
+        Row { line: start.line() + skipped.count() as u64, cells }
     });
     rows.filter(|row| row.width() > 0)
 }
@@ -197,6 +198,7 @@ mod tests {
             ("path,label,patient\né.svs,ADC,007\n".into(), 2),
             ("\u{feff}Slide ID; Label ;case_id\r\n\r\n;;\r\n é.svs ;ADC;007;;\r\n".into(), 4),
             ("sep=;\nLabel\nOur cohort, 2024\n\npatient;path;label\n007;\"é.svs\";ADC".into(), 6),
+            ("path,label,patient\r\ré.svs,ADC,007\r".into(), 3),
             (utf16.collect::<Vec<u8>>(), 2),
         ] {
             let table = read(&bytes).unwrap();

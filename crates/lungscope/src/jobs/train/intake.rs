@@ -73,7 +73,8 @@ pub(super) fn survey(
         };
         planned.extend(planner.tree.find(&case.label).map(|_| (case, fingerprint)));
     }
-    if sheet.has_labels {
+    // With most labels unknown, the classes would be short of patients for that reason alone.
+    if sheet.has_labels && (problems.is_empty() || 3 * planned.len() > 2 * sheet.cases.len()) {
         let (cases, fingerprints): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
         problems.extend(planner.plan(&cases, &fingerprints).err().into_iter().flatten());
     }

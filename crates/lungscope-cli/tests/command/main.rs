@@ -1,0 +1,8 @@
+//! Runs the real binary in scratch folders, as a user would.
+
+mod lab;
+mod manual;
+mod scoring;
+mod slides;
+mod stored;
+mod training;

@@ -1,0 +1,53 @@
+//! Every command that the README and the docs show, run on the demo's cohort.
+
+use std::path::Path;
+
+use crate::lab::{Lab, figure};
+
+/// The `lungscope` lines in the page's shell blocks.
+fn commands(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap().replace("\\\n", " ");
+    let lines = text.split("```sh").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    lines.filter_map(|line| line.strip_prefix("lungscope ")).map(String::from).collect()
+}
+
+#[test]
+fn the_demo_learns_and_every_command_in_the_manual_runs() {
+    let lab = Lab::new();
+    let demo = lab.run("demo");
+    let reports: Vec<_> = demo.results.lines().filter_map(|line| line.trim().strip_prefix("Report: ")).collect();
+    assert!(reports.len() == 3 && reports.iter().all(|report| lab.text(report).contains("Synthetic")));
+    assert!(figure(&lab.json("lungscope-demo/evaluation/metrics.json"), "accuracy") > 0.9);
+
+    for (name, part) in [("cohort.csv", "train"), ("external.csv", "test")] {
+        let sheet = lab.text(&format!("lungscope-demo/synthetic-{part}.csv"));
+        lab.write(name, sheet.replace("slides/", "lungscope-demo/slides/"));
+    }
+    for name in ["slide.svs", "slides/one.svs"] {
+        lab.write(name, lab.bytes("lungscope-demo/slides/synthetic-073.svs"));
+    }
+    let serum = (0..60).map(|patient| format!("synthetic-{patient:03},{},{}\n", 1 + patient % 7, 9 + patient % 5));
+    lab.write("serum.csv", serum.fold("patient,CEA,NSE\n".to_owned(), |table, row| table + &row));
+
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut pages: Vec<_> = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
+    pages.sort();
+    pages.insert(0, root.join("README.md"));
+    let mut seen = vec!["demo".to_owned()];
+    for command in pages.iter().flat_map(|page| commands(page)) {
+        if seen.contains(&command) {
+            continue;
+        }
+        let (arguments, saved) = command.split_once(" > ").unwrap_or((&command, "printed"));
+        // These tests have no network for the real encoder.
+        let offline = match arguments.split(' ').next() {
+            Some("train") => "--encoder seeded --set train.epochs=1 --overwrite",
+            Some("embed") => "--encoder seeded",
+            _ => "",
+        };
+        lab.write(saved, lab.run(&format!("{arguments} {offline}")).results);
+        seen.push(command);
+    }
+    assert!(seen.len() > 10, "{seen:?}");
+}

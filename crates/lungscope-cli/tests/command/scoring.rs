@@ -1,0 +1,58 @@
+//! `score`.
+
+use crate::lab::{Lab, QUICK, figure};
+
+fn score(table: &str) -> serde_json::Value {
+    let lab = Lab::new();
+    lab.write("table.csv", table);
+    lab.run("score table.csv -o out");
+    lab.json("out/metrics.json")
+}
+
+#[test]
+fn scoring_a_runs_table_gives_the_runs_figures() {
+    let lab = Lab::new();
+    lab.cohort("own", &["benign", "ADC", "SCC", "NSCLC"], 40);
+    lab.run(&format!("train own.csv -o run {QUICK} --set train.epochs=1"));
+    lab.run("score run/predictions.csv -o out --recipe run/recipe.toml");
+    let (scored, trained) = (lab.json("out/metrics.json"), lab.json("run/metrics.json"));
+    for name in ["accuracy", "macro_auc", "kappa", "decisions", "by_patient", "statuses"] {
+        assert_eq!(scored[name], trained[name], "{name}");
+    }
+    assert_eq!(lab.text("out/predictions.csv"), lab.text("run/predictions.csv"));
+    lab.expect(2, "score out/predictions.csv -o out").says(&["would be replaced"]);
+}
+
+#[test]
+fn predictions_alone_give_no_auc_and_a_perfect_score_still_has_an_interval() {
+    let metrics = score("label,prediction\nADC,adc\nSCC,SCC\nscc,SCC\n");
+    assert!(metrics["macro_auc"]["value"].is_null());
+    assert!(figure(&metrics, "accuracy") == 1.0 && metrics["accuracy"]["low"].as_f64().unwrap() < 0.5);
+}
+
+#[test]
+fn one_column_of_probabilities_serves_two_classes_in_any_notation() {
+    let plain = score("label,p_1\n1,0.9\n0,0.6\n1,0.4\n0,0.1\n");
+    assert_eq!((figure(&plain, "macro_auc"), figure(&plain, "accuracy")), (0.75, 0.5));
+    assert_eq!(plain, score("Our results\n\nLabel;P_1\n1.0;0,9\n0;0,6\n;\n1;0,4\n0;0,1\n"));
+}
+
+#[test]
+fn readers_are_scored_against_each_other_and_the_label() {
+    let metrics = score("label,prediction,reader_A,reader_B\nx,x,x,x\nx,x,y,y\ny,y,y,y\ny,x,y,\n");
+    assert_eq!(figure(&metrics, "fleiss_kappa"), 1.0);
+    assert_eq!((&metrics["readers"][0]["name"], figure(&metrics["readers"][0], "accuracy")), (&"A".into(), 0.75));
+}
+
+#[test]
+fn a_faulty_table_is_refused_with_its_cells() {
+    let lab = Lab::new();
+    lab.write("table.csv", "label,p_a,p_b\na,90,10\nb,0.2,high\nb,,0.5\n");
+    lab.expect(2, "score table.csv -o out").says(&[
+        "row 2, column \"p_a\"",
+        "row 3, column \"p_b\"",
+        "row 4, column \"p_a\"",
+    ]);
+    lab.write("table.csv", "label,guess\na,a\n");
+    lab.expect(2, "score table.csv -o out").says(&["neither"]);
+}
