@@ -28,3 +28,21 @@ def example():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def lungscope(cache):
+    """Runs the release binary with a cache of its own, checks its exit status, and returns the finished process."""
+
+    def run(*arguments, status=0):
+        command = [RELEASE / "lungscope", *map(str, arguments), "--cache", cache]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run

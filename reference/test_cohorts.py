@@ -1,0 +1,189 @@
+"""The whole job on real cohorts, against the baselines and scikit-learn."""
+
+import csv
+import json
+import shutil
+
+import h5py
+import numpy as np
+import openpyxl
+import pytest
+import torch
+from PIL import Image
+from sklearn import metrics
+
+# What PyTorch and scikit-learn reach with five folds by patient, less what noise may take.
+TCGA_AUC = 0.963 - 0.01
+LC25000_ACCURACY = 0.962 - 0.01
+
+
+def rows_of(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_sheet(path, rows):
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def cohort(folder):
+    return [row | {"path": folder / row["path"]} for row in rows_of(folder / "cohort.csv")]
+
+
+def figures(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def diagnose(lungscope, *arguments):
+    return [json.loads(line) for line in lungscope("diagnose", *arguments, "--json").stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def tcga(lungscope, data, tmp_path_factory):
+    run = tmp_path_factory.mktemp("tcga")
+    lungscope("train", data / "tcga-lung" / "cohort.csv", "--recipe", "biopsy", "-o", run)
+    return run
+
+
+@pytest.fixture(scope="module")
+def lc25000(lungscope, data, tmp_path_factory):
+    run = tmp_path_factory.mktemp("lc25000")
+    lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy", "-o", run)
+    return run
+
+
+def test_tcga_matches_the_baseline_and_beats_it_on_unseen_sites(tcga):
+    found = figures(tcga)
+    assert found["cases"] == 626
+    assert found["macro_auc"]["value"] >= TCGA_AUC
+    assert found["sites"]["unseen"]["macro_auc"]["value"] > 0.72
+    assert found["sites"]["test"]["p_value"] < 0.01
+
+
+def test_lc25000_matches_the_baseline(lc25000):
+    found = figures(lc25000)
+    assert found["cases"] == 2240
+    assert found["accuracy"]["value"] >= LC25000_ACCURACY
+
+
+def test_a_runs_figures_are_scikit_learns_for_its_table(lc25000):
+    rows, found = rows_of(lc25000 / "predictions.csv"), figures(lc25000)
+    truth, predicted = ([row[column] for row in rows] for column in ("label", "prediction"))
+    probabilities = [[float(row[f"p_{name}"]) for name in sorted(set(truth))] for row in rows]
+    expected = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "macro_auc": metrics.roc_auc_score(truth, probabilities, multi_class="ovr"),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
+        "weighted_f1": metrics.f1_score(truth, predicted, average="weighted"),
+        "kappa": metrics.cohen_kappa_score(truth, predicted),
+    }
+    assert {name: found[name]["value"] for name in expected} == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_lung_model_gives_no_call_on_other_organs_or_on_glass(lungscope, lc25000, data, tmp_path):
+    Image.new("RGB", (900, 900), (244, 243, 245)).save(tmp_path / "glass.png")
+    skin, glass = diagnose(lungscope, lc25000, data / "slides" / "cmu-1-small-region.svs", tmp_path / "glass.png")
+    (neck,) = diagnose(lungscope, lc25000, data / "slides" / "tcga-jpeg2000-no-scale.svs", "--slide-mpp", 0.25)
+    assert [(case["status"], case["call"]) for case in (skin, neck, glass)] == [
+        ("out_of_scope", None),
+        ("out_of_scope", None),
+        ("inadequate", None),
+    ]
+
+
+def test_precision_does_not_change_accuracy(lungscope, lc25000, data, tmp_path):
+    """Trains at each precision on four folds, and tests each model at both on the fifth."""
+    folds = {row["patient"]: row["fold"] for row in rows_of(lc25000 / "splits.csv")}
+    rows = [row | {"split": "test" if folds[row["patient"]] == "0" else "train"} for row in cohort(data / "lc25000")]
+    sheet = write_sheet(tmp_path / "all.csv", rows)
+    test = write_sheet(tmp_path / "test.csv", [row for row in rows if row["split"] == "test"])
+    accuracies = {}
+    for trained in ("f32", "auto"):
+        lungscope("train", sheet, "-o", tmp_path / trained, "--precision", trained)
+        for run in ("f32", "auto"):
+            lungscope("evaluate", tmp_path / trained, test, "-o", tmp_path / "test", "--precision", run)
+            accuracies[trained, run] = figures(tmp_path / "test")["accuracy"]["value"]
+    assert all(accuracy >= accuracies["f32", "f32"] - 0.005 for accuracy in accuracies.values()), accuracies
+
+
+def test_evaluate_names_the_models_own_patients(lungscope, tcga, data, tmp_path):
+    done = lungscope("evaluate", tcga, data / "tcga-lung" / "cohort.csv", "-o", tmp_path, status=2)
+    assert "563 patients" in done.stderr
+    assert "TCGA-05-4244" in done.stderr
+    assert b"TCGA-05" not in (tcga / "model.safetensors").read_bytes()
+
+
+def test_every_kind_of_feature_file_gives_the_same_answer(lungscope, tcga, data, tmp_path):
+    published = sorted((data / "tcga-lung" / "pt").glob("*.pt"))[0]
+    shutil.copy(published, tmp_path)
+    # Values that half precision holds exactly, so that every copy has the same numbers.
+    bag = torch.load(published).half().float().numpy()
+    same = tmp_path / "same"
+    same.mkdir()
+    for name, array in {
+        "plain": bag,
+        "double": bag.astype("f8"),
+        "half": bag.astype("f2"),
+        "columns": np.asfortranarray(bag),
+        "batch": bag[None],
+    }.items():
+        np.save(same / f"{name}.npy", array)
+        torch.save(torch.from_numpy(array), same / f"{name}-tensor.pt")
+    torch.save(torch.from_numpy(np.concatenate([bag * 0, bag]))[len(bag) :], same / "view.pt")
+    for name, dataset, options in [
+        ("contiguous", "features", {}),
+        ("trident", "features", {"chunks": (1, bag.shape[1]), "maxshape": (None, bag.shape[1])}),
+        ("gzip", "features", {"compression": "gzip"}),
+        ("stamp", "feats", {"dtype": "f2"}),
+    ]:
+        with h5py.File(same / f"{name}.h5", "w") as file:
+            file.create_dataset(dataset, data=bag, **options)
+    answers = diagnose(lungscope, tcga, same)
+    assert len(answers) == 15
+    assert all(answer["probabilities"] == answers[0]["probabilities"] for answer in answers)
+    (original,) = diagnose(lungscope, tcga, tmp_path / published.name)
+    assert original["probabilities"] == pytest.approx(answers[0]["probabilities"], abs=0.01)
+
+
+def test_a_pickle_is_never_run(lungscope, tcga, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return shutil.os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save([torch.zeros(2, 192), MakesAFolder()], tmp_path / "odd.pt")
+    assert "not one whole tensor" in lungscope("diagnose", tcga, tmp_path / "odd.pt", status=1).stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_workbook_reads_as_its_csv_does(lungscope, data, tmp_path):
+    rows = [row | {"patient": number // 2} for number, row in enumerate(cohort(data / "tcga-lung")[::8])]
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on this study"])
+    sheet = book.create_sheet("Cases")
+    for row in [["Our cohort"], [], ["Path", "Label", "Patient ID", "Site"]]:
+        sheet.append(row)
+    for row in rows:
+        sheet.append([str(row["path"]), row["label"], float(row["patient"]), row["site"]])
+    book.save(tmp_path / "cohort.xlsx")
+    for path in (tmp_path / "cohort.xlsx", write_sheet(tmp_path / "cohort.csv", rows)):
+        lungscope("train", path, "-o", tmp_path / path.suffix[1:], "--set", "train.epochs=1")
+    assert rows_of(tmp_path / "xlsx" / "predictions.csv") == rows_of(tmp_path / "csv" / "predictions.csv")
+
+
+def test_a_published_table_of_markers_reads_as_it_is(lungscope, data, tmp_path):
+    table = data / "tables" / "cancerseek-markers.csv"
+    rng = np.random.default_rng(0)
+    rows = []
+    for number, row in enumerate(rows_of(table)):
+        np.save(tmp_path / f"{number}.npy", rng.standard_normal((1, 4), "f4"))
+        label = "malignant" if row["tumor_type"] == "Lung" else "benign"
+        rows.append({"path": f"{number}.npy", "label": label, "patient": row["patient_id"]})
+    sheet = write_sheet(tmp_path / "cohort.csv", rows)
+    quick = ["--set", "train.rate=0.003", "--set", "train.epochs=10", "--set", "split.folds=5"]
+    lungscope("train", sheet, "--recipe", "rose-hmlcs", "--clinical", table, "-o", tmp_path / "run", *quick)
+    # The features are noise, so all that is learnt comes from the markers.
+    assert figures(tmp_path / "run")["macro_auc"]["low"] > 0.6
