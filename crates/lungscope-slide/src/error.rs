@@ -48,6 +48,9 @@ pub enum Problem {
     /// Tile settings that are out of range, in themselves or for this slide.
     #[error("{0}; change the recipe's tile settings")]
     BadTiling(String),
+    /// An annotation file that cannot be used, or cannot be chosen.
+    #[error(transparent)]
+    Annotations(#[from] crate::AnnotationProblem),
     /// More of the tissue is unreadable than a result could bear.
     #[error("{unreadable} of {tissue} tissue tiles are unreadable, and over 20% fails a slide; {COPY_AGAIN}")]
     TooManyBadTiles {

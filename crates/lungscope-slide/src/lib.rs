@@ -4,9 +4,12 @@
 //! [`TilePlan`], which surveys the slide at low resolution and lists the tiles worth reading.
 //! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCensus`] of what was kept and why.
 //!
+//! [`Annotations`] tell which tiles lie in outlined regions, and a [`StainNormaliser`] recolours a slide's tiles.
+//!
 //! From bytes to meaning: `format` finds the levels in a file, `codec` decodes one stored tile, `region` joins stored
 //! tiles into any rectangle, `tissue` judges pixels, and `tiles` lays the grid and reads it.
 
+mod annotations;
 mod codec;
 mod error;
 mod format;
@@ -17,14 +20,17 @@ mod region;
 mod resample;
 mod scale;
 mod slide;
+mod stain;
 mod tiles;
 mod tissue;
 mod units;
 mod write;
 
+pub use annotations::{AnnotationProblem, Annotations, Coverage, Part, Region, Ring};
 pub use error::{Problem, SlideError};
 pub use format::EXTENSIONS;
 pub use slide::{Format, LevelInfo, Slide, SlideInfo};
+pub use stain::{ORIENTATIONS, StainNormalisation, StainNormaliser, augment_stain, orient};
 pub use tiles::{Block, Tile, TileCensus, TilePlan, TileReader, Tiling};
 pub use tissue::{DropReason, TissueMode, TissueRule};
 pub use units::{MicronsPerPixel, SquareMillimetres};

@@ -3,7 +3,7 @@
 mod census;
 mod grid;
 mod plan;
-mod preview;
+pub(crate) mod preview;
 mod read;
 mod share;
 

@@ -7,13 +7,13 @@ use super::TileCensus;
 use crate::{DropReason, Slide, SlideError};
 
 const MAX_SIDE: u32 = 1600;
-const LEGEND_WIDTH: u32 = 320;
-const MARGIN: u32 = 16;
-const LINE: u32 = 30;
-const SWATCH: u32 = 20;
+pub(crate) const LEGEND_WIDTH: u32 = 320;
+pub(crate) const MARGIN: u32 = 16;
+pub(crate) const LINE: u32 = 30;
+pub(crate) const SWATCH: u32 = 20;
 /// Cells at least this many pixels wide are outlined one by one, and smaller ones by area.
 const ROOMY_CELL: f64 = 12.0;
-const PAPER: [u8; 3] = [255; 3];
+pub(crate) const PAPER: [u8; 3] = [255; 3];
 const TEXT: [u8; 3] = [30; 3];
 
 /// The colour of the outline, and how strongly it tints the inside. Glass is left as it is.
@@ -88,7 +88,7 @@ impl TileCensus {
     }
 }
 
-fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opacity: f32) {
+pub(crate) fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opacity: f32) {
     if let Some(pixel) = picture.get_pixel_mut_checked(x, y) {
         for (value, colour) in pixel.0.iter_mut().zip(colour) {
             *value = (f32::from(*value) * (1.0 - opacity) + f32::from(colour) * opacity).round() as u8;
@@ -96,7 +96,7 @@ fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opacity: f32) 
     }
 }
 
-fn write(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
+pub(crate) fn write(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
     let (weight, height) = (FontWeight::Regular, RasterHeight::Size20);
     let glyphs = text.chars().filter_map(|letter| get_raster(letter, weight, height));
     for (left, glyph) in (left..).step_by(get_raster_width(weight, height)).zip(glyphs) {
