@@ -166,8 +166,8 @@ fn the_file_beside_a_slide_is_found_among_others() {
     assert_eq!(beside("a.1.svs").unwrap(), None);
     assert_eq!(beside("a.ome.tiff").unwrap(), Some(folder.path().join("a.xml")));
 
-    put("a.1.XmL", one_outline()[..40].into());
-    assert_eq!(fs::read_to_string(beside("a.1.svs").unwrap().unwrap()).unwrap(), one_outline()[..40]);
+    put("a.1.XmL", one_outline()[..60].into());
+    assert_eq!(fs::read_to_string(beside("a.1.svs").unwrap().unwrap()).unwrap(), one_outline()[..60]);
     put("a.1.svs.GeoJSON", one_outline());
     let message = beside("a.1.svs").unwrap_err().to_string().to_lowercase();
     assert!(message.contains("a.1.svs.geojson, a.1.xml"), "{message}");

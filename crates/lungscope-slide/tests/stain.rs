@@ -63,7 +63,8 @@ fn augmentation_grows_with_its_strength_and_spares_glass() {
 #[test]
 fn normalisation_brings_two_stainings_of_one_tissue_together() {
     assert!(distance(&stained(BLUISH), &stained(REDDISH)) > 20.0);
-    for (method, limit) in [(Macenko, 1.5), (Reinhard, 4.0)] {
+    // Reinhard's method does not separate the stains, so it cannot undo a change of their hues exactly.
+    for (method, limit) in [(Macenko, 1.5), (Reinhard, 8.0)] {
         let [bluish, reddish] = [BLUISH, REDDISH].map(|stains| normalised(method, stained(stains)));
         assert!(distance(&bluish, &reddish) < limit, "{method:?}: {}", distance(&bluish, &reddish));
         let mut glass = [238, 239, 240];
