@@ -1,5 +1,6 @@
 //! Joins stored tiles into any rectangle of a level, keeping those that the next rectangles will need.
 
+use crate::codec::Scratch;
 use crate::level::{Decoded, Rect, View};
 use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::{Slide, SlideError};
@@ -29,7 +30,7 @@ pub(crate) struct RegionReader<'a> {
     /// Oldest first.
     cache: Vec<StoredTile>,
     spare: Pixels,
-    scratch: Vec<u8>,
+    scratch: Scratch,
     canvas: Pixels,
     damage: Vec<(Rect, String)>,
 }

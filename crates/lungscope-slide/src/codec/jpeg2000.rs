@@ -2,9 +2,10 @@
 
 use hayro_jpeg2000::{DecodeSettings, DecoderContext, Image};
 
+use super::jpeg::ycbcr_to_rgb;
 use super::{check_complete, wrong_size};
 use crate::level::Decoded;
-use crate::pixels::{Pixels, Rgb};
+use crate::pixels::Pixels;
 
 /// Decodes a picture of `size`, shrunk by up to `shrink` by leaving out its finest wavelet levels.
 pub(super) fn decode(bytes: &[u8], ycbcr: bool, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
@@ -29,11 +30,4 @@ pub(super) fn decode(bytes: &[u8], ycbcr: bool, size: [usize; 2], shrink: usize,
         out.rgb.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
     }
     Ok(())
-}
-
-/// The JFIF transform, in 16-bit fixed point.
-fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
-    let (cb, cr) = (i32::from(cb) - 128, i32::from(cr) - 128);
-    [91_881 * cr, -22_554 * cb - 46_802 * cr, 116_130 * cb]
-        .map(|chroma| (i32::from(y) + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8)
 }

@@ -8,6 +8,15 @@ pub(crate) use lossless::{Compression, Lossless};
 
 use crate::level::Decoded;
 use crate::pixels::Pixels;
+use crate::resample::Halving;
+
+/// One thread's buffers for decoding.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    /// The stored tile, after the codec's headroom.
+    pub bytes: Vec<u8>,
+    jpeg: jpeg::TileDecoder,
+}
 
 pub(crate) enum Codec {
     Jpeg { rgb_coded: bool, preamble: Vec<u8> },
@@ -18,6 +27,15 @@ pub(crate) enum Codec {
 impl Codec {
     pub fn jpeg(shared_tables: &[u8], rgb_coded: bool) -> Self {
         Self::Jpeg { rgb_coded, preamble: jpeg::preamble(shared_tables, rgb_coded) }
+    }
+
+    /// How this codec halves a tile, if it can do so by itself.
+    pub fn halving(&self) -> Option<Halving> {
+        match self {
+            Self::Jpeg { .. } => Some(Halving::Centred),
+            Self::Jpeg2000 { .. } => Some(Halving::OnEvenPixels),
+            Self::Lossless(_) => None,
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -38,15 +56,16 @@ impl Codec {
         }
     }
 
-    /// Decodes the tile that follows the headroom in `bytes`, at 1/`shrink` of `size`.
-    pub fn decode(&self, bytes: &mut [u8], size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
+    /// Decodes the tile in `scratch` at 1/`shrink` of `size`.
+    pub fn decode(&self, scratch: &mut Scratch, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
+        let bytes = &mut scratch.bytes;
         match self {
             Self::Jpeg { preamble, .. } => {
                 if !bytes[self.headroom()..].starts_with(&jpeg::START) {
                     return Err("a stored tile is not JPEG".into());
                 }
                 bytes[..preamble.len()].copy_from_slice(preamble);
-                jpeg::decode(bytes, size, shrink, out)?;
+                scratch.jpeg.decode(bytes, size, shrink, out)?;
             }
             Self::Jpeg2000 { ycbcr } => jpeg2000::decode(bytes, *ycbcr, size, shrink, out)?,
             Self::Lossless(lossless) => lossless.decode(bytes, size, out)?,

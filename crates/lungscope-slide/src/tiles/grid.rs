@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::level::{Rect, View};
+use crate::resample::Halving;
 use crate::{MicronsPerPixel, Problem, Slide, SlideError, TissueRule};
 
 /// A stored scale this close to the one asked for is used as it is.
@@ -39,6 +40,8 @@ pub(crate) struct Grid {
     pub scale_assumed: bool,
     pub one_tile: bool,
     pub view: View,
+    /// Set when the codec alone brings tiles to their output size.
+    pub soften: Option<Halving>,
     pub output_size: u32,
 }
 
@@ -65,7 +68,15 @@ impl Tiling {
         // The level itself needs no resampling, and an exact half or quarter of it very little.
         let exact = stored.downsample * (wanted / stored.downsample).log2().round().max(0.0).exp2();
         let downsample = if (exact / wanted - 1.0).abs() <= SCALE_TOLERANCE { exact } else { wanted };
-        let side = ((f64::from(self.size) * downsample).round() as u32).max(1);
+        let reduction = downsample * f64::from(self.size) / f64::from(self.output_size);
+        let halving = slide.levels[stored.level].halving;
+        // A codec's own halving passes for resampling. Any other shrinking needs resampling after it to hide it.
+        let halved = if halving.is_some() { reduction.min(2.0 * stored.downsample) } else { 0.0 };
+        let view = stored.shrunk(&slide.levels, halved.max(reduction / RESAMPLING_LEFT));
+        // Tiles start on whole pixels of what is decoded.
+        let pixels = (f64::from(self.size) * downsample / view.downsample).round().max(1.0);
+        let side = (pixels * view.downsample).round() as u32;
+        let soften = halving.filter(|_| view.shrink == 2 && pixels == f64::from(self.output_size));
 
         let size = [info.width, info.height];
         let one_tile = info.plain_image && size.iter().all(|&length| length <= side);
@@ -77,7 +88,8 @@ impl Tiling {
             return Err(format!("the slide would have {} tiles, and the limit is {MAX_CELLS}", columns * rows));
         }
         let side = f64::from(tile[0].max(tile[1]));
-        let view = stored.shrunk(&slide.levels, side / f64::from(self.output_size) / RESAMPLING_LEFT);
+        // A small picture is stretched, not reduced.
+        let view = if one_tile { stored } else { view };
         if side / view.downsample > f64::from(2 * SIDES.end()) {
             return Err(format!("one tile would span {side} px of a slide that has no level coarse enough"));
         }
@@ -95,6 +107,7 @@ impl Tiling {
             scale_assumed,
             one_tile,
             view,
+            soften,
             output_size,
         })
     }

@@ -12,25 +12,36 @@ const FEATURELESS: f64 = 0.25;
 const ROWS: usize = 32;
 
 /// `detail` is the size in pixels of the finest detail that a sharp tile would have.
+#[inline(always)]
 pub(super) fn is_blurred(tile: &Pixels, detail: usize) -> bool {
     let (bytes, stride, margin) = (tile.rgb.as_flattened(), tile.width * 3, detail * COARSE);
     if tile.width <= 4 * margin {
         return false;
     }
     let length = stride - 6 * margin;
-    let energy = |reach: usize| {
-        let starts = (0..ROWS).map(|row| (margin + row * (tile.height - 2 * margin) / ROWS) * stride + 3 * margin);
+    // Whole vectors, where the tile is wide enough.
+    let length = if length > 64 { length - length % 64 } else { length };
+    let mut energy = [0.0; 2];
+    for row in 0..ROWS {
+        let start = (margin + row * (tile.height - 2 * margin) / ROWS) * stride + 3 * margin;
         let line = |start: usize| &bytes[start..][..length];
-        let along = |start: usize, step: usize| curvature(line(start - step), line(start), line(start + step));
-        starts.map(|start| f64::from(along(start, 3 * reach)) + f64::from(along(start, stride * reach))).sum::<f64>()
-    };
-    let coarse = energy(margin);
-    coarse < FEATURELESS * (2 * ROWS * length) as f64 || energy(detail) < SHARP_RATIO * coarse
+        for (energy, reach) in energy.iter_mut().zip([detail, margin]) {
+            for step in [3 * reach, stride * reach] {
+                *energy += f64::from(curvature(line(start - step), line(start), line(start + step)));
+            }
+        }
+    }
+    let [fine, coarse] = energy;
+    coarse < FEATURELESS * (2 * ROWS * length) as f64 || fine < SHARP_RATIO * coarse
 }
 
 /// The sum of squared second differences. A row of the largest tile cannot overflow it.
+#[inline(always)]
 fn curvature(before: &[u8], middle: &[u8], after: &[u8]) -> u32 {
-    let bends =
-        before.iter().zip(middle).zip(after).map(|((&a, &b), &c)| i16::from(a) + i16::from(c) - 2 * i16::from(b));
-    bends.map(|bend| (i32::from(bend) * i32::from(bend)) as u32).sum()
+    let mut sum = 0;
+    for ((&a, &b), &c) in before.iter().zip(middle).zip(after) {
+        let bend = i32::from(i16::from(a) + i16::from(c) - 2 * i16::from(b));
+        sum += (bend * bend) as u32;
+    }
+    sum
 }

@@ -48,13 +48,14 @@ impl Glass {
         Ok(patches.get(patches.len() * 2 / 3).copied().map_or_else(Self::default, Self))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shade(self, pixel: Rgb) -> Shade {
-        let (least, most) = extremes([0, 1, 2].map(|channel| self.0[channel].saturating_sub(pixel[channel])));
+        let absorbed = |channel: usize| self.0[channel].saturating_sub(pixel[channel]);
+        let (least, most) = extremes([absorbed(0), absorbed(1), absorbed(2)]);
         let (darkest, brightest) = extremes(pixel);
-        if brightest <= 30 && brightest - darkest <= 12 {
+        if (brightest <= 30) & (brightest - darkest <= 12) {
             Shade::Black
-        } else if most >= 10 && most - least >= 5 + most / 8 {
+        } else if (most >= 10) & (most - least >= 5 + most / 8) {
             Shade::Stain
         } else if most >= 25 {
             Shade::Grey
@@ -64,7 +65,7 @@ impl Glass {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn extremes([r, g, b]: Rgb) -> (u8, u8) {
     (r.min(g).min(b), r.max(g).max(b))
 }
@@ -99,13 +100,18 @@ pub(crate) enum Shade {
 }
 
 /// How many of a tile's pixels are of each shade.
-#[derive(Default)]
 pub(super) struct Tally([u32; 5]);
 
 impl Tally {
-    #[inline]
-    pub fn add(&mut self, shade: Shade) {
-        self.0[shade as usize] += 1;
+    #[inline(always)]
+    pub fn of(shades: &[Shade]) -> Self {
+        let mut counts = [0; 5];
+        for (kind, count) in (0..).zip(&mut counts) {
+            for &shade in shades {
+                *count += u32::from(shade as u8 == kind);
+            }
+        }
+        Self(counts)
     }
 
     fn share(&self, shade: Shade) -> f64 {

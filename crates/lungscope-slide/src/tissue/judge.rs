@@ -1,15 +1,26 @@
 //! The second look at a tile, at the resolution that the encoder sees.
 
-use super::glass::{Glass, Tally};
+use fearless_simd::{Level, dispatch};
+
+use super::glass::{Glass, Shade, Tally};
 use super::{blur, pen};
-use crate::pixels::Pixels;
+use crate::pixels::{Pixels, Rgb};
 use crate::tiles::Grid;
 use crate::{DropReason, TissueMode, TissueRule};
 
 /// Colour is judged on a lattice of this many pixels a side, which costs little beside decoding.
 pub(super) const LATTICE: usize = 32;
+pub(super) const POINTS: usize = LATTICE * LATTICE;
 /// Focus is judged on detail of about this size, or of the slide's own pixels if those are larger.
 const DETAIL_MICRONS: f64 = 0.5;
+
+/// The lattice's red, green and blue, each row by row.
+pub(super) type Lattice = [[u8; POINTS]; 3];
+
+#[inline(always)]
+pub(super) fn point(lattice: &Lattice, at: usize) -> Rgb {
+    [lattice[0][at], lattice[1][at], lattice[2][at]]
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Judge {
@@ -32,11 +43,25 @@ impl Judge {
         if self.rule.mode == TissueMode::All {
             return Ok(());
         }
+        dispatch!(Level::new(), _ => self.examine(tile))
+    }
+
+    /// This and all that it calls are inlined, so that they are compiled for the processor's widest vectors.
+    #[inline(always)]
+    fn examine(&self, tile: &Pixels) -> Result<(), DropReason> {
         let places: [usize; LATTICE] = std::array::from_fn(|step| (2 * step + 1) * tile.width / (2 * LATTICE));
-        let lattice = places.map(|y| places.map(|x| tile.rgb[y * tile.width + x]));
-        let shades = lattice.map(|row| row.map(|pixel| self.glass.shade(pixel)));
-        let mut tally = Tally::default();
-        shades.as_flattened().iter().for_each(|&shade| tally.add(shade));
+        let mut lattice = [[0; POINTS]; 3];
+        for (row, y) in places.iter().enumerate() {
+            let line = &tile.rgb[y * tile.width..][..tile.width];
+            for (at, &x) in (row * LATTICE..).zip(&places) {
+                [lattice[0][at], lattice[1][at], lattice[2][at]] = line[x];
+            }
+        }
+        let mut shades = [Shade::Glass; POINTS];
+        for (at, shade) in shades.iter_mut().enumerate() {
+            *shade = self.glass.shade(point(&lattice, at));
+        }
+        let tally = Tally::of(&shades);
         // This catches what the survey could not see. The bar is lower, as a coarse view spreads stain into gaps.
         tally.verdict(self.rule.min_share() / 4.0)?;
         if self.rule.drop_pen && pen::covers(&lattice, &shades, self.mostly_he, self.rule.min_share()) {

@@ -77,14 +77,14 @@ fn look_at_cell(region: &Region, whole: Rect, cell: Rect, glass: Glass, min_shar
         return UNSEEN;
     }
     let (pixels, [left, top]) = (region.pixels, cell.offset_in(&whole));
-    let (mut tally, mut foreign) = (Tally::default(), 0u32);
+    let (mut shades, mut foreign) = (Vec::with_capacity((cell.size[0] * cell.size[1]) as usize), 0u32);
     for start in (top..).take(cell.size[1] as usize).map(|y| y * pixels.width + left) {
         for (at, &pixel) in (start..).zip(&pixels.rgb[start..][..cell.size[0] as usize]) {
             let shade = if pixels.transparent.get(at) == Some(&true) { Shade::Transparent } else { glass.shade(pixel) };
-            tally.add(shade);
+            shades.push(shade);
             foreign += u32::from(shade == Shade::Stain && pen::is_foreign(pixel));
         }
     }
-    let foreign = foreign as f32 / (cell.size[0] * cell.size[1]) as f32;
+    let (tally, foreign) = (Tally::of(&shades), foreign as f32 / shades.len() as f32);
     Cell { verdict: tally.verdict(min_share), stained: tally.stained() as f32, foreign }
 }
