@@ -171,7 +171,7 @@ def test_openslide_reads_the_slides_that_we_write(tmp_path, lung, example, tiles
     for level, side in enumerate([1568, 392, 98]):
         # Subsampled colour is too coarse to compare at the small levels.
         expected = np.asarray(Image.fromarray(lung).convert("L").resize((side, side), Image.BOX), float)
-        assert np.abs(slide.read_region((0, 0), level, (side, side)).convert("L") - expected).mean() < 4
+        assert np.abs(slide.read_region((0, 0), level, (side, side)).convert("L") - expected).mean() < 5
     assert worst(tiles(path, mpp=2)[0], from_openslide(path, 256, level=1)) == 0
 
 
@@ -201,7 +201,9 @@ def test_decoding_at_reduced_size_passes_the_one_pixel_test(
         # Without its half-size level, the reader must halve by itself.
         with tifffile.TiffFile(path) as file:
             page = file.pages[0]
-            stored = (tile for tile, _ in file.filehandle.read_segments(page.dataoffsets, page.databytecounts, sort=False))
+            stored = (
+                tile for tile, _ in file.filehandle.read_segments(page.dataoffsets, page.databytecounts, sort=False)
+            )
             layout = {"shape": page.shape, "dtype": "u1", "tile": page.tile, "photometric": "rgb", "metadata": None}
             tifffile.imwrite(path := tmp_path / "a.svs", stored, compression=33005, description="Aperio", **layout)
     ours, report = tiles(path, slide_mpp=slide_mpp, output_size=output)

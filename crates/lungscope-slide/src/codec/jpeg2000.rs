@@ -22,7 +22,10 @@ pub(super) fn decode(bytes: &[u8], ycbcr: bool, size: [usize; 2], shrink: usize,
     let decoded = image.decode(&mut context).map_err(|error| error.to_string())?;
     let samples = decoded.data_u8().expect("nothing cancels decoding");
     let (width, height) = (image.width() as usize, image.height() as usize);
-    if samples.len() != width * height * channels || width * size[1] != height * size[0] || size[0] % width != 0 {
+    if samples.len() != width * height * channels
+        || width * size[1] != height * size[0]
+        || !size[0].is_multiple_of(width)
+    {
         return Err(wrong_size());
     }
     out.set_samples(width, height, &samples, channels, false);

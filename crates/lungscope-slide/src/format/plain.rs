@@ -8,7 +8,7 @@ use image::{ImageFormat, ImageReader};
 
 use super::Contents;
 use crate::codec::Scratch;
-use crate::codec::jpeg::library as jpeg;
+use crate::codec::jpeg::{library as jpeg, ycbcr_to_rgb};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::{Pixels, WHITE};
 use crate::{Format, LevelInfo, MicronsPerPixel, Problem, scale};
@@ -78,6 +78,17 @@ impl WholeImage {
             file.take(MAX_JPEG_BYTES).read_to_end(&mut bytes)?;
             jpeg::decode(&bytes, self.size, 1, &mut pixels)?;
             return Ok(pixels);
+        }
+        if self.format == Format::StrippedTiff {
+            // `image` reads every other kind of strip, but not YCbCr, which is usual with JPEG compression.
+            let mut decoder = tiff::decoder::Decoder::new(BufReader::new(file))?;
+            if matches!(decoder.colortype(), Ok(tiff::ColorType::YCbCr(8))) {
+                pixels.reshape(self.size[0], self.size[1]);
+                decoder.read_image_bytes(pixels.rgb.as_flattened_mut())?;
+                pixels.rgb.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
+                return Ok(pixels);
+            }
+            file.rewind()?;
         }
         let format = if self.format == Format::Png { ImageFormat::Png } else { ImageFormat::Tiff };
         let image = ImageReader::with_format(BufReader::new(file), format).decode()?;

@@ -21,11 +21,11 @@ fn style(verdict: Result<(), DropReason>) -> Option<([u8; 3], f32)> {
     Some(match verdict {
         Ok(()) => ([0, 158, 80], 0.0),
         Err(DropReason::Glass) => return None,
-        Err(DropReason::SmallFragment) => ([240, 228, 66], 0.55),
-        Err(DropReason::Pen) => ([0, 114, 178], 0.55),
-        Err(DropReason::Blur) => ([230, 159, 0], 0.55),
-        Err(DropReason::Black) => ([120, 120, 120], 0.55),
-        Err(DropReason::Transparent) => ([86, 200, 233], 0.55),
+        Err(DropReason::SmallFragment) => ([240, 228, 66], 0.4),
+        Err(DropReason::Pen) => ([0, 200, 255], 0.4),
+        Err(DropReason::Blur) => ([230, 159, 0], 0.4),
+        Err(DropReason::Black) => ([120, 120, 120], 0.4),
+        Err(DropReason::Transparent) => ([120, 100, 220], 0.4),
         Err(DropReason::Unreadable) => ([220, 0, 0], 0.7),
     })
 }

@@ -70,6 +70,16 @@ pub(super) fn extremes([r, g, b]: Rgb) -> (u8, u8) {
     (r.min(g).min(b), r.max(g).max(b))
 }
 
+/// The share of pixels whose BT.601 luma, rounded, is 220 or more.
+#[inline(always)]
+pub(super) fn bright_share(pixels: &Pixels) -> f64 {
+    let mut bright = 0;
+    for &[r, g, b] in &pixels.rgb {
+        bright += u32::from(299 * u32::from(r) + 587 * u32::from(g) + 114 * u32::from(b) >= 219_500);
+    }
+    f64::from(bright) / pixels.rgb.len() as f64
+}
+
 fn empty_patches(pixels: &Pixels) -> impl Iterator<Item = Rgb> {
     let corners =
         (0..pixels.height / PATCH).flat_map(move |y| (0..pixels.width / PATCH).map(move |x| y * pixels.width + x));

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::glass::{Glass, Shade, Tally};
+use super::glass::{Glass, Shade, Tally, bright_share};
 use super::{blur, pen};
 use crate::pixels::{Pixels, Rgb};
 use crate::tiles::Grid;
@@ -11,8 +11,8 @@ use crate::{DropReason, TissueMode, TissueRule};
 /// Colour is judged on a lattice of this many pixels a side, which costs little beside decoding.
 pub(super) const LATTICE: usize = 32;
 pub(super) const POINTS: usize = LATTICE * LATTICE;
-/// Focus is judged on detail of about this size, or of the slide's own pixels if those are larger.
-const DETAIL_MICRONS: f64 = 0.5;
+/// Focus is judged on detail of about this size, or of two of the slide's pixels if that is larger.
+const DETAIL_MICRONS: f64 = 1.0;
 
 /// The lattice's red, green and blue, each row by row.
 pub(super) type Lattice = [[u8; POINTS]; 3];
@@ -26,7 +26,7 @@ pub(super) fn point(lattice: &Lattice, at: usize) -> Rgb {
 pub(crate) struct Judge {
     rule: TissueRule,
     glass: Glass,
-    /// The slide is a section in H&E, so that blue and green can only be ink.
+    /// The slide is a section in H&E, so that other colours can only be ink.
     mostly_he: bool,
     /// The size of the finest detail, in output pixels.
     detail: usize,
@@ -35,20 +35,23 @@ pub(crate) struct Judge {
 impl Judge {
     pub(super) fn new(grid: &Grid, rule: TissueRule, glass: Glass, mostly_he: bool) -> Self {
         let output_mpp = grid.slide_mpp.0 * f64::from(grid.side()) / f64::from(grid.output_size);
-        let detail = (DETAIL_MICRONS.max(grid.slide_mpp.0) / output_mpp).round().max(1.0) as usize;
+        let detail = (DETAIL_MICRONS.max(2.0 * grid.slide_mpp.0) / output_mpp).round().max(1.0) as usize;
         Self { rule, glass, mostly_he, detail }
     }
 
     pub fn verdict(&self, tile: &Pixels) -> Result<(), DropReason> {
-        if self.rule.mode == TissueMode::All {
-            return Ok(());
-        }
         dispatch!(Level::new(), _ => self.examine(tile))
     }
 
     /// This and all that it calls are inlined, so that they are compiled for the processor's widest vectors.
     #[inline(always)]
     fn examine(&self, tile: &Pixels) -> Result<(), DropReason> {
+        if self.rule.max_background.is_some_and(|most| bright_share(tile) > most) {
+            return Err(DropReason::Glass);
+        }
+        if self.rule.mode == TissueMode::All {
+            return Ok(());
+        }
         let places: [usize; LATTICE] = std::array::from_fn(|step| (2 * step + 1) * tile.width / (2 * LATTICE));
         let mut lattice = [[0; POINTS]; 3];
         for (row, y) in places.iter().enumerate() {

@@ -44,6 +44,10 @@ pub struct TissueRule {
     /// The least area of a connected piece of tissue: 0.005 for sections and 0 for smears unless given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_fragment_mm2: Option<SquareMillimetres>,
+    /// If given, a tile is glass, in any mode, when over this share of its pixels has a luma of 220 or more. This is
+    /// a fixed rule from published methods, and unlike the others it drops pale tissue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_background: Option<f64>,
     /// Whether to drop pen marks.
     pub drop_pen: bool,
     /// Whether to drop tiles that are out of focus.
@@ -52,7 +56,14 @@ pub struct TissueRule {
 
 impl Default for TissueRule {
     fn default() -> Self {
-        Self { mode: TissueMode::Section, min_share: None, min_fragment_mm2: None, drop_pen: true, drop_blur: true }
+        Self {
+            mode: TissueMode::Section,
+            min_share: None,
+            min_fragment_mm2: None,
+            max_background: None,
+            drop_pen: true,
+            drop_blur: true,
+        }
     }
 }
 
@@ -68,12 +79,14 @@ impl TissueRule {
     /// The rule for a picture that someone chose and that is one tile: only glass or black drops it.
     pub(crate) fn for_one_tile(&self) -> Self {
         let (min_share, min_fragment_mm2) = (Some(self.min_share().min(0.02)), Some(SquareMillimetres(0.0)));
-        Self { mode: self.mode, min_share, min_fragment_mm2, drop_pen: false, drop_blur: false }
+        Self { mode: self.mode, min_share, min_fragment_mm2, max_background: None, drop_pen: false, drop_blur: false }
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        if !(0.0..=1.0).contains(&self.min_share()) {
-            return Err(format!("min_share is {}, and must be from 0 to 1", self.min_share()));
+        for (key, share) in [("min_share", self.min_share()), ("max_background", self.max_background.unwrap_or(1.0))] {
+            if !(0.0..=1.0).contains(&share) {
+                return Err(format!("{key} is {share}, and must be from 0 to 1"));
+            }
         }
         if !(0.0..f64::INFINITY).contains(&self.min_fragment().0) {
             return Err(format!("min_fragment_mm2 is {}, and must be 0 or more", self.min_fragment().0));

@@ -9,14 +9,23 @@ use crate::pixels::Rgb;
 const ALIKE: u8 = 12;
 /// Ink is alike across this share of neighbours. Cells are too small to reach it, even if each is one flat colour.
 const SMOOTH_SHARE: f64 = 0.8;
-/// The share of an H&E tile that must be blue or green for it to be ink over tissue.
-const TINTED_SHARE: f64 = 0.5;
+/// The share of an H&E tile that must be of a foreign colour for it to be ink over tissue.
+const FOREIGN_SHARE: f64 = 0.5;
+/// The same for a deep colour. Dense nuclei come close to it, but have lighter gaps, which ink would cover too.
+const DEEP_SHARE: f64 = 0.95;
 
-/// A green or blue that no mixture of haematoxylin and eosin gives, since both absorb green the most.
+/// A green or light blue, which no mixture of haematoxylin and eosin gives since both absorb green the most.
 #[inline(always)]
 pub(super) fn is_foreign(pixel: Rgb) -> bool {
+    let [r, g, _] = widen(pixel);
+    g > r + 20
+}
+
+/// Pure dark blue, or nearly black.
+#[inline(always)]
+fn is_deep(pixel: Rgb) -> bool {
     let [r, g, b] = widen(pixel);
-    (g > r + 20) | ((g + 5 >= r) & (b > 3 * r + 30))
+    (r.max(g) <= 70) & ((b > 2 * r.max(g) + 20) | (r.max(g).max(b) <= 55))
 }
 
 #[inline(always)]
@@ -25,7 +34,7 @@ fn could_be_ink(pixel: Rgb) -> bool {
     let blue = (b > r + 50) & (g + 15 >= r);
     let red = (r > g + 70) & (4 * (b - g) < r - g);
     let black = (brightest < 140) & (brightest - darkest <= 20);
-    is_foreign(pixel) | blue | red | black
+    is_foreign(pixel) | is_deep(pixel) | blue | red | black
 }
 
 #[inline(always)]
@@ -44,20 +53,22 @@ pub(super) fn covers(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: boo
         tissue += u16::from(marked & !*inky);
     }
     let outweighs = ink > tissue || (ink > 0 && f64::from(tissue) < min_share * POINTS as f64);
-    outweighs && ((mostly_he && is_tinted(lattice, &inky)) || is_smooth(lattice, &inky))
+    outweighs && ((mostly_he && is_tinted(lattice)) || is_smooth(lattice, &inky))
 }
 
-fn is_tinted(lattice: &Lattice, inky: &[bool; POINTS]) -> bool {
-    (0..POINTS).filter(|&at| inky[at] && is_foreign(point(lattice, at))).count() as f64 >= TINTED_SHARE * POINTS as f64
+fn is_tinted(lattice: &Lattice) -> bool {
+    let share = |is: fn(Rgb) -> bool| (0..POINTS).filter(|&at| is(point(lattice, at))).count() as f64 / POINTS as f64;
+    share(is_foreign) >= FOREIGN_SHARE || share(is_deep) >= DEEP_SHARE
 }
 
+/// One direction is enough: a tile may hold only a narrow strip of a stroke's edge.
 fn is_smooth(lattice: &Lattice, inky: &[bool; POINTS]) -> bool {
-    let across = (0..POINTS).filter(|at| at % LATTICE > 0).map(|at| (at - 1, at));
-    let down = (LATTICE..POINTS).map(|at| (at - LATTICE, at));
-    let (mut pairs, mut alike) = (0u32, 0u32);
-    for (a, b) in across.chain(down).filter(|&(a, b)| inky[a] || inky[b]) {
-        pairs += 1;
-        alike += u32::from(lattice.iter().all(|channel| channel[a].abs_diff(channel[b]) <= ALIKE));
-    }
-    f64::from(alike) >= SMOOTH_SHARE * f64::from(pairs)
+    [1, LATTICE].into_iter().any(|step| {
+        let (mut pairs, mut alike) = (0u32, 0u32);
+        for at in (step..POINTS).filter(|&at| (step > 1 || at % LATTICE > 0) && (inky[at] || inky[at - step])) {
+            pairs += 1;
+            alike += u32::from(lattice.iter().all(|channel| channel[at].abs_diff(channel[at - step]) <= ALIKE));
+        }
+        f64::from(alike) > SMOOTH_SHARE * f64::from(pairs)
+    })
 }

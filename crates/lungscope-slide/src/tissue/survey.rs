@@ -19,7 +19,7 @@ pub(super) struct Cell {
     pub verdict: Result<(), DropReason>,
     /// The share of the cell that is stained.
     pub stained: f32,
-    /// The share that is stained a blue or green that H&E cannot give.
+    /// The share that is stained a colour that H&E cannot give.
     foreign: f32,
 }
 

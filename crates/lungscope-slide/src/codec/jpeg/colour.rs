@@ -1,6 +1,6 @@
 //! Planes to RGB pixels, rounding as libjpeg does. The loops are written for the compiler to vectorise.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x16};
 
 use crate::pixels::{Pixels, Rgb};
 
@@ -33,7 +33,11 @@ impl Plane {
         let (near, far, bias) = if self.height == size[1] {
             (y, y, [4, 8])
         } else {
-            (y / 2, if y % 2 == 0 { (y / 2).saturating_sub(1) } else { (y / 2 + 1).min(self.height - 1) }, [8, 7])
+            (
+                y / 2,
+                if y.is_multiple_of(2) { (y / 2).saturating_sub(1) } else { (y / 2 + 1).min(self.height - 1) },
+                [8, 7],
+            )
         };
         for (sum, (&near, &far)) in sums[1..].iter_mut().zip(self.row(near).iter().zip(self.row(far))) {
             *sum = 3 * u16::from(near) + u16::from(far);
@@ -49,23 +53,63 @@ impl Plane {
 
 /// Fills `out` from one grey plane or three colour planes.
 pub(super) fn merge(planes: &[Plane], rgb_coded: bool, out: &mut Pixels) {
-    match planes {
-        [a, b, c] if rgb_coded => dispatch!(Level::new(), _ => merge_rows::<false>([a, b, c], out)),
-        [y, cb, cr] => dispatch!(Level::new(), _ => merge_rows::<true>([y, cb, cr], out)),
-        _ => merge_rows::<false>([&planes[0]; 3], out),
+    let (planes, ycbcr) = match planes {
+        [a, b, c] => ([a, b, c], !rgb_coded),
+        _ => ([&planes[0]; 3], false),
+    };
+    dispatch!(Level::new(), simd => merge_rows(simd, planes, ycbcr, out));
+}
+
+#[inline(always)]
+fn merge_rows<S: Simd>(simd: S, planes: [&Plane; 3], ycbcr: bool, out: &mut Pixels) {
+    let size = [out.width, out.height];
+    let mut sums = vec![0; size[0] / 2 + 2];
+    let [mut second, mut third, mut red, mut green, mut blue] = std::array::from_fn(|_| vec![0; size[0]]);
+    for (y, pixels) in out.rgb.chunks_exact_mut(size[0]).enumerate() {
+        let second = planes[1].full_row(y, size, &mut sums, &mut second);
+        let third = planes[2].full_row(y, size, &mut sums, &mut third);
+        let mut rows = [planes[0].row(y), second, third];
+        if ycbcr {
+            convert(rows, &mut red, &mut green, &mut blue);
+            rows = [&red, &green, &blue];
+        }
+        interleave(simd, rows, pixels);
     }
 }
 
 #[inline(always)]
-fn merge_rows<const YCBCR: bool>(planes: [&Plane; 3], out: &mut Pixels) {
-    let size = [out.width, out.height];
-    let (mut sums, mut second, mut third) = (vec![0; size[0] / 2 + 2], vec![0; size[0]], vec![0; size[0]]);
-    for (y, row) in out.rgb.chunks_exact_mut(size[0]).enumerate() {
-        let second = planes[1].full_row(y, size, &mut sums, &mut second);
-        let third = planes[2].full_row(y, size, &mut sums, &mut third);
-        for (pixel, ((&a, &b), &c)) in row.iter_mut().zip(planes[0].row(y).iter().zip(second).zip(third)) {
-            *pixel = if YCBCR { ycbcr_to_rgb([a, b, c]) } else { [a, b, c] };
+fn convert([y, cb, cr]: [&[u8]; 3], red: &mut [u8], green: &mut [u8], blue: &mut [u8]) {
+    for (((r, g), b), ((&y, &cb), &cr)) in red.iter_mut().zip(green).zip(blue).zip(y.iter().zip(cb).zip(cr)) {
+        [*r, *g, *b] = ycbcr_to_rgb([y, cb, cr]);
+    }
+}
+
+/// For each channel, where its sixteen samples go in sixteen pixels; the other bytes become zero.
+const SPREAD: [[u8; 48]; 3] = {
+    let (mut spread, mut byte) = ([[0x80; 48]; 3], 0);
+    while byte < 48 {
+        spread[byte % 3][byte] = (byte / 3) as u8;
+        byte += 1;
+    }
+    spread
+};
+
+#[inline(always)]
+fn interleave<S: Simd>(simd: S, rows: [&[u8]; 3], pixels: &mut [Rgb]) {
+    let whole = pixels.len() - pixels.len() % 16;
+    let samples = rows[0].chunks_exact(16).zip(rows[1].chunks_exact(16)).zip(rows[2].chunks_exact(16));
+    for (bytes, ((r, g), b)) in pixels.as_flattened_mut().chunks_exact_mut(48).zip(samples) {
+        for at in [0, 16, 32] {
+            let mut vector = u8x16::splat(simd, 0);
+            for (channel, spread) in [r, g, b].into_iter().zip(&SPREAD) {
+                let places = u8x16::from_slice(simd, &spread[at..at + 16]);
+                vector |= u8x16::from_slice(simd, channel).swizzle_dyn_precise(places);
+            }
+            vector.store_slice(&mut bytes[at..at + 16]);
         }
+    }
+    for (at, pixel) in pixels.iter_mut().enumerate().skip(whole) {
+        *pixel = [rows[0][at], rows[1][at], rows[2][at]];
     }
 }
 

@@ -13,38 +13,38 @@ const LAST: u8 = 63;
 #[derive(Clone, Copy)]
 pub(super) struct Bits<'a> {
     data: &'a [u8],
-    next: usize,
+    next: u32,
     /// The next bits, from the top.
     buffer: u64,
-    count: u8,
+    count: u32,
 }
 
 impl<'a> Bits<'a> {
     pub fn new(data: &'a [u8], start: usize) -> Self {
-        let mut bits = Self { data, next: start, buffer: 0, count: 0 };
+        let mut bits = Self { data, next: start as u32, buffer: 0, count: 0 };
         bits.refill();
         bits
     }
 
     /// How many bytes have been read, in part or whole.
     pub fn position(&self) -> usize {
-        self.next - usize::from(self.count / 8)
+        (self.next - self.count / 8) as usize
     }
 
     /// Tops up to at least 56 bits. No symbol takes over 31, so a look-up need not wait for this.
     #[inline(always)]
     fn refill(&mut self) {
-        if let Some(bytes) = self.data.get(self.next..self.next + 8) {
+        if let Some(bytes) = self.data.get(self.next as usize..self.next as usize + 8) {
             self.buffer |= u64::from_be_bytes(bytes.try_into().expect("the range is eight long")) >> self.count;
         }
-        self.next += usize::from((self.count ^ 63) >> 3);
+        self.next += (self.count ^ 63) >> 3;
         self.count |= 56;
     }
 
     #[inline(always)]
     fn skip(&mut self, length: u8) {
         self.buffer <<= length;
-        self.count -= length;
+        self.count -= u32::from(length);
     }
 }
 

@@ -9,7 +9,7 @@ const FRACTION: u32 = 13;
 const KEPT: u32 = 2;
 
 /// The place along the zigzag of each frequency, by row and column.
-const ZIGZAG: [[usize; 8]; 8] = [
+static ZIGZAG: [[u8; 8]; 8] = [
     [0, 1, 5, 6, 14, 15, 27, 28],
     [2, 4, 7, 13, 16, 26, 29, 42],
     [3, 8, 12, 17, 25, 30, 41, 43],
@@ -61,13 +61,14 @@ impl Batch {
         let mut rows = [[zero; WIDTH]; HEIGHT];
         for x in 0..WIDTH {
             let mut column = [zero; HEIGHT];
-            for (value, places) in column.iter_mut().zip(ZIGZAG) {
-                let stored = &self.0[places[x]];
+            for (value, places) in column.iter_mut().zip(&ZIGZAG) {
+                let place = usize::from(places[x] % 64);
+                let stored = &self.0[place];
                 *value = i32x16::from_fn(
                     simd,
                     #[inline(always)]
                     |lane| stored[lane].into(),
-                ) * quantisers[places[x]];
+                ) * quantisers[place];
             }
             inverse(&mut column, 1 << (FRACTION - KEPT - 1));
             for (row, value) in rows.iter_mut().zip(column) {
@@ -76,11 +77,11 @@ impl Batch {
         }
         self.0[..64].fill([0; LANES]);
         const SHIFT: u32 = FRACTION + KEPT + 3;
-        for (y, mut row) in rows.into_iter().enumerate() {
-            inverse(&mut row, (128 << SHIFT) + (1 << (SHIFT - 1)));
+        for (y, row) in rows.iter_mut().enumerate() {
+            inverse(row, (128 << SHIFT) + (1 << (SHIFT - 1)));
             // Four pixels of a block make one word, so a row of words is already in the picture's order.
             let mut words = [zero; 2];
-            for (x, value) in row.into_iter().enumerate() {
+            for (x, &value) in row.iter().enumerate() {
                 words[x / 4] |= (value >> SHIFT).max(0).min(255) << (8 * (x as u32 % 4));
             }
             let out = &mut out[y * stride..][..WIDTH * LANES];

@@ -12,7 +12,7 @@ mod idct;
 pub(crate) mod library;
 mod scan;
 
-pub(super) use colour::ycbcr_to_rgb;
+pub(crate) use colour::ycbcr_to_rgb;
 
 use super::wrong_size;
 use crate::level::Decoded;

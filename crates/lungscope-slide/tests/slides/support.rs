@@ -1,0 +1,189 @@
+//! Painted specimens, and a TIFF writer that will write anything, right or wrong.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use image::RgbImage;
+use lungscope_slide::{MicronsPerPixel, Slide, SlideError, TileCensus, TilePlan, Tiling, TissueMode, TissueRule};
+use tempfile::TempDir;
+use tiff::tags::Tag;
+
+pub type Rgb = [u8; 3];
+pub const GLASS: Rgb = [243, 242, 244];
+pub const TILE: u32 = 256;
+
+/// A repeatable number from 0 to 1 for each place.
+pub fn noise(x: u32, y: u32, salt: u32) -> f32 {
+    let mixed = (u64::from(x) << 40 ^ u64::from(y) << 16 ^ u64::from(salt)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    ((mixed ^ mixed >> 31).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 40) as f32 / (1 << 24) as f32
+}
+
+pub fn mix(a: Rgb, b: Rgb, share_of_b: f32) -> Rgb {
+    [0, 1, 2].map(|at| (f32::from(a[at]) * (1.0 - share_of_b) + f32::from(b[at]) * share_of_b).round() as u8)
+}
+
+/// Whether a pixel is in one of the discs that lie about `pitch` apart.
+pub fn in_cell(x: u32, y: u32, pitch: u32, radius: f32) -> bool {
+    let centre = |salt| radius + noise(x / pitch, y / pitch, salt) * (pitch as f32 - 2.0 * radius);
+    ((x % pitch) as f32 - centre(1)).hypot((y % pitch) as f32 - centre(2)) < radius
+}
+
+/// Nuclei in grainy cytoplasm.
+pub fn cells(x: u32, y: u32, nucleus: Rgb, cytoplasm: Rgb) -> Rgb {
+    let colour = if in_cell(x, y, 23, 7.0) { nucleus } else { cytoplasm };
+    mix(colour, GLASS, 0.2 * noise(x / 3, y / 3, 0))
+}
+
+pub fn section(x: u32, y: u32) -> Rgb {
+    cells(x, y, [80, 40, 130], [225, 130, 180])
+}
+
+pub fn picture(width: u32, height: u32, paint: impl Fn(u32, u32) -> Rgb) -> RgbImage {
+    RgbImage::from_fn(width, height, |x, y| paint(x, y).into())
+}
+
+pub fn tiling(mode: TissueMode) -> Tiling {
+    Tiling {
+        mpp: MicronsPerPixel(0.5),
+        size: TILE,
+        output_size: TILE,
+        tissue: TissueRule { mode, ..Default::default() },
+    }
+}
+
+pub fn jpeg(picture: &RgbImage) -> Vec<u8> {
+    let (mut bytes, [width, height]) = (Vec::new(), [picture.width() as u16, picture.height() as u16]);
+    jpeg_encoder::Encoder::new(&mut bytes, 85).encode(picture, width, height, jpeg_encoder::ColorType::Rgb).unwrap();
+    bytes
+}
+
+/// A file that is removed when dropped.
+pub struct Saved(pub PathBuf, #[expect(dead_code, reason = "it is held for its drop")] TempDir);
+
+impl Saved {
+    pub fn by(name: &str, write: impl FnOnce(&Path)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(name);
+        write(&path);
+        Self(path, folder)
+    }
+
+    pub fn bytes(name: &str, bytes: &[u8]) -> Self {
+        Self::by(name, |path| std::fs::write(path, bytes).unwrap())
+    }
+
+    pub fn open(&self) -> Slide {
+        Slide::open(&self.0, None).unwrap()
+    }
+
+    pub fn read(&self, tiling: &Tiling) -> Result<Read, SlideError> {
+        let slide = Slide::open(&self.0, None)?;
+        let (plan, tiles) = (TilePlan::new(&slide, tiling)?, Mutex::new(BTreeMap::new()));
+        let census = plan.read_tiles(&slide, |tile, pixels| {
+            tiles.lock().unwrap().extend(pixels.map(|pixels| ((tile.x, tile.y), pixels.to_vec())));
+            Ok::<_, SlideError>(())
+        })?;
+        Ok(Read { plan, census, tiles: tiles.into_inner().unwrap() })
+    }
+}
+
+pub struct Read {
+    pub plan: TilePlan,
+    pub census: TileCensus,
+    pub tiles: BTreeMap<(u32, u32), Vec<u8>>,
+}
+
+#[derive(Clone)]
+pub enum Value {
+    Numbers(Vec<u32>),
+    Text(String),
+    Ratio(u32, u32),
+}
+
+/// One directory of a TIFF.
+#[derive(Clone, Default)]
+pub struct Directory {
+    tags: BTreeMap<u16, Value>,
+    pub tiles: Vec<Vec<u8>>,
+}
+
+impl Directory {
+    /// An uncompressed Aperio level at 0.5 µm/px.
+    pub fn raw(width: u32, height: u32, tile: u32, paint: impl Fn(u32, u32) -> Rgb) -> Self {
+        let mut directory = Self::default();
+        for (top, left) in (0..height.div_ceil(tile)).flat_map(|y| (0..width.div_ceil(tile)).map(move |x| (y, x))) {
+            directory.tiles.push(picture(tile, tile, |x, y| paint(left * tile + x, top * tile + y)).into_raw());
+        }
+        directory.number(Tag::ImageWidth, width).number(Tag::ImageLength, height);
+        directory.number(Tag::TileWidth, tile).number(Tag::TileLength, tile).number(Tag::PhotometricInterpretation, 2);
+        directory.number(Tag::SamplesPerPixel, 3).set(Tag::BitsPerSample, Value::Numbers(vec![8; 3]));
+        directory.describe("Aperio Image Library|AppMag = 20|Patient = Secret|MPP = 0.5");
+        directory
+    }
+
+    /// The same in JPEG tiles of 256 px.
+    pub fn jpeg(width: u32, height: u32, paint: impl Fn(u32, u32) -> Rgb) -> Self {
+        let mut directory = Self::raw(width, height, TILE, paint);
+        for tile in &mut directory.tiles {
+            *tile = jpeg(&RgbImage::from_raw(TILE, TILE, tile.clone()).unwrap());
+        }
+        directory.number(Tag::Compression, 7).number(Tag::PhotometricInterpretation, 6);
+        directory
+    }
+
+    pub fn set(&mut self, tag: Tag, value: Value) -> &mut Self {
+        self.tags.insert(tag.to_u16(), value);
+        self
+    }
+
+    pub fn number(&mut self, tag: Tag, number: u32) -> &mut Self {
+        self.set(tag, Value::Numbers(vec![number]))
+    }
+
+    pub fn describe(&mut self, text: &str) -> &mut Self {
+        self.set(Tag::ImageDescription, Value::Text(text.into()))
+    }
+
+    pub fn save(&self) -> Saved {
+        save(std::slice::from_ref(self))
+    }
+}
+
+pub fn save(directories: &[Directory]) -> Saved {
+    Saved::bytes("slide.svs", &tiff(directories))
+}
+
+/// A little-endian TIFF that ends with the last directory's pointer to the next.
+pub fn tiff(directories: &[Directory]) -> Vec<u8> {
+    fn append(file: &mut Vec<u8>, bytes: &[u8]) -> u32 {
+        file.extend(bytes);
+        (file.len() - bytes.len()) as u32
+    }
+    let words = |numbers: &[u32]| numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>();
+    let (mut file, mut link) = (b"II*\0\0\0\0\0".to_vec(), 4);
+    for directory in directories {
+        let offsets = directory.tiles.iter().map(|tile| append(&mut file, tile)).collect();
+        let lengths = directory.tiles.iter().map(|tile| tile.len() as u32).collect();
+        let mut tags = directory.tags.clone();
+        tags.entry(Tag::TileOffsets.to_u16()).or_insert(Value::Numbers(offsets));
+        tags.entry(Tag::TileByteCounts.to_u16()).or_insert(Value::Numbers(lengths));
+        let mut entries = (tags.len() as u16).to_le_bytes().to_vec();
+        for (tag, value) in tags {
+            let (kind, count, mut bytes) = match value {
+                Value::Numbers(numbers) => (4, numbers.len(), words(&numbers)),
+                Value::Text(text) => (2, text.len() + 1, format!("{text}\0").into_bytes()),
+                Value::Ratio(above, below) => (5, 1, words(&[above, below])),
+            };
+            if bytes.len() > 4 {
+                bytes = words(&[append(&mut file, &bytes)]);
+            }
+            bytes.resize(4, 0);
+            entries.extend([words(&[u32::from(tag) | kind << 16, count as u32]), bytes].concat());
+        }
+        let start = append(&mut file, &entries);
+        file[link..link + 4].copy_from_slice(&start.to_le_bytes());
+        link = append(&mut file, &[0; 4]) as usize;
+    }
+    file
+}
