@@ -1,5 +1,7 @@
 """ResNet-50 features against timm, and the narrow precisions against the one-pixel test, on real tiles."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
@@ -44,3 +46,40 @@ def test_f32_features_match_timm(encode, weights, images, side, isa):
     with torch.no_grad():
         (layer3,) = model.forward_intermediates(pixels.permute(0, 3, 1, 2), indices=[3], intermediates_only=True)
     assert errors(encode(tiles, "f32", isa), layer3.mean((2, 3)).numpy()).max() < 1e-4
+
+
+def restain(tiles, change):
+    return (change(tiles / 255) * 255).round().astype(np.uint8)
+
+
+LOOKS = {
+    "as scanned": lambda rgb: rgb,
+    "very dark": lambda rgb: rgb**3,
+    "very pale": lambda rgb: rgb**0.25,
+    # Blue cells on a pale ground, as in a Romanowsky stain.
+    "smear-like": lambda rgb: 1 - (1 - rgb[..., 1:2]) ** 2 * np.array([1.0, 0.85, 0.45]),
+    "recoloured": lambda rgb: rgb[..., [2, 0, 1]],
+}
+
+
+@pytest.fixture(scope="module")
+def looks(images):
+    return np.concatenate([restain(images, change) for change in LOOKS.values()])
+
+
+def test_narrow_precisions_err_less_than_a_one_pixel_shift(encode, looks):
+    """Run with `-s` to see the errors."""
+    exact = encode(looks, "f32")
+    moved = np.pad(looks, ((0, 0), (0, 0), (0, 1), (0, 0)), "reflect")[:, :, 1:]
+    shift = errors(encode(moved, "f32"), exact).reshape(len(LOOKS), -1).mean(1)
+    print(f"\n{list(LOOKS)}\nshift {shift}")
+    flags = Path("/proc/cpuinfo").read_text().split()
+    paths = (
+        [("auto", ""), ("int8", "")]
+        + [("int8", "avx2")] * ("avx2" in flags)
+        + [("bf16", "")] * ("avx512_bf16" in flags)
+    )
+    for precision, isa in paths:
+        error = errors(encode(looks, precision, isa), exact).reshape(len(LOOKS), -1).mean(1)
+        print(precision, isa, error)
+        assert (error < shift).all(), (precision, isa)

@@ -90,24 +90,23 @@ pub enum Constants<'a> {
 /// How the channels of one layer's output are spread over a set of tiles.
 #[derive(Clone, Debug, Default)]
 pub struct Spread {
-    pub mean: Vec<f32>,
+    /// For each tile, the mean of each channel.
+    pub means: Vec<Vec<f32>>,
+    /// The highest value of each channel.
     pub highest: Vec<f32>,
 }
 
 impl Spread {
-    /// Of some pixels, each a slice of channels, none negative.
-    pub fn of<'a>(pixels: impl Iterator<Item = &'a [f32]>) -> Self {
-        let (mut spread, mut count) = (Self::default(), 0.0);
+    /// Of one tile's pixels, each a slice of `channels`, none negative.
+    pub fn of<'a>(pixels: impl Iterator<Item = &'a [f32]>, channels: usize) -> Self {
+        let (mut sums, mut highest, mut count) = (vec![0.0; channels], vec![0.0_f32; channels], 0.0);
         for pixel in pixels {
-            spread.mean.resize(pixel.len(), 0.0);
-            spread.highest.resize(pixel.len(), 0.0);
-            for ((sum, highest), &value) in spread.mean.iter_mut().zip(&mut spread.highest).zip(pixel) {
+            for ((sum, highest), &value) in sums.iter_mut().zip(&mut highest).zip(pixel) {
                 (*sum, *highest) = (*sum + value, highest.max(value));
             }
             count += 1.0;
         }
-        spread.mean.iter_mut().for_each(|sum| *sum /= count);
-        spread
+        Self { means: vec![sums.iter().map(|sum| sum / count).collect()], highest }
     }
 }
 

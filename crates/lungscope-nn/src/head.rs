@@ -28,7 +28,7 @@ impl Batch<'_> {
         run(&Feed { inputs: &[self.rows, self.extras, self.targets], segments: self.lengths, seed })
     }
 
-    /// The gradient of the loss for each of the `weights`, with dropout decided by `seed`.
+    /// The gradient of the loss for each of the `weights`, with the dropout of a trainer's first step from `seed`.
     ///
     /// Fails if the spec is beyond its limits or the weights do not fit it.
     pub fn gradients(
@@ -36,12 +36,12 @@ impl Batch<'_> {
         device: &dyn Device,
         spec: &HeadSpec,
         weights: &Weights,
-        seed: u32,
+        seed: u64,
     ) -> Result<Weights, Error> {
         let Objective { graph, gradients, .. } = spec.objective()?;
         let outputs: Vec<_> = gradients.iter().map(|&(_, gradient)| gradient).collect();
         let program = device.program(graph.clone(), &outputs, weights)?;
-        let named = graph.parameters().zip(self.feed(seed, |feed| program.run(feed)));
+        let named = graph.parameters().zip(self.feed(Pcg32::seed_from_u64(seed).next_u32(), |feed| program.run(feed)));
         let tensors =
             named.map(|((value, name), values)| (name.into(), Tensor::new(graph[value].shape.dims.clone(), values)));
         Ok(Weights { tensors: tensors.collect(), ..Weights::default() })

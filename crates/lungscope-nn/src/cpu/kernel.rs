@@ -124,7 +124,7 @@ unsafe fn tile<M: Multiply, const R: usize, const V: usize>(
     R
 }
 
-/// A matrix of f32 as the left factor, with strides counted in numbers.
+/// A matrix of words as the left factor, with strides counted in words.
 pub struct Strided {
     pub start: *const f32,
     pub row_stride: usize,
@@ -194,16 +194,16 @@ pub unsafe fn matmul<S: Simd>(left: &Strided, right: Panel, rows: usize, out: &S
 
 /// Multiply-adds a second when nothing is loaded or stored: the best of many short runs, since some are interrupted.
 pub unsafe fn peak<M: Multiply>() -> f64 {
-    const SUMS: usize = 12;
-    const STEPS: usize = 200_000;
+    let count = M::ROWS * M::Simd::PANEL;
+    const STEPS: usize = 100_000;
     let run = |_| {
         let start = Instant::now();
         M::enter(
             #[inline(always)]
             || {
-                let (mut sums, factor) = (black_box([M::Simd::splat(0.0); SUMS]), black_box(M::Simd::splat(0.0)));
+                let (mut sums, factor) = (black_box([M::Simd::splat(0.0); 24]), black_box(M::Simd::splat(0.0)));
                 for _ in 0..STEPS {
-                    for index in 0..SUMS {
+                    for index in 0..M::ROWS * M::Simd::PANEL {
                         // Were both factors constant, the compiler would multiply them once, outside the loop.
                         sums[index] = M::multiply_add(sums[index], sums[index], factor);
                     }
@@ -211,7 +211,7 @@ pub unsafe fn peak<M: Multiply>() -> f64 {
                 black_box(sums);
             },
         );
-        (STEPS * SUMS * M::Simd::LANES * WORD / size_of::<M::Element>()) as f64 / start.elapsed().as_secs_f64()
+        (STEPS * count * M::Simd::LANES * WORD / size_of::<M::Element>()) as f64 / start.elapsed().as_secs_f64()
     };
     (0..200).map(run).fold(0.0, f64::max)
 }

@@ -8,6 +8,7 @@ mod dynamic;
 mod frozen;
 mod isa;
 mod kernel;
+mod maths;
 mod simd;
 
 pub use isa::Isa;

@@ -9,7 +9,7 @@ use crate::graph::Network;
 use crate::{Architecture, Device, Error, Precision, Weights};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// All that decides an encoder, but for its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]

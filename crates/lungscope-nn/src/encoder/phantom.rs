@@ -137,12 +137,13 @@ impl Painter {
         }
     }
 
-    /// Covers parts of the image in black, white or a flat colour.
+    /// Covers parts of the image in black, white and the six purest colours, which bound what colour filters can see.
     fn blots(&mut self, rgb: &mut [u8]) {
-        for colour in [[0; 3], [255; 3], self.random.random()] {
-            let size = [self.between(8.0, 120.0), self.between(2.0, 40.0)];
+        for corner in 0..8 {
+            let colour = [1, 2, 4].map(|bit| if corner & bit == 0 { 0 } else { 255 });
+            let size = [self.between(8.0, 120.0), self.between(3.0, 30.0)];
             for (pixel, noise) in rgb.chunks_mut(3).zip(self.noise(size)) {
-                if noise > 0.55 {
+                if noise > 0.65 {
                     pixel.copy_from_slice(&colour);
                 }
             }

@@ -43,23 +43,23 @@ fn rounds(network: &Network, count: usize) -> usize {
     (count * 224 * 224 / network.layers[0].side.pow(2)).clamp(1, 4 * count)
 }
 
-/// The mean of every channel, and the highest value that int8 should have room for.
+/// The means of every channel, and the highest value that int8 should have room for.
 fn calibrate(exact: &dyn Frozen, network: &Network) -> Vec<Spread> {
     let looks = CALIBRATION_LOOKS.repeat(rounds(network, 4));
     let observe = |(&look, seed)| exact.observe(&Phantom::new(look, network.layers[0].side + 1, seed).tile(0));
     let merge = |mut all: Vec<Spread>, tile: Vec<Spread>| {
         for (all, tile) in all.iter_mut().zip(tile) {
-            all.mean.iter_mut().zip(tile.mean).for_each(|(sum, mean)| *sum += mean);
+            all.means.extend(tile.means);
             all.highest.iter_mut().zip(tile.highest).for_each(|(all, highest)| *all = all.max(highest));
         }
         all
     };
     let mut spreads = looks.iter().zip(0..).map(observe).reduce(merge).unwrap_or_default();
-    for Spread { mean, highest } in &mut spreads {
-        mean.iter_mut().for_each(|sum| *sum /= looks.len() as f32);
-        // A channel that the phantoms leave quiet may still fire on real tissue.
-        let floor = (highest.iter().sum::<f32>() / highest.len() as f32 * 0.7).max(1e-6);
-        highest.iter_mut().for_each(|highest| *highest = highest.max(floor));
+    for (index, Spread { highest, .. }) in spreads.iter_mut().enumerate() {
+        // A channel that the phantoms leave quiet may still fire on real tissue, the more so the deeper it lies.
+        let depth = index as f32 / network.layers.len() as f32;
+        let floor = (highest.iter().sum::<f32>() / highest.len() as f32 * (0.7 + 0.4 * depth)).max(1e-6);
+        highest.iter_mut().for_each(|highest| *highest = highest.max(floor) * (1.05 + 0.25 * depth));
     }
     spreads
 }

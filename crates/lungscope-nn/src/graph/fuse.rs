@@ -1,8 +1,8 @@
 //! Turns an image graph into the few large layers that inference runs.
 //!
-//! Batch norm folds into the convolution before it. Bias, residual, ReLU and the final mean join that convolution's
-//! epilogue. Two convolutions that are added become one with two branches, so that every result left in memory comes
-//! from a ReLU and needs no sign.
+//! Batch norm folds into the convolution before it. Bias, residual, ReLU and pooling join that convolution too.
+//! Two convolutions that are added become one with two branches, so that every result left in memory comes from a ReLU
+//! and needs no sign.
 
 use super::{Graph, Node, Op, Value, Window};
 use crate::{Error, Weights};
@@ -18,31 +18,18 @@ pub struct Branch {
     norm: Vec<Value>,
 }
 
-/// The ReLU of the sum of the branches and the residual.
+/// The ReLU of the sum of its branches and its residual, which is a square image.
 #[derive(Default)]
-pub struct Convolution {
+pub struct Layer {
     pub branches: Vec<Branch>,
     pub residual: Option<usize>,
-}
-
-pub enum LayerKind {
-    /// The tile itself.
-    Pixels,
-    Convolution(Convolution),
-    MaxPool {
-        input: usize,
-        window: Window,
-    },
-}
-
-/// A step whose result is a square image.
-pub struct Layer {
-    pub kind: LayerKind,
+    /// Max pooling after the ReLU, and the side of the image before it.
+    pub pool: Option<(Window, usize)>,
     pub side: usize,
     pub channels: usize,
 }
 
-/// Layers in order, from the pixels on. The features are the mean of the last, which is a convolution.
+/// Layers in order. The first is the tile itself, with no branches, and the features are the mean of the last.
 pub struct Network {
     graph: Graph,
     pub layers: Vec<Layer>,
@@ -54,20 +41,22 @@ pub struct Network {
 impl Network {
     /// Fuses the graph that ends in `features`, a global mean.
     pub fn new(graph: Graph, features: Value, pixel_mean: [f32; 3], pixel_deviation: [f32; 3]) -> Self {
-        let (mut layers, mut layer_of) = (Vec::new(), vec![usize::MAX; graph.nodes.len()]);
+        let (mut layers, mut layer_of) = (Vec::<Layer>::new(), vec![usize::MAX; graph.nodes.len()]);
         for (index, Node { op, inputs, shape }) in graph.nodes.iter().enumerate() {
-            let kind = match *op {
-                Op::Input(_) => LayerKind::Pixels,
-                Op::MaxPool(window) => LayerKind::MaxPool { input: layer_of[inputs[0].0], window },
-                Op::Relu => {
-                    let mut convolution = Convolution::default();
-                    convolution.absorb(&graph, inputs[0], &layer_of);
-                    LayerKind::Convolution(convolution)
+            let mut layer = Layer::default();
+            match *op {
+                Op::Input(_) => {}
+                Op::Relu => layer.absorb(&graph, inputs[0], &layer_of),
+                Op::MaxPool(window) => {
+                    // The image before pooling is never stored, so nothing else may read it.
+                    assert_eq!(std::mem::replace(&mut layer_of[inputs[0].0], usize::MAX), layers.len() - 1);
+                    layer = layers.remove(layers.len() - 1);
+                    layer.pool = Some((window, layer.side));
                 }
                 _ => continue,
-            };
+            }
             layer_of[index] = layers.len();
-            layers.push(Layer { kind, side: shape.dims[0], channels: shape.channels() });
+            layers.push(Layer { side: shape.dims[0], channels: shape.channels(), ..layer });
         }
         let Node { op, inputs, .. } = &graph[features];
         assert!(*op == Op::GlobalMean && graph[inputs[0]].op == Op::Relu && layer_of[inputs[0].0] == layers.len() - 1);
@@ -85,24 +74,26 @@ impl Network {
         convolutions.map(|node| (node.shape.dims[0] * node.shape.dims[1]) as u64 * weights(node)).sum()
     }
 
-    /// A branch's kernels (`[output][input][y][x]`) and biases, with its batch norm folded in.
+    /// For each output channel of a layer, its weights (`[branch][input][y][x]`) and bias with batch norm folded in.
     ///
     /// Fails if the weights do not fit.
-    pub fn fold(&self, branch: &Branch, weights: &Weights) -> Result<(Vec<f32>, Vec<f32>), Error> {
-        let mut kernels = self.graph.look_up(branch.weight, weights)?.to_vec();
-        let norm = |part: usize| self.graph.look_up(branch.norm[part], weights);
-        let (gain, mut biases, mean, variance) = (norm(0)?, norm(1)?.to_vec(), norm(2)?, norm(3)?);
-        let length = kernels.len() / biases.len();
-        for (channel, kernel) in kernels.chunks_mut(length).enumerate() {
-            let factor = gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt();
-            kernel.iter_mut().for_each(|weight| *weight *= factor);
-            biases[channel] -= mean[channel] * factor;
+    pub fn fold(&self, layer: &Layer, weights: &Weights) -> Result<Vec<(Vec<f32>, f32)>, Error> {
+        let mut filters = vec![(Vec::new(), 0.0); layer.channels];
+        for branch in &layer.branches {
+            let kernels = self.graph.look_up(branch.weight, weights)?;
+            let norm = |part: usize| self.graph.look_up(branch.norm[part], weights);
+            let (gain, shift, mean, variance) = (norm(0)?, norm(1)?, norm(2)?, norm(3)?);
+            for (channel, kernel) in kernels.chunks(kernels.len() / layer.channels).enumerate() {
+                let factor = gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt();
+                filters[channel].0.extend(kernel.iter().map(|weight| weight * factor));
+                filters[channel].1 += shift[channel] - mean[channel] * factor;
+            }
         }
-        Ok((kernels, biases))
+        Ok(filters)
     }
 }
 
-impl Convolution {
+impl Layer {
     /// Takes in one term of the sum under a ReLU.
     fn absorb(&mut self, graph: &Graph, term: Value, layer_of: &[usize]) {
         let Node { op, inputs, .. } = &graph[term];
@@ -115,7 +106,7 @@ impl Convolution {
                 let norm = inputs[1..].to_vec();
                 self.branches.push(Branch { input: layer_of[read[0].0], window: *window, weight: read[1], norm });
             }
-            Op::Relu | Op::MaxPool(_) if self.residual.is_none() => self.residual = Some(layer_of[term.0]),
+            Op::Relu if self.residual.is_none() => self.residual = Some(layer_of[term.0]),
             _ => unreachable!("no architecture has {op:?} under a ReLU"),
         }
     }

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 pub use buffers::{Access, assign_slots};
-pub use fuse::{Branch, Convolution, Layer, LayerKind, Network};
+pub use fuse::{Layer, Network};
 pub use gradient::Objective;
 
 use crate::{Error, Tensor, Weights};

@@ -2,7 +2,6 @@
 
 mod layout;
 mod linear;
-mod maths;
 mod operators;
 mod training;
 

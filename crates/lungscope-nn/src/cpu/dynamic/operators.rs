@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::layout::{Layout, View};
-use super::{linear, maths};
-use crate::cpu::Cpu;
+use super::linear;
+use crate::cpu::{Cpu, maths};
 use crate::device::Feed;
 use crate::graph::Op;
 
@@ -69,7 +69,7 @@ fn light(op: &Op, a: View, b: View, feed: &Feed, layout: Layout, out: &mut [f32]
         Op::LinearBiasGradient => {
             out.fill(0.0);
             for row in 0..a.layout.rows {
-                add_scaled(out, a.row(row), 1.0);
+                maths::add_scaled(out, a.row(row), 1.0);
             }
         }
         Op::CrossEntropy => out[0] = cross_entropy(a, b),
@@ -102,7 +102,7 @@ fn over_segment(op: &Op, a: View, b: View, segment: usize, items: Range<usize>, 
             let sum = &mut out[segment * stride..][..stride];
             sum.fill(0.0);
             for item in items {
-                add_scaled(sum, b.row(item), a.row(item)[0]);
+                maths::add_scaled(sum, b.row(item), a.row(item)[0]);
             }
         }
         Op::SegmentSumSharesGradient => {
@@ -119,13 +119,6 @@ fn over_segment(op: &Op, a: View, b: View, segment: usize, items: Range<usize>, 
             }
         }
         _ => unreachable!("{op:?} does not work on rows"),
-    }
-}
-
-#[inline(always)]
-fn add_scaled(sums: &mut [f32], values: &[f32], factor: f32) {
-    for (sum, value) in sums.iter_mut().zip(values) {
-        *sum += factor * value;
     }
 }
 

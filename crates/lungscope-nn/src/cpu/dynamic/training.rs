@@ -4,10 +4,10 @@
 //! weight matrix is never stored: each piece updates its weights as soon as it is computed.
 
 use super::layout::{Layout, View};
-use super::maths::flush;
 use super::{Schedule, Workspace, linear};
 use crate::cpu::Cpu;
 use crate::cpu::buffer::Buffer;
+use crate::cpu::maths::flush;
 use crate::device::{Feed, Training};
 use crate::graph::{Node, Objective, Op, Value};
 use crate::{AdamW, Error, Tensor, Weights};

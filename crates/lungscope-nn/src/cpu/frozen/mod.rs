@@ -1,11 +1,13 @@
 //! Runs a fused image network on one tile, in one thread's arena.
 //!
-//! `plan` lays out the arena and the constants, `pack` fills the constants, and `steps` and `winograd` do the work.
+//! `plan` lays out the arena and the constants, `pack` fills the constants, `steps` and `winograd` do the work,
+//! and `epilogue` finishes each register tile.
 #![allow(unsafe_code)]
 
+mod epilogue;
 mod pack;
 mod plan;
-mod quantise;
+mod round;
 mod steps;
 mod winograd;
 
@@ -90,7 +92,8 @@ impl Frozen for FrozenNetwork {
             if spreads.len() + 1 < layers {
                 let (start, stride) = (step.output / size_of::<f32>(), step.row_pixels * step.channels);
                 let lines = arena.floats()[start..].chunks(stride).take(step.side);
-                spreads.push(Spread::of(lines.flat_map(|line| line.chunks(step.channels).take(step.side))));
+                spreads
+                    .push(Spread::of(lines.flat_map(|line| line.chunks(step.channels).take(step.side)), step.channels));
             }
         });
         spreads

@@ -1,32 +1,13 @@
 //! Turns named weights into the constants that a plan reads.
 
-use half::bf16;
-
-use super::plan::{Filters, Plan, Work, tap_length};
-use super::{quantise, winograd};
+use super::plan::{FINE_STEPS, Filters, Plan, Step, Work};
+use super::round::{self, Storage, Term};
+use super::winograd;
 use crate::cpu::isa::Kernels;
 use crate::cpu::kernel::WORD;
 use crate::device::Spread;
-use crate::graph::{Convolution, LayerKind, Network};
+use crate::graph::{Layer, Network};
 use crate::{Error, Precision, Weights};
-
-/// How one channel of a layer is stored: its true value is `(stored - zero) * scale`.
-#[derive(Clone, Copy, Default)]
-struct Storage {
-    scale: f32,
-    zero: f32,
-    /// The mean of what is stored. Rounding the weights leaves the sum unchanged at this value.
-    typical: f32,
-}
-
-/// The bytes of activations, rounded to a precision.
-pub fn activations(precision: Precision, values: &[f32]) -> Vec<u8> {
-    match precision {
-        Precision::Int8 => values.iter().map(|value| value.round() as u8).collect(),
-        Precision::Bf16 => values.iter().flat_map(|&value| bf16::from_f32(value).to_ne_bytes()).collect(),
-        _ => bytemuck::cast_slice(values).to_vec(),
-    }
-}
 
 pub fn pack(
     kernels: &Kernels,
@@ -36,148 +17,119 @@ pub fn pack(
     spreads: &[Spread],
     constants: &mut [u8],
 ) -> Result<(), Error> {
-    let storage = storage(network, if kernels.precision == Precision::Int8 { spreads } else { &[] });
-    for (index, (layer, step)) in network.layers.iter().zip(&plan.steps).enumerate() {
-        let (LayerKind::Convolution(convolution), Work::Direct { filters, .. } | Work::Winograd { filters, .. }) =
-            (&layer.kind, &step.work)
-        else {
-            continue;
+    let spreads = if kernels.precision == Precision::Int8 { spreads } else { &[] };
+    let steps = plan.steps.iter().enumerate();
+    let storage: Vec<_> = steps.map(|(index, step)| storage(network, step, spreads.get(index))).collect();
+    for ((layer, step), outputs) in network.layers.iter().zip(&plan.steps).zip(&storage).skip(1) {
+        let points = match step.work {
+            Work::Winograd(_) => winograd_points(kernels.precision, &storage[layer.branches[0].input]),
+            _ => vec![(direct_terms(kernels, layer, plan, &storage), 1.0)],
         };
-        let (terms, folded, mut biases) = terms(kernels, network, convolution, weights, &storage)?;
-        let (mut scales, mut residual_scales) = (vec![1.0; layer.channels], vec![1.0; layer.channels]);
-        let mut filter = Vec::new();
-        let mut panel = Vec::new();
-        for (channel, output) in storage[index].iter().enumerate() {
-            filter.clear();
-            let bytes = if let Work::Winograd { input_channels, .. } = step.work {
-                filter.resize(winograd::POINTS * input_channels, 0.0);
-                for (input, kernel) in
-                    folded[0][channel * 9 * input_channels..].chunks(9).take(input_channels).enumerate()
-                {
-                    for (point, &value) in winograd::transform_kernel(kernel).as_flattened().iter().enumerate() {
-                        filter[point * input_channels + input] = value;
-                    }
+        let (filters, folded) = (&step.filters, network.fold(layer, weights)?);
+        for first in (0..layer.channels).step_by(filters.width) {
+            let mut panels = vec![Vec::new(); points.len()];
+            for channel in first..first + filters.width {
+                let (weights, bias) = &folded[channel];
+                let transformed = (points.len() > 1).then(|| winograd_weights(kernels.precision, weights));
+                for ((terms, bias_share), panel) in points.iter().zip(&mut panels) {
+                    let rounded = round::filter(kernels, terms, transformed.as_ref().unwrap_or(weights));
+                    let residual = layer.residual.map_or(0.0, |residual| storage[residual][channel].scale);
+                    let header: [f32; Filters::HEADER] = [bias * bias_share + rounded.bias, rounded.scale, residual];
+                    let header = header.map(|value| value / outputs[channel].scale);
+                    panel.push([bytemuck::cast_slice(&header), &rounded.bytes[..]].concat());
                 }
-                activations(Precision::F32, &filter)
-            } else {
-                filter.extend(
-                    terms.iter().map(|term| folded[term.branch][channel * term.stride + term.index] * term.input.scale),
-                );
-                let (bytes, rounded, scale) = round(kernels, &filter);
-                let correction =
-                    terms.iter().zip(&filter).zip(rounded).map(|((Term { input, .. }, &exact), rounded)| {
-                        let wanted = f64::from(exact) * f64::from(input.typical - input.zero);
-                        wanted - f64::from(rounded) * f64::from(input.typical - kernels.offset)
-                    });
-                biases[channel] = (biases[channel] + correction.sum::<f64>() as f32) / output.scale;
-                scales[channel] = scale / output.scale;
-                if let Some(residual) = convolution.residual {
-                    residual_scales[channel] = storage[residual][channel].scale / output.scale;
-                }
-                bytes
-            };
-            panel.push(bytes);
-            if panel.len() == filters.panel_width {
-                interleave(&std::mem::take(&mut panel), filters, channel / filters.panel_width, constants);
+            }
+            for (point, panel) in panels.iter().enumerate() {
+                interleave(panel, &mut constants[filters.panel(first, point)..][..filters.panel_bytes()]);
             }
         }
-        let vectors = [biases, scales, residual_scales].concat();
-        constants[filters.vectors..filters.panels].copy_from_slice(bytemuck::cast_slice(&vectors));
     }
     Ok(())
 }
 
-/// The storage of every channel of every layer. A layer with no spread keeps its true values.
-fn storage(network: &Network, spreads: &[Spread]) -> Vec<Vec<Storage>> {
-    let mut layers: Vec<Vec<Storage>> = Vec::new();
-    for (index, layer) in network.layers.iter().enumerate() {
-        let channel = |channel: usize| {
-            let spread = spreads.get(index);
-            let (scale, zero) = match layer.kind {
-                LayerKind::Pixels => (network.pixel_deviation[channel].recip(), network.pixel_mean[channel]),
-                LayerKind::MaxPool { input, .. } => (layers[input][channel].scale, 0.0),
-                LayerKind::Convolution(_) => (spread.map_or(1.0, |spread| spread.highest[channel] / 255.0), 0.0),
-            };
-            // Pixels are observed as they are stored.
-            let unit = if index == 0 { 1.0 } else { scale };
-            Storage { scale, zero, typical: spread.map_or(zero, |spread| spread.mean[channel] / unit) }
-        };
-        layers.push((0..layer.channels).map(channel).collect());
-    }
-    layers
+/// How each number of a step's pixel is stored. With no `spread` it keeps its true value.
+fn storage(network: &Network, step: &Step, spread: Option<&Spread>) -> Vec<Storage> {
+    let means = |channel: usize| spread.iter().flat_map(|spread| &spread.means).map(move |means| means[channel]);
+    let number = |place: usize| {
+        let channel = place % step.channels;
+        if let Work::Pixels = step.work {
+            return Storage::new(network.pixel_deviation[channel].recip(), network.pixel_mean[channel], means(channel));
+        }
+        let scale = spread.map_or(1.0, |spread| spread.highest[channel] / 255.0);
+        let means = means(channel).map(|mean| mean / scale);
+        // The coarse plane is rounded down, which leaves half a step on average.
+        let remainder = |mean: f32| if step.planes == 1 { 0.0 } else { mean.min(0.5) };
+        if place < step.channels {
+            Storage::new(scale, 0.0, means.map(|mean| mean - remainder(mean)))
+        } else {
+            Storage::new(scale / FINE_STEPS, 0.0, means.map(|mean| remainder(mean) * FINE_STEPS))
+        }
+    };
+    (0..step.planes * step.channels).map(number).collect()
 }
 
-/// One place in a filter. That of output channel `c` is `folded[branch][c * stride + index]`.
-#[derive(Clone, Copy, Default)]
-struct Term {
-    branch: usize,
-    stride: usize,
-    index: usize,
-    /// Of scale 0 in the padding at the end of a tap.
-    input: Storage,
-}
-
-type Folded = (Vec<Term>, Vec<Vec<f32>>, Vec<f32>);
-
-/// The terms of a filter in the order that the kernel meets them, each branch's folded kernels, and the biases.
-fn terms(
-    kernels: &Kernels,
-    network: &Network,
-    convolution: &Convolution,
-    weights: &Weights,
-    storage: &[Vec<Storage>],
-) -> Result<Folded, Error> {
-    let (mut terms, mut folded, mut biases) = (Vec::new(), Vec::new(), Vec::new());
-    for (number, branch) in convolution.branches.iter().enumerate() {
-        let (branch_kernels, branch_biases) = network.fold(branch, weights)?;
-        folded.push(branch_kernels);
-        biases.resize(branch_biases.len(), 0.0);
-        biases.iter_mut().zip(branch_biases).for_each(|(sum, bias)| *sum += bias);
-        let (inputs, area) = (&storage[branch.input], branch.window.size.pow(2));
-        let tap = tap_length(kernels, &network.layers[branch.input], branch.window);
-        let pixels_in_tap = if branch.input == 0 { branch.window.size } else { 1 };
-        for first in (0..area).step_by(pixels_in_tap) {
-            let end = terms.len() + tap;
-            for pixel in first..first + pixels_in_tap {
-                let term = |(channel, &input)| Term {
-                    branch: number,
-                    stride: inputs.len() * area,
-                    index: channel * area + pixel,
-                    input,
-                };
-                terms.extend(inputs.iter().enumerate().map(term));
+/// The places of a filter, in the order that the kernel meets them.
+fn direct_terms(kernels: &Kernels, layer: &Layer, plan: &Plan, storage: &[Vec<Storage>]) -> Vec<Term> {
+    let (mut terms, mut branch_start) = (Vec::new(), 0);
+    for branch in &layer.branches {
+        let (step, area) = (&plan.steps[branch.input], branch.window.size.pow(2));
+        let mut previous_pixel = None;
+        for first in (0..area).step_by(step.tap_pixels(branch.window)) {
+            let end = terms.len() + step.tap_words(kernels, branch.window) * WORD / kernels.element;
+            for pixel in first..first + step.tap_pixels(branch.window) {
+                let previous = previous_pixel.replace(terms.len());
+                terms.extend(storage[branch.input].iter().enumerate().map(|(place, input)| Term {
+                    index: branch_start + place % step.channels * area + pixel,
+                    input: input.clone(),
+                    neighbour: previous.map(|previous| previous + place),
+                }));
             }
             terms.resize(end, Term::default());
         }
+        branch_start += step.channels * area;
     }
-    Ok((terms, folded, biases))
+    terms
 }
 
-/// A filter's bytes, the values that they stand for, and the scale from one to the other.
-fn round(kernels: &Kernels, filter: &[f32]) -> (Vec<u8>, Vec<f32>, f32) {
-    match kernels.precision {
-        Precision::Int8 => {
-            let (levels, scale) = quantise::quantise(filter, kernels.saturates);
-            (
-                bytemuck::cast_slice(&levels).to_vec(),
-                levels.iter().map(|&level| f32::from(level) * scale).collect(),
-                scale,
-            )
+/// For each of Winograd's points, the places of its filter and its share of the bias.
+fn winograd_points(precision: Precision, inputs: &[Storage]) -> Vec<(Vec<Term>, f32)> {
+    let side = winograd::patch_side(precision);
+    let point = |point: usize| {
+        let (y, x) = (point / side, point % side);
+        let (step, zero) = if precision == Precision::Int8 { winograd::point_levels(y, x) } else { (1.0, 0.0) };
+        let share = f32::from((y, x) == winograd::SUM_POINT);
+        let term = |(channel, input): (usize, &Storage)| Term {
+            index: point * inputs.len() + channel,
+            // Differences of pixels average to zero, and the sum has four pixels.
+            input: Storage::new(
+                input.scale * step,
+                zero,
+                input.means().filter(|_| share > 0.0).map(|mean| 4.0 * mean / step),
+            ),
+            neighbour: None,
+        };
+        (inputs.iter().enumerate().map(term).collect(), share)
+    };
+    (0..side * side).map(point).collect()
+}
+
+/// From `[input][y][x]` to `[point][input]`.
+fn winograd_weights(precision: Precision, weights: &[f32]) -> Vec<f32> {
+    let (side, inputs) = (winograd::patch_side(precision), weights.len() / 9);
+    let mut points = vec![0.0; side * side * inputs];
+    for (input, kernel) in weights.chunks(9).enumerate() {
+        for (y, line) in winograd::transform_kernel(kernel, precision)[..side].iter().enumerate() {
+            for (x, &value) in line[..side].iter().enumerate() {
+                points[(y * side + x) * inputs + input] = value;
+            }
         }
-        Precision::Bf16 => (
-            activations(Precision::Bf16, filter),
-            filter.iter().map(|&weight| bf16::from_f32(weight).into()).collect(),
-            1.0,
-        ),
-        _ => (activations(Precision::F32, filter), filter.to_vec(), 1.0),
     }
+    points
 }
 
 /// Writes one panel: the first word of each of its filters, then the second, and so on.
-fn interleave(panel: &[Vec<u8>], filters: &Filters, index: usize, constants: &mut [u8]) {
-    let (words, _) =
-        constants[filters.panels + index * filters.panel_bytes..][..filters.panel_bytes].as_chunks_mut::<WORD>();
-    for (word, row) in words.chunks_mut(panel.len()).enumerate() {
-        row.iter_mut().zip(panel).for_each(|(place, filter)| *place = filter.as_chunks().0[word]);
+fn interleave(filters: &[Vec<u8>], panel: &mut [u8]) {
+    for (word, row) in panel.as_chunks_mut::<WORD>().0.chunks_mut(filters.len()).enumerate() {
+        row.iter_mut().zip(filters).for_each(|(place, filter)| *place = filter.as_chunks().0[word]);
     }
 }

@@ -4,17 +4,18 @@
 //! Every function here needs a processor with the instructions of `M`, a step planned for `M`, and the [`Memory`] that
 //! its plan asks for.
 #![allow(unsafe_op_in_unsafe_fn)]
-// Indexed loops over constants unroll into registers. Closures would not inherit the instruction set.
-#![allow(clippy::needless_range_loop)]
 
-use super::plan::{Filters, POOL_CHANNELS, Step, Windows, Work};
+use std::ops::Range;
+
+use super::epilogue::{Activate, Hold};
+use super::plan::{FINE_STEPS, Filters, Step, Windows, Work};
 use super::winograd;
-use crate::Precision;
-use crate::cpu::kernel::{Epilogue, Left, Panel, WORD, multiply};
-use crate::cpu::simd::{Element, Multiply, Simd, Vector};
+use crate::cpu::kernel::{Left, Panel, WORD, multiply};
+use crate::cpu::simd::{Element, Multiply, Simd};
+use crate::graph::Window;
 
 /// Weights lie in the order of their use, and are fetched this far ahead of it.
-const FETCH_AHEAD: usize = 160 << 10;
+const FETCH_AHEAD: usize = 96 << 10;
 
 /// Everything that a step may read or write.
 pub struct Memory {
@@ -26,75 +27,140 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// The `bytes` of weights at `offset`, as a panel of some `columns`.
-    pub unsafe fn panel(&self, offset: usize, bytes: usize, columns: usize) -> Panel {
-        let start = self.constants.add(offset);
-        let upcoming = start.wrapping_add(FETCH_AHEAD);
-        Panel { start: start.cast(), columns, stride: columns, upcoming, upcoming_bytes: bytes }
+    pub unsafe fn at<T>(&self, offset: usize) -> *mut T {
+        self.arena.add(offset).cast()
+    }
+
+    /// The header and the weights of one panel.
+    pub unsafe fn panel(&self, filters: &Filters, column: usize, point: usize) -> (*const f32, Panel) {
+        let header = self.constants.add(filters.panel(column, point));
+        let panel = Panel {
+            start: header.cast::<f32>().add(Filters::HEADER * filters.width),
+            columns: filters.width,
+            stride: filters.width,
+            upcoming: header.wrapping_add(FETCH_AHEAD),
+            upcoming_bytes: filters.panel_bytes(),
+        };
+        (header.cast(), panel)
     }
 }
 
 pub unsafe fn run<M: Multiply>(step: &Step, memory: &Memory) {
+    let columns = || (0..step.channels).step_by(step.filters.width);
     match step.work {
         Work::Pixels => M::enter(
             #[inline(always)]
             || copy_pixels::<M::Element>(step, memory),
         ),
-        Work::MaxPool(ref windows) => M::enter(
-            #[inline(always)]
-            || max_pool::<M::Element>(step, &InPlace { arena: memory.arena, windows }, memory),
-        ),
-        Work::Direct { ref windows, block_rows, residual, averaged, filters } => {
+        Work::Direct { ref windows, block_rows, residual, averaged } => {
             let (pixels, left) = (step.side * step.side, InPlace { arena: memory.arena, windows });
-            let Filters { vectors, panels, panel_width, panel_bytes } = filters;
             for first in (0..pixels).step_by(block_rows) {
-                for (panel, column) in (0..step.channels).step_by(panel_width).enumerate() {
-                    let activations = |offset: usize| memory.arena.add(offset).cast::<M::Element>().add(column);
+                for column in columns() {
+                    let (header, panel) = memory.panel(&step.filters, column, 0);
                     let epilogue = Activate::<M> {
-                        vectors: memory.constants.add(vectors).cast::<f32>().add(column),
-                        residual: residual.map(activations),
-                        output: activations(step.output),
+                        header,
+                        residual: residual.map(|residual| memory.at::<M::Element>(residual).add(column)),
+                        output: memory.at::<M::Element>(step.output).add(column),
                         features: averaged.then(|| memory.features.add(column)),
                         channels: step.channels,
                         pixels,
                     };
-                    let right = memory.panel(panels + panel * panel_bytes, panel_bytes, panel_width);
-                    multiply(&left, right, first..pixels.min(first + block_rows), &epilogue);
+                    multiply(&left, panel, first..pixels.min(first + block_rows), &epilogue);
                 }
             }
         }
-        Work::Winograd { input, input_channels, scratch, filters } => {
-            winograd::convolve::<M::Simd>(step, input, input_channels, scratch, filters, memory);
+        Work::Pooled { ref windows, pool, unpooled_side } => {
+            let ring = Ring { start: memory.at(step.scratch), pool, side: unpooled_side, width: step.filters.width };
+            let left = InPlace { arena: memory.arena, windows };
+            columns().for_each(|column| convolve_and_pool::<M>(step, &left, ring, column, memory));
         }
+        Work::Winograd(ref input) => winograd::convolve::<M>(step, input, memory),
     }
 }
 
 /// Pixels keep their values from 0 to 255, as normalisation is folded into the first weights.
 #[inline(always)]
 unsafe fn copy_pixels<E: Element>(step: &Step, memory: &Memory) {
+    let length = step.side * 3;
     for y in 0..step.side {
-        let from = memory.rgb.add(y * step.side * 3);
-        let to = memory.arena.add(step.output).cast::<E>().add(y * step.row_pixels * 3);
-        for index in 0..step.side * 3 {
-            *to.add(index) = E::from_byte(*from.add(index));
+        let (from, to) = (memory.rgb.add(y * length), memory.at::<E>(step.output).add(y * step.row_pixels * 3));
+        for index in 0..length {
+            to.add(index).write(E::from_byte(*from.add(index)));
         }
     }
 }
 
-/// Zeros do for padding, since no activation is negative.
+/// The last few lines of a convolution, as floats: all that pooling needs at one time.
+#[derive(Clone, Copy)]
+struct Ring {
+    start: *mut f32,
+    pool: Window,
+    side: usize,
+    width: usize,
+}
+
+impl Ring {
+    #[inline(always)]
+    unsafe fn line(self, y: usize) -> *mut f32 {
+        self.start.add(y % self.pool.size * self.side.next_multiple_of(2) * self.width)
+    }
+
+    /// The lines or columns that one pooled line or column covers.
+    #[inline(always)]
+    fn span(self, pooled: usize) -> Range<usize> {
+        let (first, padding) = (pooled * self.pool.stride, self.pool.padding());
+        first.saturating_sub(padding)..self.side.min(first + self.pool.size - padding)
+    }
+}
+
+unsafe fn convolve_and_pool<M: Multiply>(step: &Step, left: &InPlace, ring: Ring, column: usize, memory: &Memory) {
+    let (header, panel) = memory.panel(&step.filters, column, 0);
+    let mut done = 0;
+    for y in 0..step.side {
+        for line in done..ring.span(y).end {
+            let epilogue = Hold { header, floats: ring.line(line), first_row: line * ring.side };
+            multiply::<M>(left, panel, line * ring.side..(line + 1) * ring.side, &epilogue);
+        }
+        done = ring.span(y).end;
+        let output = memory.at::<M::Element>(step.output).add(y * step.side * step.channels * step.planes + column);
+        M::enter(
+            #[inline(always)]
+            || pool_line::<M>(step, ring, ring.span(y), output),
+        );
+    }
+}
+
+/// Leaves the highest of each column in the first of the `lines`, then pools along that.
 #[inline(always)]
-unsafe fn max_pool<E: Element>(step: &Step, input: &InPlace, memory: &Memory) {
-    let (output, groups) = (memory.arena.add(step.output).cast::<[E; POOL_CHANNELS]>(), step.channels / POOL_CHANNELS);
-    for pixel in 0..step.side * step.side {
-        for group in 0..groups {
-            let mut highest = [E::zeroed(); POOL_CHANNELS];
-            for tap in 0..input.taps() {
-                let values = &*input.start(pixel, tap).cast::<[E; POOL_CHANNELS]>().add(group);
-                for lane in 0..POOL_CHANNELS {
-                    highest[lane] = if highest[lane] > values[lane] { highest[lane] } else { values[lane] };
-                }
+unsafe fn pool_line<M: Multiply>(step: &Step, ring: Ring, lines: Range<usize>, output: *mut M::Element) {
+    let Step { side, channels, planes, .. } = *step;
+    let first = ring.line(lines.start);
+    for line in lines.skip(1) {
+        let line = ring.line(line);
+        for index in (0..ring.side * ring.width).step_by(M::Simd::LANES) {
+            let highest = M::Simd::max(M::Simd::load(first.add(index)), M::Simd::load(line.add(index)));
+            M::Simd::store(first.add(index), highest);
+        }
+    }
+    for x in 0..side {
+        for channel in (0..ring.width).step_by(M::Simd::LANES) {
+            // Starting from zero is the ReLU.
+            let mut highest = M::Simd::splat(0.0);
+            for source in ring.span(x) {
+                highest = M::Simd::max(highest, M::Simd::load(first.add(source * ring.width + channel)));
             }
-            *output.add(pixel * groups + group) = highest;
+            let coarse = output.add(x * channels * planes + channel);
+            if planes == 1 {
+                M::narrow(coarse, [highest]);
+            } else {
+                // Rounding down leaves a remainder that needs no sign.
+                M::narrow(coarse, [M::Simd::sub(highest, M::Simd::splat(0.5))]);
+                let rest = M::Simd::sub(highest, M::widen(coarse));
+                M::narrow(
+                    coarse.add(channels),
+                    [M::Simd::mul_add(rest, M::Simd::splat(FINE_STEPS), M::Simd::splat(0.0))],
+                );
+            }
         }
     }
 }
@@ -121,55 +187,5 @@ impl Left for InPlace<'_> {
     #[inline(always)]
     unsafe fn start(&self, row: usize, tap: usize) -> *const u8 {
         self.arena.add(*self.windows.starts.get_unchecked(row * self.taps() + tap) as usize)
-    }
-}
-
-/// Scale, bias, residual and ReLU, then a store or the sum over pixels. Pointers are to the panel's first column.
-struct Activate<M: Multiply> {
-    vectors: *const f32,
-    residual: Option<*mut M::Element>,
-    output: *mut M::Element,
-    features: Option<*mut f32>,
-    channels: usize,
-    pixels: usize,
-}
-
-impl<M: Multiply> Epilogue<M> for Activate<M> {
-    #[inline(always)]
-    unsafe fn finish<const R: usize, const V: usize>(&self, row: usize, mut sums: [[Vector<M>; V]; R]) {
-        let Self { vectors, residual, output, features, channels, pixels } = *self;
-        let (lanes, scaled) = (M::Simd::LANES, M::Element::PRECISION == Precision::Int8);
-        for v in 0..V {
-            let (bias, scale) =
-                (M::Simd::load(vectors.add(v * lanes)), M::Simd::load(vectors.add(channels + v * lanes)));
-            for r in 0..R {
-                let sum = M::to_float(sums[r][v]);
-                sums[r][v] = if scaled { M::Simd::mul_add(sum, scale, bias) } else { M::Simd::add(sum, bias) };
-            }
-        }
-        if let Some(residual) = residual {
-            for v in 0..V {
-                let scale = M::Simd::load(vectors.add(2 * channels + v * lanes));
-                for r in 0..R {
-                    let (sum, added) = (sums[r][v], M::widen(residual.add((row + r) * channels + v * lanes)));
-                    sums[r][v] = if scaled { M::Simd::mul_add(added, scale, sum) } else { M::Simd::add(added, sum) };
-                }
-            }
-        }
-        let Some(features) = features else {
-            for r in 0..R {
-                M::narrow(output.add((row + r) * channels), sums[r]);
-            }
-            return;
-        };
-        for v in 0..V {
-            let mut total = M::Simd::load(features.add(v * lanes));
-            for r in 0..R {
-                if row + r < pixels {
-                    total = M::Simd::add(total, M::Simd::relu(sums[r][v]));
-                }
-            }
-            M::Simd::store(features.add(v * lanes), total);
-        }
     }
 }

@@ -1,150 +1,194 @@
-//! 3×3 convolution in f32 by Winograd's F(4×4, 3×3) (Lavin and Gray 2016), with a quarter of the multiplications.
+//! 3×3 convolution by Winograd's method (Lavin and Gray 2016).
 //!
-//! Each 6×6 patch of the input is transformed to 36 points. Each point is then one matrix product over the channels,
-//! and the 36 results are transformed back to 4×4 output pixels.
+//! Each patch of the input is transformed to as many points as it has pixels. Each point is then one matrix product
+//! over the channels, and the results are transformed back to the patch's inner pixels. In f32, patches of 6×6 need a
+//! quarter of the multiplications. Those would magnify rounding too much in the narrow precisions, so they use 4×4 and
+//! need four ninths.
 //!
 //! # Safety
 //! As in `steps`.
-#![allow(unsafe_op_in_unsafe_fn)]
-// Indexed loops over constants unroll into registers. Closures would not inherit the instruction set.
-#![allow(clippy::needless_range_loop)]
+#![allow(unsafe_op_in_unsafe_fn, clippy::needless_range_loop)]
 
 use std::ops::Range;
 
-use super::plan::{Filters, Step};
+use super::epilogue::Hold;
+use super::plan::Step;
 use super::steps::Memory;
-use crate::cpu::kernel::{Store, Strided, WORD, matmul};
-use crate::cpu::simd::Simd;
+use crate::Precision;
+use crate::cpu::isa::Kernels;
+use crate::cpu::kernel::{Strided, WORD, multiply};
+use crate::cpu::simd::{Element, Multiply, Simd};
 
-pub const POINTS: usize = 36;
-
-/// Patches transformed at a time, so that they stay in the second-level cache.
-const BLOCK: usize = 30;
-
-/// Numbers from one point's matrix to the next. The extra cache line keeps them from sharing cache sets.
-const fn point_stride(patches: usize, channels: usize) -> usize {
-    patches.next_multiple_of(2) * channels + 16
+pub const fn patch_side(precision: Precision) -> usize {
+    if matches!(precision, Precision::F32) { 6 } else { 4 }
 }
 
-pub fn scratch_bytes(input_channels: usize, panel_width: usize) -> usize {
-    POINTS * (point_stride(BLOCK, input_channels) + point_stride(BLOCK, panel_width)) * WORD
+/// The point that sums its pixels, and the only one that reaches every output unchanged. It carries the bias.
+pub const SUM_POINT: (usize, usize) = (1, 1);
+
+/// How int8 stores a point of a 4×4 patch: the input's steps in one of its own, and the level that stands for zero.
+///
+/// Every point adds or subtracts four pixels. Differences seldom reach their full range, so they get finer steps.
+pub const fn point_levels(y: usize, x: usize) -> (f32, f32) {
+    match (y, x) {
+        SUM_POINT => (4.0, 0.0),
+        (1, _) | (_, 1) => (3.0, 128.0),
+        _ => (2.0, 128.0),
+    }
 }
 
-/// The 36 points of a 3×3 kernel.
-pub fn transform_kernel(kernel: &[f32]) -> [[f32; 6]; 6] {
+/// The points of a 3×3 kernel, in the first rows and columns.
+pub fn transform_kernel(kernel: &[f32], precision: Precision) -> [[f32; 6]; 6] {
     let line = |a: f32, b: f32, c: f32| {
         let (outer, mixed) = (a + c, a / 24.0 + c / 6.0);
-        [a / 4.0, (outer + b) / -6.0, (outer - b) / -6.0, mixed + b / 12.0, mixed - b / 12.0, c]
+        match patch_side(precision) {
+            6 => [a / 4.0, (outer + b) / -6.0, (outer - b) / -6.0, mixed + b / 12.0, mixed - b / 12.0, c],
+            _ => [a, (outer + b) / 2.0, (outer - b) / 2.0, c, 0.0, 0.0],
+        }
     };
     let columns = [0, 1, 2].map(|x| line(kernel[x], kernel[3 + x], kernel[6 + x]));
     std::array::from_fn(|y| line(columns[0][y], columns[1][y], columns[2][y]))
 }
 
-pub unsafe fn convolve<S: Simd>(
-    step: &Step,
-    input: usize,
+/// The image that a step transforms.
+pub struct Input {
+    offset: usize,
     channels: usize,
-    scratch: usize,
-    filters: Filters,
-    memory: &Memory,
-) {
-    let Filters { vectors, panels, panel_width, panel_bytes } = filters;
-    let floats = |offset: usize| memory.arena.add(offset).cast::<f32>();
-    let patches = step.side.div_ceil(4).pow(2);
+    /// The length of one pixel.
+    pub words: usize,
+}
+
+impl Input {
+    pub fn new(kernels: &Kernels, step: &Step) -> Self {
+        Self { offset: step.output, channels: step.channels, words: step.channels * kernels.element / WORD }
+    }
+}
+
+/// Patches transformed at a time, so that they stay in the second-level cache.
+const BLOCK: usize = 54;
+
+/// Words from one point's matrix to the next. The extra cache line keeps them from sharing cache sets.
+pub fn point_stride(row_words: usize) -> usize {
+    BLOCK * row_words + 16
+}
+
+pub unsafe fn convolve<M: Multiply>(step: &Step, input: &Input, memory: &Memory) {
+    let (filters, side) = (&step.filters, step.side);
+    let points = Points { start: memory.at(step.scratch), stride: point_stride(input.words), row: input.words, side };
+    let start = points.start.add(filters.points * points.stride);
+    let products = Points { start, stride: point_stride(filters.width), row: filters.width, side };
+    let patches = side.div_ceil(patch_side(M::Element::PRECISION) - 2).pow(2);
     for first in (0..patches).step_by(BLOCK) {
         let block = first..patches.min(first + BLOCK);
-        let points = Points::new(floats(scratch), block.clone(), channels);
-        let products = Points::new(points.start.add(POINTS * points.stride), block.clone(), panel_width);
-        S::enter(
+        M::enter(
             #[inline(always)]
-            || points.transform_from::<S>(floats(input), floats(0), step.side),
+            || points.transform_from::<M>(block.clone(), memory.at(input.offset), memory.at(0), input.channels),
         );
-        for (panel, column) in (0..step.channels).step_by(panel_width).enumerate() {
-            for point in 0..POINTS {
-                let left = Strided::new(points.start.add(point * points.stride), channels, channels, 1);
-                let bytes = panel_bytes / POINTS;
-                let right = memory.panel(panels + panel * panel_bytes + point * bytes, bytes, panel_width);
-                let out =
-                    Store { start: products.start.add(point * products.stride), stride: panel_width, addend: None };
-                matmul::<S>(&left, right, block.len(), &out);
+        for column in (0..step.channels).step_by(filters.width) {
+            for point in 0..filters.points {
+                let left = Strided::new(points.at(point, 0), input.words, input.words, 1);
+                let (header, panel) = memory.panel(filters, column, point);
+                multiply::<M>(
+                    &left,
+                    panel,
+                    0..block.len(),
+                    &Hold { header, floats: products.at(point, 0), first_row: 0 },
+                );
             }
-            let bias = memory.constants.add(vectors).cast::<f32>().add(column);
-            S::enter(
+            let output = memory.at::<M::Element>(step.output).add(column);
+            M::enter(
                 #[inline(always)]
-                || products.transform_back::<S>(floats(step.output).add(column), bias, step.side, step.channels),
+                || products.transform_back::<M>(block.clone(), output, step.channels),
             );
         }
     }
 }
 
-/// For each point, a matrix of patches by channels.
+/// For each point, a matrix with a row for each patch of a block. Lengths are in words.
+#[derive(Clone, Copy)]
 struct Points {
     start: *mut f32,
     stride: usize,
-    patches: Range<usize>,
-    channels: usize,
+    row: usize,
+    /// Of the image, in pixels.
+    side: usize,
 }
 
 impl Points {
-    fn new(start: *mut f32, patches: Range<usize>, channels: usize) -> Self {
-        Self { start, stride: point_stride(patches.len(), channels), patches, channels }
+    #[inline(always)]
+    unsafe fn at(self, point: usize, row: usize) -> *mut f32 {
+        self.start.add(point * self.stride + row * self.row)
+    }
+
+    /// The first output pixel of a patch with `inner` of them to a side.
+    #[inline(always)]
+    fn corner(self, patch: usize, inner: usize) -> (usize, usize) {
+        (patch / self.side.div_ceil(inner) * inner, patch % self.side.div_ceil(inner) * inner)
     }
 
     #[inline(always)]
-    unsafe fn transform_from<S: Simd>(&self, image: *const f32, zeros: *const f32, side: usize) {
-        let Self { start, stride, channels, .. } = *self;
-        for (row, patch) in self.patches.clone().enumerate() {
-            let (top, left) = corner(patch, side);
+    unsafe fn transform_from<M: Multiply>(
+        self,
+        patches: Range<usize>,
+        image: *mut M::Element,
+        zeros: *mut M::Element,
+        channels: usize,
+    ) {
+        let n = patch_side(M::Element::PRECISION);
+        for (row, patch) in patches.enumerate() {
+            let (top, left) = self.corner(patch, n - 2);
             let mut pixels = [[zeros; 6]; 6];
-            for y in 0..6 {
-                for x in 0..6 {
-                    if (1..=side).contains(&(top + y)) && (1..=side).contains(&(left + x)) {
-                        pixels[y][x] = image.add(((top + y - 1) * side + left + x - 1) * channels);
+            for y in 0..n {
+                for x in 0..n {
+                    if (1..=self.side).contains(&(top + y)) && (1..=self.side).contains(&(left + x)) {
+                        pixels[y][x] = image.add(((top + y - 1) * self.side + left + x - 1) * channels);
                     }
                 }
             }
-            for channel in (0..channels).step_by(S::LANES) {
-                let mut lines = [[S::splat(0.0); 6]; 6];
-                for y in 0..6 {
-                    for x in 0..6 {
-                        lines[y][x] = S::load(pixels[y][x].add(channel));
+            for channel in (0..channels).step_by(M::Simd::LANES) {
+                let mut lines = [[M::Simd::splat(0.0); 6]; 6];
+                for y in 0..n {
+                    for x in 0..n {
+                        lines[y][x] = M::widen(pixels[y][x].add(channel));
                     }
-                    lines[y] = forward::<S>(lines[y]);
+                    lines[y] = forward::<M::Simd>(n, lines[y]);
                 }
-                for x in 0..6 {
-                    let column =
-                        forward::<S>([lines[0][x], lines[1][x], lines[2][x], lines[3][x], lines[4][x], lines[5][x]]);
-                    for y in 0..6 {
-                        S::store(start.add((6 * y + x) * stride + row * channels + channel), column[y]);
+                for x in 0..n {
+                    let mut column = forward::<M::Simd>(n, column_of(&lines, x));
+                    for y in 0..n {
+                        if M::Element::SCALED {
+                            let (step, zero) = point_levels(y, x);
+                            column[y] = M::Simd::mul_add(column[y], M::Simd::splat(1.0 / step), M::Simd::splat(zero));
+                        }
+                        M::narrow(self.at(n * y + x, row).cast::<M::Element>().add(channel), [column[y]]);
                     }
                 }
             }
         }
     }
 
-    /// Also adds the bias and applies the ReLU.
+    /// Also applies the ReLU.
     #[inline(always)]
-    unsafe fn transform_back<S: Simd>(&self, image: *mut f32, bias: *const f32, side: usize, image_channels: usize) {
-        let Self { start, stride, channels, .. } = *self;
-        for (row, patch) in self.patches.clone().enumerate() {
-            let (top, left) = corner(patch, side);
-            for channel in (0..channels).step_by(S::LANES) {
-                let mut lines = [[S::splat(0.0); 4]; 6];
-                for y in 0..6 {
-                    let mut line = [S::splat(0.0); 6];
-                    for x in 0..6 {
-                        line[x] = S::load(start.add((6 * y + x) * stride + row * channels + channel));
+    unsafe fn transform_back<M: Multiply>(self, patches: Range<usize>, image: *mut M::Element, channels: usize) {
+        let n = patch_side(M::Element::PRECISION);
+        for (row, patch) in patches.enumerate() {
+            let (top, left) = self.corner(patch, n - 2);
+            for channel in (0..self.row).step_by(M::Simd::LANES) {
+                let mut lines = [[M::Simd::splat(0.0); 6]; 6];
+                for y in 0..n {
+                    for x in 0..n {
+                        lines[y][x] = M::Simd::load(self.at(n * y + x, row).add(channel));
                     }
-                    lines[y] = backward::<S>(line);
+                    lines[y] = backward::<M::Simd>(n, lines[y]);
                 }
-                let bias = S::load(bias.add(channel));
-                for x in 0..4 {
-                    let column =
-                        backward::<S>([lines[0][x], lines[1][x], lines[2][x], lines[3][x], lines[4][x], lines[5][x]]);
-                    for y in 0..4 {
-                        if top + y < side && left + x < side {
-                            let pixel = image.add(((top + y) * side + left + x) * image_channels);
-                            S::store(pixel.add(channel), S::relu(S::add(column[y], bias)));
+                for x in 0..n - 2 {
+                    let column = backward::<M::Simd>(n, column_of(&lines, x));
+                    for y in 0..n - 2 {
+                        if top + y < self.side && left + x < self.side {
+                            M::narrow_relu(
+                                image.add(((top + y) * self.side + left + x) * channels + channel),
+                                [column[y]],
+                            );
                         }
                     }
                 }
@@ -153,15 +197,17 @@ impl Points {
     }
 }
 
-/// The first output pixel of a patch.
 #[inline(always)]
-fn corner(patch: usize, side: usize) -> (usize, usize) {
-    (patch / side.div_ceil(4) * 4, patch % side.div_ceil(4) * 4)
+fn column_of<T: Copy>(lines: &[[T; 6]; 6], x: usize) -> [T; 6] {
+    [lines[0][x], lines[1][x], lines[2][x], lines[3][x], lines[4][x], lines[5][x]]
 }
 
-/// Six pixels to six points.
+/// The first `n` pixels to `n` points.
 #[inline(always)]
-unsafe fn forward<S: Simd>([a, b, c, d, e, f]: [S::Vector; 6]) -> [S::Vector; 6] {
+unsafe fn forward<S: Simd>(n: usize, [a, b, c, d, e, f]: [S::Vector; 6]) -> [S::Vector; 6] {
+    if n == 4 {
+        return [S::sub(a, c), S::add(b, c), S::sub(c, b), S::sub(d, b), e, f];
+    }
     let (even, odd) = (S::mul_add(S::splat(-4.0), c, e), S::mul_add(S::splat(-4.0), b, d));
     let (even_gap, odd_gap) = (S::sub(e, c), S::sub(d, b));
     [
@@ -174,14 +220,19 @@ unsafe fn forward<S: Simd>([a, b, c, d, e, f]: [S::Vector; 6]) -> [S::Vector; 6]
     ]
 }
 
-/// Six points to four pixels.
+/// The first `n` points to `n - 2` pixels.
 #[inline(always)]
-unsafe fn backward<S: Simd>([a, b, c, d, e, f]: [S::Vector; 6]) -> [S::Vector; 4] {
+unsafe fn backward<S: Simd>(n: usize, [a, b, c, d, e, f]: [S::Vector; 6]) -> [S::Vector; 6] {
     let (near_sum, near_gap, far_sum, far_gap) = (S::add(b, c), S::sub(b, c), S::add(d, e), S::sub(d, e));
+    if n == 4 {
+        return [S::add(a, near_sum), S::add(near_gap, d), c, d, e, f];
+    }
     [
         S::add(S::add(a, near_sum), far_sum),
         S::mul_add(S::splat(2.0), far_gap, near_gap),
         S::mul_add(S::splat(4.0), far_sum, near_sum),
         S::mul_add(S::splat(8.0), far_gap, S::add(near_gap, f)),
+        e,
+        f,
     ]
 }

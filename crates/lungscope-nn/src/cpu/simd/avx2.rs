@@ -40,8 +40,8 @@ impl Simd for Avx2 {
         _mm256_fmadd_ps(a, b, c)
     }
     #[inline(always)]
-    unsafe fn relu(value: __m256) -> __m256 {
-        _mm256_max_ps(value, _mm256_setzero_ps())
+    unsafe fn max(a: __m256, b: __m256) -> __m256 {
+        _mm256_max_ps(a, b)
     }
 }
 
@@ -77,7 +77,7 @@ impl<const VNNI: bool> Multiply for Int8<VNNI> {
     #[inline(always)]
     unsafe fn narrow<const V: usize>(to: *mut u8, values: [__m256; V]) {
         let halves = _mm256_packs_epi32(_mm256_cvtps_epi32(values[0]), _mm256_cvtps_epi32(values[1 % V]));
-        // Packing clamps to 0..=255, which is the ReLU, but it interleaves the 128-bit halves.
+        // Packing clamps, but it also interleaves the 128-bit halves.
         let order = _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0);
         let bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves, halves), order);
         to.copy_from_nonoverlapping((&raw const bytes).cast(), 8 * V);

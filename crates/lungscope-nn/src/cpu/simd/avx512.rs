@@ -41,8 +41,8 @@ impl Simd for Avx512 {
         _mm512_fmadd_ps(a, b, c)
     }
     #[inline(always)]
-    unsafe fn relu(value: __m512) -> __m512 {
-        _mm512_max_ps(value, _mm512_setzero_ps())
+    unsafe fn max(a: __m512, b: __m512) -> __m512 {
+        _mm512_max_ps(a, b)
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Bf16;
 
 impl Multiply for Bf16 {
     type Simd = Avx512;
-    type Element = i16;
+    type Element = u16;
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -61,17 +61,16 @@ impl Multiply for Bf16 {
         _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(activations), transmute::<__m512, __m512bh>(weights))
     }
     #[inline(always)]
-    unsafe fn widen(from: *const i16) -> __m512 {
-        _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(from)), 16))
+    unsafe fn widen(from: *const u16) -> __m512 {
+        _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())), 16))
     }
     #[inline(always)]
-    unsafe fn narrow<const V: usize>(to: *mut i16, values: [__m512; V]) {
+    unsafe fn narrow<const V: usize>(to: *mut u16, values: [__m512; V]) {
         if V == 1 {
-            return to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(Avx512::relu(values[0])));
+            return to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(values[0]));
         }
         for (index, &[low, high]) in values.as_chunks().0.iter().enumerate() {
-            let pair = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high, low));
-            _mm512_storeu_epi16(to.add(32 * index), _mm512_max_epi16(pair, _mm512_setzero_si512()));
+            to.cast::<__m512bh>().add(index).write_unaligned(_mm512_cvtne2ps_pbh(high, low));
         }
     }
 }
@@ -106,9 +105,13 @@ impl<const VNNI: bool> Multiply for Int8<VNNI> {
     }
     #[inline(always)]
     unsafe fn narrow<const V: usize>(to: *mut u8, values: [__m512; V]) {
+        if V == 1 {
+            let whole = _mm512_max_epi32(_mm512_cvtps_epi32(values[0]), _mm512_setzero_si512());
+            return _mm_storeu_si128(to.cast(), _mm512_cvtusepi32_epi8(whole));
+        }
         let low = _mm512_packs_epi32(_mm512_cvtps_epi32(values[0]), _mm512_cvtps_epi32(values[1 % V]));
         let high = _mm512_packs_epi32(_mm512_cvtps_epi32(values[2 % V]), _mm512_cvtps_epi32(values[3 % V]));
-        // Packing clamps to 0..=255, which is the ReLU, but it interleaves the 128-bit quarters.
+        // Packing clamps, but it also interleaves the 128-bit quarters.
         let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
         let bytes = _mm512_permutexvar_epi32(order, _mm512_packus_epi16(low, high));
         to.copy_from_nonoverlapping((&raw const bytes).cast(), 16 * V);

@@ -44,7 +44,11 @@ pub trait Simd {
     unsafe fn sub(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`
     unsafe fn mul_add(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    unsafe fn relu(value: Self::Vector) -> Self::Vector;
+    unsafe fn max(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    #[inline(always)]
+    unsafe fn relu(value: Self::Vector) -> Self::Vector {
+        Self::max(value, Self::splat(0.0))
+    }
 }
 
 pub type Vector<M> = <<M as Multiply>::Simd as Simd>::Vector;
@@ -70,13 +74,25 @@ pub trait Multiply {
     }
     /// Loads activations as floats.
     unsafe fn widen(from: *const Self::Element) -> Vector<Self>;
-    /// Stores the ReLU of floats as activations.
+    /// Stores floats as activations. Those of int8 are clamped to 0..=255.
     unsafe fn narrow<const V: usize>(to: *mut Self::Element, values: [Vector<Self>; V]);
+    /// Stores the ReLU of floats as activations.
+    #[inline(always)]
+    unsafe fn narrow_relu<const V: usize>(to: *mut Self::Element, mut values: [Vector<Self>; V]) {
+        if !Self::Element::SCALED {
+            for value in &mut values {
+                *value = Self::Simd::relu(*value);
+            }
+        }
+        Self::narrow(to, values);
+    }
 }
 
-/// An activation in memory. None is negative, so bf16 can be ordered as the integer of its bits.
-pub trait Element: bytemuck::Pod + PartialOrd {
+/// An activation in memory.
+pub trait Element {
     const PRECISION: Precision;
+    /// Whether it counts steps of some scale, and is never negative.
+    const SCALED: bool = matches!(Self::PRECISION, Precision::Int8);
     /// Exact at every precision.
     fn from_byte(byte: u8) -> Self;
 }
@@ -89,11 +105,11 @@ impl Element for f32 {
     }
 }
 
-impl Element for i16 {
+impl Element for u16 {
     const PRECISION: Precision = Precision::Bf16;
     #[inline(always)]
     fn from_byte(byte: u8) -> Self {
-        (f32::from(byte).to_bits() >> 16) as i16
+        (f32::from(byte).to_bits() >> 16) as u16
     }
 }
 
@@ -127,7 +143,7 @@ impl<S: Simd> Multiply for Float<S> {
     #[inline(always)]
     unsafe fn narrow<const V: usize>(to: *mut f32, values: [S::Vector; V]) {
         for (index, &value) in values.iter().enumerate() {
-            S::store(to.add(index * S::LANES), S::relu(value));
+            S::store(to.add(index * S::LANES), value);
         }
     }
 }

@@ -40,8 +40,8 @@ impl Simd for Neon {
         vfmaq_f32(c, a, b)
     }
     #[inline(always)]
-    unsafe fn relu(value: float32x4_t) -> float32x4_t {
-        vmaxq_f32(value, vdupq_n_f32(0.0))
+    unsafe fn max(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        vmaxq_f32(a, b)
     }
 }
 
@@ -86,7 +86,6 @@ impl Multiply for Int8 {
     unsafe fn narrow<const V: usize>(to: *mut u8, values: [float32x4_t; V]) {
         let low = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(values[0])), vcvtnq_s32_f32(values[1 % V]));
         let high = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(values[2 % V])), vcvtnq_s32_f32(values[3 % V]));
-        // Narrowing clamps to 0..=255, which is the ReLU.
         let bytes = vqmovun_high_s16(vqmovun_s16(low), high);
         to.copy_from_nonoverlapping((&raw const bytes).cast(), 4 * V);
     }

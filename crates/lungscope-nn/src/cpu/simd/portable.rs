@@ -40,7 +40,7 @@ impl Simd for Portable {
         from_fn(|lane| a[lane] * b[lane] + c[lane])
     }
     #[inline(always)]
-    unsafe fn relu(value: [f32; 4]) -> [f32; 4] {
-        value.map(|lane| if lane > 0.0 { lane } else { 0.0 })
+    unsafe fn max(a: [f32; 4], b: [f32; 4]) -> [f32; 4] {
+        from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
     }
 }

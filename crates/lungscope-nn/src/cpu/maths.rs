@@ -69,6 +69,13 @@ fn add_products(sums: &mut [f32], a: &[f32], b: &[f32]) {
     }
 }
 
+#[inline(always)]
+pub fn add_scaled(sums: &mut [f32], values: &[f32], factor: f32) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += factor * value;
+    }
+}
+
 /// Turns scores into shares that sum to one, and returns the logarithm of the sum of their exponentials.
 #[inline(always)]
 pub fn softmax(scores: &mut [f32]) -> f32 {
