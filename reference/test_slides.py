@@ -11,6 +11,7 @@ import pytest
 import tifffile
 import timm
 import torch
+from conftest import ROOT
 from PIL import Image
 
 CMU = "slides/cmu-1-small-region.svs"
@@ -101,6 +102,14 @@ def test_ycbcr_jpeg_2000_matches_openslide(tmp_path, lung, tiles):
     ours, _ = tiles(path)
     assert worst(ours, from_openslide(path, 256)) <= 3
     assert max(np.abs(tile.astype(int) - from_array(lung)(*at)).mean() for at, tile in ours.items()) < 3
+
+
+def test_subsampled_jpeg_2000_matches_openslide(tmp_path, tiles):
+    stored = (ROOT / "crates/lungscope-slide/tests/fixtures/ramp_422.j2k").read_bytes()
+    path = tmp_path / "a.svs"
+    layout = {"shape": (256, 256, 3), "dtype": "u1", "tile": (64, 64), "photometric": "rgb", "metadata": None}
+    tifffile.imwrite(path, iter([stored] * 16), compression=33003, description="Aperio\n|MPP = 0.5", **layout)
+    assert worst(tiles(path)[0], from_openslide(path, 256)) <= 3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 mod damage;
 mod geometry;
+mod jpeg2000;
 mod pictures;
 mod reading;
 mod support;
