@@ -32,9 +32,11 @@ def normalised(example, data, tmp_path):
 
 def test_macenko_matches_torchstain(normalised):
     for before, after in normalised("macenko"):
-        expected = NumpyMacenkoNormalizer().normalize(before[None], stains=False)[0][0]
+        # Pale pixels are judged by their mean density here, and by their palest channel in torchstain.
+        stained = np.log(240 / (before + 1)).mean(axis=1) >= 0.15
+        expected = NumpyMacenkoNormalizer().normalize(before[None, stained], beta=-1, stains=False)[0][0]
         # torchstain adds one before the logarithm, keeps it afterwards, and rounds down.
-        difference = np.abs(after + 0.5 - expected)
+        difference = np.abs(after[stained] + 0.5 - expected)
         assert difference.mean() < 0.7 and difference.max() <= 2.5
 
 

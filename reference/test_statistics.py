@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.covariance import LedoitWolf
-from statsmodels.stats import inter_rater
+from statsmodels.stats import inter_rater, multitest
 
 # scikit-learn warns about the undefined figures that these tests set out to meet.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -190,3 +190,47 @@ def test_distances_equal_ledoit_wolfs(ask, count, width):
     rows[:count, 1::10] = 0
     ours = ask(distances=dict(fitted=rows[:count], width=width, rows=rows))
     assert ours == pytest.approx(np.sqrt(LedoitWolf().fit(rows[:count]).mahalanobis(rows)), rel=1e-4)
+
+
+def paired_runs(ask, classes, patients_a_class, rows_a_patient, runs):
+    random = np.random.default_rng(classes)
+    patient = np.repeat(random.permutation(classes * patients_a_class), rows_a_patient)
+    truth = patient % classes
+    shared = random.normal(size=(classes * patients_a_class, classes))[patient]
+    scores = [
+        (shared + random.normal(size=shared.shape) + np.eye(classes)[truth] * (1 + run / 4)).round(1)
+        for run in range(runs)
+    ]
+    common = dict(classes=[str(index) for index in range(classes)], truth=truth, predicted=truth, patient=patient)
+    return truth, patient, scores, ask(pairs=[common | dict(probabilities=own) for own in scores])
+
+
+@pytest.mark.parametrize("rows_a_patient", [1, 7])
+def test_paired_aucs_are_delongs_and_obuchowskis(ask, rows_a_patient):
+    """With patients of one size and two classes, the test is Welch's on each patient's mean placement value."""
+    truth, patient, scores, [pair] = paired_runs(ask, 2, 25, rows_a_patient, runs=2)
+    first, second = (np.sign(own[truth == 1, 1, None] - own[truth == 0, 1]) / 2 for own in scores)
+    gain = first - second
+    sides = [gain.mean(axis=axis).reshape(25, rows_a_patient).mean(axis=1) for axis in (1, 0)]
+    expected = stats.ttest_ind(sides[0], sides[1] - gain.mean(), equal_var=False)
+    ours = pair["classes"][1]
+    assert ours["p_value"] == pytest.approx(expected.pvalue, rel=1e-6)
+    assert [ours["difference"][end] for end in ("low", "high")] == pytest.approx(
+        expected.confidence_interval(), abs=1e-7
+    )
+
+
+def test_macro_differences_match_a_jackknife_and_holms_correction(ask):
+    truth, patient, scores, pairs = paired_runs(ask, 3, 40, 3, runs=4)
+
+    def lead(kept):
+        aucs = [[metrics.roc_auc_score(truth[kept] == c, own[kept, c]) for c in range(3)] for own in scores[:2]]
+        return np.subtract(*aucs).mean()
+
+    ours = pairs[0]["macro_auc"]["difference"]
+    assert same(ours, lead(patient >= 0))
+    error = np.std([lead(patient != one) for one in range(120)]) * np.sqrt(119)
+    assert ours["high"] - ours["value"] == pytest.approx(stats.t.ppf(0.975, 117) * error, rel=0.02)
+    for family in [pair["macro_auc"] for pair in pairs], [test for pair in pairs for test in pair["classes"]]:
+        expected = multitest.multipletests([test["p_value"] for test in family], method="holm")[1]
+        assert [test["holm_p_value"] for test in family] == pytest.approx(expected)

@@ -18,5 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, report) in samples::cases() {
         fs::write(folder.join(format!("case-{name}.html")), report.html()?)?;
     }
+    for (name, report) in samples::comparisons() {
+        fs::write(folder.join(format!("comparison-{name}.html")), report.html()?)?;
+    }
     Ok(())
 }

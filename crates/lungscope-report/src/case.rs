@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use serde::Serialize;
 
 use crate::frame::Frame;
-use crate::{RenderError, Status, attention, page, picture};
+use crate::{ClassMap, RenderError, Status, attention, page, picture};
 
 /// The content of a case's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,8 @@ pub struct CaseReport {
     pub facts: Vec<(String, String)>,
     /// The slide and where its tiles lie.
     pub layout: Layout,
+    /// The class of each tile. It names classes, so an inadequate or out-of-scope case does not show it.
+    pub class_map: Option<ClassMap>,
     /// The evidence for each decision.
     pub evidence: Vec<Evidence>,
 }
@@ -79,7 +81,8 @@ pub struct Layout {
 pub struct Evidence {
     /// The decision: "Benign or malignant".
     pub name: String,
-    /// A value for each of [`Layout::tiles`]. Only their order matters. Without any, no map is drawn.
+    /// A value for each of [`Layout::tiles`]. Only their order matters. Without any, the page shows where the telling
+    /// tiles lie and says nothing of attention.
     pub attention: Vec<f32>,
     /// The most telling tiles, the first being numbered 1.
     pub telling: Vec<TellingTile>,
@@ -100,12 +103,15 @@ impl CaseReport {
     /// The report as one self-contained page.
     ///
     /// # Errors
-    /// If there are tiles and a decision's attention is for another number of them, or a picture cannot be encoded.
+    /// If there are tiles and a decision's attention or the class map does not match them, or a picture cannot be
+    /// encoded.
     pub fn html(&self) -> Result<String, RenderError> {
         let Layout { overview, size, mpp, tiles, .. } = &self.layout;
         let frame = Frame::of(&self.layout);
         let evidence = if tiles.len() == 1 { &[] } else { &self.evidence[..] };
         let evidence = evidence.iter().map(|one| one.view(&self.layout, frame)).collect::<Result<Vec<_>, _>>()?;
+        let class_map = self.class_map.as_ref().zip(frame).filter(|_| tiles.len() > 1);
+        let class_map = class_map.map(|(map, frame)| map.view(&self.layout, frame)).transpose()?;
         let only_tile = self.evidence.iter().flat_map(|one| &one.telling).find_map(|tile| tile.picture.as_ref());
         let overview = overview.as_ref().or(only_tile.filter(|_| tiles.len() == 1));
         // A picture that is not known to cover the frame is shown alone, with no scale.
@@ -129,6 +135,7 @@ impl CaseReport {
                 view => frame.map(|frame| frame.view()),
                 scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
                 legend => attention::legend(),
+                class_map,
                 evidence,
             },
         )
@@ -137,9 +144,9 @@ impl CaseReport {
 
 impl Evidence {
     fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
-        let frame = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
+        let mapped = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
         let (values, tiles) = (self.attention.len(), layout.tiles.len());
-        if frame.is_some() && values != tiles {
+        if mapped.is_some() && values != tiles {
             return Err(RenderError::Attention { decision: self.name.clone(), values, tiles });
         }
         let tile_view = |tile: &TellingTile| {
@@ -151,10 +158,11 @@ impl Evidence {
         };
         let positions: Vec<_> = self.telling.iter().map(|tile| tile.position).collect();
         Ok(context! {
-            name => self.name.as_str(),
-            map => frame.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
-            pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
-            telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
-        })
+                    name => self.name.as_str(),
+                    attended => !self.attention.is_empty(),
+        map => mapped.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
+                    pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
+                    telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
+                })
     }
 }

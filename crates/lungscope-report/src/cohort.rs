@@ -1,10 +1,11 @@
 //! The report on a cohort: what `train`, `evaluate` and `score` found.
 
 use lungscope_stats::{Agreement, Estimate, Quartiles, SiteTest, Summary};
+use minijinja::context;
 use minijinja::value::Serde;
 use serde::Serialize;
 
-use crate::{RenderError, Status, page};
+use crate::{LearningCurve, RenderError, Status, page};
 
 /// The content of a cohort's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -23,6 +24,10 @@ pub struct CohortReport {
     pub overall: Summary,
     /// The figures with each patient counted once.
     pub by_patient: Option<Summary>,
+    /// The figures of a tile model, with each labelled tile counted once.
+    pub by_tile: Option<Summary>,
+    /// How each network fared as it trained.
+    pub learning: Vec<LearningCurve>,
     /// The name and figures of each decision of the label tree.
     pub decisions: Vec<(String, Summary)>,
     /// Where the patients came from.
@@ -47,7 +52,9 @@ impl CohortReport {
     /// # Errors
     /// Only if the built-in template is at fault.
     pub fn html(&self) -> Result<String, RenderError> {
-        page::render("cohort.html", Serde(self).into())
+        let curves: Vec<_> =
+            self.learning.iter().filter(|curve| !curve.epochs.is_empty()).map(LearningCurve::view).collect();
+        page::render("cohort.html", context! { curves, ..Serde(self) })
     }
 }
 

@@ -19,6 +19,11 @@ pub(crate) fn decimal(number: Option<f64>) -> String {
     or_dash(number, |number| format!("{:.3}", short_of_one(number)))
 }
 
+/// A difference, with its sign: +0.0214.
+pub(crate) fn signed(number: Option<f64>) -> String {
+    or_dash(number, |number| if number == 0.0 { "0".to_owned() } else { format!("{number:+.4}") })
+}
+
 /// A share of cases, out of 100 and without the sign: 96.3.
 pub(crate) fn percent(share: Option<f64>) -> String {
     or_dash(share, |share| format!("{:.1}", 100.0 * short_of_one(share)))

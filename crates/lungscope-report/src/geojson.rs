@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Write};
 
 use serde::{Serialize, Serializer};
 
+use crate::ClassMap;
+
 /// Writes a feature collection with one QuPath tile object for each of `tiles`, given by its top left corner and
 /// `side` in level-0 pixels. Each of `measurements` is a name and a value for every tile; a value that is not finite
 /// is left out. Memory does not grow with the tiles.
@@ -16,6 +18,31 @@ pub fn write_geojson(
     tiles: &[[i64; 2]],
     side: f64,
     measurements: &[(&str, &[f32])],
+) -> io::Result<()> {
+    write(out, tiles, side, measurements, None)
+}
+
+/// As [`write_geojson`], and each tile has its class as QuPath's `classification`, in the colour of the report's map.
+///
+/// # Errors
+/// As [`write_geojson`], or if `classes` is for other tiles.
+pub fn write_classified_geojson(
+    out: impl Write,
+    tiles: &[[i64; 2]],
+    side: f64,
+    measurements: &[(&str, &[f32])],
+    classes: &ClassMap,
+) -> io::Result<()> {
+    classes.check(tiles.len()).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error.to_string()))?;
+    write(out, tiles, side, measurements, Some(classes))
+}
+
+fn write(
+    out: impl Write,
+    tiles: &[[i64; 2]],
+    side: f64,
+    measurements: &[(&str, &[f32])],
+    classes: Option<&ClassMap>,
 ) -> io::Result<()> {
     let invalid = |reason: String| Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
     if !(side.is_finite() && side > 0.0) {
@@ -33,6 +60,10 @@ pub fn write_geojson(
             geometry: Polygon { coordinates: [ring] },
             properties: Tile {
                 object_type: "tile",
+                classification: classes.map(|map| Classification {
+                    name: &map.classes[map.tiles[index]],
+                    color: map.colour(map.tiles[index]),
+                }),
                 measurements: values.filter(|(_, value)| value.is_finite()).collect(),
             },
         }
@@ -61,5 +92,13 @@ struct Polygon {
 #[serde(rename_all = "camelCase")]
 struct Tile<'a> {
     object_type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    classification: Option<Classification<'a>>,
     measurements: BTreeMap<&'a str, f32>,
+}
+
+#[derive(Serialize)]
+struct Classification<'a> {
+    name: &'a str,
+    color: [u8; 3],
 }

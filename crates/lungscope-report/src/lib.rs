@@ -1,25 +1,33 @@
 //! Reports and exports, drawn from plain results.
 //!
 //! A [`CohortReport`] shows how well a model did on many cases, and a [`CaseReport`] shows one diagnosis with its
-//! evidence. Fill in the fields and call `html` for one self-contained page; the wording and the plots are in
-//! `templates/`. [`write_geojson`] and [`CsvWriter`] carry results to QuPath and to spreadsheets.
+//! evidence. A [`ComparisonReport`] puts several runs side by side. Fill in the fields and call `html` for one
+//! self-contained page; the wording and the plots are in `templates/`. [`write_geojson`] and [`CsvWriter`] carry
+//! results to QuPath and to spreadsheets.
 
 mod attention;
 mod case;
+mod class_map;
 mod cohort;
+mod comparison;
 mod figures;
 mod frame;
 mod geojson;
+mod learning;
+mod overlay;
 mod page;
 mod picture;
 mod status;
 mod table;
 
 pub use case::{CaseReport, Evidence, Layout, Marker, TellingTile, TreeNode};
+pub use class_map::ClassMap;
 pub use cohort::{ClinicalGroup, CohortReport, Mistake, Sites, SplitCount, Statuses};
-pub use geojson::write_geojson;
+pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
+pub use geojson::{write_classified_geojson, write_geojson};
 /// The picture type of [`Layout`] and [`TellingTile`].
 pub use image::RgbImage;
+pub use learning::{Epoch, LearningCurve};
 pub use page::RenderError;
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};

@@ -19,11 +19,21 @@ pub enum RenderError {
         /// How many tiles there are.
         tiles: usize,
     },
+    /// A class map does not match the tiles, or its own classes.
+    #[error(
+        "a class map needs one of its {classes} classes (255 at most) for each of {tiles} tiles, and a share of each"
+    )]
+    ClassMap {
+        /// How many tiles there are.
+        tiles: usize,
+        /// How many classes it names.
+        classes: usize,
+    },
     /// A picture could not be encoded, for instance because it is empty.
     #[error("a picture for the report could not be encoded: {0}")]
     Picture(#[from] jpeg_encoder::EncodingError),
-    /// An attention map could not be encoded.
-    #[error("an attention map could not be encoded: {0}")]
+    /// A map of the tiles could not be encoded.
+    #[error("a map of the tiles could not be encoded: {0}")]
     Map(#[from] png::EncodingError),
     /// A built-in template is at fault.
     #[error("the report could not be laid out: {0}")]
@@ -40,9 +50,23 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.add_filter("probability", figures::probability);
     templates.add_filter("p_value", figures::p_value);
     templates.add_filter("measured", figures::measured);
+    templates.add_filter("signed", figures::signed);
+    templates.add_filter("capital", capital);
     templates.add_filter("css_text", css_text);
     templates
 });
+
+/// A heading starts with a capital, unless its first word has its own way with them, as "pT1" and "p40" do.
+fn capital(text: &str) -> String {
+    let word = text.split([' ', '-']).next().unwrap_or(text);
+    let mut letters = text.chars();
+    match letters.next() {
+        Some(first) if !word.chars().any(|letter| letter.is_uppercase() || letter.is_numeric()) => {
+            first.to_uppercase().chain(letters).collect()
+        }
+        _ => text.to_owned(),
+    }
+}
 
 /// Text for a CSS string, which names the case on every printed page. HTML's escapes do not apply there.
 fn css_text(text: &str) -> String {
@@ -55,6 +79,8 @@ fn source(name: &str) -> Option<String> {
         "style.css" => include_str!("../templates/style.css"),
         "case.html" => include_str!("../templates/case.html"),
         "cohort.html" => include_str!("../templates/cohort.html"),
+        "comparison.html" => include_str!("../templates/comparison.html"),
+        "learning.html" => include_str!("../templates/learning.html"),
         "metrics.html" => include_str!("../templates/metrics.html"),
         "population.html" => include_str!("../templates/population.html"),
         _ => return None,

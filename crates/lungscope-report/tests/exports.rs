@@ -1,6 +1,6 @@
 //! GeoJSON and CSV.
 
-use lungscope_report::{Cell, CsvWriter, unguard, write_geojson};
+use lungscope_report::{Cell, ClassMap, CsvWriter, unguard, write_classified_geojson, write_geojson};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -64,4 +64,15 @@ fn a_mismatch_or_a_full_disk_is_an_error() {
     writer.row([Cell::Text("header")]).unwrap();
     assert!(writer.row([Cell::Number(1.0), Cell::Number(2.0)]).is_err());
     assert!(writer.finish().is_err());
+}
+
+#[test]
+fn tiles_carry_their_class_for_qupath() {
+    let classes = vec!["normal".into(), "ADC".into()];
+    let map = ClassMap { classes, tiles: vec![1, 0], shares: vec![0.5; 2], background: Some(0) };
+    let mut bytes = Vec::new();
+    write_classified_geojson(&mut bytes, &[[0, 0], [9, 0]], 9.0, &[], &map).unwrap();
+    let written: Value = serde_json::from_slice(&bytes).unwrap();
+    assert_eq!(written["features"][0]["properties"]["classification"], json!({"name": "ADC", "color": [213, 94, 0]}));
+    assert!(write_classified_geojson(Vec::new(), &[[0, 0]], 9.0, &[], &map).is_err());
 }

@@ -1,11 +1,11 @@
-//! What the two pages say, and where the attention map puts each tile.
+//! What the pages say, and where the maps put each tile.
 
 mod samples;
 
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lungscope_report::{CaseReport, Evidence, Layout, RenderError, Status, TellingTile};
+use lungscope_report::{CaseReport, ClassMap, Evidence, Layout, RenderError, Status, TellingTile};
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     text.split_once(start).and_then(|(_, rest)| rest.split_once(end)).expect(start).0
@@ -15,7 +15,8 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
 fn every_page_is_self_contained_and_names_its_use_once() {
     let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
     let cases = samples::cases().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
-    for (name, synthetic, page) in cohorts.chain(cases) {
+    let comparisons = samples::comparisons().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
+    for (name, synthetic, page) in cohorts.chain(cases).chain(comparisons) {
         let page = page.unwrap();
         assert!(page.len() < 1_000_000, "{name} takes {} bytes", page.len());
         assert_eq!(page.matches("research use").count(), 1, "{name}");
@@ -60,7 +61,12 @@ fn users_text_stays_text() {
     (case.case, case.call, case.explanation, case.notes) = (text(), Some(text()), text(), vec![text()]);
     (case.tree[1].children[0].name, case.markers[0].name, case.markers[0].unit) = (text(), text(), text());
     (case.evidence[0].name, case.evidence[0].telling[0].caption) = (text(), text());
-    for page in [cohort.html().unwrap(), case.html().unwrap()] {
+    cohort.learning = samples::tile_cohort(&["a", "b"]).learning;
+    cohort.learning[0].name = text();
+    case.class_map = samples::tile_case([2000, 2000], 256).class_map;
+    case.class_map.as_mut().unwrap().classes[0] = text();
+    let comparison = samples::comparison(&[TEXT, "b"], &[TEXT, "b"]);
+    for page in [cohort.html(), case.html(), comparison.html()].map(Result::unwrap) {
         assert!(page.contains("&lt;q&gt;&quot;&amp;") && !page.contains("<q>") && !page.contains("&amp;lt;"));
     }
 }
@@ -143,6 +149,48 @@ fn the_scale_bar_is_true_to_the_slide() {
     // The slide is 6 mm wide and is drawn 1000 wide.
     let page = samples::case([24_000, 12_000], 2000).html().unwrap();
     assert!(page.contains("width=\"166.66") && page.contains(">1 mm<"));
+}
+
+#[test]
+fn a_class_map_colours_each_tile_and_gives_the_shares() {
+    let mut report = mapped(Some([400, 100]), 100.0, vec![[300, 0], [0, 0], [100, 0]], Vec::new());
+    let classes = ["a", "b", "c"].map(String::from).into();
+    report.class_map =
+        Some(ClassMap { classes, tiles: vec![2, 0, 2], shares: vec![0.3334, 0.0, 0.6666], background: None });
+    assert_eq!(map_of(&report)[0].iter().step_by(32).collect::<Vec<_>>(), [&1, &3, &0, &3]);
+    assert!(report.html().unwrap().contains("c</th><td>66.7%"));
+    report.class_map.as_mut().unwrap().tiles[0] = 3;
+    assert!(matches!(report.html(), Err(RenderError::ClassMap { tiles: 3, classes: 3 })));
+}
+
+#[test]
+fn a_tile_model_shows_its_tiles_without_a_word_of_attention_and_no_class_when_declined() {
+    let report = samples::tile_case([2000, 2000], 256);
+    let page = report.html().unwrap();
+    assert!(!page.contains("ttention") && page.contains("<h3>Most like ADC") && page.contains("class=\"pin\""));
+    assert!(!CaseReport { status: Status::OutOfScope, ..report }.html().unwrap().contains(" ADC"));
+}
+
+#[test]
+fn tiles_are_counted_as_tiles_and_the_kept_epoch_is_marked() {
+    let page = samples::tile_cohort(&["a", "b"]).html().unwrap();
+    assert!(between(&page, "By tile", "</tr>").contains("2,175 tiles, 46 patients"));
+    assert!(between(&page, "<h2>By tile", "</table>").contains("<th>Tiles</th>"));
+    // The sixth of ten epochs, across 150 units.
+    assert!(between(&page, "kept epoch 6 of 10", "</svg>").contains("class=\"kept\" d=\"M82.5 0"));
+}
+
+#[test]
+fn a_comparison_names_the_better_run_and_says_what_it_could_not_test() {
+    let mut report = samples::comparison(&["good", "poor"], &["a", "b", "c"]);
+    let page = report.html().unwrap();
+    let lead = report.levels[0].comparison.pairs[0].macro_auc.difference.value.unwrap();
+    let tests = between(&page, "Do the macro AUCs differ?", "</table>");
+    assert!(tests.contains(&format!("+{lead:.4}")) && tests.contains("<b>good</b> is better"));
+    assert_eq!(page.matches("Weighted mean").count(), 6);
+    assert!(!page.contains("tested only if"));
+    report.levels[0].comparison.pairs.clear();
+    assert!(report.html().unwrap().contains("tested only if"));
 }
 
 #[test]

@@ -3,45 +3,28 @@
 use std::error::Error;
 use std::io;
 
-use lungscope_stats::{Agreement, Outcomes, Quartiles, Readings, ShrunkGaussian, SiteTest, Summary, fit_temperature};
+use lungscope_stats::{
+    Agreement, Outcomes, PairedAucs, Quartiles, Readings, ShrunkGaussian, SiteTest, Summary, fit_temperature,
+};
 use serde::Deserialize;
 use serde_json::json;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
-    Summary {
-        classes: Vec<String>,
-        truth: Vec<usize>,
-        predicted: Vec<usize>,
-        probabilities: Option<Vec<f64>>,
-        patient: Vec<usize>,
-    },
-    Readers {
-        classes: Vec<String>,
-        truth: Vec<Option<usize>>,
-        readers: Vec<(String, Vec<Option<usize>>)>,
-    },
+    Summary(Outcomes),
+    Pairs(Vec<Outcomes>),
+    Readers { classes: Vec<String>, truth: Vec<Option<usize>>, readers: Vec<(String, Vec<Option<usize>>)> },
     Sites(Vec<Vec<usize>>),
-    Temperature {
-        logits: Vec<f64>,
-        classes: usize,
-        truth: Vec<usize>,
-        weights: Vec<f64>,
-    },
+    Temperature { logits: Vec<f64>, classes: usize, truth: Vec<usize>, weights: Vec<f64> },
     Quartiles(Vec<f64>),
-    Distances {
-        fitted: Vec<f32>,
-        width: usize,
-        rows: Vec<f32>,
-    },
+    Distances { fitted: Vec<f32>, width: usize, rows: Vec<f32> },
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let answer = match serde_json::from_str(&io::read_to_string(io::stdin())?)? {
-        Request::Summary { classes, truth, predicted, probabilities, patient } => {
-            json!(Summary::of(&Outcomes { classes, truth, predicted, probabilities, patient }, 0))
-        }
+        Request::Summary(outcomes) => json!(Summary::of(&outcomes, 0)),
+        Request::Pairs(runs) => json!(PairedAucs::among(&runs)),
         Request::Readers { classes, truth, readers } => {
             json!(Agreement::of(&Readings { classes, patient: (0..truth.len()).collect(), truth, readers }, 0))
         }

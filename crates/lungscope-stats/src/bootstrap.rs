@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use crate::estimate::{Estimate, unseen_share};
+use crate::estimate::{Design, Estimate, unseen_share};
 
 /// Replicates computed in one pass.
 pub(crate) const LANES: usize = 16;
@@ -40,7 +40,8 @@ pub(crate) struct Patients {
     pub of_case: Vec<Patient>,
     /// How many patients there are.
     pub count: usize,
-    strata: Vec<Vec<Patient>>,
+    /// The patients of each class.
+    pub strata: Vec<Vec<Patient>>,
 }
 
 impl Patients {
@@ -86,7 +87,11 @@ impl Patients {
         let passes = repeats(self.of_case.len()).div_ceil(LANES);
         let replicates =
             generators(seed, passes).flat_map_iter(|mut random| measure(&self.draw(&mut random))).collect();
-        Resampled { observed, replicates }
+        let (effective, strata) =
+            (self.effective(), self.strata.iter().filter(|stratum| !stratum.is_empty()).count() as f64);
+        let design =
+            Design { evenness: effective / self.count as f64, shortfall: 1.0 / (1.0 - strata / effective).max(0.5) };
+        Resampled { observed, replicates, design }
     }
 
     fn draw(&self, random: &mut Pcg64Mcg) -> Weights {
@@ -113,12 +118,13 @@ impl Patients {
 pub(crate) struct Resampled<T> {
     pub observed: T,
     replicates: Vec<T>,
+    design: Design,
 }
 
 impl<T> Resampled<T> {
     /// A `figure` that runs from `worst` to 1 and rests on so many `patients`, with its interval.
     pub fn estimate(&self, worst: f64, patients: f64, figure: impl Fn(&T) -> f64) -> Estimate {
-        Estimate::new(figure(&self.observed), self.replicates.iter().map(&figure), worst, patients)
+        Estimate::new(figure(&self.observed), self.replicates.iter().map(&figure), worst, patients, self.design)
     }
 
     /// An AUC whose smaller side has so many `patients`. An unseen patient ranked at random costs it half as much as

@@ -5,7 +5,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 /// The probability left outside each end of an interval.
-const TAIL: f64 = 0.025;
+pub(crate) const TAIL: f64 = 0.025;
 
 /// A figure and its 95% interval. All three are `None` where the figure is undefined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -18,6 +18,15 @@ pub struct Estimate {
     pub high: Option<f64>,
 }
 
+/// How far the replicates of a cohort can be trusted.
+#[derive(Clone, Copy)]
+pub(crate) struct Design {
+    /// The effective share of the patients: 1 if all have as many rows, and less where a few have most.
+    pub evenness: f64,
+    /// The true variance over the replicates'. Resampling within class loses one patient's worth in each class.
+    pub shortfall: f64,
+}
+
 impl Estimate {
     /// The interval of a figure that runs from `worst` to 1 and rests on so many `patients`.
     /// NaN marks an undefined value or replicate.
@@ -26,14 +35,20 @@ impl Estimate {
     /// interval of no width. Each end therefore reaches at least as far as the figure would move if such patients were
     /// all wrong, or all right. For a proportion of 0 or 1 that is the exact (Clopper-Pearson) bound; in a large
     /// cohort it lies well inside the interval and changes nothing.
-    pub(crate) fn new(value: f64, replicates: impl Iterator<Item = f64>, worst: f64, patients: f64) -> Self {
+    pub(crate) fn new(
+        value: f64,
+        replicates: impl Iterator<Item = f64>,
+        worst: f64,
+        patients: f64,
+        evenness: f64,
+    ) -> Self {
         if !value.is_finite() {
             return Self::default();
         }
         let variance = replicates.filter(|replicate| replicate.is_finite()).variance();
         let range = 1.0 - worst;
         let share = ((value - worst) / range).clamp(0.0, 1.0);
-        let [low, high] = wilson(share, variance / (range * range), patients);
+        let [low, high] = wilson(share, variance / (range * range), patients, design);
         let unseen = unseen_share(patients);
         Self {
             value: Some(value),
@@ -48,17 +63,21 @@ pub(crate) fn unseen_share(patients: f64) -> f64 {
     1.0 - TAIL.powf(1.0 / f64::max(patients, 1.0))
 }
 
+/// Student's t with at least one degree of freedom. Beyond a few thousand it is the normal distribution for our purposes.
+pub(crate) fn student(freedom: f64) -> StudentsT {
+    StudentsT::new(0.0, 1.0, if freedom > 1.0 { freedom.min(5000.0) } else { 1.0 }).expect("the freedom is positive")
+}
+
 /// Wilson's interval, for the number of independent trials that would give a `share` this bootstrap `variance`.
 /// The replicates' own percentiles would be too narrow, and too hopeful near a perfect score.
-fn wilson(share: f64, variance: f64, patients: f64) -> [f64; 2] {
+fn wilson(share: f64, variance: f64, patients: f64, design: Design) -> [f64; 2] {
     let spread = share * (1.0 - share);
     if !(spread > 0.0 && variance > 0.0) {
         return [share; 2];
     }
-    // Beyond a few thousand, Student's t is the normal distribution for our purposes.
-    let freedom = if patients > 2.0 { f64::min(patients - 1.0, 5000.0) } else { 1.0 };
-    let t = StudentsT::new(0.0, 1.0, freedom).expect("the freedom is positive").inverse_cdf(1.0 - TAIL);
-    let pull = t * t * (1.0 + 1.0 / freedom) * variance / spread;
+    let student = student(patients * design.evenness - 1.0);
+    let t = student.inverse_cdf(1.0 - TAIL);
+    let pull = t * t * design.shortfall.max(1.0 + 1.0 / student.freedom()) * variance / spread;
     let reach = (pull * spread + pull * pull / 4.0).sqrt();
     [-reach, reach].map(|reach| ((share + pull / 2.0 + reach) / (1.0 + pull)).clamp(0.0, 1.0))
 }

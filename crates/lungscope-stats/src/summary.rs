@@ -1,7 +1,7 @@
 //! From a model's answers to its figures.
 
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{LANES, Patient, Patients, Resampled, Weights};
 use crate::kappa::{cohen_null_variance, fleiss_null_variance, informative_patients};
@@ -10,7 +10,7 @@ use crate::tally::{ClassTally, Tally};
 use crate::{Estimate, Kappa, RocPoint};
 
 /// A model's answers beside the truth, one entry a case.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Outcomes {
     /// The names that `truth` and `predicted` index.
     pub classes: Vec<String>,

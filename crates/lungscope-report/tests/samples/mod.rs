@@ -1,11 +1,12 @@
 //! Made-up results that span what the reports must cope with.
 
 use lungscope_report::*;
-use lungscope_stats::{Agreement, Outcomes, Quartiles, Readings, SiteTest, Summary};
+use lungscope_stats::{Agreement, Comparison, Outcomes, Quartiles, Readings, SiteTest, Summary};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 const CYTOLOGY: [&str; 6] = ["Benign", "LUAD", "LUSC", "NSCLC-NOS", "SCLC", "Other malignancy"];
+const BIOPSY: [&str; 5] = ["ADC", "LCNEC", "SCC", "SCLC", "non-tumour"];
 const AWKWARD: [&str; 12] = [
     "Invasive non-mucinous adenocarcinoma, micropapillary predominant",
     "肺扁平上皮癌",
@@ -29,6 +30,7 @@ pub fn cohorts() -> Vec<(&'static str, CohortReport)> {
         ("two", cohort(&["LUAD", "LUSC"], 45)),
         ("six", CohortReport { synthetic: true, ..cohort(&CYTOLOGY, 4) }),
         ("twelve", cohort(&AWKWARD, 45)),
+        ("tiles", tile_cohort(&BIOPSY)),
         ("bare", bare),
         ("empty", CohortReport::default()),
     ]
@@ -44,10 +46,83 @@ pub fn cases() -> Vec<(&'static str, CaseReport)> {
         ("out-of-scope", CaseReport { status: Status::OutOfScope, synthetic: true, ..case([2_200, 3_000], 256) }),
         ("one-tile", CaseReport { layout: picture, markers: Vec::new(), ..usual.clone() }),
         ("huge", case([150_000, 110_000], 224)),
+        ("tiles", tile_case([24_000, 17_000], 448)),
         ("stored", stored),
         ("confident", usual),
         ("empty", CaseReport { status: Status::Inadequate, ..Default::default() }),
     ]
+}
+
+pub fn comparisons() -> Vec<(&'static str, ComparisonReport)> {
+    let five = ["biopsy-scratch-cnn", "biopsy-resnet152", "biopsy-vgg19", "biopsy-xception", "biopsy-nasnet-large"];
+    vec![
+        ("five", comparison(&five, &BIOPSY)),
+        ("two", ComparisonReport { synthetic: true, ..comparison(&AWKWARD[..2], &AWKWARD) }),
+        ("empty", ComparisonReport::default()),
+    ]
+}
+
+pub fn comparison(runs: &[&str], classes: &[&str]) -> ComparisonReport {
+    let level = |(unit, rows)| {
+        let skills = [4.2, 2.0, 3.0, 4.15, 3.6].into_iter().take(runs.len());
+        let all: Vec<_> = skills.map(|skill| outcomes(classes, rows, skill)).collect();
+        ComparisonLevel { unit, runs: names(runs), comparison: Comparison::of(&all, 0) }
+    };
+    ComparisonReport {
+        title: format!("Comparison of {} runs", runs.len()),
+        subtitle: "All were tested on the same held-out patients.".into(),
+        facts: runs.iter().map(|&run| (run.into(), "10 epochs".into())).collect(),
+        cautions: names(&["LCNEC has few patients."]),
+        levels: [(Unit::Tile, 2175), (Unit::Case, 60), (Unit::Patient, 9)].map(level).into(),
+        ..Default::default()
+    }
+}
+
+pub fn tile_cohort(classes: &[&str]) -> CohortReport {
+    let mut tiles = outcomes(classes, 2175, 3.5);
+    tiles.patient = tiles.patient.iter().map(|patient| patient % 46).collect();
+    let curve = |name: &str, epochs: usize, kept: Option<usize>| {
+        let epoch = |at: usize| {
+            let (loss, wobble) = (0.2 + 1.3 * (-4.0 * at as f64 / epochs as f64).exp(), 0.04 * (at as f64 * 2.0).sin());
+            Epoch {
+                training_loss: if at == 7 { f64::NAN } else { loss },
+                validation_loss: kept
+                    .map(|_| if at == 1 { 40.0 } else { loss + wobble + 0.5 * at as f64 / epochs as f64 }),
+                validation_accuracy: kept.map(|_| 0.9 - loss / 3.0 - wobble / 2.0),
+            }
+        };
+        LearningCurve { name: name.into(), epochs: (0..epochs).map(epoch).collect(), kept }
+    };
+    CohortReport {
+        title: "Validation of a biopsy-scratch-cnn model".into(),
+        overall: Summary::of(&outcomes(classes, 51, 4.0), 0),
+        by_tile: Some(Summary::of(&tiles, 0)),
+        learning: vec![
+            curve("Fold 1", 100, Some(58)),
+            curve("Fold 2", 10, Some(6)),
+            curve("Fold 3", 1, Some(1)),
+            curve("All cases", 33, None),
+        ],
+        ..Default::default()
+    }
+}
+
+pub fn tile_case(size: [u64; 2], side: usize) -> CaseReport {
+    let mut report = case(size, side);
+    let class = |(first, second): (&f32, &f32)| match (first, second) {
+        (0.0.., _) => 0,
+        (_, 0.1..) => 3,
+        (_, 0.0..) => 2,
+        _ => 4,
+    };
+    let tiles: Vec<usize> = report.evidence[0].attention.iter().zip(&report.evidence[1].attention).map(class).collect();
+    let share = |class| tiles.iter().filter(|&&own| own == class).count() as f64 / tiles.len() as f64;
+    let shares = (0..BIOPSY.len()).map(share).collect();
+    report.class_map = Some(ClassMap { classes: names(&BIOPSY), tiles, shares, background: Some(4) });
+    for (evidence, name) in report.evidence.iter_mut().zip(["most like ADC", "most like SCLC"]) {
+        (evidence.name, evidence.attention) = (name.into(), Vec::new());
+    }
+    report
 }
 
 fn names(names: &[&str]) -> Vec<String> {
@@ -101,8 +176,10 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         ]),
         overall: summary(classes, 626, 4.2),
         by_patient: Some(summary(classes, 563, 4.4)),
+        by_tile: None,
+        learning: Vec::new(),
         decisions: vec![
-            ("Benign or malignant".into(), summary(&["Benign", "Malignant"], 626, 5.0)),
+            ("benign or malignant".into(), summary(&["Benign", "Malignant"], 626, 5.0)),
             ("Kind of malignancy".into(), summary(&["NSCLC", "SCLC", "Other malignancy"], 9, 1.0)),
         ],
         sites: Some(Sites {
@@ -194,6 +271,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
         notes: names(&["NSE is missing, so the model decided without it."]),
         facts: vec![("Model".into(), "run/model.safetensors".into()), ("Tiles".into(), tiles.len().to_string())],
         layout: Layout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },
+        class_map: None,
         evidence,
     }
 }

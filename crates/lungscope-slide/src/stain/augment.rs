@@ -12,7 +12,7 @@ const STAINS: [Vector; 2] = [[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]];
 const WELL_STAINED: f32 = 1.0;
 
 /// Varies RGB pixels as another batch of stain might. Haematoxylin, eosin and the remainder each get a gain within
-/// 1 ± `strength` and an offset in optical density within ± `strength` / 2. A strength of 0.05 is slight and 0.2 is
+/// 1 ± `strength` and an offset in optical density within ± `strength` / 2. A strength of 0.1 is slight and 0.4 is
 /// marked; it is held to 0 to 1. Glass (220 or more in every channel) is left exactly as it is.
 ///
 /// Always draws six numbers from `rng`.

@@ -10,7 +10,8 @@ use crate::pixels::Rgb;
 /// The customary target: the densities of haematoxylin and of eosin, and the 99th percentile of their amounts.
 const TARGET_STAINS: [Vector; 2] = [[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]];
 const TARGET_AMOUNTS: [f64; 2] = [1.9705, 1.0308];
-/// A pixel paler than this in any channel has too uncertain a hue.
+/// A pixel paler than this on average has too uncertain a hue. Asking it of every channel, as is often done, throws
+/// out all the cytoplasm of a bluish slide and then bleaches it.
 const LEAST_DENSITY: f64 = 0.15;
 /// The share of pixels left outside each edge of the fan, and above a stain's greatest amount.
 const OUTLIERS: f64 = 0.01;
@@ -29,7 +30,9 @@ impl Macenko {
     /// `None` unless the tissue shows two stains.
     pub fn fit(tissue: &[Rgb]) -> Option<Self> {
         let table: [f64; 256] = from_fn(|value| density(value as u8));
-        let densities: Vec<Vector> = tissue.iter().map(|pixel| pixel.map(|value| table[usize::from(value)])).collect();
+        let mut densities: Vec<Vector> =
+            tissue.iter().map(|pixel| pixel.map(|value| table[usize::from(value)])).collect();
+        densities.retain(|pixel| pixel.iter().sum::<f64>() >= 3.0 * LEAST_DENSITY);
         let unmix = inverse(stain_basis(stains(&densities)?));
         let [first, second] = [0, 1].map(|stain| {
             let mut amounts: Vec<f64> = densities.iter().map(|&pixel| dot(unmix[stain], pixel)).collect();
@@ -48,10 +51,8 @@ impl Macenko {
 }
 
 /// Haematoxylin, which takes more red light, and then eosin.
-fn stains(densities: &[Vector]) -> Option<[Vector; 2]> {
-    let mut stained = densities.to_vec();
-    stained.retain(|pixel| pixel.iter().all(|&density| density >= LEAST_DENSITY));
-    let (mean, covariance) = moments(&stained);
+fn stains(stained: &[Vector]) -> Option<[Vector; 2]> {
+    let (mean, covariance) = moments(stained);
     let (first, variance) = main_axis(covariance);
     let (second, _) = main_axis(from_fn(|i| from_fn(|j| covariance[i][j] - variance * first[i] * first[j])));
     // Angles are taken from the mean colour, so that the fan never straddles the half turn.

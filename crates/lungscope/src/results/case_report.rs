@@ -117,6 +117,7 @@ impl Findings<'_> {
                 tiles: positions.map(|positions| positions.corners.clone()).unwrap_or_default(),
                 side: positions.map_or(0.0, |positions| positions.side),
             },
+            class_map: None,
             evidence: self.evidence(slide.as_ref(), positions)?,
         })
     }

@@ -1,0 +1,64 @@
+//! The class of each tile, as a map over the slide.
+
+use minijinja::{Value, context};
+
+use crate::frame::Frame;
+use crate::{Layout, RenderError, overlay};
+
+/// Okabe and Ito's colours, which stay apart with any colour vision, and then four of Paul Tol's.
+const COLOURS: [[u8; 3]; 11] = [
+    [213, 94, 0],
+    [0, 114, 178],
+    [240, 228, 66],
+    [86, 180, 233],
+    [0, 158, 115],
+    [204, 121, 167],
+    [230, 159, 0],
+    [51, 34, 136],
+    [136, 34, 85],
+    [153, 153, 51],
+    [0, 0, 0],
+];
+const BACKGROUND: [u8; 3] = [205; 3];
+/// Out of 255. More than attention's, since the tissue beneath must not turn one class's colour into another's.
+const OPACITY: u8 = 200;
+
+/// What a tile model made of each tile.
+#[derive(Clone, Debug, Default)]
+pub struct ClassMap {
+    /// The classes' names. Colour follows their order, so give all the model's classes for every case.
+    pub classes: Vec<String>,
+    /// A place in `classes` for each of [`Layout::tiles`].
+    pub tiles: Vec<usize>,
+    /// Each class's share of the tissue, from 0 to 1.
+    pub shares: Vec<f64>,
+    /// A class to draw in grey so that the others stand out, such as non-tumour.
+    pub background: Option<usize>,
+}
+
+impl ClassMap {
+    pub(crate) fn check(&self, tiles: usize) -> Result<(), RenderError> {
+        let classes = self.classes.len();
+        let fits = self.tiles.len() == tiles && self.shares.len() == classes;
+        let named = classes <= usize::from(u8::MAX) && self.tiles.iter().all(|&class| class < classes);
+        (fits && named).then_some(()).ok_or(RenderError::ClassMap { tiles, classes })
+    }
+
+    pub(crate) fn colour(&self, class: usize) -> [u8; 3] {
+        match self.background {
+            Some(background) if background == class => BACKGROUND,
+            background => COLOURS[(class - usize::from(background.is_some_and(|grey| grey < class))) % COLOURS.len()],
+        }
+    }
+
+    pub(crate) fn view(&self, layout: &Layout, frame: Frame) -> Result<Value, RenderError> {
+        self.check(layout.tiles.len())?;
+        let colours: Vec<_> = (0..self.classes.len()).map(|class| self.colour(class)).collect();
+        let tiles = self.tiles.iter().enumerate().map(|(tile, &class)| (tile, class as u8));
+        let entries = self.classes.iter().zip(&self.shares).zip(overlay::css(&colours, OPACITY));
+        Ok(context! {
+            map => overlay::draw(frame, layout, tiles, &colours, OPACITY)?,
+            legend => Vec::from_iter(entries.map(|((name, &share), colour)| context! { name => name.as_str(), share, colour })),
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Several models on the same patients: their figures, and whether their AUCs differ.
+//!
+//! The test is DeLong's. Its terms are added up within each patient before they are squared, as Obuchowski does, so
+//! that a thousand tiles of one patient count as one piece of evidence.
+
+use rayon::prelude::*;
+use serde::Serialize;
+use statrs::distribution::ContinuousCDF;
+
+use crate::bootstrap::{Patients, effective_count};
+use crate::estimate::{TAIL, student};
+use crate::{Estimate, Outcomes, Summary};
+
+/// The figures of several runs, and a test of each pair.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Comparison {
+    /// Each run, in the order given.
+    pub summaries: Vec<Summary>,
+    /// Each pair of runs that can be tested: both have probabilities, the same classes and the same patients.
+    pub pairs: Vec<PairedAucs>,
+}
+
+/// The AUCs of one run less those of another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct PairedAucs {
+    /// The places of the two runs. Differences are above zero where the first is better.
+    pub runs: [usize; 2],
+    /// Over the classes that have an AUC in both runs.
+    pub macro_auc: AucDifference,
+    /// Each class against all the others.
+    pub classes: Vec<AucDifference>,
+}
+
+/// A difference of AUCs. It has no interval or p-value if a class has only one patient, or if no patient moves it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct AucDifference {
+    /// The difference and its 95% interval, which is not corrected for the number of tests.
+    pub difference: Estimate,
+    /// Two-sided, against no difference.
+    pub p_value: Option<f64>,
+    /// After Holm's correction: over all pairs for the macro AUC, and over all pairs and classes for a class.
+    pub holm_p_value: Option<f64>,
+}
+
+impl Comparison {
+    /// Summarises each run and tests each pair. A patient must have the same number in every run. Rows may come in
+    /// any order, and runs may even cut a patient into different tiles.
+    ///
+    /// # Panics
+    /// As [`Summary::of`] does.
+    pub fn of(runs: &[Outcomes], seed: u64) -> Self {
+        Self { summaries: runs.iter().map(|run| Summary::of(run, seed)).collect(), pairs: PairedAucs::among(runs) }
+    }
+}
+
+impl PairedAucs {
+    /// The tests of [`Comparison::of`] alone.
+    pub fn among(runs: &[Outcomes]) -> Vec<Self> {
+        let ranked: Vec<_> = runs.par_iter().map(RankedRun::new).collect();
+        let test = |pair: [usize; 2]| {
+            let (a, b) = (ranked[pair[0]].as_ref()?, ranked[pair[1]].as_ref()?);
+            let both: Vec<_> =
+                a.classes.iter().zip(&b.classes).map(|(a, b)| Some([a.as_ref()?, b.as_ref()?])).collect();
+            (runs[pair[0]].classes == runs[pair[1]].classes && a.ids == b.ids).then(|| Self {
+                runs: pair,
+                macro_auc: AucDifference::new(&Vec::from_iter(both.iter().flatten().copied()), &a.strata),
+                classes: both.iter().map(|class| AucDifference::new(class.as_slice(), &a.strata)).collect(),
+            })
+        };
+        let pairs = (0..runs.len()).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
+        let mut pairs: Vec<Self> = pairs.filter_map(test).collect();
+        holm(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
+        holm(pairs.iter_mut().flat_map(|pair| &mut pair.classes));
+        pairs
+    }
+}
+
+/// What each patient does to each AUC of one run.
+struct RankedRun {
+    /// The patients' numbers, in rising order.
+    ids: Vec<usize>,
+    strata: Vec<Stratum>,
+    classes: Vec<Option<ClassAuc>>,
+}
+
+/// The patients of one class.
+struct Stratum {
+    /// Places in [`RankedRun::ids`].
+    patients: Vec<usize>,
+    /// Degrees of freedom. A few patients with most of the rows leave fewer.
+    freedom: f64,
+}
+
+struct ClassAuc {
+    auc: f64,
+    /// For each patient. Their squares add up to the AUC's variance.
+    influence: Vec<f64>,
+}
+
+impl RankedRun {
+    fn new(run: &Outcomes) -> Option<Self> {
+        let (probabilities, classes) = (run.probabilities.as_ref()?, run.classes.len());
+        let mut ids = run.patient.clone();
+        ids.sort_unstable();
+        ids.dedup();
+        let place: Vec<usize> = run.patient.iter().map(|id| ids.partition_point(|other| other < id)).collect();
+
+        let patients = Patients::new(&run.patient, &run.truth, classes);
+        let (mut places, mut rows) = (vec![0; ids.len()], vec![0.0; ids.len()]);
+        for (&patient, &place) in patients.of_case.iter().zip(&place) {
+            places[patient as usize] = place;
+            rows[place] += 1.0;
+        }
+        let strata = patients.strata.iter().filter(|members| !members.is_empty()).map(|members| {
+            let patients: Vec<usize> = members.iter().map(|&patient| places[patient as usize]).collect();
+            let effective = effective_count(&Vec::from_iter(patients.iter().map(|&patient| rows[patient])));
+            Stratum { patients, freedom: (effective - 1.0).max(1.0) }
+        });
+        let rank = |class: usize| {
+            let cases = probabilities.chunks_exact(classes).zip(&run.truth).zip(&place);
+            ClassAuc::new(cases.map(|((row, &truth), &place)| (row[class], truth == class, place)).collect(), ids.len())
+        };
+        Some(Self { strata: strata.collect(), classes: (0..classes).into_par_iter().map(rank).collect(), ids })
+    }
+}
+
+impl ClassAuc {
+    /// From cases given as (score, is positive, patient). `None` without both outcomes, or with a score of NaN.
+    fn new(mut cases: Vec<(f64, bool, usize)>, patients: usize) -> Option<Self> {
+        let sizes = |cases: &[(f64, bool, usize)]| {
+            let positives = cases.iter().filter(|case| case.1).count();
+            [(cases.len() - positives) as f64, positives as f64]
+        };
+        let total = sizes(&cases);
+        if total.contains(&0.0) || cases.iter().any(|case| case.0.is_nan()) {
+            return None;
+        }
+        cases.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        // For a patient's negatives and positives: how many, and how many pairs with the other side are in order.
+        let (mut counts, mut wins, mut below) = (vec![[0.0; 2]; patients], vec![[0.0; 2]; patients], [0.0; 2]);
+        for tied in cases.chunk_by(|a, b| a.0 == b.0) {
+            let here = sizes(tied);
+            let in_order = [total[1] - below[1] - here[1] / 2.0, below[0] + here[0] / 2.0];
+            for &(_, positive, patient) in tied {
+                let side = usize::from(positive);
+                counts[patient][side] += 1.0;
+                wins[patient][side] += in_order[side];
+            }
+            below = [below[0] + here[0], below[1] + here[1]];
+        }
+        let pairs = total[0] * total[1];
+        let auc = wins.iter().map(|wins| wins[1]).sum::<f64>() / pairs;
+        // A patient pulls the AUC towards their own, which hides part of their distance from it. The root restores
+        // that part: for patients of one size it is DeLong's n / (n − 1), and for a lone patient it is undefined.
+        let pull = |count: f64, wins: f64, total: f64| match count / total {
+            1.0 => f64::NAN,
+            share => (wins / pairs - share * auc) / (1.0 - share).sqrt(),
+        };
+        let influence =
+            counts.iter().zip(wins).map(|(count, wins)| (0..2).map(|i| pull(count[i], wins[i], total[i])).sum());
+        Some(Self { auc, influence: influence.collect() })
+    }
+}
+
+impl AucDifference {
+    /// The mean over `classes` of the first AUC less the second.
+    fn new(classes: &[[&ClassAuc; 2]], strata: &[Stratum]) -> Self {
+        if classes.is_empty() {
+            return Self::default();
+        }
+        let mean = |term: &dyn Fn(&ClassAuc) -> f64| {
+            classes.iter().map(|[a, b]| term(a) - term(b)).sum::<f64>() / classes.len() as f64
+        };
+        let value = mean(&|class| class.auc);
+        let square = |&patient: &usize| mean(&|class| class.influence[patient]).powi(2);
+        let parts: Vec<f64> = strata.iter().map(|stratum| stratum.patients.iter().map(square).sum()).collect();
+        let variance: f64 = parts.iter().sum();
+        let mut result = Self::default();
+        result.difference.value = Some(value);
+        if variance > ROUNDING * ROUNDING {
+            // Welch's degrees of freedom, with the classes as his groups.
+            let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
+            let (t, error) = (student(variance * variance / spread), variance.sqrt());
+            let reach = t.inverse_cdf(1.0 - TAIL) * error;
+            result.difference.low = Some((value - reach).max(-1.0));
+            result.difference.high = Some((value + reach).min(1.0));
+            result.p_value = Some(2.0 * t.sf(value.abs() / error));
+        }
+        result
+    }
+}
+
+/// A standard error below this is the arithmetic's, not the patients'.
+const ROUNDING: f64 = 1e-12;
+
+fn holm<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
+    let mut tests: Vec<_> = tests.filter_map(|test| Some((test.p_value?, test))).collect();
+    tests.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut highest: f64 = 0.0;
+    for (left, (p, test)) in (1..=tests.len()).rev().zip(tests) {
+        highest = highest.max(p * left as f64).min(1.0);
+        test.holm_p_value = Some(highest);
+    }
+}
