@@ -40,7 +40,7 @@ impl Estimate {
         replicates: impl Iterator<Item = f64>,
         worst: f64,
         patients: f64,
-        evenness: f64,
+        design: Design,
     ) -> Self {
         if !value.is_finite() {
             return Self::default();
