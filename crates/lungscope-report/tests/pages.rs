@@ -188,7 +188,7 @@ fn a_comparison_names_the_better_run_and_says_what_it_could_not_test() {
     let tests = between(&page, "Do the macro AUCs differ?", "</table>");
     assert!(tests.contains(&format!("+{lead:.4}")) && tests.contains("<b>good</b> is better"));
     assert_eq!(page.matches("Weighted mean").count(), 6);
-    assert!(!page.contains("tested only if"));
+    assert!(page.contains("LCNEC has few patients") && !page.contains("tested only if"));
     report.levels[0].comparison.pairs.clear();
     assert!(report.html().unwrap().contains("tested only if"));
 }

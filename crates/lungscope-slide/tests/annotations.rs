@@ -99,6 +99,9 @@ fn qupath_is_read_in_each_of_its_forms() {
     assert_eq!(names(&annotations), ["ADC|first", "", "Tumor: SCC|SCC|Tumor"]);
     assert_eq!(areas(&annotations), [9600, 9700, 800]);
     assert_eq!(read(json!({"type": "FeatureCollection", "features": features}).to_string()), annotations);
+    let unmeasured =
+        features.to_string().replace(r#""name":"first""#, r#""name":"first","measurements":{"Area": NaN}"#);
+    assert!(unmeasured.contains("NaN") && read(unmeasured) == annotations);
     assert_eq!(read(features[0].to_string()).regions(), &annotations.regions()[..1]);
 }
 

@@ -54,6 +54,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
     if !["Feature", "Polygon"].iter().any(|word| text.contains(word)) {
         return Err(AnnotationProblem::NotAnnotations);
     }
+    // A measurement that could not be made may be written as a bare NaN, which JSON does not allow.
+    let text = &text.replace("\": NaN", "\": null").replace("\":NaN", "\":null");
     let whole: &RawValue = serde_json::from_str(text).map_err(damaged)?;
     let objects = if text.starts_with('[') { members(Some(whole))? } else { vec![whole] };
     let first = objects.first().and_then(|first| serde_json::from_str::<Object>(first.get()).ok());
