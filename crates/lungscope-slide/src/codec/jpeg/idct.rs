@@ -63,7 +63,7 @@ impl Batch {
             let mut column = [zero; HEIGHT];
             for (value, places) in column.iter_mut().zip(&ZIGZAG) {
                 let place = usize::from(places[x] % 64);
-                let stored = &self.0[place];
+                let stored = std::mem::take(&mut self.0[place]);
                 *value = i32x16::from_fn(
                     simd,
                     #[inline(always)]
@@ -75,7 +75,9 @@ impl Batch {
                 row[x] = value >> (FRACTION - KEPT);
             }
         }
-        self.0[..64].fill([0; LANES]);
+        if WIDTH * HEIGHT < 64 {
+self.0[..64].fill([0; LANES]);
+}
         const SHIFT: u32 = FRACTION + KEPT + 3;
         for (y, row) in rows.iter_mut().enumerate() {
             inverse(row, (128 << SHIFT) + (1 << (SHIFT - 1)));
