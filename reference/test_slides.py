@@ -162,7 +162,10 @@ def test_a_pyramid_in_subifds_is_used(tmp_path, lung, tiles):
     assert worst(ours, lambda x, y: from_array(reduced)(x // 2, y // 2)) == 0
 
 
-@pytest.mark.parametrize(("slide_mpp", "output", "side"), [(0.499, 224, 256), (0.35, 256, 366), (0.8, 224, 160)])
+@pytest.mark.parametrize(
+    ("slide_mpp", "output", "side"),
+    [(0.499, 224, 256), (0.35, 256, 366), (0.8, 224, 160), (0.25, 256, 512), (0.25, 224, 512)],
+)
 def test_resampling_matches_pillow(data, tiles, slide_mpp, output, side):
     ours, report = tiles(data / CMU, slide_mpp=slide_mpp, output_size=output)
     assert report["side_level0"] == side
@@ -199,8 +202,7 @@ def encode():
 
 @pytest.mark.parametrize(
     ("source", "slide_mpp", "output"),
-    [(source, 0.25, output) for source in (CMU, TCGA, "rgb", "4:2:0") for output in (256, 224)]
-    + [(CMU, 0.2275, 256), (CMU, 0.125, 256), (CMU, 0.125, 112)],
+    [(TCGA, 0.25, 256), (TCGA, 0.25, 224), (TCGA, 0.2275, 256), (CMU, 0.125, 112), ("4:2:0", 0.125, 64)],
 )
 def test_decoding_at_reduced_size_passes_the_one_pixel_test(
     data, tmp_path, lung, tiles, encode, source, slide_mpp, output

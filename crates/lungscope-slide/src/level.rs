@@ -1,8 +1,7 @@
 //! The geometry of a pyramid, whatever the format: levels, and which one to read for a given scale.
 
-use crate::codec::Scratch;
 use crate::pixels::Pixels;
-use crate::resample::Halving;
+
 use crate::{LevelInfo, Problem};
 
 /// Tiles in TIFF are multiples of this, so they shrink by it without remainder.
@@ -13,7 +12,7 @@ pub(crate) trait TileStore: Send + Sync {
     fn codec(&self) -> &'static str;
 
     /// Decodes one stored tile at 1/`shrink` of its side. The outer error fails the slide, the inner only this tile.
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Scratch, out: &mut Pixels) -> Result<Decoded, Problem>;
+    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem>;
 }
 
 /// Whether a stored tile could be decoded, or else why not.
@@ -23,8 +22,8 @@ pub(crate) struct Level {
     pub info: LevelInfo,
     /// Width and height of a stored tile.
     pub tile: [u32; 2],
-    /// How the codec halves a tile, if that is quicker than decoding it whole.
-    pub halving: Option<Halving>,
+    /// Whether decoding at half size is quicker than decoding whole.
+    pub halves_quickly: bool,
     pub store: Box<dyn TileStore>,
 }
 

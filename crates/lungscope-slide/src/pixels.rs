@@ -5,6 +5,13 @@ pub(crate) type Rgb = [u8; 3];
 /// What shows where nothing was scanned, and through transparent pixels.
 pub(crate) const WHITE: Rgb = [255; 3];
 
+/// The JFIF transform, in 16-bit fixed point.
+pub(crate) fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
+    let (cb, cr) = (i32::from(cb) - 128, i32::from(cr) - 128);
+    let add = |chroma: i32| (i32::from(y) + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8;
+    [add(91_881 * cr), add(-22_554 * cb - 46_802 * cr), add(116_130 * cb)]
+}
+
 /// RGB pixels, row by row. The buffers are reused from one picture to the next.
 #[derive(Default)]
 pub(crate) struct Pixels {

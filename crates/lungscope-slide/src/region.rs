@@ -1,6 +1,5 @@
 //! Joins stored tiles into any rectangle of a level, keeping those that the next rectangles will need.
 
-use crate::codec::Scratch;
 use crate::level::{Decoded, Rect, View};
 use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::{Slide, SlideError};
@@ -30,7 +29,7 @@ pub(crate) struct RegionReader<'a> {
     /// Oldest first.
     cache: Vec<StoredTile>,
     spare: Pixels,
-    scratch: Scratch,
+    scratch: Vec<u8>,
     canvas: Pixels,
     damage: Vec<(Rect, String)>,
 }

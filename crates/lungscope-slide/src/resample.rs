@@ -7,26 +7,6 @@ use fearless_simd::{Level, dispatch};
 
 use crate::pixels::Pixels;
 
-/// How a codec halves a tile. Either way it leaves out the finest frequencies, which is sharper than bilinear
-/// resampling, and an encoder notices that. Further resampling hides it; at exactly half size it must be made up.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Halving {
-    /// Each pixel is centred on the two that it stands for, as in JPEG.
-    Centred,
-    /// Each pixel is centred on the first of the two, as in JPEG 2000.
-    OnEvenPixels,
-}
-
-impl Halving {
-    /// Weights in 256ths for a pixel and its neighbours, with the centre and spread of bilinear's 1 3 3 1.
-    fn weights(self) -> [u16; 3] {
-        match self {
-            Self::Centred => [26, 204, 26],
-            Self::OnEvenPixels => [0, 192, 64],
-        }
-    }
-}
-
 /// One thread's buffers for resampling.
 #[derive(Default)]
 pub(crate) struct Resampler {
@@ -41,6 +21,10 @@ impl Resampler {
             return source;
         }
         self.output.reshape(width as usize, height as usize);
+        if [source.width, source.height] == [2 * width as usize, 2 * height as usize] && width.min(height) > 1 {
+            dispatch!(Level::new(), _ => halve(source, &mut self.output));
+            return &self.output;
+        }
         let from = ImageRef::new(source.width as u32, source.height as u32, source.rgb.as_flattened(), PixelType::U8x3);
         let to = Image::from_slice_u8(width, height, self.output.rgb.as_flattened_mut(), PixelType::U8x3);
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
@@ -50,31 +34,55 @@ impl Resampler {
         &self.output
     }
 
-    /// What bilinear resampling would have made of the picture that a codec halved into `source`.
-    pub fn soften(&mut self, source: &Pixels, halving: Halving) -> &Pixels {
+    /// What bilinear resampling would have made of the picture that JPEG 2000 halved into `source`. Its pixels are
+    /// sharper, and centred on the first of the two that they stand for; an encoder notices both. Weights of 3 and 1
+    /// restore the centre and the spread, as any further resampling nearly does.
+    pub fn recentre(&mut self, source: &Pixels) -> &Pixels {
         self.output.reshape(source.width, source.height);
-        dispatch!(Level::new(), _ => convolve(source, halving.weights(), &mut self.output));
+        for (y, out) in self.output.rgb.chunks_exact_mut(source.width).enumerate() {
+            let [row, below] = [y, (y + 1).min(source.height - 1)].map(|y| &source.rgb[y * source.width..]);
+            for (x, pixel) in out.iter_mut().enumerate() {
+                let down = |x: usize, channel: usize| 3 * u16::from(row[x][channel]) + u16::from(below[x][channel]);
+                let right = (x + 1).min(source.width - 1);
+                *pixel = [0, 1, 2].map(|channel| ((3 * down(x, channel) + down(right, channel) + 8) / 16) as u8);
+            }
+        }
         &self.output
     }
 }
 
-/// Applies three weights down and across, repeating the edge.
+/// Exactly half size, as from 40× to 20×. Every pixel then has the weights 1 3 3 1, so whole rows vectorise.
 #[inline(always)]
-fn convolve(source: &Pixels, weights: [u16; 3], out: &mut Pixels) {
+fn halve(source: &Pixels, out: &mut Pixels) {
     let length = 3 * source.width;
-    let row = |y: usize| &source.rgb.as_flattened()[y.min(source.height - 1) * length..][..length];
-    let mut padded = vec![0; length + 6];
-    for (y, out) in out.rgb.as_flattened_mut().chunks_exact_mut(length).enumerate() {
-        mix([row(y.saturating_sub(1)), row(y), row(y + 1)], weights, &mut padded[3..]);
-        padded.copy_within(3..6, 0);
-        padded.copy_within(length..length + 3, length + 3);
-        mix([&padded, &padded[3..], &padded[6..]], weights, out);
+    let row = |y: usize| &source.rgb.as_flattened()[y * length..][..length];
+    let (mut down, mut across) = (vec![0; length], vec![0; length]);
+    for (y, out) in out.rgb.chunks_exact_mut(source.width / 2).enumerate() {
+        match 2 * y {
+            0 => mix_edge([row(0), row(1), row(2)], &mut down),
+            y if y + 2 == source.height => mix_edge([row(y + 1), row(y), row(y - 1)], &mut down),
+            y => mix([row(y - 1), row(y), row(y + 1), row(y + 2)], &mut down),
+        }
+        mix_edge([&down, &down[3..], &down[6..]], &mut across[..3]);
+        mix([&down, &down[3..], &down[6..], &down[9..]], &mut across[3..]);
+        mix_edge([&down[length - 3..], &down[length - 6..], &down[length - 9..]], &mut across[length - 6..]);
+        for (pixel, &[r, g, b, ..]) in out.iter_mut().zip(across.as_chunks::<6>().0) {
+            *pixel = [r, g, b];
+        }
     }
 }
 
 #[inline(always)]
-fn mix([before, middle, after]: [&[u8]; 3], weights: [u16; 3], out: &mut [u8]) {
-    for (out, ((&a, &b), &c)) in out.iter_mut().zip(before.iter().zip(middle).zip(after)) {
-        *out = ((u16::from(a) * weights[0] + u16::from(b) * weights[1] + u16::from(c) * weights[2] + 128) >> 8) as u8;
+fn mix([a, b, c, d]: [&[u8]; 4], out: &mut [u8]) {
+    for (out, (((&a, &b), &c), &d)) in out.iter_mut().zip(a.iter().zip(b).zip(c).zip(d)) {
+        *out = ((u16::from(a) + 3 * (u16::from(b) + u16::from(c)) + u16::from(d) + 4) / 8) as u8;
+    }
+}
+
+/// At an edge the outer weight falls away. The outermost row comes first.
+#[inline(always)]
+fn mix_edge([a, b, c]: [&[u8]; 3], out: &mut [u8]) {
+    for (out, ((&a, &b), &c)) in out.iter_mut().zip(a.iter().zip(b).zip(c)) {
+        *out = ((3 * (u16::from(a) + u16::from(b)) + u16::from(c) + 3) / 7) as u8;
     }
 }

@@ -2,10 +2,9 @@
 
 use hayro_jpeg2000::{DecodeSettings, DecoderContext, Image};
 
-use super::jpeg::ycbcr_to_rgb;
 use super::{check_complete, wrong_size};
 use crate::level::Decoded;
-use crate::pixels::Pixels;
+use crate::pixels::{Pixels, ycbcr_to_rgb};
 
 /// Decodes a picture of `size`, shrunk by up to `shrink` by leaving out its finest wavelet levels.
 pub(super) fn decode(bytes: &[u8], ycbcr: bool, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {

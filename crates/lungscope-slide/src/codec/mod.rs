@@ -8,15 +8,6 @@ pub(crate) use lossless::{Compression, Lossless};
 
 use crate::level::Decoded;
 use crate::pixels::Pixels;
-use crate::resample::Halving;
-
-/// One thread's buffers for decoding.
-#[derive(Default)]
-pub(crate) struct Scratch {
-    /// The stored tile, after the codec's headroom.
-    pub bytes: Vec<u8>,
-    jpeg: jpeg::TileDecoder,
-}
 
 pub(crate) enum Codec {
     Jpeg { rgb_coded: bool, preamble: Vec<u8> },
@@ -29,13 +20,9 @@ impl Codec {
         Self::Jpeg { rgb_coded, preamble: jpeg::preamble(shared_tables, rgb_coded) }
     }
 
-    /// How this codec halves a tile, if it can do so by itself.
-    pub fn halving(&self) -> Option<Halving> {
-        match self {
-            Self::Jpeg { .. } => Some(Halving::Centred),
-            Self::Jpeg2000 { .. } => Some(Halving::OnEvenPixels),
-            Self::Lossless(_) => None,
-        }
+    /// Whether decoding at half size is quicker than decoding whole.
+    pub fn halves_quickly(&self) -> bool {
+        matches!(self, Self::Jpeg2000 { .. })
     }
 
     pub fn name(&self) -> &'static str {
@@ -56,16 +43,15 @@ impl Codec {
         }
     }
 
-    /// Decodes the tile in `scratch` at 1/`shrink` of `size`.
-    pub fn decode(&self, scratch: &mut Scratch, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
-        let bytes = &mut scratch.bytes;
+    /// Decodes the tile that follows the headroom in `bytes`, at 1/`shrink` of `size`.
+    pub fn decode(&self, bytes: &mut [u8], size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
         match self {
             Self::Jpeg { preamble, .. } => {
                 if !bytes[self.headroom()..].starts_with(&jpeg::START) {
                     return Err("a stored tile is not JPEG".into());
                 }
                 bytes[..preamble.len()].copy_from_slice(preamble);
-                scratch.jpeg.decode(bytes, size, shrink, out)?;
+                jpeg::decode(bytes, size, shrink, out)?;
             }
             Self::Jpeg2000 { ycbcr } => jpeg2000::decode(bytes, *ycbcr, size, shrink, out)?,
             Self::Lossless(lossless) => lossless.decode(bytes, size, out)?,

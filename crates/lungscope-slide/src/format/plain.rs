@@ -7,10 +7,9 @@ use std::sync::OnceLock;
 use image::{ImageFormat, ImageReader};
 
 use super::Contents;
-use crate::codec::Scratch;
-use crate::codec::jpeg::{library as jpeg, ycbcr_to_rgb};
+use crate::codec::jpeg;
 use crate::level::{Decoded, Level, TileStore};
-use crate::pixels::{Pixels, WHITE};
+use crate::pixels::{Pixels, WHITE, ycbcr_to_rgb};
 use crate::{Format, LevelInfo, MicronsPerPixel, Problem, scale};
 
 const MAX_PIXELS: u64 = 50_000_000;
@@ -57,8 +56,12 @@ pub(super) fn contents(
     }
     let size = [width as usize, height as usize];
     let store = Box::new(WholeImage { file, format, size, pixels: OnceLock::new() });
-    let level =
-        Level { info: LevelInfo { width, height, downsample: 1.0 }, tile: [TILE as u32; 2], halving: None, store };
+    let level = Level {
+        info: LevelInfo { width, height, downsample: 1.0 },
+        tile: [TILE as u32; 2],
+        halves_quickly: false,
+        store,
+    };
     Ok(Contents { format, levels: vec![level], mpp, mpp_y, magnification: None })
 }
 
@@ -114,7 +117,7 @@ impl TileStore for WholeImage {
         }
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Scratch, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
         let whole = self.pixels.get_or_init(|| self.load().map_err(|error| error.to_string()));
         let origin = at.map(|index| index as usize * TILE);
         let size = [0, 1].map(|axis| TILE.min(self.size[axis] - origin[axis]));

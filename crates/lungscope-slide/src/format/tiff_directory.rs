@@ -8,7 +8,7 @@ use tiff::decoder::IfdDecoder;
 use tiff::decoder::ifd::Value;
 use tiff::tags::Tag;
 
-use crate::codec::{Codec, Compression, Lossless, Scratch};
+use crate::codec::{Codec, Compression, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::{Pixels, WHITE};
 use crate::{LevelInfo, MicronsPerPixel, Problem, scale};
@@ -82,9 +82,9 @@ impl Tags<'_> {
         if [offsets.len(), lengths.len()] != [columns * height.div_ceil(tile[1]) as usize; 2] {
             return Err(Problem::damaged("the list of tiles does not match the image's size"));
         }
-        let halving = codec.halving();
+        let halves_quickly = codec.halves_quickly();
         let store = Box::new(TiffTiles { file: Arc::clone(file), tile, columns, offsets, lengths, codec });
-        Ok(Level { info: LevelInfo { width, height, downsample }, tile, halving, store })
+        Ok(Level { info: LevelInfo { width, height, downsample }, tile, halves_quickly, store })
     }
 
     fn codec(&mut self, aperio: bool) -> Result<Codec, Problem> {
@@ -137,7 +137,7 @@ impl TileStore for TiffTiles {
         self.codec.name()
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Scratch, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
         let index = at[1] as usize * self.columns + at[0] as usize;
         let (length, size, shrink) =
             (self.lengths[index] as usize, self.tile.map(|side| side as usize), shrink as usize);
@@ -151,8 +151,8 @@ impl TileStore for TiffTiles {
             return Ok(Err("a stored tile has an impossible length".into()));
         }
         let start = self.codec.headroom();
-        scratch.bytes.resize(start + length, 0);
-        match self.file.read_exact_at(self.offsets[index], &mut scratch.bytes[start..]).map_err(Problem::from) {
+        scratch.resize(start + length, 0);
+        match self.file.read_exact_at(self.offsets[index], &mut scratch[start..]).map_err(Problem::from) {
             Ok(()) => Ok(self.codec.decode(scratch, size, shrink, out)),
             Err(Problem::Damaged(cause)) => Ok(Err(cause)),
             Err(problem) => Err(problem),

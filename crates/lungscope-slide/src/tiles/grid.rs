@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::level::{Rect, View};
-use crate::resample::Halving;
+
 use crate::{MicronsPerPixel, Problem, Slide, SlideError, TissueRule};
 
 /// A stored scale this close to the one asked for is used as it is.
@@ -40,8 +40,8 @@ pub(crate) struct Grid {
     pub scale_assumed: bool,
     pub one_tile: bool,
     pub view: View,
-    /// Set when the codec alone brings tiles to their output size.
-    pub soften: Option<Halving>,
+    /// Whether the codec's halving alone brings tiles to their output size.
+    pub halved_by_codec: bool,
     pub output_size: u32,
 }
 
@@ -69,14 +69,14 @@ impl Tiling {
         let exact = stored.downsample * (wanted / stored.downsample).log2().round().max(0.0).exp2();
         let downsample = if (exact / wanted - 1.0).abs() <= SCALE_TOLERANCE { exact } else { wanted };
         let reduction = downsample * f64::from(self.size) / f64::from(self.output_size);
-        let halving = slide.levels[stored.level].halving;
+        let halves = slide.levels[stored.level].halves_quickly;
         // A codec's own halving passes for resampling. Any other shrinking needs resampling after it to hide it.
-        let halved = if halving.is_some() { reduction.min(2.0 * stored.downsample) } else { 0.0 };
+        let halved = if halves { reduction.min(2.0 * stored.downsample) } else { 0.0 };
         let view = stored.shrunk(&slide.levels, halved.max(reduction / RESAMPLING_LEFT));
         // Tiles start on whole pixels of what is decoded.
         let pixels = (f64::from(self.size) * downsample / view.downsample).round().max(1.0);
         let side = (pixels * view.downsample).round() as u32;
-        let soften = halving.filter(|_| view.shrink == 2 && pixels == f64::from(self.output_size));
+        let halved_by_codec = halves && view.shrink == 2 && pixels == f64::from(self.output_size);
 
         let size = [info.width, info.height];
         let one_tile = info.plain_image && size.iter().all(|&length| length <= side);
@@ -107,7 +107,7 @@ impl Tiling {
             scale_assumed,
             one_tile,
             view,
-            soften,
+            halved_by_codec,
             output_size,
         })
     }

@@ -26,10 +26,10 @@ impl<'a> Cutter<'a> {
     /// The inner error is why the tile is unreadable.
     fn cut(&mut self, x: u32, y: u32) -> Result<Result<&Pixels, &str>, SlideError> {
         let region = self.regions.read(self.grid.view.project(Rect { origin: [x, y], size: self.grid.tile }))?;
-        Ok(match (region.damage, self.grid.soften) {
+        Ok(match (region.damage, self.grid.halved_by_codec) {
             ([(_, cause), ..], _) => Err(cause),
-            ([], Some(halving)) => Ok(self.resampler.soften(region.pixels, halving)),
-            ([], None) => Ok(self.resampler.resize(region.pixels, [self.grid.output_size; 2])),
+            ([], true) => Ok(self.resampler.recentre(region.pixels)),
+            ([], false) => Ok(self.resampler.resize(region.pixels, [self.grid.output_size; 2])),
         })
     }
 }

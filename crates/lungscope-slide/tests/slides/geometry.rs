@@ -42,6 +42,14 @@ fn tiles_are_cut_by_true_scale() {
 }
 
 #[test]
+fn exact_halving_is_bilinear_resampling() {
+    let file = Directory::raw(74, 74, 32, section).describe("Aperio|MPP = 0.25").save();
+    let ours = file.open().read_tile(&Tiling { size: 37, output_size: 37, ..tiling(TissueMode::All) }, 0, 0).unwrap();
+    let expected = image::imageops::resize(&picture(74, 74, section), 37, 37, image::imageops::Triangle);
+    assert!(ours.iter().zip(expected.iter()).all(|(a, b)| a.abs_diff(*b) <= 1));
+}
+
+#[test]
 fn resolution_tags_give_the_scale_unless_they_are_for_print() {
     let (inch, centimetre) = (2, 3);
     for (unit, across, down, expected) in [

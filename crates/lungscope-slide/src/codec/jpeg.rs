@@ -1,4 +1,4 @@
-//! Any JPEG, through zune-jpeg: picture files, and stored tiles that are progressive or otherwise unusual.
+//! JPEG.
 
 use std::io::{BufRead, Seek};
 
@@ -7,9 +7,19 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
-use crate::codec::{check_complete, wrong_size};
+use super::{check_complete, wrong_size};
 use crate::level::Decoded;
 use crate::pixels::Pixels;
+
+pub(super) const START: [u8; 2] = [0xFF, 0xD8];
+
+/// What replaces a stored tile's start marker to make it a whole JPEG file: the tables that a TIFF's tiles share, and
+/// an Adobe marker, because RGB-coded tiles do not say so and would be taken for YCbCr.
+pub(super) fn preamble(shared_tables: &[u8], rgb_coded: bool) -> Vec<u8> {
+    let adobe: &[u8] = if rgb_coded { b"\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00" } else { b"" };
+    let tables = shared_tables.get(2..shared_tables.len().saturating_sub(2)).unwrap_or_default();
+    [&START, adobe, tables].concat()
+}
 
 /// Strict, or a truncated picture would be padded with grey.
 fn options() -> DecoderOptions {
@@ -26,8 +36,8 @@ pub(crate) fn size(file: impl BufRead + Seek) -> Result<[u32; 2], DecodeErrors> 
 pub(crate) fn decode(bytes: &[u8], size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
     check_complete(bytes)?;
     let (scale, shrink) = match shrink {
-        1 => (None, 1),
-        2 => (Some(JpegScale::Half), 2),
+        // Decoding at half size is slower than decoding whole.
+        1 | 2 => (None, 1),
         4 => (Some(JpegScale::Quarter), 4),
         _ => (Some(JpegScale::Eighth), 8),
     };
