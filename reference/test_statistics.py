@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 from sklearn.covariance import LedoitWolf
 from statsmodels.stats import inter_rater, multitest
 
@@ -234,3 +235,50 @@ def test_macro_differences_match_a_jackknife_and_holms_correction(ask):
     for family in [pair["macro_auc"] for pair in pairs], [test for pair in pairs for test in pair["classes"]]:
         expected = multitest.multipletests([test["p_value"] for test in family], method="holm")[1]
         assert [test["holm_p_value"] for test in family] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_reliability_bins_equal_scikit_learns(ask, classes):
+    random = np.random.default_rng(classes)
+    truth = random.integers(classes, size=2000)
+    # Rounding puts many probabilities on the edge of a bin.
+    probabilities = special.softmax(2 * random.normal(size=(2000, classes)) + np.eye(classes)[truth], axis=1).round(2)
+    predicted, sure = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    cases = dict(truth=truth, predicted=predicted, probabilities=probabilities, patient=np.arange(2000))
+    ours = ask(reliability=dict(cases, classes=list("abcdef")[:classes]))
+
+    accuracy, mean = calibration_curve(truth == predicted, sure, n_bins=10)
+    counts = np.unique(np.ceil((10 * sure).round(6)), return_counts=True)[1]
+    found = [(one["cases"], one["probability"], one["accuracy"]["value"]) for one in ours["bins"]]
+    assert np.array(found) == pytest.approx(np.c_[counts, mean, accuracy])
+    assert ours["calibration_error"] == pytest.approx(np.average(abs(accuracy - mean), weights=counts))
+
+
+@pytest.mark.parametrize("cases, error_rate", [(150, 0.03), (150, 0.137), (900, 0.052)])
+def test_conformal_thresholds_are_numpys_weighted_quantiles(ask, cases, error_rate):
+    random = np.random.default_rng(cases)
+    truth, patient = random.choice(3, cases, p=[0.7, 0.25, 0.05]), random.integers(cases // 3, size=cases)
+    probabilities = random.dirichlet([1, 1, 1], cases)
+    request = dict(classes=3, truth=truth, probabilities=probabilities, patient=patient, error_rate=error_rate)
+    for index, ours in enumerate(ask(conformal=request)["classes"]):
+        own = patient[truth == index]
+        # The new patient stands at a probability of zero.
+        values, votes = np.r_[0, probabilities[truth == index, index]], np.r_[1, 1 / np.bincount(own)[own]]
+        expected = -np.quantile(-values, 1 - error_rate, weights=votes, method="inverted_cdf")
+        assert ours == dict(patients=len(set(own)), threshold=pytest.approx(expected))
+
+
+@pytest.mark.parametrize("decimals", [0, 12])
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 5), (300, 8), (9, 9), (400, 120), (2, 3, 1), (60, 50, 40, 70, 55)])
+def test_balance_of_numbers_equals_scipys(ask, sizes, decimals):
+    random = np.random.default_rng(sum(sizes))
+    groups = [random.normal(0.7 * index, 3, size).round(decimals) for index, size in enumerate(sizes)]
+    test, name = (stats.mannwhitneyu, "mann_whitney") if len(sizes) == 2 else (stats.kruskal, "kruskal_wallis")
+    assert ask(balance_of_values=groups) == dict(test=name, p_value=pytest.approx(test(*groups).pvalue, rel=1e-7))
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 4), (5, 3)])
+def test_balance_of_categories_equals_scipys(ask, shape):
+    table = np.random.default_rng(shape).integers(15, 40, shape)
+    expected = stats.chi2_contingency(table).pvalue
+    assert ask(balance_of_counts=table.tolist()) == dict(test="chi_square", p_value=pytest.approx(expected, rel=1e-7))

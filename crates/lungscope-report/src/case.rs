@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use serde::Serialize;
 
 use crate::frame::Frame;
-use crate::{ClassMap, RenderError, Status, attention, page, picture};
+use crate::{ClassMap, Examined, RenderError, Status, attention, page, picture};
 
 /// The content of a case's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,10 @@ pub struct CaseReport {
     pub tree: Vec<TreeNode>,
     /// The markers that the model uses.
     pub markers: Vec<Marker>,
+    /// What the markers changed. An inadequate or out-of-scope case does not show it.
+    pub marker_effect: Option<MarkerEffect>,
+    /// How much of the slide was read.
+    pub examined: Option<Examined>,
     /// Things that the reader should know about this result.
     pub notes: Vec<String>,
     /// Names and values that describe the run: model, scale, tiles.
@@ -46,19 +50,32 @@ pub struct TreeNode {
     pub probability: f64,
     /// Whether it lies on the path of likeliest branches.
     pub followed: bool,
+    /// Whether it is a class that has not been ruled out. If no class is, the page says nothing of ruling out.
+    pub possible: bool,
     /// The nodes beneath it.
     pub children: Vec<TreeNode>,
 }
 
-/// A serum marker.
+/// A serum marker, or another clinical variable.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Marker {
     /// Its name.
     pub name: String,
-    /// Its value, or `None` if it is missing.
+    /// Its value, if that is a number.
     pub value: Option<f64>,
+    /// Its value, if that is a category. A marker with neither is missing.
+    pub text: Option<String>,
     /// Its unit.
     pub unit: String,
+}
+
+/// The model's answer without the markers, beside that with them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct MarkerEffect {
+    /// What the model would stand behind without the markers.
+    pub call_without: Option<String>,
+    /// Each class's name, its probability from the slide alone, and its probability with the markers.
+    pub classes: Vec<(String, f64, f64)>,
 }
 
 /// A slide and its tiles, in level-0 pixels. Stored features may have none of this.
@@ -127,6 +144,8 @@ impl CaseReport {
                 synthetic => self.synthetic,
                 tree => Serde(&self.tree),
                 markers => Serde(&self.markers),
+                marker_effect => Serde(&self.marker_effect),
+                examined => self.examined.as_ref().map(Examined::view),
                 notes => Serde(&self.notes),
                 facts => Serde(&self.facts),
                 overview => overview.map(picture::jpeg).transpose()?,
@@ -158,11 +177,11 @@ impl Evidence {
         };
         let positions: Vec<_> = self.telling.iter().map(|tile| tile.position).collect();
         Ok(context! {
-                    name => self.name.as_str(),
-                    attended => !self.attention.is_empty(),
-        map => mapped.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
-                    pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
-                    telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
-                })
+            name => self.name.as_str(),
+            attended => !self.attention.is_empty(),
+            map => mapped.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
+            pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
+            telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
+        })
     }
 }

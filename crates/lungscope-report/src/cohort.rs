@@ -1,6 +1,6 @@
 //! The report on a cohort: what `train`, `evaluate` and `score` found.
 
-use lungscope_stats::{Agreement, Estimate, Quartiles, SiteTest, Summary};
+use lungscope_stats::{Agreement, Balance, Comparison, Conformal, Estimate, Quartiles, Reliability, SiteTest, Summary};
 use minijinja::context;
 use minijinja::value::Serde;
 use serde::Serialize;
@@ -34,12 +34,24 @@ pub struct CohortReport {
     pub sites: Option<Sites>,
     /// How often the model committed itself.
     pub statuses: Option<Statuses>,
+    /// Whether the probabilities hold.
+    pub reliability: Option<Reliability>,
+    /// How often the call included the true class.
+    pub coverage: Option<Coverage>,
+    /// The figures by the values of some columns.
+    pub subgroups: Vec<Subgroups>,
+    /// Variants of the model on the same cases.
+    pub ablations: Vec<Ablation>,
     /// The size of each class in each split or fold. Rows and columns follow the order of first mention.
     pub splits: Vec<SplitCount>,
     /// Clinical variables in each class and split, in the order of first mention.
     pub clinical: Vec<ClinicalGroup>,
-    /// Human readers.
+    /// Whether a variable of `clinical`, given by its name there, differs between the splits.
+    pub balance: Vec<(String, Balance)>,
+    /// Human readers. Each is a point on the ROC plot of every class of `overall` whose name they share.
     pub readers: Option<Agreement>,
+    /// The same readers, in the same order, on a decision that is given by its name in `decisions`.
+    pub decision_readers: Vec<(String, Agreement)>,
     /// Each case that is not in the figures, and why.
     pub left_out: Vec<(String, String)>,
     /// The wrong predictions to show, the most confident first.
@@ -54,7 +66,8 @@ impl CohortReport {
     pub fn html(&self) -> Result<String, RenderError> {
         let curves: Vec<_> =
             self.learning.iter().filter(|curve| !curve.epochs.is_empty()).map(LearningCurve::view).collect();
-        page::render("cohort.html", context! { curves, ..Serde(self) })
+        let patients_needed = self.coverage.as_ref().map(|coverage| Conformal::patients_needed(coverage.error_rate));
+        page::render("cohort.html", context! { curves, patients_needed, ..Serde(self) })
     }
 }
 
@@ -82,6 +95,50 @@ pub struct Statuses {
     pub confident_accuracy: Estimate,
 }
 
+/// The promise of conformal prediction, and how it was kept.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Coverage {
+    /// The promised chance, at most, of ruling out the true class.
+    pub error_rate: f64,
+    /// Each class.
+    pub classes: Vec<ClassCoverage>,
+}
+
+/// How the promise was kept for one class.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ClassCoverage {
+    /// The class.
+    pub name: String,
+    /// How many patients it was calibrated on.
+    pub patients: usize,
+    /// Whether they were enough for the error rate.
+    pub guaranteed: bool,
+    /// The share of its cases whose call was the class or a group that holds it.
+    pub covered: Estimate,
+}
+
+/// The cohort divided by one column.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Subgroups {
+    /// The column: "Specimen type".
+    pub column: String,
+    /// Each of its values, with the figures of the cases that have it.
+    pub values: Vec<(String, Summary)>,
+}
+
+/// Variants of a model that answer one question.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Ablation {
+    /// The question: "Slides and markers".
+    pub name: String,
+    /// The name of each of [`Comparison::summaries`]. The first is the main model, and the others are tested against it.
+    pub variants: Vec<String>,
+    /// The variants over all classes, from [`Comparison::against_first`].
+    pub overall: Comparison,
+    /// The same variants on each named decision.
+    pub decisions: Vec<(String, Comparison)>,
+}
+
 /// The size of one class in one split or fold.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct SplitCount {
@@ -106,8 +163,10 @@ pub struct ClinicalGroup {
     pub split: String,
     /// The class.
     pub class: String,
-    /// `None` if no case of the group has a value.
+    /// Of a numeric variable; `None` if no case of the group has a value.
     pub quartiles: Option<Quartiles>,
+    /// Of a categorical variable: each category and how many have it.
+    pub counts: Vec<(String, usize)>,
 }
 
 /// A wrong prediction.

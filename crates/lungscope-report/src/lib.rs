@@ -10,6 +10,7 @@ mod case;
 mod class_map;
 mod cohort;
 mod comparison;
+mod examined;
 mod figures;
 mod frame;
 mod geojson;
@@ -20,10 +21,13 @@ mod picture;
 mod status;
 mod table;
 
-pub use case::{CaseReport, Evidence, Layout, Marker, TellingTile, TreeNode};
+pub use case::{CaseReport, Evidence, Layout, Marker, MarkerEffect, TellingTile, TreeNode};
 pub use class_map::ClassMap;
-pub use cohort::{ClinicalGroup, CohortReport, Mistake, Sites, SplitCount, Statuses};
+pub use cohort::{
+    Ablation, ClassCoverage, ClinicalGroup, CohortReport, Coverage, Mistake, Sites, SplitCount, Statuses, Subgroups,
+};
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
+pub use examined::Examined;
 pub use geojson::{write_classified_geojson, write_geojson};
 /// The picture type of [`Layout`] and [`TellingTile`].
 pub use image::RgbImage;

@@ -77,12 +77,14 @@ fn source(name: &str) -> Option<String> {
     let text = match name {
         "page.html" => include_str!("../templates/page.html"),
         "style.css" => include_str!("../templates/style.css"),
+        "analyses.html" => include_str!("../templates/analyses.html"),
         "case.html" => include_str!("../templates/case.html"),
         "cohort.html" => include_str!("../templates/cohort.html"),
         "comparison.html" => include_str!("../templates/comparison.html"),
         "learning.html" => include_str!("../templates/learning.html"),
         "metrics.html" => include_str!("../templates/metrics.html"),
         "population.html" => include_str!("../templates/population.html"),
+        "trust.html" => include_str!("../templates/trust.html"),
         _ => return None,
     };
     Some(text.to_owned())

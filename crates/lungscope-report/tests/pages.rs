@@ -5,7 +5,7 @@ mod samples;
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lungscope_report::{CaseReport, ClassMap, Evidence, Layout, RenderError, Status, TellingTile};
+use lungscope_report::{CaseReport, ClassMap, Evidence, Layout, MarkerEffect, RenderError, Status, TellingTile};
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     text.split_once(start).and_then(|(_, rest)| rest.split_once(end)).expect(start).0
@@ -57,13 +57,19 @@ fn users_text_stays_text() {
     (cohort.cautions, cohort.facts, cohort.left_out) = (vec![text()], vec![(text(), text())], vec![(text(), text())]);
     cohort.sites.as_mut().unwrap().names[0] = text();
     cohort.readers.as_mut().unwrap().readers[0].name = text();
-    let mut case = samples::case([2000, 2000], 256);
+    (cohort.subgroups[0].column, cohort.subgroups[0].values[0].0) = (text(), text());
+    (cohort.ablations[0].name, cohort.ablations[0].variants[1], cohort.decision_readers[0].0) =
+        (text(), text(), text());
+    cohort.clinical.last_mut().unwrap().counts[0].0 = text();
+    let mut case = samples::on_site_case();
+    (case.markers[1].text, case.examined.as_mut().unwrap().classes[1]) = (Some(text()), text());
+    case.marker_effect = Some(MarkerEffect { call_without: Some(TEXT.repeat(2)), classes: vec![(text(), 0.1, 0.2)] });
     (case.case, case.call, case.explanation, case.notes) = (text(), Some(text()), text(), vec![text()]);
     (case.tree[1].children[0].name, case.markers[0].name, case.markers[0].unit) = (text(), text(), text());
     (case.evidence[0].name, case.evidence[0].telling[0].caption) = (text(), text());
     cohort.learning = samples::tile_cohort(&["a", "b"]).learning;
     cohort.learning[0].name = text();
-    case.class_map = samples::tile_case([2000, 2000], 256).class_map;
+    case.class_map = samples::tile_case([24_000, 17_000], 448).class_map;
     case.class_map.as_mut().unwrap().classes[0] = text();
     let comparison = samples::comparison(&[TEXT, "b"], &[TEXT, "b"]);
     for page in [cohort.html(), case.html(), comparison.html()].map(Result::unwrap) {
@@ -197,4 +203,59 @@ fn a_comparison_names_the_better_run_and_says_what_it_could_not_test() {
 fn attention_for_other_tiles_is_refused() {
     let refusal = mapped(None, 10.0, vec![[0, 0], [10, 0]], vec![1.0]).html();
     assert!(matches!(refusal, Err(RenderError::Attention { values: 1, tiles: 2, .. })));
+}
+
+#[test]
+fn coverage_says_where_the_promise_fails_or_was_never_made() {
+    let page = samples::cohort(&["kept", "missed", "rare"], 2).html().unwrap();
+    let table = between(&page, "True class", "</table>");
+    let says = |text| ["kept", "missed", "rare"].map(|class| between(table, class, "</tr>").contains(text));
+    assert_eq!(
+        ["95%</td>", "falls short", "too few"].map(says),
+        [[true, true, false], [false, true, false], [false, false, true]]
+    );
+    assert!(page.contains("fewer than 19 patients has no guarantee") && page.contains("Calibration error"));
+}
+
+#[test]
+fn readers_lie_at_their_own_points_and_none_hides_another() {
+    let mut report = samples::cohort(&["a", "b"], 2);
+    let own = &mut report.readers.as_mut().unwrap().readers[0].classes[1];
+    (own.sensitivity.value, own.specificity.value) = (Some(0.25), Some(0.875));
+    let page = report.html().unwrap();
+    assert!(between(&page, "ROC curve: b", "</svg>").contains("translate(12.5 75.0)"));
+    for class in ["a", "Malignant"] {
+        // The second and third readers agree on every case, and the sixth read none.
+        let plot = between(&page, &format!("ROC curve: {class}"), "</svg>");
+        assert!(plot.contains(">2,3<") && !plot.contains(">6<"), "{class}");
+    }
+}
+
+#[test]
+fn variants_subgroups_and_splits_are_compared() {
+    let report = samples::cohort(&["a", "b"], 2);
+    assert_eq!(Vec::from_iter(report.ablations[0].overall.pairs.iter().map(|pair| pair.runs)), [[0, 1], [0, 2]]);
+    let page = report.html().unwrap();
+    let table = between(&page, "<h3>Slides and markers", "</table>");
+    let [overall, decision] = ["All classes", "Benign or malignant"].map(|level| between(table, level, "</tbody>"));
+    assert!(between(overall, "Markers alone", "</tr>").contains("Lower"));
+    assert!(between(decision, "Markers alone", "</tr>").contains("Higher"));
+    assert!(between(decision, "Slides alone", "</tr>").contains("No difference"));
+    assert!(between(&page, "Brushing", "</tr>").contains("<td>26</td><td>23</td>"));
+    let sex = between(&page, "<h3>Sex", "</table>");
+    assert!(sex.contains("The splits differ</b> (chi-square") && sex.contains("female</small> 21"));
+}
+
+#[test]
+fn a_partly_read_case_says_so_even_when_declined_and_shows_what_the_markers_changed() {
+    let mut report = samples::on_site_case();
+    for status in [Status::Confident, Status::OutOfScope] {
+        let page = CaseReport { status, ..report.clone() }.html().unwrap();
+        assert!(page.contains("1.3% of the slide was examined:</b> 1,920 of 150,000") && page.contains(">former<"));
+        for text in ["would be <b>NSCLC", "<td>58%</td><td><b>↑ 93%", ">not ruled out", "</svg>LUAD"] {
+            assert_eq!(page.contains(text), status == Status::Confident, "{text}");
+        }
+    }
+    report.examined.as_mut().unwrap().tiles = 1920;
+    assert!(!report.html().unwrap().contains("was examined"));
 }

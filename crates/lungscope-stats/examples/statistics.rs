@@ -4,7 +4,8 @@ use std::error::Error;
 use std::io;
 
 use lungscope_stats::{
-    Agreement, Outcomes, PairedAucs, Quartiles, Readings, ShrunkGaussian, SiteTest, Summary, fit_temperature,
+    Agreement, Balance, Conformal, Outcomes, PairedAucs, Quartiles, Readings, Reliability, ShrunkGaussian, SiteTest,
+    Summary, fit_temperature,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -15,6 +16,10 @@ enum Request {
     Summary(Outcomes),
     Pairs(Vec<Outcomes>),
     Readers { classes: Vec<String>, truth: Vec<Option<usize>>, readers: Vec<(String, Vec<Option<usize>>)> },
+    Reliability(Outcomes),
+    Conformal { classes: usize, truth: Vec<usize>, probabilities: Vec<f64>, patient: Vec<usize>, error_rate: f64 },
+    BalanceOfValues(Vec<Vec<f64>>),
+    BalanceOfCounts(Vec<Vec<usize>>),
     Sites(Vec<Vec<usize>>),
     Temperature { logits: Vec<f64>, classes: usize, truth: Vec<usize>, weights: Vec<f64> },
     Quartiles(Vec<f64>),
@@ -28,6 +33,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         Request::Readers { classes, truth, readers } => {
             json!(Agreement::of(&Readings { classes, patient: (0..truth.len()).collect(), truth, readers }, 0))
         }
+        Request::Reliability(outcomes) => json!(Reliability::of(&outcomes, 0)),
+        Request::Conformal { classes, truth, probabilities, patient, error_rate } => {
+            json!(Conformal::fit(classes, &truth, &probabilities, &patient, error_rate))
+        }
+        Request::BalanceOfValues(groups) => json!(Balance::of_values(&groups)),
+        Request::BalanceOfCounts(patients) => json!(Balance::of_counts(&patients, 0)),
         Request::Sites(patients) => json!(SiteTest::of(&patients, 0)),
         Request::Temperature { logits, classes, truth, weights } => {
             json!(fit_temperature(&logits, classes, &truth, &weights))

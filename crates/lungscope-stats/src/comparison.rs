@@ -49,13 +49,30 @@ impl Comparison {
     /// # Panics
     /// As [`Summary::of`] does.
     pub fn of(runs: &[Outcomes], seed: u64) -> Self {
-        Self { summaries: runs.iter().map(|run| Summary::of(run, seed)).collect(), pairs: PairedAucs::among(runs) }
+        Self::new(runs, PairedAucs::among(runs), seed)
+    }
+
+    /// As [`Self::of`], but only the first run is tested against the others, so Holm's correction costs less.
+    ///
+    /// # Panics
+    /// As [`Summary::of`] does.
+    pub fn against_first(runs: &[Outcomes], seed: u64) -> Self {
+        Self::new(runs, PairedAucs::led_by(1, runs), seed)
+    }
+
+    fn new(runs: &[Outcomes], pairs: Vec<PairedAucs>, seed: u64) -> Self {
+        Self { summaries: runs.iter().map(|run| Summary::of(run, seed)).collect(), pairs }
     }
 }
 
 impl PairedAucs {
     /// The tests of [`Comparison::of`] alone.
     pub fn among(runs: &[Outcomes]) -> Vec<Self> {
+        Self::led_by(runs.len(), runs)
+    }
+
+    /// Tests each of the first `leaders` runs against every later one.
+    fn led_by(leaders: usize, runs: &[Outcomes]) -> Vec<Self> {
         let ranked: Vec<_> = runs.par_iter().map(RankedRun::new).collect();
         let test = |pair: [usize; 2]| {
             let (a, b) = (ranked[pair[0]].as_ref()?, ranked[pair[1]].as_ref()?);
@@ -67,7 +84,7 @@ impl PairedAucs {
                 classes: both.iter().map(|class| AucDifference::new(class.as_slice(), &a.strata)).collect(),
             })
         };
-        let pairs = (0..runs.len()).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
+        let pairs = (0..leaders).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
         let mut pairs: Vec<Self> = pairs.filter_map(test).collect();
         holm(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
         holm(pairs.iter_mut().flat_map(|pair| &mut pair.classes));

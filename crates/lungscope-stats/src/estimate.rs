@@ -4,6 +4,8 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
+use crate::bootstrap::Patients;
+
 /// The probability left outside each end of an interval.
 pub(crate) const TAIL: f64 = 0.025;
 
@@ -28,6 +30,18 @@ pub(crate) struct Design {
 }
 
 impl Estimate {
+    /// The share of `cases`, given as (whether it counts, patient), that count. It is undefined without any.
+    pub fn share(cases: impl IntoIterator<Item = (bool, usize)>, seed: u64) -> Self {
+        let (counts, ids): (Vec<bool>, Vec<usize>) = cases.into_iter().unzip();
+        let patients = Patients::new(&ids, &vec![0; ids.len()], 1);
+        let counted = Vec::from_iter(patients.of_case.iter().zip(counts).filter(|case| case.1).map(|case| *case.0));
+        let shares = patients.resample(seed, |weights| {
+            let (part, whole) = (weights.total(&counted), weights.total(&patients.of_case));
+            std::array::from_fn(|lane| part[lane] / whole[lane])
+        });
+        shares.estimate(0.0, patients.count as f64, |&share| share)
+    }
+
     /// The interval of a figure that runs from `worst` to 1 and rests on so many `patients`.
     /// NaN marks an undefined value or replicate.
     ///

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::bootstrap::{LANES, Patient, Patients, Weights};
 use crate::kappa::{beyond_chance, fleiss_null_variance, informative_patients};
-use crate::{Estimate, Kappa, Outcomes, Summary};
+use crate::{ClassSummary, Estimate, Kappa, Outcomes, Summary};
 
 /// Several readers' answers, one entry a case.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,19 @@ pub struct ReaderScore {
     pub accuracy: Estimate,
     /// Cohen's kappa against the label.
     pub kappa: Kappa,
+    /// Each class, in the order given.
+    pub classes: Vec<ReaderClass>,
+}
+
+/// One reader on one class against all the others: a point on that class's ROC plot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ReaderClass {
+    /// The class.
+    pub name: String,
+    /// The share of its cases that they found.
+    pub sensitivity: Estimate,
+    /// The share of other cases that they did not give it.
+    pub specificity: Estimate,
 }
 
 /// How far readers agree with one another and with the label.
@@ -69,8 +82,13 @@ impl Readings {
         let rated = |case: usize| Some((self.truth[case]?, ratings[case]?, self.patient[case]));
         let (truth, predicted, patient) = (0..self.truth.len()).filter_map(rated).collect();
         let outcomes = Outcomes { classes: self.classes.clone(), truth, predicted, probabilities: None, patient };
-        let Summary { cases, accuracy, kappa, .. } = Summary::of(&outcomes, seed);
-        ReaderScore { name: name.to_owned(), cases, accuracy, kappa }
+        let Summary { cases, accuracy, kappa, classes, .. } = Summary::of(&outcomes, seed);
+        let point = |class: ClassSummary| ReaderClass {
+            name: class.name,
+            sensitivity: class.recall,
+            specificity: class.specificity,
+        };
+        ReaderScore { name: name.to_owned(), cases, accuracy, kappa, classes: classes.into_iter().map(point).collect() }
     }
 }
 

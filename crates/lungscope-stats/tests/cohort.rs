@@ -1,6 +1,6 @@
-//! Readers, sites and quartiles.
+//! Readers, sites, quartiles and balance.
 
-use lungscope_stats::{Agreement, Band, Kappa, Quartiles, Readings, SiteTest, quantile};
+use lungscope_stats::{Agreement, Balance, BalanceTest, Band, Kappa, Quartiles, Readings, SiteTest, quantile};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -75,4 +75,32 @@ fn quartiles_interpolate_and_ignore_gaps() {
     assert_eq!(Quartiles::of(&[8.0, 1.0, f64::NAN, 4.0, 2.0]), Some(expected));
     assert_eq!(Quartiles::of(&[f64::NAN]), None);
     assert_eq!(quantile(&[3.0, 1.0], 1.0), Some(3.0));
+}
+
+#[test]
+fn a_reader_has_a_sensitivity_and_specificity_for_each_class() {
+    let classes = agreement("000111.", &["0011112"]).readers.remove(0).classes;
+    let thirds = |share: Option<f64>| share.map(|share| (3.0 * share).round());
+    let points: Vec<_> = classes.iter().map(|own| [own.sensitivity.value, own.specificity.value].map(thirds)).collect();
+    assert_eq!(points, [[Some(2.0), Some(3.0)], [Some(3.0), Some(2.0)], [None, Some(3.0)]]);
+}
+
+#[test]
+fn balance_passes_over_gaps_and_empty_groups() {
+    // Of the ten ways to place two values among five, one is as low and one as high.
+    let found = Balance::of_values(&[vec![1.0, f64::NAN, 2.0], vec![], vec![3.0, 4.0, 5.0]]).unwrap();
+    assert!(found.test == BalanceTest::MannWhitney && (found.p_value - 0.2).abs() < 1e-12, "{found:?}");
+    let even = Balance::of_counts(&[vec![10, 0, 20], vec![0; 3], vec![20, 0, 40]], 0);
+    assert_eq!(even, Some(Balance { test: BalanceTest::ChiSquare, p_value: 1.0 }));
+    assert_eq!(Balance::of_counts(&[vec![3, 1], vec![1, 3]], 0).unwrap().test, BalanceTest::Permutation);
+}
+
+#[test]
+fn balance_needs_two_groups_and_two_values() {
+    for groups in [vec![], vec![vec![1.0, 2.0], vec![f64::NAN]], vec![vec![0.0; 3], vec![-0.0]]] {
+        assert_eq!(Balance::of_values(&groups), None);
+    }
+    for table in [vec![], vec![vec![]], vec![vec![30, 40]], vec![vec![30, 0], vec![4, 0]], vec![vec![0, 0]; 2]] {
+        assert_eq!(Balance::of_counts(&table, 0), None);
+    }
 }

@@ -1,7 +1,9 @@
 //! Made-up results that span what the reports must cope with.
 
 use lungscope_report::*;
-use lungscope_stats::{Agreement, Comparison, Outcomes, Quartiles, Readings, SiteTest, Summary};
+use lungscope_stats::{
+    Agreement, Balance, Comparison, Estimate, Outcomes, Quartiles, Readings, Reliability, SiteTest, Summary,
+};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -47,6 +49,7 @@ pub fn cases() -> Vec<(&'static str, CaseReport)> {
         ("one-tile", CaseReport { layout: picture, markers: Vec::new(), ..usual.clone() }),
         ("huge", case([150_000, 110_000], 224)),
         ("tiles", tile_case([24_000, 17_000], 448)),
+        ("on-site", on_site_case()),
         ("stored", stored),
         ("confident", usual),
         ("empty", CaseReport { status: Status::Inadequate, ..Default::default() }),
@@ -107,6 +110,27 @@ pub fn tile_cohort(classes: &[&str]) -> CohortReport {
     }
 }
 
+pub fn on_site_case() -> CaseReport {
+    let mut report = case([24_000, 17_000], 448);
+    let (alone, fused) = ([0.004, 0.58, 0.31, 0.045, 0.06, 0.001], [0.004, 0.93, 0.03, 0.015, 0.02, 0.001]);
+    let classes = CYTOLOGY.iter().zip(alone).zip(fused).map(|((&name, alone), fused)| (name.into(), alone, fused));
+    let step = |at: usize| {
+        let doubt = (-(at as f64) / 5.0).exp() * (1.0 + 0.3 * (at as f64).sin());
+        (64 * at, fused.map(|last| last + doubt * (1.0 / 6.0 - last)).into())
+    };
+    report.markers.push(Marker { name: "Smoking".into(), text: Some("former".into()), ..Default::default() });
+    CaseReport {
+        marker_effect: Some(MarkerEffect { call_without: Some("NSCLC".into()), classes: classes.collect() }),
+        examined: Some(Examined {
+            read: 1920,
+            tiles: 150_000,
+            classes: names(&CYTOLOGY),
+            steps: (1..=30).map(step).collect(),
+        }),
+        ..report
+    }
+}
+
 pub fn tile_case(size: [u64; 2], side: usize) -> CaseReport {
     let mut report = case(size, side);
     let class = |(first, second): (&f32, &f32)| match (first, second) {
@@ -146,6 +170,15 @@ fn outcomes(classes: &[&str], cases: usize, skill: f64) -> Outcomes {
     outcomes
 }
 
+fn readers(classes: &[&str]) -> Agreement {
+    let read = outcomes(classes, 60, 4.0);
+    let rate = |skill| outcomes(classes, 60, skill).predicted.into_iter().map(Some).collect();
+    let rated = ["A", "B", "C", "D", "E"].map(String::from).into_iter().zip([3.0, 5.0, 5.0, 1.5, 2.2].map(rate));
+    let readers = rated.chain([("F".into(), vec![None; 60])]).collect();
+    let truth = read.truth.into_iter().map(Some).collect();
+    Agreement::of(&Readings { classes: read.classes, truth, patient: read.patient, readers }, 0)
+}
+
 pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
     let summary = |classes: &[&str], cases, skill| Summary::of(&outcomes(classes, cases, skill), 0);
     let at_site =
@@ -153,10 +186,18 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
     let patients: Vec<Vec<usize>> = (0..sites).map(at_site).collect();
     let groups =
         || (1..=5).flat_map(|fold| classes.iter().map(move |&class| (format!("Fold {fold}"), class.to_owned())));
-    let read = outcomes(classes, 60, 4.0);
-    let rate = |skill| outcomes(classes, 60, skill).predicted.into_iter().map(Some).collect();
-    let readers = vec![("A".into(), rate(3.0)), ("B".into(), rate(5.0)), ("C".into(), vec![None; 60])];
-    let truth = read.truth.into_iter().map(Some).collect();
+    let variants = |classes: &[&str], skills: [f64; 3]| {
+        Comparison::against_first(&skills.map(|skill| outcomes(classes, 626, skill)), 0)
+    };
+    let coverage = |(place, &name): (usize, &&str)| {
+        let patients = [140, 61, 7][place % 3];
+        let covered = (0..patients).map(|patient| (patients < 19 || patient % [25, 6][place % 3] > 0, patient));
+        ClassCoverage { name: name.into(), patients, guaranteed: patients >= 19, covered: Estimate::share(covered, 0) }
+    };
+    let sexes = groups().map(|(split, class)| {
+        let counts = vec![("female".into(), 20 + class.len()), ("male".into(), 31)];
+        ClinicalGroup { variable: "sex".into(), split, class, quartiles: None, counts }
+    });
     let mistake = |rank: usize| Mistake {
         case: format!("LAB-27-{rank:04}-01Z-00-DX1.5f1c9a7e-77b2-4d0c-9f3e-0123456789ab"),
         label: classes[0].into(),
@@ -198,16 +239,40 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
             ],
             confident_accuracy: summary(classes, 431, 6.0).accuracy,
         }),
+        reliability: Reliability::of(&outcomes(classes, 626, 4.2), 0),
+        coverage: Some(Coverage { error_rate: 0.05, classes: classes.iter().enumerate().map(coverage).collect() }),
+        subgroups: [("specimen type", ["EBUS-TBNA", "Brushing"], [600, 26]), ("sex", ["female", "male"], [625, 1])]
+            .map(|(column, values, cases)| Subgroups {
+                column: column.into(),
+                values: values
+                    .into_iter()
+                    .zip(cases)
+                    .map(|(value, cases)| (value.into(), summary(classes, cases, 4.2)))
+                    .collect(),
+            })
+            .into(),
+        ablations: vec![Ablation {
+            name: "slides and markers".into(),
+            variants: names(&["slides and markers", "slides alone", "markers alone"]),
+            overall: variants(classes, [4.2, 3.6, 1.5]),
+            decisions: vec![("benign or malignant".into(), variants(&["Benign", "Malignant"], [5.0, 5.0, 6.5]))],
+        }],
         splits: groups()
             .map(|(split, class)| SplitCount { split, class, patients: 56, cases: 63, tiles: Some(181_204) })
             .collect(),
         clinical: groups()
             .map(|(split, class)| {
                 let quartiles = Quartiles::of(&[1.21, 3.4, 4.77, 18.0, 5902.4][class.len() % 6..]);
-                ClinicalGroup { variable: "CEA (ng/mL)".into(), split, class, quartiles }
+                ClinicalGroup { variable: "CEA (ng/mL)".into(), split, class, quartiles, counts: Vec::new() }
             })
+            .chain(sexes)
             .collect(),
-        readers: Some(Agreement::of(&Readings { classes: read.classes, truth, patient: read.patient, readers }, 0)),
+        balance: vec![
+            ("CEA (ng/mL)".into(), Balance::of_values(&[vec![1.0, 5.0], vec![2.0, 4.0], vec![3.0, 9.0]]).unwrap()),
+            ("sex".into(), Balance::of_counts(&[vec![30, 10], vec![12, 28]], 0).unwrap()),
+        ],
+        readers: Some(readers(classes)),
+        decision_readers: vec![("benign or malignant".into(), readers(&["Benign", "Malignant"]))],
         left_out: vec![("0042".into(), "Over 20% of its tissue tiles are unreadable.".into())],
         mistakes: (0..5).map(mistake).collect(),
     }
@@ -251,11 +316,12 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
         name: name.into(),
         probability,
         followed: probability > 0.5,
+        possible: name == "LUAD",
         children,
     };
     let leaf = |name, probability| node(name, probability, Vec::new());
     let nsclc = node("NSCLC", 0.975, vec![leaf("LUAD", 0.93), leaf("LUSC", 0.03), leaf("NSCLC-NOS", 0.015)]);
-    let marker = |name: &str, value| Marker { name: name.into(), value, unit: "ng/mL".into() };
+    let marker = |name: &str, value| Marker { name: name.into(), value, text: None, unit: "ng/mL".into() };
     let overview = tissue(size.map(|side| (side * 900 / size[0].max(size[1])) as u32), is_tissue);
     CaseReport {
         case: "LAB-27-0042".into(),
@@ -268,6 +334,8 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
             node("Malignant", 0.996, vec![nsclc, leaf("SCLC", 0.02), leaf("Other malignancy", 0.001)]),
         ],
         markers: vec![marker("CEA", Some(18.4)), marker("CYFRA21-1", Some(3.12)), marker("NSE", None)],
+        marker_effect: None,
+        examined: None,
         notes: names(&["NSE is missing, so the model decided without it."]),
         facts: vec![("Model".into(), "run/model.safetensors".into()), ("Tiles".into(), tiles.len().to_string())],
         layout: Layout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },

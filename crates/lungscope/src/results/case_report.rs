@@ -105,9 +105,12 @@ impl Findings<'_> {
                 .map(|(_, (marker, value))| Marker {
                     name: marker.name.clone(),
                     value: *value,
+                    text: None,
                     unit: marker.unit.clone(),
                 })
                 .collect(),
+            marker_effect: None,
+            examined: None,
             notes: [notes, &model.cautions].concat(),
             facts: self.facts(),
             layout: Layout {
@@ -179,6 +182,7 @@ fn tree(classes: &Classes, decision: usize, leaves: &[f64], path: &[(&Branch, f6
         name: classes.tree.name(branch.shown).into(),
         probability: branch.probability(leaves),
         followed: path.iter().any(|(followed, _)| followed.shown == branch.shown),
+        possible: false,
         children: branch.next.map_or(Vec::new(), |next| tree(classes, next, leaves, path)),
     };
     classes.decisions[decision].branches.iter().map(node).collect()

@@ -39,6 +39,7 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelT
                 split: split.clone(),
                 class: class.into(),
                 quartiles: Quartiles::of(&values),
+                counts: Vec::new(),
             });
         }
     }

@@ -1,0 +1,57 @@
+//! Whether a prediction given 80% is right 80 times in 100.
+
+use serde::Serialize;
+
+use crate::{Estimate, Outcomes};
+
+/// Bins of equal width between 0 and 1.
+const BINS: usize = 10;
+
+/// The predictions grouped by the probability that the model gave them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Reliability {
+    /// The tenths of probability that hold a case, from the lowest.
+    pub bins: Vec<ReliabilityBin>,
+    /// The gap between a bin's mean probability and its accuracy, averaged over the cases.
+    pub calibration_error: f64,
+}
+
+/// The predictions with a probability in one tenth, its upper end included.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct ReliabilityBin {
+    /// How many there are.
+    pub cases: usize,
+    /// Their mean probability.
+    pub probability: f64,
+    /// The share that were right.
+    pub accuracy: Estimate,
+}
+
+impl Reliability {
+    /// Bins the cases whose predicted class has a finite probability, or gives `None` if there are none.
+    ///
+    /// # Panics
+    /// As [`Summary::of`](crate::Summary::of) does.
+    pub fn of(outcomes: &Outcomes, seed: u64) -> Option<Self> {
+        let probabilities = outcomes.probabilities.as_ref()?;
+        let mut members = vec![(0.0, Vec::new()); BINS];
+        for (case, &predicted) in outcomes.predicted.iter().enumerate() {
+            let own = probabilities[case * outcomes.classes.len() + predicted];
+            if own.is_finite() {
+                let (sum, cases) = &mut members[(1..BINS).filter(|&edge| edge as f64 / (BINS as f64) < own).count()];
+                *sum += own;
+                cases.push((predicted == outcomes.truth[case], outcomes.patient[case]));
+            }
+        }
+        let bins = members.into_iter().filter(|(_, cases)| !cases.is_empty()).map(|(sum, cases)| ReliabilityBin {
+            cases: cases.len(),
+            probability: sum / cases.len() as f64,
+            accuracy: Estimate::share(cases, seed),
+        });
+        let bins: Vec<_> = bins.collect();
+        let cases: usize = bins.iter().map(|bin| bin.cases).sum();
+        let gap = |bin: &ReliabilityBin| Some(bin.cases as f64 * (bin.accuracy.value? - bin.probability).abs());
+        let calibration_error = bins.iter().filter_map(gap).sum::<f64>() / cases as f64;
+        (cases > 0).then_some(Self { bins, calibration_error })
+    }
+}
