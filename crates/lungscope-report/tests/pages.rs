@@ -223,11 +223,13 @@ fn readers_lie_at_their_own_points_and_none_hides_another() {
     let own = &mut report.readers.as_mut().unwrap().readers[0].classes[1];
     (own.sensitivity.value, own.specificity.value) = (Some(0.25), Some(0.875));
     let page = report.html().unwrap();
-    assert!(between(&page, "ROC curve: b", "</svg>").contains("translate(12.5 75.0)"));
+    assert!(between(&page, "ROC curve: b", "</svg>").contains(r#"cx="12.5" cy="75.0""#));
     for class in ["a", "Malignant"] {
         // The second and third readers agree on every case, and the sixth read none.
         let plot = between(&page, &format!("ROC curve: {class}"), "</svg>");
-        assert!(plot.contains(">2,3<") && !plot.contains(">6<"), "{class}");
+        let labels = plot.split("<g class=\"reader\">").skip(1).map(|reader| between(reader, "<text", "</text>"));
+        let heights: Vec<f64> = labels.map(|label| between(label, " y=\"", "\"").parse().unwrap()).collect();
+        assert!(heights.len() == 5 && heights.windows(2).all(|pair| pair[1] - pair[0] > 6.0), "{class}: {heights:?}");
     }
 }
 
