@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, Network, Objective, Value};
+use crate::optimiser::Update;
 use crate::{Error, Weights};
 
 /// The number format of an encoder's weights and activations. Sums are always 32 bits wide.
@@ -42,24 +43,6 @@ impl FromStr for Precision {
     }
 }
 
-/// The optimiser, with PyTorch's meaning for every setting.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct AdamW {
-    /// How slowly the running means of the gradient and of its square forget.
-    pub betas: (f64, f64),
-    /// Added to the divisor of each step.
-    pub epsilon: f32,
-    /// Each step shrinks every parameter by this times the learning rate. With 0 the optimiser is Adam.
-    pub weight_decay: f32,
-}
-
-impl AdamW {
-    /// PyTorch's defaults, but for the decay.
-    pub fn with_decay(weight_decay: f32) -> Self {
-        Self { betas: (0.9, 0.999), epsilon: 1e-8, weight_decay }
-    }
-}
-
 /// Hardware that can run a graph.
 pub trait Device: Sync {
     /// Names the device and its kernels. Devices of one name can share prepared encoders.
@@ -75,7 +58,18 @@ pub trait Device: Sync {
     fn program(&self, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Box<dyn Program>, Error>;
 
     /// Compiles a graph to lower its loss, starting from `weights`. Fails if they do not fit the graph.
-    fn training(&self, objective: Objective, weights: &Weights, optimiser: AdamW) -> Result<Box<dyn Training>, Error>;
+    fn training(&self, objective: Objective, weights: &Weights) -> Result<Box<dyn Training>, Error>;
+
+    /// The same for a graph over images, normalised as for the `network`.
+    ///
+    /// Fails if the precision is not supported or the beginning does not fit.
+    fn image_training(
+        &self,
+        objective: Objective,
+        network: &Network,
+        precision: Precision,
+        beginning: Beginning,
+    ) -> Result<Box<dyn ImageTraining>, Error>;
 }
 
 /// Where a frozen network's numbers come from.
@@ -115,8 +109,10 @@ pub trait Frozen: Send + Sync {
     /// Turns one tile's pixels into features.
     fn encode(&self, rgb: &[u8], features: &mut [f32]);
 
-    /// The spread of the output of every layer but the last, on one tile. Only for networks frozen in f32.
-    fn observe(&self, rgb: &[u8]) -> Vec<Spread>;
+    /// The spread of the output of every fused layer but the last, on one tile. Only for networks frozen in f32.
+    fn observe(&self, _rgb: &[u8]) -> Vec<Spread> {
+        Vec::new()
+    }
 
     /// The weights in the form that the device runs them in.
     fn constants(&self) -> &[u8];
@@ -141,8 +137,42 @@ pub trait Program: Send + Sync {
 /// A compiled graph with its optimiser's state.
 pub trait Training: Send {
     /// Updates the weights once, and returns the loss before the update.
-    fn step(&mut self, feed: &Feed, learning_rate: f32) -> f32;
+    fn step(&mut self, feed: &Feed, update: Update) -> f32;
 
     /// The weights as they are now.
     fn weights(&self) -> Weights;
+}
+
+/// Where the training of an image network begins.
+#[derive(Clone, Copy)]
+pub enum Beginning<'a> {
+    /// Weights that fit the graph, and the value that the optimiser's `v` starts at.
+    Weights(&'a Weights, f32),
+    /// The parts of [`ImageTraining::state`], joined.
+    Stored(&'a [u8]),
+}
+
+/// The data for one run of a graph over images.
+#[derive(Clone, Copy)]
+pub struct ImageBatch<'a> {
+    pub images: usize,
+    pub rgb: &'a [u8],
+    pub targets: &'a [f32],
+    /// Decides what dropout drops.
+    pub seed: u32,
+}
+
+/// A compiled graph over images with its optimiser's state.
+pub trait ImageTraining: Send {
+    /// Updates the weights and the running statistics once, and returns the loss before the update.
+    fn step(&mut self, batch: &ImageBatch, update: Update) -> f32;
+
+    /// The weights as they are now.
+    fn weights(&self) -> Weights;
+
+    /// The bytes of the weights, and of the optimiser's `m` and `v`.
+    fn state(&self) -> [&[u8]; 3];
+
+    /// About how many bytes a step on some number of images needs.
+    fn memory(&self, images: usize) -> u64;
 }

@@ -33,8 +33,8 @@ pub enum Error {
         /// What was asked for.
         precision: Precision,
     },
-    /// A stored encoder is damaged, or was made for other settings.
-    #[error("the prepared encoder is damaged or was made for other settings; prepare it again from the weights")]
+    /// A stored encoder or trainer is damaged, or was made for other settings.
+    #[error("the stored state is damaged or was made for other settings; delete it and start again")]
     Stale,
 }
 

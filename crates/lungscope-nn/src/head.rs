@@ -5,6 +5,7 @@ use rand_pcg::Pcg32;
 
 use crate::device::{Feed, Program, Training};
 use crate::graph::{Graph, Leading, Objective};
+use crate::optimiser::Progress;
 use crate::{AdamW, Device, Error, HeadSpec, Tensor, Weights};
 
 /// Rows run at once in inference, which bounds its memory and keeps it in the cache.
@@ -51,6 +52,7 @@ impl Batch<'_> {
 /// Trains one head on the calling thread. The same seed and batches give the same weights.
 pub struct HeadTrainer {
     training: Box<dyn Training>,
+    progress: Progress,
     dropout: Pcg32,
 }
 
@@ -66,14 +68,15 @@ impl HeadTrainer {
         seed: u64,
     ) -> Result<Self, Error> {
         Ok(Self {
-            training: device.training(spec.objective()?, weights, optimiser)?,
+            training: device.training(spec.objective()?, weights)?,
+            progress: Progress::new(optimiser.0)?,
             dropout: Pcg32::seed_from_u64(seed),
         })
     }
 
     /// Updates the weights once, and returns the loss before the update.
     pub fn step(&mut self, batch: &Batch, learning_rate: f32) -> f32 {
-        batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, learning_rate))
+        batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, self.progress.advance(learning_rate)))
     }
 
     /// The weights as they are now.

@@ -3,6 +3,7 @@
 //! An [`Architecture`] or a [`HeadSpec`] describes a graph whose parameters are named in [`Weights`]. A [`Device`],
 //! such as the [`Cpu`], compiles the two into something that runs: an [`Encoder`] turns a tile's pixels into features,
 //! a [`HeadTrainer`] learns gated attention over bags of features, and a [`Head`] applies what it learnt.
+//! A [`NetworkTrainer`] learns the weights of an encoder itself.
 
 mod cpu;
 mod device;
@@ -11,12 +12,17 @@ mod error;
 mod graph;
 mod head;
 mod models;
+mod optimiser;
+mod seal;
+mod trainer;
 mod weights;
 
 pub use cpu::{Cpu, Isa};
-pub use device::{AdamW, Device, Precision};
+pub use device::{Device, Precision};
 pub use encoder::{Encoder, EncoderSpec};
 pub use error::Error;
 pub use head::{Bag, Batch, Head, HeadTrainer};
 pub use models::{Architecture, HeadSpec, Projection};
+pub use optimiser::{AdamW, Optimiser};
+pub use trainer::{NetworkTrainer, TrainerSpec};
 pub use weights::{Tensor, Weights};

@@ -4,6 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use memmap2::MmapMut;
 
+use crate::Error;
+
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Bytes that start as zeros, on a page boundary.
@@ -24,6 +26,11 @@ impl Buffer {
             pages.advise(memmap2::Advice::HugePage).ok();
         }
         Self { pages, span: start..start + bytes }
+    }
+
+    /// Takes stored bytes. Fails unless they fill it exactly.
+    pub fn restore(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        (bytes.len() == self.span.len()).then(|| self.bytes_mut().copy_from_slice(bytes)).ok_or(Error::Stale)
     }
 
     pub fn bytes(&self) -> &[u8] {

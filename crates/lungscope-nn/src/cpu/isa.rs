@@ -1,13 +1,13 @@
 //! Run-time dispatch: the only place that decides which instructions may run.
 //!
-//! A [`Cpu`] holds only an [`Isa`] that [`Isa::detect`] found, and [`Kernels`] come only from a `Cpu`. So holding
-//! either proves that the processor has the instructions.
+//! A [`Cpu`] holds only an [`Isa`] that [`Isa::detect`] found, and [`Kernels`] and runners come only from a
+//! `Cpu`. So holding any of them proves that the processor has the instructions.
 #![allow(unsafe_code)]
 
 use std::fmt;
 
 use super::simd::{self, Element, Float, Multiply, Simd};
-use super::{Cpu, frozen, kernel};
+use super::{Cpu, frozen, images, kernel};
 use crate::Precision;
 
 /// A set of vector instructions.
@@ -107,6 +107,17 @@ impl Cpu {
         })
     }
 
+    pub(super) fn runner(self, precision: Precision) -> Option<images::Runner> {
+        match (precision, self.isa) {
+            // SAFETY: the instruction set was detected.
+            (Precision::F32, isa) => Some(with_simd!(isa, S => unsafe { images::Runner::of::<Float<S>>() })),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the instruction set was detected.
+            (Precision::Bf16, Isa::Avx512Bf16) => Some(unsafe { images::Runner::of::<simd::avx512::Bf16>() }),
+            _ => None,
+        }
+    }
+
     /// Runs plain loops compiled for this instruction set. `work`, and all that it calls, must be `#[inline(always)]`.
     pub(super) fn vectorise<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: the instruction set was detected.
@@ -122,7 +133,7 @@ impl Cpu {
     /// As [`kernel::matmul`].
     pub(super) unsafe fn matmul(self, left: &kernel::Strided, right: kernel::Panel, rows: usize, out: &kernel::Store) {
         // SAFETY: the instruction set was detected, and the caller vouches for the operands.
-        with_simd!(self.isa, S => unsafe { kernel::matmul::<S>(left, right, rows, out) })
+        with_simd!(self.isa, S => unsafe { kernel::matmul::<Float<S>>(left, right, rows, out) })
     }
 }
 

@@ -14,7 +14,7 @@ use std::hint::black_box;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::simd::{Float, Multiply, Simd, Vector, prefetch};
+use super::simd::{Multiply, Simd, Vector, prefetch};
 
 /// Bytes that each lane multiplies at once.
 pub const WORD: usize = 4;
@@ -168,42 +168,44 @@ pub struct Store {
     pub addend: Option<(*const f32, usize)>,
 }
 
-impl<S: Simd> Epilogue<Float<S>> for Store {
+impl<M: Multiply> Epilogue<M> for Store {
     #[inline(always)]
-    unsafe fn finish<const R: usize, const V: usize>(&self, row: usize, mut sums: [[S::Vector; V]; R]) {
+    unsafe fn finish<const R: usize, const V: usize>(&self, row: usize, mut sums: [[Vector<M>; V]; R]) {
         let Self { start, stride, addend } = *self;
         if let Some((addend, stride)) = addend {
             for r in 0..R {
                 for v in 0..V {
-                    sums[r][v] = S::add(sums[r][v], S::load(addend.add((row + r) * stride + v * S::LANES)));
+                    sums[r][v] =
+                        M::Simd::add(sums[r][v], M::Simd::load(addend.add((row + r) * stride + v * M::Simd::LANES)));
                 }
             }
         }
         for r in 0..R {
             for v in 0..V {
-                S::store(start.add((row + r) * stride + v * S::LANES), sums[r][v]);
+                M::Simd::store(start.add((row + r) * stride + v * M::Simd::LANES), sums[r][v]);
             }
         }
     }
 }
 
 /// The f32 product of the first `rows` of `left` and one panel.
-pub unsafe fn matmul<S: Simd>(left: &Strided, right: Panel, rows: usize, out: &Store) {
-    multiply::<Float<S>>(left, right, 0..rows, out);
+pub unsafe fn matmul<M: Multiply>(left: &Strided, right: Panel, rows: usize, out: &Store) {
+    multiply::<M>(left, right, 0..rows, out);
 }
 
 /// Multiply-adds a second when nothing is loaded or stored: the best of many short runs, since some are interrupted.
 pub unsafe fn peak<M: Multiply>() -> f64 {
-    let count = M::ROWS * M::Simd::PANEL;
     const STEPS: usize = 100_000;
+    // Enough sums to hide the instruction's latency, and few enough to stay in registers.
+    let count = || if M::Simd::PANEL == 4 { 16 } else { 12 };
     let run = |_| {
         let start = Instant::now();
         M::enter(
             #[inline(always)]
             || {
-                let (mut sums, factor) = (black_box([M::Simd::splat(0.0); 24]), black_box(M::Simd::splat(0.0)));
+                let (mut sums, factor) = (black_box([M::Simd::splat(0.0); 16]), black_box(M::Simd::splat(0.0)));
                 for _ in 0..STEPS {
-                    for index in 0..M::ROWS * M::Simd::PANEL {
+                    for index in 0..count() {
                         // Were both factors constant, the compiler would multiply them once, outside the loop.
                         sums[index] = M::multiply_add(sums[index], sums[index], factor);
                     }
@@ -211,7 +213,7 @@ pub unsafe fn peak<M: Multiply>() -> f64 {
                 black_box(sums);
             },
         );
-        (STEPS * count * M::Simd::LANES * WORD / size_of::<M::Element>()) as f64 / start.elapsed().as_secs_f64()
+        (STEPS * count() * M::Simd::LANES * WORD / size_of::<M::Element>()) as f64 / start.elapsed().as_secs_f64()
     };
     (0..200).map(run).fold(0.0, f64::max)
 }

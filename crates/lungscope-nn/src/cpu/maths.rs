@@ -44,10 +44,33 @@ pub fn tanh(x: f32) -> f32 {
 
 /// Scatters consecutive numbers over all 32 bits (Wellons's lowbias32).
 #[inline(always)]
-pub fn hash(mut x: u32) -> u32 {
+fn hash(mut x: u32) -> u32 {
     x = (x ^ (x >> 16)).wrapping_mul(0x7feb_352d);
     x = (x ^ (x >> 15)).wrapping_mul(0x846c_a68b);
     x ^ (x >> 16)
+}
+
+/// Each place's fate is a hash of its index, so the gradient finds it again with no stored mask.
+#[derive(Clone, Copy)]
+pub struct Dropout {
+    key: u32,
+    threshold: u32,
+    gain: f32,
+}
+
+impl Dropout {
+    pub fn new(rate: f32, mask: u32, seed: u32) -> Self {
+        Self {
+            key: hash(seed ^ hash(mask)),
+            threshold: (f64::from(rate) * f64::from(u32::MAX)) as u32,
+            gain: 1.0 / (1.0 - rate),
+        }
+    }
+
+    #[inline(always)]
+    pub fn factor(self, index: usize) -> f32 {
+        if hash(self.key.wrapping_add(index as u32)) < self.threshold { 0.0 } else { self.gain }
+    }
 }
 
 /// Sixteen running sums, in an order that is the same at any vector width.
@@ -86,6 +109,17 @@ pub fn softmax(scores: &mut [f32]) -> f32 {
     let total: f32 = scores.iter().sum();
     scores.iter_mut().for_each(|share| *share /= total);
     highest + total.ln()
+}
+
+/// Returns one row's share of the mean loss of some `rows`, and turns its logits into the gradient of that.
+pub fn cross_entropy(logits: &mut [f32], targets: &[f32], rows: usize) -> f32 {
+    let mut shares = logits.to_vec();
+    let (normaliser, weight, mut loss) = (softmax(&mut shares), targets.iter().sum::<f32>(), 0.0);
+    for ((logit, share), target) in logits.iter_mut().zip(shares).zip(targets) {
+        loss += target * (normaliser - *logit);
+        *logit = (share * weight - target) / rows as f32;
+    }
+    loss / rows as f32
 }
 
 #[cfg(test)]

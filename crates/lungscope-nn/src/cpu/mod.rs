@@ -1,21 +1,24 @@
 //! The CPU as a device.
 //!
 //! One microkernel (`kernel`) does every matrix product. It is generic over the multiply instruction (`simd`), which
-//! `isa` picks at run time. `frozen` runs image networks with it, and `dynamic` runs and trains graphs over rows.
+//! `isa` picks at run time. `frozen` runs fused networks with it, `images` runs the other image networks and trains
+//! them all, and `dynamic` runs and trains graphs over rows.
 
 mod buffer;
 mod dynamic;
 mod frozen;
+mod images;
 mod isa;
 mod kernel;
 mod maths;
 mod simd;
+mod update;
 
 pub use isa::Isa;
 
-use crate::device::{Constants, Frozen, Program, Training};
+use crate::device::{Beginning, Constants, Frozen, ImageTraining, Program, Training};
 use crate::graph::{Graph, Network, Objective, Value};
-use crate::{AdamW, Device, Error, Precision, Weights};
+use crate::{Device, Error, Precision, Weights};
 
 const ISA_VARIABLE: &str = "LUNGSCOPE_ISA";
 
@@ -57,6 +60,12 @@ impl Cpu {
         Ok(self.require(precision)?.peak())
     }
 
+    fn require_floats(&self, precision: Precision) -> Result<images::Runner, Error> {
+        self.require(precision)?;
+        self.runner(precision)
+            .ok_or_else(|| Error::Setting("this architecture cannot run in int8; use auto, f32 or bf16".into()))
+    }
+
     fn require(&self, precision: Precision) -> Result<isa::Kernels, Error> {
         self.kernels(precision).ok_or_else(|| Error::UnsupportedPrecision { device: self.name(), precision })
     }
@@ -72,6 +81,9 @@ impl Device for Cpu {
     }
 
     fn freeze(&self, network: &Network, precision: Precision, constants: Constants) -> Result<Box<dyn Frozen>, Error> {
+        if !network.is_fused() {
+            return Ok(Box::new(images::Inference::new(self.require_floats(precision)?, network, constants)?));
+        }
         Ok(Box::new(frozen::FrozenNetwork::new(self.require(precision)?, network, constants)?))
     }
 
@@ -79,7 +91,17 @@ impl Device for Cpu {
         Ok(Box::new(dynamic::RowProgram::new(*self, graph, outputs, weights)?))
     }
 
-    fn training(&self, objective: Objective, weights: &Weights, optimiser: AdamW) -> Result<Box<dyn Training>, Error> {
-        Ok(Box::new(dynamic::RowTraining::new(*self, objective, weights, optimiser)?))
+    fn training(&self, objective: Objective, weights: &Weights) -> Result<Box<dyn Training>, Error> {
+        Ok(Box::new(dynamic::RowTraining::new(*self, objective, weights)?))
+    }
+
+    fn image_training(
+        &self,
+        objective: Objective,
+        network: &Network,
+        precision: Precision,
+        beginning: Beginning,
+    ) -> Result<Box<dyn ImageTraining>, Error> {
+        Ok(Box::new(images::Trainer::new(*self, self.require_floats(precision)?, objective, network, beginning)?))
     }
 }

@@ -5,18 +5,19 @@ mod precision;
 
 use crate::device::{Constants, Frozen};
 use crate::error::within;
-use crate::graph::Network;
-use crate::{Architecture, Device, Error, Precision, Weights};
+use crate::graph::{Graph, Network};
+use crate::{Architecture, Device, Error, Precision, Weights, seal};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// All that decides an encoder, but for its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EncoderSpec {
     /// The network.
     pub architecture: Architecture,
-    /// The side of a tile in pixels, from 16 to 1,024.
+    /// The side of a tile in pixels, up to 1,024. The least is 16, or 32 for VGG and the scratch CNN,
+    /// or 75 for Inception.
     pub side: usize,
     /// Subtracted from red, green and blue, on a scale of 0 to 1.
     pub mean: [f32; 3],
@@ -27,9 +28,15 @@ pub struct EncoderSpec {
 }
 
 impl EncoderSpec {
-    /// With the normalisation of networks trained on ImageNet.
+    /// With the normalisation that the architecture's published weights expect.
+    pub fn new(architecture: Architecture, side: usize, precision: Precision) -> Self {
+        let (mean, std) = architecture.normalisation();
+        Self { architecture, side, mean, std, precision }
+    }
+
+    /// With the normalisation of the ResNets and of VGG.
     pub fn imagenet(architecture: Architecture, side: usize, precision: Precision) -> Self {
-        Self { architecture, side, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225], precision }
+        Self { architecture, ..Self::new(Architecture::ResNet50, side, precision) }
     }
 
     /// A file name for [`Encoder::to_bytes`] that changes with the format, the device and this spec.
@@ -41,13 +48,14 @@ impl EncoderSpec {
             .to_lowercase()
     }
 
-    fn network(&self) -> Result<Network, Error> {
-        within("the encoder's input side", self.side, 16..=1024)?;
+    pub(crate) fn network(&self) -> Result<Network, Error> {
+        within("the encoder's input side", self.side, self.architecture.least_side()..=1024)?;
         for (mean, std) in self.mean.into_iter().zip(self.std) {
             within("the mean of a colour", mean, 0.0..=1.0)?;
             within("the deviation of a colour", std, 0.001..=1000.0)?;
         }
-        let (graph, features) = self.architecture.graph(self.side);
+        let mut graph = Graph::default();
+        let features = self.architecture.build(&mut graph, self.side);
         Ok(Network::new(graph, features, self.mean.map(|mean| mean * 255.0), self.std.map(|std| std * 255.0)))
     }
 }
@@ -65,6 +73,7 @@ impl Encoder {
     /// [`Self::to_bytes`] for the next time.
     ///
     /// Fails if the spec is beyond its limits, the weights do not fit, or the device lacks the precision.
+    /// Only the ResNets and the tiny network can run in int8.
     pub fn new(device: &dyn Device, spec: &EncoderSpec, weights: &Weights) -> Result<Self, Error> {
         let network = spec.network()?;
         let (frozen, precision) = precision::freeze(device, &network, weights, spec.precision)?;
@@ -73,9 +82,7 @@ impl Encoder {
 
     /// The prepared encoder, to be stored under [`EncoderSpec::cache_key`].
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [self.frozen.constants(), self.key.as_bytes(), &[self.precision as u8]].concat();
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        bytes
+        seal::seal(&[self.frozen.constants(), &[self.precision as u8]], &self.key)
     }
 
     /// Rebuilds an encoder from [`Self::to_bytes`], without its weights.
@@ -83,20 +90,15 @@ impl Encoder {
     /// Fails with [`Error::Stale`] if the bytes are damaged or were made under another key.
     pub fn from_bytes(device: &dyn Device, spec: &EncoderSpec, bytes: &[u8]) -> Result<Self, Error> {
         let (network, key) = (spec.network()?, spec.cache_key(device));
-        let unwrap = || {
-            let (bytes, _) =
-                bytes.split_last_chunk().filter(|(bytes, sum)| crc32fast::hash(bytes).to_le_bytes() == **sum)?;
-            let (&precision, bytes) = bytes.split_last()?;
-            Some((*Precision::ALL.get(usize::from(precision))?, bytes.strip_suffix(key.as_bytes())?))
-        };
-        let (precision, constants) = unwrap().ok_or(Error::Stale)?;
+        let (&precision, constants) = seal::open(bytes, &key)?.split_last().ok_or(Error::Stale)?;
+        let precision = *Precision::ALL.get(usize::from(precision)).ok_or(Error::Stale)?;
         let frozen = device.freeze(&network, precision, Constants::Stored(constants))?;
         Ok(Self { network, frozen, precision, key })
     }
 
     /// How many numbers each tile gives.
     pub fn features(&self) -> usize {
-        self.network.features()
+        self.network.feature_count()
     }
 
     /// The precision in use, which is never `Auto`.

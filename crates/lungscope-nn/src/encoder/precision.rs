@@ -21,7 +21,8 @@ pub fn freeze(
 ) -> Result<(Box<dyn Frozen>, Precision), Error> {
     let freeze =
         |precision, spreads: &[Spread]| device.freeze(network, precision, Constants::Weights(weights, spreads));
-    let offered = device.precisions();
+    let mut offered = device.precisions();
+    offered.retain(|&precision| precision != Precision::Int8 || network.is_fused());
     let candidates = if wanted == Precision::Auto { &offered[..] } else { &[wanted] };
     if wanted != Precision::Auto && !(wanted == Precision::Int8 && offered.contains(&wanted)) {
         return Ok((freeze(wanted, &[])?, wanted));
@@ -40,13 +41,13 @@ pub fn freeze(
 
 /// How many tiles to make of each look, so that together they have about the area of `count` tiles of 224 pixels.
 fn rounds(network: &Network, count: usize) -> usize {
-    (count * 224 * 224 / network.layers[0].side.pow(2)).clamp(1, 4 * count)
+    (count * 224 * 224 / network.side().pow(2)).clamp(1, 4 * count)
 }
 
 /// The means of every channel, and the highest value that int8 should have room for.
 fn calibrate(exact: &dyn Frozen, network: &Network) -> Vec<Spread> {
     let looks = CALIBRATION_LOOKS.repeat(rounds(network, 4));
-    let observe = |(&look, seed)| exact.observe(&Phantom::new(look, network.layers[0].side + 1, seed).tile(0));
+    let observe = |(&look, seed)| exact.observe(&Phantom::new(look, network.side() + 1, seed).tile(0));
     let merge = |mut all: Vec<Spread>, tile: Vec<Spread>| {
         for (all, tile) in all.iter_mut().zip(tile) {
             all.means.extend(tile.means);
@@ -70,8 +71,8 @@ struct OnePixelTest(Vec<(Vec<u8>, Vec<f32>, f32)>);
 impl OnePixelTest {
     fn new(exact: &dyn Frozen, network: &Network) -> Self {
         let case = |(look, seed)| {
-            let phantom = Phantom::new(look, network.layers[0].side + 1, seed);
-            let (tile, mut features) = (phantom.tile(0), vec![0.0; network.features()]);
+            let phantom = Phantom::new(look, network.side() + 1, seed);
+            let (tile, mut features) = (phantom.tile(0), vec![0.0; network.feature_count()]);
             exact.encode(&tile, &mut features);
             let shift = distance(exact, &phantom.tile(1), &features);
             (tile, features, shift)

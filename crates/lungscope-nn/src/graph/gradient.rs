@@ -11,11 +11,14 @@ pub struct Objective {
 }
 
 impl Graph {
-    /// Adds the gradient of `loss` for every parameter. Values that depend on no parameter get none.
+    /// Adds the gradient of `loss` for every learnt parameter. Values that depend on none of those get no gradient.
     pub fn differentiate(mut self, loss: Value) -> Objective {
         let mut learnt = Vec::new();
         for node in &self.nodes {
-            learnt.push(matches!(node.op, Op::Parameter { .. }) || node.inputs.iter().any(|input| learnt[input.0]));
+            learnt.push(
+                matches!(node.op, Op::Parameter { learnt: true, .. })
+                    || node.inputs.iter().any(|input| learnt[input.0]),
+            );
         }
         let mut gradients = vec![None; self.nodes.len()];
         // The loss has a gradient of one, which its own rule does not read.
@@ -23,7 +26,8 @@ impl Graph {
         for value in (0..=loss.0).rev().map(Value) {
             let Some(gradient) = gradients[value.0] else { continue };
             for (place, input) in self[value].inputs.clone().into_iter().enumerate() {
-                if learnt[input.0] {
+                // The rule of batch norm accounts for its moments.
+                if learnt[input.0] && self[input].op != Op::Moments {
                     let part = self.pass_back(value, gradient, place);
                     gradients[input.0] = Some(gradients[input.0].map_or(part, |earlier| self.add(earlier, part)));
                 }
@@ -36,23 +40,40 @@ impl Graph {
     /// The gradient for the input of `output` at `place`, given the `gradient` of `output`.
     fn pass_back(&mut self, output: Value, gradient: Value, place: usize) -> Value {
         let Node { op, inputs, .. } = self[output].clone();
-        let (op, reads): (Op, &[Value]) = match (op, place) {
+        let (op, reads) = match (op, place) {
             (Op::Add, _) => return gradient,
-            (Op::Mul, _) => (Op::Mul, &[gradient, inputs[1 - place]]),
-            (Op::Linear, 0) => (Op::LinearInputGradient, &[gradient, inputs[1]]),
-            (Op::Linear, 1) => (Op::LinearWeightGradient, &[gradient, inputs[0]]),
-            (Op::Linear, _) => (Op::LinearBiasGradient, &[gradient]),
-            (Op::Relu, _) => (Op::ReluGradient, &[gradient, output]),
-            (Op::Tanh, _) => (Op::TanhGradient, &[gradient, output]),
-            (Op::Sigmoid, _) => (Op::SigmoidGradient, &[gradient, output]),
-            (dropout @ Op::Dropout { .. }, _) => (dropout, &[gradient]),
-            (Op::Concat, _) => (Op::Slice(place * self[inputs[0]].shape.channels()), &[gradient]),
-            (Op::SegmentSoftmax, _) => (Op::SegmentSoftmaxGradient, &[gradient, output]),
-            (Op::SegmentSum, 0) => (Op::SegmentSumSharesGradient, &[gradient, inputs[1]]),
-            (Op::SegmentSum, _) => (Op::SegmentSumRowsGradient, &[gradient, inputs[0]]),
-            (Op::CrossEntropy, 0) => (Op::CrossEntropyGradient, &inputs),
+            (Op::Mul, _) => (Op::Mul, vec![gradient, inputs[1 - place]]),
+            (Op::Linear, 0) => (Op::LinearInputGradient, vec![gradient, inputs[1]]),
+            (Op::Linear, 1) => (Op::LinearWeightGradient, vec![gradient, inputs[0]]),
+            (Op::Conv(window), 0) => (Op::ConvInputGradient(window), vec![gradient, inputs[1]]),
+            (Op::Conv(window), 1) => (Op::ConvWeightGradient(window), vec![gradient, inputs[0]]),
+            (Op::Linear | Op::Conv(_), _) => (Op::BiasGradient, vec![gradient]),
+            (Op::Depthwise(window), 0) => (Op::DepthwiseInputGradient(window), vec![gradient, inputs[1]]),
+            (Op::Depthwise(window), _) => (Op::DepthwiseWeightGradient(window), vec![gradient, inputs[0]]),
+            (Op::BatchNorm { epsilon }, _) => match inputs[..] {
+                [image, gain, _, _, _, moments] => {
+                    let shape = self[moments].shape.clone();
+                    let sums = self.push(Op::BatchNormSums { epsilon }, &[gradient, image, moments], shape);
+                    match place {
+                        0 => (Op::BatchNormGradient { epsilon }, vec![gradient, image, gain, moments, sums]),
+                        _ => (Op::Half(place - 1), vec![sums]),
+                    }
+                }
+                _ => (Op::FrozenNormGradient { epsilon }, vec![gradient, inputs[1], inputs[4]]),
+            },
+            (Op::MaxPool(window), _) => (Op::MaxPoolGradient(window), vec![gradient, inputs[0]]),
+            (Op::Average(averaging), _) => (Op::AverageGradient(averaging), vec![gradient]),
+            (Op::Relu, _) => (Op::ReluGradient, vec![gradient, output]),
+            (Op::Tanh, _) => (Op::TanhGradient, vec![gradient, output]),
+            (Op::Sigmoid, _) => (Op::SigmoidGradient, vec![gradient, output]),
+            (dropout @ Op::Dropout { .. }, _) => (dropout, vec![gradient]),
+            (Op::Concat, _) => (Op::Slice(self.channels_of(&inputs[..place])), vec![gradient]),
+            (Op::SegmentSoftmax, _) => (Op::SegmentSoftmaxGradient, vec![gradient, output]),
+            (Op::SegmentSum, 0) => (Op::SegmentSumSharesGradient, vec![gradient, inputs[1]]),
+            (Op::SegmentSum, _) => (Op::SegmentSumRowsGradient, vec![gradient, inputs[0]]),
+            (Op::CrossEntropy, 0) => (Op::CrossEntropyGradient, inputs.clone()),
             (op, _) => unreachable!("no network trains through {op:?}"),
         };
-        self.push(op, reads, self[inputs[place]].shape.clone())
+        self.push(op, &reads, self[inputs[place]].shape.clone())
     }
 }

@@ -1,17 +1,22 @@
 //! A static graph of operators, and the passes over it that every device shares.
 //!
-//! Each builder method adds one operator and returns its [`Value`], so nodes are always in an order that can be run.
+//! Each method in `layers` adds operators and returns a [`Value`], so nodes are always in an order that can be run.
 
 mod buffers;
 mod fuse;
 mod gradient;
+mod layers;
+mod op;
+mod window;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
-pub use buffers::{Access, assign_slots};
-pub use fuse::{Layer, Network};
+pub use buffers::{Access, assign_offsets, assign_slots};
+pub use fuse::{Layer, Network, Square};
 pub use gradient::Objective;
+pub use op::{Averaging, Op, Start};
+pub use window::{Kernel, Window};
 
 use crate::{Error, Tensor, Weights};
 
@@ -28,7 +33,7 @@ pub enum Leading {
     Segments,
 }
 
-/// Images are `[height, width, channels]` after the leading dimension. Parameters have none, and PyTorch's shapes.
+/// Images are `[side, side, channels]` after the leading dimension. Parameters have none, and PyTorch's shapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub leading: Option<Leading>,
@@ -36,103 +41,22 @@ pub struct Shape {
 }
 
 impl Shape {
-    fn rows(leading: Leading, width: usize) -> Self {
-        Self { leading: Some(leading), dims: vec![width] }
+    fn fixed(dims: &[usize]) -> Self {
+        Self { leading: None, dims: dims.to_vec() }
     }
 
     /// The length of the last dimension.
     pub fn channels(&self) -> usize {
         self.dims[self.dims.len() - 1]
     }
-}
 
-/// A square window that slides over an image, padded by half its size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
-    pub size: usize,
-    pub stride: usize,
-}
-
-impl Window {
-    pub fn padding(self) -> usize {
-        self.size / 2
-    }
-
-    /// Where the window's `tap` falls along one axis for an `output` position, unless that is in the padding.
-    pub fn source(self, output: usize, tap: usize, side: usize) -> Option<usize> {
-        (output * self.stride + tap).checked_sub(self.padding()).filter(|&position| position < side)
-    }
-
-    fn slide(self, image: &Shape, channels: usize) -> Shape {
-        let [height, width] = [0, 1].map(|axis| (image.dims[axis] + 2 * self.padding() - self.size) / self.stride + 1);
-        Shape { leading: image.leading, dims: vec![height, width, channels] }
+    /// A plain row counts as an image of one pixel.
+    pub fn side(&self) -> usize {
+        if self.dims.len() == 3 { self.dims[0] } else { 1 }
     }
 }
 
-/// A parameter's value before training.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Start {
-    Constant(f32),
-    /// Drawn evenly from minus this bound to plus it.
-    Uniform(f32),
-}
-
-/// An operator. The comments list its inputs.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Op {
-    /// The array at this place in the feed.
-    Input(usize),
-    Parameter {
-        name: String,
-        start: Start,
-    },
-    /// Image, weight.
-    Conv(Window),
-    /// Image, weight, bias, running mean, running variance.
-    BatchNorm,
-    MaxPool(Window),
-    GlobalMean,
-    /// Rows, weight and perhaps bias.
-    Linear,
-    Relu,
-    Tanh,
-    Sigmoid,
-    Add,
-    Mul,
-    /// Nodes of one `mask` drop the same places in a run.
-    Dropout {
-        rate: f32,
-        mask: u32,
-    },
-    Concat,
-    /// The columns from this one on.
-    Slice(usize),
-    /// One score an item, made to sum to one within each segment.
-    SegmentSoftmax,
-    /// Shares, rows: the weighted sum of each segment's rows.
-    SegmentSum,
-    /// Logits, targets: the mean loss of the rows.
-    CrossEntropy,
-    /// Output gradient, weight.
-    LinearInputGradient,
-    /// Output gradient, rows.
-    LinearWeightGradient,
-    /// Output gradient.
-    LinearBiasGradient,
-    /// Output gradient, output; so are the next three.
-    ReluGradient,
-    TanhGradient,
-    SigmoidGradient,
-    SegmentSoftmaxGradient,
-    /// Output gradient, rows.
-    SegmentSumSharesGradient,
-    /// Output gradient, shares.
-    SegmentSumRowsGradient,
-    /// Logits, targets.
-    CrossEntropyGradient,
-}
-
-#[derive(Clone, Debug)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
@@ -143,6 +67,12 @@ pub struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
+    /// The convolutions so far. A batch norm belongs to the one before it.
+    pub depth: usize,
+    /// How many convolutions, from the first, keep their weights in training.
+    frozen_depth: usize,
+    /// Whether the batch norms after those use and learn the statistics of the batch.
+    norms_learn: bool,
 }
 
 impl std::ops::Index<Value> for Graph {
@@ -154,106 +84,23 @@ impl std::ops::Index<Value> for Graph {
 }
 
 impl Graph {
+    pub fn for_training(frozen_depth: usize, norms_learn: bool) -> Self {
+        Self { frozen_depth, norms_learn, ..Self::default() }
+    }
+
+    /// Adds a node, unless the graph has the same one already.
     fn push(&mut self, op: Op, inputs: &[Value], shape: Shape) -> Value {
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), shape });
-        Value(self.nodes.len() - 1)
+        let (node, count) = (Node { op, inputs: inputs.to_vec(), shape }, self.nodes.len());
+        let earliest = inputs.iter().map(|input| input.0).max().unwrap_or(count);
+        Value((earliest..count).find(|&index| self.nodes[index] == node).unwrap_or_else(|| {
+            self.nodes.push(node);
+            count
+        }))
     }
 
     /// Adds a node shaped like its first input.
     fn map(&mut self, op: Op, inputs: &[Value]) -> Value {
         self.push(op, inputs, self[inputs[0]].shape.clone())
-    }
-
-    fn parameter(&mut self, layer: &str, part: &str, dims: &[usize], start: Start) -> Value {
-        let name = format!("{layer}.{part}");
-        self.push(Op::Parameter { name, start }, &[], Shape { leading: None, dims: dims.to_vec() })
-    }
-
-    pub fn input(&mut self, leading: Leading, dims: &[usize]) -> Value {
-        let place = self.nodes.iter().filter(|node| matches!(node.op, Op::Input(_))).count();
-        self.push(Op::Input(place), &[], Shape { leading: Some(leading), dims: dims.to_vec() })
-    }
-
-    pub fn conv(&mut self, name: &str, image: Value, channels: usize, size: usize, stride: usize) -> Value {
-        let (window, inputs) = (Window { size, stride }, self[image].shape.channels());
-        let he = Start::Uniform((6.0 / (inputs * size * size) as f32).sqrt());
-        let weight = self.parameter(name, "weight", &[channels, inputs, size, size], he);
-        self.push(Op::Conv(window), &[image, weight], window.slide(&self[image].shape, channels))
-    }
-
-    pub fn batch_norm(&mut self, name: &str, image: Value) -> Value {
-        let mut inputs = vec![image];
-        for (part, start) in [("weight", 1.0), ("bias", 0.0), ("running_mean", 0.0), ("running_var", 1.0)] {
-            inputs.push(self.parameter(name, part, &[self[image].shape.channels()], Start::Constant(start)));
-        }
-        self.map(Op::BatchNorm, &inputs)
-    }
-
-    pub fn max_pool(&mut self, image: Value, size: usize, stride: usize) -> Value {
-        let (window, shape) = (Window { size, stride }, &self[image].shape);
-        self.push(Op::MaxPool(window), &[image], window.slide(shape, shape.channels()))
-    }
-
-    pub fn global_mean(&mut self, image: Value) -> Value {
-        self.push(Op::GlobalMean, &[image], Shape::rows(Leading::Items, self[image].shape.channels()))
-    }
-
-    pub fn linear(&mut self, name: &str, rows: Value, width: usize) -> Value {
-        self.dense(name, rows, width, true)
-    }
-
-    pub fn linear_without_bias(&mut self, name: &str, rows: Value, width: usize) -> Value {
-        self.dense(name, rows, width, false)
-    }
-
-    fn dense(&mut self, name: &str, rows: Value, width: usize, bias: bool) -> Value {
-        let columns = self[rows].shape.channels();
-        let start = Start::Uniform((columns as f32).sqrt().recip());
-        let mut inputs = vec![rows, self.parameter(name, "weight", &[width, columns], start)];
-        inputs.extend(bias.then(|| self.parameter(name, "bias", &[width], start)));
-        self.push(Op::Linear, &inputs, Shape { leading: self[rows].shape.leading, dims: vec![width] })
-    }
-
-    pub fn relu(&mut self, x: Value) -> Value {
-        self.map(Op::Relu, &[x])
-    }
-
-    pub fn tanh(&mut self, x: Value) -> Value {
-        self.map(Op::Tanh, &[x])
-    }
-
-    pub fn sigmoid(&mut self, x: Value) -> Value {
-        self.map(Op::Sigmoid, &[x])
-    }
-
-    pub fn add(&mut self, a: Value, b: Value) -> Value {
-        assert_eq!(self[a].shape, self[b].shape);
-        self.map(Op::Add, &[a, b])
-    }
-
-    pub fn mul(&mut self, a: Value, b: Value) -> Value {
-        assert_eq!(self[a].shape, self[b].shape);
-        self.map(Op::Mul, &[a, b])
-    }
-
-    pub fn dropout(&mut self, x: Value, rate: f32) -> Value {
-        if rate == 0.0 { x } else { self.map(Op::Dropout { rate, mask: self.nodes.len() as u32 }, &[x]) }
-    }
-
-    pub fn concat(&mut self, left: Value, right: Value) -> Value {
-        let dims = vec![self[left].shape.channels() + self[right].shape.channels()];
-        self.push(Op::Concat, &[left, right], Shape { leading: self[left].shape.leading, dims })
-    }
-
-    /// The mean of each segment's rows, weighted by the softmax of their scores.
-    pub fn softmax_pool(&mut self, scores: Value, rows: Value) -> Value {
-        let shares = self.map(Op::SegmentSoftmax, &[scores]);
-        self.push(Op::SegmentSum, &[shares, rows], Shape::rows(Leading::Segments, self[rows].shape.channels()))
-    }
-
-    /// The mean over rows of `-sum(targets * log_softmax(logits))`.
-    pub fn cross_entropy(&mut self, logits: Value, targets: Value) -> Value {
-        self.push(Op::CrossEntropy, &[logits, targets], Shape { leading: None, dims: vec![1] })
     }
 
     /// Each parameter's value and name.
@@ -268,7 +115,7 @@ impl Graph {
     pub fn seeded_weights(&self, seed: u64) -> Weights {
         let (mut random, mut weights) = (Pcg64::seed_from_u64(seed), Weights::default());
         for Node { op, shape, .. } in &self.nodes {
-            let Op::Parameter { name, start } = op else { continue };
+            let Op::Parameter { name, start, .. } = op else { continue };
             let values = (0..shape.dims.iter().product()).map(|_| match *start {
                 Start::Constant(value) => value,
                 Start::Uniform(bound) => bound * (2.0 * random.random::<f32>() - 1.0),

@@ -53,7 +53,7 @@ impl HeadSpec {
     pub(crate) fn classify(&self, graph: &mut Graph, mut pooled: Value) -> Value {
         let extras = graph.input(Leading::Segments, &[self.extras]);
         if self.extras > 0 {
-            pooled = graph.concat(pooled, extras);
+            pooled = graph.concat(&[pooled, extras]);
         }
         graph.linear("classifier", pooled, self.classes)
     }
@@ -64,8 +64,7 @@ impl HeadSpec {
         let mut graph = Graph::default();
         let (_, pooled) = self.attend(&mut graph, true);
         let logits = self.classify(&mut graph, pooled);
-        let targets = graph.input(Leading::Segments, &[self.classes]);
-        let loss = graph.cross_entropy(logits, targets);
+        let loss = graph.cross_entropy(logits);
         Ok(graph.differentiate(loss))
     }
 

@@ -1,38 +1,181 @@
 //! The architectures, each written once as a function that builds a graph.
 
 mod attention;
+mod inception;
+mod nasnet;
 mod resnet;
+mod scratch;
 mod tiny;
+mod vgg;
+mod xception;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 pub use attention::{HeadSpec, Projection};
 
-use crate::Weights;
 use crate::graph::{Graph, Leading, Value};
+use crate::{Error, Weights};
 
-/// A network that turns a tile into features.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A network that turns a tile into features: what timm calls the pre-logits, with timm's parameter names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub enum Architecture {
-    /// ResNet-50 as far as `layer3`, with timm's parameter names: the 1,024 features that CLAM uses.
+    /// Four blocks of 2×2 convolution and pooling, meant to be trained from scratch.
+    ScratchCnn,
+    /// ResNet-18.
+    ResNet18,
+    /// ResNet-34.
+    ResNet34,
+    /// ResNet-50.
+    ResNet50,
+    /// ResNet-50 as far as `layer3`: the 1,024 features that CLAM uses.
     ResNet50Layer3,
+    /// ResNet-152.
+    ResNet152,
+    /// VGG-16, with its two dense layers.
+    Vgg16,
+    /// VGG-19, with its two dense layers.
+    Vgg19,
+    /// Inception v3, without its auxiliary classifier.
+    InceptionV3,
+    /// timm's `legacy_xception`.
+    Xception,
+    /// NASNet-A (6 @ 4032).
+    NasNetLarge,
     /// Three strided convolutions and 64 features, for demonstrations and tests.
     Tiny,
 }
 
+use Architecture::*;
+
 impl Architecture {
-    /// Untrained weights, the same on every machine for one seed.
-    pub fn seeded_weights(self, seed: u64) -> Weights {
-        // No weight depends on the side of the tile.
-        self.graph(1).0.seeded_weights(seed)
+    /// Every architecture.
+    pub const ALL: [Self; 12] = [
+        ScratchCnn,
+        ResNet18,
+        ResNet34,
+        ResNet50,
+        ResNet50Layer3,
+        ResNet152,
+        Vgg16,
+        Vgg19,
+        InceptionV3,
+        Xception,
+        NasNetLarge,
+        Tiny,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            ScratchCnn => "scratch-cnn",
+            ResNet18 => "resnet18",
+            ResNet34 => "resnet34",
+            ResNet50 => "resnet50",
+            ResNet50Layer3 => "resnet50-layer3",
+            ResNet152 => "resnet152",
+            Vgg16 => "vgg16",
+            Vgg19 => "vgg19",
+            InceptionV3 => "inception_v3",
+            Xception => "xception",
+            NasNetLarge => "nasnetalarge",
+            Tiny => "tiny",
+        }
     }
 
-    /// The graph for RGB tiles of one side, and its features.
-    pub(crate) fn graph(self, side: usize) -> (Graph, Value) {
+    /// The side in pixels that it was published with.
+    pub fn side(self) -> usize {
+        match self {
+            InceptionV3 | Xception => 299,
+            NasNetLarge => 331,
+            _ => 224,
+        }
+    }
+
+    /// The least side that leaves a pixel for its last layer.
+    pub(crate) fn least_side(self) -> usize {
+        match self {
+            InceptionV3 => 75,
+            ScratchCnn | Vgg16 | Vgg19 => 32,
+            _ => 16,
+        }
+    }
+
+    /// The mean and the deviation of red, green and blue that its published weights expect, on a scale of 0 to 1.
+    pub fn normalisation(self) -> ([f32; 3], [f32; 3]) {
+        match self {
+            ScratchCnn => ([0.0; 3], [1.0; 3]),
+            InceptionV3 | Xception | NasNetLarge => ([0.5; 3], [0.5; 3]),
+            _ => ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        }
+    }
+
+    /// How many numbers each tile gives.
+    pub fn features(self) -> usize {
         let mut graph = Graph::default();
+        let features = self.build(&mut graph, self.side());
+        graph[features].shape.channels()
+    }
+
+    /// Untrained weights, the same on every machine for one seed.
+    pub fn seeded_weights(self, seed: u64) -> Weights {
+        let mut graph = Graph::default();
+        self.build(&mut graph, self.side());
+        graph.seeded_weights(seed)
+    }
+
+    /// Adds an input of RGB tiles and the network, and returns its features.
+    pub(crate) fn build(self, graph: &mut Graph, side: usize) -> Value {
         let image = graph.input(Leading::Items, &[side, side, 3]);
-        let features = match self {
-            Self::ResNet50Layer3 => resnet::resnet50_to_layer3(&mut graph, image),
-            Self::Tiny => tiny::tiny(&mut graph, image),
+        let last = match self {
+            ScratchCnn => scratch::scratch_cnn(graph, image),
+            ResNet18 => resnet::resnet(graph, image, resnet::basic, &[2, 2, 2, 2]),
+            ResNet34 => resnet::resnet(graph, image, resnet::basic, &[3, 4, 6, 3]),
+            ResNet50 => resnet::resnet(graph, image, resnet::bottleneck, &[3, 4, 6, 3]),
+            ResNet50Layer3 => resnet::resnet(graph, image, resnet::bottleneck, &[3, 4, 6]),
+            ResNet152 => resnet::resnet(graph, image, resnet::bottleneck, &[3, 8, 36, 3]),
+            Vgg16 => vgg::vgg(graph, image, [2, 2, 3, 3, 3]),
+            Vgg19 => vgg::vgg(graph, image, [2, 2, 4, 4, 4]),
+            InceptionV3 => inception::inception_v3(graph, image),
+            Xception => xception::xception(graph, image),
+            NasNetLarge => nasnet::nasnet_large(graph, image),
+            Tiny => tiny::tiny(graph, image),
         };
-        (graph, features)
+        graph.global_mean(last)
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Error::Setting(format!(
+                "`{name}` is not an architecture; choose from {}",
+                Self::ALL.map(Self::name).join(", ")
+            ))
+        })
+    }
+}
+
+impl From<Architecture> for String {
+    fn from(architecture: Architecture) -> Self {
+        architecture.to_string()
+    }
+}
+
+impl TryFrom<String> for Architecture {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self, Error> {
+        name.parse()
     }
 }

@@ -1,35 +1,55 @@
 //! ResNet (He et al. 2016, table 1), with the stride on the 3×3 convolution as in torchvision and timm.
 
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Kernel, Value};
 
-pub fn resnet50_to_layer3(graph: &mut Graph, image: Value) -> Value {
-    let mut x = graph.conv("conv1", image, 64, 7, 2);
-    x = graph.batch_norm("bn1", x);
-    x = graph.relu(x);
-    x = graph.max_pool(x, 3, 2);
-    for (layer, blocks, width, stride) in [("layer1", 3, 64, 1), ("layer2", 4, 128, 2), ("layer3", 6, 256, 2)] {
-        for block in 0..blocks {
-            x = bottleneck(graph, &format!("{layer}.{block}"), x, width, if block == 0 { stride } else { 1 });
-        }
-    }
-    graph.global_mean(x)
+const EPSILON: f32 = 1e-5;
+
+/// The channels, kernel size and stride of each convolution in a block of some width and stride.
+type Block = fn(usize, usize) -> Vec<(usize, usize, usize)>;
+
+pub fn basic(width: usize, stride: usize) -> Vec<(usize, usize, usize)> {
+    vec![(width, 3, stride), (width, 3, 1)]
 }
 
-fn bottleneck(graph: &mut Graph, block: &str, input: Value, width: usize, stride: usize) -> Value {
-    let conv_norm = |graph: &mut Graph, conv: &str, norm: &str, x, channels, size, stride| {
-        let x = graph.conv(&format!("{block}.{conv}"), x, channels, size, stride);
-        graph.batch_norm(&format!("{block}.{norm}"), x)
-    };
-    let mut x = conv_norm(graph, "conv1", "bn1", input, width, 1, 1);
+pub fn bottleneck(width: usize, stride: usize) -> Vec<(usize, usize, usize)> {
+    vec![(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+}
+
+/// With some number of `blocks` in each stage.
+pub fn resnet(graph: &mut Graph, image: Value, block: Block, blocks: &[usize]) -> Value {
+    let mut x = graph.conv("conv1", image, 64, Kernel::padded(7, 2));
+    x = graph.batch_norm("bn1", x, EPSILON);
+    x = graph.max_pool(x, Kernel::padded(3, 2));
     x = graph.relu(x);
-    x = conv_norm(graph, "conv2", "bn2", x, width, 3, stride);
-    x = graph.relu(x);
-    x = conv_norm(graph, "conv3", "bn3", x, 4 * width, 1, 1);
-    let shortcut = if graph[input].shape == graph[x].shape {
-        input
-    } else {
-        conv_norm(graph, "downsample.0", "downsample.1", input, 4 * width, 1, stride)
-    };
+    for (stage, &count) in blocks.iter().enumerate() {
+        for index in 0..count {
+            let stride = if stage > 0 && index == 0 { 2 } else { 1 };
+            x = residual(graph, &format!("layer{}.{index}", stage + 1), x, &block(64 << stage, stride), stride);
+        }
+    }
+    x
+}
+
+fn residual(
+    graph: &mut Graph,
+    name: &str,
+    input: Value,
+    convolutions: &[(usize, usize, usize)],
+    stride: usize,
+) -> Value {
+    let mut x = input;
+    for (number, &(channels, size, stride)) in (1..).zip(convolutions) {
+        if number > 1 {
+            x = graph.relu(x);
+        }
+        x = graph.conv(&format!("{name}.conv{number}"), x, channels, Kernel::padded(size, stride));
+        x = graph.batch_norm(&format!("{name}.bn{number}"), x, EPSILON);
+    }
+    let (mut shortcut, channels) = (input, graph[x].shape.channels());
+    if graph[input].shape.channels() != channels {
+        shortcut = graph.conv(&format!("{name}.downsample.0"), input, channels, Kernel::valid(1, stride));
+        shortcut = graph.batch_norm(&format!("{name}.downsample.1"), shortcut, EPSILON);
+    }
     x = graph.add(x, shortcut);
     graph.relu(x)
 }

@@ -10,7 +10,7 @@ pub use training::RowTraining;
 use super::Cpu;
 use super::buffer::{Buffer, Pool};
 use crate::device::{Feed, Program};
-use crate::graph::{Access, Graph, Op, Value, assign_slots};
+use crate::graph::{Graph, Op, Value, assign_slots};
 use crate::{Error, Weights};
 use layout::{Layout, View};
 
@@ -35,18 +35,9 @@ struct Workspace {
 impl Schedule {
     /// Plans to compute the `outputs`, and only what they need.
     fn new(cpu: Cpu, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Self, Error> {
-        let is_parameter = |index: usize| matches!(graph.nodes[index].op, Op::Parameter { .. });
-        let mut kept: Vec<_> = outputs.iter().map(|output| output.0).collect();
-        let mut needed: Vec<_> = (0..graph.nodes.len()).map(|index| kept.contains(&index)).collect();
-        let mut steps = Vec::new();
-        for (index, node) in graph.nodes.iter().enumerate().rev() {
-            let reads: Vec<_> = node.inputs.iter().map(|input| input.0).filter(|_| needed[index]).collect();
-            reads.iter().for_each(|&read| needed[read] = true);
-            steps.push(Access { reads, may_overwrite: None });
-        }
-        steps.reverse();
-        let order = (0..needed.len()).filter(|&index| needed[index] && !is_parameter(index)).map(Value).collect();
-        kept.extend(graph.parameters().map(|(parameter, _)| parameter.0));
+        let (order, steps) = graph.schedule(outputs);
+        let parameters = graph.parameters().map(|(parameter, _)| parameter);
+        let kept: Vec<_> = parameters.chain(outputs.iter().copied()).map(|value| value.0).collect();
         let slots = assign_slots(&steps, &kept);
 
         let (mut offsets, mut total) = (vec![0; graph.nodes.len()], 0);

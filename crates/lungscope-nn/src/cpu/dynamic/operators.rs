@@ -53,7 +53,12 @@ fn light(op: &Op, a: View, b: View, feed: &Feed, layout: Layout, out: &mut [f32]
         Op::ReluGradient => each!(|gradient, y| if y > 0.0 { gradient } else { 0.0 }),
         Op::TanhGradient => each!(|gradient, y| maths::flush(gradient * (1.0 - y * y))),
         Op::SigmoidGradient => each!(|gradient, y| maths::flush(gradient * (y * (1.0 - y)))),
-        Op::Dropout { rate, mask } => dropout(a.data, rate, maths::hash(feed.seed ^ maths::hash(mask)), out),
+        Op::Dropout { rate, mask } => {
+            let dropout = maths::Dropout::new(rate, mask, feed.seed);
+            for (index, (out, value)) in out.iter_mut().zip(a.data).enumerate() {
+                *out = value * dropout.factor(index);
+            }
+        }
         Op::Concat => {
             for (row, out) in layout.rows_mut(out).enumerate() {
                 let (left, right) = out.split_at_mut(a.layout.columns);
@@ -66,7 +71,7 @@ fn light(op: &Op, a: View, b: View, feed: &Feed, layout: Layout, out: &mut [f32]
                 out.copy_from_slice(&a.row(row)[start..][..layout.columns]);
             }
         }
-        Op::LinearBiasGradient => {
+        Op::BiasGradient => {
             out.fill(0.0);
             for row in 0..a.layout.rows {
                 maths::add_scaled(out, a.row(row), 1.0);
@@ -122,32 +127,15 @@ fn over_segment(op: &Op, a: View, b: View, segment: usize, items: Range<usize>, 
     }
 }
 
-/// Each place's fate is a hash of the `key` and its index, so the gradient finds it again with no stored mask.
-#[inline(always)]
-fn dropout(values: &[f32], rate: f32, key: u32, out: &mut [f32]) {
-    let (threshold, gain) = ((f64::from(rate) * f64::from(u32::MAX)) as u32, 1.0 / (1.0 - rate));
-    let mut counter = key;
-    for (out, value) in out.iter_mut().zip(values) {
-        *out = value * if maths::hash(counter) < threshold { 0.0 } else { gain };
-        counter = counter.wrapping_add(1);
-    }
-}
-
 fn cross_entropy(logits: View, targets: View) -> f32 {
-    let losses = (0..logits.layout.rows).map(|row| {
-        let normaliser = maths::softmax(&mut logits.row(row).to_vec());
-        logits.row(row).iter().zip(targets.row(row)).map(|(logit, target)| target * (normaliser - logit)).sum::<f32>()
-    });
+    let losses =
+        (0..logits.layout.rows).map(|row| maths::cross_entropy(&mut logits.row(row).to_vec(), targets.row(row), 1));
     losses.sum::<f32>() / logits.layout.rows as f32
 }
 
 fn cross_entropy_gradient(logits: View, targets: View, layout: Layout, out: &mut [f32]) {
     for (row, out) in layout.rows_mut(out).enumerate() {
         out.copy_from_slice(logits.row(row));
-        maths::softmax(out);
-        let weight: f32 = targets.row(row).iter().sum();
-        out.iter_mut()
-            .zip(targets.row(row))
-            .for_each(|(out, target)| *out = (*out * weight - target) / layout.rows as f32);
+        maths::cross_entropy(out, targets.row(row), layout.rows);
     }
 }

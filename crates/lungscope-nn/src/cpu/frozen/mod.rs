@@ -36,10 +36,7 @@ impl FrozenNetwork {
             Constants::Weights(weights, spreads) => {
                 pack::pack(&kernels, network, &plan, weights, spreads, constants.bytes_mut())?;
             }
-            Constants::Stored(bytes) if bytes.len() == plan.constant_bytes => {
-                constants.bytes_mut().copy_from_slice(bytes)
-            }
-            Constants::Stored(_) => return Err(Error::Stale),
+            Constants::Stored(bytes) => constants.restore(bytes)?,
         }
         Ok(Self { kernels, plan, constants, arenas: Pool::new() })
     }

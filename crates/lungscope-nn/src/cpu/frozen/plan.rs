@@ -9,10 +9,13 @@ use super::{round, winograd};
 use crate::Precision;
 use crate::cpu::isa::Kernels;
 use crate::cpu::kernel::{COLUMN_GROUP, WORD, panel_width};
-use crate::graph::{Access, Layer, Network, Window, assign_slots};
+use crate::graph::{Access, Layer, Network, Square, assign_slots};
 
 /// A block of rows, read again for every panel, should take about this much of the second-level cache.
 const BLOCK_BYTES: usize = 256 << 10;
+
+/// Wider layers have so few pixels that fetching Winograd's larger weights costs more than it saves.
+const WINOGRAD_CHANNELS: usize = 256;
 
 /// Steps of the fine plane in one of the coarse plane.
 pub const FINE_STEPS: f32 = 8.0;
@@ -43,7 +46,7 @@ pub struct Step {
 pub enum Work {
     Pixels,
     Direct { windows: Windows, block_rows: usize, residual: Option<usize>, averaged: bool },
-    Pooled { windows: Windows, pool: Window, unpooled_side: usize },
+    Pooled { windows: Windows, pool: Square, unpooled_side: usize },
     Winograd(winograd::Input),
 }
 
@@ -83,18 +86,20 @@ impl Filters {
 
 /// Eight bits are too few for the stem: its rounding would outweigh all other error on pale tiles, whose faint edges
 /// share a scale with black on white. Its pooled output is small, so a second plane costs little.
-fn planes(kernels: &Kernels, layer: &Layer) -> usize {
-    if kernels.precision == Precision::Int8 && layer.pool.is_some() { 2 } else { 1 }
+/// A residual is read from one plane, so a stem that serves as one has no second.
+fn planes(kernels: &Kernels, layers: &[Layer], index: usize) -> usize {
+    let added = layers.iter().any(|layer| layer.residual == Some(index));
+    if kernels.precision == Precision::Int8 && layers[index].pool.is_some() && !added { 2 } else { 1 }
 }
 
 impl Step {
     /// The pixels that one tap takes from this step's output. Three channels would fill few words, so a tap on the
     /// padded tile is a whole line of the window.
-    pub fn tap_pixels(&self, window: Window) -> usize {
+    pub fn tap_pixels(&self, window: Square) -> usize {
         if matches!(self.work, Work::Pixels) { window.size } else { 1 }
     }
 
-    pub fn tap_words(&self, kernels: &Kernels, window: Window) -> usize {
+    pub fn tap_words(&self, kernels: &Kernels, window: Square) -> usize {
         (self.tap_pixels(window) * self.channels * self.planes * kernels.element).div_ceil(WORD)
     }
 }
@@ -114,7 +119,7 @@ impl Plan {
         let mut plan = Self { steps: Vec::new(), constant_bytes: 0, arena_bytes: scratch, image, padding_pixel };
         for (index, layer @ &Layer { side, channels, .. }) in layers.iter().enumerate() {
             let (output, row_pixels) = if index == 0 { (first_pixel, padded_side) } else { (outputs[index], side) };
-            let (planes, filters) = (planes(kernels, layer), Filters::default());
+            let (planes, filters) = (planes(kernels, layers, index), Filters::default());
             let mut step = Step { side, channels, planes, output, row_pixels, scratch, filters, work: Work::Pixels };
             if index > 0 {
                 plan.convolution(kernels, layer, index == layers.len() - 1, &mut step);
@@ -127,7 +132,7 @@ impl Plan {
 
     /// Chooses the work of a layer's `step`, and reserves its constants and its scratch space.
     fn convolution(&mut self, kernels: &Kernels, layer: &Layer, averaged: bool, step: &mut Step) {
-        assert!(layer.channels.is_multiple_of(COLUMN_GROUP) && !(layer.pool.is_some() && layer.residual.is_some()));
+        assert!(layer.channels.is_multiple_of(COLUMN_GROUP));
         let reads: Vec<_> = layer.branches.iter().map(|branch| (&self.steps[branch.input], branch.window)).collect();
         let width = panel_width(layer.channels, kernels.widest_panel);
         let (mut words, mut points, mut scratch_bytes) = (0, 1, 0);
@@ -137,9 +142,15 @@ impl Plan {
                 scratch_bytes = pool.size * unpooled_side.next_multiple_of(2) * width * WORD;
                 Work::Pooled { windows: windows(kernels, &reads, unpooled_side), pool, unpooled_side }
             }
-            (&[(input @ Step { work: Work::Direct { .. }, .. }, Window { size: 3, stride: 1 })], _)
-                if layer.residual.is_none() && !averaged =>
-            {
+            (
+                &[
+                    (
+                        input @ Step { channels: COLUMN_GROUP..=WINOGRAD_CHANNELS, planes: 1, .. },
+                        Square { size: 3, stride: 1 },
+                    ),
+                ],
+                _,
+            ) if layer.residual.is_none() && !averaged => {
                 let input = winograd::Input::new(kernels, input);
                 (words, points) = (input.words, winograd::patch_side(kernels.precision).pow(2));
                 scratch_bytes = points * (winograd::point_stride(words) + winograd::point_stride(width)) * WORD;
@@ -165,7 +176,7 @@ impl Plan {
 }
 
 /// The taps of an image of one `side` that slides windows over earlier steps.
-fn windows(kernels: &Kernels, reads: &[(&Step, Window)], side: usize) -> Windows {
+fn windows(kernels: &Kernels, reads: &[(&Step, Square)], side: usize) -> Windows {
     let mut windows = Windows::default();
     for &(input, window) in reads {
         windows.words.extend(vec![input.tap_words(kernels, window); window.size.pow(2) / input.tap_pixels(window)]);
@@ -201,8 +212,9 @@ fn place_layers(kernels: &Kernels, layers: &[Layer], start: usize) -> (Vec<usize
     let slots = assign_slots(&layers.iter().map(access).collect::<Vec<_>>(), &[0]);
     let mut sizes = vec![0; layers.len()];
     // The tile has a place of its own.
-    for (layer, &slot) in layers.iter().zip(&slots).skip(1) {
-        let bytes = layer.side.pow(2).next_multiple_of(2) * layer.channels * planes(kernels, layer) * kernels.element;
+    for (index, (layer, &slot)) in layers.iter().zip(&slots).enumerate().skip(1) {
+        let bytes =
+            layer.side.pow(2).next_multiple_of(2) * layer.channels * planes(kernels, layers, index) * kernels.element;
         sizes[slot] = bytes.next_multiple_of(64).max(sizes[slot]);
     }
     let offset = |slot: usize| start + sizes[..slot].iter().sum::<usize>();

@@ -12,7 +12,7 @@ use super::plan::{FINE_STEPS, Filters, Step, Windows, Work};
 use super::winograd;
 use crate::cpu::kernel::{Left, Panel, WORD, multiply};
 use crate::cpu::simd::{Element, Multiply, Simd};
-use crate::graph::Window;
+use crate::graph::Square;
 
 /// Weights lie in the order of their use, and are fetched this far ahead of it.
 const FETCH_AHEAD: usize = 96 << 10;
@@ -94,7 +94,7 @@ unsafe fn copy_pixels<E: Element>(step: &Step, memory: &Memory) {
 #[derive(Clone, Copy)]
 struct Ring {
     start: *mut f32,
-    pool: Window,
+    pool: Square,
     side: usize,
     width: usize,
 }

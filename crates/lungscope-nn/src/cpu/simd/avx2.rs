@@ -36,6 +36,14 @@ impl Simd for Avx2 {
         _mm256_sub_ps(a, b)
     }
     #[inline(always)]
+    unsafe fn mul(a: __m256, b: __m256) -> __m256 {
+        _mm256_mul_ps(a, b)
+    }
+    #[inline(always)]
+    unsafe fn where_greater(a: __m256, b: __m256, value: __m256) -> __m256 {
+        _mm256_and_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ), value)
+    }
+    #[inline(always)]
     unsafe fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 {
         _mm256_fmadd_ps(a, b, c)
     }

@@ -36,6 +36,14 @@ impl Simd for Neon {
         vsubq_f32(a, b)
     }
     #[inline(always)]
+    unsafe fn mul(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        vmulq_f32(a, b)
+    }
+    #[inline(always)]
+    unsafe fn where_greater(a: float32x4_t, b: float32x4_t, value: float32x4_t) -> float32x4_t {
+        vbslq_f32(vcgtq_f32(a, b), value, vdupq_n_f32(0.0))
+    }
+    #[inline(always)]
     unsafe fn mul_add(a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
         vfmaq_f32(c, a, b)
     }

@@ -36,6 +36,14 @@ impl Simd for Portable {
         from_fn(|lane| a[lane] - b[lane])
     }
     #[inline(always)]
+    unsafe fn mul(a: [f32; 4], b: [f32; 4]) -> [f32; 4] {
+        from_fn(|lane| a[lane] * b[lane])
+    }
+    #[inline(always)]
+    unsafe fn where_greater(a: [f32; 4], b: [f32; 4], value: [f32; 4]) -> [f32; 4] {
+        from_fn(|lane| if a[lane] > b[lane] { value[lane] } else { 0.0 })
+    }
+    #[inline(always)]
     unsafe fn mul_add(a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
         from_fn(|lane| a[lane] * b[lane] + c[lane])
     }

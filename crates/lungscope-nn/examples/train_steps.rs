@@ -1,0 +1,58 @@
+//! `train_steps SETTINGS WEIGHTS BATCH RESULTS`: encodes one batch, then trains a network on it.
+//!
+//! `SETTINGS` is JSON; the others are safetensors files. The reference checks compare the results with timm's.
+
+use std::{env, fs};
+
+use lungscope_nn::{
+    Architecture, Cpu, Encoder, EncoderSpec, NetworkTrainer, Optimiser, Precision, Tensor, TrainerSpec, Weights,
+};
+
+#[derive(serde::Deserialize)]
+struct Settings {
+    architecture: Architecture,
+    precision: Precision,
+    frozen_share: f32,
+    frozen_norms: bool,
+    optimiser: Optimiser,
+    rate: f32,
+    steps: usize,
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let [_, settings, weights, batch, output] = &env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: train_steps SETTINGS WEIGHTS BATCH RESULTS".into());
+    };
+    let Settings { architecture, precision, frozen_share, frozen_norms, optimiser, rate, steps } =
+        serde_json::from_str(settings)?;
+    let (cpu, weights) = (Cpu::new()?, Weights::from_safetensors(&fs::read(weights)?)?);
+    let batch = Weights::from_safetensors(&fs::read(batch)?)?.tensors;
+    let (rgb, targets) = (Vec::from_iter(batch["rgb"].values().iter().map(|&value| value as u8)), &batch["targets"]);
+    let encoder = EncoderSpec::new(architecture, batch["rgb"].shape()[1], precision);
+
+    let mut features = vec![0.0; targets.shape()[0] * architecture.features()];
+    let frozen = Encoder::new(&cpu, &encoder, &weights)?;
+    for (tile, features) in rgb.chunks(encoder.side * encoder.side * 3).zip(features.chunks_mut(frozen.features())) {
+        frozen.encode(tile, features);
+    }
+    drop(frozen);
+
+    let spec = TrainerSpec {
+        encoder,
+        classes: targets.shape()[1],
+        frozen_share,
+        frozen_norms,
+        dropout: 0.0,
+        optimiser,
+        seed: 1,
+    };
+    let mut trainer = NetworkTrainer::new(&cpu, &spec, Some(&weights))?;
+    let classifier = trainer.weights().tensors.remove("classifier.weight").ok_or("no classifier")?;
+    let losses = (0..steps).map(|_| trainer.step(&rgb, targets.values(), rate)).collect();
+    let mut results = trainer.weights();
+    results.tensors.insert("first classifier".into(), classifier);
+    for (name, values) in [("encoded", features), ("losses", losses)] {
+        results.tensors.insert(name.into(), Tensor::new(vec![values.len()], values));
+    }
+    Ok(fs::write(output, results.to_safetensors()?)?)
+}
