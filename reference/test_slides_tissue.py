@@ -20,11 +20,11 @@ INKS = {"green": (40, 160, 90), "blue": (40, 70, 200), "black": (50, 50, 55), "r
 def census(example, tmp_path):
     """The counts of kept and dropped tiles for a picture saved as a JPEG slide."""
 
-    def count(image):
+    def count(image, *settings):
         path = tmp_path / "a.svs"
         options = {"compression": "jpeg", "compressionargs": {"level": 75}, "description": "Aperio|MPP = 0.5"}
         tifffile.imwrite(path, np.asarray(image), tile=(240, 240), metadata=None, **options)
-        report = json.loads(example("read_tiles", path))
+        report = json.loads(example("read_tiles", path, *settings))
         return {"kept": report["tiles"]} | report["dropped"]
 
     return count
@@ -50,11 +50,13 @@ def test_no_tile_is_dropped_from_a_slide_of_lung_images(data, census):
     for index, file in enumerate(files):
         slide.paste(Image.open(file), (index % 16 * 224, index // 16 * 224))
     assert census(slide) == {"kept": 14 * 24}
+    assert census(slide, "mode=smear") == {"kept": 14 * 24}
     # Stained twice as densely, they must not be taken for ink.
     assert census(slide.point(lambda value: value**2 / 255)) == {"kept": 14 * 24}
 
 
 def test_pale_dark_and_slightly_soft_tissue_is_kept(tumour, census):
+    assert census(tumour, "mode=smear") == {"kept": 16}
     assert census(Image.blend(Image.new("RGB", tumour.size, GLASS), tumour, 0.15)) == {"kept": 16}
     assert census(tumour.point(lambda value: 255 * (value / 255) ** 3)) == {"kept": 16}
     assert census(tumour.filter(ImageFilter.GaussianBlur(2))) == {"kept": 16}

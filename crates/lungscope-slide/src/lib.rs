@@ -20,6 +20,7 @@ mod region;
 mod resample;
 mod scale;
 mod slide;
+mod spread;
 mod stain;
 mod tiles;
 mod tissue;

@@ -1,18 +1,21 @@
 //! A small picture of the whole slide.
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use image::RgbImage;
-use rayon::prelude::*;
 
 use crate::level::{Rect, View};
-use crate::pixels::{Pixels, WHITE};
+use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::region::RegionReader;
 use crate::resample::Resampler;
-use crate::{Slide, SlideError};
+use crate::{Slide, SlideError, spread};
 
 /// The overview is made of pieces of about this many source pixels a side, so that no level is held whole.
-const PIECE: f64 = 1024.0;
+const PIECE: u32 = 1024;
+/// So many pieces are read however late it is. With a pyramid that is usually all of them.
+const LEAST_PIECES: usize = 16;
 
 impl Slide {
     /// The whole scanned area, at most `max_side` pixels wide and high and never enlarged. It comes from the pyramid,
@@ -20,38 +23,68 @@ impl Slide {
     ///
     /// Fails if the file cannot be read.
     pub fn overview(&self, max_side: u32) -> Result<RgbImage, SlideError> {
+        self.draw_overview(max_side, None)
+    }
+
+    /// As [`Slide::overview`], but parts not read by the deadline take the mean colour of the nearest that was. That
+    /// matters only for a large slide without a pyramid.
+    pub fn overview_until(&self, max_side: u32, deadline: Instant) -> Result<RgbImage, SlideError> {
+        self.draw_overview(max_side, Some(deadline))
+    }
+
+    fn draw_overview(&self, max_side: u32, deadline: Option<Instant>) -> Result<RgbImage, SlideError> {
         let full = [self.info().width, self.info().height].map(f64::from);
         let downsample = (full[0].max(full[1]) / f64::from(max_side.max(1))).max(1.0);
         let size = full.map(|side| ((side / downsample).round() as u32).max(1));
         let view = View::coarsest(&self.levels, downsample);
         let source = view.bounds(&self.levels).size;
-        let step = ((PIECE * view.downsample / downsample) as usize).max(1);
-        let whole = Rect { origin: [0, 0], size };
-        let pieces: Vec<Rect> = (0..size[1])
-            .step_by(step)
-            .flat_map(|y| (0..size[0]).step_by(step).map(move |x| Rect { origin: [x, y], size: [step as u32; 2] }))
-            .filter_map(|piece| piece.overlap(&whole))
-            .collect();
         let to_source = |corner: [u32; 2]| {
             [0, 1]
                 .map(|axis| (f64::from(corner[axis]) * f64::from(source[axis]) / f64::from(size[axis])).round() as u32)
         };
+        // Small pieces spread better, and large ones decode fewer stored tiles twice.
+        let side = if deadline.is_some() { PIECE / view.shrink } else { PIECE };
+        let step = ((f64::from(side) * view.downsample / downsample) as u32).max(1);
+        let (whole, pieces) = (Rect { origin: [0, 0], size }, size.map(|side| side.div_ceil(step) as usize));
+        let piece = |at: [usize; 2]| {
+            let rect = Rect { origin: at.map(|index| index as u32 * step), size: [step; 2] };
+            rect.overlap(&whole).expect("every piece starts inside the picture")
+        };
 
-        let mut picture = Pixels::default();
+        let (mut picture, mut colours) = (Pixels::default(), vec![None; pieces[0] * pieces[1]]);
         picture.fill(size[0] as usize, size[1] as usize, WHITE);
-        let shared = Mutex::new(&mut picture);
-        pieces.par_iter().try_for_each_init(
-            || (RegionReader::new(self, view), Resampler::default()),
-            |(reader, resampler), piece| {
-                let (origin, end) = (to_source(piece.origin), to_source(piece.end()));
-                let region =
-                    reader.read(Rect { origin, size: [0, 1].map(|axis| (end[axis] - origin[axis]).max(1)) })?;
-                let small = resampler.resize(region.pixels, piece.size);
-                let mut picture = shared.lock().expect("pasting does not panic");
-                picture.paste(piece.offset_in(&whole), small, [0, 0], [small.width, small.height]);
-                Ok::<_, SlideError>(())
-            },
-        )?;
+        let shared = Mutex::new((&mut picture, &mut colours));
+        let state = || (RegionReader::new(self, view), Resampler::default());
+        spread::for_each_until(pieces, deadline, LEAST_PIECES, state, |(reader, resampler), at| {
+            let piece = piece(at);
+            let (origin, end) = (to_source(piece.origin), to_source(piece.end()));
+            let region = reader.read(Rect { origin, size: [0, 1].map(|axis| (end[axis] - origin[axis]).max(1)) })?;
+            let small = resampler.resize(region.pixels, piece.size);
+            let (picture, colours) = &mut *shared.lock().expect("pasting does not panic");
+            picture.paste(piece.offset_in(&whole), small, [0, 0], [small.width, small.height]);
+            colours[at[1] * pieces[0] + at[0]] = Some(mean(small));
+            Ok(())
+        })?;
+
+        let mut known: VecDeque<_> =
+            (0..).zip(&colours).filter_map(|(place, &colour)| Some((place, colour?))).collect();
+        let mut flat = Pixels::default();
+        while let Some((place, colour)) = known.pop_front() {
+            for next in spread::around(place, pieces) {
+                if colours[next].is_none() {
+                    colours[next] = Some(colour);
+                    known.push_back((next, colour));
+                    let piece = piece([next % pieces[0], next / pieces[0]]);
+                    flat.fill(piece.size[0] as usize, piece.size[1] as usize, colour);
+                    picture.paste(piece.offset_in(&whole), &flat, [0, 0], [flat.width, flat.height]);
+                }
+            }
+        }
         Ok(RgbImage::from_raw(size[0], size[1], picture.rgb.into_flattened()).expect("the buffer fits its size"))
     }
+}
+
+fn mean(pixels: &Pixels) -> Rgb {
+    let total = |channel: usize| pixels.rgb.iter().map(|pixel| usize::from(pixel[channel])).sum::<usize>();
+    [0, 1, 2].map(|channel| (total(channel) / pixels.rgb.len()) as u8)
 }

@@ -10,7 +10,7 @@ use crate::{MicronsPerPixel, Problem, SlideError, Tiling, format, scale};
 
 /// A slide or plain image, open for reading from any number of threads.
 pub struct Slide {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     info: SlideInfo,
     scale_override: Option<MicronsPerPixel>,
     /// Finest first; never empty.

@@ -135,11 +135,4 @@ impl Grid {
     pub fn cell_at(&self, x: u32, y: u32) -> usize {
         y.div_ceil(self.tile[1]) as usize * self.columns + x.div_ceil(self.tile[0]) as usize
     }
-
-    /// A cell and the up to eight that touch it.
-    pub fn around(&self, cell: usize) -> impl Iterator<Item = usize> {
-        let near = |index: usize, count: usize| index.saturating_sub(1)..count.min(index + 2);
-        near(cell / self.columns, self.rows)
-            .flat_map(move |row| near(cell % self.columns, self.columns).map(move |column| row * self.columns + column))
-    }
 }

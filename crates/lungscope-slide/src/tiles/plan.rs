@@ -1,16 +1,22 @@
 //! The tiles worth reading, in an order that seldom decodes a stored tile twice.
 
 use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Instant;
 
 use super::Grid;
-use crate::tissue::{self, Judge};
-use crate::{DropReason, MicronsPerPixel, Slide, SlideError, Tiling};
+use crate::tissue::{Judge, Survey};
+use crate::{DropReason, MicronsPerPixel, Slide, SlideError, Tiling, spread};
 
 /// A block's side in tiles.
 const BLOCK: usize = 8;
 /// Blocks are listed down bands about this many source pixels wide, so that the stored tiles which one row of blocks
 /// shares with the next are still in the reader's cache.
 const BAND_PIXELS: usize = 8192;
+
+/// The least and the most that a tile's cellularity may change its chance of being read early, against the mean.
+/// The floor keeps sparse regions in every sample, and the ceiling keeps one thick clump from filling it.
+const PROMISE: (f32, f32) = (0.05, 8.0);
 
 /// A tile that passed the survey.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,12 +39,16 @@ pub struct Block {
 /// A tiling laid on one slide, with the verdict of a survey at low resolution on every tile.
 #[derive(Debug, Clone)]
 pub struct TilePlan {
+    pub(super) path: PathBuf,
     pub(super) grid: Grid,
     pub(super) judge: Judge,
     /// For each cell of the grid, row by row.
     pub(super) verdicts: Vec<Result<(), DropReason>>,
     candidates: Vec<Tile>,
+    /// For each candidate, unless the survey did not see it.
+    cellularity: Vec<Option<f32>>,
     blocks: Vec<Block>,
+    complete: bool,
 }
 
 impl TilePlan {
@@ -46,9 +56,20 @@ impl TilePlan {
     ///
     /// Fails as [`Slide::scale_for`] does, or if the file cannot be read.
     pub fn new(slide: &Slide, tiling: &Tiling) -> Result<Self, SlideError> {
+        Self::survey(slide, tiling, None)
+    }
+
+    /// As [`TilePlan::new`], but the survey takes parts spread over the slide and starts none after the deadline. All
+    /// tiles of the other parts become candidates of middling promise, and are judged when they are read.
+    pub fn until(slide: &Slide, tiling: &Tiling, deadline: Instant) -> Result<Self, SlideError> {
+        Self::survey(slide, tiling, Some(deadline))
+    }
+
+    fn survey(slide: &Slide, tiling: &Tiling, deadline: Option<Instant>) -> Result<Self, SlideError> {
         let grid = tiling.lay_on(slide)?;
         let rule = if grid.one_tile { tiling.tissue.for_one_tile() } else { tiling.tissue };
-        let (verdicts, judge) = tissue::survey(slide, &grid, rule)?;
+        let Survey { cells, judge, complete } = Survey::new(slide, &grid, rule, deadline)?;
+        let verdicts: Vec<_> = cells.iter().map(|cell| cell.verdict).collect();
 
         let block_pixels = BLOCK * grid.view.project(grid.rect(0, 0)).size[0] as usize;
         let band = BLOCK * (BAND_PIXELS / block_pixels).max(1);
@@ -69,7 +90,31 @@ impl TilePlan {
                 }
             }
         }
-        Ok(Self { grid, judge, verdicts, candidates, blocks })
+        let cellularity = candidates.iter().map(|tile| cells[grid.cell_at(tile.x, tile.y)].cellularity).collect();
+        Ok(Self { path: slide.path.clone(), grid, judge, verdicts, candidates, cellularity, blocks, complete })
+    }
+
+    /// Whether the survey finished, so that this is the plan that [`TilePlan::new`] gives.
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// The index of every candidate, in the order to read them when time is short. Any prefix is an even sample of the
+    /// slide in which a tile's chance grows with its cellularity. The same plan always gives the same order.
+    pub fn by_promise(&self) -> Vec<usize> {
+        let seen = || self.cellularity.iter().flatten();
+        let mean = (seen().map(|&value| f64::from(value)).sum::<f64>() / seen().count().max(1) as f64) as f32;
+        let key = |(tile, cellularity): (&Tile, &Option<f32>)| {
+            let weight =
+                cellularity.filter(|_| mean > 0.0).map_or(1.0, |value| (value / mean).clamp(PROMISE.0, PROMISE.1));
+            let cell = self.grid.cell_at(tile.x, tile.y);
+            let turn = spread::rank(cell % self.grid.columns, cell / self.grid.columns) as f32 / weight;
+            // Positive numbers sort as their bits do, and one integer sorts fastest.
+            u64::from(turn.to_bits()) << 32 | tile.index as u64
+        };
+        let mut keys: Vec<u64> = self.candidates.iter().zip(&self.cellularity).map(key).collect();
+        keys.sort_unstable();
+        keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
     /// The tiles that passed the survey, block by block. Reading may still drop some.

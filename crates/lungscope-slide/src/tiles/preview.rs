@@ -16,13 +16,15 @@ const ROOMY_CELL: f64 = 12.0;
 pub(crate) const PAPER: [u8; 3] = [255; 3];
 const TEXT: [u8; 3] = [30; 3];
 
-/// The colour of the outline, and how strongly it tints the inside. Glass is left as it is.
-fn style(verdict: Result<(), DropReason>) -> Option<([u8; 3], f32)> {
+/// The colour of the outline, and how strongly it tints the inside. Glass is left as it is, and unread tiles fade.
+fn style(verdict: Option<Result<(), DropReason>>) -> Option<([u8; 3], f32)> {
+    let Some(verdict) = verdict else { return Some(([255; 3], 0.5)) };
     Some(match verdict {
         Ok(()) => ([0, 158, 80], 0.0),
         Err(DropReason::Glass) => return None,
         Err(DropReason::SmallFragment) => ([240, 228, 66], 0.4),
         Err(DropReason::Pen) => ([0, 200, 255], 0.4),
+        Err(DropReason::Blood) => ([140, 80, 30], 0.4),
         Err(DropReason::Blur) => ([230, 159, 0], 0.4),
         Err(DropReason::Black) => ([120, 120, 120], 0.4),
         Err(DropReason::Transparent) => ([120, 100, 220], 0.4),
@@ -36,8 +38,9 @@ impl TileCensus {
     /// Fails if the file cannot be read.
     pub fn preview(&self, slide: &Slide) -> Result<RgbImage, SlideError> {
         let overview = slide.overview(MAX_SIDE)?;
-        let dropped = self.dropped().into_iter().map(|(reason, count)| (Err(reason), count));
-        let entries: Vec<_> = [(Ok(()), self.kept())].into_iter().chain(dropped).collect();
+        let dropped = self.dropped().into_iter().map(|(reason, count)| (Some(Err(reason)), count));
+        let unread = Some((None, self.unread())).filter(|&(_, count)| count > 0);
+        let entries: Vec<_> = [(Some(Ok(())), self.kept())].into_iter().chain(dropped).chain(unread).collect();
         let legend_height = 2 * MARGIN + LINE * (entries.len() as u32 + 3);
         let mut picture =
             RgbImage::from_pixel(overview.width() + LEGEND_WIDTH, overview.height().max(legend_height), Rgb(PAPER));
@@ -51,7 +54,11 @@ impl TileCensus {
                 let edge = x.min(y) < 2 || x.max(y) >= SWATCH - 2;
                 blend(&mut picture, left + x, top + y, colour, if edge { 1.0 } else { tint });
             }
-            let name = verdict.map_or_else(|reason| reason.to_string(), |()| "kept".into());
+            let name = match verdict {
+                Some(Ok(())) => "kept".into(),
+                Some(Err(reason)) => reason.to_string(),
+                None => "not read".into(),
+            };
             write(&mut picture, left + LINE, top, &format!("{name:<15}{count:>8}"));
             top += LINE;
         }

@@ -75,24 +75,43 @@ impl TilePlan {
         slide: &Slide,
         visit: impl Fn(Tile, Result<&[u8], DropReason>) -> Result<(), E> + Sync,
     ) -> Result<TileCensus, E> {
-        let workers = rayon::current_num_threads().min(self.candidates().len());
-        let shares = Shares::new(self.candidates().len(), workers);
-        let work = |worker: usize| -> Result<Vec<(Tile, DropReason)>, E> {
+        let all: Vec<usize> = (0..self.candidates().len()).collect();
+        Ok(self.census(&all, &self.read_some(slide, &all, visit)?)?)
+    }
+
+    /// As [`TilePlan::read_tiles`], for the candidates with these indices. Returns those that were dropped, by
+    /// index, for [`TilePlan::census`].
+    ///
+    /// Stops and fails if `visit` fails or the file cannot be read. Panics on an index that is no candidate's.
+    pub fn read_some<E: From<SlideError> + Send>(
+        &self,
+        slide: &Slide,
+        tiles: &[usize],
+        visit: impl Fn(Tile, Result<&[u8], DropReason>) -> Result<(), E> + Sync,
+    ) -> Result<Vec<(usize, DropReason)>, E> {
+        // In the plan's order, neighbours share their stored tiles.
+        let mut tiles = tiles.to_vec();
+        tiles.sort_unstable();
+        let workers = rayon::current_num_threads().min(tiles.len());
+        let shares = Shares::new(tiles.len(), workers);
+        let work = |worker: usize| -> Result<Vec<(usize, DropReason)>, E> {
             let (mut reader, mut dropped) = (self.reader(slide), Vec::new());
-            while let Some(index) = shares.next(worker) {
-                let tile = self.candidates()[index];
+            while let Some(place) = shares.next(worker) {
+                let tile = self.candidates()[tiles[place]];
                 let pixels = reader.read(tile)?;
-                dropped.extend(pixels.err().map(|reason| (tile, reason)));
+                dropped.extend(pixels.err().map(|reason| (tile.index, reason)));
                 visit(tile, pixels)?;
             }
             Ok(dropped)
         };
-        let dropped = (0..workers)
+        let mut dropped = (0..workers)
             .into_par_iter()
             .with_max_len(1)
             .map(|worker| work(worker).inspect_err(|_| shares.abandon()))
-            .collect::<Result<Vec<_>, E>>()?;
-        Ok(TileCensus::new(self, dropped.into_iter().flatten()).map_err(|problem| slide.error(problem))?)
+            .collect::<Result<Vec<_>, E>>()?
+            .concat();
+        dropped.sort_unstable();
+        Ok(dropped)
     }
 }
 

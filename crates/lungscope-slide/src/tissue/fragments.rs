@@ -2,7 +2,7 @@
 
 use super::survey::Cell;
 use crate::tiles::Grid;
-use crate::{DropReason, SquareMillimetres};
+use crate::{DropReason, SquareMillimetres, spread};
 
 /// A cell stained this much joins its neighbours and adds to their area, even if it is not itself kept.
 const JOINING_SHARE: f32 = 0.02;
@@ -22,7 +22,10 @@ pub(super) fn drop_small(cells: &mut [Cell], grid: &Grid, least: SquareMillimetr
         fragment.push(start);
         let mut next = 0;
         while let Some(&cell) = fragment.get(next) {
-            fragment.extend(grid.around(cell).filter(|&neighbour| std::mem::take(&mut unvisited[neighbour])));
+            fragment.extend(
+                spread::around(cell, [grid.columns, grid.rows])
+                    .filter(|&neighbour| std::mem::take(&mut unvisited[neighbour])),
+            );
             next += 1;
         }
         if fragment.iter().map(|&cell| f64::from(cells[cell].stained)).sum::<f64>() < least_cells {

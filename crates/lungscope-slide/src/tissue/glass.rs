@@ -3,7 +3,7 @@
 use crate::level::{Rect, View};
 use crate::pixels::{Pixels, Rgb};
 use crate::region::RegionReader;
-use crate::{DropReason, Slide, SlideError};
+use crate::{DropReason, Slide, SlideError, spread};
 
 /// Glass is sought in squares of this many survey pixels a side.
 const PATCH: usize = 8;
@@ -28,9 +28,10 @@ impl Glass {
         let count = columns * rows;
         let mut reader = RegionReader::new(slide, view);
         let mut patches = Vec::new();
-        for sample in 0..(count / 32).clamp(16, 128).min(count) {
-            // A large prime stride repeats no tile and lines up with no column.
-            let index = sample * 2_654_435_761 % count;
+        let samples = (count / 32).clamp(32, 128).min(count);
+        for sample in 0..samples {
+            // One tile from each equal stretch of the list, at offsets that line up with no column.
+            let index = (sample * count + (spread::rank(sample as usize, 0) * count as f64) as u64) / samples;
             let origin = [(index % columns) as u32 * tile[0], (index / columns) as u32 * tile[1]];
             let rect = Rect { origin, size: tile }.overlap(&bounds).expect("every stored tile is on the slide");
             let region = reader.read(rect)?;
@@ -48,10 +49,15 @@ impl Glass {
         Ok(patches.get(patches.len() * 2 / 3).copied().map_or_else(Self::default, Self))
     }
 
+    /// How much darker than the glass a pixel is, in each channel.
+    #[inline(always)]
+    pub fn absorbed(self, [r, g, b]: Rgb) -> Rgb {
+        [self.0[0].saturating_sub(r), self.0[1].saturating_sub(g), self.0[2].saturating_sub(b)]
+    }
+
     #[inline(always)]
     pub fn shade(self, pixel: Rgb) -> Shade {
-        let absorbed = |channel: usize| self.0[channel].saturating_sub(pixel[channel]);
-        let (least, most) = extremes([absorbed(0), absorbed(1), absorbed(2)]);
+        let (least, most) = extremes(self.absorbed(pixel));
         let (darkest, brightest) = extremes(pixel);
         if (brightest <= 30) & (brightest - darkest <= 12) {
             Shade::Black

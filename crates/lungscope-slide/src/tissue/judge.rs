@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch};
 
 use super::glass::{Glass, Shade, Tally, bright_share};
-use super::{blur, pen};
+use super::{blur, nuclei, pen};
 use crate::pixels::{Pixels, Rgb};
 use crate::tiles::Grid;
 use crate::{DropReason, TissueMode, TissueRule};
@@ -30,13 +30,20 @@ pub(crate) struct Judge {
     mostly_he: bool,
     /// The size of the finest detail, in output pixels.
     detail: usize,
+    /// The share of a tile that must be nuclear, if tiles of blood alone are dropped.
+    least_nuclear: Option<f64>,
+    /// The least width of a nucleus, in output pixels.
+    solid: usize,
 }
 
 impl Judge {
     pub(super) fn new(grid: &Grid, rule: TissueRule, glass: Glass, mostly_he: bool) -> Self {
         let output_mpp = grid.slide_mpp.0 * f64::from(grid.side()) / f64::from(grid.output_size);
         let detail = (DETAIL_MICRONS.max(2.0 * grid.slide_mpp.0) / output_mpp).round().max(1.0) as usize;
-        Self { rule, glass, mostly_he, detail }
+        let area = (grid.slide_mpp.0 * f64::from(grid.side())).powi(2);
+        let least_nuclear = (rule.mode == TissueMode::Smear && !grid.one_tile).then(|| nuclei::LEAST_AREA / area);
+        let solid = (nuclei::SOLID_MICRONS / output_mpp).round().max(1.0) as usize;
+        Self { rule, glass, mostly_he, detail, least_nuclear, solid }
     }
 
     pub fn verdict(&self, tile: &Pixels) -> Result<(), DropReason> {
@@ -67,8 +74,17 @@ impl Judge {
         let tally = Tally::of(&shades);
         // This catches what the survey could not see. The bar is lower, as a coarse view spreads stain into gaps.
         tally.verdict(self.rule.min_share() / 4.0)?;
-        if self.rule.drop_pen && pen::covers(&lattice, &shades, self.mostly_he, self.rule.min_share()) {
+        let nuclear = if self.least_nuclear.is_some() { nuclei::share(self.glass, tile, self.solid) } else { 0.0 };
+        let nucleated = self.least_nuclear.map(|least| nuclear >= least);
+        if self.rule.drop_pen
+&& let Some(ink) = pen::cover(&lattice, &shades, self.mostly_he, self.rule.min_share())
+// Thick blood is as smooth as ink, so nuclei in it save the tile. Blue ink would pass for nuclei itself.
+&& !(nucleated == Some(true) && nuclear < ink / 2.0)
+        {
             return Err(DropReason::Pen);
+        }
+        if nucleated == Some(false) {
+            return Err(DropReason::Blood);
         }
         if self.rule.drop_blur && blur::is_blurred(tile, self.detail) {
             return Err(DropReason::Blur);

@@ -1,12 +1,14 @@
 //! What counts as tissue. Losing real tissue is the worse error, so every doubt keeps the tile.
 //!
 //! The `survey` sorts low-resolution pixels against the slide's own `glass` and drops `fragments`. Tiles that pass are
-//! judged again as they are read, since `pen` and `blur` differ from tissue only in fine texture.
+//! judged again as they are read, since `pen` and `blur` differ from tissue only in fine texture, and blood only
+//! in its want of `nuclei`.
 
 mod blur;
 mod fragments;
 mod glass;
 mod judge;
+mod nuclei;
 mod pen;
 mod survey;
 
@@ -15,7 +17,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use judge::Judge;
-pub(crate) use survey::survey;
+pub(crate) use survey::Survey;
 
 use crate::SquareMillimetres;
 
@@ -26,7 +28,7 @@ pub enum TissueMode {
     /// A tissue section.
     #[default]
     Section,
-    /// Scattered cells: any tile with a few stained cells is kept.
+    /// Scattered cells: any tile with a few cells is kept, unless none has a nucleus.
     Smear,
     /// Every readable tile is kept.
     All,
@@ -105,6 +107,8 @@ pub enum DropReason {
     SmallFragment,
     /// A pen mark.
     Pen,
+    /// Stained, but without a nucleated cell. Only smears drop these.
+    Blood,
     /// Out of focus, or without any detail.
     Blur,
     /// Mostly black.
@@ -121,6 +125,7 @@ impl fmt::Display for DropReason {
             Self::Glass => "glass",
             Self::SmallFragment => "small fragment",
             Self::Pen => "pen",
+            Self::Blood => "blood",
             Self::Blur => "blur",
             Self::Black => "black",
             Self::Transparent => "transparent",

@@ -42,9 +42,9 @@ fn widen([r, g, b]: Rgb) -> [i16; 3] {
     [r.into(), g.into(), b.into()]
 }
 
-/// Whether ink outweighs whatever tissue the tile has.
+/// The share of the tile that is ink, if that outweighs whatever tissue it has.
 #[inline(always)]
-pub(super) fn covers(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: bool, min_share: f64) -> bool {
+pub(super) fn cover(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: bool, min_share: f64) -> Option<f64> {
     let (mut inky, mut ink, mut tissue) = ([false; POINTS], 0u16, 0u16);
     for (at, inky) in inky.iter_mut().enumerate() {
         let marked = shades[at] != Shade::Glass;
@@ -53,7 +53,8 @@ pub(super) fn covers(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: boo
         tissue += u16::from(marked & !*inky);
     }
     let outweighs = ink > tissue || (ink > 0 && f64::from(tissue) < min_share * POINTS as f64);
-    outweighs && ((mostly_he && is_tinted(lattice)) || is_smooth(lattice, &inky))
+    let is_ink = outweighs && ((mostly_he && is_tinted(lattice)) || is_smooth(lattice, &inky));
+    is_ink.then(|| f64::from(ink) / POINTS as f64)
 }
 
 fn is_tinted(lattice: &Lattice) -> bool {

@@ -1,90 +1,140 @@
 //! The pass over the whole slide at low resolution. It holds a few bytes for each cell of the grid, and no pixels.
 
-use rayon::prelude::*;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use fearless_simd::{Level, dispatch};
 
 use super::glass::{Glass, Shade, Tally};
-use super::{Judge, fragments, pen};
+use super::{Judge, fragments, nuclei, pen};
 use crate::level::{Rect, View};
+use crate::pixels::Rgb;
 use crate::region::{Region, RegionReader};
 use crate::tiles::Grid;
-use crate::{DropReason, Slide, SlideError, TissueMode, TissueRule};
+use crate::{DropReason, Slide, SlideError, TissueMode, TissueRule, spread};
 
 /// Cells are read in groups of about this many pixels of the stored level a side, or [`GROUP_SHRUNK`] once shrunk.
-const GROUP_STORED: f64 = 8192.0;
-const GROUP_SHRUNK: f64 = 512.0;
+const GROUP_STORED: f64 = 4096.0;
+const GROUP_SHRUNK: f64 = 1024.0;
 
 /// What the survey saw in one cell of the grid.
-#[derive(Clone, Copy)]
-pub(super) struct Cell {
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cell {
     pub verdict: Result<(), DropReason>,
     /// The share of the cell that is stained.
     pub stained: f32,
     /// The share that is stained a colour that H&E cannot give.
     foreign: f32,
+    /// The mean share of red light that nuclei absorb, or `None` if the cell was not seen.
+    pub cellularity: Option<f32>,
 }
 
-/// A cell that cannot be seen is left for the reader to judge.
-const UNSEEN: Cell = Cell { verdict: Ok(()), stained: 1.0, foreign: 0.0 };
+/// A cell that was not seen, through damage or for want of time, is left for the reader to judge.
+const UNSEEN: Cell = Cell { verdict: Ok(()), stained: 1.0, foreign: 0.0, cellularity: None };
 
-/// The verdict on each cell, row by row, and the judge of those that pass.
-pub(crate) fn survey(
-    slide: &Slide,
-    grid: &Grid,
-    rule: TissueRule,
-) -> Result<(Vec<Result<(), DropReason>>, Judge), SlideError> {
-    if rule.mode == TissueMode::All {
-        return Ok((vec![Ok(()); grid.cells()], Judge::new(grid, rule, Glass::default(), false)));
+pub(crate) struct Survey {
+    /// Row by row.
+    pub cells: Vec<Cell>,
+    /// The judge of the cells that pass.
+    pub judge: Judge,
+    /// Whether it finished before the deadline.
+    pub complete: bool,
+}
+
+impl Survey {
+    pub fn new(slide: &Slide, grid: &Grid, rule: TissueRule, deadline: Option<Instant>) -> Result<Self, SlideError> {
+        let mut cells = vec![UNSEEN; grid.cells()];
+        if rule.mode == TissueMode::All {
+            return Ok(Self { cells, judge: Judge::new(grid, rule, Glass::default(), false), complete: true });
+        }
+        // A lone cell of 7 µm must colour at least one pixel of a smear's survey.
+        let (pixels_a_side, microns) = if rule.mode == TissueMode::Smear { (24.0, 4.5) } else { (12.0, 12.0) };
+        let limit = (f64::from(grid.side()) / pixels_a_side).min(microns / grid.slide_mpp.0);
+        let view = View::coarsest(&slide.levels, limit);
+        let glass = Glass::find(slide, view)?;
+        let complete = Look { slide, grid, view, glass, min_share: rule.min_share() }.fill(&mut cells, deadline)?;
+        fragments::drop_small(&mut cells, grid, rule.min_fragment());
+
+        let seen = || cells.iter().filter(|cell| cell.cellularity.is_some());
+        let total = |share: fn(&Cell) -> f32| seen().map(|cell| f64::from(share(cell))).sum::<f64>();
+        let mostly_he =
+            rule.mode == TissueMode::Section && total(|cell| cell.foreign) < total(|cell| cell.stained) / 2.0;
+        Ok(Self { judge: Judge::new(grid, rule, glass, mostly_he), cells, complete })
     }
-    // A lone cell of 7 µm must colour at least one pixel of a smear's survey.
-    let (pixels_a_side, microns) = if rule.mode == TissueMode::Smear { (24.0, 4.5) } else { (12.0, 12.0) };
-    let view = View::coarsest(&slide.levels, (f64::from(grid.side()) / pixels_a_side).min(microns / grid.slide_mpp.0));
-    let glass = Glass::find(slide, view)?;
-    let mut cells = look(slide, grid, view, glass, rule.min_share())?;
-    fragments::drop_small(&mut cells, grid, rule.min_fragment());
-
-    let total = |share: fn(&Cell) -> f32| cells.iter().map(|cell| f64::from(share(cell))).sum::<f64>();
-    let mostly_he = rule.mode == TissueMode::Section && total(|cell| cell.foreign) < total(|cell| cell.stained) / 2.0;
-    Ok((cells.iter().map(|cell| cell.verdict).collect(), Judge::new(grid, rule, glass, mostly_he)))
 }
 
-fn look(slide: &Slide, grid: &Grid, view: View, glass: Glass, min_share: f64) -> Result<Vec<Cell>, SlideError> {
-    let group_side = (GROUP_STORED / f64::from(view.shrink)).min(GROUP_SHRUNK);
-    let group = ((group_side * view.downsample / f64::from(grid.side())) as usize).max(1);
-    let bounds = view.bounds(&slide.levels);
-    let mut cells = vec![UNSEEN; grid.cells()];
-    cells.par_chunks_mut(group * grid.columns).enumerate().try_for_each(|(band, cells)| {
-        let mut reader = RegionReader::new(slide, view);
-        let rows = cells.len() / grid.columns;
-        let rect = |column: usize, row: usize| view.project(grid.rect(column, band * group + row));
-        for left in (0..grid.columns).step_by(group) {
-            let right = grid.columns.min(left + group);
-            let (origin, end) = (rect(left, 0).origin, rect(right - 1, rows - 1).end());
-            let whole = Rect { origin, size: [end[0] - origin[0], end[1] - origin[1]] };
-            let region = reader.read(whole)?;
-            for (column, row) in (0..rows).flat_map(|row| (left..right).map(move |column| (column, row))) {
-                if let Some(part) = rect(column, row).overlap(&bounds) {
-                    cells[row * grid.columns + column] = look_at_cell(&region, whole, part, glass, min_share);
+struct Look<'a> {
+    slide: &'a Slide,
+    grid: &'a Grid,
+    view: View,
+    glass: Glass,
+    min_share: f64,
+}
+
+impl Look<'_> {
+    /// Returns whether there was time for every cell.
+    fn fill(&self, cells: &mut [Cell], deadline: Option<Instant>) -> Result<bool, SlideError> {
+        let Self { slide, grid, view, .. } = *self;
+        let group_side = (GROUP_STORED / f64::from(view.shrink)).min(GROUP_SHRUNK);
+        let group = ((group_side * view.downsample / f64::from(grid.side())) as usize).max(1);
+        let (size, bounds, cells) = ([grid.columns, grid.rows], view.bounds(&slide.levels), Mutex::new(cells));
+        let rect = |column: usize, row: usize| view.project(grid.rect(column, row));
+        let groups = size.map(|count| count.div_ceil(group));
+        spread::for_each_until(
+            groups,
+            deadline,
+            0,
+            || RegionReader::new(slide, view),
+            |reader, at| {
+                let [columns, rows] = [0, 1].map(|axis| at[axis] * group..size[axis].min((at[axis] + 1) * group));
+                let (origin, end) = (rect(columns.start, rows.start).origin, rect(columns.end - 1, rows.end - 1).end());
+                let whole = Rect { origin, size: [end[0] - origin[0], end[1] - origin[1]] };
+                let (region, mut seen) = (reader.read(whole)?, Vec::new());
+                for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
+                    if let Some(part) = rect(column, row).overlap(&bounds) {
+                        seen.push((row * grid.columns + column, self.cell(&region, whole, part)));
+                    }
                 }
-            }
+                let mut cells = cells.lock().expect("storing cells does not panic");
+                seen.into_iter().for_each(|(place, cell)| cells[place] = cell);
+                Ok(())
+            },
+        )
+    }
+
+    fn cell(&self, region: &Region, whole: Rect, cell: Rect) -> Cell {
+        if region.damage.iter().any(|(damaged, _)| damaged.overlap(&cell).is_some()) {
+            return UNSEEN;
         }
-        Ok::<_, SlideError>(())
-    })?;
-    Ok(cells)
+        let (pixels, [left, top], [width, height]) =
+            (region.pixels, cell.offset_in(&whole), cell.size.map(|side| side as usize));
+        let rows = || (top..top + height).map(|y| y * pixels.width + left).map(|start| start..start + width);
+        let mut colours = Vec::with_capacity(width * height);
+        rows().for_each(|row| colours.extend_from_slice(&pixels.rgb[row]));
+        let mut shades = vec![Shade::Glass; colours.len()];
+        let (foreign, nuclear) = dispatch!(Level::new(), _ => sort(self.glass, &colours, &mut shades));
+        if !pixels.transparent.is_empty() {
+            let hidden = shades.iter_mut().zip(rows().flatten()).filter(|&(_, at)| pixels.transparent[at]);
+            hidden.for_each(|(shade, _)| *shade = Shade::Transparent);
+        }
+        let (tally, count) = (dispatch!(Level::new(), _ => Tally::of(&shades)), shades.len() as f32);
+        Cell {
+            verdict: tally.verdict(self.min_share),
+            stained: tally.stained() as f32,
+            foreign: foreign as f32 / count,
+            cellularity: Some(nuclear as f32 / 255.0 / count),
+        }
+    }
 }
 
-fn look_at_cell(region: &Region, whole: Rect, cell: Rect, glass: Glass, min_share: f64) -> Cell {
-    if region.damage.iter().any(|(damaged, _)| damaged.overlap(&cell).is_some()) {
-        return UNSEEN;
+/// Gives each colour its shade. Returns how many are foreign to H&E, and the red light that nuclei absorb.
+#[inline(always)]
+fn sort(glass: Glass, colours: &[Rgb], shades: &mut [Shade]) -> (u32, u32) {
+    let (mut foreign, mut nuclear) = (0, 0);
+    for (shade, &colour) in shades.iter_mut().zip(colours) {
+        *shade = glass.shade(colour);
+        foreign += u32::from((*shade == Shade::Stain) & pen::is_foreign(colour));
+        nuclear += u32::from(if nuclei::is_nuclear(glass, colour) { glass.absorbed(colour)[0] } else { 0 });
     }
-    let (pixels, [left, top]) = (region.pixels, cell.offset_in(&whole));
-    let (mut shades, mut foreign) = (Vec::with_capacity((cell.size[0] * cell.size[1]) as usize), 0u32);
-    for start in (top..).take(cell.size[1] as usize).map(|y| y * pixels.width + left) {
-        for (at, &pixel) in (start..).zip(&pixels.rgb[start..][..cell.size[0] as usize]) {
-            let shade = if pixels.transparent.get(at) == Some(&true) { Shade::Transparent } else { glass.shade(pixel) };
-            shades.push(shade);
-            foreign += u32::from(shade == Shade::Stain && pen::is_foreign(pixel));
-        }
-    }
-    let (tally, foreign) = (Tally::of(&shades), foreign as f32 / shades.len() as f32);
-    Cell { verdict: tally.verdict(min_share), stained: tally.stained() as f32, foreign }
+    (foreign, nuclear)
 }

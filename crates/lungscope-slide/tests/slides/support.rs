@@ -23,6 +23,11 @@ pub fn mix(a: Rgb, b: Rgb, share_of_b: f32) -> Rgb {
     [0, 1, 2].map(|at| (f32::from(a[at]) * (1.0 - share_of_b) + f32::from(b[at]) * share_of_b).round() as u8)
 }
 
+/// A colour seen through ink, or under a tinted lamp.
+pub fn through(filter: Rgb, colour: Rgb) -> Rgb {
+    [0, 1, 2].map(|at| (u16::from(filter[at]) * u16::from(colour[at]) / 255) as u8)
+}
+
 /// Whether a pixel is in one of the discs that lie about `pitch` apart.
 pub fn in_cell(x: u32, y: u32, pitch: u32, radius: f32) -> bool {
     let centre = |salt| radius + noise(x / pitch, y / pitch, salt) * (pitch as f32 - 2.0 * radius);

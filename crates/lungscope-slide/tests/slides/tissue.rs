@@ -14,10 +14,6 @@ const BLUE_INK: Rgb = [40, 70, 200];
 const BLACK_INK: Rgb = [50, 50, 55];
 const RED_INK: Rgb = [225, 45, 60];
 
-fn through(filter: Rgb, colour: Rgb) -> Rgb {
-    [0, 1, 2].map(|at| (u16::from(filter[at]) * u16::from(colour[at]) / 255) as u8)
-}
-
 fn ink(x: u32, y: u32, colour: Rgb) -> Rgb {
     mix(colour, GLASS, 0.04 * noise(x / 5, y / 5, 3))
 }

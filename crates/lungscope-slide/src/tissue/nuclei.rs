@@ -1,0 +1,38 @@
+//! The blood rule. Diff-Quik and haematoxylin stain nuclei purple or blue. Red cells have none, and stain pink,
+//! orange or grey-green. Mauve could be either, and counts as a nucleus.
+
+use super::glass::Glass;
+use crate::pixels::{Pixels, Rgb};
+
+/// A third of a small lymphocyte's nucleus, in µm². A tile with less has no nucleated cell.
+pub(super) const LEAST_AREA: f64 = 10.0;
+/// Colour counts only where it fills a square of this side in µm, unlike platelets and JPEG's fringes on red cells.
+pub(super) const SOLID_MICRONS: f64 = 1.5;
+
+#[inline(always)]
+pub(super) fn is_nuclear(glass: Glass, pixel: Rgb) -> bool {
+    let [red, green, blue] = glass.absorbed(pixel);
+    let [red, green, blue] = [u16::from(red), u16::from(green), u16::from(blue)];
+    let most = red.max(green);
+    // Eosin and haemoglobin let red through, and grey-green cells hold back blue as much as any colour.
+    let purple = (20 * red >= 7 * green) & (5 * blue <= 4 * most);
+    // Dense chromatin absorbs nearly everything, but what is left is still purple.
+    let dense = (pixel[2] > pixel[1].saturating_add(15)) & (pixel[2].saturating_add(10) >= pixel[0]) & (most >= 150);
+    (most >= 25) & (purple | dense)
+}
+
+/// The share of a tile that is nuclear at all four corners of a square of `solid` pixels.
+#[inline(always)]
+pub(super) fn share(glass: Glass, tile: &Pixels, solid: usize) -> f64 {
+    let (mut above, mut here, mut nuclear) = (vec![false; tile.width], vec![false; tile.width], 0);
+    for row in tile.rgb.chunks_exact(tile.width).step_by(solid) {
+        for (mark, &pixel) in here.iter_mut().zip(row) {
+            *mark = is_nuclear(glass, pixel);
+        }
+        for x in solid..tile.width {
+            nuclear += u32::from(here[x] & here[x - solid] & above[x] & above[x - solid]);
+        }
+        std::mem::swap(&mut above, &mut here);
+    }
+    f64::from(nuclear) / (tile.width * tile.height.div_ceil(solid)) as f64
+}
