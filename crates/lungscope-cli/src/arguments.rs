@@ -115,6 +115,9 @@ pub enum Command {
         method: Method,
         #[command(flatten)]
         scale: Scale,
+        /// The outlines of a single slide, if they are not beside it
+        #[arg(long, value_name = "FILE")]
+        annotations: Option<PathBuf>,
         /// Also write each tile as a PNG
         #[arg(long)]
         images: bool,
@@ -129,6 +132,18 @@ pub enum Command {
         /// Use this recipe's label names and tree, for figures on each decision
         #[arg(long, value_name = "NAME|FILE")]
         recipe: Option<String>,
+        /// Change one of that recipe's settings, such as classes.merge=NSCLC
+        #[arg(long = "set", value_name = "KEY=VALUE", requires = "recipe")]
+        overrides: Vec<String>,
+    },
+    /// Put several runs on one split side by side, with paired tests
+    #[command(after_help = "Example: lungscope compare scratch resnet -o comparison")]
+    Compare {
+        /// Folders that train, evaluate or score wrote
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<PathBuf>,
+        #[command(flatten)]
+        output: Output,
     },
     /// Show what is in a slide, sheet, feature file or model
     Inspect {
@@ -181,7 +196,7 @@ pub struct Method {
     /// Change one of the recipe's settings, such as train.epochs=20
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
-    /// Replace the recipe's encoder: a built-in one, or a local weights file
+    /// Replace the recipe's encoder: an architecture, a timm model, or a local weights file
     #[arg(long, value_name = "NAME|FILE")]
     encoder: Option<String>,
 }

@@ -9,7 +9,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use lungscope::recipe::BUILT_IN;
-use lungscope::{Assessment, Context, Cpu, Demo, Diagnose, Embed, Error, Evaluate, Recipe, Result, Score, Tile, Train};
+use lungscope::{
+    Assessment, Compare, Context, Cpu, Demo, Diagnose, Embed, Error, Evaluate, Recipe, Result, Score, Tile, Train,
+};
 
 use arguments::{Arguments, Command, Machine};
 use terminal::Terminal;
@@ -43,6 +45,11 @@ fn start(command: Command, machine: Machine, terminal: &Terminal) -> Result<()> 
 fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
     let show_assessment = |assessment: Assessment| {
         assessment.failures.iter().for_each(|error| terminal.failure(error));
+        if let left_out @ 1.. = assessment.report.left_out.len() - assessment.failures.len() {
+            terminal.message(format_args!(
+                "note: the overall figures leave out {left_out} of the cases; the report says why"
+            ));
+        }
         terminal.result(wording::assessment(&assessment));
     };
     let show_case =
@@ -85,13 +92,16 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
             };
             job.run(context, show_tiled)?;
         }
-        Command::Tile { inputs, output, method, scale, images } => {
+        Command::Tile { inputs, output, method, scale, annotations, images } => {
             let (recipe, supplements) = (method.recipe()?, scale.into());
-            Tile { inputs: inputs.paths, output: output.folder, recipe, supplements, images }
+            Tile { inputs: inputs.paths, output: output.folder, recipe, supplements, annotations, images }
                 .run(context, show_tiled)?;
         }
-        Command::Score { table, output, recipe } => {
-            let recipe = recipe.map(|name| Recipe::load(&name, &[])).transpose()?;
+        Command::Compare { runs, output } => {
+            terminal.result(wording::comparison(&Compare { runs, output: output.folder }.run()?))
+        }
+        Command::Score { table, output, recipe, overrides } => {
+            let recipe = recipe.map(|name| Recipe::load(&name, &overrides)).transpose()?;
             show_assessment(Score { table, output: output.folder, recipe }.run()?);
         }
         Command::Inspect { path, json, scale } => {
@@ -101,7 +111,7 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
         Command::Recipes { name: Some(name) } => terminal.result(Recipe::built_in(&name)?.trim_end()),
         Command::Recipes { name: None } => {
             for (name, _) in BUILT_IN {
-                terminal.result(format_args!("{name:<12}{}", Recipe::load(name, &[])?.description));
+                terminal.result(format_args!("{name:<21}{}", Recipe::load(name, &[])?.description));
             }
         }
         Command::Doctor => terminal.result(wording::description(&lungscope::doctor(context))),

@@ -50,9 +50,9 @@ impl Terminal {
 
 impl lungscope::Progress for Terminal {
     fn begin(&self, stage: &str, total: u64) {
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left").expect("a valid template");
-        let bar = ProgressBar::new(total).with_style(style).with_message(stage.to_owned());
+        let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent:>3}%, {eta} left{msg}")
+            .expect("a valid template");
+        let bar = ProgressBar::new(total).with_style(style).with_prefix(stage.to_owned());
         bar.tick();
         *self.stage() = (bar, Instant::now());
     }
@@ -63,7 +63,16 @@ impl lungscope::Progress for Terminal {
         if self.is_log && logged.elapsed() >= LOG_INTERVAL {
             *logged = Instant::now();
             let percent = 100 * bar.position() / bar.length().unwrap_or(0).max(1);
-            writeln!(stderr(), "{}: {percent}%, {} left", bar.message(), HumanDuration(bar.eta())).ok();
+            writeln!(stderr(), "{}: {percent}%, {} left", bar.prefix(), HumanDuration(bar.eta())).ok();
+        }
+    }
+
+    fn report(&self, status: &str) {
+        let (bar, logged) = &mut *self.stage();
+        bar.set_message(format!("; {status}"));
+        if self.is_log {
+            *logged = Instant::now();
+            writeln!(stderr(), "{}: {status}, {} left", bar.prefix(), HumanDuration(bar.eta())).ok();
         }
     }
 

@@ -1,7 +1,7 @@
 //! Results as lines of text.
 
 use itertools::Itertools;
-use lungscope::{Assessment, Diagnosis, Estimate, Tiled};
+use lungscope::{Assessment, Compared, Diagnosis, Estimate, Tiled};
 use serde_json::Value;
 
 pub fn assessment(assessment: &Assessment) -> String {
@@ -12,6 +12,8 @@ pub fn assessment(assessment: &Assessment) -> String {
         ("Macro AUC", Some(overall.macro_auc)),
         ("Macro F1", Some(overall.macro_f1)),
         ("Kappa", Some(overall.kappa.estimate)),
+        ("Accuracy by tile", report.by_tile.as_ref().map(|tiles| tiles.accuracy)),
+        ("AUC by tile", report.by_tile.as_ref().map(|tiles| tiles.macro_auc)),
         ("Readers' kappa", report.readers.as_ref().map(|readers| readers.fleiss_kappa.estimate)),
         ("AUC, unseen sites", unseen.map(|unseen| unseen.macro_auc)),
     ];
@@ -21,6 +23,30 @@ pub fn assessment(assessment: &Assessment) -> String {
     });
     let (title, figures, path) = (&report.title, figures.format(""), assessment.report_path.display());
     format!("{title}: {} cases, {} patients\n{figures}  Report: {path}", overall.cases, overall.patients)
+}
+
+pub fn comparison(compared: &Compared) -> String {
+    let show = |value: Option<f64>| value.map_or("–".into(), |value| format!("{value:.3}"));
+    let mut lines = Vec::new();
+    for level in &compared.report.levels {
+        lines.push(format!("By {}", format!("{:?}", level.unit).to_lowercase()));
+        for (run, summary) in level.runs.iter().zip(&level.comparison.summaries) {
+            lines.push(format!(
+                "  {run:<24} accuracy {}, macro AUC {}",
+                show(summary.accuracy.value),
+                show(summary.macro_auc.value)
+            ));
+        }
+        for pair in &level.comparison.pairs {
+            let ([first, second], test) = (pair.runs.map(|run| &level.runs[run]), pair.macro_auc);
+            lines.push(format!(
+                "  {first} less {second}: AUC {}, Holm's p {}",
+                show(test.difference.value),
+                show(test.holm_p_value)
+            ));
+        }
+    }
+    format!("{}\nReport: {}", lines.join("\n"), compared.report_path.display())
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {

@@ -3,6 +3,13 @@
 use std::path::PathBuf;
 
 use lungscope_nn::{Device, Precision};
+use rayon::prelude::*;
+
+use crate::cohort::Case;
+
+/// A slide keeps every thread busy by itself, so only small files are worked on side by side.
+const BATCH_BYTES_PER_THREAD: u64 = 8 << 20;
+const BATCH_CASES_PER_THREAD: usize = 64;
 
 /// Hears how a job is going. It is called from worker threads.
 pub trait Progress: Sync {
@@ -10,6 +17,8 @@ pub trait Progress: Sync {
     fn begin(&self, stage: &str, total: u64);
     /// That many more units are done.
     fn advance(&self, units: u64);
+    /// Where the stage stands, such as the last epoch's scores.
+    fn report(&self, status: &str);
     /// The stage is over.
     fn end(&self);
     /// Something that the user should know.
@@ -22,6 +31,7 @@ pub struct Silent;
 impl Progress for Silent {
     fn begin(&self, _stage: &str, _total: u64) {}
     fn advance(&self, _units: u64) {}
+    fn report(&self, _status: &str) {}
     fn end(&self) {}
     fn note(&self, _message: &str) {}
 }
@@ -42,6 +52,36 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub(crate) fn features_folder(&self) -> PathBuf {
         self.cache.join("features")
+    }
+
+    pub(crate) fn tiles_folder(&self) -> PathBuf {
+        self.cache.join("tiles")
+    }
+
+    /// Works through `cases` as one stage of progress, handing on each result in order and as soon as it can.
+    pub(crate) fn for_each_case<'c, C: AsRef<Case> + Sync, T: Send>(
+        &self,
+        stage: &str,
+        cases: &'c [C],
+        work: impl Fn(&C) -> T + Sync,
+        mut done: impl FnMut(&'c C, T),
+    ) {
+        let weights: Vec<_> = cases.iter().map(|case| case.as_ref().weight()).collect();
+        let threads = rayon::current_num_threads();
+        self.stage(stage, weights.iter().sum(), || {
+            let mut start = 0;
+            while start < cases.len() {
+                let mut bytes = 0;
+                let fits = weights[start..].iter().take(BATCH_CASES_PER_THREAD * threads).take_while(|weight| {
+                    bytes += **weight;
+                    bytes <= BATCH_BYTES_PER_THREAD * threads as u64
+                });
+                let batch = &cases[start..start + fits.count().max(1)];
+                let results: Vec<_> = batch.par_iter().with_max_len(1).map(&work).collect();
+                batch.iter().zip(results).for_each(|(case, result)| done(case, result));
+                start += batch.len();
+            }
+        });
     }
 
     /// Runs `work` as one stage of progress.

@@ -9,7 +9,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::error::{FileContext, Result};
+use crate::cost::megabytes;
+use crate::error::{Error, FileContext, Result};
 
 /// A file under a temporary name. It disappears unless it is published.
 pub(crate) struct Draft<'a> {
@@ -49,7 +50,7 @@ pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// Makes an output folder and proves it writable, before the work that will fill it.
 pub(crate) fn prepare_folder(folder: &Path) -> Result<()> {
     Draft::of(&folder.join("probe")).map(drop).map_err(|error| match error {
-        crate::Error::File { cause, .. } => crate::Error::file(folder, cause),
+        Error::File { cause, .. } => Error::file(folder, cause),
         other => other,
     })
 }
@@ -97,14 +98,31 @@ pub(crate) fn read_text(path: &Path, limit_mb: u64) -> Result<String> {
     let bytes = fs::read(path).reading(path)?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(crate::Error::file(path, "is not UTF-8 text. Save it as UTF-8 (in Excel: \"CSV UTF-8\", or xlsx)")),
+        _ => Err(Error::file(path, "is not UTF-8 text. Save it as UTF-8 (in Excel: \"CSV UTF-8\", or xlsx)")),
     }
+}
+
+pub(crate) fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(bytes)
+}
+
+pub(crate) fn check_space(folder: &Path, needed: u64) -> Result<()> {
+    let free = fs4::available_space(folder).reading(folder)?;
+    if free < needed {
+        let (free, needed) = (megabytes(free), megabytes(needed));
+        return Err(Error::file(
+            folder,
+            format!("has {free} free, and {needed} is needed. Make room, or give --cache DIR"),
+        ));
+    }
+    Ok(())
 }
 
 pub(crate) fn check_size(path: &Path, limit_mb: u64) -> Result<()> {
     if fs::metadata(path).reading(path)?.len() > limit_mb << 20 {
         let cause = format!("is over the limit of {limit_mb} MB for this kind of file. Check that it is the right one");
-        return Err(crate::Error::file(path, cause));
+        return Err(Error::file(path, cause));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Lung cancer subtyping, from a sheet of labelled cases to a validated model and a diagnosis.
 //!
 //! A [`Recipe`] sets the method, and a [`Context`] says where to cache, how to compute and whom to tell. The two meet
-//! in a job: [`Train`], [`Evaluate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`] or [`Demo`]. Each is one call that
+//! in a job: [`Train`], [`Evaluate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`], [`Compare`] or [`Demo`]. Each is one call that
 //! reads its inputs and fills its output folder, so that every front end gives the same files.
 //!
 //! ```
@@ -13,11 +13,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Inside, the modules follow the pipeline: `table` and `cohort` read cases and split them, `features` encodes them,
-//! `learn` fits a `model`, and `results` turns its verdicts into figures and reports.
+//! Inside, the modules follow the pipeline: `table` and `cohort` read cases and split them, `tiles` cuts them,
+//! `features` encodes them, `learn` fits a `model`, and `results` turns its verdicts into figures and reports.
 
 mod cohort;
 mod context;
+mod cost;
 mod error;
 mod features;
 mod files;
@@ -29,10 +30,12 @@ pub mod recipe;
 mod results;
 mod seeds;
 mod table;
+mod tiles;
 
 pub use cohort::Supplements;
 pub use context::{Context, Progress, Silent};
 pub use error::{Error, Result};
+pub use jobs::compare::{Compare, Compared};
 pub use jobs::demo::{Demo, DemoResults};
 pub use jobs::diagnose::{Diagnose, Diagnosis};
 pub use jobs::doctor::doctor;
@@ -51,4 +54,10 @@ pub use results::assessment::Assessment;
 /// Such as "1 case" or "3 cases".
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// At most `most` places, evenly spread over `count`.
+fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let taken = count.min(most);
+    (0..taken).map(move |step| (2 * step + 1) * count / (2 * taken))
 }

@@ -132,7 +132,7 @@ fn copies_of_one_file_stay_in_one_fold_whatever_their_patients() {
         lab.write(&format!("copy{copy}.npy"), lab.bytes("own/001.0.npy"));
         lab.edit("own.csv", |sheet| sheet + &format!("copy{copy}.npy,SCC,alias{copy}\n"));
     }
-    lab.run(&format!("train own.csv -o run {QUICK}")).says(&["alias0 with own-001"]);
+    lab.run(&format!("train own.csv -o run {QUICK}")).says(&["own-001 with alias0"]);
     let is_copy = |row: &Row| row["case"].starts_with("copy") || row["case"] == "001.0";
     assert_eq!(
         lab.rows("run/splits.csv")

@@ -10,7 +10,7 @@ use crate::recipe::tree::LabelTree;
 
 /// Such as "row 4" or "rows 4, 9".
 pub(crate) fn rows<'a>(cases: impl IntoIterator<Item = &'a Case>) -> String {
-    let lines = cases.into_iter().map(|case| case.line).collect_vec();
+    let lines = cases.into_iter().map(|case| case.line).sorted().collect_vec();
     format!("{} {}", if lines.len() == 1 { "row" } else { "rows" }, some_of(lines))
 }
 
@@ -22,7 +22,9 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
     }
     let mut blank = |name: &str, is_blank: fn(&Case) -> bool| {
         let cases = sheet.cases.iter().filter(|case| is_blank(case)).collect_vec();
-        problems.extend((!cases.is_empty()).then(|| format!("{}: the {name} is blank. Fill it in", rows(cases))));
+        problems.extend(
+            (!cases.is_empty()).then(|| format!("{}: the {name} is blank or unknown. Fill it in", rows(cases))),
+        );
     };
     if sheet.has_labels {
         blank("label", |case| case.label.is_empty());

@@ -8,6 +8,7 @@ use walkdir::WalkDir;
 use super::{Case, Sheet, Supplements, assign_ids, is_case_file};
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
+use crate::features::h5;
 use crate::recipe::Marker;
 use crate::{files, table};
 
@@ -46,10 +47,7 @@ pub(crate) fn gather_slides(
 ) -> Result<Vec<Case>> {
     let mut cases = gather(inputs, &[], Some(output))?;
     // Results may lie beside the slides. A feature file that is named outright stays, to be refused by name.
-    let is_preview = |case: &Case| case.path.to_string_lossy().ends_with(PREVIEW_SUFFIX);
-    cases.retain(|case| {
-        case.line > 0 || inputs.contains(&case.path) || !(case.is_stored_features() || is_preview(case))
-    });
+    cases.retain(|case| case.line > 0 || inputs.contains(&case.path) || !case.is_stored_features());
     if cases.is_empty() {
         return Err(Error::file(&inputs[0], "holds no slides or images. Check the folder"));
     }
@@ -59,16 +57,37 @@ pub(crate) fn gather_slides(
     Ok(cases)
 }
 
+/// Whether `tile` wrote this: a preview, or the coordinates or the folder of pictures beside one.
+fn is_from_tile(path: &Path) -> bool {
+    let has_preview = |id: &Path| Path::new(&format!("{}{PREVIEW_SUFFIX}", id.display())).exists();
+    path.to_string_lossy().ends_with(PREVIEW_SUFFIX)
+        || (path.is_dir() && has_preview(path))
+        || (files::extension(path) == "h5"
+            && has_preview(&path.with_extension(""))
+            && h5::coordinates_only(path).is_some())
+}
+
 fn files_within(folder: &Path, output: Option<&Path>) -> Result<Vec<PathBuf>> {
     let wanted = |entry: &walkdir::DirEntry| {
         // Hidden files include the "._slide.svs" that macOS leaves on shared drives.
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        let is_output = entry.file_type().is_dir() && entry.path().canonicalize().ok().as_deref() == output;
-        entry.depth() == 0 || !(hidden || is_output)
+        let is_output =
+            entry.file_type().is_dir() && output.is_some() && entry.path().canonicalize().ok().as_deref() == output;
+        entry.depth() == 0 || !(hidden || is_output || is_from_tile(entry.path()))
     };
-    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(wanted);
-    let paths = entries.map_ok(walkdir::DirEntry::into_path).filter_ok(|path| is_case_file(path) && !path.is_dir());
-    let paths: Vec<_> = paths.try_collect().reading(folder)?;
+    let mut paths = Vec::new();
+    for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted) {
+        match entry {
+            Ok(entry) => paths.extend((!entry.file_type().is_dir()).then(|| entry.into_path())),
+            Err(error) if error.loop_ancestor().is_some() => {}
+            // A broken link is a case that will fail by itself.
+            Err(error) if error.path().is_some_and(|path| !path.is_dir()) => {
+                paths.extend(error.path().map(PathBuf::from))
+            }
+            Err(error) => return Err(error).reading(folder),
+        }
+    }
+    paths.retain(|path| is_case_file(path));
     if paths.is_empty() {
         let known = super::known_extensions().join(", ");
         return Err(Error::file(folder, format!("holds no slides, images or features ({known}). Check the folder")));

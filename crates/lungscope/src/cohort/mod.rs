@@ -20,7 +20,7 @@ use crate::files;
 use crate::recipe::Marker;
 pub(crate) use inputs::{PREVIEW_SUFFIX, gather, gather_slides};
 use markers::MarkerValues;
-pub(crate) use sheet::{Sheet, site_of};
+pub(crate) use sheet::{Sheet, known_text, site_of};
 use split::Side;
 
 /// One slide, image or feature file, with what is known about it.
@@ -38,7 +38,15 @@ pub(crate) struct Case {
     pub side: Option<Side>,
     /// Replaces the scale that the file states.
     pub mpp: Option<f64>,
+    /// The outlines, if they are not beside the slide.
+    pub annotations: Option<PathBuf>,
     pub markers: MarkerValues,
+}
+
+impl AsRef<Case> for Case {
+    fn as_ref(&self) -> &Case {
+        self
+    }
 }
 
 impl Case {

@@ -11,6 +11,7 @@ use crate::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, number};
 
 const ROW_LIMIT: usize = 200_000;
 const SPLIT: Spellings = &["split", "set", "subset", "partition"];
+const ANNOTATIONS: Spellings = &["annotations", "annotation", "outlines", "xml", "geojson", "roi"];
 const MPP: Spellings = &["mpp", "slidempp", "micronsperpixel", "µmpx", "umpx"];
 
 /// A sheet's cases, with every fault found so far, so that a job can add its own and list them all at once.
@@ -29,6 +30,7 @@ impl Sheet {
         let file = table.required_column(PATH)?;
         let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
         let (label, patient, site, split) = (label?, patient?, site?, split?);
+        let annotations = table.column(ANNOTATIONS)?;
         let mut problems = Vec::new();
         let scales = mpp?.map(|column| table.numbers(column, |text| text, &mut problems));
         let markers = markers::read_columns(&table, markers, &mut problems)?;
@@ -48,10 +50,13 @@ impl Sheet {
                 path: locate(folder, name),
                 line: row.line,
                 label: row.text(label).into(),
-                patient: row.text(patient).into(),
+                patient: known_text(row.text(patient)).into(),
                 site: site_of(row.text(site)).into(),
                 side,
                 mpp: scales.as_ref().and_then(|scales| scales[index]),
+                annotations: Some(known_text(row.text(annotations)))
+                    .filter(|name| !name.is_empty())
+                    .map(|name| within(folder, name)),
                 markers,
             });
         }
@@ -65,15 +70,24 @@ impl Sheet {
     }
 }
 
-/// A site's name, or nothing for a word that means "unknown".
-pub(crate) fn site_of(cell: &str) -> &str {
-    // "NA" is a hospital's code in TCGA.
-    if cell != "NA" && number::is_missing(cell) { "" } else { cell }
+/// A cell's text, or nothing for a word that means "unknown".
+pub(crate) fn known_text(cell: &str) -> &str {
+    if number::is_missing(cell) || cell.eq_ignore_ascii_case("unknown") { "" } else { cell }
 }
 
-/// Finds a file named relative to the sheet: with Windows' separators, or without its extension as CLAM's sheets are.
+pub(crate) fn site_of(cell: &str) -> &str {
+    // A hospital's code in TCGA.
+    if cell == "NA" { cell } else { known_text(cell) }
+}
+
+/// A path relative to the sheet, which may have Windows' separators.
+fn within(folder: &Path, name: &str) -> PathBuf {
+    folder.join(name.replace('\\', "/"))
+}
+
+/// Finds a case's file, which CLAM's sheets name without its extension.
 fn locate(folder: &Path, name: &str) -> PathBuf {
-    let path = folder.join(name.replace('\\', "/"));
+    let path = within(folder, name);
     if is_case_file(&path) || path.is_file() {
         return path;
     }

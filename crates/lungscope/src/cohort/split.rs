@@ -7,7 +7,6 @@ use std::str::FromStr;
 use itertools::Itertools;
 use rand::seq::SliceRandom;
 
-use crate::recipe::VALIDATION_PARTS;
 use crate::recipe::tree::Node;
 use crate::seeds::Seed;
 use crate::table::key;
@@ -86,6 +85,7 @@ pub(crate) struct Round {
 pub(crate) struct Splitter<'a> {
     pub subjects: &'a [Subject],
     pub learners: usize,
+    pub validation_parts: usize,
     pub seed: Seed,
 }
 
@@ -117,20 +117,23 @@ impl Splitter<'_> {
         }]
     }
 
-    /// Rounds that hold out whole sites. A site stays in training if a class would go with it.
-    pub fn site_rounds(&self, folds: usize) -> Vec<Round> {
-        let confounded = self.confounded();
-        let kept_in: HashSet<_> = confounded.iter().map(|&(_, site)| site).collect();
-        let movable =
-            self.subjects.iter().positions(|subject| subject.site.is_some_and(|site| !kept_in.contains(&site)));
-        let movable = movable.collect_vec();
+    /// Rounds that test the same cases as `usual` does, each without anything from the case's site.
+    /// A site stays in training if a class would go with it, and a single test set stays out of all training.
+    pub fn site_rounds(&self, folds: usize, usual: &[Round]) -> Vec<Round> {
+        let kept_in: HashSet<_> = self.confounded().into_iter().map(|(_, site)| site).collect();
+        let is_movable = |subject: &Subject| subject.site.is_some_and(|site| !kept_in.contains(&site));
+        let movable = self.subjects.iter().positions(is_movable).collect_vec();
         let site = |subject: &Subject| subject.site.unwrap_or_default();
         let parts = self.deal(&movable, site, &vec![1.0; folds], self.seed.and("sites"));
-        let rounds =
-            (0..folds).map(|fold| parts.iter().positions(|&part| part == fold).map(|at| movable[at]).collect());
-        let rounds =
-            rounds.filter(|held_out: &Vec<_>| !held_out.is_empty()).map(|held_out| self.round_without(held_out));
-        rounds.filter(|round| self.labels(&round.lessons[0].train) == self.labels(&self.all())).collect()
+        let tested: HashSet<_> = usual.iter().flat_map(|round| &round.held_out).collect();
+        let test_set = if let [only] = usual { &only.held_out[..] } else { &[] };
+        let round = |fold| {
+            let away = parts.iter().positions(|&part| part == fold).map(|at| movable[at]).collect_vec();
+            let held_out = away.iter().copied().filter(|case| tested.contains(case)).collect();
+            Round { held_out, ..self.round_without([&away[..], test_set].concat()) }
+        };
+        let is_whole = |round: &Round| self.labels(&round.lessons[0].train) == self.labels(&self.all());
+        (0..folds).map(round).filter(|round| !round.held_out.is_empty() && is_whole(round)).collect()
     }
 
     /// Each label that comes from one site only, with that site.
@@ -144,7 +147,8 @@ impl Splitter<'_> {
     pub fn round_without(&self, held_out: Vec<usize>) -> Round {
         let away: HashSet<_> = held_out.iter().map(|&case| self.subjects[case].group).collect();
         let cases = self.subjects.iter().positions(|subject| !away.contains(&subject.group)).collect_vec();
-        let parts = self.deal(&cases, |subject| subject.group, &[1.0; VALIDATION_PARTS], self.seed.and("validation"));
+        let parts =
+            self.deal(&cases, |subject| subject.group, &vec![1.0; self.validation_parts], self.seed.and("validation"));
         let lessons = (0..self.learners).map(|learner| {
             let side = |validates| cases.iter().zip(&parts).filter(move |(_, part)| (**part == learner) == validates);
             let taught = self.labels(&side(false).map(|(case, _)| *case).collect_vec());
@@ -240,7 +244,7 @@ mod tests {
     fn patients_never_cross_and_every_fold_has_its_share_of_a_rare_class() {
         for seed in 0..40 {
             let subjects = cohort(seed);
-            let splitter = Splitter { subjects: &subjects, learners: 3, seed: Seed(seed) };
+            let splitter = Splitter { subjects: &subjects, learners: 3, validation_parts: 5, seed: Seed(seed) };
             let rounds = splitter.rounds(&splitter.folds(5));
             assert_eq!(rounds, splitter.rounds(&splitter.folds(5)));
             assert_eq!(rounds.iter().flat_map(|round| round.held_out.clone()).sorted().collect_vec(), splitter.all());
@@ -255,11 +259,17 @@ mod tests {
     fn site_folds_hold_out_whole_sites_and_keep_a_confounded_one_in_training() {
         for seed in 0..40 {
             let subjects = cohort(seed);
-            let splitter = Splitter { subjects: &subjects, learners: 1, seed: Seed(seed) };
+            let splitter = Splitter { subjects: &subjects, learners: 1, validation_parts: 5, seed: Seed(seed) };
             assert_eq!(splitter.confounded(), [(3, 0)]);
-            let rounds = splitter.site_rounds(5);
+            let rounds = splitter.site_rounds(5, &splitter.rounds(&splitter.folds(5)));
             assert!(rounds.len() >= 4);
-            for round in &rounds {
+            let single = splitter.rounds(&splitter.hold_out(0.2));
+            let of_single = splitter.site_rounds(5, &single);
+            for round in &of_single {
+                let is_test = |case| single[0].held_out.contains(case);
+                assert!(round.held_out.iter().all(is_test) && !round.lessons[0].train.iter().any(is_test));
+            }
+            for round in rounds.iter().chain(&of_single) {
                 assert_sound(&splitter, round);
                 let sites = |cases: &[usize]| cases.iter().map(|&case| subjects[case].site).collect::<HashSet<_>>();
                 let Lesson { train, validation } = &round.lessons[0];

@@ -1,20 +1,21 @@
 //! A bag: the features of one case's tiles, read a few rows at a time so that none has to fit in memory.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::provenance::Origin;
 use super::{h5, npy, pt};
 use crate::error::{Error, FileContext, Result};
-use crate::files;
+use crate::{files, spread};
 
 pub(crate) const EXTENSIONS: [&str; 4] = ["h5", "hdf5", "npy", "pt"];
 const TILE_LIMIT: u64 = 10_000_000;
 const WIDTH_LIMIT: u64 = 8192;
 /// The rows read at once when a bag is streamed.
 const CHUNK_ROWS: usize = 512;
+const FINGERPRINT_ROWS: usize = 16;
 
 /// How one number is stored, little-endian.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,9 +103,19 @@ impl Bag {
         Ok(Self { path: path.into(), tiles: tiles as usize, width: width as usize, origin: None, storage })
     }
 
-    /// That of the slide where it is known, so that a slide and its features count as one file.
+    /// The slide's where it is known, so that a slide and its features count as one file. Otherwise a hash of
+    /// sampled values, which is the same in whatever format they are saved.
     pub fn fingerprint(&self) -> Result<String> {
-        self.origin.as_ref().map_or_else(|| files::fingerprint(&self.path), |origin| Ok(origin.fingerprint.clone()))
+        if let Some(origin) = &self.origin {
+            return Ok(origin.fingerprint.clone());
+        }
+        let mut values = vec![self.tiles as f32];
+        self.gather(spread(self.tiles, FINGERPRINT_ROWS), &mut values)?;
+        Ok(files::sha256(bytemuck::cast_slice::<_, u8>(&values)))
+    }
+
+    pub fn scale_assumed(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.slide.scale_assumed)
     }
 
     pub fn bytes_in_memory(&self) -> usize {
@@ -196,9 +207,7 @@ impl Bag {
 type RowReader<'a> = Box<dyn FnMut(Range<usize>, &mut Vec<f32>) -> Result<()> + 'a>;
 pub(super) type RawReader<'a> = Box<dyn FnMut(Range<usize>) -> io::Result<Vec<u8>> + 'a>;
 
-fn read_at(mut file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
-    file.seek(SeekFrom::Start(offset))?;
-    file.read_exact(&mut bytes)?;
-    Ok(bytes)
+    files::read_at(file, offset, &mut bytes).map(|()| bytes)
 }

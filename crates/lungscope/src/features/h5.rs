@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use hdf5_pure::{AttrValue, Dataset, Datatype, DatatypeByteOrder, File, FileBuilder, Layout};
+use lungscope_slide::TilePlan;
 
 use super::bag::{Bag, Element, RawReader, Storage};
 use super::provenance::{FEATURES_FORMAT, Origin, SlideFacts};
@@ -20,6 +21,14 @@ pub(crate) struct Positions {
     /// Each tile's top left.
     pub corners: Vec<[i64; 2]>,
     pub side: f64,
+}
+
+impl Positions {
+    /// Of the plan's candidates at these places.
+    pub fn of(plan: &TilePlan, tiles: impl Iterator<Item = usize>) -> Self {
+        let corners = tiles.map(|tile| plan.candidates()[tile]).map(|tile| [tile.x.into(), tile.y.into()]);
+        Self { corners: corners.collect(), side: plan.side_level0().into() }
+    }
 }
 
 fn features(file: &File, path: &Path) -> Result<Dataset> {

@@ -3,6 +3,7 @@
 pub(crate) mod bag;
 pub(crate) mod extract;
 pub(crate) mod h5;
+mod hub;
 mod npy;
 pub(crate) mod provenance;
 mod pt;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use lungscope_nn::Architecture;
 use serde::{Deserialize, Serialize};
 
 use crate::recipe::Tiles;
@@ -14,10 +15,18 @@ pub(crate) const FEATURES_FORMAT: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EncoderIdentity {
     pub name: String,
+    pub architecture: Architecture,
     /// Of the weights file.
     pub sha256: String,
     /// The side in pixels of what it sees.
     pub input: u32,
+}
+
+impl EncoderIdentity {
+    /// Whether its weights come from a seed, and so from no training.
+    pub fn is_seeded(&self) -> bool {
+        self.name.split(' ').next() == Some(super::weights::SEEDED)
+    }
 }
 
 /// The tiling and the encoder. Precision is no part of it: a model works at any.
@@ -38,7 +47,7 @@ impl Method {
     /// Says how `self` differs from `expected`, if it does.
     pub fn difference_from(&self, expected: &Self) -> Option<String> {
         (self != expected).then(|| match self.to_string() == expected.to_string() {
-            true => format!("was made by {self}, but with other weights or another tissue rule"),
+            true => format!("was made by {self}, but with other weights or another rule for tissue or stain"),
             false => format!("was made by {self}, not {expected}"),
         })
     }

@@ -1,151 +1,182 @@
-//! Finds an encoder's weights. The one download here is the only use of the network anywhere.
+//! From an encoder's name to its weights, and from those to an encoder that is ready to run.
 
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{env, fs};
 
-use lungscope_nn::{Architecture, Encoder, EncoderSpec, Weights};
-use ureq::tls::{RootCerts, TlsConfig};
+use itertools::Itertools;
+use lungscope_nn::{Architecture, Encoder, EncoderSpec, Precision, Weights};
 
+use super::hub;
 use super::provenance::EncoderIdentity;
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
 use crate::files;
-use crate::recipe::EncoderChoice;
+use crate::recipe::{HeadKind, Recipe};
 
 pub(crate) const RESNET50: &str = "timm/resnet50.tv_in1k";
-const RESNET50_REVISION: &str = "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa";
 const RESNET50_SHA256: &str = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888";
-const RESNET50_BYTES: u64 = 102_469_840;
 /// A tiny untrained network that needs no download, for the demo and for trying out a sheet.
 pub(crate) const SEEDED: &str = "seeded";
-const FILE_NAME: &str = "model.safetensors";
-const FILE_LIMIT_MB: u64 = 1000;
 
-/// Says which encoder `choice` names. A local file is copied to the cache, so that it need be named only once.
-pub(crate) fn identify(choice: &EncoderChoice, context: &Context) -> Result<EncoderIdentity> {
-    let identity =
-        |name: &str, sha256: &str| EncoderIdentity { name: name.into(), sha256: sha256.into(), input: choice.input };
-    let path = Path::new(&choice.name);
-    match choice.name.to_lowercase().as_str() {
-        RESNET50 | "resnet50.tv_in1k" | "resnet50" => Ok(identity(RESNET50, RESNET50_SHA256)),
-        SEEDED => Ok(identity(SEEDED, &files::sha256(seeded().to_safetensors().reading(path)?))),
-        _ if path.exists() => {
-            let path = if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
-            files::check_size(&path, FILE_LIMIT_MB)?;
-            let bytes = fs::read(&path).reading(&path)?;
-            let sha256 = files::sha256(&bytes);
-            if sha256 != RESNET50_SHA256 {
-                // Now is the last time that a fault can be laid at the user's own file.
-                let spec = EncoderSpec::imagenet(Architecture::ResNet50Layer3, 32, lungscope_nn::Precision::F32);
-                let weights = Weights::from_safetensors(&bytes);
-                weights.and_then(|weights| Encoder::new(context.device, &spec, &weights)).map_err(|cause| {
-                    Error::file(&path, format!("{cause}. Give ResNet-50 weights in timm's layout, as safetensors"))
-                })?;
-            }
-            let copy = cached(&sha256, context);
-            if read_if_whole(&copy, &sha256).is_none() {
-                files::write(&copy, &bytes)?;
-            }
-            Ok(identity(if sha256 == RESNET50_SHA256 { RESNET50 } else { "a local ResNet-50" }, &sha256))
-        }
-        _ => Err(Error::Request(format!(
-            "there is no encoder \"{}\". Give {RESNET50}, {SEEDED}, or the path of ResNet-50 weights",
-            choice.name
-        ))),
-    }
-}
+/// Each architecture's ImageNet weights. Of those that the same weights fit, the deepest stands first.
+const IMAGENET: [(Architecture, &str); 10] = [
+    (Architecture::ResNet152, "timm/resnet152.tv_in1k"),
+    (Architecture::ResNet50, RESNET50),
+    (Architecture::ResNet50Layer3, RESNET50),
+    (Architecture::ResNet34, "timm/resnet34.tv_in1k"),
+    (Architecture::ResNet18, "timm/resnet18.tv_in1k"),
+    (Architecture::Vgg19, "timm/vgg19.tv_in1k"),
+    (Architecture::Vgg16, "timm/vgg16.tv_in1k"),
+    (Architecture::InceptionV3, "timm/inception_v3.tv_in1k"),
+    (Architecture::Xception, "timm/legacy_xception.tf_in1k"),
+    (Architecture::NasnetLarge, "timm/nasnetalarge.tf_in1k"),
+];
 
-/// The encoder, ready to run. Preparing one takes a while, so the prepared form is cached too.
-pub(crate) fn load(identity: &EncoderIdentity, context: &Context) -> Result<Encoder> {
-    let architecture = if identity.name == SEEDED { Architecture::Tiny } else { Architecture::ResNet50Layer3 };
-    let spec = EncoderSpec::imagenet(architecture, identity.input as usize, context.precision);
-    let key = files::sha256(format!("{} {}", identity.sha256, spec.cache_key(context.device)));
-    let prepared = context.cache.join("encoders").join(&key[..32]);
-    if let Some(encoder) =
-        fs::read(&prepared).ok().and_then(|bytes| Encoder::from_bytes(context.device, &spec, &bytes).ok())
-    {
-        return Ok(encoder);
-    }
-    let refused = |cause| Error::Request(format!("the encoder {} cannot run: {cause}", identity.name));
-    let weights = match architecture {
-        Architecture::Tiny => seeded(),
-        _ => Weights::from_safetensors(&fetch(identity, context)?).map_err(refused)?,
+/// Says which encoder the recipe names. Its weights are then in the cache, so a local file need be named only once.
+pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
+    let (choice, name) = (&recipe.encoder, recipe.encoder.name.to_lowercase());
+    let identity = |name: &str, architecture, sha256| {
+        // Attention reads ResNet-50 where CLAM does.
+        let as_in_clam = architecture == Architecture::ResNet50 && recipe.head.kind == HeadKind::Attention;
+        let architecture = if as_in_clam { Architecture::ResNet50Layer3 } else { architecture };
+        EncoderIdentity { name: name.into(), architecture, sha256, input: choice.input }
     };
-    let encoder = Encoder::new(context.device, &spec, &weights).map_err(refused)?;
-    files::write(&prepared, encoder.to_bytes())?;
-    Ok(encoder)
+    let is_hub_id = |id: &&str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let hub_name = name.strip_prefix("timm/").filter(is_hub_id).and_then(|id| id.split('.').next());
+    let named = if name == SEEDED {
+        Ok(Architecture::Tiny)
+    } else {
+        hub_name.unwrap_or(&name).trim_start_matches("legacy_").parse()
+    };
+    let Ok(architecture) = named else {
+        let (architecture, sha256) = adopt(Path::new(&choice.name), choice.input, context)?;
+        let name = if sha256 == RESNET50_SHA256 { RESNET50.into() } else { format!("a local {architecture}") };
+        return Ok(identity(&name, architecture, sha256));
+    };
+    let usual = IMAGENET.iter().find(|(known, _)| *known == architecture).map(|(_, id)| *id);
+    match hub_name.map(|_| name.as_str()).or(usual).filter(|_| choice.pretrained) {
+        Some(id) => Ok(identity(id, architecture, hash_of(id, context)?)),
+        None => {
+            let name = if name == SEEDED { name.clone() } else { format!("{SEEDED} {architecture}") };
+            let mut identity = identity(&name, architecture, String::new());
+            identity.sha256 = hash(&identity.architecture.seeded_weights(0));
+            Ok(identity)
+        }
+    }
 }
 
-/// Where the default encoder's weights are on this machine, if they are.
-pub(crate) fn default_weights(context: &Context) -> Option<PathBuf> {
-    places(RESNET50_SHA256, context).find(|path| path.is_file())
+pub(crate) fn hash(weights: &Weights) -> String {
+    files::sha256(weights.to_safetensors().expect("a network's names are far within the format's limit"))
 }
 
-fn seeded() -> Weights {
-    Architecture::Tiny.seeded_weights(0)
+/// Copies a user's file to the cache, and tells its architecture and hash.
+fn adopt(path: &Path, input: u32, context: &Context) -> Result<(Architecture, String)> {
+    if !path.exists() {
+        let known = Architecture::ALL.iter().join(", ");
+        let remedy = format!("Give one of {known}, a timm model such as {RESNET50}, or the path of a weights file");
+        return Err(Error::Request(format!("there is no encoder \"{}\". {remedy}", path.display())));
+    }
+    let path = if path.is_dir() { path.join(hub::FILE_NAME) } else { path.into() };
+    files::check_size(&path, hub::SIZE_LIMIT_MB)?;
+    let bytes = fs::read(&path).reading(&path)?;
+    let sha256 = files::sha256(&bytes);
+    let fitting = || {
+        let weights = Weights::from_safetensors(&bytes).ok()?;
+        let fits = |&architecture: &_| {
+            Encoder::new(context.device, &spec(architecture, input, Precision::F32), &weights).is_ok()
+        };
+        IMAGENET.map(|(architecture, _)| architecture).into_iter().find(fits)
+    };
+    let architecture = if sha256 == RESNET50_SHA256 { Some(Architecture::ResNet50) } else { fitting() };
+    let architecture = architecture.ok_or_else(|| {
+        let known = IMAGENET.iter().map(|(architecture, _)| architecture).join(", ");
+        Error::file(&path, format!("is not the weights of {known}. Give a safetensors file in timm's layout"))
+    })?;
+    keep(&bytes, context).map(|sha256| (architecture, sha256))
+}
+
+/// The hash of a hub model's weights: known beforehand, or else that of the copy first seen on this machine.
+fn hash_of(id: &str, context: &Context) -> Result<String> {
+    if id == RESNET50 {
+        return Ok(RESNET50_SHA256.into());
+    }
+    let note = context.cache.join("weights").join(id.replace('/', "--"));
+    if let Ok(sha256) = fs::read_to_string(&note) {
+        return Ok(sha256);
+    }
+    let is_whole = |bytes: &[u8]| Weights::from_safetensors(bytes).is_ok();
+    let found = hub::cached(id).and_then(|path| fs::read(path).ok()).filter(|bytes| is_whole(bytes));
+    let sha256 = keep(&found.map_or_else(|| hub::download(id, is_whole, context), Ok)?, context)?;
+    files::write(&note, &sha256).map(|()| sha256)
 }
 
 fn cached(sha256: &str, context: &Context) -> PathBuf {
     context.cache.join("weights").join(format!("{sha256}.safetensors"))
 }
 
-/// Our cache, then Hugging Face's, which timm will have filled.
-fn places(sha256: &str, context: &Context) -> impl Iterator<Item = PathBuf> {
-    let folder = |variable| env::var_os(variable).map(PathBuf::from);
-    let home = folder("HF_HOME").or_else(|| Some(env::home_dir()?.join(".cache/huggingface")));
-    let hub = folder("HF_HUB_CACHE").or(home.map(|home| home.join("hub")));
-    let snapshot = format!("models--{}/snapshots/{RESNET50_REVISION}/{FILE_NAME}", RESNET50.replace('/', "--"));
-    std::iter::once(cached(sha256, context)).chain(hub.map(|hub| hub.join(snapshot)))
+/// Puts weights in the cache under their hash, and gives that.
+fn keep(bytes: &[u8], context: &Context) -> Result<String> {
+    let sha256 = files::sha256(bytes);
+    let path = cached(&sha256, context);
+    if !fs::read(&path).is_ok_and(|kept| kept == bytes) {
+        files::write(&path, bytes)?;
+    }
+    Ok(sha256)
 }
 
-fn read_if_whole(path: &Path, sha256: &str) -> Option<Vec<u8>> {
-    fs::read(path).ok().filter(|bytes| files::sha256(bytes) == sha256)
+/// Where the default encoder's weights are on this machine, if they are.
+pub(crate) fn default_weights(context: &Context) -> Option<PathBuf> {
+    [cached(RESNET50_SHA256, context)].into_iter().chain(hub::cached(RESNET50)).find(|path| path.is_file())
 }
 
-fn fetch(identity: &EncoderIdentity, context: &Context) -> Result<Vec<u8>> {
-    let EncoderIdentity { name, sha256, .. } = identity;
-    if let Some(bytes) = places(sha256, context).find_map(|path| read_if_whole(&path, sha256)) {
-        return Ok(bytes);
+/// Exactly the weights that `identity` names.
+pub(crate) fn fetch(identity: &EncoderIdentity, context: &Context) -> Result<Weights> {
+    let EncoderIdentity { name, sha256, architecture, .. } = identity;
+    if identity.is_seeded() {
+        return Ok(architecture.seeded_weights(0));
     }
-    if sha256 != RESNET50_SHA256 {
-        let remedy = "Give the file that it was trained with: --encoder FILE";
-        return Err(Error::Request(format!("the model needs {name} with SHA-256 {sha256}. {remedy}")));
-    }
-    let hub = env::var("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-    let url = format!("{}/{RESNET50}/resolve/main/{FILE_NAME}", hub.trim_end_matches('/'));
-    let offline =
-        env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
-    let bytes = match offline {
-        true => Err("HF_HUB_OFFLINE is set".into()),
-        false => context.stage(&format!("Downloading {name}"), RESNET50_BYTES, || download(&url, context)),
+    let is_right = |bytes: &[u8]| files::sha256(bytes) == *sha256;
+    let mut places = [cached(sha256, context)].into_iter().chain(hub::cached(name));
+    let bytes = match places.find_map(|path| fs::read(path).ok().filter(|bytes| is_right(bytes))) {
+        Some(bytes) => bytes,
+        None if name.starts_with("timm/") => {
+            let bytes = hub::download(name, is_right, context)?;
+            keep(&bytes, context).map(|_| bytes)?
+        }
+        None => {
+            let remedy = "Give the file that it was trained with: --encoder FILE";
+            return Err(Error::Request(format!("the model needs {name} with SHA-256 {sha256}. {remedy}")));
+        }
     };
-    let bytes = bytes.map_err(|cause| {
-        Error::Request(format!("{url} cannot be fetched: {cause}. Try again, or copy it here and give --encoder FILE"))
-    })?;
-    files::write(&cached(sha256, context), &bytes)?;
-    Ok(bytes)
+    Weights::from_safetensors(&bytes).map_err(|cause| refused(identity, cause))
 }
 
-fn download(url: &str, context: &Context) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    // Hospitals inspect traffic with their own certificates, which only the system's store has.
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a public, hashed file does not need")]
-    let tls = tls.unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(20)))
-        .timeout_recv_response(Some(Duration::from_secs(300)))
-        .timeout_recv_body(Some(Duration::from_secs(3600)));
-    let mut body = agent.build().new_agent().get(url).call()?.into_body().into_reader().take(RESNET50_BYTES);
-    let mut bytes = Vec::new();
-    while let received @ 1.. = body.by_ref().take(1 << 20).read_to_end(&mut bytes)? {
-        context.progress.advance(received as u64);
+/// The encoder that `identity` names.
+pub(crate) fn load(identity: &EncoderIdentity, context: &Context) -> Result<Encoder> {
+    prepare(identity, context, || fetch(identity, context))
+}
+
+/// Preparing an encoder takes a while, so its prepared form is cached, and `weights` is seldom called.
+pub(crate) fn prepare<W: std::borrow::Borrow<Weights>>(
+    identity: &EncoderIdentity,
+    context: &Context,
+    weights: impl FnOnce() -> Result<W>,
+) -> Result<Encoder> {
+    let (device, spec) = (context.device, spec(identity.architecture, identity.input, context.precision));
+    let key = files::sha256(format!("{} {}", identity.sha256, spec.cache_key(device)));
+    let prepared = context.cache.join("encoders").join(&key[..32]);
+    if let Some(encoder) = fs::read(&prepared).ok().and_then(|bytes| Encoder::from_bytes(device, &spec, &bytes).ok()) {
+        return Ok(encoder);
     }
-    if files::sha256(&bytes) != RESNET50_SHA256 {
-        return Err("what arrived is cut short, or is another file".into());
-    }
-    Ok(bytes)
+    let encoder = Encoder::new(device, &spec, weights()?.borrow()).map_err(|cause| refused(identity, cause))?;
+    files::write(&prepared, encoder.to_bytes())?;
+    Ok(encoder)
+}
+
+pub(crate) fn spec(architecture: Architecture, input: u32, precision: Precision) -> EncoderSpec {
+    EncoderSpec::new(architecture, input as usize, precision)
+}
+
+fn refused(identity: &EncoderIdentity, cause: lungscope_nn::Error) -> Error {
+    Error::Request(format!("the encoder {} cannot run: {cause}", identity.name))
 }

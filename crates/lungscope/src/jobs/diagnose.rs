@@ -1,19 +1,20 @@
 //! `diagnose`: a model's answer for new cases, with the evidence.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_report::{Status, write_geojson};
+use lungscope_report::{Status, write_classified_geojson, write_geojson};
 use serde::{Serialize, Serializer};
 
-use super::for_each_case;
 use crate::cohort::{self, Case, Supplements, markers};
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
-use crate::features::extract::Extractor;
+use crate::features::h5::Positions;
 use crate::files;
 use crate::model::Model;
-use crate::results::assessment::prepare_results_folder;
+use crate::model::examine::{Examined, Examiner};
+use crate::results::assessment::prepare_unused_folder;
 use crate::results::case_report::Findings;
 use crate::results::predictions::{self, Prediction};
 
@@ -54,6 +55,11 @@ pub struct Diagnosis {
     pub explanation: String,
     /// What the reader should know about this case.
     pub notes: Vec<String>,
+    /// For a tile model, each class and its share of the tissue.
+    #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<(String, f64)>,
+    /// Hashes of the file's place and of its content, by which a later run tells it from a namesake.
+    pub source: [String; 2],
     /// Where its report is, if one was written.
     #[serde(skip)]
     pub report_path: Option<PathBuf>,
@@ -77,33 +83,33 @@ impl Diagnose {
                 return Err(Error::Request(format!("{cause}. Put the markers in a sheet, or give --clinical TABLE")));
             }
         }
-        self.output.as_deref().map_or(Ok(()), |folder| prepare_results_folder(folder, &self.inputs))?;
-        let extractor = model.extractor(&cases, self.encoder.as_deref(), context)?;
+        self.output.as_deref().map_or(Ok(()), |folder| prepare_unused_folder(folder, &self.inputs))?;
+        if let Some(folder) = &self.output {
+            keep_earlier_reports(folder, &mut cases, context);
+        }
+        let examiner = Examiner::new(&model, &cases, self.encoder.as_deref(), context)?;
         let mut rows = Vec::new();
-        let diagnose = |case: &Case| self.diagnose(case, &model, extractor.as_ref(), context);
-        for_each_case("Diagnosing", &cases, context, diagnose, |_, result| {
-            done(result.map(|(diagnosis, row)| {
-                rows.push(row);
-                diagnosis
-            }));
-        });
+        context.for_each_case(
+            "Diagnosing",
+            &cases,
+            |case| self.diagnose(case, &examiner),
+            |_, result| {
+                done(result.map(|(diagnosis, row)| {
+                    rows.push(row);
+                    diagnosis
+                }));
+            },
+        );
         match &self.output {
             Some(folder) if !rows.is_empty() => predictions::write(folder, &model.classes, &rows),
             _ => Ok(()),
         }
     }
 
-    fn diagnose(
-        &self,
-        case: &Case,
-        model: &Model,
-        extractor: Option<&Extractor>,
-        context: &Context,
-    ) -> Result<(Diagnosis, Prediction)> {
-        let bag = model.bag(case, extractor, context)?;
-        let (verdict, reading) = model.judge().judge(&bag, &case.markers)?;
+    fn diagnose(&self, case: &Case, examiner: &Examiner) -> Result<(Diagnosis, Prediction)> {
+        let (model, Examined { bag, verdict, view }) = (examiner.model, examiner.examine(case)?);
         let row = Prediction::new(case, verdict, &model.classes);
-        let findings = Findings { model, case, bag: &bag, verdict: &row.verdict, reading: reading.as_ref() };
+        let findings = Findings { model, case, bag: &bag, verdict: &row.verdict, view: &view };
         let mut diagnosis = Diagnosis {
             case: case.id.clone(),
             status: row.verdict.status,
@@ -113,10 +119,44 @@ impl Diagnose {
             tiles: bag.tiles,
             explanation: findings.explanation(),
             notes: findings.notes(&bag.fingerprint()?),
+            shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
+            source: source_of(case)?,
             report_path: None,
         };
         diagnosis.report_path = self.output.as_ref().map(|folder| write(folder, &diagnosis, &findings)).transpose()?;
         Ok((diagnosis, row))
+    }
+}
+
+fn source_of(case: &Case) -> Result<[String; 2]> {
+    let place = files::sha256(case.path.canonicalize().reading(&case.path)?.as_os_str().as_encoded_bytes());
+    Ok([place, files::fingerprint(&case.path)?].map(|hash| hash[..16].into()))
+}
+
+/// Gives a case another id if `folder` has a report under its own for another file in another place.
+fn keep_earlier_reports(folder: &Path, cases: &mut [Case], context: &Context) {
+    let mut ids: HashSet<_> = cases.iter().map(|case| case.id.to_lowercase()).collect();
+    for case in cases {
+        let is_anothers = |id: &str| {
+            let earlier = std::fs::read(folder.join(format!("{id}.json"))).ok()?;
+            let earlier: serde_json::Value = serde_json::from_slice(&earlier).unwrap_or_default();
+            source_of(case).ok()?.iter().enumerate().all(|(at, hash)| earlier["source"][at] != *hash).then_some(())
+        };
+        if is_anothers(&case.id).is_some() {
+            let mut numbered = (2..).map(|number| format!("{}-{number}", case.id));
+            let id = numbered
+                .find(|id| is_anothers(id).is_none() && ids.insert(id.to_lowercase()))
+                .expect("the numbers never end");
+            context.progress.note(&format!(
+                "{} has another {}.json, so {} is {id}",
+                folder.display(),
+                case.id,
+                case.path.display()
+            ));
+            // It still joins tables and the model's register under its own name.
+            case.patient = case.patient_name().into();
+            case.id = id;
+        }
     }
 }
 
@@ -127,11 +167,12 @@ fn write(folder: &Path, diagnosis: &Diagnosis, findings: &Findings) -> Result<Pa
     let positions = findings.bag.positions()?;
     files::write(&html, findings.report(&diagnosis.notes, positions.as_ref())?.html().writing(&html)?)?;
     if let Some(positions) = positions {
-        let classes = &findings.model.classes;
-        let names = classes.decisions.iter().map(|decision| format!("Attention: {}", classes.decision_name(decision)));
-        let (names, attention) = (names.collect_vec(), findings.reading.iter().flat_map(|reading| &reading.attention));
-        let measurements = names.iter().zip(attention).map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
-        files::write_with(&geojson, |out| write_geojson(out, &positions.corners, positions.side, &measurements))?;
+        let (measurements, Positions { corners, side }) = (findings.measurements(), positions);
+        let measurements = measurements.iter().map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
+        files::write_with(&geojson, |out| match findings.class_map() {
+            Some(map) => write_classified_geojson(out, &corners, side, &measurements, &map),
+            None => write_geojson(out, &corners, side, &measurements),
+        })?;
     }
     files::write(&json, serde_json::to_vec_pretty(diagnosis).writing(&json)?)?;
     Ok(html)

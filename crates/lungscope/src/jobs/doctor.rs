@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use crate::context::Context;
-use crate::features::extract::megabytes;
+use crate::cost::megabytes;
 use crate::features::weights;
 
 /// Describes the machine and the cache as a JSON object. It changes nothing and uses no network.

@@ -1,12 +1,12 @@
 //! `evaluate`: an external test of a model.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use itertools::Itertools;
 use lungscope_report::CohortReport;
 use rayon::prelude::*;
 
-use super::for_each_case;
 use crate::cohort::split::{Place, Side};
 use crate::cohort::{Case, Sheet, Supplements, checks};
 use crate::context::Context;
@@ -14,9 +14,13 @@ use crate::counted;
 use crate::error::{Error, Result, some_of};
 use crate::features::bag::Bag;
 use crate::model::Model;
+use crate::model::examine::{Examined, Examiner, TileView};
+use crate::recipe::HeadKind;
 use crate::results::assessment::{self, Assessment};
-use crate::results::census;
 use crate::results::predictions::Prediction;
+use crate::results::tiles::{self, TilePredictions};
+use crate::results::{cautions, census};
+use crate::tiles::labels::TileLabels;
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -41,21 +45,37 @@ impl Evaluate {
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
         let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
         problems.splice(0..0, overlap(&model, &sheet.cases));
+        let labels = match model.recipe.head.kind {
+            HeadKind::Tile => {
+                TileLabels::of_cohort(&sheet.cases.iter().collect_vec(), &model.classes.tree, &model.recipe.outlines)
+            }
+            HeadKind::Attention => Ok(Vec::new()),
+        };
+        let labels = labels.map_err(|faults| problems.extend(faults)).unwrap_or_default();
+        let labels: HashMap<_, _> = sheet.cases.iter().map(|case| case.line).zip(labels).collect();
         Error::check_table(&sheet.path, problems)?;
-        assessment::prepare_results_folder(&self.output, std::slice::from_ref(&self.sheet))?;
+        assessment::prepare_results_folder(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
+        let doubts = doubts(&model, &sheet);
+        doubts.iter().for_each(|doubt| context.progress.note(doubt));
 
-        let extractor = model.extractor(&sheet.cases, self.encoder.as_deref(), context)?;
-        extractor.as_ref().map_or(Ok(()), |extractor| extractor.announce_cost(&sheet.cases))?;
+        let examiner = Examiner::new(&model, &sheet.cases, self.encoder.as_deref(), context)?;
+        examiner.announce_cost(&sheet.cases)?;
         let judge = |case: &Case| -> Result<_> {
-            let bag = model.bag(case, extractor.as_ref(), context)?;
-            Ok((Prediction::new(case, model.judge().judge(&bag, &case.markers)?.0, &model.classes), bag.tiles))
+            let Examined { bag, verdict, view } = examiner.examine(case)?;
+            let of_tiles = match (view, labels.get(&case.line)) {
+                (TileView::Probabilities(own), Some(labels)) => {
+                    Some(TilePredictions::new(case, &bag, labels, &own, &model.classes, &model.recipe)?)
+                }
+                _ => None,
+            };
+            Ok((Prediction::new(case, verdict, &model.classes), bag.tiles, of_tiles))
         };
         let (mut judged, mut failures) = (Vec::new(), Vec::new());
-        for_each_case("Evaluating", &sheet.cases, context, judge, |case, result| match result {
+        context.for_each_case("Evaluating", &sheet.cases, judge, |case, result| match result {
             Ok(row) => judged.push(row),
             Err(error) => failures.push((case.id.clone(), error)),
         });
-        let (rows, tiles): (Vec<_>, Vec<_>) = judged.into_iter().unzip();
+        let (rows, tiles, of_tiles): (Vec<_>, Vec<_>, Vec<_>) = judged.into_iter().multiunzip();
         if rows.is_empty() {
             return Err(Error::Table {
                 path: sheet.path,
@@ -70,17 +90,43 @@ impl Evaluate {
             facts: model.facts(),
             ..assessment::assess(&model.classes, &rows)
         };
-        if !sheet.has_patients {
-            let caution = "The sheet has no patient column. Each case counts as a patient, and only the very files \
-                           that the model was trained on could be ruled out.";
-            report.cautions.push(caution.into());
-        }
+        report.by_tile = tiles::publish(&self.output, &model.classes, &of_tiles.into_iter().flatten().collect_vec())?;
+        let labelled = rows.iter().zip(&tiles).filter_map(|(row, &tiles)| Some((labels.get(&row.case.line)?, tiles)));
+        report.cautions.extend(doubts.into_iter().chain(cautions::of_inherited_labels(labelled, &model.classes)));
         let entries = rows.iter().zip(tiles).filter_map(|(row, tiles)| {
             Some(census::Entry { case: &row.case, place: Place::Side(Side::Test), label: row.label?, tiles })
         });
         census::add_to(&mut report, &entries.collect_vec(), &model.classes.tree, &model.recipe.markers);
         assessment::publish(&self.output, &model.classes, &rows, report, failures)
     }
+}
+
+/// What may make the test other than it seems.
+fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
+    let mut doubts = Vec::new();
+    if !sheet.has_patients {
+        let doubt = "The sheet has no patient column. Each case counts as a patient, and only the very files that the \
+                     model was trained on could be ruled out.";
+        doubts.push(doubt.into());
+    }
+    let alike: Vec<_> =
+        sheet.cases.par_iter().filter(|case| model.register.may_have_patient(&case.patient_key())).collect();
+    if !alike.is_empty() {
+        let ids = some_of(alike.into_iter().map(Case::patient_name).unique());
+        doubts.push(format!(
+            "These ids are training patients' but for leading zeros: {ids}. Check that they are other people."
+        ));
+    }
+    for (at, marker) in model.recipe.markers.iter().enumerate().filter(|(at, _)| model.uses_marker(*at)) {
+        let missing = sheet.cases.iter().filter(|case| case.markers[at].is_none()).count();
+        if 2 * missing > sheet.cases.len() {
+            let (name, cases) = (&marker.name, counted(sheet.cases.len(), "case"));
+            doubts.push(format!(
+                "The model uses {name}, which is missing for {missing} of {cases}. Its column must be called {name}."
+            ));
+        }
+    }
+    doubts
 }
 
 /// The training patients among `cases`, and the training files that stand under another patient.

@@ -91,7 +91,7 @@ fn of_model(model: &Model) -> Value {
         "markers": markers.map(|(_, marker)| &marker.name).collect_vec(),
         "features": model.width(),
         "method": model.method,
-        "members": model.members.len(),
+        "head": recipe.head.kind,
         "training_patients": model.register.patients(),
         "cautions": model.cautions,
     })

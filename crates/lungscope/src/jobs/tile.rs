@@ -7,15 +7,17 @@ use std::sync::Mutex;
 
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
-use lungscope_slide::{TilePlan, Tiling};
+use itertools::Itertools;
+use lungscope_slide::{Annotations, Region};
 
-use super::for_each_case;
 use crate::cohort::{self, Case, PREVIEW_SUFFIX, Supplements};
 use crate::context::Context;
-use crate::error::Result;
-use crate::features::extract::{open_at_scale, positions, share_of, slide_facts};
-use crate::features::h5::Contents;
+use crate::error::{Error, Result};
+use crate::features::bag::Bag;
+use crate::features::h5::{Contents, Positions};
 use crate::features::provenance::SlideFacts;
+use crate::tiles::cut::{Cut, open_at_scale};
+use crate::tiles::labels::{empty_regions, find_annotations, is_ignored, measure};
 use crate::{Recipe, files};
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
@@ -29,6 +31,8 @@ pub struct Tile {
     pub recipe: Recipe,
     /// Scales that the files lack.
     pub supplements: Supplements,
+    /// The outlines of a single slide, if they are not beside it. Where there are outlines, only tiles inside are kept.
+    pub annotations: Option<PathBuf>,
     /// Whether to write each tile too, as `<id>/<x>_<y>.png`.
     pub images: bool,
 }
@@ -58,40 +62,76 @@ impl Tiled {
 impl Tile {
     /// Tells `done` of each case in turn. Fails only if nothing can start.
     pub fn run(&self, context: &Context, mut done: impl FnMut(Result<Tiled>)) -> Result<()> {
-        let cases = cohort::gather_slides(&self.inputs, &self.output, &self.supplements, context)?;
-        for_each_case("Tiling", &cases, context, |case| self.tile(case, context), |_, result| done(result));
+        let mut cases = cohort::gather_slides(&self.inputs, &self.output, &self.supplements, context)?;
+        match (&mut cases[..], &self.annotations) {
+            (_, None) => {}
+            ([case], given) => case.annotations = given.clone(),
+            _ => {
+                return Err(Error::Request(
+                    "--annotations is for one slide. Put each file beside its slide, or in a sheet".into(),
+                ));
+            }
+        }
+        context.for_each_case("Tiling", &cases, |case| self.tile(case, context), |_, result| done(result));
         Ok(())
     }
 
     fn tile(&self, case: &Case, context: &Context) -> Result<Tiled> {
-        let tiling = Tiling { output_size: self.recipe.tiles.size, ..self.recipe.tiling() };
-        let slide = open_at_scale(case, &tiling, context)?;
-        let path = self.output.join(format!("{}.h5", case.id));
-        if crate::features::bag::Bag::open(&path).is_ok() {
-            return Err(crate::Error::file(&path, "holds features, which this would replace. Give another folder"));
+        let (tiles, path) = (&self.recipe.tiles, self.output.join(format!("{}.h5", case.id)));
+        if Bag::open(&path).is_ok() {
+            return Err(Error::file(&path, "holds features, which this would replace. Give another folder"));
         }
-        let plan = TilePlan::new(&slide, &tiling)?;
-        let (kept, weight) = (Mutex::new(Vec::new()), case.weight());
-        let census = plan.read_tiles(&slide, |tile, pixels| -> Result<()> {
-            if let Ok(pixels) = pixels {
-                kept.lock().expect("no thread panics with the list").push(tile.index);
-                if self.images {
-                    let path = self.output.join(&case.id).join(format!("{}_{}.png", tile.x, tile.y));
-                    write_png(&path, pixels, (tiling.size, tiling.size))?;
+        let outlines = find_annotations(case)?.filter(|(_, annotations)| !annotations.regions().is_empty());
+        let cut = Cut::new(open_at_scale(case, tiles, context)?, tiles, tiles.size)?;
+        let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
+        let (kept, outside) = (Mutex::new(Vec::new()), Mutex::new(0));
+        let (census, mut facts) = cut.read(
+            |_| true,
+            (context, case.weight()),
+            |tile, pixels| {
+                if inside.as_ref().is_some_and(|inside| !inside[tile.index]) {
+                    *outside.lock().expect("no thread panics with the count") += 1;
+                    return Ok(());
                 }
-            }
-            context.progress.advance(share_of(weight, tile.index, plan.candidates().len()));
-            Ok(())
-        })?;
-        let preview = census.preview(&slide)?;
+                kept.lock().expect("no thread panics with the list").push(tile.index);
+                let picture = self.output.join(&case.id).join(format!("{}_{}.png", tile.x, tile.y));
+                if self.images { write_png(&picture, pixels, (tiles.size, tiles.size)) } else { Ok(()) }
+            },
+        )?;
+        let mut preview = census.preview(&cut.slide)?;
+        if let Some((_, annotations)) = &outlines {
+            facts
+                .dropped
+                .insert("outside the outlines".into(), outside.into_inner().expect("no thread panics with the count"));
+            let tree = self.recipe.tree()?;
+            let name = |region: &Region| {
+                let label = region.names.iter().find_map(|name| tree.find(name)).map(|label| tree.name(label).into());
+                label.or(region.names.first().cloned()).unwrap_or("unnamed".into())
+            };
+            let names = annotations.regions().iter().map(name).collect_vec();
+            let legend = names.iter().cloned().unique().collect_vec();
+            let classes = names.iter().map(|name| legend.iter().position(|entry| entry == name)).collect_vec();
+            preview = annotations.draw_on(&preview, &cut.slide, &classes, &legend);
+        }
         write_png(&self.output.join(format!("{}{PREVIEW_SUFFIX}", case.id)), &preview, preview.dimensions())?;
 
-        let mut kept = kept.into_inner().expect("no thread panics with the list");
-        kept.sort_unstable();
-        let facts = slide_facts(&slide, &tiling, &plan, &census)?;
-        let positions = positions(&plan, kept.iter().copied());
-        Contents { grid: Some((&positions, tiling.size, &facts)), origin: None }.write(&path)?;
-        Ok(Tiled::new(case, path, kept.len(), facts))
+        let kept = kept.into_inner().expect("no thread panics with the list");
+        let positions = Positions::of(&cut.plan, kept.into_iter().sorted());
+        Contents { grid: Some((&positions, tiles.size, &facts)), origin: None }.write(&path)?;
+        Ok(Tiled::new(case, path, positions.corners.len(), facts))
+    }
+
+    /// Whether each candidate lies inside any outline that the recipe does not ignore.
+    fn inside(&self, cut: &Cut, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
+        let settings = &self.recipe.outlines;
+        let counted = annotations
+            .regions()
+            .iter()
+            .map(|region| (!is_ignored(&region.names, settings)).then_some(0))
+            .collect_vec();
+        let coverage = measure(annotations, &cut.all_positions(), &counted, 1, settings);
+        empty_regions(path, &coverage, &counted).iter().for_each(|warning| context.progress.note(warning));
+        (0..cut.plan.candidates().len()).map(|tile| coverage.shares(tile)[0] >= settings.min_inside as f32).collect()
     }
 }
 

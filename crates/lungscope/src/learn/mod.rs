@@ -1,137 +1,58 @@
-//! Fits the members of an ensemble: for each round of a split, a few heads per decision, then their calibration.
+//! The two ways of learning: `attention` over frozen features, and a whole `network` on labelled tiles.
+//!
+//! Both are a [`Teacher`]. Nothing about a round's held-out cases reaches what is learnt in that round.
 
-mod head;
-mod shift;
+pub(crate) mod attention;
+mod checkpoint;
+mod epochs;
+pub(crate) mod network;
 
-use itertools::Itertools;
-use lungscope_nn::{Head, HeadSpec, Projection, Weights};
-use lungscope_stats::fit_temperature;
-use rayon::prelude::*;
+use lungscope_report::LearningCurve;
 
-use crate::Recipe;
-use crate::cohort::markers::MarkerValues;
-use crate::cohort::split::{Round, Subject};
-use crate::context::Context;
+use crate::cohort::split::Round;
 use crate::error::{Error, Result};
-use crate::features::bag::Bag;
-use crate::model::member::{Decider, Member};
-use crate::model::scaling::{Moments, Scaling};
-use crate::recipe::tree::{Classes, Decision};
-use crate::seeds::Seed;
+use crate::model::Ensemble;
+use crate::model::scope::Scope;
+use crate::recipe::{Schedule, Training};
+use crate::results::predictions::Prediction;
+use crate::results::tiles::TilePredictions;
 
-/// One labelled case, ready to learn from.
-pub(crate) struct Example {
-    pub bag: Bag,
-    pub moments: Moments,
-    pub markers: MarkerValues,
-    pub subject: Subject,
+pub(crate) trait Teacher {
+    /// Learns each round, and tests it on its held-out cases.
+    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught>;
 }
 
-/// A cohort and a method. Cases are places in `examples`.
-pub(crate) struct Course<'a> {
-    pub recipe: &'a Recipe,
-    pub classes: &'a Classes,
-    pub examples: &'a [Example],
-    pub context: &'a Context<'a>,
+pub(crate) struct Taught {
+    pub ensemble: Ensemble,
+    pub scope: Scope,
+    /// Each held-out case as its own round sees it.
+    pub rows: Vec<Prediction>,
+    pub tiles: Vec<TilePredictions>,
+    pub curves: Vec<LearningCurve>,
 }
 
-/// One learner's weights, and its logits and the truth for its validation cases.
-struct Learnt {
-    weights: Weights,
-    logits: Vec<f64>,
-    truth: Vec<usize>,
+/// The learning rate at one of so many steps.
+fn rate(settings: &Training, step: usize, steps: usize) -> f32 {
+    let share = match settings.schedule {
+        Schedule::Constant => 1.0,
+        Schedule::Cosine => (1.0 + (std::f64::consts::PI * step as f64 / steps as f64).cos()) / 2.0,
+    };
+    (settings.rate * share) as f32
 }
 
-impl Course<'_> {
-    /// A member for each round. Nothing about a round's held-out cases reaches its member.
-    pub fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<Member>> {
-        let scalings: Vec<_> = rounds.par_iter().map(|round| self.scaling(round)).collect();
-        let (decisions, learners) = (self.classes.decisions.len(), self.recipe.train.learners);
-        let tasks = itertools::iproduct!(0..rounds.len(), 0..decisions, 0..learners).collect_vec();
-        let learnt = self.context.stage(stage, (tasks.len() * self.recipe.train.epochs) as u64, || {
-            let learn = |&(round, decision, learner): &(usize, usize, usize)| {
-                let seed = Seed(self.recipe.train.seed).and(format!("{round} {decision} {learner}"));
-                self.learn(&rounds[round], learner, &self.classes.decisions[decision], &scalings[round], seed)
-            };
-            tasks.par_iter().with_max_len(1).map(learn).collect::<Result<Vec<_>>>()
-        })?;
-        let mut learnt = learnt.into_iter();
-        let member = |scaling| {
-            let decider = |decision| self.calibrate(decision, learnt.by_ref().take(learners).collect());
-            Ok(Member { scaling, deciders: self.classes.decisions.iter().map(decider).try_collect()? })
-        };
-        scalings.into_iter().map(member).collect()
-    }
-
-    fn scaling(&self, round: &Round) -> Scaling {
-        let cases = round.lessons.iter().flat_map(|lesson| &lesson.train).sorted().dedup();
-        let cases = cases.map(|&case| (&self.examples[case].moments, &self.examples[case].markers));
-        Scaling::fit(&cases.collect_vec(), self.recipe.head.standardise)
-    }
-
-    fn learn(
-        &self,
-        round: &Round,
-        learner: usize,
-        decision: &Decision,
-        scaling: &Scaling,
-        seed: Seed,
-    ) -> Result<Learnt> {
-        // A decision trains on the cases beneath it.
-        let answered = |cases: &[usize]| {
-            let examples = cases.iter().map(|&case| &self.examples[case]);
-            let answer = |example: &Example| self.classes.branch_of(decision, example.subject.label);
-            examples.filter_map(|example| Some((example, answer(example)?))).collect_vec()
-        };
-        let (lesson, spec, markers) = (&round.lessons[learner], self.spec(decision), self.markers(decision));
-        let task = head::Task { cases: &answered(&lesson.train), spec, markers: &markers, scaling, seed };
-        let weights = task.train(&self.recipe.train, self.context)?;
-
-        let head = Head::new(self.context.device, &spec, &weights).map_err(diverged)?;
-        let (mut logits, mut truth) = (Vec::new(), Vec::new());
-        for (example, answer) in answered(&lesson.validation) {
-            let mut pool = head.bag();
-            example.bag.stream(|rows| {
-                scaling.apply(rows);
-                pool.push(rows);
-                Ok(())
-            })?;
-            logits
-                .extend(pool.finish(&scaling.markers(&example.markers, &markers)).into_iter().flatten().map(f64::from));
-            truth.push(answer);
-        }
-        Ok(Learnt { weights, logits, truth })
-    }
-
-    fn calibrate(&self, decision: &Decision, learnt: Vec<Learnt>) -> Result<Decider> {
-        let logits = learnt.iter().flat_map(|learnt| &learnt.logits).copied().collect_vec();
-        let truth = learnt.iter().flat_map(|learnt| &learnt.truth).copied().collect_vec();
-        let temperature = fit_temperature(&logits, decision.branches.len(), &truth, &vec![1.0; truth.len()]);
-        let weights = learnt.into_iter().map(|learnt| learnt.weights).collect();
-        Decider::new(self.context.device, self.spec(decision), self.markers(decision), temperature, weights)
-            .map_err(diverged)
-    }
-
-    /// The markers that `decision` uses, as places among the recipe's.
-    fn markers(&self, decision: &Decision) -> Vec<usize> {
-        let is_this = |name: &String| self.classes.tree.find_decision(name) == Some(decision.node);
-        let markers = self.recipe.markers.iter();
-        markers.positions(|marker| marker.decisions.is_empty() || marker.decisions.iter().any(is_this)).collect()
-    }
-
-    fn spec(&self, decision: &Decision) -> HeadSpec {
-        let head = &self.recipe.head;
-        HeadSpec {
-            features: self.examples[0].bag.width,
-            projection: (head.projection > 0)
-                .then_some(Projection { width: head.projection, dropout: head.dropout as f32 }),
-            attention: head.attention,
-            extras: self.markers(decision).len(),
-            classes: decision.branches.len(),
-        }
-    }
+/// For each class, a row of targets with its weight in the loss. `answers` are the classes of the training items.
+fn targets(answers: impl Iterator<Item = usize>, classes: usize, balanced: bool) -> Vec<Vec<f32>> {
+    let mut counts = vec![0; classes];
+    answers.for_each(|answer| counts[answer] += 1);
+    let even = counts.iter().sum::<usize>() as f32 / counts.iter().filter(|&&count| count > 0).count() as f32;
+    let row = |class: usize| {
+        let mut row = vec![0.0; classes];
+        row[class] = if balanced { even / counts[class].max(1) as f32 } else { 1.0 };
+        row
+    };
+    (0..classes).map(row).collect()
 }
 
-fn diverged(cause: lungscope_nn::Error) -> Error {
-    Error::Request(format!("training failed: {cause}. Lower train.rate, or set head.standardise"))
+fn diverged(cause: impl std::fmt::Display) -> Error {
+    Error::Request(format!("training failed: {cause}. Check the recipe; a lower train.rate may help"))
 }

@@ -1,4 +1,4 @@
-//! `model.safetensors`: tensors for the heads, and one metadata entry of JSON for everything else.
+//! `model.safetensors`: tensors for what was learnt, and one metadata entry of JSON for everything else.
 
 use std::path::Path;
 
@@ -8,13 +8,16 @@ use lungscope_stats::ShrunkGaussian;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::Model;
-use super::member::{Decider, Member};
+use super::attention::{Decider, Member};
+use super::network::{Classifier, Network};
 use super::register::Register;
 use super::scaling::{MarkerScale, Scaling};
 use super::scope::Scope;
+use super::slide_rule::SlideRule;
+use super::{Ensemble, Model};
 use crate::error::{Error, FileContext, Result};
 use crate::features::provenance::Method;
+use crate::recipe::HeadKind;
 use crate::recipe::tree::Classes;
 use crate::{Recipe, files};
 
@@ -31,11 +34,25 @@ struct Header {
     labels_from_sheet: bool,
     classes: Vec<String>,
     method: Option<Method>,
-    members: Vec<MemberHeader>,
+    ensemble: EnsembleHeader,
     scope_limit: f64,
     fewest_tiles: usize,
     register: Register,
     cautions: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum EnsembleHeader {
+    Attention(Vec<MemberHeader>),
+    Networks(Vec<NetworkHeader>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct NetworkHeader {
+    method: Method,
+    temperature: f64,
+    rule: SlideRule,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,52 +72,132 @@ fn head_prefix(member: usize, decision: usize, learner: usize) -> String {
     format!("member.{member}.decision.{decision}.learner.{learner}.")
 }
 
-impl Model {
-    pub fn save(&self, path: &Path) -> Result<()> {
-        let (mut file, width) = (Weights::default(), self.width());
-        let mut add = |name: String, shape: &[usize], values: &[f32]| {
-            file.tensors.insert(name, Tensor::new(shape.to_vec(), values.to_vec()));
-        };
-        add("scope.mean".into(), &[width], self.scope.usual.mean());
-        add("scope.whitening".into(), &[width, width], self.scope.usual.whitening());
-        for (number, member) in self.members.iter().enumerate() {
-            add(format!("member.{number}.mean"), &[width], &member.scaling.mean);
-            add(format!("member.{number}.gain"), &[width], &member.scaling.gain);
-            for (decision, decider) in member.deciders.iter().enumerate() {
-                for (learner, weights) in decider.weights.iter().enumerate() {
-                    for (name, tensor) in &weights.tensors {
-                        add(head_prefix(number, decision, learner) + name, tensor.shape(), tensor.values());
-                    }
-                }
-            }
+fn add(file: &mut Weights, name: String, shape: &[usize], values: &[f32]) {
+    file.tensors.insert(name, Tensor::new(shape.to_vec(), values.to_vec()));
+}
+
+fn add_under(file: &mut Weights, prefix: &str, weights: &Weights) {
+    file.tensors.extend(weights.tensors.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
+}
+
+/// Adds a member's tensors, and gives the rest of it.
+fn store_member(file: &mut Weights, number: usize, Member { scaling, deciders }: &Member) -> MemberHeader {
+    add(file, format!("member.{number}.mean"), &[scaling.mean.len()], &scaling.mean);
+    add(file, format!("member.{number}.gain"), &[scaling.gain.len()], &scaling.gain);
+    let decisions = deciders.iter().enumerate().map(|(decision, decider)| {
+        for (learner, weights) in decider.weights.iter().enumerate() {
+            add_under(file, &head_prefix(number, decision, learner), weights);
         }
-        let json = serde_json::to_string(&self.header()).expect("a header is plain data");
-        file.metadata.insert(METADATA_KEY.into(), json);
-        files::write(path, file.to_safetensors().writing(path)?)
+        DeciderHeader { head: decider.spec, markers: decider.markers.clone(), temperature: decider.temperature }
+    });
+    MemberHeader { markers: scaling.markers.clone(), decisions: decisions.collect() }
+}
+
+fn store_network(file: &mut Weights, number: usize, network: &Network) -> NetworkHeader {
+    let Classifier { matrix, bias } = &network.classifier;
+    add(file, format!("network.{number}.matrix"), &[bias.len(), matrix.len() / bias.len()], matrix);
+    add(file, format!("network.{number}.bias"), &[bias.len()], bias);
+    add_under(file, &format!("network.{number}.encoder."), &network.weights);
+    NetworkHeader { method: network.method.clone(), temperature: network.temperature, rule: network.rule }
+}
+
+/// A file being opened, with what each part of it must fit.
+struct Parts<'a> {
+    file: &'a Weights,
+    recipe: &'a Recipe,
+    classes: &'a Classes,
+    width: usize,
+}
+
+const MISFIT: &str = "its parts do not fit together";
+
+impl Parts<'_> {
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Damage> {
+        Ok(self.file.require(name, shape)?.to_vec())
     }
 
-    fn header(&self) -> Header {
-        let decider = |Decider { spec, markers, temperature, .. }: &Decider| DeciderHeader {
-            head: *spec,
-            markers: markers.clone(),
-            temperature: *temperature,
+    fn fits(&self, Method { tiles, encoder }: &Method) -> bool {
+        (tiles, encoder.input) == (&self.recipe.tiles, self.recipe.encoder.input)
+            && hex::decode(&encoder.sha256).is_ok()
+    }
+
+    fn member(&self, number: usize, stored: MemberHeader, device: &dyn Device) -> Result<Member, Damage> {
+        let Self { file, recipe, classes, width } = *self;
+        if (stored.markers.len(), stored.decisions.len()) != (recipe.markers.len(), classes.decisions.len()) {
+            return Err(MISFIT.into());
+        }
+        let decider = |(decision, DeciderHeader { head, markers, temperature })| -> Result<_, Damage> {
+            let expected =
+                (width, markers.len(), classes.decisions.get::<usize>(decision).map_or(0, |own| own.branches.len()));
+            let known = markers.iter().all(|&marker| marker < recipe.markers.len());
+            if (head.features, head.extras, head.classes) != expected || !known || temperature <= 0.0 {
+                return Err(MISFIT.into());
+            }
+            let weights =
+                (0..recipe.train.learners).map(|learner| under(file, &head_prefix(number, decision, learner)));
+            Ok(Decider::new(device, head, markers, temperature, weights.collect())?)
         };
-        let member = |member: &Member| MemberHeader {
-            markers: member.scaling.markers.clone(),
-            decisions: member.deciders.iter().map(decider).collect(),
+        let [mean, gain] = ["mean", "gain"].map(|name| self.tensor(&format!("member.{number}.{name}"), &[width]));
+        Ok(Member {
+            scaling: Scaling { mean: mean?, gain: gain?, markers: stored.markers },
+            deciders: stored.decisions.into_iter().enumerate().map(decider).try_collect()?,
+        })
+    }
+
+    fn network(
+        &self,
+        number: usize,
+        NetworkHeader { method, temperature, rule }: NetworkHeader,
+    ) -> Result<Network, Damage> {
+        if !self.fits(&method)
+            || method.encoder.architecture.features() != self.width
+            || temperature <= 0.0
+            || !rule.is_sound()
+        {
+            return Err(MISFIT.into());
+        }
+        let classes = self.classes.leaves.len();
+        let classifier = Classifier {
+            matrix: self.tensor(&format!("network.{number}.matrix"), &[classes, self.width])?,
+            bias: self.tensor(&format!("network.{number}.bias"), &[classes])?,
         };
-        Header {
+        Ok(Network {
+            method,
+            weights: under(self.file, &format!("network.{number}.encoder.")),
+            classifier,
+            temperature,
+            rule,
+        })
+    }
+}
+
+impl Model {
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let (file, width) = (&mut Weights::default(), self.width());
+        add(file, "scope.mean".into(), &[width], self.scope.usual.mean());
+        add(file, "scope.whitening".into(), &[width, width], self.scope.usual.whitening());
+        let ensemble = match &self.ensemble {
+            Ensemble::Attention(members) => EnsembleHeader::Attention(
+                (0..).zip(members).map(|(number, own)| store_member(file, number, own)).collect(),
+            ),
+            Ensemble::Networks(networks) => EnsembleHeader::Networks(
+                (0..).zip(networks).map(|(number, own)| store_network(file, number, own)).collect(),
+            ),
+        };
+        let header = Header {
             format: FORMAT,
             recipe: self.recipe.clone(),
             labels_from_sheet: self.labels_from_sheet,
             classes: self.classes.names(),
             method: self.method.clone(),
-            members: self.members.iter().map(member).collect(),
+            ensemble,
             scope_limit: self.scope.limit,
             fewest_tiles: self.scope.fewest_tiles,
             register: self.register.clone(),
             cautions: self.cautions.clone(),
-        }
+        };
+        file.metadata.insert(METADATA_KEY.into(), serde_json::to_string(&header).expect("a header is plain data"));
+        files::write(path, file.to_safetensors().writing(path)?)
     }
 
     /// Opens a model file, or the one in a folder that `train` wrote.
@@ -128,44 +225,31 @@ impl Model {
             header.classes.iter().map(|name| tree.find(name).ok_or("a class is not in its tree")).try_collect()?;
         let classes = Classes::new(tree, leaves);
         let width = file.tensors.get("scope.mean").map_or(0, |mean| mean.values().len());
-        let tensor = |name: &str, shape: &[usize]| file.require(name, shape).map(<[f32]>::to_vec);
-
-        let decider_fits = |(stored, branches): (&DeciderHeader, usize)| {
-            let HeadSpec { features, extras, classes, .. } = stored.head;
-            (features, extras, classes) == (width, stored.markers.len(), branches)
-                && stored.markers.iter().all(|&marker| marker < recipe.markers.len())
-                && stored.temperature > 0.0
-        };
-        let member_fits = |member: &MemberHeader| {
-            let branches = classes.decisions.iter().map(|decision| decision.branches.len());
-            (member.markers.len(), member.decisions.len()) == (recipe.markers.len(), classes.decisions.len())
-                && member.decisions.iter().zip(branches).all(decider_fits)
-        };
-        let method_fits = method.as_ref().is_none_or(|Method { tiles, encoder }| {
-            (tiles, encoder.input) == (&recipe.tiles, recipe.encoder.input) && hex::decode(&encoder.sha256).is_ok()
-        });
-        let whole = !classes.decisions.is_empty() && !header.members.is_empty() && recipe.problems().is_empty();
-        if !(whole && method_fits && header.members.iter().all(member_fits)) {
-            return Err("its parts do not fit together".into());
+        let parts = Parts { file, recipe: &recipe, classes: &classes, width };
+        if classes.decisions.is_empty()
+            || !recipe.problems().is_empty()
+            || !method.iter().all(|method| parts.fits(method))
+        {
+            return Err(MISFIT.into());
         }
-
-        let member = |(number, member): (usize, MemberHeader)| -> Result<Member, Damage> {
-            let decider = |(decision, stored): (usize, DeciderHeader)| {
-                let weights =
-                    (0..recipe.train.learners).map(|learner| under(file, &head_prefix(number, decision, learner)));
-                Decider::new(device, stored.head, stored.markers, stored.temperature, weights.collect())
-            };
-            let [mean, gain] = ["mean", "gain"].map(|name| tensor(&format!("member.{number}.{name}"), &[width]));
-            Ok(Member {
-                scaling: Scaling { mean: mean?, gain: gain?, markers: member.markers },
-                deciders: member.decisions.into_iter().enumerate().map(decider).try_collect()?,
-            })
+        let ensemble = match (header.ensemble, recipe.head.kind) {
+            (EnsembleHeader::Attention(members), HeadKind::Attention) if !members.is_empty() => {
+                let members =
+                    members.into_par_iter().enumerate().map(|(number, stored)| parts.member(number, stored, device));
+                Ensemble::Attention(members.collect::<Result<_, _>>()?)
+            }
+            (EnsembleHeader::Networks(networks), HeadKind::Tile) if !networks.is_empty() => Ensemble::Networks(
+                (0..).zip(networks).map(|(number, stored)| parts.network(number, stored)).try_collect()?,
+            ),
+            _ => return Err(MISFIT.into()),
         };
-        let members = header.members.into_par_iter().enumerate().map(member).collect::<Result<_, _>>()?;
-        let usual =
-            ShrunkGaussian::from_parts(tensor("scope.mean", &[width])?, tensor("scope.whitening", &[width; 2])?)?;
-        let scope = Scope { usual, limit: header.scope_limit, fewest_tiles: header.fewest_tiles };
-        Ok(Self { recipe, labels_from_sheet, classes, method, members, scope, register, cautions })
+        let (mean, whitening) = (parts.tensor("scope.mean", &[width])?, parts.tensor("scope.whitening", &[width; 2])?);
+        let scope = Scope {
+            usual: ShrunkGaussian::from_parts(mean, whitening)?,
+            limit: header.scope_limit,
+            fewest_tiles: header.fewest_tiles,
+        };
+        Ok(Self { recipe, labels_from_sheet, classes, method, ensemble, scope, register, cautions })
     }
 }
 

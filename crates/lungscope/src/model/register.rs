@@ -16,6 +16,8 @@ const ROUNDS: u32 = 4096;
 pub(crate) struct Register {
     salt: String,
     patients: BTreeSet<String>,
+    /// Of ids with leading zeros, without them.
+    unpadded: BTreeSet<String>,
     files: BTreeSet<String>,
 }
 
@@ -26,11 +28,19 @@ impl Register {
         let salt = files::sha256(cases.iter().map(|(_, fingerprint)| fingerprint).sorted().join(""));
         let patients = cases.par_iter().map(|(patient, _)| digest(patient, &salt)).collect();
         let files = cases.iter().map(|(_, fingerprint)| file_digest(fingerprint, &salt)).collect();
-        Self { salt, patients, files }
+        let padded = cases.par_iter().filter(|(patient, _)| patient.starts_with('0'));
+        let unpadded = padded.map(|(patient, _)| digest(patient.trim_start_matches('0'), &salt)).collect();
+        Self { salt, patients, unpadded, files }
     }
 
     pub fn has_patient(&self, patient_key: &str) -> bool {
         self.patients.contains(&digest(patient_key, &self.salt))
+    }
+
+    /// Whether a training patient has this id but for leading zeros, which spreadsheets drop.
+    pub fn may_have_patient(&self, patient_key: &str) -> bool {
+        let digest = digest(patient_key.trim_start_matches('0'), &self.salt);
+        self.unpadded.contains(&digest) || self.patients.contains(&digest)
     }
 
     pub fn has_file(&self, fingerprint: &str) -> bool {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::cohort::markers::MarkerValues;
 use crate::error::Result;
 use crate::features::bag::Bag;
+use crate::recipe::Head;
 
 /// This share of the mean variance is added to each, or a feature that is nearly constant would magnify rounding.
 const VARIANCE_FLOOR: f64 = 0.01;
@@ -46,6 +47,7 @@ impl Moments {
 pub(crate) struct MarkerScale {
     mean: f64,
     deviation: f64,
+    gain: f64,
 }
 
 pub(crate) struct Scaling {
@@ -58,16 +60,16 @@ pub(crate) struct Scaling {
 
 impl Scaling {
     /// Every case counts the same, however many tiles it has.
-    pub fn fit(cases: &[(&Moments, &MarkerValues)], standardise: bool) -> Self {
+    pub fn fit(cases: &[(&Moments, &MarkerValues)], head: &Head) -> Self {
         let (width, marker_count) = (cases[0].0.mean.len(), cases[0].1.len());
         let markers = (0..marker_count).map(|marker| {
             let logs = cases.iter().filter_map(|(_, values)| values[marker]).map(logarithm).collect_vec();
             let (mean, variance) = mean_and_variance(logs.iter().copied());
             let usable = logs.len() >= FEWEST_MARKER_VALUES && variance > 1e-12;
-            usable.then(|| MarkerScale { mean, deviation: variance.sqrt() })
+            usable.then(|| MarkerScale { mean, deviation: variance.sqrt(), gain: head.marker_gain })
         });
         let markers = markers.collect();
-        if !standardise {
+        if !head.standardise {
             return Self { mean: vec![0.0; width], gain: vec![1.0; width], markers };
         }
         let features = (0..width).map(|feature| {
@@ -97,8 +99,8 @@ impl Scaling {
     /// The `used` markers, standardised. A missing one is the mean, so that its absence says nothing.
     pub fn markers(&self, values: &MarkerValues, used: &[usize]) -> Vec<f32> {
         let standardised = |&marker: &usize| {
-            let MarkerScale { mean, deviation } = self.markers[marker]?;
-            Some(((logarithm(values[marker]?) - mean) / deviation).clamp(-MARKER_REACH, MARKER_REACH) as f32)
+            let MarkerScale { mean, deviation, gain } = self.markers[marker]?;
+            Some((gain * ((logarithm(values[marker]?) - mean) / deviation).clamp(-MARKER_REACH, MARKER_REACH)) as f32)
         };
         used.iter().map(|marker| standardised(marker).unwrap_or(0.0)).collect()
     }

@@ -5,6 +5,7 @@ use lungscope_stats::{ShrunkGaussian, quantile};
 
 use crate::error::{Error, Result};
 use crate::features::bag::Bag;
+use crate::spread;
 
 /// The training tiles that describe what is usual.
 const FITTED_TILES: usize = 8192;
@@ -54,10 +55,4 @@ impl Scope {
         let distances = self.usual.distances(&rows).into_iter().map(f64::from).collect_vec();
         Ok(quantile(&distances, 0.5).unwrap_or(f64::INFINITY))
     }
-}
-
-/// At most `most` places, evenly spread over `count`.
-fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
-    let taken = count.min(most);
-    (0..taken).map(move |step| (2 * step + 1) * count / (2 * taken))
 }

@@ -6,7 +6,7 @@ pub(crate) mod tree;
 use std::path::Path;
 
 use itertools::Itertools;
-use lungscope_slide::{MicronsPerPixel, Tiling};
+use lungscope_slide::Tiling;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -16,8 +16,14 @@ pub use tree::Label;
 use tree::LabelTree;
 
 /// The name and the text of each built-in recipe.
-pub const BUILT_IN: [(&str, &str); 3] = [
+pub const BUILT_IN: [(&str, &str); 9] = [
     ("biopsy", include_str!("../../recipes/biopsy.toml")),
+    ("biopsy-tiles", include_str!("../../recipes/biopsy-tiles.toml")),
+    ("biopsy-scratch-cnn", include_str!("../../recipes/biopsy-scratch-cnn.toml")),
+    ("biopsy-resnet152", include_str!("../../recipes/biopsy-resnet152.toml")),
+    ("biopsy-vgg19", include_str!("../../recipes/biopsy-vgg19.toml")),
+    ("biopsy-xception", include_str!("../../recipes/biopsy-xception.toml")),
+    ("biopsy-nasnet-large", include_str!("../../recipes/biopsy-nasnet-large.toml")),
     ("rose", include_str!("../../recipes/rose.toml")),
     ("rose-hmlcs", include_str!("../../recipes/rose-hmlcs.toml")),
 ];
@@ -36,14 +42,18 @@ pub struct Recipe {
     pub synthetic: bool,
     /// How slides are cut.
     pub tiles: Tiles,
+    /// How outlines label tiles.
+    pub outlines: Outlines,
     /// What turns a tile into features.
     pub encoder: EncoderChoice,
-    /// The network that makes each decision.
+    /// What turns features into classes.
     pub head: Head,
-    /// How heads learn.
+    /// How the model learns.
     pub train: Training,
     /// How patients are held out.
     pub split: Split,
+    /// Classes to drop or merge.
+    pub classes: ClassChanges,
     /// Serum markers that decisions may use.
     pub markers: Vec<Marker>,
     /// The label tree. Without one, the classes are the sheet's labels.
@@ -87,12 +97,12 @@ impl Recipe {
     }
 
     pub(crate) fn tiling(&self) -> Tiling {
-        let Tiles { mpp, size, tissue } = self.tiles;
-        Tiling { mpp: MicronsPerPixel(mpp), size, output_size: self.encoder.input, tissue }
+        self.tiles.tiling(self.encoder.input)
     }
 
     pub(crate) fn tree(&self) -> Result<LabelTree> {
-        LabelTree::new(&self.labels).map_err(|cause| Error::Request(format!("recipe {}: {cause}", self.name)))
+        LabelTree::changed(&self.labels, &self.classes)
+            .map_err(|cause| Error::Request(format!("recipe {}: {cause}", self.name)))
     }
 
     fn with(&self, setting: &str) -> Result<Self, String> {
@@ -106,8 +116,9 @@ impl Recipe {
         }
         let text = text.trim();
         *value = match text.parse::<toml::Value>() {
-            Ok(parsed) if parsed.is_str() || !value.is_str() => parsed,
-            // Shells eat quotes, so bare text is text.
+            Ok(parsed) if parsed.same_type(value) || !(value.is_str() || value.is_array()) => parsed,
+            // Shells eat quotes, so bare text is text, and so is each item of a list.
+            _ if value.is_array() => items(text),
             _ => text.into(),
         };
         whole.try_into().map_err(|cause: toml::de::Error| cause.message().to_owned())
@@ -135,7 +146,12 @@ impl Recipe {
             ("train.site_shift", train.site_shift, 0.0, 10.0),
             ("train.case_shift", train.case_shift, 0.0, 10.0),
             ("train.marker_dropout", train.marker_dropout, 0.0, 0.9),
-            ("train.learners", train.learners as f64, 1.0, VALIDATION_PARTS as f64),
+            ("train.learners", train.learners as f64, 1.0, split.validation_parts() as f64),
+            ("split.validation", split.validation, 0.05, 0.5),
+            ("outlines.min_inside", self.outlines.min_inside, 0.01, 1.0),
+            ("encoder.frozen", encoder.frozen, 0.0, 1.0),
+            ("head.marker_gain", head.marker_gain, 0.0, 1000.0),
+            ("train.stain_jitter", train.stain_jitter, 0.0, 1.0),
             ("split.folds", split.folds as f64, 1.0, 50.0),
             ("split.test", split.test, 0.05, 0.5),
         ];
@@ -153,8 +169,20 @@ impl Recipe {
             }
             Err(cause) => vec![cause],
         };
-        outside.chain(twice).chain(tree_problems).collect()
+        // A recipe without labels gets them from the sheet, and is checked then.
+        let changes = LabelTree::changed(&self.labels, &self.classes).err().filter(|_| !self.labels.is_empty());
+        let conflicts = match head.kind {
+            HeadKind::Tile if !self.markers.is_empty() => Some("a tile head cannot use markers; remove them"),
+            HeadKind::Attention if train.optimiser != OptimiserKind::AdamW => Some("attention learns with adamw only"),
+            _ => None,
+        };
+        outside.chain(twice).chain(tree_problems).chain(changes).chain(conflicts.map(String::from)).unique().collect()
     }
+}
+
+fn items(list: &str) -> toml::Value {
+    let items = list.trim_matches(['[', ']']).split(',').map(|item| item.trim().trim_matches('"'));
+    items.filter(|item| !item.is_empty()).collect_vec().into()
 }
 
 #[cfg(test)]
@@ -185,6 +213,8 @@ mod tests {
     fn overrides_take_numbers_and_bare_text() {
         assert_eq!(biopsy_with("tiles.mpp=1").unwrap().tiles.mpp, 1.0);
         assert_eq!(biopsy_with("train.seed = 7").unwrap().train.seed, 7);
+        assert_eq!(biopsy_with("classes.drop=LCNEC, SCLC").unwrap().classes.drop, ["LCNEC", "SCLC"]);
+        assert_eq!(biopsy_with("classes.merge=[NSCLC]").unwrap(), biopsy_with("classes.merge=['NSCLC']").unwrap());
         assert_eq!(biopsy_with("name=2024").unwrap().name, "2024");
         assert_eq!(biopsy_with("train.schedule=constant").unwrap().train.schedule, Schedule::Constant);
     }
@@ -196,6 +226,7 @@ mod tests {
             ("train.epochs", "KEY=VALUE"),
             ("train.epochs=many", "invalid type"),
             ("train.epochs=0", "set it from 1"),
+            ("classes.drop=LCNC", "LCNC"),
             ("tiles.mpp=nan", "tiles.mpp"),
         ] {
             let error = biopsy_with(setting).unwrap_err().to_string();

@@ -1,12 +1,10 @@
 //! The sections of a recipe, with their defaults.
 
-use lungscope_slide::TissueRule;
+use lungscope_nn::Optimiser;
+use lungscope_slide::{MicronsPerPixel, StainNormalisation, Tiling, TissueRule};
 use serde::{Deserialize, Serialize};
 
 use crate::table::key;
-
-/// Each learner leaves one of this many parts of its training patients out, for calibration.
-pub(crate) const VALIDATION_PARTS: usize = 5;
 
 /// How slides are cut.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,22 +14,64 @@ pub struct Tiles {
     pub mpp: f64,
     /// A tile's side in pixels at that scale.
     pub size: u32,
+    /// How each slide's colours are brought to a standard, if at all.
+    pub stain: StainNormalisation,
     /// Which tiles are kept.
     pub tissue: TissueRule,
 }
 
 impl Default for Tiles {
     fn default() -> Self {
-        Self { mpp: 0.5, size: 256, tissue: TissueRule::default() }
+        Self { mpp: 0.5, size: 256, stain: StainNormalisation::None, tissue: TissueRule::default() }
     }
+}
+
+impl Tiles {
+    pub(crate) fn tiling(&self, output_size: u32) -> Tiling {
+        Tiling { mpp: MicronsPerPixel(self.mpp), size: self.size, output_size, tissue: self.tissue }
+    }
+}
+
+/// How outlines label the tiles that a tile model learns from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outlines {
+    /// The least share of a tile that lies inside a class's outlines.
+    pub min_inside: f64,
+    /// Whether a tumour slide without outlines labels all its tissue even though other slides have outlines.
+    pub inherit: bool,
+    /// The names of regions that label nothing.
+    pub ignore: Vec<String>,
+}
+
+impl Default for Outlines {
+    fn default() -> Self {
+        Self { min_inside: 0.8, inherit: false, ignore: Vec::new() }
+    }
+}
+
+/// Changes to the label tree, for training and for scoring alike.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClassChanges {
+    /// Labels whose cases are left out.
+    pub drop: Vec<String>,
+    /// Inner labels that become one class with all that is beneath them.
+    pub merge: Vec<String>,
 }
 
 /// What turns a tile into features.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EncoderChoice {
-    /// A built-in encoder's name, or the path of ResNet-50 weights in timm's layout.
+    /// An architecture, a timm model on Hugging Face, or the path of weights in timm's layout.
     pub name: String,
+    /// Whether an architecture starts from its ImageNet weights, or from a seed.
+    pub pretrained: bool,
+    /// For a tile model, the share of the layers, from the first on, that do not learn.
+    pub frozen: f64,
+    /// For a tile model, whether batch norm keeps its statistics in the layers that do learn.
+    pub frozen_batch_norm: bool,
     /// The side in pixels to which tiles are resized.
     pub input: u32,
     /// Declares that stored features which do not say how they were made came from this encoder and tiling.
@@ -40,40 +80,76 @@ pub struct EncoderChoice {
 
 impl Default for EncoderChoice {
     fn default() -> Self {
-        Self { name: crate::features::weights::RESNET50.into(), input: 224, made_stored_features: false }
+        Self {
+            name: crate::features::weights::RESNET50.into(),
+            pretrained: true,
+            frozen: 0.0,
+            frozen_batch_norm: false,
+            input: 224,
+            made_stored_features: false,
+        }
     }
 }
 
-/// The gated-attention network that makes each decision.
+/// What learns from the labels.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeadKind {
+    /// Gated attention over each case's frozen features, for each decision.
+    Attention,
+    /// The encoder itself with one linear layer, on single tiles.
+    Tile,
+}
+
+/// What turns features into classes. A tile head uses only `dropout`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Head {
+    /// What learns from the labels.
+    pub kind: HeadKind,
     /// Whether each feature is standardised on the training cases.
     pub standardise: bool,
     /// The width of the layer that each tile passes first; 0 pools the features as they are.
     pub projection: usize,
     /// The width of the two attention branches.
     pub attention: usize,
-    /// The share of the projection that is dropped in training.
+    /// The share of the projection, or of a tile head's input, that is dropped in training.
     pub dropout: f64,
+    /// Multiplies standardised markers, so that their few weights learn as fast as the features' many.
+    pub marker_gain: f64,
 }
 
 impl Default for Head {
     fn default() -> Self {
-        Self { standardise: true, projection: 128, attention: 32, dropout: 0.25 }
+        Self {
+            kind: HeadKind::Attention,
+            standardise: true,
+            projection: 128,
+            attention: 32,
+            dropout: 0.25,
+            marker_gain: 8.0,
+        }
     }
 }
 
-/// How heads learn, with AdamW.
+/// How a model learns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Training {
-    /// Passes over the training cases.
+    /// Passes over the training cases, or over a tile model's tiles.
     pub epochs: usize,
     /// Lengthens the epochs of a small cohort, which would otherwise end before anything is learnt.
     pub min_steps_per_epoch: usize,
-    /// Cases in one step.
+    /// Cases in one step, or a tile model's tiles.
     pub batch: usize,
+    /// For a tile model; attention always uses AdamW.
+    pub optimiser: OptimiserKind,
+    /// A tile model stops after this many epochs without a lower validation loss, and keeps its best. 0 keeps the last.
+    pub patience: usize,
+    /// Whether a tile model sees its tiles flipped and turned at random.
+    pub flips: bool,
+    /// How far a tile model's stain colours vary at random.
+    pub stain_jitter: f64,
     /// The learning rate at the start.
     pub rate: f64,
     /// How the rate changes.
@@ -84,7 +160,7 @@ pub struct Training {
     pub class_weights: bool,
     /// The share of a case's tiles drawn for one step.
     pub tile_share: f64,
-    /// The most tiles drawn from one case for one step.
+    /// The most tiles drawn from one case for one step; for a tile model, the most of one class that a case gives.
     pub max_tiles: usize,
     /// How far cases are moved at random along the differences between sites, in units of those differences.
     pub site_shift: f64,
@@ -92,7 +168,7 @@ pub struct Training {
     pub case_shift: f64,
     /// How often a marker is hidden, so that any may be missing later.
     pub marker_dropout: f64,
-    /// Heads per decision and fold, each with its own validation patients.
+    /// Heads per decision, or networks, in each fold, each with its own validation patients.
     pub learners: usize,
     /// Decides the split, the initial weights and every draw.
     pub seed: u64,
@@ -101,22 +177,47 @@ pub struct Training {
 impl Default for Training {
     fn default() -> Self {
         Self {
-            epochs: 30,
+            epochs: 60,
             min_steps_per_epoch: 8,
             batch: 16,
+            optimiser: OptimiserKind::AdamW,
+            patience: 0,
+            flips: true,
+            stain_jitter: 0.0,
             rate: 0.002,
             schedule: Schedule::Cosine,
             weight_decay: 0.05,
             class_weights: true,
             tile_share: 0.35,
-            max_tiles: 256,
-            site_shift: 2.5,
-            case_shift: 0.5,
+            max_tiles: 128,
+            site_shift: 3.0,
+            case_shift: 1.0,
             marker_dropout: 0.2,
             learners: 5,
             seed: 0,
         }
     }
+}
+
+impl Training {
+    pub(crate) fn optimiser(&self) -> Optimiser {
+        todo!()
+    }
+}
+
+/// The rule by which a tile model's weights change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OptimiserKind {
+    /// AdamW, which is Adam without weight decay.
+    #[serde(alias = "adam")]
+    AdamW,
+    /// Nadam with Keras's defaults.
+    Nadam,
+    /// Gradient descent with a momentum of 0.9.
+    Sgd,
+    /// TensorFlow's RMSProp, with decay and momentum of 0.9 and an epsilon of 1.
+    RmsProp,
 }
 
 /// How the learning rate changes.
@@ -137,13 +238,22 @@ pub struct Split {
     pub folds: usize,
     /// The share of patients in that single test set.
     pub test: f64,
+    /// The share of a learner's patients that it does not learn from, but is stopped and calibrated on.
+    pub validation: f64,
     /// Whether to train again on folds by site, for figures on unseen sites.
     pub by_site: bool,
 }
 
 impl Default for Split {
     fn default() -> Self {
-        Self { folds: 5, test: 0.2, by_site: true }
+        Self { folds: 5, test: 0.2, validation: 0.2, by_site: true }
+    }
+}
+
+impl Split {
+    /// Training patients are cut into this many parts, and each learner validates on another.
+    pub(crate) fn validation_parts(&self) -> usize {
+        self.validation.recip().round() as usize
     }
 }
 

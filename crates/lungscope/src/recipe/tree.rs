@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::ClassChanges;
+
 const LABEL_LIMIT: usize = 256;
 const ROOT_NAME: &str = "all";
 
@@ -41,6 +43,7 @@ pub(crate) struct LabelTree {
     labels: Vec<Label>,
     parents: Vec<Option<Node>>,
     by_key: HashMap<String, Node>,
+    dropped: Vec<Node>,
 }
 
 impl LabelTree {
@@ -49,7 +52,7 @@ impl LabelTree {
             return Err(format!("there are over {LABEL_LIMIT} labels, the limit. Check that they are classes"));
         }
         let root = Label { name: ROOT_NAME.into(), ..Label::default() };
-        let mut tree = Self { labels: vec![root], parents: vec![None], by_key: HashMap::new() };
+        let mut tree = Self { labels: vec![root], parents: vec![None], by_key: HashMap::new(), dropped: Vec::new() };
         for (node, label) in (1..).zip(labels) {
             let parent = label.parent.as_ref().map_or(Ok(ROOT), |parent| {
                 tree.find(parent).ok_or(format!("the parent \"{parent}\" of {} is no label above it", label.name))
@@ -63,6 +66,37 @@ impl LabelTree {
             tree.parents.push(Some(parent));
         }
         Ok(tree)
+    }
+
+    /// The tree of `labels` after `changes`. The names beneath a merged label become its aliases.
+    pub fn changed(labels: &[Label], changes: &ClassChanges) -> Result<Self, String> {
+        let mut tree = Self::new(labels)?;
+        let find = |names: &[String]| -> Result<Vec<_>, String> {
+            let known = || tree.names().join(", ");
+            names
+                .iter()
+                .map(|name| {
+                    tree.find(name).ok_or_else(|| format!("`classes` names \"{name}\"; use one of {}", known()))
+                })
+                .collect()
+        };
+        let (dropped, merged) = (find(&changes.drop)?, find(&changes.merge)?);
+        if let Some(&tip) = merged.iter().find(|&&node| tree.children(node).next().is_none()) {
+            return Err(format!(
+                "classes.merge names {}, which has nothing beneath it; name the label above",
+                tree.name(tip)
+            ));
+        }
+        tree.dropped = dropped;
+        let merge = |node| {
+            tree.lineage(node).filter(|above| merged.contains(above) && !tree.is_dropped(node)).last().unwrap_or(node)
+        };
+        tree.by_key = tree.by_key.iter().map(|(key, &node)| (key.clone(), merge(node))).collect();
+        Ok(tree)
+    }
+
+    pub fn is_dropped(&self, node: Node) -> bool {
+        self.lineage(node).any(|node| self.dropped.contains(&node))
     }
 
     /// Flat labels for the distinct `names`, each under its first spelling.
@@ -182,6 +216,14 @@ impl Classes {
 
     pub fn names(&self) -> Vec<String> {
         self.leaves.iter().map(|&leaf| self.tree.name(leaf).to_owned()).collect()
+    }
+
+    pub fn is_tumour(&self, class: usize) -> bool {
+        !self.tree.is_benign(self.leaves[class])
+    }
+
+    pub fn tumour_probability(&self, leaves: &[f64]) -> f64 {
+        (0..leaves.len()).filter(|&class| self.is_tumour(class)).map(|class| leaves[class]).sum()
     }
 
     pub fn branch_names(&self, decision: &Decision) -> Vec<String> {

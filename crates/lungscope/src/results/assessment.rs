@@ -10,6 +10,7 @@ use serde_json::{Map, json};
 
 use super::predictions::{self, Prediction};
 use super::{cautions, patients, sites};
+use crate::cohort::Case;
 use crate::error::{Error, FileContext, Result};
 use crate::files;
 use crate::model::FILE_NAME as MODEL_FILE;
@@ -32,22 +33,22 @@ pub struct Assessment {
     pub failures: Vec<Error>,
 }
 
-/// Numbers each row's patient, in the order of first mention.
-pub(crate) fn patient_numbers<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<usize> {
+/// Numbers each case's patient, in the order of first mention.
+pub(crate) fn patient_numbers<'a>(cases: impl Iterator<Item = &'a Case>) -> Vec<usize> {
     let mut numbers = HashMap::new();
-    let number = |row: &Prediction| {
+    let number = |case: &Case| {
         let next = numbers.len();
-        *numbers.entry(row.case.patient_key()).or_insert(next)
+        *numbers.entry(case.patient_key()).or_insert(next)
     };
-    rows.map(number).collect()
+    cases.map(number).collect()
 }
 
-/// The figures over the rows for which `answer` gives the truth, the prediction and any probabilities.
-fn summary_of<'a>(
+/// The rows for which `answer` gives the truth, the prediction and any probabilities.
+fn outcomes_of<'a>(
     classes: Vec<String>,
     rows: impl Iterator<Item = &'a Prediction>,
     answer: impl Fn(&Prediction) -> Option<((usize, usize), Vec<f64>)>,
-) -> Summary {
+) -> Outcomes {
     let mut outcomes = Outcomes { classes, ..Outcomes::default() };
     let mut probabilities = Vec::new();
     let answered = rows.filter(|row| {
@@ -57,15 +58,19 @@ fn summary_of<'a>(
         probabilities.extend(own);
         true
     });
-    outcomes.patient = patient_numbers(answered);
+    outcomes.patient = patient_numbers(answered.map(|row| &row.case));
     let complete = probabilities.len() == outcomes.truth.len() * outcomes.classes.len();
     outcomes.probabilities = complete.then_some(probabilities);
-    Summary::of(&outcomes, INTERVAL_SEED)
+    outcomes
 }
 
 pub(crate) fn overall<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a Prediction>) -> Summary {
+    Summary::of(&outcomes(classes, rows), INTERVAL_SEED)
+}
+
+pub(crate) fn outcomes<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a Prediction>) -> Outcomes {
     let answer = |row: &Prediction| Some((row.outcome(classes)?, row.verdict.probabilities.clone()));
-    summary_of(classes.names(), rows.into_iter(), answer)
+    outcomes_of(classes.names(), rows.into_iter(), answer)
 }
 
 /// A decision is judged on the cases that truly lie beneath it, whatever the decisions above made of them.
@@ -75,16 +80,23 @@ fn of_decision(classes: &Classes, decision: &Decision, rows: &[Prediction]) -> (
         let probabilities = decision.probabilities(&row.verdict.probabilities);
         Some(((classes.branch_of(decision, label)?, likeliest(&probabilities)), probabilities))
     };
-    (classes.decision_name(decision), summary_of(classes.branch_names(decision), rows.iter(), answer))
+    (
+        classes.decision_name(decision),
+        Summary::of(&outcomes_of(classes.branch_names(decision), rows.iter(), answer), INTERVAL_SEED),
+    )
 }
 
 pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
     let with = |status| rows.iter().filter(move |row| row.verdict.status == status);
     let all = [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope];
-    let without_probabilities = |row: &Prediction| Some((row.outcome(classes)?, Vec::new()));
+    // As one class, since the mix of classes among confident cases is itself a matter of chance.
+    let is_wrong = |row: &Prediction| {
+        row.outcome(classes).map(|(truth, predicted)| ((0, (truth != predicted).into()), Vec::new()))
+    };
+    let confident = outcomes_of(vec!["right".into(), "wrong".into()], with(Status::Confident), is_wrong);
     Statuses {
         counts: all.map(|status| (status, with(status).count())).into(),
-        confident_accuracy: summary_of(classes.names(), with(Status::Confident), without_probabilities).accuracy,
+        confident_accuracy: Summary::of(&confident, INTERVAL_SEED).accuracy,
     }
 }
 
@@ -125,7 +137,8 @@ pub(crate) fn assess(classes: &Classes, rows: &[Prediction]) -> CohortReport {
 /// The same for predictions on a part of a cohort, whose `sites` are those of the whole.
 pub(crate) fn assess_within(classes: &Classes, rows: &[Prediction], sites: Option<Sites>) -> CohortReport {
     let overall = overall(classes, rows);
-    let (by_patient, conflicts) = patients::summary(classes, rows);
+    let (by_patient, conflicts) = patients::merged(classes, rows);
+    let by_patient = by_patient.map(|rows| self::overall(classes, &rows));
     let has_decisions = classes.decisions.len() > 1 && rows.iter().any(|row| !row.verdict.probabilities.is_empty());
     let decisions = classes.decisions.iter().filter(|_| has_decisions);
     let cautions = [cautions::of_figures(classes, rows, &overall), conflicts.into_iter().collect()];
@@ -143,7 +156,7 @@ pub(crate) fn assess_within(classes: &Classes, rows: &[Prediction], sites: Optio
 }
 
 /// Prepares a folder for results. A model's own folder is refused, as its held-out results would be lost.
-pub(crate) fn prepare_results_folder(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
+pub(crate) fn prepare_results_folder<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     if folder.join(MODEL_FILE).exists() {
         return Err(Error::file(
             folder,
@@ -154,10 +167,20 @@ pub(crate) fn prepare_results_folder(folder: &Path, inputs: &[PathBuf]) -> Resul
     files::prepare_folder(folder)
 }
 
-/// Fails if one of `inputs` is the table of predictions that is about to be written.
-pub(crate) fn check_inputs_survive(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let written = folder.join(predictions::FILE_NAME).canonicalize().ok();
-    let replaced = inputs.iter().find(|input| written.is_some() && input.canonicalize().ok() == written);
+/// The same for a job that writes no metrics, and would leave a cohort's results half replaced.
+pub(crate) fn prepare_unused_folder(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
+    prepare_results_folder(folder, inputs)?;
+    if folder.join(METRICS_FILE).exists() {
+        return Err(Error::file(folder, "holds a cohort's results, which this would replace. Give another folder"));
+    }
+    Ok(())
+}
+
+/// Fails if one of `inputs` is a table that is about to be written.
+pub(crate) fn check_inputs_survive<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let tables = [predictions::FILE_NAME, super::tiles::FILE_NAME, crate::jobs::train::SPLITS_FILE];
+    let written = tables.iter().filter_map(|name| folder.join(name).canonicalize().ok()).collect_vec();
+    let replaced = inputs.into_iter().find(|input| input.canonicalize().is_ok_and(|input| written.contains(&input)));
     replaced.map_or(Ok(()), |input| Err(Error::file(input, "would be replaced by the results. Give another folder")))
 }
 
@@ -188,6 +211,8 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     let mut metrics = json!(report.overall);
     let decisions: Map<_, _> = report.decisions.iter().map(|(name, summary)| (name.clone(), json!(summary))).collect();
     metrics["decisions"] = decisions.into();
+    metrics["by_tile"] = json!(report.by_tile);
+    metrics["learning"] = json!(report.learning);
     metrics["by_patient"] = json!(report.by_patient);
     metrics["sites"] = json!(report.sites);
     if let Some(Statuses { counts, confident_accuracy }) = &report.statuses {

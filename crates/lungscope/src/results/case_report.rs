@@ -1,9 +1,7 @@
-//! One case's report: the call in words, and the evidence for each decision on the way to it.
+//! One case's report: the call in words, with all that bears on it.
 
 use itertools::Itertools;
-use lungscope_report::{CaseReport, Evidence, Layout, Marker, Status, TellingTile, TreeNode};
-use lungscope_slide::Slide;
-use rayon::prelude::*;
+use lungscope_report::{CaseReport, Layout, Marker, Status, TreeNode};
 
 use crate::cohort::Case;
 use crate::counted;
@@ -11,14 +9,11 @@ use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::features::h5::Positions;
 use crate::model::Model;
-use crate::model::member::{self, Reading};
+use crate::model::examine::TileView;
 use crate::model::verdict::{CONFIDENCE, Verdict};
 use crate::recipe::tree::{Branch, Classes};
 
 const OVERVIEW_SIDE: u32 = 1200;
-const TELLING_TILES: usize = 6;
-/// The telling tiles are chosen among this many that drew most attention.
-const SHORTLIST: usize = 48;
 
 /// All that is known about one diagnosed case.
 pub(crate) struct Findings<'a> {
@@ -26,7 +21,7 @@ pub(crate) struct Findings<'a> {
     pub case: &'a Case,
     pub bag: &'a Bag,
     pub verdict: &'a Verdict,
-    pub reading: Option<&'a Reading>,
+    pub view: &'a TileView,
 }
 
 impl Findings<'_> {
@@ -84,6 +79,10 @@ impl Findings<'_> {
         if !ignored.is_empty() {
             notes.push(format!("The model did not learn from {ignored}, and ignores the value given."));
         }
+        let markers = model.recipe.markers.iter().zip(&case.markers).enumerate();
+        let missing = markers.filter(|(at, (_, value))| value.is_none() && model.uses_marker(*at));
+        let missing = missing.map(|(_, (marker, _))| &marker.name).join(", ");
+        notes.extend((!missing.is_empty()).then(|| format!("No value was given for {missing}.")));
         notes
     }
 
@@ -100,7 +99,9 @@ impl Findings<'_> {
             call: verdict.call.map(|call| model.classes.tree.name(call).into()),
             explanation: self.explanation(),
             synthetic: model.recipe.synthetic,
-            tree: self.reading.map_or(Vec::new(), |_| tree(&model.classes, 0, &verdict.probabilities, &self.path())),
+            tree: verdict
+                .prediction
+                .map_or(Vec::new(), |_| tree(&model.classes, 0, &verdict.probabilities, &self.path())),
             markers: markers
                 .map(|(_, (marker, value))| Marker {
                     name: marker.name.clone(),
@@ -120,13 +121,13 @@ impl Findings<'_> {
                 tiles: positions.map(|positions| positions.corners.clone()).unwrap_or_default(),
                 side: positions.map_or(0.0, |positions| positions.side),
             },
-            class_map: None,
             evidence: self.evidence(slide.as_ref(), positions)?,
+            class_map: self.class_map(),
         })
     }
 
-    fn path(&self) -> Vec<(&Branch, f64)> {
-        self.reading.map_or(Vec::new(), |_| self.model.classes.likeliest_path(&self.verdict.probabilities))
+    pub(super) fn path(&self) -> Vec<(&Branch, f64)> {
+        self.verdict.prediction.map_or(Vec::new(), |_| self.model.classes.likeliest_path(&self.verdict.probabilities))
     }
 
     fn facts(&self) -> Vec<(String, String)> {
@@ -138,42 +139,6 @@ impl Findings<'_> {
             facts.push(("Precision".into(), origin.precision.clone()));
         }
         [facts, self.model.facts()].concat()
-    }
-
-    /// The evidence for the decisions on the likeliest path. A declined case has none, as it has no diagnosis.
-    fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
-        let declined = matches!(self.verdict.status, Status::Inadequate | Status::OutOfScope);
-        let Some(reading) = self.reading.filter(|_| !declined) else { return Ok(Vec::new()) };
-        let (classes, path) = (&self.model.classes, self.path());
-        let decisions = std::iter::once(0).chain(path.iter().filter_map(|(branch, _)| branch.next));
-        let evidence = decisions.zip(&path).map(|(at, (chosen, _))| {
-            let (decision, attention) = (&classes.decisions[at], &reading.attention[at]);
-            let branch = decision.branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
-            let shortlist =
-                (0..attention.len()).k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));
-            let (shortlist, mut rows) = (shortlist.collect_vec(), Vec::new());
-            self.bag.gather(shortlist.iter().copied(), &mut rows)?;
-            let support = member::read_tiles(&self.model.members, at, &rows).into_iter().map(|alone| alone[branch]);
-            // A tile tells most when it both draws attention and, by itself, points the way that the decision went.
-            let weight = |&(tile, support): &(usize, f64)| f64::from(attention[tile]) * support;
-            let telling =
-                shortlist.into_iter().zip(support).k_largest_by(TELLING_TILES, |a, b| weight(a).total_cmp(&weight(b)));
-            let show = |(tile, support): (usize, f64)| {
-                let position = positions.map(|positions| positions.corners[tile]);
-                let read = |(slide, [x, y]): (&Slide, [i64; 2])| {
-                    slide.read_tile(&self.model.recipe.tiling(), x as u32, y as u32)
-                };
-                let which = if position.is_none() { format!("Row {}: ", tile + 1) } else { String::new() };
-                let caption = format!("{which}{} {}", classes.tree.name(chosen.shown), percent(support));
-                Ok(TellingTile { picture: slide.zip(position).map(read).transpose()?, position, caption })
-            };
-            Ok(Evidence {
-                name: classes.decision_name(decision),
-                attention: positions.map_or(Vec::new(), |_| attention.clone()),
-                telling: telling.collect_vec().into_par_iter().map(show).collect::<Result<_>>()?,
-            })
-        });
-        evidence.collect()
     }
 }
 
@@ -189,6 +154,6 @@ fn tree(classes: &Classes, decision: usize, leaves: &[f64], path: &[(&Branch, f6
 }
 
 /// Rounded down, so that 89.9% never reads as the 90% that a call needs, nor anything as certain.
-fn percent(probability: f64) -> String {
+pub(super) fn percent(probability: f64) -> String {
     format!("{:.0}%", (100.0 * probability + 1e-9).floor().min(99.0))
 }

@@ -9,6 +9,7 @@ use lungscope_stats::Summary;
 use super::predictions::Prediction;
 use crate::counted;
 use crate::recipe::tree::Classes;
+use crate::tiles::labels::TileLabels;
 
 /// Below this, one patient moves a class's figures by five points or more.
 const FEW_PATIENTS: usize = 20;
@@ -61,4 +62,19 @@ pub(super) fn of_figures(classes: &Classes, rows: &[Prediction], overall: &Summa
         ));
     }
     cautions
+}
+
+/// Says so if tumour slides passed their label on to all their tiles. Each case comes with its number of tiles.
+pub(crate) fn of_inherited_labels<'a>(
+    cases: impl Iterator<Item = (&'a TileLabels, usize)>,
+    classes: &Classes,
+) -> Option<String> {
+    let inherits = |(labels, tiles): &(&TileLabels, usize)| {
+        *tiles > 1 && matches!(labels, TileLabels::Inherited(label) if !classes.tree.is_benign(*label))
+    };
+    let slides = Some(cases.filter(inherits).count()).filter(|&slides| slides > 0)?;
+    let slides = counted(slides, "tumour slide");
+    Some(format!(
+        "For want of outlines, every tile of {slides} counts as tumour, its normal tissue too. Figures by tile are rough."
+    ))
 }

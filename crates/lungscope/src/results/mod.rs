@@ -2,8 +2,11 @@
 
 pub(crate) mod assessment;
 pub(crate) mod case_report;
-mod cautions;
+pub(crate) mod cautions;
 pub(crate) mod census;
-mod patients;
+mod evidence;
+pub(crate) mod patients;
 pub(crate) mod predictions;
+pub(crate) mod scored;
 pub(crate) mod sites;
+pub(crate) mod tiles;

@@ -1,16 +1,14 @@
 //! Figures with each patient counted once.
 
 use itertools::Itertools;
-use lungscope_stats::Summary;
 
-use super::assessment::overall;
 use super::predictions::Prediction;
 use crate::error::some_of;
 use crate::model::verdict::Verdict;
 use crate::recipe::tree::{Classes, Node};
 
-/// The figures, if some patient has several cases, and a caution that lists patients whose labels conflict.
-pub(super) fn summary(classes: &Classes, rows: &[Prediction]) -> (Option<Summary>, Option<String>) {
+/// One row for each patient, if some patient has several cases, and a caution that lists patients whose labels conflict.
+pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Prediction>>, Option<String>) {
     let usable = rows.iter().filter(|row| row.label.is_some() && !row.verdict.probabilities.is_empty());
     let patients = usable.into_group_map_by(|row| row.case.patient_key());
     if patients.values().all(|cases| cases.len() == 1) {
@@ -33,7 +31,7 @@ pub(super) fn summary(classes: &Classes, rows: &[Prediction]) -> (Option<Summary
             some_of(conflicts)
         )
     });
-    (Some(overall(classes, &merged)), conflicts)
+    (Some(merged), conflicts)
 }
 
 /// A patient's label: the tumour's, in its finest form. Nothing if there are two different tumours.
@@ -46,7 +44,7 @@ pub(super) fn label(classes: &Classes, labels: impl Iterator<Item = Node>) -> Op
 
 /// A patient is only as benign as their least benign case. The rest is shared as their cases' tumours suggest.
 fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
-    let is_benign = |class: &usize| classes.tree.is_benign(classes.leaves[*class]);
+    let is_benign = |class: &usize| !classes.is_tumour(*class);
     let benign_share = |values: &[f64]| (0..values.len()).filter(is_benign).map(|class| values[class]).sum::<f64>();
     let mean =
         (0..classes.leaves.len()).map(|class| cases.iter().map(|case| case[class]).sum::<f64>() / cases.len() as f64);

@@ -6,6 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::SPLITS_FILE;
+use super::intake::Admitted;
 use crate::cohort::split::{Lesson, Place, Round, Side, Splitter, Subject};
 use crate::cohort::{Case, checks, patient_key};
 use crate::counted;
@@ -56,8 +57,9 @@ impl Planner {
     }
 
     /// Every case must have a label of the tree.
-    pub fn plan(&self, cases: &[&Case], fingerprints: &[String]) -> Result<Plan, Vec<String>> {
-        let groups = link(cases, fingerprints);
+    pub fn plan(&self, admitted: &[&Admitted]) -> Result<Plan, Vec<String>> {
+        let cases = &admitted.iter().map(|own| &own.case).collect_vec()[..];
+        let groups = link(cases, &admitted.iter().map(|own| own.fingerprint.clone()).collect_vec());
         let sites = cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).sorted().dedup().collect_vec();
         let subjects = cases.iter().zip(&groups).map(|(case, &group)| Subject {
             group,
@@ -65,7 +67,8 @@ impl Planner {
             site: sites.binary_search(&&case.site).ok(),
         });
         let mut subjects = subjects.collect_vec();
-        let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).collect();
+        let outlined = admitted.iter().flat_map(|own| own.labels.outlined());
+        let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).chain(outlined).collect();
         let classes = Classes::new(self.tree.clone(), self.tree.leaves_taught_by(&labels));
         if classes.leaves.len() < 2 {
             return Err(vec![format!(
@@ -96,11 +99,20 @@ impl Planner {
             ));
         }
 
-        let splitter = Splitter { subjects: &subjects, learners: self.learners, seed: self.seed };
+        let splitter = Splitter {
+            subjects: &subjects,
+            learners: self.learners,
+            validation_parts: self.split.validation_parts(),
+            seed: self.seed,
+        };
         let (places, description) = self.places(cases, &groups, &splitter, &classes)?;
         let rounds = splitter.rounds(&places);
         let taught = rounds.iter().flat_map(|round| &round.lessons).map(|lesson| splitter.labels(&lesson.train));
-        let untaught = taught.flat_map(|taught| classes.leaves.iter().filter(move |class| !taught.contains(class)));
+        // A class that only outlines have is checked once its tiles are known.
+        let of_cases = &splitter.labels(&(0..cases.len()).collect_vec());
+        let untaught = taught.flat_map(|taught| {
+            classes.leaves.iter().filter(move |class| of_cases.contains(class) && !taught.contains(class))
+        });
         let untaught = untaught.unique().map(|&class| self.tree.name(class)).join(", ");
         if !untaught.is_empty() {
             return Err(vec![format!("the split leaves no training patient with {untaught}. Move some to training")]);
@@ -109,7 +121,8 @@ impl Planner {
             [only] => only.lessons[0].clone(),
             _ => splitter.round_without(Vec::new()).lessons.remove(0),
         };
-        let site_rounds = splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS });
+        let site_rounds =
+            splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS }, &rounds);
         let class_caution = self.class_caution(&classes);
         notes.extend(class_caution.clone());
         Ok(Plan { classes, places, rounds, site_rounds, whole, description, notes, class_caution, subjects })
@@ -148,7 +161,7 @@ impl Planner {
             .map(|subject| (subject.label, subject.group))
             .unique()
             .counts_by(|(label, _)| label);
-        let few = classes.leaves.iter().filter(|class| patients[class] < folds.max(2)).map(|class| {
+        let few = classes.leaves.iter().filter(|class| patients.get(class).is_some_and(|&patients| patients < folds.max(2))).map(|class| {
             let (name, patients) = (self.tree.name(*class), counted(patients[class], "patient"));
             format!(
                 "{name} has {patients}, fewer than the {} folds. Add patients, remove the class, or lower split.folds",
@@ -194,7 +207,7 @@ fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
     (0..cases.len()).map(|case| first(&links, case)).collect()
 }
 
-fn read_splits(run: &Path) -> Result<HashMap<String, Place>> {
+pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, Place>> {
     let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
     let table = Table::read(&path, &[PATIENT, FOLD], SPLIT_ROW_LIMIT)?;
     let (patient, fold) = (table.required_column(PATIENT)?, table.required_column(FOLD)?);

@@ -1,10 +1,11 @@
-//! A member of the ensemble: what one round of training learnt, and how members together read a bag.
+//! A member of an attention ensemble: what one round of training learnt, and how members together read a bag.
 
 use itertools::Itertools;
 use lungscope_nn::{Device, Head, HeadSpec, Weights};
 use rayon::prelude::*;
 
 use super::scaling::Scaling;
+use super::{mean, softmax};
 use crate::cohort::markers::MarkerValues;
 use crate::error::Result;
 use crate::features::bag::Bag;
@@ -97,19 +98,4 @@ pub(crate) fn read_tiles(members: &[Member], decision: usize, rows: &[f32]) -> V
         (0..logits[0].len()).step_by(branches).flat_map(of_tile).collect()
     });
     mean(of_each_member).chunks(branches).map(<[f64]>::to_vec).collect()
-}
-
-fn softmax(logits: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
-    let highest = logits.clone().fold(f64::MIN, f64::max);
-    let weights = logits.map(|logit| (logit - highest).exp()).collect_vec();
-    let total: f64 = weights.iter().sum();
-    weights.into_iter().map(|weight| weight / total).collect()
-}
-
-fn mean(rows: impl Iterator<Item = Vec<f64>>) -> Vec<f64> {
-    let add = |(count, sums): (f64, Vec<f64>), (one, row): (f64, Vec<f64>)| {
-        (count + one, sums.into_iter().zip(row).map(|(sum, value)| sum + value).collect())
-    };
-    let (count, sums) = rows.map(|row| (1.0, row)).reduce(add).unwrap_or_default();
-    sums.into_iter().map(|sum| sum / count).collect()
 }

@@ -1,16 +1,16 @@
 //! Trains one gated-attention head for one decision.
 
-use itertools::Itertools;
-use lungscope_nn::{AdamW, Batch, HeadSpec, HeadTrainer, Weights};
+use lungscope_nn::{AdamW, Batch, HeadSpec, HeadTrainer, Tensor, Weights};
 use rand::Rng;
 use rand::seq::{SliceRandom, index};
 
+use super::Example;
 use super::shift::Shift;
-use super::{Example, diverged};
 use crate::context::Context;
 use crate::error::Result;
+use crate::learn::{diverged, rate, targets};
 use crate::model::scaling::Scaling;
-use crate::recipe::{Schedule, Training};
+use crate::recipe::Training;
 use crate::seeds::Seed;
 
 /// A smaller draw would too often miss a small tumour.
@@ -18,7 +18,7 @@ const FEWEST_TILES: usize = 8;
 
 pub(super) struct Task<'a> {
     /// Each case with its branch.
-    pub cases: &'a [(&'a Example, usize)],
+    pub cases: &'a [(&'a Example<'a>, usize)],
     pub spec: HeadSpec,
     pub markers: &'a [usize],
     pub scaling: &'a Scaling,
@@ -37,12 +37,13 @@ struct Step {
 impl Task<'_> {
     /// Runs a fixed schedule, so that no epoch is ever chosen by looking at other cases.
     pub fn train(&self, settings: &Training, context: &Context) -> Result<Weights> {
-        let start = self.spec.seeded_weights(self.seed.and("weights").0).map_err(diverged)?;
+        let start = self.first_weights()?;
         let optimiser = AdamW::with_decay(settings.weight_decay as f32);
         let mut trainer = HeadTrainer::new(context.device, &self.spec, &start, optimiser, self.seed.and("dropout").0)
             .map_err(diverged)?;
         let mut shift = Shift::measure(self.cases, self.scaling, settings);
-        let weights = self.branch_weights(settings.class_weights);
+        let rows_of_targets =
+            targets(self.cases.iter().map(|(_, branch)| *branch), self.spec.classes, settings.class_weights);
 
         let mut shuffler = self.seed.and("order").generator();
         let passes = std::iter::repeat_with(|| {
@@ -67,16 +68,12 @@ impl Task<'_> {
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
                 self.scaling.apply_shifted(&mut rows[first..], shift.draw(&mut random));
                 lengths.push(drawn);
-                let markers = self.scaling.markers(&example.markers, self.markers).into_iter();
+                let markers = self.scaling.markers(&example.case.markers, self.markers).into_iter();
                 extras
                     .extend(markers.map(|value| if random.random_bool(settings.marker_dropout) { 0.0 } else { value }));
-                targets.extend((0..weights.len()).map(|other| if other == branch { weights[branch] } else { 0.0 }));
+                targets.extend(&rows_of_targets[branch]);
             }
-            let share = match settings.schedule {
-                Schedule::Constant => 1.0,
-                Schedule::Cosine => (1.0 + (std::f64::consts::PI * step as f64 / steps as f64).cos()) / 2.0,
-            };
-            trainer.step(&Batch { rows, lengths, extras, targets }, (settings.rate * share) as f32);
+            trainer.step(&Batch { rows, lengths, extras, targets }, rate(settings, step, steps));
             if (step + 1) % steps_per_epoch == 0 {
                 context.progress.advance(1);
             }
@@ -84,9 +81,13 @@ impl Task<'_> {
         Ok(trainer.weights())
     }
 
-    fn branch_weights(&self, balanced: bool) -> Vec<f32> {
-        let counts = self.cases.iter().map(|(_, branch)| *branch).counts();
-        let weight = |branch| self.cases.len() as f32 / (counts.len() * counts.get(&branch).unwrap_or(&1)) as f32;
-        (0..self.spec.classes).map(|branch| if balanced { weight(branch) } else { 1.0 }).collect()
+    /// Markers start at no effect, or their gain would make noise of the random first weights.
+    fn first_weights(&self) -> Result<Weights> {
+        let mut weights = self.spec.seeded_weights(self.seed.and("weights").0).map_err(diverged)?;
+        let classifier = weights.tensors.get_mut("classifier.weight").expect("every head has a classifier");
+        let (shape, mut values) = (classifier.shape().to_vec(), classifier.values().to_vec());
+        values.chunks_mut(shape[1]).for_each(|row| row[shape[1] - self.spec.extras..].fill(0.0));
+        *classifier = Tensor::new(shape, values);
+        Ok(weights)
     }
 }

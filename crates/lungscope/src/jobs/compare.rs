@@ -1,0 +1,175 @@
+//! `compare`: several runs on one split, side by side, with paired tests of their AUCs.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use lungscope_report::{ComparisonLevel, ComparisonReport, Unit};
+use lungscope_stats::Comparison;
+use rayon::prelude::*;
+
+use super::train::{RECIPE_FILE, SPLITS_FILE, read_splits};
+use crate::cohort::split::Place;
+use crate::error::{Error, FileContext, Result, some_of};
+use crate::results::assessment::{self, INTERVAL_SEED, REPORT_FILE};
+use crate::results::predictions::{self, Prediction};
+use crate::results::scored::Scored;
+use crate::results::{patients, tiles};
+use crate::{Recipe, counted, files};
+
+const FIGURES_FILE: &str = "comparison.json";
+
+/// Writes `report.html` and `comparison.json` for the results of several `train`, `evaluate` or `score` runs.
+#[derive(Clone, Debug, Default)]
+pub struct Compare {
+    /// The runs' folders.
+    pub runs: Vec<PathBuf>,
+    /// The folder to write to.
+    pub output: PathBuf,
+}
+
+/// What `compare` found.
+#[derive(Debug)]
+pub struct Compared {
+    /// All that the report shows.
+    pub report: ComparisonReport,
+    /// Where the report is.
+    pub report_path: PathBuf,
+}
+
+struct Run {
+    name: String,
+    recipe: Option<Recipe>,
+    places: Option<HashMap<String, Place>>,
+    cases: Scored,
+    tiles: Option<Scored>,
+}
+
+impl Run {
+    fn read(folder: &Path, name: String) -> Result<Self> {
+        let file = |name| Some(folder.join(name)).filter(|path| path.exists());
+        let table = file(predictions::FILE_NAME);
+        let table = table.ok_or_else(|| {
+            Error::file(folder, "holds no predictions. Give a folder that `train` or `evaluate` wrote")
+        })?;
+        let recipe = file(RECIPE_FILE).map(|path| Recipe::load(&path.to_string_lossy(), &[])).transpose()?;
+        Ok(Self {
+            name,
+            places: file(SPLITS_FILE).map(|path| read_splits(&path)).transpose()?,
+            cases: Scored::read(&table, recipe.as_ref())?,
+            tiles: file(tiles::FILE_NAME).map(|path| Scored::read(&path, recipe.as_ref())).transpose()?,
+            recipe,
+        })
+    }
+
+    fn patients(&self) -> HashSet<String> {
+        self.cases.rows.iter().map(|row| row.case.patient_key()).collect()
+    }
+
+    /// Fails unless the patients that both runs have were split alike, and some were tested in both.
+    fn check_split_against(&self, other: &Self) -> Result<()> {
+        let places = self.places.iter().cartesian_product(&other.places).flat_map(|(own, others)| {
+            own.iter().filter(|(patient, place)| others.get(*patient).is_some_and(|other| other != *place))
+        });
+        let (moved, names) = (places.count(), format!("{} and {}", other.name, self.name));
+        if moved > 0 {
+            let cause = format!("{names} have different splits: {} moved", counted(moved, "patient"));
+            return Err(Error::Request(format!("{cause}. Train {} again with --splits {}", self.name, other.name)));
+        }
+        if self.patients().is_disjoint(&other.patients()) {
+            return Err(Error::Request(format!("{names} were tested on different patients. Test both on one sheet")));
+        }
+        Ok(())
+    }
+}
+
+impl Compare {
+    /// Fails if there are fewer than two runs, or they do not share one split.
+    pub fn run(&self) -> Result<Compared> {
+        if self.runs.len() < 2 {
+            return Err(Error::Request("there is one run, and nothing to compare it with. Give two or more".into()));
+        }
+        let runs = self.runs.par_iter().zip(self.names()).map(|(folder, name)| Run::read(folder, name));
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        runs.iter().tuple_combinations().try_for_each(|(first, second)| second.check_split_against(first))?;
+        assessment::prepare_unused_folder(&self.output, &self.runs)?;
+
+        let merged = runs.iter().map(|run| patients::merged(&run.cases.classes, &run.cases.rows).0).collect_vec();
+        let of_tiles = runs
+            .iter()
+            .filter_map(|run| Some((run, run.tiles.as_ref()?)))
+            .map(|(run, tiles)| (run, tiles, &tiles.rows[..]));
+        let of_cases = runs.iter().map(|run| (run, &run.cases, &run.cases.rows[..]));
+        let of_patients =
+            runs.iter().zip(&merged).filter_map(|(run, rows)| Some((run, &run.cases, &rows.as_ref()?[..])));
+        let levels = [
+            (Unit::Tile, of_tiles.collect_vec()),
+            (Unit::Case, of_cases.collect()),
+            (Unit::Patient, of_patients.collect()),
+        ];
+        let describe = |run: &Run| {
+            let method =
+                run.recipe.iter().map(|recipe| format!("{}, from {}; ", recipe.name, encoder_name(recipe))).join("");
+            (run.name.clone(), format!("{method}{}", run.cases.classes.names().join(", ")))
+        };
+        let mut report = ComparisonReport {
+            title: format!("Comparison of {} runs", runs.len()),
+            subtitle: "Held-out cases of one split".into(),
+            synthetic: runs.iter().flat_map(|run| &run.recipe).any(|recipe| recipe.synthetic),
+            facts: runs.iter().map(describe).collect(),
+            cautions: Vec::new(),
+            levels: levels
+                .into_iter()
+                .filter(|(_, runs)| !runs.is_empty())
+                .map(|(unit, runs)| level(unit, &runs))
+                .collect(),
+        };
+        report.cautions.extend(untested_pairs(&report));
+        let [figures_path, report_path] = [FIGURES_FILE, REPORT_FILE].map(|name| self.output.join(name));
+        files::write(&figures_path, serde_json::to_vec_pretty(&report).writing(&figures_path)?)?;
+        files::write(&report_path, report.html().writing(&report_path)?)?;
+        Ok(Compared { report, report_path })
+    }
+
+    /// Each folder's name, with a number where several have the same.
+    fn names(&self) -> Vec<String> {
+        let name = |path: &PathBuf| {
+            path.canonicalize().unwrap_or(path.clone()).file_name().unwrap_or_default().to_string_lossy().into_owned()
+        };
+        let names = self.runs.iter().map(name).collect_vec();
+        let uses = names.iter().counts();
+        names
+            .iter()
+            .zip(1..)
+            .map(|(name, number)| if uses[name] > 1 { format!("{name} ({number})") } else { name.clone() })
+            .collect()
+    }
+}
+
+/// A weights file's folders may name a person.
+fn encoder_name(recipe: &Recipe) -> &str {
+    recipe.encoder.name.rsplit(['/', '\\']).next().unwrap_or_default()
+}
+
+fn level(unit: Unit, runs: &[(&Run, &Scored, &[Prediction])]) -> ComparisonLevel {
+    let patients = runs.iter().flat_map(|(.., rows)| *rows).map(|row| row.case.patient_key()).unique();
+    let numbers: BTreeMap<_, _> = patients.zip(0..).collect();
+    let outcomes = runs.iter().map(|(_, scored, rows)| {
+        let mut outcomes = assessment::outcomes(&scored.classes, *rows);
+        let counted = rows.iter().filter(|row| row.outcome(&scored.classes).is_some());
+        outcomes.patient = counted.map(|row| numbers[&row.case.patient_key()]).collect();
+        outcomes
+    });
+    let comparison = Comparison::of(&outcomes.collect_vec(), INTERVAL_SEED);
+    ComparisonLevel { unit, runs: runs.iter().map(|(run, ..)| run.name.clone()).collect(), comparison }
+}
+
+fn untested_pairs(report: &ComparisonReport) -> Option<String> {
+    let level = report.levels.iter().find(|level| level.unit == Unit::Case)?;
+    let tested = |pair: &(usize, usize)| level.comparison.pairs.iter().any(|tested| tested.runs == [pair.0, pair.1]);
+    let untested = (0..level.runs.len()).tuple_combinations().filter(|pair| !tested(pair));
+    let untested = some_of(untested.map(|(first, second)| format!("{} and {}", level.runs[first], level.runs[second])));
+    (!untested.is_empty()).then(|| {
+        format!("These runs differ in their classes or patients, or lack probabilities, so they have no paired test: {untested}.")
+    })
+}

@@ -1,0 +1,135 @@
+//! Gives each case of a cohort what its way of learning needs: a bag of features, or a store of tiles.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::intake::{Admitted, Intake};
+use crate::context::Context;
+use crate::error::{Error, FileContext, Result};
+use crate::features::bag::Bag;
+use crate::features::extract::Extractor;
+use crate::features::h5::Contents;
+use crate::features::weights;
+use crate::model::scaling::Moments;
+use crate::recipe::tree::Classes;
+use crate::tiles::store::TileStore;
+use crate::{Recipe, cost, files};
+
+/// Bags stay in memory up to this size in all. The rest are sampled from disk.
+const MEMORY_BYTES: usize = 2 << 30;
+
+/// A bag that tiles can be drawn from quickly, for each case that is left. A case without tissue fails.
+pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> Result<Vec<(Bag, Moments)>> {
+    let cases = intake.cases.iter().map(|admitted| admitted.case.clone()).collect_vec();
+    let needs_encoder = recipe.encoder.made_stored_features || !cases.iter().all(|case| case.is_stored_features());
+    let method = intake.method.as_ref().filter(|_| needs_encoder);
+    let extractor =
+        method.map(|method| Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context));
+    let extractor = extractor.transpose()?;
+    extractor.as_ref().map_or(Ok(()), |extractor| extractor.announce_cost(&cases, 1))?;
+    let mut bags = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
+        let bag = match &extractor {
+            Some(extractor) if !case.is_stored_features() => extractor.bag(case, case.weight())?,
+            _ => Bag::open(&case.path).inspect(|_| context.progress.advance(case.weight()))?,
+        };
+        match extractor.as_ref().map(|extractor| extractor.encoder.features()) {
+            _ if bag.tiles == 0 => Err(no_tissue(&case.path)),
+            Some(width) if width != bag.width => {
+                let cause = format!("has {} features a tile, not the encoder's {width}. Make them again", bag.width);
+                Err(Error::file(&case.path, cause))
+            }
+            _ => Moments::of(&bag).map(|moments| (bag, moments)),
+        }
+    });
+    make_quick(bags.iter_mut().map(|(bag, _)| bag), MEMORY_BYTES, context)?;
+    Ok(bags)
+}
+
+/// The labelled tiles of each case that is left. A case without any fails, unless its label is too coarse to give one.
+pub(super) fn stores(
+    intake: &mut Intake,
+    classes: &Classes,
+    recipe: &Recipe,
+    context: &Context,
+) -> Result<Vec<TileStore>> {
+    files::prepare_folder(&context.tiles_folder())?;
+    let is_cached = |admitted: &&Admitted| {
+        TileStore::entry(&admitted.case, &admitted.labels, classes, recipe, context).is_ok_and(|path| path.exists())
+    };
+    let uncached = intake.cases.iter().filter(|admitted| !is_cached(admitted)).collect_vec();
+    let cases = uncached.iter().map(|admitted| &admitted.case).collect_vec();
+    let tiles = cost::estimate_tiles(&cases, &recipe.tiles, |at, tiles| {
+        let counts = uncached[at].labels.of_tiles(tiles, classes, &recipe.outlines).0.into_iter().flatten().counts();
+        counts.into_values().map(|count| count.min(recipe.train.max_tiles)).sum()
+    });
+    if let Some(tiles) = tiles {
+        let bytes = tiles as u64 * 3 * u64::from(recipe.encoder.input.pow(2));
+        let (disk, cache) = (cost::megabytes(bytes), context.cache.display());
+        context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}."));
+        files::check_space(&context.tiles_folder(), bytes)?;
+    }
+    Ok(intake.prepare("Storing tiles", context, |Admitted { case, labels, .. }| {
+        let store = TileStore::of(case, labels, classes, recipe, context)?;
+        let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
+        if store.classes().len() == 0 && has_class { Err(no_tissue(&case.path)) } else { Ok(store) }
+    }))
+}
+
+fn no_tissue(path: &std::path::Path) -> Error {
+    Error::file(path, "has no tissue tiles, or none inside its outlines. `lungscope tile` shows why")
+}
+
+/// Loads the smallest bags until `memory` is spent. Of the rest, those without random access get a copy that has it.
+fn make_quick<'a>(bags: impl Iterator<Item = &'a mut Bag>, mut memory: usize, context: &Context) -> Result<()> {
+    let bags = bags.sorted_by_key(|bag| bag.tiles).map(|bag| {
+        let fits = bag.bytes_in_memory() <= memory;
+        memory = memory.saturating_sub(bag.bytes_in_memory());
+        (bag, fits)
+    });
+    bags.collect_vec().into_par_iter().try_for_each(|(bag, fits)| match fits {
+        true => bag.load(),
+        false if bag.has_random_access() => Ok(()),
+        false => {
+            let copy = context.features_folder().join(format!("{}.h5", files::cache_key(&bag.path, ())?));
+            if !copy.exists() {
+                Contents::default().write_with_features(&copy, [bag.tiles, bag.width], |out| {
+                    bag.stream(|rows| out.write_all(bytemuck::cast_slice(rows)).writing(&copy))
+                })?;
+            }
+            let origin = bag.origin.take();
+            *bag = Bag::open(&copy)?;
+            bag.origin = origin;
+            Ok(())
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use hdf5_pure::FileBuilder;
+
+    use super::*;
+
+    #[test]
+    fn a_chunked_bag_that_does_not_fit_in_memory_is_sampled_from_a_copy() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, values) = (folder.path().join("chunked.h5"), (0..3000).map(|value| value as f32).collect_vec());
+        let mut file = FileBuilder::new();
+        file.create_dataset("features").with_f32_data(&values).with_shape(&[1000, 3]).with_chunks(&[7, 3]);
+        file.write(&path).unwrap();
+        let device = lungscope_nn::Cpu::new().unwrap();
+        let context = Context {
+            cache: folder.path().into(),
+            device: &device,
+            precision: Default::default(),
+            progress: &crate::Silent,
+        };
+
+        let (mut bag, mut rows) = (Bag::open(&path).unwrap(), Vec::new());
+        assert!(!bag.has_random_access());
+        make_quick(std::iter::once(&mut bag), 0, &context).unwrap();
+        assert!(bag.has_random_access() && bag.path != path);
+        bag.gather([999, 1], &mut rows).unwrap();
+        assert_eq!(rows, [2997.0, 2998.0, 2999.0, 3.0, 4.0, 5.0]);
+    }
+}

@@ -1,0 +1,119 @@
+//! What a training's report has beyond the figures of its predictions.
+
+use std::collections::HashSet;
+
+use itertools::{Itertools, izip};
+use lungscope_report::CohortReport;
+
+use super::intake::Admitted;
+use super::plan::Plan;
+use crate::context::Progress;
+use crate::error::Result;
+use crate::learn::Teacher;
+use crate::model::Model;
+use crate::recipe::HeadKind;
+use crate::results::predictions::Prediction;
+use crate::results::{assessment, cautions, census, sites};
+use crate::{Recipe, counted};
+
+/// What one case gave to learn from.
+pub(super) struct Size {
+    pub tiles: usize,
+    pub scale_assumed: bool,
+}
+
+pub(super) struct Cohort<'a> {
+    pub recipe: &'a Recipe,
+    pub cases: &'a [Admitted],
+    pub sizes: &'a [Size],
+    pub plan: &'a Plan,
+}
+
+impl Cohort<'_> {
+    pub fn report(&self, rows: &[Prediction]) -> CohortReport {
+        let Self { recipe, cases, sizes, plan } = self;
+        let labelled = cases.iter().zip(&plan.subjects).map(|(own, subject)| (&own.case, Some(subject.label)));
+        let mut report = CohortReport {
+            title: format!("Validation of a {} model", recipe.name),
+            subtitle: format!(
+                "{}, each judged by a model that never saw the patient",
+                counted(rows.len(), "held-out case")
+            ),
+            synthetic: recipe.synthetic,
+            facts: vec![("Split".into(), plan.description.clone()), ("Seed".into(), recipe.train.seed.to_string())],
+            ..assessment::assess_within(&plan.classes, rows, sites::describe(&plan.classes, labelled))
+        };
+        report.cautions.extend(plan.notes.iter().cloned());
+        let assumed = sizes.iter().filter(|size| size.scale_assumed).count();
+        if assumed > 0 {
+            let (images, mpp) = (counted(assumed, "image"), recipe.tiles.mpp);
+            report.cautions.push(format!("No scale is stated in {images}; {mpp} µm/px was assumed."));
+        }
+        if recipe.head.kind == HeadKind::Tile {
+            let labelled = izip!(*cases, *sizes).map(|(own, size)| (&own.labels, size.tiles));
+            report.cautions.extend(cautions::of_inherited_labels(labelled, &plan.classes));
+        }
+        if report.sites.is_none() {
+            let caution = "The sheet names no sites, so nothing here shows how the model does at another hospital.";
+            report.cautions.push(caution.into());
+        }
+        let entries = izip!(*cases, &plan.places, &plan.subjects, *sizes);
+        let entries = entries.map(|(own, &place, subject, size)| census::Entry {
+            case: &own.case,
+            place,
+            label: subject.label,
+            tiles: size.tiles,
+        });
+        census::add_to(&mut report, &entries.collect_vec(), &plan.classes.tree, &recipe.markers);
+        report
+    }
+
+    /// Trains again with whole sites held out, for the figures alone. Gives a caution if they are notably worse.
+    pub fn add_unseen_sites(
+        &self,
+        report: &mut CohortReport,
+        usual: &[Prediction],
+        teacher: &dyn Teacher,
+    ) -> Result<Option<String>> {
+        let (classes, rounds) = (&self.plan.classes, &self.plan.site_rounds);
+        let Some(sites) = report.sites.as_mut().filter(|sites| sites.names.len() > 1) else { return Ok(None) };
+        if rounds.is_empty() || !self.recipe.split.by_site {
+            let reason = if rounds.is_empty() {
+                "no site can be held out without losing a class"
+            } else {
+                "split.by_site is off"
+            };
+            report.cautions.push(format!("There are no figures on unseen sites, since {reason}."));
+            return Ok(None);
+        }
+        let rows = teacher.teach("Training with sites held out", rounds)?.rows;
+        let rows = rows.into_iter().sorted_by_key(|row| row.case.line).collect_vec();
+        let mut unseen = assessment::overall(classes, &rows);
+        let tested: HashSet<_> = rows.iter().map(|row| row.case.line).collect();
+        let same_cases = assessment::overall(classes, usual.iter().filter(|row| tested.contains(&row.case.line)));
+        let caution = sites::unseen_site_caution(&same_cases, &unseen, &assessment::statuses(classes, &rows));
+        let absent = unseen.classes.iter().filter(|class| class.support == 0).map(|class| &class.name).join(", ");
+        if !absent.is_empty() {
+            // A mean over the easier classes would stand beside the usual one as if it were better.
+            (unseen.macro_auc, unseen.macro_f1, unseen.balanced_accuracy) = Default::default();
+            report
+                .cautions
+                .push(format!("The figures on unseen sites have no case of {absent}, and say nothing about it."));
+        }
+        sites.unseen = Some(unseen);
+        report.cautions.splice(0..0, caution.clone());
+        Ok(caution)
+    }
+}
+
+pub(super) fn add_model(report: &mut CohortReport, model: &Model, progress: &dyn Progress) {
+    report.facts.splice(0..0, model.facts());
+    let unused = model.recipe.markers.iter().enumerate().filter(|(marker, _)| !model.uses_marker(*marker));
+    let unused = unused.map(|(_, marker)| &marker.name).join(", ");
+    if !unused.is_empty() {
+        let note =
+            format!("The model does not use {unused}: too few cases have a value, or no decision here takes it.");
+        progress.note(&note);
+        report.cautions.push(note);
+    }
+}

@@ -1,0 +1,174 @@
+//! Trains one network on stored tiles, epoch by epoch.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use lungscope_nn::{Encoder, NetworkSpec, NetworkTrainer, Precision, Weights};
+use lungscope_slide::{ORIENTATIONS, augment_stain, orient};
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+
+use super::checkpoint::{self, Epoch, Snapshot};
+use super::{diverged, rate, targets};
+use crate::Recipe;
+use crate::context::Context;
+use crate::error::Result;
+use crate::features::weights;
+use crate::model::network::Classifier;
+use crate::model::softmax;
+use crate::recipe::tree::likeliest;
+use crate::seeds::Seed;
+use crate::tiles::store::TileStore;
+
+/// One stored tile with its class.
+#[derive(Clone, Copy)]
+pub(super) struct Sample<'a> {
+    pub store: &'a TileStore,
+    pub tile: usize,
+    pub class: usize,
+}
+
+pub(super) struct Run<'a> {
+    pub recipe: &'a Recipe,
+    pub spec: NetworkSpec,
+    pub train: Vec<Sample<'a>>,
+    pub validation: Vec<Sample<'a>>,
+    pub seed: Seed,
+    /// Its files are this with two extensions. It changes with all that decides the result.
+    pub checkpoint: PathBuf,
+    pub context: &'a Context<'a>,
+}
+
+impl Run<'_> {
+    /// Goes on from the last checkpoint. Gives the last epoch's network or, with early stopping, the best one's.
+    pub fn train(&self, stage: &str, pretrained: Option<&Weights>) -> Result<(Snapshot, Vec<Epoch>)> {
+        let (settings, device) = (&self.recipe.train, self.context.device);
+        let [progress_path, kept_path] = ["progress", "kept"].map(|kind| self.checkpoint.with_extension(kind));
+        let resumed = checkpoint::load_progress(&progress_path, |state| {
+            NetworkTrainer::from_bytes(device, &self.spec, state).ok()
+        });
+        let start =
+            || NetworkTrainer::new(device, &self.spec, pretrained, self.seed.0).map(|trainer| (Vec::new(), trainer));
+        let (mut epochs, mut trainer) = resumed.map_or_else(start, Ok).map_err(diverged)?;
+        if !epochs.is_empty() {
+            self.context.progress.note(&format!("{stage}: resuming after epoch {}", epochs.len()));
+        }
+        let work = settings.epochs.saturating_sub(epochs.len()) * self.steps_per_epoch();
+        self.context.stage(stage, work as u64, || {
+            while epochs.len() < settings.epochs && !self.has_stalled(&epochs) {
+                let loss = self.run_epoch(&mut trainer, epochs.len())?;
+                let (matrix, bias) = trainer.classifier();
+                let snapshot = Snapshot {
+                    epoch: epochs.len(),
+                    weights: trainer.weights(),
+                    classifier: Classifier { matrix, bias },
+                };
+                let validation = self.validate(&snapshot)?;
+                epochs.push(Epoch { loss, validation });
+                let scores =
+                    validation.map(|(loss, accuracy)| format!(", validation loss {loss:.3}, accuracy {accuracy:.3}"));
+                let report =
+                    format!("epoch {}/{}, loss {loss:.3}{}", epochs.len(), settings.epochs, scores.unwrap_or_default());
+                self.context.progress.report(&report);
+                if self.best(&epochs).map_or(epochs.len() == settings.epochs, |best| best == snapshot.epoch) {
+                    snapshot.save(&kept_path)?;
+                }
+                checkpoint::save_progress(&progress_path, &epochs, &trainer.to_bytes())?;
+            }
+            Ok((Snapshot::load(&kept_path)?, epochs))
+        })
+    }
+
+    /// The epoch with the least validation loss, if the recipe stops early and there are tiles to tell by.
+    fn best(&self, epochs: &[Epoch]) -> Option<usize> {
+        let losses = epochs.iter().filter_map(|epoch| epoch.validation).map(|(loss, _)| loss);
+        losses.position_min_by(f64::total_cmp).filter(|_| self.recipe.train.patience > 0)
+    }
+
+    fn has_stalled(&self, epochs: &[Epoch]) -> bool {
+        self.best(epochs).is_some_and(|best| epochs.len() > best + self.recipe.train.patience)
+    }
+
+    fn steps_per_epoch(&self) -> usize {
+        self.train.len().div_ceil(self.recipe.train.batch).max(self.recipe.train.min_steps_per_epoch)
+    }
+
+    /// Gives the mean loss. Every draw follows from the epoch's number, so none needs saving.
+    fn run_epoch(&self, trainer: &mut NetworkTrainer, epoch: usize) -> Result<f64> {
+        let settings = &self.recipe.train;
+        let mut random = self.seed.and(epoch).generator();
+        let (steps, batches_per_pass) = (self.steps_per_epoch(), self.train.len().div_ceil(settings.batch));
+        let rows = targets(self.train.iter().map(|sample| sample.class), self.spec.classes, settings.class_weights);
+        let (mut order, mut pixels, mut total) = (self.train.clone(), Vec::new(), 0.0);
+        for step in 0..steps {
+            let batch = step % batches_per_pass;
+            if batch == 0 {
+                order.shuffle(&mut random);
+            }
+            // Batches are even, as a last one of a tile or two would upset batch norm.
+            let samples = &order[batch * order.len() / batches_per_pass..(batch + 1) * order.len() / batches_per_pass];
+            let seeds = samples.iter().map(|_| Seed(random.random())).collect_vec();
+            pixels.resize(samples.len() * self.tile_bytes(), 0);
+            (pixels.par_chunks_mut(self.tile_bytes()), samples, seeds).into_par_iter().try_for_each(
+                |(rgb, sample, seed)| sample.store.read(sample.tile, rgb).map(|()| self.augment(rgb, seed)),
+            )?;
+            let targets = samples.iter().flat_map(|sample| &rows[sample.class]).copied().collect_vec();
+            let loss = trainer.step(&pixels, &targets, rate(settings, epoch * steps + step, settings.epochs * steps));
+            if !loss.is_finite() {
+                return Err(diverged(format!("the loss became {loss} in epoch {}", epoch + 1)));
+            }
+            total += f64::from(loss);
+            self.context.progress.advance(1);
+        }
+        Ok(total / steps as f64)
+    }
+
+    fn tile_bytes(&self) -> usize {
+        3 * self.spec.side.pow(2)
+    }
+
+    fn augment(&self, rgb: &mut [u8], seed: Seed) {
+        let (settings, mut random) = (&self.recipe.train, seed.generator());
+        if settings.flips {
+            orient(rgb, random.random_range(0..ORIENTATIONS));
+        }
+        if settings.stain_jitter > 0.0 {
+            augment_stain(rgb, settings.stain_jitter as f32, &mut random);
+        }
+    }
+
+    /// The logits of each validation tile.
+    pub fn validation_logits(&self, snapshot: &Snapshot) -> Result<Vec<Vec<f64>>> {
+        // Not `auto`, which takes seconds to prepare.
+        let quick =
+            self.context.precision != Precision::F32 && self.context.device.precisions().contains(&Precision::Bf16);
+        let spec = weights::spec(
+            self.spec.architecture,
+            self.spec.side as u32,
+            if quick { Precision::Bf16 } else { Precision::F32 },
+        );
+        let encoder = Encoder::new(self.context.device, &spec, &snapshot.weights).map_err(diverged)?;
+        let buffers = || (vec![0; self.tile_bytes()], vec![0.0; encoder.features()]);
+        let logits = self.validation.par_iter().map_init(buffers, |(rgb, features), sample| {
+            sample.store.read(sample.tile, rgb)?;
+            encoder.encode(rgb, features);
+            Ok(snapshot.classifier.logits(features).collect())
+        });
+        logits.collect()
+    }
+
+    fn validate(&self, snapshot: &Snapshot) -> Result<Option<(f64, f64)>> {
+        if self.validation.is_empty() {
+            return Ok(None);
+        }
+        let classes = || self.validation.iter().map(|sample| sample.class);
+        let rows = targets(classes(), self.spec.classes, self.recipe.train.class_weights);
+        let (mut loss, mut right) = (0.0, 0.0);
+        for (logits, class) in self.validation_logits(snapshot)?.iter().zip(classes()) {
+            loss -= f64::from(rows[class][class]) * softmax(logits.iter().copied())[class].max(1e-12).ln();
+            right += f64::from(likeliest(logits) == class);
+        }
+        Ok(Some((loss / self.validation.len() as f64, right / self.validation.len() as f64)))
+    }
+}

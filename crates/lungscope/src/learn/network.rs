@@ -1,0 +1,189 @@
+//! Teaches whole networks from labelled tiles, then fits their rule for slides on all of each slide's tissue.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use lungscope_nn::{NetworkSpec, Precision};
+use lungscope_report::LearningCurve;
+use lungscope_stats::fit_temperature;
+
+use super::checkpoint::{Epoch, Snapshot};
+use super::epochs::{Run, Sample};
+use super::{Taught, Teacher};
+use crate::cohort::Case;
+use crate::cohort::split::{Lesson, Round, Subject};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::features::bag::Bag;
+use crate::features::provenance::{EncoderIdentity, Method};
+use crate::features::weights;
+use crate::model::network::{self, Network};
+use crate::model::scope::Scope;
+use crate::model::slide_rule::{Known, SlideRule, Tally};
+use crate::model::verdict::Verdict;
+use crate::model::{Ensemble, softmax};
+use crate::recipe::tree::Classes;
+use crate::results::predictions::Prediction;
+use crate::results::tiles::TilePredictions;
+use crate::seeds::Seed;
+use crate::tiles::labels::TileLabels;
+use crate::tiles::store::TileStore;
+use crate::{Recipe, files};
+
+/// One labelled case, ready to learn from.
+pub(crate) struct Example<'a> {
+    pub case: &'a Case,
+    pub subject: Subject,
+    pub labels: &'a TileLabels,
+    pub store: TileStore,
+}
+
+/// A cohort and a method. Cases are places in `examples`.
+pub(crate) struct Course<'a> {
+    pub recipe: &'a Recipe,
+    pub classes: &'a Classes,
+    pub examples: Vec<Example<'a>>,
+    /// The tiling, and the encoder to start from.
+    pub method: &'a Method,
+    /// Holds checkpoints, and the features of networks that are not yet a model.
+    pub workshop: &'a Path,
+    pub context: &'a Context<'a>,
+}
+
+impl Teacher for Course<'_> {
+    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
+        let start = &self.method.encoder;
+        let pretrained = (!start.is_seeded()).then(|| weights::fetch(start, self.context)).transpose()?;
+        let total = rounds.len() * self.recipe.train.learners;
+        let (mut networks, mut scopes, mut rows, mut tiles, mut curves) = (vec![], vec![], vec![], vec![], vec![]);
+        for round in rounds {
+            let (first, mut bags) = (networks.len(), Vec::new());
+            for lesson in &round.lessons {
+                let number = networks.len() + 1;
+                let name = if total > 1 { format!("Network {number} of {total}") } else { "The network".into() };
+                let stage = if total > 1 { format!("{stage} ({number} of {total})") } else { stage.into() };
+                let run = self.run(lesson, Seed(self.recipe.train.seed).and(number))?;
+                let (snapshot, epochs) = run.train(&stage, pretrained.as_ref())?;
+                curves.push(curve(name, &epochs, snapshot.epoch));
+                let (network, own_bags) = self.finish(&run, snapshot, lesson)?;
+                networks.push(network);
+                bags.push(own_bags);
+            }
+            let of =
+                |cases: &[usize]| cases.iter().map(|&case| &bags[0][case]).filter(|bag| bag.tiles > 0).collect_vec();
+            let scope = Scope::fit(&of(&round.lessons[0].train), &of(&round.lessons[0].validation))?;
+            for &held_out in &round.held_out {
+                let (Example { case, labels, .. }, bag) = (&self.examples[held_out], &bags[0][held_out]);
+                if bag.tiles == 0 {
+                    rows.push(Prediction::new(case, Verdict::inadequate(), self.classes));
+                    continue;
+                }
+                let own_bags = bags.iter().map(|bags| &bags[held_out]);
+                let [probabilities, of_tiles] = network::read(networks[first..].iter().zip(own_bags), self.classes)?;
+                rows.push(Prediction::new(case, Verdict::new(probabilities, bag, self.classes, &scope)?, self.classes));
+                tiles.push(TilePredictions::new(case, bag, labels, &of_tiles, self.classes, self.recipe)?);
+            }
+            scopes.push(scope);
+        }
+        Ok(Taught { ensemble: Ensemble::Networks(networks), scope: scopes.swap_remove(0), rows, tiles, curves })
+    }
+}
+
+impl Course<'_> {
+    fn run(&self, lesson: &Lesson, seed: Seed) -> Result<Run<'_>> {
+        let Self { recipe, classes, context, .. } = self;
+        let stores = |cases: &[usize]| cases.iter().map(|&case| &self.examples[case].store).collect_vec();
+        let samples = |cases: &[usize]| {
+            let stores = stores(cases).into_iter();
+            stores
+                .flat_map(|store| store.classes().enumerate().map(move |(tile, class)| Sample { store, tile, class }))
+                .collect_vec()
+        };
+        let train = samples(&lesson.train);
+        let untaught = classes
+            .names()
+            .into_iter()
+            .enumerate()
+            .filter(|(class, _)| !train.iter().any(|sample| sample.class == *class));
+        let untaught = untaught.map(|(_, name)| name).join(", ");
+        if !untaught.is_empty() {
+            let remedy = "Outline larger regions on more patients, or leave the class out with classes.drop";
+            return Err(Error::Request(format!("the training patients have no tile of {untaught}. {remedy}")));
+        }
+        let spec = NetworkSpec {
+            architecture: self.method.encoder.architecture,
+            side: recipe.encoder.input as usize,
+            classes: classes.leaves.len(),
+            frozen: recipe.encoder.frozen as f32,
+            frozen_batch_norm: recipe.encoder.frozen_batch_norm,
+            dropout: recipe.head.dropout as f32,
+            precision: if context.precision == Precision::Int8 { Precision::Auto } else { context.precision },
+            optimiser: recipe.train.optimiser(),
+        };
+        let names = |cases: &[usize]| stores(cases).into_iter().map(|store| store.path.file_name()).collect_vec();
+        let decisive =
+            (recipe, self.method, seed.0, context.precision, names(&lesson.train), names(&lesson.validation));
+        let checkpoint =
+            self.workshop.join(&files::sha256(serde_json::to_vec(&decisive).expect("a key is plain data"))[..32]);
+        Ok(Run { recipe, spec, train, validation: samples(&lesson.validation), seed, checkpoint, context })
+    }
+
+    /// Calibrates a trained network, and encodes every case with it.
+    fn finish(&self, run: &Run, snapshot: Snapshot, lesson: &Lesson) -> Result<(Network, Vec<Bag>)> {
+        let classes = self.classes;
+        let (logits, truth) =
+            (run.validation_logits(&snapshot)?, run.validation.iter().map(|sample| sample.class).collect_vec());
+        let temperature = fit_temperature(&logits.concat(), classes.leaves.len(), &truth, &vec![1.0; truth.len()]);
+        let benign = logits.iter().zip(&truth).filter(|(_, class)| !classes.is_tumour(**class));
+        let alarms = benign.map(|(logits, _)| {
+            classes.tumour_probability(&softmax(logits.iter().map(|logit| logit / temperature))) > 0.5
+        });
+        let (alarms, benign) =
+            alarms.fold((0.0, 0.0_f64), |(alarms, tiles), alarm| (alarms + f64::from(alarm), tiles + 1.0));
+        let false_alarms = alarms / benign.max(1.0);
+
+        let Snapshot { weights, classifier, .. } = snapshot;
+        let name = format!("a trained {}", run.spec.architecture);
+        let encoder = EncoderIdentity { name, sha256: weights::hash(&weights), ..self.method.encoder.clone() };
+        let method = Method { tiles: self.method.tiles.clone(), encoder };
+        let mut network =
+            Network { method, weights, classifier, temperature, rule: SlideRule::fit(&[], false_alarms, classes) };
+        let bags = self.encode(&network)?;
+        let known = |(case, unseen): (&usize, bool)| {
+            let label = self.examples[*case].subject.label;
+            let tally = Tally::of(&network.tile_probabilities(&bags[*case])?, classes);
+            Ok(Known {
+                tally,
+                is_tumour: !classes.tree.is_benign(label),
+                unseen_class: classes.leaf_of(label).filter(|_| unseen),
+            })
+        };
+        let cases =
+            lesson.train.iter().map(|case| (case, false)).chain(lesson.validation.iter().map(|case| (case, true)));
+        let known = cases.filter(|(case, _)| bags[**case].tiles > 0).map(known).collect::<Result<Vec<_>>>()?;
+        network.rule = SlideRule::fit(&known, false_alarms, classes);
+        Ok((network, bags))
+    }
+
+    fn encode(&self, network: &Network) -> Result<Vec<Bag>> {
+        let context = Context { cache: self.workshop.into(), ..self.context.clone() };
+        let extractor = network.extractor(&context)?;
+        let (cases, mut bags) = (self.examples.iter().map(|example| example.case).collect_vec(), Vec::new());
+        context.for_each_case(
+            "Reading all tissue",
+            &cases,
+            |case| extractor.bag(case, case.weight()),
+            |_, bag| bags.push(bag),
+        );
+        bags.into_iter().collect()
+    }
+}
+
+fn curve(name: String, epochs: &[Epoch], kept: usize) -> LearningCurve {
+    let epochs = epochs.iter().map(|epoch| lungscope_report::Epoch {
+        training_loss: epoch.loss,
+        validation_loss: epoch.validation.map(|(loss, _)| loss),
+        validation_accuracy: epoch.validation.map(|(_, accuracy)| accuracy),
+    });
+    LearningCurve { name, epochs: epochs.collect(), kept: Some(kept + 1) }
+}

@@ -1,0 +1,116 @@
+//! Applies a model to a case, exactly as it was applied in training.
+
+use super::verdict::Verdict;
+use super::{Ensemble, Model, attention, network};
+use crate::cohort::Case;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::features::bag::Bag;
+use crate::features::extract::Extractor;
+use crate::features::weights;
+
+/// A model with its encoders ready.
+pub(crate) struct Examiner<'a> {
+    pub model: &'a Model,
+    /// One for each network, or one for all attention heads. None if no case needs one, or the model has none.
+    extractors: Vec<Extractor<'a>>,
+    context: &'a Context<'a>,
+}
+
+/// What a model made of each tile.
+pub(crate) enum TileView {
+    /// There was no tile.
+    Nothing,
+    /// For each decision, each tile's share of the attention.
+    Attention(Vec<Vec<f32>>),
+    /// Tiles × classes.
+    Probabilities(Vec<f64>),
+}
+
+pub(crate) struct Examined {
+    pub bag: Bag,
+    pub verdict: Verdict,
+    pub view: TileView,
+}
+
+impl<'a> Examiner<'a> {
+    /// Prepares what `cases` need. `weights` names a local copy of the encoder's weights.
+    pub fn new(model: &'a Model, cases: &[Case], weights: Option<&str>, context: &'a Context) -> Result<Self> {
+        let extractors = match (&model.ensemble, &model.method) {
+            _ if cases.iter().all(Case::is_stored_features) => Vec::new(),
+            (Ensemble::Networks(networks), _) => {
+                networks.iter().map(|network| network.extractor(context)).collect::<Result<_>>()?
+            }
+            (Ensemble::Attention(_), None) => Vec::new(),
+            (Ensemble::Attention(_), Some(method)) => {
+                if let Some(name) = weights {
+                    let mut recipe = model.recipe.clone();
+                    recipe.encoder.name = name.into();
+                    if weights::identify(&recipe, context)?.sha256 != method.encoder.sha256 {
+                        let (needed, sha256) = (&method.encoder.name, &method.encoder.sha256);
+                        let cause = format!("is not this model's encoder. Give {needed}, whose SHA-256 is {sha256}");
+                        return Err(Error::file(name.as_ref(), cause));
+                    }
+                }
+                vec![Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context)?]
+            }
+        };
+        Ok(Self { model, extractors, context })
+    }
+
+    pub fn announce_cost(&self, cases: &[Case]) -> Result<()> {
+        self.extractors.first().map_or(Ok(()), |extractor| extractor.announce_cost(cases, self.extractors.len()))
+    }
+
+    /// Progress advances by the case's weight.
+    pub fn examine(&self, case: &Case) -> Result<Examined> {
+        let Model { classes, scope, ensemble, .. } = self.model;
+        let mut bags = self.bags(case)?;
+        let (probabilities, view) = match ensemble {
+            _ if bags[0].tiles == 0 => {
+                return Ok(Examined {
+                    bag: bags.swap_remove(0),
+                    verdict: Verdict::inadequate(),
+                    view: TileView::Nothing,
+                });
+            }
+            Ensemble::Attention(members) => {
+                let reading = attention::read(members, &bags[0], &case.markers)?;
+                (classes.leaf_probabilities(&reading.probabilities), TileView::Attention(reading.attention))
+            }
+            Ensemble::Networks(networks) => {
+                let [case, tiles] = network::read(networks.iter().zip(&bags), classes)?;
+                (case, TileView::Probabilities(tiles))
+            }
+        };
+        let bag = bags.swap_remove(0);
+        Ok(Examined { verdict: Verdict::new(probabilities, &bag, classes, scope)?, bag, view })
+    }
+
+    /// The case's features for each extractor, if they are of the kind that the model learnt from. Never none.
+    fn bags(&self, case: &Case) -> Result<Vec<Bag>> {
+        let refuse = |cause: &str| Err(Error::file(&case.path, cause));
+        match (case.is_stored_features(), &self.model.ensemble) {
+            (false, _) if self.extractors.is_empty() => refuse(
+                "cannot be read by this model, which learnt from stored features of an unknown encoder. \
+                 Give features made as those were",
+            ),
+            (false, _) => {
+                let weight = case.weight() / self.extractors.len() as u64;
+                self.extractors.iter().map(|extractor| extractor.bag(case, weight)).collect()
+            }
+            (true, Ensemble::Networks(_)) => refuse("holds features, and this model reads pixels. Give the slide"),
+            (true, Ensemble::Attention(_)) => {
+                self.context.progress.advance(case.weight());
+                let (bag, width) = (Bag::open(&case.path)?, self.model.width());
+                let difference = match (&bag.origin, &self.model.method) {
+                    _ if bag.width != width => Some(format!("has {} features a tile, not {width}", bag.width)),
+                    (Some(origin), Some(method)) => origin.method.difference_from(method),
+                    _ => None,
+                };
+                difference
+                    .map_or(Ok(vec![bag]), |cause| refuse(&format!("{cause}. Give features made as the model's were")))
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A network that was trained on tiles: an encoder of its own, one linear layer, and a rule for the whole slide.
+
+use itertools::Itertools;
+use lungscope_nn::Weights;
+
+use super::slide_rule::SlideRule;
+use super::{mean, softmax};
+use crate::context::Context;
+use crate::error::Result;
+use crate::features::bag::Bag;
+use crate::features::extract::Extractor;
+use crate::features::provenance::Method;
+use crate::features::weights;
+use crate::recipe::tree::Classes;
+
+/// The last layer of a network.
+#[derive(Clone)]
+pub(crate) struct Classifier {
+    /// Classes × features.
+    pub matrix: Vec<f32>,
+    pub bias: Vec<f32>,
+}
+
+impl Classifier {
+    pub fn logits(&self, features: &[f32]) -> impl Iterator<Item = f64> {
+        let dot = move |row: &[f32]| row.iter().zip(features).map(|(&a, &b)| f64::from(a * b)).sum::<f64>();
+        self.matrix.chunks(features.len()).zip(&self.bias).map(move |(row, &bias)| dot(row) + f64::from(bias))
+    }
+}
+
+pub(crate) struct Network {
+    /// Names these weights by their hash, so that their features are cached like any others.
+    pub method: Method,
+    pub weights: Weights,
+    pub classifier: Classifier,
+    /// Calibrates each tile's probabilities.
+    pub temperature: f64,
+    pub rule: SlideRule,
+}
+
+impl Network {
+    pub fn extractor<'a>(&self, context: &'a Context) -> Result<Extractor<'a>> {
+        let encoder = weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?;
+        Extractor::new(self.method.clone(), encoder, context)
+    }
+
+    /// Tiles × classes, from the bag that its own extractor made.
+    pub fn tile_probabilities(&self, bag: &Bag) -> Result<Vec<f64>> {
+        let mut probabilities = Vec::new();
+        bag.stream(|rows| {
+            for row in rows.chunks(bag.width) {
+                let logits = self.classifier.logits(row).collect_vec();
+                probabilities.extend(softmax(logits.iter().map(|logit| logit / self.temperature)));
+            }
+            Ok(())
+        })?;
+        Ok(probabilities)
+    }
+}
+
+/// The networks' mean class probabilities for the case, and for each tile. Each network comes with its own bag.
+pub(crate) fn read<'a>(
+    networks: impl Iterator<Item = (&'a Network, &'a Bag)>,
+    classes: &Classes,
+) -> Result<[Vec<f64>; 2]> {
+    let of_each = networks.map(|(network, bag)| {
+        network.tile_probabilities(bag).map(|tiles| (network.rule.probabilities(&tiles, classes), tiles))
+    });
+    let (cases, tiles): (Vec<_>, Vec<_>) = of_each.collect::<Result<_>>()?;
+    Ok([cases, tiles].map(|rows| mean(rows.into_iter())))
+}

@@ -1,0 +1,194 @@
+//! From tiles to a slide: first "tumour" by its share of the area, then the subtype from the tumour tiles alone.
+
+use itertools::Itertools;
+use lungscope_stats::fit_temperature;
+use serde::{Deserialize, Serialize};
+
+use super::{mean, softmax};
+use crate::recipe::tree::Classes;
+
+/// Unless benign slides show more than this, no threshold lies above it, however large the training tumours were.
+const SMALL_TUMOUR: f64 = 0.04;
+/// How far above what benign slides show a threshold may then lie.
+const CLEARANCE: f64 = 1.5;
+/// Tumour shares are held this far from 0 and 1, which have no odds.
+const LEAST_SHARE: f64 = 1e-4;
+/// The part that mean probability has in a share. It orders the slides that have no tumour tile at all.
+const SOFT_PART: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct SlideRule {
+    /// The share of tumour tiles at which tumour and benign are equally likely.
+    pub threshold: f64,
+    tumour_temperature: f64,
+    subtype_temperature: f64,
+}
+
+/// What a slide's tiles add up to.
+pub(crate) struct Tally {
+    tiles: usize,
+    tumour_share: f64,
+    /// Each class's share within its side, benign or tumour, over the tiles of that side.
+    within_side: Vec<f64>,
+}
+
+/// A training patient's slide.
+pub(crate) struct Known {
+    pub tally: Tally,
+    pub is_tumour: bool,
+    /// Its class, if it has one and the network did not learn from it.
+    pub unseen_class: Option<usize>,
+}
+
+impl Tally {
+    /// `tiles` is tiles × classes, and not empty.
+    pub fn of(tiles: &[f64], classes: &Classes) -> Self {
+        let tiles =
+            tiles.chunks(classes.leaves.len()).map(|tile| (tile, classes.tumour_probability(tile))).collect_vec();
+        let count = tiles.len() as f64;
+        let hard = tiles.iter().filter(|(_, tumour)| *tumour > 0.5).count() as f64 / count;
+        let soft = tiles.iter().map(|(_, tumour)| tumour).sum::<f64>() / count;
+        let [benign, tumour] = [false, true].map(|side| {
+            let on_side = tiles.iter().filter(|(_, tumour)| (*tumour > 0.5) == side).collect_vec();
+            let used = if on_side.is_empty() { tiles.iter().collect() } else { on_side };
+            let masses = mean(used.into_iter().map(|(tile, _)| tile.to_vec()));
+            let own = |class: usize| {
+                if classes.is_tumour(class) == side { masses[class].max(f64::MIN_POSITIVE) } else { 0.0 }
+            };
+            let total: f64 = (0..masses.len()).map(own).sum();
+            (0..masses.len()).map(|class| own(class) / total).collect_vec()
+        });
+        let within_side =
+            (0..classes.leaves.len()).map(|class| if classes.is_tumour(class) { tumour[class] } else { benign[class] });
+        Self {
+            tiles: tiles.len(),
+            tumour_share: (1.0 - SOFT_PART) * hard + SOFT_PART * soft,
+            within_side: within_side.collect(),
+        }
+    }
+}
+
+fn log_odds(share: f64) -> f64 {
+    let share = share.clamp(LEAST_SHARE, 1.0 - LEAST_SHARE);
+    (share / (1.0 - share)).ln()
+}
+
+impl SlideRule {
+    /// `false_alarms` is the share of unseen benign tiles that the network takes for tumour.
+    pub fn fit(known: &[Known], false_alarms: f64, classes: &Classes) -> Self {
+        // An image of one tile has no area to measure.
+        let slides = known.iter().filter(|case| case.tally.tiles > 1).collect_vec();
+        let shares = slides.iter().map(|slide| (slide.tally.tumour_share, slide.is_tumour)).collect_vec();
+        // Slides that the network learnt from show fewer false alarms than new ones will.
+        let (benign_top, midpoint) = best_gap(shares).unwrap_or((0.0, 1.0));
+        let noise = benign_top.max(false_alarms);
+        let threshold = midpoint.min(SMALL_TUMOUR.max(CLEARANCE * noise)).max(false_alarms).clamp(0.005, 0.95);
+        let fit = |width: usize, cases: Vec<(Vec<f64>, usize)>| {
+            let (logits, truth): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+            fit_temperature(&logits.concat(), width, &truth, &vec![1.0; truth.len()])
+        };
+        let tumour = slides
+            .iter()
+            .map(|slide| (vec![log_odds(threshold), log_odds(slide.tally.tumour_share)], slide.is_tumour.into()));
+        let subtypes = (0..classes.leaves.len()).filter(|&class| classes.is_tumour(class)).collect_vec();
+        let subtype = slides.iter().filter_map(|slide| {
+            let truth = subtypes.iter().position(|&class| Some(class) == slide.unseen_class)?;
+            Some((subtypes.iter().map(|&class| slide.tally.within_side[class].ln()).collect(), truth))
+        });
+        Self {
+            threshold,
+            tumour_temperature: fit(2, tumour.collect()),
+            subtype_temperature: fit(subtypes.len().max(1), subtype.collect()),
+        }
+    }
+
+    /// The slide's class probabilities, from tiles × classes.
+    pub fn probabilities(&self, tiles: &[f64], classes: &Classes) -> Vec<f64> {
+        if tiles.len() == classes.leaves.len() {
+            return tiles.to_vec();
+        }
+        let Tally { tumour_share, mut within_side, .. } = Tally::of(tiles, classes);
+        let (subtypes, benign): (Vec<_>, Vec<_>) = (0..within_side.len()).partition(|&class| classes.is_tumour(class));
+        let tumour = match (subtypes.is_empty(), benign.is_empty()) {
+            (true, _) => 0.0,
+            (_, true) => 1.0,
+            _ => softmax(
+                [self.threshold, tumour_share].into_iter().map(|share| log_odds(share) / self.tumour_temperature),
+            )[1],
+        };
+        let calibrated = softmax(subtypes.iter().map(|&class| within_side[class].ln() / self.subtype_temperature));
+        subtypes.iter().zip(calibrated).for_each(|(&class, share)| within_side[class] = tumour * share);
+        benign.iter().for_each(|&class| within_side[class] *= 1.0 - tumour);
+        within_side
+    }
+
+    pub fn is_sound(&self) -> bool {
+        [self.threshold, self.tumour_temperature, self.subtype_temperature].iter().all(|&value| value > 0.0)
+    }
+}
+
+/// The cut between neighbouring shares that best parts benign from tumour slides: its lower end and its middle.
+fn best_gap(mut slides: Vec<(f64, bool)>) -> Option<(f64, f64)> {
+    slides.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let tumours = slides.iter().filter(|(_, is_tumour)| *is_tumour).count();
+    let benign = Some(slides.len() - tumours).filter(|&benign| benign > 0 && tumours > 0)?;
+    // Youden's index, in whole numbers so that ties are exact.
+    let youden = slides.iter().scan(0, |index, (_, is_tumour)| {
+        *index += if *is_tumour { -(benign as i64) } else { tumours as i64 };
+        Some(-*index)
+    });
+    let below = youden.take(slides.len() - 1).position_min()?;
+    Some((slides[below].0, (slides[below].0.max(LEAST_SHARE) * slides[below + 1].0).sqrt()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Recipe;
+
+    fn classes() -> Classes {
+        let tree = Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
+        let leaves = ["benign", "ADC", "SCC"].map(|name| tree.find(name).unwrap());
+        Classes::new(tree, leaves.into())
+    }
+
+    /// A hundred tiles. The benign ones lean to ADC, and the tumour is SCC.
+    fn slide(tumour_tiles: usize) -> Vec<f64> {
+        (0..100).flat_map(|tile| if tile < tumour_tiles { [0.02, 0.08, 0.9] } else { [0.8, 0.19, 0.01] }).collect()
+    }
+
+    fn rule(benign: &[usize], tumours: &[usize], false_alarms: f64) -> SlideRule {
+        let known = |tiles: usize, is_tumour| Known {
+            tally: Tally::of(&slide(tiles), &classes()),
+            is_tumour,
+            unseen_class: None,
+        };
+        let cases =
+            benign.iter().map(|&tiles| known(tiles, false)).chain(tumours.iter().map(|&tiles| known(tiles, true)));
+        SlideRule::fit(&cases.collect_vec(), false_alarms, &classes())
+    }
+
+    fn predicted(rule: &SlideRule, tumour_tiles: usize) -> usize {
+        let probabilities = rule.probabilities(&slide(tumour_tiles), &classes());
+        assert!((probabilities.iter().sum::<f64>() - 1.0).abs() < 1e-9);
+        classes().predict(&probabilities)
+    }
+
+    #[test]
+    fn a_tenth_of_tumour_is_not_benign_and_is_subtyped_by_its_own_tiles() {
+        for rule in [rule(&[0, 0, 1], &[80, 100, 100], 0.01), rule(&[], &[], 0.01)] {
+            assert_eq!([0, 10, 100].map(|tiles| predicted(&rule, tiles)), [0, 2, 2]);
+        }
+    }
+
+    #[test]
+    fn the_threshold_clears_what_benign_slides_show() {
+        assert_eq!([15, 30].map(|tiles| predicted(&rule(&[5, 9, 14], &[40, 70], 0.1), tiles)), [0, 2]);
+        assert_eq!(predicted(&rule(&[0, 0], &[40, 70], 0.12), 10), 0);
+    }
+
+    #[test]
+    fn an_image_of_one_tile_keeps_its_probabilities() {
+        assert_eq!(rule(&[], &[], 0.0).probabilities(&[0.6, 0.3, 0.1], &classes()), [0.6, 0.3, 0.1]);
+    }
+}

@@ -1,0 +1,240 @@
+//! Reads a table of predictions, ours or anyone's.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use lungscope_stats::Readings;
+
+use super::assessment::patient_numbers;
+use super::predictions::Prediction;
+use crate::Recipe;
+use crate::cohort::{Case, known_text};
+use crate::error::{Error, Result};
+use crate::model::verdict::Verdict;
+use crate::recipe::tree::{Classes, LabelTree, Node};
+use crate::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, number};
+
+const ROW_LIMIT: usize = 5_000_000;
+const CASE: Spellings = &["case", "id", "slide", "slideid", "sample", "path", "file"];
+const PREDICTION: Spellings = &["prediction", "predicted", "predictedlabel", "pred", "ypred"];
+const STATUS: Spellings = &["status"];
+const CALL: Spellings = &["call"];
+/// Probabilities that fall short of 1 by less than this were rounded.
+const ROUNDING: f64 = 0.03;
+
+pub(crate) struct Scored {
+    pub classes: Classes,
+    pub rows: Vec<Prediction>,
+    pub readings: Option<Readings>,
+    pub has_patients: bool,
+}
+
+/// One `p_<class>` column.
+struct Probabilities<'a> {
+    column: usize,
+    class: &'a str,
+    values: Vec<Option<f64>>,
+}
+
+/// A table, with which column holds what.
+struct Layout<'a> {
+    table: &'a Table,
+    label: usize,
+    prediction: Option<usize>,
+    probabilities: Vec<Probabilities<'a>>,
+    /// With each one's reader.
+    readers: Vec<(usize, &'a str)>,
+}
+
+impl Scored {
+    /// `recipe` gives the labels their aliases and tree, and drops or merges classes. Fails with all faults at once.
+    pub fn read(path: &Path, recipe: Option<&Recipe>) -> Result<Self> {
+        let table = &Table::read(path, &[LABEL, PREDICTION, PATIENT], ROW_LIMIT)?;
+        let mut problems = Vec::new();
+        let probabilities = prefixed(table, "p_").into_iter().filter(|(_, class)| key(class) != "value");
+        let probabilities = probabilities.map(|(column, class)| Probabilities {
+            column,
+            class,
+            values: table.numbers(column, |text| text, &mut problems),
+        });
+        let layout = Layout {
+            table,
+            probabilities: probabilities.collect(),
+            label: table.required_column(LABEL)?,
+            prediction: table.column(PREDICTION)?,
+            readers: prefixed(table, "reader_"),
+        };
+        if layout.prediction.is_none() && layout.probabilities.is_empty() {
+            return Err(Error::file(path, "has neither a `prediction` column nor `p_<class>` columns. Add either"));
+        }
+        let classes = layout.classes(layout.tree(recipe)?, &mut problems);
+        let is_dropped = |row: &Row| {
+            class_in(row, layout.label)
+                .and_then(|name| classes.tree.find(name))
+                .is_some_and(|label| classes.tree.is_dropped(label))
+        };
+        let kept = table.rows.iter().positions(|row| !is_dropped(row)).collect_vec();
+        let rows = layout.rows(&kept, &classes, &mut problems)?;
+        if problems.is_empty() && rows.iter().all(|row| row.outcome(&classes).is_none()) {
+            let names = classes.names().join(", ");
+            problems.push(format!(
+                "has no row with a prediction and a label among {names}. Use the same names in both, or give --recipe"
+            ));
+        }
+        Error::check_table(path, problems)?;
+        let readings = layout.readings(&kept, &classes.tree, &rows);
+        Ok(Self { classes, rows, readings, has_patients: table.column(PATIENT)?.is_some() })
+    }
+}
+
+impl<'a> Layout<'a> {
+    fn names_in(&self, columns: impl Iterator<Item = usize>) -> Vec<&'a str> {
+        let cells = columns.flat_map(|column| self.table.rows.iter().filter_map(move |row| class_in(row, column)));
+        cells.unique().sorted().collect()
+    }
+
+    fn tree(&self, recipe: Option<&Recipe>) -> Result<LabelTree> {
+        let columns =
+            self.prediction.into_iter().chain([self.label]).chain(self.readers.iter().map(|(column, _)| *column));
+        let with_column = self.probabilities.iter().map(|own| own.class);
+        let names = with_column.clone().chain(self.names_in(columns)).collect_vec();
+        let mut recipe = recipe.cloned().unwrap_or_default();
+        if recipe.labels.is_empty() {
+            recipe.labels = LabelTree::flat_labels(names.iter().copied());
+        }
+        let whole = LabelTree::new(&recipe.labels).map_err(|cause| Error::file(&self.table.path, cause))?;
+        let unknown = names.iter().unique().filter(|name| whole.find(name).is_none());
+        let unknown = unknown.map(|name| {
+            format!("\"{name}\" is not among the recipe's labels. Use one of {}", whole.names().join(", "))
+        });
+        let twice = with_column.filter_map(|name| whole.find(name)).duplicates();
+        let twice = twice.map(|node| format!("two columns hold the probability of {}. Remove one", whole.name(node)));
+        Error::check_table(&self.table.path, unknown.chain(twice).collect())?;
+        recipe.tree()
+    }
+
+    /// Where the columns hold all the probability they are the classes, and other labels are reported apart as
+    /// `evaluate` does. Otherwise one class may go without a column, and has what is left over.
+    fn classes(&self, tree: LabelTree, problems: &mut Vec<String>) -> Classes {
+        let nodes = |names: Vec<&str>| names.into_iter().filter_map(|name| tree.find(name)).collect_vec();
+        let with_column = nodes(self.probabilities.iter().map(|own| own.class).collect());
+        let (labelled, predicted) =
+            (nodes(self.names_in([self.label].into_iter())), nodes(self.names_in(self.prediction.into_iter())));
+        let total = |row| self.probabilities.iter().map(|own| own.values[row]).sum::<Option<f64>>();
+        let complete =
+            with_column.len() > 1 && (0..self.table.rows.len()).filter_map(total).all(|total| total > 1.0 - ROUNDING);
+        let named = with_column.iter().chain(&predicted).chain(labelled.iter().filter(|_| !complete));
+        // A model without probabilities has no second choice, so its dropped answers stay, as mistakes.
+        let stays = |node: &Node| !tree.is_dropped(*node) || (with_column.is_empty() && predicted.contains(node));
+        let leaves = tree.leaves_taught_by(&named.copied().filter(stays).collect());
+        let lacking =
+            leaves.iter().filter(|&&leaf| !with_column.iter().any(|&node| tree.is_within(node, leaf))).collect_vec();
+        if !with_column.is_empty() && lacking.len() > usize::from(!complete) {
+            let names = lacking.iter().map(|&&leaf| tree.name(leaf)).join(", ");
+            problems.push(format!("has no p_ column for {names}. Add them, or remove all p_ columns"));
+        }
+        Classes::new(tree, leaves)
+    }
+
+    /// One row's probability for each class. Empty if it has none.
+    fn probabilities(
+        &self,
+        index: usize,
+        nodes: &[Option<Node>],
+        classes: &Classes,
+        problems: &mut Vec<String>,
+    ) -> Vec<f64> {
+        let row = &self.table.rows[index];
+        let has_prediction = self.prediction.is_some_and(|column| class_in(row, column).is_some());
+        if self.probabilities.iter().all(|own| own.values[index].is_none()) && (!has_prediction || nodes.is_empty()) {
+            return Vec::new();
+        }
+        let (mut given, mut total, mut dropped) = (vec![None; classes.leaves.len()], 0.0, false);
+        for (own, node) in self.probabilities.iter().zip(nodes) {
+            match own.values[index] {
+                Some(value) if (0.0..=1.0 + 1e-6).contains(&value) => {
+                    total += value;
+                    match node.and_then(|node| classes.leaf_of(node)) {
+                        Some(class) => *given[class].get_or_insert(0.0) += value,
+                        None => dropped = true,
+                    }
+                }
+                // Text that is no number has been listed.
+                None if !number::is_missing(row.text(own.column)) => {}
+                _ => problems.push(self.table.problem(row, own.column, "needs a probability from 0 to 1")),
+            }
+        }
+        let values = given.iter().map(|given| given.unwrap_or((1.0 - total).max(0.0))).collect_vec();
+        let scale = if dropped { values.iter().sum::<f64>().max(f64::MIN_POSITIVE) } else { 1.0 };
+        values.into_iter().map(|value| value / scale).collect()
+    }
+
+    fn rows(&self, kept: &[usize], classes: &Classes, problems: &mut Vec<String>) -> Result<Vec<Prediction>> {
+        let (table, tree) = (self.table, &classes.tree);
+        let [id, patient, site, status, call] = [CASE, PATIENT, SITE, STATUS, CALL].map(|name| table.column(name));
+        let (id, patient, site, status, call) = (id?, patient?, site?, status?, call?);
+        let nodes = self.probabilities.iter().map(|own| tree.find(own.class)).collect_vec();
+        // A status speaks of the classes that the model had.
+        let has_own_classes =
+            nodes.iter().flatten().all(|&node| classes.leaves.contains(&node)) && nodes.iter().all_unique();
+        let status = status.filter(|_| has_own_classes);
+        let read = |&index: &usize| {
+            let row = &table.rows[index];
+            let probabilities = self.probabilities(index, &nodes, classes, problems);
+            let stated = self.prediction.and_then(|column| Some((column, tree.find(class_in(row, column)?)?)));
+            let prediction = match stated.map(|(column, node)| (column, node, classes.leaf_of(node))) {
+                Some((_, _, Some(class))) => Some(class),
+                Some((column, node, None)) if !tree.is_dropped(node) => {
+                    problems.push(table.problem(
+                        row,
+                        column,
+                        format!("{} is not one of {}", tree.name(node), classes.names().join(", ")),
+                    ));
+                    None
+                }
+                _ => (!probabilities.is_empty()).then(|| classes.predict(&probabilities)),
+            };
+            let case = Case {
+                id: row.filled(id).map_or_else(|| format!("row {}", row.line), String::from),
+                label: class_in(row, self.label).unwrap_or_default().into(),
+                patient: known_text(row.text(patient)).into(),
+                site: crate::cohort::site_of(row.text(site)).into(),
+                ..Case::default()
+            };
+            let status =
+                row.filled(status).and_then(|status| serde_json::from_value(status.to_lowercase().into()).ok());
+            let call = status.and(tree.find(row.text(call)));
+            let verdict = Verdict { status: status.unwrap_or_default(), call, prediction, probabilities };
+            Prediction { label: tree.find(&case.label), case, verdict, judged: status.is_some() }
+        };
+        Ok(kept.iter().map(read).collect())
+    }
+
+    fn readings(&self, kept: &[usize], tree: &LabelTree, rows: &[Prediction]) -> Option<Readings> {
+        // Readers may give any label, also one that no model predicted. Names start at the node after the root.
+        let ratings =
+            |column| kept.iter().map(|&row| Some(tree.find(class_in(&self.table.rows[row], column)?)? - 1)).collect();
+        (!self.readers.is_empty()).then(|| Readings {
+            classes: tree.names().map_into().collect(),
+            truth: ratings(self.label),
+            patient: patient_numbers(rows.iter().map(|row| &row.case)),
+            readers: self.readers.iter().map(|&(column, name)| (name.into(), ratings(column))).collect(),
+        })
+    }
+}
+
+/// The columns whose header starts with `prefix`, each with the rest of its header.
+fn prefixed<'a>(table: &'a Table, prefix: &str) -> Vec<(usize, &'a str)> {
+    let rest = |(column, header): (usize, &'a String)| {
+        let (start, rest) = header.split_at_checked(prefix.len())?;
+        (start.replace([' ', '-'], "_").eq_ignore_ascii_case(prefix) && !rest.is_empty())
+            .then_some((column, rest.trim()))
+    };
+    table.headers.iter().enumerate().filter_map(rest).collect()
+}
+
+/// A class's name. Data frames write the class 1 as 1.0 once its column has a gap.
+fn class_in(row: &Row, column: usize) -> Option<&str> {
+    let name = row.filled(column).filter(|name| !["NA", "N/A", "#N/A", "NaN", "nan"].contains(name))?;
+    Some(name.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(name))
+}

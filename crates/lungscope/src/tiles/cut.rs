@@ -1,0 +1,79 @@
+//! Cuts a slide as a recipe says. Features, stored tiles and `tile` all get their pixels here.
+
+use lungscope_slide::{Slide, StainNormaliser, Tile, TileCensus, TilePlan, Tiling};
+
+use crate::cohort::Case;
+use crate::context::Context;
+use crate::error::Result;
+use crate::features::h5::Positions;
+use crate::features::provenance::SlideFacts;
+use crate::recipe::Tiles;
+
+/// An image narrower than this has nothing to judge, however far it is enlarged.
+const SMALLEST_SIDE: u32 = 24;
+
+/// A slide that has been surveyed.
+pub(crate) struct Cut {
+    pub slide: Slide,
+    pub plan: TilePlan,
+    tiling: Tiling,
+    normaliser: StainNormaliser,
+}
+
+impl Cut {
+    /// Tiles will be delivered at `output_size`.
+    pub fn new(slide: Slide, tiles: &Tiles, output_size: u32) -> Result<Self> {
+        let tiling = tiles.tiling(output_size);
+        let plan = TilePlan::new(&slide, &tiling)?;
+        let normaliser = StainNormaliser::for_slide(tiles.stain, &slide, &plan)?;
+        Ok(Self { slide, plan, tiling, normaliser })
+    }
+
+    /// Shows `visit` each kept tile that is `wanted`, in parallel and in no set order. Progress advances by `weight`.
+    pub fn read(
+        &self,
+        wanted: impl Fn(usize) -> bool + Sync,
+        (context, weight): (&Context, u64),
+        visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
+    ) -> Result<(TileCensus, SlideFacts)> {
+        let up_to = |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
+        let is_speck = self.slide.info().width.min(self.slide.info().height) < SMALLEST_SIDE;
+        let census = self.plan.read_tiles(&self.slide, |tile, pixels| -> Result<()> {
+            match pixels.ok().filter(|_| wanted(tile.index) && !is_speck) {
+                Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels)?,
+                Some(pixels) => {
+                    let mut pixels = pixels.to_vec();
+                    self.normaliser.apply(&mut pixels);
+                    visit(tile, &pixels)?;
+                }
+                None => {}
+            }
+            context.progress.advance(up_to(tile.index + 1) - up_to(tile.index));
+            Ok(())
+        })?;
+        let facts = SlideFacts {
+            width: self.slide.info().width.into(),
+            height: self.slide.info().height.into(),
+            mpp: self.slide.scale_for(&self.tiling)?.0,
+            achieved_mpp: self.plan.achieved_mpp().0,
+            scale_assumed: self.plan.scale_assumed(),
+            dropped: census.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
+        };
+        Ok((census, facts))
+    }
+
+    pub fn all_positions(&self) -> Positions {
+        Positions::of(&self.plan, 0..self.plan.candidates().len())
+    }
+}
+
+/// Opens a slide that has a usable scale, and says so if the user's scale replaces a plausible one.
+pub(crate) fn open_at_scale(case: &Case, tiles: &Tiles, context: &Context) -> Result<Slide> {
+    let slide = case.open_slide()?;
+    let used = slide.scale_for(&tiles.tiling(tiles.size))?.0;
+    let differs = |stated: &f64| (1.05..5.0).contains(&(stated / used).max(used / stated));
+    if let Some(stated) = slide.info().stated_mpp.map(|stated| stated.0).filter(differs) {
+        context.progress.note(&format!("{}: states {stated} µm/px; using {used} as you asked", case.path.display()));
+    }
+    Ok(slide)
+}

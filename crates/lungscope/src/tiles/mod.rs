@@ -1,0 +1,5 @@
+//! A case's tiles as pixels: cut from the slide, labelled by outlines, and stored for training.
+
+pub(crate) mod cut;
+pub(crate) mod labels;
+pub(crate) mod store;
