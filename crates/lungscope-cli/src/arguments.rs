@@ -1,6 +1,7 @@
 //! The command line as it is typed.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use lungscope::{Precision, Recipe, Supplements};
@@ -39,6 +40,9 @@ pub enum Command {
         /// The folder to write to
         #[arg(short, long, value_name = "DIR", default_value = "lungscope-demo")]
         output: PathBuf,
+        /// biopsy, or rose for smears with serum markers
+        #[arg(long, value_name = "NAME", default_value = "biopsy")]
+        recipe: String,
     },
     /// Train a model on a sheet of labelled cases, and validate it by patient
     #[command(after_help = "Example: lungscope train cohort.csv --recipe biopsy -o run")]
@@ -54,6 +58,8 @@ pub enum Command {
         splits: Option<PathBuf>,
         #[command(flatten)]
         extras: Extras,
+        #[command(flatten)]
+        groups: Groups,
         /// Declare that a sheet without a patient column has one patient a row
         #[arg(long)]
         one_patient_per_row: bool,
@@ -72,6 +78,8 @@ pub enum Command {
         output: Output,
         #[command(flatten)]
         extras: Extras,
+        #[command(flatten)]
+        groups: Groups,
     },
     /// Diagnose new cases, with the evidence
     #[command(after_help = "Example: lungscope diagnose run slide.svs -o reports")]
@@ -86,6 +94,9 @@ pub enum Command {
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
+        /// Stop each slide within this time, such as 90s or 2m, with the answer from the most promising tiles
+        #[arg(long, value_name = "TIME", value_parser = budget)]
+        budget: Option<Duration>,
         /// A serum marker of a single case, such as CEA=4.2
         #[arg(long = "marker", value_name = "NAME=VALUE")]
         markers: Vec<String>,
@@ -135,6 +146,8 @@ pub enum Command {
         /// Change one of that recipe's settings, such as classes.merge=NSCLC
         #[arg(long = "set", value_name = "KEY=VALUE", requires = "recipe")]
         overrides: Vec<String>,
+        #[command(flatten)]
+        groups: Groups,
     },
     /// Put several runs on one split side by side, with paired tests
     #[command(after_help = "Example: lungscope compare scratch resnet -o comparison")]
@@ -220,9 +233,16 @@ pub struct Scale {
 pub struct Extras {
     #[command(flatten)]
     scale: Scale,
-    /// A table of serum markers, joined by patient
+    /// A table of serum markers and clinical columns, joined by patient
     #[arg(long, value_name = "TABLE")]
     clinical: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Groups {
+    /// Also give figures for each value of this column, such as site
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    pub by: Vec<String>,
 }
 
 impl From<Scale> for Supplements {
@@ -233,8 +253,13 @@ impl From<Scale> for Supplements {
 
 impl From<Extras> for Supplements {
     fn from(Extras { scale, clinical }: Extras) -> Self {
-        Self { slide_mpp: scale.slide_mpp, clinical }
+        Self { slide_mpp: scale.slide_mpp, clinical, by: Vec::new() }
     }
+}
+
+fn budget(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    time.filter(|time| (1..=86_400).contains(&time.as_secs())).ok_or("give from 1s to 24h, such as 90s or 2m")
 }
 
 fn device(name: &str) -> Result<String, &'static str> {

@@ -10,7 +10,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use lungscope::recipe::BUILT_IN;
 use lungscope::{
-    Assessment, Compare, Context, Cpu, Demo, Diagnose, Embed, Error, Evaluate, Recipe, Result, Score, Tile, Train,
+    Assessment, Compare, Context, Cpu, Demo, Diagnose, Embed, Error, Evaluate, Recipe, Result, Score, Supplements,
+    Tile, Train,
 };
 
 use arguments::{Arguments, Command, Machine};
@@ -56,28 +57,30 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
         |text: Result<String>| text.map_or_else(|error| terminal.failure(&error), |text| terminal.result(text));
     let show_tiled = |tiled: Result<_>| show_case(tiled.map(|tiled| wording::tiled(&tiled)));
     match command {
-        Command::Demo { output } => {
-            let results = Demo { output }.run(context)?;
+        Command::Demo { output, recipe } => {
+            let results = Demo { output, recipe }.run(context)?;
             terminal.result("These slides are synthetic: the figures show that the program runs, and no more.\n");
             show_assessment(results.training);
             show_assessment(results.evaluation);
             terminal.result(wording::diagnosis(&results.diagnosis));
         }
-        Command::Train { sheet, output, method, splits, extras, one_patient_per_row, overwrite } => {
-            let (recipe, output, supplements) = (method.recipe()?, output.folder, extras.into());
+        Command::Train { sheet, output, method, splits, extras, groups, one_patient_per_row, overwrite } => {
+            let (recipe, output, supplements) =
+                (method.recipe()?, output.folder, Supplements { by: groups.by, ..extras.into() });
             show_assessment(
                 Train { sheet, recipe, output, splits, supplements, one_patient_per_row, overwrite }.run(context)?,
             );
         }
-        Command::Evaluate { model, sheet, output, extras } => {
-            let (output, supplements) = (output.folder, extras.into());
+        Command::Evaluate { model, sheet, output, extras, groups } => {
+            let (output, supplements) = (output.folder, Supplements { by: groups.by, ..extras.into() });
             show_assessment(
                 Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder }.run(context)?,
             );
         }
-        Command::Diagnose { model, inputs, output, json, markers, extras } => {
+        Command::Diagnose { model, inputs, output, json, budget, markers, extras } => {
             let (inputs, supplements) = (inputs.paths, extras.into());
-            let job = Diagnose { model: model.path, inputs, output, markers, supplements, encoder: model.encoder };
+            let job =
+                Diagnose { model: model.path, inputs, output, budget, markers, supplements, encoder: model.encoder };
             let word = |diagnosis| {
                 if json { serde_json::json!(diagnosis).to_string() } else { wording::diagnosis(&diagnosis) }
             };
@@ -100,9 +103,9 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
         Command::Compare { runs, output } => {
             terminal.result(wording::comparison(&Compare { runs, output: output.folder }.run()?))
         }
-        Command::Score { table, output, recipe, overrides } => {
+        Command::Score { table, output, recipe, overrides, groups } => {
             let recipe = recipe.map(|name| Recipe::load(&name, &overrides)).transpose()?;
-            show_assessment(Score { table, output: output.folder, recipe }.run()?);
+            show_assessment(Score { table, output: output.folder, recipe, by: groups.by }.run()?);
         }
         Command::Inspect { path, json, scale } => {
             let found = lungscope::inspect(&path, scale.slide_mpp, context)?;

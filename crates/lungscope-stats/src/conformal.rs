@@ -1,7 +1,7 @@
 //! Which classes a case's probabilities rule out, at a stated error rate for every class.
 //!
-//! Each class is calibrated on its own cases alone (Mondrian conformal prediction). A patient's cases share one vote,
-//! as in the hierarchical method of Lee, Barber and Willett: no case is thrown away, and the promise holds however
+//! Each class is calibrated on its own cases alone (Mondrian conformal prediction). A patient's cases share one vote:
+//! no case is thrown away, and the promise holds however
 //! alike a patient's cases are. With one case a patient it is the usual order statistic.
 
 use std::collections::HashMap;

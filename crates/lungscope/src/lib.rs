@@ -8,7 +8,7 @@
 //! let folder = tempfile::tempdir()?;
 //! let table = folder.path().join("readings.csv");
 //! std::fs::write(&table, "label,prediction\nADC,ADC\nADC,SCC\nSCC,SCC\nSCC,SCC\n")?;
-//! let scores = lungscope::Score { table, output: folder.path().join("scores"), recipe: None }.run()?;
+//! let scores = lungscope::Score { table, output: folder.path().join("scores"), ..Default::default() }.run()?;
 //! assert_eq!(scores.report.overall.accuracy.value, Some(0.75));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

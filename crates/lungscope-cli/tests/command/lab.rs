@@ -121,12 +121,18 @@ impl Lab {
 
     /// Writes a slide of `side` pixels with blotches of `colour` on glass, where `has_tissue` says.
     pub fn slide(&self, name: &str, side: u32, colour: [u8; 3], has_tissue: impl Fn(u32, u32) -> bool + Sync) {
+        self.painted(name, side, |x, y| has_tissue(x, y).then_some(colour));
+    }
+
+    /// The same with a colour, or glass, for each tile.
+    pub fn painted(&self, name: &str, side: u32, colour: impl Fn(u32, u32) -> Option<[u8; 3]> + Sync) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let seed = name.bytes().fold(0, |seed: u64, byte| seed.wrapping_mul(131).wrapping_add(byte.into()));
         let paint = |x, y, rgb: &mut [u8]| {
             let mut random = Pcg32::seed_from_u64(seed ^ u64::from(x * 7 + y));
             let shades: Vec<u8> = (0..32 * 32).map(|_| random.random_range(0..70)).collect();
-            for (at, pixel) in rgb.chunks_mut(3).enumerate().filter(|_| has_tissue(x, y)) {
+            let Some(colour) = colour(x, y) else { return };
+            for (at, pixel) in rgb.chunks_mut(3).enumerate() {
                 pixel.copy_from_slice(&colour.map(|channel| channel - shades[at / 256 / 8 * 32 + at % 256 / 8]));
             }
         };

@@ -2,7 +2,9 @@
 
 mod lab;
 mod manual;
+mod networks;
 mod scoring;
 mod slides;
 mod stored;
 mod training;
+mod trust;

@@ -24,9 +24,9 @@ fn the_demo_learns_and_every_command_in_the_manual_runs() {
         lab.write(name, sheet.replace("slides/", "lungscope-demo/slides/"));
     }
     for name in ["slide.svs", "slides/one.svs"] {
-        lab.write(name, lab.bytes("lungscope-demo/slides/synthetic-073.svs"));
+        lab.write(name, lab.bytes("lungscope-demo/slides/synthetic-113.svs"));
     }
-    let serum = (0..60).map(|patient| format!("synthetic-{patient:03},{},{}\n", 1 + patient % 7, 9 + patient % 5));
+    let serum = (0..100).map(|patient| format!("synthetic-{patient:03},{},{}\n", 1 + patient % 7, 9 + patient % 5));
     lab.write("serum.csv", serum.fold("patient,CEA,NSE\n".to_owned(), |table, row| table + &row));
 
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
@@ -42,7 +42,7 @@ fn the_demo_learns_and_every_command_in_the_manual_runs() {
         let (arguments, saved) = command.split_once(" > ").unwrap_or((&command, "printed"));
         // These tests have no network for the real encoder.
         let offline = match arguments.split(' ').next() {
-            Some("train") => "--encoder seeded --set train.epochs=1 --overwrite",
+            Some("train") => "--encoder seeded --set encoder.input=64 --set train.epochs=1 --overwrite",
             Some("embed") => "--encoder seeded",
             _ => "",
         };

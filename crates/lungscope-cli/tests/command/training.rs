@@ -36,10 +36,7 @@ fn every_case_is_held_out_once_with_its_patient_and_under_the_recipes_names() {
     for row in &predictions {
         let probability = |class: &str| row[&format!("p_{class}")].parse::<f64>().unwrap();
         assert!((["benign", "ADC", "SCC"].map(probability).iter().sum::<f64>() - 1.0).abs() < 1e-9);
-        assert_eq!(
-            row["status"] == "confident",
-            row["status"] != "out_of_scope" && probability(&row["prediction"]) >= 0.9
-        );
+        assert!(row["status"] != "confident" || (row["call"] == row["prediction"] && probability(&row["call"]) >= 0.9));
     }
     let metrics = lab.json("run/metrics.json");
     assert!(figure(&metrics, "accuracy") > 0.9 && figure(&metrics["decisions"]["ADC or SCC"], "macro_auc") > 0.9);

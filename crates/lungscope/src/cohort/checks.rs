@@ -44,6 +44,13 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
             ));
         }
     }
+    let ratings = sheet.cases.iter().flat_map(|case| case.remarks.ratings.iter().map(move |rating| (rating, case)));
+    let unknown =
+        ratings.filter(|((_, label), _)| !label.is_empty() && tree.is_some_and(|tree| tree.find(label).is_none()));
+    for ((reader, label), cases) in unknown.into_group_map().into_iter().sorted_by_key(|(rating, _)| *rating) {
+        problems
+            .push(format!("{}: reader {reader}'s \"{label}\" is no label. Correct it, or leave it blank", rows(cases)));
+    }
     let files = sheet.cases.iter().into_group_map_by(|case| &case.path);
     for (path, cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
         let (repeated, rows, shown) = (cases.len() > 1, rows(cases), path.display());

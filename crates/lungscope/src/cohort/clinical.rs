@@ -5,6 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::remarks::RemarkColumns;
 use super::{Case, markers, patient_key};
 use crate::context::Progress;
 use crate::error::{Error, Result, some_of};
@@ -13,18 +14,32 @@ use crate::table::{PATIENT, Table};
 
 const ROW_LIMIT: usize = 1_000_000;
 
-/// Fills in each case's markers, and notes the ids that match nothing. A case without a patient joins by its id.
+pub(super) fn table(path: &Path) -> Result<Table> {
+    Table::read(path, &[PATIENT], ROW_LIMIT)
+}
+
+/// Fills in each case's markers and remarks, and notes the ids that match nothing. A case without a patient joins by its id.
 ///
 /// Fails if a value contradicts another for the same patient, or if no patient matches.
-pub(super) fn join(cases: &mut [Case], path: &Path, markers: &[Marker], progress: &dyn Progress) -> Result<()> {
-    if markers.is_empty() {
-        return Err(Error::file(path, "is of no use, as this recipe has no markers. Leave out --clinical"));
+pub(super) fn join(
+    cases: &mut [Case],
+    path: &Path,
+    markers: &[Marker],
+    by: &[String],
+    progress: &dyn Progress,
+) -> Result<()> {
+    let table = table(path)?;
+    let remark_columns = RemarkColumns::of(&table, by);
+    if markers.is_empty() && remark_columns.is_empty() {
+        return Err(Error::file(
+            path,
+            "is of no use, as this recipe has no markers. Set clinical.columns, or leave out --clinical",
+        ));
     }
-    let table = Table::read(path, &[PATIENT], ROW_LIMIT)?;
     let patient = table.required_column(PATIENT)?;
     let mut problems = Vec::new();
     let values = markers::read_columns(&table, markers, &mut problems)?;
-    if problems.is_empty() && values.iter().flatten().all(Option::is_none) {
+    if problems.is_empty() && remark_columns.is_empty() && values.iter().flatten().all(Option::is_none) {
         let names = markers.iter().map(|marker| &marker.name).join(", ");
         problems.push(format!("has no marker values. Name its columns {names}"));
     }
@@ -32,14 +47,13 @@ pub(super) fn join(cases: &mut [Case], path: &Path, markers: &[Marker], progress
         table.rows.iter().zip(&values).into_group_map_by(|(row, _)| patient_key(row.text(patient)));
     for case in cases.iter_mut() {
         for (row, values) in rows.get(&case.patient_key()).into_iter().flatten() {
+            remark_columns.read(row, &mut case.remarks);
             for ((own, value), marker) in case.markers.iter_mut().zip(*values).zip(markers) {
                 let Some(value) = *value else { continue };
                 let earlier = *own.get_or_insert(value);
-                if (earlier - value).abs() > 1e-6 * earlier {
+                if (earlier - value).abs() > 1e-6 * earlier.abs() {
                     let (line, name, patient) = (row.line, &marker.name, row.text(patient));
-                    problems.push(format!(
-                        "row {line}: {name} of {patient} is {value} here and {earlier} elsewhere. Keep one"
-                    ));
+                    problems.push(format!("row {line}: {patient} has another {name} elsewhere. Keep one"));
                 }
             }
         }

@@ -25,7 +25,7 @@ pub(crate) fn gather(inputs: &[PathBuf], markers: &[Marker], output: Option<&Pat
         if input.is_dir() {
             cases.extend(files_within(input, output.as_deref())?.into_iter().map(bare));
         } else if table::is_table(input) {
-            let sheet = Sheet::read(input, markers)?;
+            let sheet = Sheet::read(input, markers, &[])?;
             Error::check_table(input, sheet.problems)?;
             cases.extend(sheet.cases);
         } else {

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::recipe::Marker;
+use crate::recipe::{Marker, MarkerKind};
 use crate::table::{Table, key, number};
 
-/// One value for each of the recipe's markers, in the recipe's unit.
+/// One value for each of the recipe's markers: in the recipe's unit, or a category's place among its values.
 pub(crate) type MarkerValues = Vec<Option<f64>>;
 
 /// Splits `CEA (pg/ml)`, `CEA [pg/ml]`, `CEA, pg/ml` or `CEA_pg_ml` into the marker's place and the unit.
@@ -48,7 +48,44 @@ fn without_flags(text: &str) -> &str {
     text.trim_start_matches(['<', '>', '≤', '≥', '=', '*', ' ']).trim_end_matches(['*', ' '])
 }
 
-const NEGATIVE: &str = "a marker cannot be negative. Leave the cell blank if it was not measured";
+/// One cell's value; nothing if it is blank. `usual_mark` is as for [`number::parse`].
+fn value(text: &str, marker: &Marker, factor: f64, usual_mark: Option<char>) -> Result<Option<f64>, String> {
+    let category = marker.values.iter().position(|value| value.to_lowercase() == text.to_lowercase());
+    match marker.kind {
+        MarkerKind::Category if category.is_some() => Ok(category.map(|category| category as f64)),
+        _ if super::known_text(text).is_empty() => Ok(None),
+        MarkerKind::Category => {
+            Err(format!("\"{text}\" is not one of {}. Correct it, or leave it blank", marker.values.join(", ")))
+        }
+        kind => match number::parse(without_flags(text), usual_mark)? {
+            ..0.0 if kind == MarkerKind::Serum => {
+                Err("a marker cannot be negative. Leave it blank if it was not measured".into())
+            }
+            number => Ok(Some(number * factor)),
+        },
+    }
+}
+
+/// Describes the column `name` as a marker, if the table has it: a number if most of its cells are, or else a category.
+pub(crate) fn describe(table: &Table, name: &str) -> Result<Option<Marker>> {
+    const MOST_CATEGORIES: usize = 20;
+    let Some(column) = table.column_where(|header| key(header) == key(name))? else { return Ok(None) };
+    // "None" is a value of many categories.
+    let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !super::known_text(cell).is_empty();
+    let cells = table.rows.iter().map(|row| row.text(column)).filter(is_filled).collect_vec();
+    let numbers = cells.iter().filter(|cell| number::parse(without_flags(cell), Some('.')).is_ok()).count();
+    let name = table.headers[column].clone();
+    if 4 * numbers > 3 * cells.len() {
+        return Ok(Some(Marker { name, kind: MarkerKind::Number, ..Marker::default() }));
+    }
+    let values = cells.into_iter().sorted().unique_by(|cell| cell.to_lowercase()).map(String::from).collect_vec();
+    if values.len() > MOST_CATEGORIES {
+        let cause =
+            format!("the column \"{name}\" has over {MOST_CATEGORIES} different words. Group them, or leave it out");
+        return Err(Error::file(&table.path, cause));
+    }
+    Ok(Some(Marker { name, kind: MarkerKind::Category, values, ..Marker::default() }))
+}
 
 /// The markers of each row. Each faulty cell adds to `problems`.
 pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec<String>) -> Result<Vec<MarkerValues>> {
@@ -65,12 +102,10 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
             problems.push(format!("column \"{header}\": {cause}"));
             1.0
         });
-        let values = table.numbers(column, without_flags, problems);
-        for ((values, row), value) in rows.iter_mut().zip(&table.rows).zip(values) {
-            if value.is_some_and(|value| value < 0.0) {
-                problems.push(table.problem(row, column, NEGATIVE));
-            }
-            values[place] = value.map(|value| value * factor);
+        let usual_mark = table.usual_mark(column, without_flags);
+        for (values, row) in rows.iter_mut().zip(&table.rows) {
+            let read = value(row.text(column), marker, factor, usual_mark);
+            values[place] = read.map_err(|cause| problems.push(table.problem(row, column, cause))).ok().flatten();
         }
     }
     Ok(rows)
@@ -89,13 +124,7 @@ pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[
             return Err("that marker is given twice. Keep one value".into());
         }
         given.push(place);
-        let value = Some(value.trim()).filter(|value| !number::is_missing(value));
-        let value = value.map(|value| number::parse(without_flags(value), None)).transpose()?;
-        if value.is_some_and(|value| value < 0.0) {
-            return Err(NEGATIVE.into());
-        }
-        let factor = conversion(unit, &markers[place])?;
-        values[place] = value.map(|value| value * factor);
+        values[place] = self::value(value.trim(), &markers[place], conversion(unit, &markers[place])?, None)?;
         Ok(())
     };
     typed.iter().try_for_each(|text| set(text).map_err(|cause| Error::Request(format!("--marker {text}: {cause}"))))

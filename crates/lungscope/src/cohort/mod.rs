@@ -4,6 +4,7 @@ pub(crate) mod checks;
 mod clinical;
 mod inputs;
 pub(crate) mod markers;
+pub(crate) mod remarks;
 mod sheet;
 pub(crate) mod split;
 
@@ -14,10 +15,11 @@ use itertools::Itertools;
 use lungscope_slide::{MicronsPerPixel, Slide};
 
 use crate::context::Progress;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::features::bag;
 use crate::files;
-use crate::recipe::Marker;
+use crate::recipe::{Marker, Recipe};
+use crate::table::{LABEL, PATH, PATIENT, key};
 pub(crate) use inputs::{PREVIEW_SUFFIX, gather, gather_slides};
 use markers::MarkerValues;
 pub(crate) use sheet::{Sheet, known_text, site_of};
@@ -41,6 +43,7 @@ pub(crate) struct Case {
     /// The outlines, if they are not beside the slide.
     pub annotations: Option<PathBuf>,
     pub markers: MarkerValues,
+    pub remarks: remarks::Remarks,
 }
 
 impl AsRef<Case> for Case {
@@ -80,6 +83,8 @@ pub struct Supplements {
     pub slide_mpp: Option<f64>,
     /// A table of markers, joined by patient.
     pub clinical: Option<PathBuf>,
+    /// Columns of the sheet or of that table, for each of whose values the report gives figures.
+    pub by: Vec<String>,
 }
 
 impl Supplements {
@@ -87,8 +92,45 @@ impl Supplements {
         for case in cases.iter_mut() {
             case.mpp = case.mpp.or(self.slide_mpp);
         }
-        self.clinical.as_ref().map_or(Ok(()), |table| clinical::join(cases, table, markers, progress))
+        self.clinical.as_ref().map_or(Ok(()), |table| clinical::join(cases, table, markers, &self.by, progress))?;
+        check_groups(cases.iter(), &self.by)
     }
+
+    /// Turns the recipe's clinical columns into markers, as `sheet` or the clinical table has them.
+    pub(crate) fn adopt_clinical_columns(&self, sheet: &Path, recipe: &mut Recipe) -> Result<()> {
+        if recipe.clinical.columns.is_empty() {
+            return Ok(());
+        }
+        let tables = [Some(Sheet::table(sheet)?), self.clinical.as_deref().map(clinical::table).transpose()?];
+        for name in std::mem::take(&mut recipe.clinical.columns) {
+            if [LABEL, PATIENT, PATH].concat().contains(&key(&name).as_str()) {
+                return Err(Error::Request(format!(
+                    "clinical.columns has \"{name}\", which gives the answer away. Remove it"
+                )));
+            }
+            let found = tables.iter().flatten().find_map(|table| markers::describe(table, &name).transpose());
+            let missing = || {
+                Error::file(
+                    sheet,
+                    format!("has no column \"{name}\", nor has a clinical table. Correct clinical.columns"),
+                )
+            };
+            let marker = found.ok_or_else(missing)??;
+            if !recipe.markers.iter().any(|known| known.keys().contains(&key(&name))) {
+                recipe.markers.push(Marker { decisions: recipe.clinical.decisions.clone(), ..marker });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fails if no case has one of the columns named in `by`.
+pub(crate) fn check_groups<'a>(cases: impl Iterator<Item = &'a Case> + Clone, by: &[String]) -> Result<()> {
+    let is_found =
+        |name: &String| cases.clone().flat_map(|case| &case.remarks.groups).any(|(own, _)| key(own) == key(name));
+    let missing = by.iter().find(|name| !is_found(name));
+    missing
+        .map_or(Ok(()), |name| Err(Error::Request(format!("--by {name}: there is no such column. Check its header"))))
 }
 
 /// Ids that differ only in letter case are one patient: parting them could put a patient on both sides of a split.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use super::remarks::{RemarkColumns, Remarks};
 use super::split::Side;
 use super::{Case, assign_ids, is_case_file, known_extensions, markers};
 use crate::error::Result;
@@ -24,15 +25,20 @@ pub(crate) struct Sheet {
 }
 
 impl Sheet {
-    /// Fails only if the file is no table of cases at all.
-    pub fn read(path: &Path, markers: &[Marker]) -> Result<Self> {
-        let table = Table::read(path, &[PATH, LABEL, PATIENT], ROW_LIMIT)?;
+    pub fn table(path: &Path) -> Result<Table> {
+        Table::read(path, &[PATH, LABEL, PATIENT], ROW_LIMIT)
+    }
+
+    /// `by` names columns to group figures by. Fails only if the file is no table of cases at all.
+    pub fn read(path: &Path, markers: &[Marker], by: &[String]) -> Result<Self> {
+        let table = Self::table(path)?;
+        let remark_columns = RemarkColumns::of(&table, by);
         let file = table.required_column(PATH)?;
         let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
         let (label, patient, site, split) = (label?, patient?, site?, split?);
         let annotations = table.column(ANNOTATIONS)?;
         let mut problems = Vec::new();
-        let scales = mpp?.map(|column| table.numbers(column, |text| text, &mut problems));
+        let scales = mpp?.map(|column| table.numbers(column, &mut problems));
         let markers = markers::read_columns(&table, markers, &mut problems)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut cases = Vec::new();
@@ -45,7 +51,10 @@ impl Sheet {
                 let side = row.text(column).parse::<Side>();
                 side.map_err(|cause| problems.push(table.problem(row, column, cause))).ok()
             });
+            let mut remarks = Remarks::default();
+            remark_columns.read(row, &mut remarks);
             cases.push(Case {
+                remarks,
                 id: String::new(),
                 path: locate(folder, name),
                 line: row.line,

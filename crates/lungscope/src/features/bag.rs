@@ -66,6 +66,8 @@ pub(crate) struct Bag {
     pub width: usize,
     /// How the features were made, if the file says.
     pub origin: Option<Origin>,
+    /// The folder of a file that is not kept.
+    pub(super) scratch: Option<tempfile::TempDir>,
     storage: Storage,
 }
 
@@ -100,7 +102,14 @@ impl Bag {
                 format!("has the shape {shape:?}. Save features as tiles × features, {limits}"),
             ));
         }
-        Ok(Self { path: path.into(), tiles: tiles as usize, width: width as usize, origin: None, storage })
+        Ok(Self {
+            path: path.into(),
+            tiles: tiles as usize,
+            width: width as usize,
+            origin: None,
+            scratch: None,
+            storage,
+        })
     }
 
     /// The slide's where it is known, so that a slide and its features count as one file. Otherwise a hash of
@@ -112,6 +121,11 @@ impl Bag {
         let mut values = vec![self.tiles as f32];
         self.gather(spread(self.tiles, FINGERPRINT_ROWS), &mut values)?;
         Ok(files::sha256(bytemuck::cast_slice::<_, u8>(&values)))
+    }
+
+    /// How many of the slide's tiles there was no time to read.
+    pub fn unread(&self) -> usize {
+        self.origin.as_ref().map_or(0, |origin| origin.slide.unread)
     }
 
     pub fn scale_assumed(&self) -> bool {

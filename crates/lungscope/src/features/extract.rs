@@ -7,10 +7,12 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use lungscope_nn::Encoder;
+use lungscope_slide::Tile;
+use tempfile::SpooledTempFile;
 
 use super::bag::Bag;
 use super::h5::{Contents, Positions};
-use super::provenance::{FEATURES_FORMAT, Method, Origin};
+use super::provenance::{FEATURES_FORMAT, Method, Origin, SlideFacts};
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
@@ -35,50 +37,21 @@ impl<'a> Extractor<'a> {
 
     /// The slide's features, from the cache if they are there. Progress advances by `weight`.
     pub fn bag(&self, case: &Case, weight: u64) -> Result<Bag> {
-        let Self { context, method, encoder } = self;
+        let Self { context, method, .. } = self;
         let slide = open_at_scale(case, &method.tiles, context)?;
-        let cached = self.cache_entry(case)?;
-        if let Ok(bag) = Bag::open(&cached) {
+        let spool = Spool::new(self, case)?;
+        if let Ok(bag) = Bag::open(&spool.cached) {
             context.progress.advance(weight);
             return Ok(bag);
         }
         let cut = Cut::new(slide, &method.tiles, method.encoder.input)?;
-        let (folder, row_bytes) = (context.features_folder(), self.row_bytes());
-        files::check_space(&folder, 2 * (cut.plan.candidates().len() * row_bytes) as u64)?;
+        files::check_space(&context.features_folder(), 2 * (cut.plan.candidates().len() * self.row_bytes()) as u64)?;
+        let census = cut.read(|_| true, (context, weight), |tile, pixels| spool.encode(tile, pixels).map(drop))?;
+        spool.finish(&cut, cut.facts(&census)?, true)
+    }
 
-        // Tiles finish in any order, and some are dropped only once they are seen, so rows first go to a spool.
-        let spool = Mutex::new((tempfile::spooled_tempfile_in(SPOOL_BYTES, &folder), Vec::new()));
-        let (_, slide) = cut.read(
-            |_| true,
-            (context, weight),
-            |tile, pixels| {
-                let mut row = vec![0.0; encoder.features()];
-                encoder.encode(pixels, &mut row);
-                let (rows, arrivals) = &mut *spool.lock().expect("no thread panics with the spool");
-                arrivals.push(tile.index);
-                rows.write_all(bytemuck::cast_slice(&row)).writing(&folder)
-            },
-        )?;
-        if self.cache_entry(case)? != cached {
-            return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));
-        }
-
-        let (mut rows, arrivals) = spool.into_inner().expect("no thread panics with the spool");
-        let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
-        let positions = Positions::of(&cut.plan, kept.iter().map(|&(tile, _)| tile));
-        let (precision, fingerprint) = (encoder.precision().to_string(), files::fingerprint(&case.path)?);
-        let origin = Origin { format: FEATURES_FORMAT, method: method.clone(), precision, slide, fingerprint };
-        let contents = Contents { grid: Some((&positions, method.tiles.size, &origin.slide)), origin: Some(&origin) };
-        contents.write_with_features(&cached, [kept.len(), encoder.features()], |out| {
-            let mut row = vec![0; row_bytes];
-            let mut copy = |&(_, arrival): &(usize, u64)| {
-                rows.seek(SeekFrom::Start(arrival * row_bytes as u64))?;
-                rows.read_exact(&mut row)?;
-                out.write_all(&row)
-            };
-            kept.iter().try_for_each(&mut copy).writing(&cached)
-        })?;
-        Bag::open(&cached)
+    pub fn has_cached(&self, case: &Case) -> bool {
+        self.cache_entry(case).and_then(|path| Bag::open(&path)).is_ok()
     }
 
     fn row_bytes(&self) -> usize {
@@ -95,7 +68,7 @@ impl<'a> Extractor<'a> {
     /// Fails if they cannot fit.
     pub fn announce_cost(&self, cases: &[Case], encoders: usize) -> Result<()> {
         let slides = cases.iter().filter(|case| !case.is_stored_features());
-        let uncached = slides.filter(|case| self.cache_entry(case).is_ok_and(|path| !path.exists())).collect_vec();
+        let uncached = slides.filter(|case| !self.has_cached(case)).collect_vec();
         let Some(tiles) = cost::estimate_tiles(&uncached, &self.method.tiles, |_, tiles| tiles.corners.len()) else {
             return Ok(());
         };
@@ -112,5 +85,61 @@ impl<'a> Extractor<'a> {
         let (cache, disk, time) = (self.context.cache.display(), cost::megabytes(bytes), cost::duration(time));
         self.context.progress.note(&format!("Encoding about {tiles} tiles needs {disk} in {cache}, and about {time}."));
         files::check_space(&self.context.features_folder(), bytes)
+    }
+}
+
+/// One slide's features as they come. Tiles finish in any order, and some are dropped only once they are seen.
+pub(crate) struct Spool<'a> {
+    extractor: &'a Extractor<'a>,
+    case: &'a Case,
+    cached: PathBuf,
+    /// The rows, and the tile of each.
+    rows: Mutex<(SpooledTempFile, Vec<usize>)>,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
+        let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
+        Ok(Self { extractor, case, cached: extractor.cache_entry(case)?, rows: Mutex::new((file, Vec::new())) })
+    }
+
+    /// Adds a tile, and gives its features.
+    pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
+        let mut row = vec![0.0; self.extractor.encoder.features()];
+        self.extractor.encoder.encode(pixels, &mut row);
+        let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics with the spool");
+        arrivals.push(tile.index);
+        rows.write_all(bytemuck::cast_slice(&row)).writing(&self.cached).map(|()| row)
+    }
+
+    /// Puts the rows in the slide's order. Only a whole slide goes into the cache; a part lasts as long as its bag.
+    pub fn finish(self, cut: &Cut, slide: SlideFacts, is_whole: bool) -> Result<Bag> {
+        let Self { extractor, case, cached, rows } = self;
+        if extractor.cache_entry(case)? != cached {
+            return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));
+        }
+        let folder = extractor.context.features_folder();
+        let scratch = (!is_whole).then(|| tempfile::tempdir_in(&folder)).transpose().writing(&folder)?;
+        let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
+        let (mut rows, arrivals) = rows.into_inner().expect("no thread panics with the spool");
+        let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
+        let positions = Positions::of(&cut.plan, kept.iter().map(|&(tile, _)| tile));
+        let (precision, fingerprint) = (extractor.encoder.precision().to_string(), files::fingerprint(&case.path)?);
+        let origin =
+            Origin { format: FEATURES_FORMAT, method: extractor.method.clone(), precision, slide, fingerprint };
+        let contents =
+            Contents { grid: Some((&positions, origin.method.tiles.size, &origin.slide)), origin: Some(&origin) };
+        contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {
+            let mut row = vec![0; extractor.row_bytes()];
+            let mut copy = |&(_, arrival): &(usize, u64)| {
+                rows.seek(SeekFrom::Start(arrival * row.len() as u64))?;
+                rows.read_exact(&mut row)?;
+                out.write_all(&row)
+            };
+            kept.iter().try_for_each(&mut copy).writing(&path)
+        })?;
+        let mut bag = Bag::open(&path)?;
+        bag.scratch = scratch;
+        Ok(bag)
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct SlideFacts {
     pub achieved_mpp: f64,
     /// Whether the file is a plain image that was taken to be at the recipe's scale.
     pub scale_assumed: bool,
+    /// Tiles that there was no time to read.
+    pub unread: usize,
     /// Tiles left out, by reason.
     pub dropped: BTreeMap<String, usize>,
 }

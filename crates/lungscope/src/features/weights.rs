@@ -29,7 +29,7 @@ const IMAGENET: [(Architecture, &str); 10] = [
     (Architecture::Vgg16, "timm/vgg16.tv_in1k"),
     (Architecture::InceptionV3, "timm/inception_v3.tv_in1k"),
     (Architecture::Xception, "timm/legacy_xception.tf_in1k"),
-    (Architecture::NasnetLarge, "timm/nasnetalarge.tf_in1k"),
+    (Architecture::NasNetLarge, "timm/nasnetalarge.tf_in1k"),
 ];
 
 /// Says which encoder the recipe names. Its weights are then in the cache, so a local file need be named only once.

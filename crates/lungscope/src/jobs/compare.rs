@@ -56,8 +56,8 @@ impl Run {
         Ok(Self {
             name,
             places: file(SPLITS_FILE).map(|path| read_splits(&path)).transpose()?,
-            cases: Scored::read(&table, recipe.as_ref())?,
-            tiles: file(tiles::FILE_NAME).map(|path| Scored::read(&path, recipe.as_ref())).transpose()?,
+            cases: Scored::read(&table, recipe.as_ref(), &[])?,
+            tiles: file(tiles::FILE_NAME).map(|path| Scored::read(&path, recipe.as_ref(), &[])).transpose()?,
             recipe,
         })
     }

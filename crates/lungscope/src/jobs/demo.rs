@@ -3,26 +3,43 @@
 use std::path::PathBuf;
 
 use itertools::Itertools;
+use rand::Rng;
+use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::features::weights::SEEDED;
-use crate::phantom::{Pattern, Phantom};
+use crate::phantom::section::{Pattern, Section};
+use crate::phantom::smear::{self, Cells};
+use crate::seeds::Seed;
 use crate::{Assessment, Diagnose, Diagnosis, Evaluate, Recipe, Train, files};
 
-const PATTERNS: [(&str, Pattern); 4] =
+const SECTIONS: [(&str, Pattern); 4] =
     [("benign", Pattern::Alveoli), ("ADC", Pattern::Glands), ("SCC", Pattern::Sheets), ("SCLC", Pattern::SmallCells)];
+/// Cells tell three groups apart, and the raised marker tells the classes within a group. Neither is enough alone.
+const SMEARS: [(&str, Option<Cells>, Option<&str>); 6] = [
+    ("benign", None, None),
+    ("LUAD", Some(Cells::LARGE), Some("CEA")),
+    ("LUSC", Some(Cells::LARGE), Some("SCC")),
+    ("NSCLC-NOS", Some(Cells::LARGE), None),
+    ("SCLC", Some(Cells::SMALL), Some("NSE")),
+    ("other malignancy", Some(Cells::SMALL), Some("CEA")),
+];
+/// With each one's usual level.
+const MARKERS: [(&str, f64); 5] = [("CEA", 2.5), ("CYFRA21-1", 2.0), ("SCC", 0.9), ("NSE", 12.0), ("CA125", 15.0)];
 const SITES: usize = 3;
-const TRAINING_PATIENTS: usize = 60;
-const TEST_PATIENTS: usize = 12;
-const TRAINING_SHEET: &str = "synthetic-train.csv";
+/// For each class. Training needs this many for every fold to have its guarantee of coverage.
+const TRAINING_PATIENTS: usize = 25;
+const TEST_PATIENTS: usize = 3;
 
 /// Generates synthetic slides, then trains, evaluates and diagnoses. It shows that the program runs, and no more.
 #[derive(Clone, Debug)]
 pub struct Demo {
     /// The folder for the slides, the cache and the results. An earlier demo in it is replaced.
     pub output: PathBuf,
+    /// `biopsy` or `rose`.
+    pub recipe: String,
 }
 
 /// What the demo made.
@@ -37,45 +54,61 @@ pub struct DemoResults {
 }
 
 impl Demo {
-    /// Fails if the folder cannot be written, or holds a model that is not a demo's.
+    /// Fails if the recipe has no demo, the folder cannot be written, or it holds a model that is not a demo's.
     pub fn run(&self, context: &Context) -> Result<DemoResults> {
+        let name = self.recipe.to_lowercase();
+        let (classes, header) = match name.as_str() {
+            "biopsy" => (SECTIONS.len(), String::new()),
+            "rose" => (SMEARS.len(), format!(",specimen,{}", MARKERS.map(|(name, _)| name).join(","))),
+            _ => return Err(Error::Request(format!("there is no demo of \"{name}\". Give biopsy or rose"))),
+        };
         let context = &Context { cache: self.output.join("cache"), ..context.clone() };
-        let [model, train, test] = ["model", TRAINING_SHEET, "synthetic-test.csv"].map(|name| self.output.join(name));
+        let [model, train, test, new] = ["model", "synthetic-train.csv", "synthetic-test.csv", "synthetic-new.csv"]
+            .map(|name| self.output.join(name));
         if crate::model::Model::open(&model, context.device).is_ok_and(|model| !model.recipe.synthetic) {
             return Err(Error::file(&model, "holds a real model, which the demo would replace. Give another folder"));
         }
         files::prepare_folder(&self.output.join("slides"))?;
+        let (trained, tested) = (TRAINING_PATIENTS * classes, (TRAINING_PATIENTS + TEST_PATIENTS) * classes);
         // The new case is an adenocarcinoma, whose report has every decision in it.
-        let patients =
-            (0..TRAINING_PATIENTS + TEST_PATIENTS).chain([TRAINING_PATIENTS + TEST_PATIENTS + 1]).collect_vec();
+        let patients = (0..tested).chain([tested + 1]).collect_vec();
         let rows = context.stage("Generating synthetic slides", patients.len() as u64, || {
-            let generate = |&patient| self.generate(patient).inspect(|_| context.progress.advance(1));
+            let generate = |&patient| self.generate(&name, patient).inspect(|_| context.progress.advance(1));
             patients.par_iter().map(generate).collect::<Result<Vec<_>>>()
         })?;
-        for (path, rows) in [&train, &test].into_iter().zip(rows[..rows.len() - 1].chunks(TRAINING_PATIENTS)) {
-            files::write(path, format!("path,label,patient,site\n{}", rows.iter().map(|(_, row)| row).join("")))?;
+        for (path, rows) in [(&train, &rows[..trained]), (&test, &rows[trained..tested]), (&new, &rows[tested..])] {
+            files::write(path, format!("path,label,patient,site{header}\n{}\n", rows.join("\n")))?;
         }
 
-        let recipe = Recipe::load(
-            "biopsy",
-            &[format!("encoder.name={SEEDED}"), "synthetic=true".into(), "train.epochs=20".into()],
-        )?;
+        let quick = [&format!("encoder.name={SEEDED}"), "synthetic=true", "train.epochs=40", "head.projection=32"];
+        let recipe = Recipe::load(&name, &quick.map(String::from))?;
         let training =
             Train { sheet: train, recipe, output: model.clone(), overwrite: true, ..Train::default() }.run(context)?;
         let output = self.output.join("evaluation");
         let evaluation = Evaluate { model: model.clone(), sheet: test, output, ..Evaluate::default() }.run(context)?;
-        let (inputs, output) = (vec![rows[rows.len() - 1].0.clone()], Some(self.output.join("diagnosis")));
-        let mut diagnosis = None;
+        let (inputs, output, mut diagnosis) = (vec![new], Some(self.output.join("diagnosis")), None);
         Diagnose { model, inputs, output, ..Diagnose::default() }.run(context, |result| diagnosis = Some(result))?;
         Ok(DemoResults { training, evaluation, diagnosis: diagnosis.expect("one slide gives one result")? })
     }
 
-    /// Writes one patient's slide, and gives its path and its row of the sheet.
-    fn generate(&self, patient: usize) -> Result<(PathBuf, String)> {
-        let ((label, pattern), site) = (PATTERNS[patient % PATTERNS.len()], patient % SITES);
+    /// Writes one patient's slide, and gives its row of the sheet.
+    fn generate(&self, recipe: &str, patient: usize) -> Result<String> {
         let name = format!("slides/synthetic-{patient:03}.svs");
-        let path = self.output.join(&name);
-        Phantom::new(pattern, site, patient as u64).write(&path)?;
-        Ok((path, format!("{name},{label},synthetic-{patient:03},synthetic-site-{}\n", site + 1)))
+        let (path, mut random) = (self.output.join(&name), Seed(patient as u64).and("serum").generator());
+        let row = |label, site| format!("{name},{label},synthetic-{patient:03},synthetic-site-{}", site + 1);
+        if recipe == "biopsy" {
+            let ((label, pattern), site) = (SECTIONS[patient % SECTIONS.len()], patient % SITES);
+            return Section::new(pattern, site, patient as u64).write(&path).map(|()| row(label, site));
+        }
+        let ((label, cells, raised), site) = (SMEARS[patient % SMEARS.len()], patient / SMEARS.len() % SITES);
+        smear::write(&path, cells, site, patient as u64)?;
+        let specimen = if random.random() { "TBNA" } else { "TBB" };
+        let levels = MARKERS.map(|(marker, usual)| {
+            let level = usual
+                * (0.35 * random.sample::<f64, _>(StandardNormal)).exp()
+                * if raised == Some(marker) { 8.0 } else { 1.0 };
+            if random.random_bool(0.04) { String::new() } else { format!("{level:.1}") }
+        });
+        Ok(format!("{},{specimen},{}", row(label, site), levels.join(",")))
     }
 }

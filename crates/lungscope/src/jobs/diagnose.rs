@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lungscope_report::{Status, write_classified_geojson, write_geojson};
@@ -29,6 +30,8 @@ pub struct Diagnose {
     pub output: Option<PathBuf>,
     /// `NAME=VALUE` for each marker of a single case.
     pub markers: Vec<String>,
+    /// The time for each case, from the start of the job or the end of the last case to its finished report.
+    pub budget: Option<Duration>,
     /// Scales and markers that the inputs lack.
     pub supplements: Supplements,
     /// A local copy of the encoder's weights.
@@ -49,8 +52,15 @@ pub struct Diagnosis {
     /// Each class and its probability. Empty if no tile was read.
     #[serde(serialize_with = "as_object")]
     pub probabilities: Vec<(String, f64)>,
+    /// The classes that are not ruled out. Empty if the case was declined.
+    pub possible: Vec<String>,
+    /// The probabilities without the case's markers, if it has any that the model uses.
+    #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
+    pub without_markers: Vec<(String, f64)>,
     /// How many tiles were encoded.
     pub tiles: usize,
+    /// The share of the tissue that there was time to look at, from 0 to 1.
+    pub examined: f64,
     /// The result in words.
     pub explanation: String,
     /// What the reader should know about this case.
@@ -72,6 +82,7 @@ fn as_object<S: Serializer>(pairs: &[(String, f64)], serializer: S) -> Result<S:
 impl Diagnose {
     /// Tells `done` of each case in turn. Fails if nothing can start, or if the table of all cases cannot be written.
     pub fn run(&self, context: &Context, mut done: impl FnMut(Result<Diagnosis>)) -> Result<()> {
+        let mut start = Instant::now();
         let model = Model::open(&self.model, context.device)?;
         let mut cases = cohort::gather(&self.inputs, &model.recipe.markers, self.output.as_deref())?;
         self.supplements.apply(&mut cases, &model.recipe.markers, context.progress)?;
@@ -89,34 +100,59 @@ impl Diagnose {
         }
         let examiner = Examiner::new(&model, &cases, self.encoder.as_deref(), context)?;
         let mut rows = Vec::new();
-        context.for_each_case(
-            "Diagnosing",
-            &cases,
-            |case| self.diagnose(case, &examiner),
-            |_, result| {
+        // Against the clock, a case has all the threads to itself.
+        for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
+            let diagnose = |case: &Case| self.diagnose(case, &examiner, self.budget.map(|budget| start + budget));
+            context.for_each_case("Diagnosing", cases, diagnose, |_, result| {
                 done(result.map(|(diagnosis, row)| {
                     rows.push(row);
                     diagnosis
                 }));
-            },
-        );
+            });
+            start = Instant::now();
+        }
         match &self.output {
             Some(folder) if !rows.is_empty() => predictions::write(folder, &model.classes, &rows),
             _ => Ok(()),
         }
     }
 
-    fn diagnose(&self, case: &Case, examiner: &Examiner) -> Result<(Diagnosis, Prediction)> {
-        let (model, Examined { bag, verdict, view }) = (examiner.model, examiner.examine(case)?);
+    fn diagnose(&self, case: &Case, examiner: &Examiner, deadline: Option<Instant>) -> Result<(Diagnosis, Prediction)> {
+        let (model, Examined { bag, verdict, view, without_markers, progress }) =
+            (examiner.model, examiner.examine(case, deadline)?);
+        let (without_markers, progress) = (without_markers.as_ref(), progress.as_ref());
         let row = Prediction::new(case, verdict, &model.classes);
-        let findings = Findings { model, case, bag: &bag, verdict: &row.verdict, view: &view };
+        let findings = Findings {
+            model,
+            case,
+            bag: &bag,
+            verdict: &row.verdict,
+            view: &view,
+            without_markers,
+            progress,
+            deadline,
+        };
         let mut diagnosis = Diagnosis {
             case: case.id.clone(),
             status: row.verdict.status,
             call: row.verdict.call.map(|call| model.classes.tree.name(call).into()),
             prediction: row.predicted_name(&model.classes).map(String::from),
             probabilities: model.classes.names().into_iter().zip(row.verdict.probabilities.clone()).collect(),
+            possible: model
+                .classes
+                .names()
+                .into_iter()
+                .zip(&row.verdict.possible)
+                .filter_map(|(name, possible)| possible.then_some(name))
+                .collect(),
+            without_markers: model
+                .classes
+                .names()
+                .into_iter()
+                .zip(without_markers.iter().flat_map(|without| without.probabilities.clone()))
+                .collect(),
             tiles: bag.tiles,
+            examined: findings.share_examined(),
             explanation: findings.explanation(),
             notes: findings.notes(&bag.fingerprint()?),
             shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),

@@ -19,7 +19,7 @@ use crate::recipe::HeadKind;
 use crate::results::assessment::{self, Assessment};
 use crate::results::predictions::Prediction;
 use crate::results::tiles::{self, TilePredictions};
-use crate::results::{cautions, census};
+use crate::results::{analyses, cautions, census};
 use crate::tiles::labels::TileLabels;
 
 /// Tests a model on labelled cases that it has never seen.
@@ -41,7 +41,7 @@ impl Evaluate {
     /// Fails, before any long work, if the sheet has faults or any of the model's training patients or files.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
         let model = Model::open(&self.model, context.device)?;
-        let mut sheet = Sheet::read(&self.sheet, &model.recipe.markers)?;
+        let mut sheet = Sheet::read(&self.sheet, &model.recipe.markers, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
         let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
         problems.splice(0..0, overlap(&model, &sheet.cases));
@@ -61,7 +61,7 @@ impl Evaluate {
         let examiner = Examiner::new(&model, &sheet.cases, self.encoder.as_deref(), context)?;
         examiner.announce_cost(&sheet.cases)?;
         let judge = |case: &Case| -> Result<_> {
-            let Examined { bag, verdict, view } = examiner.examine(case)?;
+            let Examined { bag, verdict, view, .. } = examiner.examine(case, None)?;
             let of_tiles = match (view, labels.get(&case.line)) {
                 (TileView::Probabilities(own), Some(labels)) => {
                     Some(TilePredictions::new(case, &bag, labels, &own, &model.classes, &model.recipe)?)
@@ -88,6 +88,7 @@ impl Evaluate {
             subtitle: format!("{} that the model has never seen", counted(rows.len(), "case")),
             synthetic: model.recipe.synthetic,
             facts: model.facts(),
+            coverage: Some(analyses::coverage(&model.classes, &rows, &model.safeguards.conformal)),
             ..assessment::assess(&model.classes, &rows)
         };
         report.by_tile = tiles::publish(&self.output, &model.classes, &of_tiles.into_iter().flatten().collect_vec())?;
@@ -103,7 +104,7 @@ impl Evaluate {
 
 /// What may make the test other than it seems.
 fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
-    let mut doubts = Vec::new();
+    let mut doubts = Vec::from_iter(analyses::unguaranteed(&model.classes, &model.safeguards.conformal));
     if !sheet.has_patients {
         let doubt = "The sheet has no patient column. Each case counts as a patient, and only the very files that the \
                      model was trained on could be ruled out.";

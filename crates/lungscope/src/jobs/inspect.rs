@@ -44,7 +44,7 @@ fn of_slide(case: &Case) -> Result<Value> {
 
 fn of_sheet(path: &Path) -> Result<Value> {
     let markers = Recipe::load("rose", &[])?.markers;
-    let sheet = Sheet::read(path, &markers)?;
+    let sheet = Sheet::read(path, &markers, &[])?;
     let count = |of: fn(&Case) -> &String| -> BTreeMap<_, _> {
         sheet.cases.iter().map(of).filter(|name| !name.is_empty()).counts().into_iter().collect()
     };

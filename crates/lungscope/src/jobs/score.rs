@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use lungscope_report::CohortReport;
-use lungscope_stats::Agreement;
 
 use crate::error::Result;
-use crate::results::assessment::{self, Assessment, INTERVAL_SEED};
+use crate::results::assessment::{self, Assessment};
 use crate::results::scored::Scored;
 use crate::{Recipe, counted};
 
@@ -19,17 +18,18 @@ pub struct Score {
     pub output: PathBuf,
     /// Gives the labels their aliases and their tree, and so figures for each decision. It may drop or merge classes.
     pub recipe: Option<Recipe>,
+    /// Columns for each of whose values the report gives figures.
+    pub by: Vec<String>,
 }
 
 impl Score {
     /// Fails, with all the faults at once, if the table cannot be scored.
     pub fn run(&self) -> Result<Assessment> {
-        let Scored { classes, rows, readings, has_patients } = Scored::read(&self.table, self.recipe.as_ref())?;
+        let Scored { classes, rows, has_patients } = Scored::read(&self.table, self.recipe.as_ref(), &self.by)?;
         assessment::prepare_results_folder(&self.output, [&self.table])?;
         let mut report = CohortReport {
             title: format!("Scores for {}", self.table.file_name().unwrap_or_default().to_string_lossy()),
             subtitle: format!("{}, as the table gives them", counted(rows.len(), "row")),
-            readers: readings.map(|readings| Agreement::of(&readings, INTERVAL_SEED)),
             ..assessment::assess(&classes, &rows)
         };
         for (name, classes) in

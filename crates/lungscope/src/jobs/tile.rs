@@ -85,7 +85,7 @@ impl Tile {
         let cut = Cut::new(open_at_scale(case, tiles, context)?, tiles, tiles.size)?;
         let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
         let (kept, outside) = (Mutex::new(Vec::new()), Mutex::new(0));
-        let (census, mut facts) = cut.read(
+        let census = cut.read(
             |_| true,
             (context, case.weight()),
             |tile, pixels| {
@@ -98,7 +98,7 @@ impl Tile {
                 if self.images { write_png(&picture, pixels, (tiles.size, tiles.size)) } else { Ok(()) }
             },
         )?;
-        let mut preview = census.preview(&cut.slide)?;
+        let (mut facts, mut preview) = (cut.facts(&census)?, census.preview(&cut.slide)?);
         if let Some((_, annotations)) = &outlines {
             facts
                 .dropped

@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 
 use itertools::Itertools;
-use lungscope_nn::{Encoder, NetworkSpec, NetworkTrainer, Precision, Weights};
+use lungscope_nn::{Encoder, EncoderSpec, NetworkTrainer, Precision, TrainerSpec, Weights};
 use lungscope_slide::{ORIENTATIONS, augment_stain, orient};
 use rand::Rng;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
-use super::checkpoint::{self, Epoch, Snapshot};
+use super::checkpoint::{self, Epoch};
 use super::{diverged, rate, targets};
 use crate::Recipe;
 use crate::context::Context;
-use crate::error::Result;
-use crate::features::weights;
+use crate::error::{FileContext, Result};
+use crate::files;
 use crate::model::network::Classifier;
 use crate::model::softmax;
 use crate::recipe::tree::likeliest;
@@ -31,10 +31,9 @@ pub(super) struct Sample<'a> {
 
 pub(super) struct Run<'a> {
     pub recipe: &'a Recipe,
-    pub spec: NetworkSpec,
+    pub spec: TrainerSpec,
     pub train: Vec<Sample<'a>>,
     pub validation: Vec<Sample<'a>>,
-    pub seed: Seed,
     /// Its files are this with two extensions. It changes with all that decides the result.
     pub checkpoint: PathBuf,
     pub context: &'a Context<'a>,
@@ -42,14 +41,13 @@ pub(super) struct Run<'a> {
 
 impl Run<'_> {
     /// Goes on from the last checkpoint. Gives the last epoch's network or, with early stopping, the best one's.
-    pub fn train(&self, stage: &str, pretrained: Option<&Weights>) -> Result<(Snapshot, Vec<Epoch>)> {
+    pub fn train(&self, stage: &str, pretrained: Option<&Weights>) -> Result<(Weights, Vec<Epoch>)> {
         let (settings, device) = (&self.recipe.train, self.context.device);
         let [progress_path, kept_path] = ["progress", "kept"].map(|kind| self.checkpoint.with_extension(kind));
         let resumed = checkpoint::load_progress(&progress_path, |state| {
             NetworkTrainer::from_bytes(device, &self.spec, state).ok()
         });
-        let start =
-            || NetworkTrainer::new(device, &self.spec, pretrained, self.seed.0).map(|trainer| (Vec::new(), trainer));
+        let start = || NetworkTrainer::new(device, &self.spec, pretrained).map(|trainer| (Vec::new(), trainer));
         let (mut epochs, mut trainer) = resumed.map_or_else(start, Ok).map_err(diverged)?;
         if !epochs.is_empty() {
             self.context.progress.note(&format!("{stage}: resuming after epoch {}", epochs.len()));
@@ -58,26 +56,29 @@ impl Run<'_> {
         self.context.stage(stage, work as u64, || {
             while epochs.len() < settings.epochs && !self.has_stalled(&epochs) {
                 let loss = self.run_epoch(&mut trainer, epochs.len())?;
-                let (matrix, bias) = trainer.classifier();
-                let snapshot = Snapshot {
-                    epoch: epochs.len(),
-                    weights: trainer.weights(),
-                    classifier: Classifier { matrix, bias },
-                };
-                let validation = self.validate(&snapshot)?;
+                let weights = trainer.weights();
+                let validation = self.validate(&weights)?;
                 epochs.push(Epoch { loss, validation });
                 let scores =
                     validation.map(|(loss, accuracy)| format!(", validation loss {loss:.3}, accuracy {accuracy:.3}"));
                 let report =
                     format!("epoch {}/{}, loss {loss:.3}{}", epochs.len(), settings.epochs, scores.unwrap_or_default());
                 self.context.progress.report(&report);
-                if self.best(&epochs).map_or(epochs.len() == settings.epochs, |best| best == snapshot.epoch) {
-                    snapshot.save(&kept_path)?;
+                if self.kept(&epochs) == epochs.len() {
+                    files::write(&kept_path, weights.to_safetensors().writing(&kept_path)?)?;
                 }
                 checkpoint::save_progress(&progress_path, &epochs, &trainer.to_bytes())?;
             }
-            Ok((Snapshot::load(&kept_path)?, epochs))
+            Ok((
+                Weights::from_safetensors(&std::fs::read(&kept_path).reading(&kept_path)?).reading(&kept_path)?,
+                epochs,
+            ))
         })
+    }
+
+    /// The epoch whose network is kept, counted from 1.
+    pub fn kept(&self, epochs: &[Epoch]) -> usize {
+        self.best(epochs).map_or(self.recipe.train.epochs, |best| best + 1)
     }
 
     /// The epoch with the least validation loss, if the recipe stops early and there are tiles to tell by.
@@ -97,7 +98,7 @@ impl Run<'_> {
     /// Gives the mean loss. Every draw follows from the epoch's number, so none needs saving.
     fn run_epoch(&self, trainer: &mut NetworkTrainer, epoch: usize) -> Result<f64> {
         let settings = &self.recipe.train;
-        let mut random = self.seed.and(epoch).generator();
+        let mut random = Seed(self.spec.seed).and(epoch).generator();
         let (steps, batches_per_pass) = (self.steps_per_epoch(), self.train.len().div_ceil(settings.batch));
         let rows = targets(self.train.iter().map(|sample| sample.class), self.spec.classes, settings.class_weights);
         let (mut order, mut pixels, mut total) = (self.train.clone(), Vec::new(), 0.0);
@@ -125,7 +126,7 @@ impl Run<'_> {
     }
 
     fn tile_bytes(&self) -> usize {
-        3 * self.spec.side.pow(2)
+        3 * self.spec.encoder.side.pow(2)
     }
 
     fn augment(&self, rgb: &mut [u8], seed: Seed) {
@@ -139,33 +140,30 @@ impl Run<'_> {
     }
 
     /// The logits of each validation tile.
-    pub fn validation_logits(&self, snapshot: &Snapshot) -> Result<Vec<Vec<f64>>> {
+    pub fn validation_logits(&self, weights: &Weights) -> Result<Vec<Vec<f64>>> {
         // Not `auto`, which takes seconds to prepare.
         let quick =
             self.context.precision != Precision::F32 && self.context.device.precisions().contains(&Precision::Bf16);
-        let spec = weights::spec(
-            self.spec.architecture,
-            self.spec.side as u32,
-            if quick { Precision::Bf16 } else { Precision::F32 },
-        );
-        let encoder = Encoder::new(self.context.device, &spec, &snapshot.weights).map_err(diverged)?;
+        let spec = EncoderSpec { precision: if quick { Precision::Bf16 } else { Precision::F32 }, ..self.spec.encoder };
+        let encoder = Encoder::new(self.context.device, &spec, weights).map_err(diverged)?;
+        let classifier = Classifier::of(weights, self.spec.classes, encoder.features()).map_err(diverged)?;
         let buffers = || (vec![0; self.tile_bytes()], vec![0.0; encoder.features()]);
         let logits = self.validation.par_iter().map_init(buffers, |(rgb, features), sample| {
             sample.store.read(sample.tile, rgb)?;
             encoder.encode(rgb, features);
-            Ok(snapshot.classifier.logits(features).collect())
+            Ok(classifier.logits(features).collect())
         });
         logits.collect()
     }
 
-    fn validate(&self, snapshot: &Snapshot) -> Result<Option<(f64, f64)>> {
+    fn validate(&self, weights: &Weights) -> Result<Option<(f64, f64)>> {
         if self.validation.is_empty() {
             return Ok(None);
         }
         let classes = || self.validation.iter().map(|sample| sample.class);
         let rows = targets(classes(), self.spec.classes, self.recipe.train.class_weights);
         let (mut loss, mut right) = (0.0, 0.0);
-        for (logits, class) in self.validation_logits(snapshot)?.iter().zip(classes()) {
+        for (logits, class) in self.validation_logits(weights)?.iter().zip(classes()) {
             loss -= f64::from(rows[class][class]) * softmax(logits.iter().copied())[class].max(1e-12).ln();
             right += f64::from(likeliest(logits) == class);
         }

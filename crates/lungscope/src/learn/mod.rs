@@ -7,28 +7,61 @@ mod checkpoint;
 mod epochs;
 pub(crate) mod network;
 
-use lungscope_report::LearningCurve;
+use lungscope_report::{Ablation, LearningCurve};
+use lungscope_stats::{Conformal, Outcomes};
 
-use crate::cohort::split::Round;
+use crate::cohort::split::{Round, Subject};
 use crate::error::{Error, Result};
 use crate::model::Ensemble;
-use crate::model::scope::Scope;
-use crate::recipe::{Schedule, Training};
+use crate::model::verdict::Safeguards;
+use crate::recipe::tree::Classes;
+use crate::recipe::{Recipe, Schedule, Training};
+use crate::results::assessment::outcomes;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 
 pub(crate) trait Teacher {
     /// Learns each round, and tests it on its held-out cases.
     fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught>;
+
+    /// Sets variants of the method beside its own held-out `rows`, which are in the order of the sheet.
+    fn ablations(&self, _rounds: &[Round], _rows: &[Prediction]) -> Result<Vec<Ablation>> {
+        Ok(Vec::new())
+    }
 }
 
 pub(crate) struct Taught {
     pub ensemble: Ensemble,
-    pub scope: Scope,
+    pub safeguards: Safeguards,
+    /// Each round's own.
+    pub sets: Vec<Conformal>,
     /// Each held-out case as its own round sees it.
     pub rows: Vec<Prediction>,
     pub tiles: Vec<TilePredictions>,
     pub curves: Vec<LearningCurve>,
+}
+
+/// Conformal sets from validation cases and their class probabilities.
+fn calibrate_sets(cases: impl Iterator<Item = (Subject, Vec<f64>)>, classes: &Classes, recipe: &Recipe) -> Conformal {
+    let cases = cases
+        .filter_map(|(subject, probabilities)| Some((classes.leaf_of(subject.label)?, probabilities, subject.group)));
+    let (truth, probabilities, patients): (Vec<_>, Vec<_>, Vec<_>) = itertools::multiunzip(cases);
+    Conformal::fit(classes.leaves.len(), &truth, &probabilities.concat(), &patients, recipe.trust.error_rate)
+}
+
+/// The model's sets: from all held-out `rows` after folds, or else those of its one round.
+fn final_sets(of_rounds: &[Conformal], rows: &[Prediction], classes: &Classes) -> Conformal {
+    if let [only] = of_rounds {
+        return only.clone();
+    }
+    let Outcomes { truth, probabilities, patient, .. } = outcomes(classes, rows);
+    Conformal::fit(
+        classes.leaves.len(),
+        &truth,
+        &probabilities.unwrap_or_default(),
+        &patient,
+        of_rounds[0].error_rate(),
+    )
 }
 
 /// The learning rate at one of so many steps.

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use lungscope_nn::{NetworkSpec, Precision};
+use lungscope_nn::{Precision, TrainerSpec, Weights};
 use lungscope_report::LearningCurve;
 use lungscope_stats::fit_temperature;
 
-use super::checkpoint::{Epoch, Snapshot};
+use super::checkpoint::Epoch;
 use super::epochs::{Run, Sample};
-use super::{Taught, Teacher};
+use super::{Taught, Teacher, calibrate_sets, diverged, final_sets};
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Round, Subject};
 use crate::context::Context;
@@ -17,10 +17,10 @@ use crate::error::{Error, Result};
 use crate::features::bag::Bag;
 use crate::features::provenance::{EncoderIdentity, Method};
 use crate::features::weights;
-use crate::model::network::{self, Network};
+use crate::model::network::{self, Classifier, Network};
 use crate::model::scope::Scope;
 use crate::model::slide_rule::{Known, SlideRule, Tally};
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Safeguards, Verdict};
 use crate::model::{Ensemble, softmax};
 use crate::recipe::tree::Classes;
 use crate::results::predictions::Prediction;
@@ -55,7 +55,7 @@ impl Teacher for Course<'_> {
         let start = &self.method.encoder;
         let pretrained = (!start.is_seeded()).then(|| weights::fetch(start, self.context)).transpose()?;
         let total = rounds.len() * self.recipe.train.learners;
-        let (mut networks, mut scopes, mut rows, mut tiles, mut curves) = (vec![], vec![], vec![], vec![], vec![]);
+        let (mut networks, mut of_rounds, mut rows, mut tiles, mut curves) = (vec![], vec![], vec![], vec![], vec![]);
         for round in rounds {
             let (first, mut bags) = (networks.len(), Vec::new());
             for lesson in &round.lessons {
@@ -63,15 +63,24 @@ impl Teacher for Course<'_> {
                 let name = if total > 1 { format!("Network {number} of {total}") } else { "The network".into() };
                 let stage = if total > 1 { format!("{stage} ({number} of {total})") } else { stage.into() };
                 let run = self.run(lesson, Seed(self.recipe.train.seed).and(number))?;
-                let (snapshot, epochs) = run.train(&stage, pretrained.as_ref())?;
-                curves.push(curve(name, &epochs, snapshot.epoch));
-                let (network, own_bags) = self.finish(&run, snapshot, lesson)?;
+                let (weights, epochs) = run.train(&stage, pretrained.as_ref())?;
+                curves.push(curve(name, &epochs, run.kept(&epochs)));
+                let (network, own_bags) = self.finish(&run, weights, lesson)?;
                 networks.push(network);
                 bags.push(own_bags);
             }
             let of =
                 |cases: &[usize]| cases.iter().map(|&case| &bags[0][case]).filter(|bag| bag.tiles > 0).collect_vec();
             let scope = Scope::fit(&of(&round.lessons[0].train), &of(&round.lessons[0].validation))?;
+            let mut validated = Vec::new();
+            for (network, lesson, bags) in itertools::izip!(&networks[first..], &round.lessons, &bags) {
+                for &case in lesson.validation.iter().filter(|&&case| bags[case].tiles > 0) {
+                    let [probabilities, _] = network::read([(network, &bags[case])].into_iter(), self.classes)?;
+                    validated.push((self.examples[case].subject, probabilities));
+                }
+            }
+            let safeguards =
+                Safeguards { scope, conformal: calibrate_sets(validated.into_iter(), self.classes, self.recipe) };
             for &held_out in &round.held_out {
                 let (Example { case, labels, .. }, bag) = (&self.examples[held_out], &bags[0][held_out]);
                 if bag.tiles == 0 {
@@ -80,12 +89,18 @@ impl Teacher for Course<'_> {
                 }
                 let own_bags = bags.iter().map(|bags| &bags[held_out]);
                 let [probabilities, of_tiles] = network::read(networks[first..].iter().zip(own_bags), self.classes)?;
-                rows.push(Prediction::new(case, Verdict::new(probabilities, bag, self.classes, &scope)?, self.classes));
+                rows.push(Prediction::new(
+                    case,
+                    Verdict::new(probabilities, bag, self.classes, &safeguards)?,
+                    self.classes,
+                ));
                 tiles.push(TilePredictions::new(case, bag, labels, &of_tiles, self.classes, self.recipe)?);
             }
-            scopes.push(scope);
+            of_rounds.push((safeguards.scope, safeguards.conformal));
         }
-        Ok(Taught { ensemble: Ensemble::Networks(networks), scope: scopes.swap_remove(0), rows, tiles, curves })
+        let (mut scopes, sets): (Vec<_>, Vec<_>) = of_rounds.into_iter().unzip();
+        let safeguards = Safeguards { scope: scopes.swap_remove(0), conformal: final_sets(&sets, &rows, self.classes) };
+        Ok(Taught { ensemble: Ensemble::Networks(networks), safeguards, sets, rows, tiles, curves })
     }
 }
 
@@ -110,29 +125,29 @@ impl Course<'_> {
             let remedy = "Outline larger regions on more patients, or leave the class out with classes.drop";
             return Err(Error::Request(format!("the training patients have no tile of {untaught}. {remedy}")));
         }
-        let spec = NetworkSpec {
-            architecture: self.method.encoder.architecture,
-            side: recipe.encoder.input as usize,
+        let precision = if context.precision == Precision::Int8 { Precision::Auto } else { context.precision };
+        let spec = TrainerSpec {
+            encoder: weights::spec(self.method.encoder.architecture, recipe.encoder.input, precision),
             classes: classes.leaves.len(),
-            frozen: recipe.encoder.frozen as f32,
-            frozen_batch_norm: recipe.encoder.frozen_batch_norm,
+            frozen_share: recipe.encoder.frozen as f32,
+            frozen_norms: recipe.encoder.frozen_batch_norm,
             dropout: recipe.head.dropout as f32,
-            precision: if context.precision == Precision::Int8 { Precision::Auto } else { context.precision },
             optimiser: recipe.train.optimiser(),
+            seed: seed.0,
         };
         let names = |cases: &[usize]| stores(cases).into_iter().map(|store| store.path.file_name()).collect_vec();
         let decisive =
             (recipe, self.method, seed.0, context.precision, names(&lesson.train), names(&lesson.validation));
         let checkpoint =
             self.workshop.join(&files::sha256(serde_json::to_vec(&decisive).expect("a key is plain data"))[..32]);
-        Ok(Run { recipe, spec, train, validation: samples(&lesson.validation), seed, checkpoint, context })
+        Ok(Run { recipe, spec, train, validation: samples(&lesson.validation), checkpoint, context })
     }
 
     /// Calibrates a trained network, and encodes every case with it.
-    fn finish(&self, run: &Run, snapshot: Snapshot, lesson: &Lesson) -> Result<(Network, Vec<Bag>)> {
+    fn finish(&self, run: &Run, weights: Weights, lesson: &Lesson) -> Result<(Network, Vec<Bag>)> {
         let classes = self.classes;
         let (logits, truth) =
-            (run.validation_logits(&snapshot)?, run.validation.iter().map(|sample| sample.class).collect_vec());
+            (run.validation_logits(&weights)?, run.validation.iter().map(|sample| sample.class).collect_vec());
         let temperature = fit_temperature(&logits.concat(), classes.leaves.len(), &truth, &vec![1.0; truth.len()]);
         let benign = logits.iter().zip(&truth).filter(|(_, class)| !classes.is_tumour(**class));
         let alarms = benign.map(|(logits, _)| {
@@ -142,8 +157,9 @@ impl Course<'_> {
             alarms.fold((0.0, 0.0_f64), |(alarms, tiles), alarm| (alarms + f64::from(alarm), tiles + 1.0));
         let false_alarms = alarms / benign.max(1.0);
 
-        let Snapshot { weights, classifier, .. } = snapshot;
-        let name = format!("a trained {}", run.spec.architecture);
+        let architecture = run.spec.encoder.architecture;
+        let classifier = Classifier::of(&weights, classes.leaves.len(), architecture.features()).map_err(diverged)?;
+        let name = format!("a trained {architecture}");
         let encoder = EncoderIdentity { name, sha256: weights::hash(&weights), ..self.method.encoder.clone() };
         let method = Method { tiles: self.method.tiles.clone(), encoder };
         let mut network =
@@ -185,5 +201,5 @@ fn curve(name: String, epochs: &[Epoch], kept: usize) -> LearningCurve {
         validation_loss: epoch.validation.map(|(loss, _)| loss),
         validation_accuracy: epoch.validation.map(|(_, accuracy)| accuracy),
     });
-    LearningCurve { name, epochs: epochs.collect(), kept: Some(kept + 1) }
+    LearningCurve { name, epochs: epochs.collect(), kept: Some(kept) }
 }

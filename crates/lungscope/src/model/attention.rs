@@ -4,17 +4,17 @@ use itertools::Itertools;
 use lungscope_nn::{Device, Head, HeadSpec, Weights};
 use rayon::prelude::*;
 
+use super::fusion::Fusion;
 use super::scaling::Scaling;
 use super::{mean, softmax};
-use crate::cohort::markers::MarkerValues;
 use crate::error::Result;
 use crate::features::bag::Bag;
+use crate::recipe::tree::Classes;
 
 /// The heads of one decision. Their logits are averaged and then divided by the temperature.
 pub(crate) struct Decider {
     pub spec: HeadSpec,
-    /// Places among the recipe's markers.
-    pub markers: Vec<usize>,
+    pub fusion: Fusion,
     pub temperature: f64,
     pub weights: Vec<Weights>,
     heads: Vec<Head>,
@@ -24,12 +24,12 @@ impl Decider {
     pub fn new(
         device: &dyn Device,
         spec: HeadSpec,
-        markers: Vec<usize>,
+        fusion: Fusion,
         temperature: f64,
         weights: Vec<Weights>,
     ) -> Result<Self, lungscope_nn::Error> {
         let heads = weights.iter().map(|weights| Head::new(device, &spec, weights)).try_collect()?;
-        Ok(Self { spec, markers, temperature, weights, heads })
+        Ok(Self { spec, fusion, temperature, weights, heads })
     }
 
     fn probabilities(&self, logits_of_each_head: impl Iterator<Item = Vec<f32>>) -> Vec<f64> {
@@ -44,46 +44,65 @@ pub(crate) struct Member {
     pub deciders: Vec<Decider>,
 }
 
-/// What some members make of one bag, decision by decision.
-pub(crate) struct Reading {
-    /// Of each branch, given that the case reaches the decision.
-    pub probabilities: Vec<Vec<f64>>,
-    /// Each tile's share of the attention.
-    pub attention: Vec<Vec<f32>>,
-}
-
 /// One head's progress through a bag.
 struct Pool<'a> {
     bag: lungscope_nn::Bag<'a>,
     scores: Vec<f32>,
 }
 
-/// Streams a bag, which must have a tile, through every head at once. The result is the members' mean.
-pub(crate) fn read(members: &[Member], bag: &Bag, markers: &MarkerValues) -> Result<Reading> {
-    fn start(decider: &Decider) -> Vec<Pool<'_>> {
-        decider.heads.iter().map(|head| Pool { bag: head.bag(), scores: Vec::new() }).collect()
+/// Some members reading one bag, through every head at once. Its answers are their mean, and need a tile.
+pub(crate) struct Reading<'a> {
+    members: &'a [Member],
+    /// By member, decision and learner.
+    pools: Vec<Vec<Vec<Pool<'a>>>>,
+}
+
+impl<'a> Reading<'a> {
+    pub fn start(members: &'a [Member]) -> Self {
+        let start = |decider: &'a Decider| {
+            decider.heads.iter().map(|head| Pool { bag: head.bag(), scores: Vec::new() }).collect()
+        };
+        Self { members, pools: members.iter().map(|member| member.deciders.iter().map(start).collect()).collect() }
     }
-    let mut pools = members.iter().map(|member| member.deciders.iter().map(start).collect_vec()).collect_vec();
-    bag.stream(|rows| {
-        pools.par_iter_mut().zip(members).for_each(|(pools, member)| {
+
+    pub fn of(members: &'a [Member], bag: &Bag) -> Result<Self> {
+        let mut reading = Self::start(members);
+        bag.stream(|rows| {
+            reading.push(rows);
+            Ok(())
+        })?;
+        Ok(reading)
+    }
+
+    pub fn push(&mut self, rows: &[f32]) {
+        self.pools.par_iter_mut().zip(self.members).for_each(|(pools, member)| {
             let mut rows = rows.to_vec();
             member.scaling.apply(&mut rows);
             pools.iter_mut().flatten().for_each(|pool| pool.scores.extend(pool.bag.push(&rows)));
         });
-        Ok(())
-    })?;
-    let decide = |decision: usize| {
-        let probabilities = members.iter().zip(&pools).map(|(member, pools)| {
-            let decider = &member.deciders[decision];
-            let extras = member.scaling.markers(markers, &decider.markers);
-            decider.probabilities(pools[decision].iter().filter_map(|pool| pool.bag.finish(&extras)))
-        });
-        let heads = pools.iter().flat_map(|pools| &pools[decision]);
-        let attention = mean(heads.map(|pool| softmax(pool.scores.iter().map(|&score| score.into()))));
-        (mean(probabilities), attention.into_iter().map(|share| share as f32).collect_vec())
-    };
-    let (probabilities, attention) = (0..members[0].deciders.len()).map(decide).unzip();
-    Ok(Reading { probabilities, attention })
+    }
+
+    /// Each class's probability from the tiles so far and these markers.
+    pub fn probabilities(&self, markers: &[Option<f64>], classes: &Classes) -> Vec<f64> {
+        let decide = |decision: usize| {
+            mean(self.members.iter().zip(&self.pools).map(|(member, pools)| {
+                let decider = &member.deciders[decision];
+                let extras = decider.fusion.extras(markers);
+                decider.probabilities(pools[decision].iter().filter_map(|pool| pool.bag.finish(&extras)))
+            }))
+        };
+        classes.leaf_probabilities(&(0..classes.decisions.len()).map(decide).collect_vec())
+    }
+
+    /// For each decision, each tile's share of the attention.
+    pub fn attention(&self) -> Vec<Vec<f32>> {
+        let shares = |decision: usize| {
+            let heads = self.pools.iter().flat_map(|pools| &pools[decision]);
+            let shares = mean(heads.map(|pool| softmax(pool.scores.iter().map(|&score| score.into()))));
+            shares.into_iter().map(|share| share as f32).collect()
+        };
+        (0..self.pools[0].len()).into_par_iter().map(shares).collect()
+    }
 }
 
 /// The branch probabilities that each of `rows` would get at `decision` by itself, without markers.
@@ -92,7 +111,7 @@ pub(crate) fn read_tiles(members: &[Member], decision: usize, rows: &[f32]) -> V
     let of_each_member = members.iter().map(|member| {
         let (decider, mut rows) = (&member.deciders[decision], rows.to_vec());
         member.scaling.apply(&mut rows);
-        let extras = vec![0.0; decider.markers.len()];
+        let extras = decider.fusion.extras(&[]);
         let logits = decider.heads.iter().map(|head| head.tile_logits(&rows, &extras)).collect_vec();
         let of_tile = |at| decider.probabilities(logits.iter().map(|logits| logits[at..at + branches].to_vec()));
         (0..logits[0].len()).step_by(branches).flat_map(of_tile).collect()

@@ -1,7 +1,10 @@
 //! Applies a model to a case, exactly as it was applied in training.
 
+use std::time::Instant;
+
+use super::attention::Reading;
 use super::verdict::Verdict;
-use super::{Ensemble, Model, attention, network};
+use super::{Ensemble, Model, budget, network};
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -31,6 +34,10 @@ pub(crate) struct Examined {
     pub bag: Bag,
     pub verdict: Verdict,
     pub view: TileView,
+    /// The verdict without the case's markers, if it has any that the model uses.
+    pub without_markers: Option<Verdict>,
+    /// How the answer moved, if the slide was read against the clock.
+    pub progress: Option<lungscope_report::Examined>,
 }
 
 impl<'a> Examiner<'a> {
@@ -62,29 +69,37 @@ impl<'a> Examiner<'a> {
         self.extractors.first().map_or(Ok(()), |extractor| extractor.announce_cost(cases, self.extractors.len()))
     }
 
-    /// Progress advances by the case's weight.
-    pub fn examine(&self, case: &Case) -> Result<Examined> {
-        let Model { classes, scope, ensemble, .. } = self.model;
-        let mut bags = self.bags(case)?;
-        let (probabilities, view) = match ensemble {
-            _ if bags[0].tiles == 0 => {
-                return Ok(Examined {
-                    bag: bags.swap_remove(0),
-                    verdict: Verdict::inadequate(),
-                    view: TileView::Nothing,
-                });
-            }
+    /// Reads all of the case, or what it can of a slide before `deadline`. Progress advances by the case's weight.
+    pub fn examine(&self, case: &Case, deadline: Option<Instant>) -> Result<Examined> {
+        let Self { model, extractors, context } = self;
+        let Model { classes, safeguards, ensemble, .. } = model;
+        let needs_encoding =
+            !case.is_stored_features() && extractors.iter().any(|extractor| !extractor.has_cached(case));
+        let (mut bags, progress) = match deadline.filter(|_| needs_encoding) {
+            Some(deadline) => budget::read_until(deadline, case, model, extractors, context)
+                .map(|(bags, progress)| (bags, Some(progress)))?,
+            None => (self.bags(case)?, None),
+        };
+        let verdict = |probabilities| Verdict::new(probabilities, &bags[0], classes, safeguards);
+        let (verdict, without_markers, view) = match ensemble {
+            _ if bags[0].tiles == 0 => (Verdict::inadequate(), None, TileView::Nothing),
             Ensemble::Attention(members) => {
-                let reading = attention::read(members, &bags[0], &case.markers)?;
-                (classes.leaf_probabilities(&reading.probabilities), TileView::Attention(reading.attention))
+                let reading = Reading::of(members, &bags[0])?;
+                let has_markers =
+                    case.markers.iter().enumerate().any(|(at, value)| value.is_some() && model.uses_marker(at));
+                let without = has_markers.then(|| verdict(reading.probabilities(&[], classes))).transpose()?;
+                (
+                    verdict(reading.probabilities(&case.markers, classes))?,
+                    without,
+                    TileView::Attention(reading.attention()),
+                )
             }
             Ensemble::Networks(networks) => {
                 let [case, tiles] = network::read(networks.iter().zip(&bags), classes)?;
-                (case, TileView::Probabilities(tiles))
+                (verdict(case)?, None, TileView::Probabilities(tiles))
             }
         };
-        let bag = bags.swap_remove(0);
-        Ok(Examined { verdict: Verdict::new(probabilities, &bag, classes, scope)?, bag, view })
+        Ok(Examined { bag: bags.swap_remove(0), verdict, view, without_markers, progress })
     }
 
     /// The case's features for each extractor, if they are of the kind that the model learnt from. Never none.

@@ -4,16 +4,18 @@ use std::path::Path;
 
 use itertools::Itertools;
 use lungscope_nn::{Device, HeadSpec, Tensor, Weights};
-use lungscope_stats::ShrunkGaussian;
+use lungscope_stats::{Conformal, ShrunkGaussian};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::attention::{Decider, Member};
+use super::fusion::Fusion;
 use super::network::{Classifier, Network};
 use super::register::Register;
-use super::scaling::{MarkerScale, Scaling};
+use super::scaling::Scaling;
 use super::scope::Scope;
 use super::slide_rule::SlideRule;
+use super::verdict::Safeguards;
 use super::{Ensemble, Model};
 use crate::error::{Error, FileContext, Result};
 use crate::features::provenance::Method;
@@ -37,6 +39,7 @@ struct Header {
     ensemble: EnsembleHeader,
     scope_limit: f64,
     fewest_tiles: usize,
+    conformal: Conformal,
     register: Register,
     cautions: Vec<String>,
 }
@@ -44,7 +47,7 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum EnsembleHeader {
-    Attention(Vec<MemberHeader>),
+    Attention(Vec<Vec<DeciderHeader>>),
     Networks(Vec<NetworkHeader>),
 }
 
@@ -56,15 +59,9 @@ struct NetworkHeader {
 }
 
 #[derive(Serialize, Deserialize)]
-struct MemberHeader {
-    markers: Vec<Option<MarkerScale>>,
-    decisions: Vec<DeciderHeader>,
-}
-
-#[derive(Serialize, Deserialize)]
 struct DeciderHeader {
     head: HeadSpec,
-    markers: Vec<usize>,
+    fusion: Fusion,
     temperature: f64,
 }
 
@@ -81,23 +78,20 @@ fn add_under(file: &mut Weights, prefix: &str, weights: &Weights) {
 }
 
 /// Adds a member's tensors, and gives the rest of it.
-fn store_member(file: &mut Weights, number: usize, Member { scaling, deciders }: &Member) -> MemberHeader {
+fn store_member(file: &mut Weights, number: usize, Member { scaling, deciders }: &Member) -> Vec<DeciderHeader> {
     add(file, format!("member.{number}.mean"), &[scaling.mean.len()], &scaling.mean);
     add(file, format!("member.{number}.gain"), &[scaling.gain.len()], &scaling.gain);
     let decisions = deciders.iter().enumerate().map(|(decision, decider)| {
         for (learner, weights) in decider.weights.iter().enumerate() {
             add_under(file, &head_prefix(number, decision, learner), weights);
         }
-        DeciderHeader { head: decider.spec, markers: decider.markers.clone(), temperature: decider.temperature }
+        DeciderHeader { head: decider.spec, fusion: decider.fusion.clone(), temperature: decider.temperature }
     });
-    MemberHeader { markers: scaling.markers.clone(), decisions: decisions.collect() }
+    decisions.collect()
 }
 
 fn store_network(file: &mut Weights, number: usize, network: &Network) -> NetworkHeader {
-    let Classifier { matrix, bias } = &network.classifier;
-    add(file, format!("network.{number}.matrix"), &[bias.len(), matrix.len() / bias.len()], matrix);
-    add(file, format!("network.{number}.bias"), &[bias.len()], bias);
-    add_under(file, &format!("network.{number}.encoder."), &network.weights);
+    add_under(file, &format!("network.{number}."), &network.weights);
     NetworkHeader { method: network.method.clone(), temperature: network.temperature, rule: network.rule }
 }
 
@@ -121,26 +115,26 @@ impl Parts<'_> {
             && hex::decode(&encoder.sha256).is_ok()
     }
 
-    fn member(&self, number: usize, stored: MemberHeader, device: &dyn Device) -> Result<Member, Damage> {
+    fn member(&self, number: usize, stored: Vec<DeciderHeader>, device: &dyn Device) -> Result<Member, Damage> {
         let Self { file, recipe, classes, width } = *self;
-        if (stored.markers.len(), stored.decisions.len()) != (recipe.markers.len(), classes.decisions.len()) {
+        if stored.len() != classes.decisions.len() {
             return Err(MISFIT.into());
         }
-        let decider = |(decision, DeciderHeader { head, markers, temperature })| -> Result<_, Damage> {
+        let decider = |(decision, DeciderHeader { head, fusion, temperature })| -> Result<_, Damage> {
             let expected =
-                (width, markers.len(), classes.decisions.get::<usize>(decision).map_or(0, |own| own.branches.len()));
-            let known = markers.iter().all(|&marker| marker < recipe.markers.len());
+                (width, fusion.width(), classes.decisions.get::<usize>(decision).map_or(0, |own| own.branches.len()));
+            let known = fusion.markers().all(|marker| marker < recipe.markers.len());
             if (head.features, head.extras, head.classes) != expected || !known || temperature <= 0.0 {
                 return Err(MISFIT.into());
             }
             let weights =
                 (0..recipe.train.learners).map(|learner| under(file, &head_prefix(number, decision, learner)));
-            Ok(Decider::new(device, head, markers, temperature, weights.collect())?)
+            Ok(Decider::new(device, head, fusion, temperature, weights.collect())?)
         };
         let [mean, gain] = ["mean", "gain"].map(|name| self.tensor(&format!("member.{number}.{name}"), &[width]));
         Ok(Member {
-            scaling: Scaling { mean: mean?, gain: gain?, markers: stored.markers },
-            deciders: stored.decisions.into_iter().enumerate().map(decider).try_collect()?,
+            scaling: Scaling { mean: mean?, gain: gain? },
+            deciders: stored.into_iter().enumerate().map(decider).try_collect()?,
         })
     }
 
@@ -156,26 +150,17 @@ impl Parts<'_> {
         {
             return Err(MISFIT.into());
         }
-        let classes = self.classes.leaves.len();
-        let classifier = Classifier {
-            matrix: self.tensor(&format!("network.{number}.matrix"), &[classes, self.width])?,
-            bias: self.tensor(&format!("network.{number}.bias"), &[classes])?,
-        };
-        Ok(Network {
-            method,
-            weights: under(self.file, &format!("network.{number}.encoder.")),
-            classifier,
-            temperature,
-            rule,
-        })
+        let weights = under(self.file, &format!("network.{number}."));
+        let classifier = Classifier::of(&weights, self.classes.leaves.len(), self.width)?;
+        Ok(Network { method, weights, classifier, temperature, rule })
     }
 }
 
 impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
         let (file, width) = (&mut Weights::default(), self.width());
-        add(file, "scope.mean".into(), &[width], self.scope.usual.mean());
-        add(file, "scope.whitening".into(), &[width, width], self.scope.usual.whitening());
+        add(file, "scope.mean".into(), &[width], self.safeguards.scope.usual.mean());
+        add(file, "scope.whitening".into(), &[width, width], self.safeguards.scope.usual.whitening());
         let ensemble = match &self.ensemble {
             Ensemble::Attention(members) => EnsembleHeader::Attention(
                 (0..).zip(members).map(|(number, own)| store_member(file, number, own)).collect(),
@@ -191,8 +176,9 @@ impl Model {
             classes: self.classes.names(),
             method: self.method.clone(),
             ensemble,
-            scope_limit: self.scope.limit,
-            fewest_tiles: self.scope.fewest_tiles,
+            scope_limit: self.safeguards.scope.limit,
+            fewest_tiles: self.safeguards.scope.fewest_tiles,
+            conformal: self.safeguards.conformal.clone(),
             register: self.register.clone(),
             cautions: self.cautions.clone(),
         };
@@ -227,6 +213,7 @@ impl Model {
         let width = file.tensors.get("scope.mean").map_or(0, |mean| mean.values().len());
         let parts = Parts { file, recipe: &recipe, classes: &classes, width };
         if classes.decisions.is_empty()
+            || !header.conformal.is_sound(classes.leaves.len())
             || !recipe.problems().is_empty()
             || !method.iter().all(|method| parts.fits(method))
         {
@@ -249,7 +236,8 @@ impl Model {
             limit: header.scope_limit,
             fewest_tiles: header.fewest_tiles,
         };
-        Ok(Self { recipe, labels_from_sheet, classes, method, ensemble, scope, register, cautions })
+        let safeguards = Safeguards { scope, conformal: header.conformal };
+        Ok(Self { recipe, labels_from_sheet, classes, method, ensemble, safeguards, register, cautions })
     }
 }
 

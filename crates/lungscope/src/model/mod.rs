@@ -1,8 +1,10 @@
 //! A trained model: the ensemble, and all that is needed to apply it as it was trained.
 
 pub(crate) mod attention;
+mod budget;
 pub(crate) mod examine;
 mod file;
+pub(crate) mod fusion;
 pub(crate) mod network;
 pub(crate) mod register;
 pub(crate) mod scaling;
@@ -19,7 +21,7 @@ use attention::Member;
 pub(crate) use file::{FILE_NAME, FORMAT};
 use network::Network;
 use register::Register;
-use scope::Scope;
+use verdict::Safeguards;
 
 /// What was learnt. It is never empty.
 pub(crate) enum Ensemble {
@@ -37,8 +39,8 @@ pub(crate) struct Model {
     /// Nothing if it learnt from stored features that do not say.
     pub method: Option<Method>,
     pub ensemble: Ensemble,
-    /// In the features of the first network, where there are networks.
-    pub scope: Scope,
+    /// Its scope is in the features of the first network, where there are networks.
+    pub safeguards: Safeguards,
     pub register: Register,
     /// What to bear in mind about every result.
     pub cautions: Vec<String>,
@@ -47,14 +49,13 @@ pub(crate) struct Model {
 impl Model {
     /// The features of one tile.
     pub fn width(&self) -> usize {
-        self.scope.usual.mean().len()
+        self.safeguards.scope.usual.mean().len()
     }
 
     /// Whether any decision uses the recipe's marker at this place.
     pub fn uses_marker(&self, marker: usize) -> bool {
         let Ensemble::Attention(members) = &self.ensemble else { return false };
-        let uses = |member: &Member| member.deciders.iter().any(|decider| decider.markers.contains(&marker));
-        members.iter().any(|member| member.scaling.markers[marker].is_some() && uses(member))
+        members.iter().flat_map(|member| &member.deciders).any(|decider| decider.fusion.markers().contains(&marker))
     }
 
     /// Names and values that describe the model.

@@ -14,14 +14,19 @@ use crate::features::weights;
 use crate::recipe::tree::Classes;
 
 /// The last layer of a network.
-#[derive(Clone)]
 pub(crate) struct Classifier {
     /// Classes × features.
-    pub matrix: Vec<f32>,
-    pub bias: Vec<f32>,
+    matrix: Vec<f32>,
+    bias: Vec<f32>,
 }
 
 impl Classifier {
+    /// Fails unless a trained network's `weights` have a last layer of this size.
+    pub fn of(weights: &Weights, classes: usize, features: usize) -> Result<Self, lungscope_nn::Error> {
+        let matrix = weights.require("classifier.weight", &[classes, features])?.to_vec();
+        Ok(Self { matrix, bias: weights.require("classifier.bias", &[classes])?.to_vec() })
+    }
+
     pub fn logits(&self, features: &[f32]) -> impl Iterator<Item = f64> {
         let dot = move |row: &[f32]| row.iter().zip(features).map(|(&a, &b)| f64::from(a * b)).sum::<f64>();
         self.matrix.chunks(features.len()).zip(&self.bias).map(move |(row, &bias)| dot(row) + f64::from(bias))
@@ -44,14 +49,19 @@ impl Network {
         Extractor::new(self.method.clone(), encoder, context)
     }
 
-    /// Tiles × classes, from the bag that its own extractor made.
+    /// Tiles × classes, from rows that its own extractor made.
+    pub fn probabilities_of(&self, rows: &[f32]) -> Vec<f64> {
+        let logits = rows
+            .chunks(self.method.encoder.architecture.features())
+            .map(|row| self.classifier.logits(row).collect_vec());
+        logits.flat_map(|logits| softmax(logits.iter().map(|logit| logit / self.temperature))).collect()
+    }
+
+    /// The same for a whole bag.
     pub fn tile_probabilities(&self, bag: &Bag) -> Result<Vec<f64>> {
         let mut probabilities = Vec::new();
         bag.stream(|rows| {
-            for row in rows.chunks(bag.width) {
-                let logits = self.classifier.logits(row).collect_vec();
-                probabilities.extend(softmax(logits.iter().map(|logit| logit / self.temperature)));
-            }
+            probabilities.extend(self.probabilities_of(rows));
             Ok(())
         })?;
         Ok(probabilities)

@@ -52,6 +52,10 @@ pub struct Recipe {
     pub train: Training,
     /// How patients are held out.
     pub split: Split,
+    /// How far results are relied on.
+    pub trust: Trust,
+    /// Clinical columns to join as markers are.
+    pub clinical: Clinical,
     /// Classes to drop or merge.
     pub classes: ClassChanges,
     /// Serum markers that decisions may use.
@@ -152,6 +156,7 @@ impl Recipe {
             ("encoder.frozen", encoder.frozen, 0.0, 1.0),
             ("head.marker_gain", head.marker_gain, 0.0, 1000.0),
             ("train.stain_jitter", train.stain_jitter, 0.0, 1.0),
+            ("trust.error_rate", self.trust.error_rate, 0.001, 0.5),
             ("split.folds", split.folds as f64, 1.0, 50.0),
             ("split.test", split.test, 0.05, 0.5),
         ];
@@ -161,7 +166,8 @@ impl Recipe {
         let twice = twice.map(|name| format!("two markers are called \"{name}\"; rename one"));
         let tree_problems = match LabelTree::new(&self.labels) {
             Ok(tree) => {
-                let decisions = self.markers.iter().flat_map(|marker| &marker.decisions).unique();
+                let decisions =
+                    self.markers.iter().flat_map(|marker| &marker.decisions).chain(&self.clinical.decisions).unique();
                 let unknown = decisions.filter(|name| tree.find_decision(name).is_none());
                 unknown
                     .map(|name| format!("a marker's `decisions` has \"{name}\"; name a parent label, or all"))
@@ -172,7 +178,9 @@ impl Recipe {
         // A recipe without labels gets them from the sheet, and is checked then.
         let changes = LabelTree::changed(&self.labels, &self.classes).err().filter(|_| !self.labels.is_empty());
         let conflicts = match head.kind {
-            HeadKind::Tile if !self.markers.is_empty() => Some("a tile head cannot use markers; remove them"),
+            HeadKind::Tile if self.markers.len() + self.clinical.columns.len() > 0 => {
+                Some("a tile head cannot use markers; remove them")
+            }
             HeadKind::Attention if train.optimiser != OptimiserKind::AdamW => Some("attention learns with adamw only"),
             _ => None,
         };

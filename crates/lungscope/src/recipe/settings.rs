@@ -154,7 +154,7 @@ pub struct Training {
     pub rate: f64,
     /// How the rate changes.
     pub schedule: Schedule,
-    /// Decoupled weight decay.
+    /// For AdamW and SGD.
     pub weight_decay: f64,
     /// Whether each branch of a decision weighs the same in the loss, however rare.
     pub class_weights: bool,
@@ -201,7 +201,13 @@ impl Default for Training {
 
 impl Training {
     pub(crate) fn optimiser(&self) -> Optimiser {
-        todo!()
+        let weight_decay = self.weight_decay as f32;
+        match self.optimiser {
+            OptimiserKind::AdamW => Optimiser::AdamW { weight_decay },
+            OptimiserKind::Nadam => Optimiser::Nadam,
+            OptimiserKind::Sgd => Optimiser::Sgd { momentum: 0.9, weight_decay },
+            OptimiserKind::RmsProp => Optimiser::RmsProp { decay: 0.9, momentum: 0.9, epsilon: 1.0 },
+        }
     }
 }
 
@@ -257,8 +263,47 @@ impl Split {
     }
 }
 
-/// A serum marker.
+/// Columns of the sheet or the clinical table to join as markers are. `train` turns each into a [`Marker`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Clinical {
+    /// Their headers.
+    pub columns: Vec<String>,
+    /// As [`Marker::decisions`].
+    pub decisions: Vec<String>,
+}
+
+/// How far results are relied on, and what is trained only to be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trust {
+    /// The share of each class's patients for whom a call may rule their class out.
+    pub error_rate: f64,
+    /// Whether attention is also trained without markers, on markers alone, and without the tree.
+    pub ablations: bool,
+}
+
+impl Default for Trust {
+    fn default() -> Self {
+        Self { error_rate: 0.05, ablations: false }
+    }
+}
+
+/// What a marker's values are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MarkerKind {
+    /// Concentrations, which are logged.
+    #[default]
+    Serum,
+    /// Any other numbers.
+    Number,
+    /// One of [`Marker::values`].
+    Category,
+}
+
+/// A serum marker, or another clinical value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Marker {
     /// Its name in sheets and reports.
@@ -267,13 +312,30 @@ pub struct Marker {
     #[serde(default)]
     pub aliases: Vec<String>,
     /// The unit of values that state none, such as `ng/mL`.
+    #[serde(default)]
     pub unit: String,
+    /// What its values are.
+    #[serde(default)]
+    pub kind: MarkerKind,
+    /// A category's values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
     /// The labels beneath which it is used; `all` is the first decision. Empty means every decision.
     #[serde(default)]
     pub decisions: Vec<String>,
 }
 
 impl Marker {
+    /// Its name, with any unit.
+    pub(crate) fn heading(&self) -> String {
+        if self.unit.is_empty() { self.name.clone() } else { format!("{} ({})", self.name, self.unit) }
+    }
+
+    /// The category that a value stands for, if it is one.
+    pub(crate) fn category(&self, value: f64) -> Option<&str> {
+        self.values.get(value as usize).filter(|_| self.kind == MarkerKind::Category).map(String::as_str)
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = String> {
         std::iter::once(&self.name).chain(&self.aliases).map(|name| key(name))
     }

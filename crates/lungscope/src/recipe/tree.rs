@@ -194,6 +194,15 @@ impl Classes {
         classes
     }
 
+    /// The same classes under one decision.
+    pub fn flattened(&self) -> Self {
+        let mut tree = self.tree.clone();
+        for &leaf in &self.leaves {
+            (tree.labels[leaf].benign, tree.parents[leaf]) = (self.tree.is_benign(leaf), Some(ROOT));
+        }
+        Self::new(tree, self.leaves.clone())
+    }
+
     /// Adds the decisions at and beneath `node`, and gives the place of the first.
     fn add_decisions(&mut self, node: Node) -> Option<usize> {
         let branch = |child| {

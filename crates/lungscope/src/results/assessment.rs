@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use lungscope_report::{CohortReport, Mistake, Sites, Status, Statuses};
-use lungscope_stats::{Outcomes, Summary};
+use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use serde_json::{Map, json};
 
 use super::predictions::{self, Prediction};
-use super::{cautions, patients, sites};
+use super::{analyses, cautions, patients, sites};
 use crate::cohort::Case;
 use crate::error::{Error, FileContext, Result};
 use crate::files;
@@ -74,29 +74,24 @@ pub(crate) fn outcomes<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a
 }
 
 /// A decision is judged on the cases that truly lie beneath it, whatever the decisions above made of them.
-fn of_decision(classes: &Classes, decision: &Decision, rows: &[Prediction]) -> (String, Summary) {
+pub(super) fn decision_outcomes(classes: &Classes, decision: &Decision, rows: &[Prediction]) -> Outcomes {
     let answer = |row: &Prediction| {
         let label = row.label.filter(|&label| classes.covers(label) && !row.verdict.probabilities.is_empty())?;
         let probabilities = decision.probabilities(&row.verdict.probabilities);
         Some(((classes.branch_of(decision, label)?, likeliest(&probabilities)), probabilities))
     };
-    (
-        classes.decision_name(decision),
-        Summary::of(&outcomes_of(classes.branch_names(decision), rows.iter(), answer), INTERVAL_SEED),
-    )
+    outcomes_of(classes.branch_names(decision), rows.iter(), answer)
 }
 
 pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
     let with = |status| rows.iter().filter(move |row| row.verdict.status == status);
     let all = [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope];
-    // As one class, since the mix of classes among confident cases is itself a matter of chance.
-    let is_wrong = |row: &Prediction| {
-        row.outcome(classes).map(|(truth, predicted)| ((0, (truth != predicted).into()), Vec::new()))
-    };
-    let confident = outcomes_of(vec!["right".into(), "wrong".into()], with(Status::Confident), is_wrong);
+    let confident = with(Status::Confident).zip(patient_numbers(with(Status::Confident).map(|row| &row.case)));
+    let is_right = confident
+        .filter_map(|(row, patient)| row.outcome(classes).map(|(truth, predicted)| (truth == predicted, patient)));
     Statuses {
         counts: all.map(|status| (status, with(status).count())).into(),
-        confident_accuracy: Summary::of(&confident, INTERVAL_SEED).accuracy,
+        confident_accuracy: Estimate::share(is_right, INTERVAL_SEED),
     }
 }
 
@@ -136,23 +131,29 @@ pub(crate) fn assess(classes: &Classes, rows: &[Prediction]) -> CohortReport {
 
 /// The same for predictions on a part of a cohort, whose `sites` are those of the whole.
 pub(crate) fn assess_within(classes: &Classes, rows: &[Prediction], sites: Option<Sites>) -> CohortReport {
-    let overall = overall(classes, rows);
+    let outcomes = outcomes(classes, rows);
+    let overall = Summary::of(&outcomes, INTERVAL_SEED);
     let (by_patient, conflicts) = patients::merged(classes, rows);
     let by_patient = by_patient.map(|rows| self::overall(classes, &rows));
     let has_decisions = classes.decisions.len() > 1 && rows.iter().any(|row| !row.verdict.probabilities.is_empty());
     let decisions = classes.decisions.iter().filter(|_| has_decisions);
     let cautions = [cautions::of_figures(classes, rows, &overall), conflicts.into_iter().collect()];
-    CohortReport {
+    let of_decision = |decision| Summary::of(&decision_outcomes(classes, decision, rows), INTERVAL_SEED);
+    let mut report = CohortReport {
+        reliability: Reliability::of(&outcomes, INTERVAL_SEED),
         cautions: cautions.concat().into_iter().chain(sites.iter().flat_map(sites::cautions)).collect(),
         overall,
         by_patient,
-        decisions: decisions.map(|decision| of_decision(classes, decision, rows)).collect(),
+        decisions: decisions.map(|decision| (classes.decision_name(decision), of_decision(decision))).collect(),
         sites,
         statuses: rows.iter().any(|row| row.judged).then(|| statuses(classes, rows)),
         left_out: rows.iter().filter_map(|row| left_out(classes, row)).collect(),
         mistakes: mistakes(classes, rows),
         ..CohortReport::default()
-    }
+    };
+    analyses::add_subgroups(&mut report, classes, rows);
+    analyses::add_readers(&mut report, classes, rows);
+    report
 }
 
 /// Prepares a folder for results. A model's own folder is refused, as its held-out results would be lost.
@@ -214,6 +215,11 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     metrics["by_tile"] = json!(report.by_tile);
     metrics["learning"] = json!(report.learning);
     metrics["by_patient"] = json!(report.by_patient);
+    metrics["subgroups"] = json!(report.subgroups);
+    metrics["ablations"] = json!(report.ablations);
+    metrics["reliability"] = json!(report.reliability);
+    metrics["coverage"] = json!(report.coverage);
+    metrics["balance"] = report.balance.iter().map(|(name, balance)| (name, json!(balance))).collect();
     metrics["sites"] = json!(report.sites);
     if let Some(Statuses { counts, confident_accuracy }) = &report.statuses {
         metrics["statuses"] = counts.iter().map(|(status, count)| (status.to_string(), *count)).collect();

@@ -1,7 +1,9 @@
 //! One case's report: the call in words, with all that bears on it.
 
+use std::time::{Duration, Instant};
+
 use itertools::Itertools;
-use lungscope_report::{CaseReport, Layout, Marker, Status, TreeNode};
+use lungscope_report::{CaseReport, Examined, Layout, Marker, MarkerEffect, Status, TreeNode};
 
 use crate::cohort::Case;
 use crate::counted;
@@ -14,6 +16,8 @@ use crate::model::verdict::{CONFIDENCE, Verdict};
 use crate::recipe::tree::{Branch, Classes};
 
 const OVERVIEW_SIDE: u32 = 1200;
+/// What is left of a time budget for the page itself, once the overview is drawn.
+const PAGE_TIME: Duration = Duration::from_millis(300);
 
 /// All that is known about one diagnosed case.
 pub(crate) struct Findings<'a> {
@@ -22,6 +26,10 @@ pub(crate) struct Findings<'a> {
     pub bag: &'a Bag,
     pub verdict: &'a Verdict,
     pub view: &'a TileView,
+    pub without_markers: Option<&'a Verdict>,
+    pub progress: Option<&'a Examined>,
+    /// When the report must be done.
+    pub deadline: Option<Instant>,
 }
 
 impl Findings<'_> {
@@ -32,25 +40,33 @@ impl Findings<'_> {
         let chance = |&(branch, probability): &(&Branch, f64)| {
             format!("{} ({})", classes.tree.name(branch.shown), percent(probability))
         };
-        let sure = path.iter().take_while(|(_, probability)| *probability >= CONFIDENCE).last().map(chance);
+        let sure = path.iter().find(|(branch, _)| Some(branch.shown) == verdict.call).map(chance);
         let (likeliest, needed) = (path.last().map(chance).unwrap_or_default(), percent(CONFIDENCE));
+        let others =
+            verdict.possible.iter().positions(|&possible| possible).filter(|&class| Some(class) != verdict.prediction);
+        let others = others.map(|class| classes.tree.name(classes.leaves[class])).join(", ");
+        let doubt =
+            if others.is_empty() { format!("a call needs {needed}") } else { format!("{others} cannot be ruled out") };
         match (verdict.status, sure) {
+            (Status::Inadequate, _) if bag.unread() > 0 => {
+                "Too little tissue was read in the time. This is not a benign result.".into()
+            }
             (Status::Inadequate, _) if bag.tiles == 0 => "No tissue was found. This is not a benign result.".into(),
             (Status::Inadequate, _) => format!(
                 "It has {}, and the model needs {}. This is not a benign result.",
                 counted(bag.tiles, "usable tile"),
-                model.scope.fewest_tiles
+                model.safeguards.scope.fewest_tiles
             ),
             (Status::OutOfScope, _) => {
                 "It does not look like the model's training cases. Check the tissue, the stain and the scale.".into()
             }
-            (Status::Confident, _) => format!("{likeliest} passes the {needed} that a call needs."),
+            (Status::Confident, _) => format!(
+                "{likeliest} passes the {needed} that a call needs, and the model's other classes are ruled out."
+            ),
             (Status::Uncertain, Some(sure)) => {
-                format!(
-                    "The model can say {sure}, but not which kind. The likeliest is {likeliest}; a call needs {needed}."
-                )
+                format!("The model can say {sure}, but not which kind. The likeliest is {likeliest}; {doubt}.")
             }
-            (Status::Uncertain, None) => format!("The likeliest class is {likeliest}; a call needs {needed}."),
+            (Status::Uncertain, None) => format!("The likeliest class is {likeliest}; {doubt}."),
         }
     }
 
@@ -61,7 +77,13 @@ impl Findings<'_> {
         if model.register.has_file(fingerprint) || model.register.has_patient(&case.patient_key()) {
             notes.push("This case or its patient was in the model's training data, so the result flatters it.".into());
         }
-        if verdict.call.is_some_and(|call| model.classes.tree.is_benign(call)) {
+        if bag.unread() > 0 {
+            let share = 100.0 * self.share_examined();
+            notes.push(format!(
+                "Only {share:.1}% of the tissue was examined in the time. A tumour in the rest cannot be ruled out."
+            ));
+        }
+        if !verdict.is_declined() && verdict.prediction.is_some_and(|class| !model.classes.is_tumour(class)) {
             notes.push("A benign result describes this sample only. The lesion may have been missed.".into());
         }
         match (&bag.origin, &model.method) {
@@ -82,8 +104,15 @@ impl Findings<'_> {
         let markers = model.recipe.markers.iter().zip(&case.markers).enumerate();
         let missing = markers.filter(|(at, (_, value))| value.is_none() && model.uses_marker(*at));
         let missing = missing.map(|(_, (marker, _))| &marker.name).join(", ");
-        notes.extend((!missing.is_empty()).then(|| format!("No value was given for {missing}.")));
+        notes.extend((!missing.is_empty()).then(|| format!("These markers or values were not given: {missing}.")));
         notes
+    }
+
+    /// The share of the slide's tiles that there was time to look at.
+    pub fn share_examined(&self) -> f64 {
+        self.progress
+            .filter(|progress| progress.tiles > 0)
+            .map_or(1.0, |progress| progress.read as f64 / progress.tiles as f64)
     }
 
     /// `notes` come before the model's own cautions.
@@ -93,29 +122,41 @@ impl Findings<'_> {
         let facts = bag.origin.as_ref().map(|origin| &origin.slide);
         let markers =
             model.recipe.markers.iter().zip(&case.markers).enumerate().filter(|(at, _)| model.uses_marker(*at));
+        let marker = |(_, (marker, value)): (_, (&crate::recipe::Marker, &Option<f64>))| {
+            let text = value.and_then(|value| marker.category(value)).map(String::from);
+            Marker {
+                name: marker.name.clone(),
+                value: value.filter(|_| text.is_none()),
+                text,
+                unit: marker.unit.clone(),
+            }
+        };
+        let overview = |slide: &lungscope_slide::Slide| match self.deadline {
+            Some(deadline) => slide.overview_until(OVERVIEW_SIDE, deadline - PAGE_TIME),
+            None => slide.overview(OVERVIEW_SIDE),
+        };
         Ok(CaseReport {
             case: case.id.clone(),
             status: verdict.status,
             call: verdict.call.map(|call| model.classes.tree.name(call).into()),
             explanation: self.explanation(),
             synthetic: model.recipe.synthetic,
-            tree: verdict
-                .prediction
-                .map_or(Vec::new(), |_| tree(&model.classes, 0, &verdict.probabilities, &self.path())),
-            markers: markers
-                .map(|(_, (marker, value))| Marker {
-                    name: marker.name.clone(),
-                    value: *value,
-                    text: None,
-                    unit: marker.unit.clone(),
-                })
+            tree: verdict.prediction.map_or(Vec::new(), |_| tree(&model.classes, 0, verdict, &self.path())),
+            markers: markers.map(marker).collect(),
+            marker_effect: self.without_markers.map(|without| MarkerEffect {
+                call_without: without.call.map(|call| model.classes.tree.name(call).into()),
+                classes: itertools::izip!(
+                    model.classes.names(),
+                    without.probabilities.clone(),
+                    verdict.probabilities.clone()
+                )
                 .collect(),
-            marker_effect: None,
-            examined: None,
+            }),
+            examined: self.progress.cloned(),
             notes: [notes, &model.cautions].concat(),
             facts: self.facts(),
             layout: Layout {
-                overview: slide.as_ref().map(|slide| slide.overview(OVERVIEW_SIDE)).transpose()?,
+                overview: slide.as_ref().map(overview).transpose()?,
                 size: facts.map(|facts| [facts.width, facts.height]),
                 mpp: facts.filter(|facts| !facts.scale_assumed).map(|facts| facts.mpp),
                 tiles: positions.map(|positions| positions.corners.clone()).unwrap_or_default(),
@@ -142,13 +183,13 @@ impl Findings<'_> {
     }
 }
 
-fn tree(classes: &Classes, decision: usize, leaves: &[f64], path: &[(&Branch, f64)]) -> Vec<TreeNode> {
+fn tree(classes: &Classes, decision: usize, verdict: &Verdict, path: &[(&Branch, f64)]) -> Vec<TreeNode> {
     let node = |branch: &Branch| TreeNode {
         name: classes.tree.name(branch.shown).into(),
-        probability: branch.probability(leaves),
+        probability: branch.probability(&verdict.probabilities),
         followed: path.iter().any(|(followed, _)| followed.shown == branch.shown),
-        possible: false,
-        children: branch.next.map_or(Vec::new(), |next| tree(classes, next, leaves, path)),
+        possible: branch.next.is_none() && verdict.possible.get(branch.leaves[0]) == Some(&true),
+        children: branch.next.map_or(Vec::new(), |next| tree(classes, next, verdict, path)),
     };
     classes.decisions[decision].branches.iter().map(node).collect()
 }

@@ -1,13 +1,14 @@
-//! Who was in a cohort: its size and its markers, by split and class.
+//! Who was in a cohort: its size and its clinical values by split and class, and whether the splits are alike.
 
 use itertools::Itertools;
 use lungscope_report::{ClinicalGroup, CohortReport, SplitCount};
-use lungscope_stats::Quartiles;
+use lungscope_stats::{Balance, Quartiles};
 
+use super::assessment::INTERVAL_SEED;
 use crate::cohort::Case;
 use crate::cohort::split::{Place, Side};
-use crate::recipe::Marker;
 use crate::recipe::tree::{LabelTree, Node};
+use crate::recipe::{Marker, MarkerKind};
 
 pub(crate) struct Entry<'a> {
     pub case: &'a Case,
@@ -17,11 +18,12 @@ pub(crate) struct Entry<'a> {
 }
 
 pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelTree, markers: &[Marker]) {
+    let is_measured = |(at, _): &(usize, _)| entries.iter().any(|entry| entry.case.markers[*at].is_some());
+    let markers = markers.iter().enumerate().filter(is_measured).collect_vec();
     let groups = entries.iter().into_group_map_by(|entry| (entry.place, entry.label));
-    let (places, labels): (Vec<_>, Vec<_>) = groups.keys().copied().unzip();
-    let cells =
-        places.into_iter().sorted().dedup().cartesian_product(labels.into_iter().sorted().dedup().collect_vec());
-    for (place, label) in cells {
+    let places = groups.keys().map(|(place, _)| *place).sorted().dedup().collect_vec();
+    let labels = groups.keys().map(|(_, label)| *label).sorted().dedup().collect_vec();
+    for (&place, &label) in places.iter().cartesian_product(&labels) {
         let entries = groups.get(&(place, label)).map_or(&[][..], Vec::as_slice);
         let (split, class) = (heading(place), tree.name(label));
         report.splits.push(SplitCount {
@@ -31,21 +33,40 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelT
             cases: entries.len(),
             tiles: Some(entries.iter().map(|entry| entry.tiles).sum()),
         });
-        for (at, marker) in markers.iter().enumerate() {
-            let measured = entries.iter().filter_map(|entry| Some((entry.case.patient_key(), entry.case.markers[at]?)));
-            let values = measured.unique_by(|(patient, _)| patient.clone()).map(|(_, value)| value).collect_vec();
+        for &(at, marker) in &markers {
+            let values = values(entries.iter().copied(), at);
             report.clinical.push(ClinicalGroup {
-                variable: format!("{} ({})", marker.name, marker.unit),
+                variable: marker.heading(),
                 split: split.clone(),
                 class: class.into(),
-                quartiles: Quartiles::of(&values),
-                counts: Vec::new(),
+                quartiles: Quartiles::of(&values).filter(|_| marker.kind != MarkerKind::Category),
+                counts: marker.values.iter().cloned().zip(counts(&values, marker)).collect(),
             });
         }
     }
-    let measured = report.clinical.iter().filter(|group| group.quartiles.is_some());
-    let measured = measured.map(|group| group.variable.clone()).unique().collect_vec();
-    report.clinical.retain(|group| measured.contains(&group.variable));
+    for (at, marker) in markers {
+        let splits = places.iter().map(|&place| values(entries.iter().filter(|entry| entry.place == place), at));
+        let balance = match marker.kind {
+            MarkerKind::Category => {
+                Balance::of_counts(&splits.map(|values| counts(&values, marker)).collect_vec(), INTERVAL_SEED)
+            }
+            _ => Balance::of_values(&splits.collect_vec()),
+        };
+        report.balance.extend(balance.map(|balance| (marker.heading(), balance)));
+    }
+}
+
+/// One value for each patient who has the marker at this place.
+fn values<'a>(entries: impl Iterator<Item = &'a Entry<'a>>, marker: usize) -> Vec<f64> {
+    let measured = entries.filter_map(|entry| Some((entry.case, entry.case.markers[marker]?)));
+    measured.unique_by(|(case, _)| case.patient_key()).map(|(_, value)| value).collect()
+}
+
+/// How many have each of a category's values.
+fn counts(values: &[f64], marker: &Marker) -> Vec<usize> {
+    (0..marker.values.len())
+        .map(|category| values.iter().filter(|&&value| value as usize == category).count())
+        .collect()
 }
 
 fn heading(place: Place) -> String {

@@ -1,7 +1,7 @@
 //! The tiles behind a diagnosis: maps, and the most telling tiles of each decision on the way to it.
 
 use itertools::Itertools;
-use lungscope_report::{ClassMap, Evidence, Status, TellingTile};
+use lungscope_report::{ClassMap, Evidence, TellingTile};
 use lungscope_slide::Slide;
 use rayon::prelude::*;
 
@@ -17,14 +17,11 @@ const TELLING_TILES: usize = 6;
 const SHORTLIST: usize = 48;
 
 impl Findings<'_> {
-    /// A declined case has no diagnosis, and so no evidence.
-    fn is_declined(&self) -> bool {
-        matches!(self.verdict.status, Status::Inadequate | Status::OutOfScope)
-    }
-
     /// What a tile model made of each tile.
     pub fn class_map(&self) -> Option<ClassMap> {
-        let (TileView::Probabilities(probabilities), false) = (self.view, self.is_declined()) else { return None };
+        let (TileView::Probabilities(probabilities), false) = (self.view, self.verdict.is_declined()) else {
+            return None;
+        };
         let (classes, count) = (&self.model.classes, self.model.classes.leaves.len());
         let tiles = probabilities.chunks(count).map(|tile| classes.predict(tile)).collect_vec();
         let share = |class| tiles.iter().filter(|&&tile| tile == class).count() as f64 / tiles.len() as f64;
@@ -72,7 +69,7 @@ impl Findings<'_> {
             tiles.into_par_iter().map(show).collect::<Result<Vec<_>>>()
         };
         match (self.view, &self.model.ensemble, path.last()) {
-            _ if self.is_declined() => Ok(Vec::new()),
+            _ if self.verdict.is_declined() => Ok(Vec::new()),
             (TileView::Probabilities(probabilities), _, Some((chosen, _))) => {
                 let support =
                     probabilities.chunks(classes.leaves.len()).map(|tile| chosen.probability(tile)).enumerate();

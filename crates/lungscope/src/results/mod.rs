@@ -1,5 +1,6 @@
 //! From verdicts to figures, tables and reports.
 
+pub(crate) mod analyses;
 pub(crate) mod assessment;
 pub(crate) mod case_report;
 pub(crate) mod cautions;

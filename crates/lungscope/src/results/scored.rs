@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use lungscope_stats::Readings;
 
-use super::assessment::patient_numbers;
 use super::predictions::Prediction;
 use crate::Recipe;
+use crate::cohort::remarks::RemarkColumns;
 use crate::cohort::{Case, known_text};
 use crate::error::{Error, Result};
 use crate::model::verdict::Verdict;
@@ -25,7 +24,6 @@ const ROUNDING: f64 = 0.03;
 pub(crate) struct Scored {
     pub classes: Classes,
     pub rows: Vec<Prediction>,
-    pub readings: Option<Readings>,
     pub has_patients: bool,
 }
 
@@ -42,34 +40,33 @@ struct Layout<'a> {
     label: usize,
     prediction: Option<usize>,
     probabilities: Vec<Probabilities<'a>>,
-    /// With each one's reader.
-    readers: Vec<(usize, &'a str)>,
+    remarks: RemarkColumns<'a>,
 }
 
 impl Scored {
     /// `recipe` gives the labels their aliases and tree, and drops or merges classes. Fails with all faults at once.
-    pub fn read(path: &Path, recipe: Option<&Recipe>) -> Result<Self> {
+    pub fn read(path: &Path, recipe: Option<&Recipe>, by: &[String]) -> Result<Self> {
         let table = &Table::read(path, &[LABEL, PREDICTION, PATIENT], ROW_LIMIT)?;
         let mut problems = Vec::new();
-        let probabilities = prefixed(table, "p_").into_iter().filter(|(_, class)| key(class) != "value");
+        let probabilities = table.prefixed("p_").into_iter().filter(|(_, class)| key(class) != "value");
         let probabilities = probabilities.map(|(column, class)| Probabilities {
             column,
             class,
-            values: table.numbers(column, |text| text, &mut problems),
+            values: table.numbers(column, &mut problems),
         });
         let layout = Layout {
             table,
             probabilities: probabilities.collect(),
             label: table.required_column(LABEL)?,
             prediction: table.column(PREDICTION)?,
-            readers: prefixed(table, "reader_"),
+            remarks: RemarkColumns::of(table, by),
         };
         if layout.prediction.is_none() && layout.probabilities.is_empty() {
             return Err(Error::file(path, "has neither a `prediction` column nor `p_<class>` columns. Add either"));
         }
         let classes = layout.classes(layout.tree(recipe)?, &mut problems);
         let is_dropped = |row: &Row| {
-            class_in(row, layout.label)
+            row.class(layout.label)
                 .and_then(|name| classes.tree.find(name))
                 .is_some_and(|label| classes.tree.is_dropped(label))
         };
@@ -82,20 +79,23 @@ impl Scored {
             ));
         }
         Error::check_table(path, problems)?;
-        let readings = layout.readings(&kept, &classes.tree, &rows);
-        Ok(Self { classes, rows, readings, has_patients: table.column(PATIENT)?.is_some() })
+        crate::cohort::check_groups(rows.iter().map(|row| &row.case), by)?;
+        Ok(Self { classes, rows, has_patients: table.column(PATIENT)?.is_some() })
     }
 }
 
 impl<'a> Layout<'a> {
     fn names_in(&self, columns: impl Iterator<Item = usize>) -> Vec<&'a str> {
-        let cells = columns.flat_map(|column| self.table.rows.iter().filter_map(move |row| class_in(row, column)));
+        let cells = columns.flat_map(|column| self.table.rows.iter().filter_map(move |row| row.class(column)));
         cells.unique().sorted().collect()
     }
 
     fn tree(&self, recipe: Option<&Recipe>) -> Result<LabelTree> {
-        let columns =
-            self.prediction.into_iter().chain([self.label]).chain(self.readers.iter().map(|(column, _)| *column));
+        let columns = self
+            .prediction
+            .into_iter()
+            .chain([self.label])
+            .chain(self.remarks.readers.iter().map(|(column, _)| *column));
         let with_column = self.probabilities.iter().map(|own| own.class);
         let names = with_column.clone().chain(self.names_in(columns)).collect_vec();
         let mut recipe = recipe.cloned().unwrap_or_default();
@@ -145,7 +145,7 @@ impl<'a> Layout<'a> {
         problems: &mut Vec<String>,
     ) -> Vec<f64> {
         let row = &self.table.rows[index];
-        let has_prediction = self.prediction.is_some_and(|column| class_in(row, column).is_some());
+        let has_prediction = self.prediction.is_some_and(|column| row.class(column).is_some());
         if self.probabilities.iter().all(|own| own.values[index].is_none()) && (!has_prediction || nodes.is_empty()) {
             return Vec::new();
         }
@@ -181,7 +181,7 @@ impl<'a> Layout<'a> {
         let read = |&index: &usize| {
             let row = &table.rows[index];
             let probabilities = self.probabilities(index, &nodes, classes, problems);
-            let stated = self.prediction.and_then(|column| Some((column, tree.find(class_in(row, column)?)?)));
+            let stated = self.prediction.and_then(|column| Some((column, tree.find(row.class(column)?)?)));
             let prediction = match stated.map(|(column, node)| (column, node, classes.leaf_of(node))) {
                 Some((_, _, Some(class))) => Some(class),
                 Some((column, node, None)) if !tree.is_dropped(node) => {
@@ -194,47 +194,21 @@ impl<'a> Layout<'a> {
                 }
                 _ => (!probabilities.is_empty()).then(|| classes.predict(&probabilities)),
             };
-            let case = Case {
+            let mut case = Case {
                 id: row.filled(id).map_or_else(|| format!("row {}", row.line), String::from),
-                label: class_in(row, self.label).unwrap_or_default().into(),
+                label: row.class(self.label).unwrap_or_default().into(),
                 patient: known_text(row.text(patient)).into(),
                 site: crate::cohort::site_of(row.text(site)).into(),
                 ..Case::default()
             };
+            self.remarks.read(row, &mut case.remarks);
             let status =
                 row.filled(status).and_then(|status| serde_json::from_value(status.to_lowercase().into()).ok());
             let call = status.and(tree.find(row.text(call)));
-            let verdict = Verdict { status: status.unwrap_or_default(), call, prediction, probabilities };
+            let verdict =
+                Verdict { status: status.unwrap_or_default(), call, prediction, probabilities, possible: Vec::new() };
             Prediction { label: tree.find(&case.label), case, verdict, judged: status.is_some() }
         };
         Ok(kept.iter().map(read).collect())
     }
-
-    fn readings(&self, kept: &[usize], tree: &LabelTree, rows: &[Prediction]) -> Option<Readings> {
-        // Readers may give any label, also one that no model predicted. Names start at the node after the root.
-        let ratings =
-            |column| kept.iter().map(|&row| Some(tree.find(class_in(&self.table.rows[row], column)?)? - 1)).collect();
-        (!self.readers.is_empty()).then(|| Readings {
-            classes: tree.names().map_into().collect(),
-            truth: ratings(self.label),
-            patient: patient_numbers(rows.iter().map(|row| &row.case)),
-            readers: self.readers.iter().map(|&(column, name)| (name.into(), ratings(column))).collect(),
-        })
-    }
-}
-
-/// The columns whose header starts with `prefix`, each with the rest of its header.
-fn prefixed<'a>(table: &'a Table, prefix: &str) -> Vec<(usize, &'a str)> {
-    let rest = |(column, header): (usize, &'a String)| {
-        let (start, rest) = header.split_at_checked(prefix.len())?;
-        (start.replace([' ', '-'], "_").eq_ignore_ascii_case(prefix) && !rest.is_empty())
-            .then_some((column, rest.trim()))
-    };
-    table.headers.iter().enumerate().filter_map(rest).collect()
-}
-
-/// A class's name. Data frames write the class 1 as 1.0 once its column has a gap.
-fn class_in(row: &Row, column: usize) -> Option<&str> {
-    let name = row.filled(column).filter(|name| !["NA", "N/A", "#N/A", "NaN", "nan"].contains(name))?;
-    Some(name.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(name))
 }

@@ -56,6 +56,12 @@ impl Row {
         Some(self.text(column)).filter(|text| !text.is_empty())
     }
 
+    /// A class's or a group's name. Data frames write the class 1 as 1.0 once its column has a gap.
+    pub fn class(&self, column: usize) -> Option<&str> {
+        let name = self.filled(column).filter(|name| !["NA", "N/A", "#N/A", "NaN", "nan"].contains(name))?;
+        Some(name.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(name))
+    }
+
     fn width(&self) -> usize {
         (0..self.cells.len()).rfind(|&column| !self.text(column).is_empty()).map_or(0, |last| last + 1)
     }
@@ -128,6 +134,16 @@ impl Table {
             let (name, found) = (spellings[0], crate::error::some_of(&self.headers));
             Error::file(&self.path, format!("has no `{name}` column (it has: {found}). Add or rename one"))
         })
+    }
+
+    /// The columns whose header starts with `prefix`, each with the rest of its header.
+    pub fn prefixed<'a>(&'a self, prefix: &str) -> Vec<(usize, &'a str)> {
+        let rest = |(column, header): (usize, &'a String)| {
+            let (start, rest) = header.split_at_checked(prefix.len())?;
+            let fits = start.replace([' ', '-'], "_").eq_ignore_ascii_case(prefix) && !rest.is_empty();
+            fits.then_some((column, rest.trim()))
+        };
+        self.headers.iter().enumerate().filter_map(rest).collect()
     }
 
     /// Names a cell and what is wrong with it.

@@ -57,14 +57,18 @@ fn ambiguous(text: &str) -> String {
 }
 
 impl Table {
-    /// Reads a column of numbers, blank where a cell is. `bare` strips what may stand around the digits.
-    /// Each faulty cell adds to `problems`.
-    pub fn numbers(&self, column: usize, bare: impl Fn(&str) -> &str, problems: &mut Vec<String>) -> Vec<Option<f64>> {
+    /// The decimal mark that a column's numbers agree on, if any. `bare` strips what may stand around the digits.
+    pub fn usual_mark(&self, column: usize, bare: impl Fn(&str) -> &str) -> Option<char> {
         let mut marks = self.rows.iter().filter_map(|row| proven_mark(bare(row.text(column))));
-        let usual_mark = marks.next().filter(|&first| marks.all(|mark| mark == first));
+        marks.next().filter(|&first| marks.all(|mark| mark == first))
+    }
+
+    /// Reads a column of numbers, blank where a cell is. Each faulty cell adds to `problems`.
+    pub fn numbers(&self, column: usize, problems: &mut Vec<String>) -> Vec<Option<f64>> {
+        let usual_mark = self.usual_mark(column, |text| text);
         let numbers = self.rows.iter().map(|row| {
             let text = Some(row.text(column)).filter(|text| !is_missing(text))?;
-            parse(bare(text), usual_mark).map_err(|cause| problems.push(self.problem(row, column, cause))).ok()
+            parse(text, usual_mark).map_err(|cause| problems.push(self.problem(row, column, cause))).ok()
         });
         numbers.collect()
     }

@@ -1,6 +1,8 @@
 //! Cuts a slide as a recipe says. Features, stored tiles and `tile` all get their pixels here.
 
-use lungscope_slide::{Slide, StainNormaliser, Tile, TileCensus, TilePlan, Tiling};
+use std::time::Instant;
+
+use lungscope_slide::{DropReason, Slide, StainNormaliser, Tile, TileCensus, TilePlan, Tiling};
 
 use crate::cohort::Case;
 use crate::context::Context;
@@ -24,9 +26,17 @@ impl Cut {
     /// Tiles will be delivered at `output_size`.
     pub fn new(slide: Slide, tiles: &Tiles, output_size: u32) -> Result<Self> {
         let tiling = tiles.tiling(output_size);
-        let plan = TilePlan::new(&slide, &tiling)?;
-        let normaliser = StainNormaliser::for_slide(tiles.stain, &slide, &plan)?;
-        Ok(Self { slide, plan, tiling, normaliser })
+        Self::with_plan(TilePlan::new(&slide, &tiling)?, slide, tiling, tiles)
+    }
+
+    /// The same, but what is not surveyed by `deadline` is judged when it is read.
+    pub fn until(slide: Slide, tiles: &Tiles, output_size: u32, deadline: Instant) -> Result<Self> {
+        let tiling = tiles.tiling(output_size);
+        Self::with_plan(TilePlan::until(&slide, &tiling, deadline)?, slide, tiling, tiles)
+    }
+
+    fn with_plan(plan: TilePlan, slide: Slide, tiling: Tiling, tiles: &Tiles) -> Result<Self> {
+        Ok(Self { normaliser: StainNormaliser::for_slide(tiles.stain, &slide, &plan)?, slide, plan, tiling })
     }
 
     /// Shows `visit` each kept tile that is `wanted`, in parallel and in no set order. Progress advances by `weight`.
@@ -35,31 +45,45 @@ impl Cut {
         wanted: impl Fn(usize) -> bool + Sync,
         (context, weight): (&Context, u64),
         visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
-    ) -> Result<(TileCensus, SlideFacts)> {
+    ) -> Result<TileCensus> {
         let up_to = |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
-        let is_speck = self.slide.info().width.min(self.slide.info().height) < SMALLEST_SIDE;
-        let census = self.plan.read_tiles(&self.slide, |tile, pixels| -> Result<()> {
-            match pixels.ok().filter(|_| wanted(tile.index) && !is_speck) {
-                Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels)?,
-                Some(pixels) => {
-                    let mut pixels = pixels.to_vec();
-                    self.normaliser.apply(&mut pixels);
-                    visit(tile, &pixels)?;
-                }
-                None => {}
-            }
+        self.plan.read_tiles(&self.slide, |tile, pixels| {
             context.progress.advance(up_to(tile.index + 1) - up_to(tile.index));
-            Ok(())
-        })?;
-        let facts = SlideFacts {
+            self.deliver(tile, pixels.ok().filter(|_| wanted(tile.index)), &visit)
+        })
+    }
+
+    /// Shows `visit` those of the candidates at these places that are kept, and gives the others.
+    pub fn read_some(
+        &self,
+        tiles: &[usize],
+        visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
+    ) -> Result<Vec<(usize, DropReason)>> {
+        self.plan.read_some(&self.slide, tiles, |tile, pixels| self.deliver(tile, pixels.ok(), &visit))
+    }
+
+    fn deliver(&self, tile: Tile, pixels: Option<&[u8]>, visit: impl Fn(Tile, &[u8]) -> Result<()>) -> Result<()> {
+        match pixels.filter(|_| self.slide.info().width.min(self.slide.info().height) >= SMALLEST_SIDE) {
+            Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels),
+            Some(pixels) => {
+                let mut pixels = pixels.to_vec();
+                self.normaliser.apply(&mut pixels);
+                visit(tile, &pixels)
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn facts(&self, census: &TileCensus) -> Result<SlideFacts> {
+        Ok(SlideFacts {
             width: self.slide.info().width.into(),
             height: self.slide.info().height.into(),
             mpp: self.slide.scale_for(&self.tiling)?.0,
             achieved_mpp: self.plan.achieved_mpp().0,
             scale_assumed: self.plan.scale_assumed(),
+            unread: census.unread(),
             dropped: census.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
-        };
-        Ok((census, facts))
+        })
     }
 
     pub fn all_positions(&self) -> Positions {

@@ -105,7 +105,7 @@ fn fill(
     files::check_space(&context.tiles_folder(), (wanted.iter().flatten().count() * tile_bytes) as u64)?;
 
     let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
-    let (_, facts) = cut.read(
+    cut.read(
         |tile| wanted[tile].is_some(),
         (context, case.weight()),
         |tile, pixels| {
@@ -116,7 +116,7 @@ fn fill(
     )?;
     let (file, arrivals) = writer.into_inner().expect("no thread panics with the file");
     let tiles = arrivals.into_iter().zip(0..).sorted().filter_map(|(tile, place)| Some((wanted[tile]?, place)));
-    let index = Index { tiles: tiles.collect(), tile_bytes, scale_assumed: facts.scale_assumed, warning };
+    let index = Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warning };
     let json = serde_json::to_vec(&index).expect("an index is plain data");
     file.write_all(&[&json[..], &(json.len() as u64).to_le_bytes()].concat()).writing(path)?;
     draft.publish().map(|()| index)

@@ -96,6 +96,7 @@ impl Train {
                     classes: &plan.classes,
                     examples: &examples.collect_vec(),
                     whole: &plan.whole,
+                    is_blind: false,
                     context,
                 };
                 self.teach(&course, Ready { recipe, intake: &intake, plan, sizes }, context)?
@@ -143,7 +144,8 @@ impl Train {
     /// The sheet less any dropped classes, and the recipe with its labels.
     fn read_sheet(&self, context: &Context) -> Result<(Sheet, Recipe)> {
         let mut recipe = self.recipe.clone();
-        let mut sheet = Sheet::read(&self.sheet, &recipe.markers)?;
+        self.supplements.adopt_clinical_columns(&self.sheet, &mut recipe)?;
+        let mut sheet = Sheet::read(&self.sheet, &recipe.markers, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &recipe.markers, context.progress)?;
         if !sheet.has_patients && !self.one_patient_per_row {
             let remedy = "Add one, or give --one-patient-per-row if no patient has two cases";
@@ -174,6 +176,11 @@ impl Train {
         let mut report = cohort.report(&taught.rows);
         let site_caution = cohort.add_unseen_sites(&mut report, &taught.rows, teacher)?;
 
+        if recipe.trust.ablations {
+            report.ablations = teacher.ablations(&plan.rounds, &taught.rows)?;
+        }
+        let unguaranteed = cohort.add_coverage(&mut report, &taught, context.progress);
+
         let lessons = plan.rounds.iter().flat_map(|round| &round.lessons);
         let seen = lessons.flat_map(|lesson| lesson.train.iter().chain(&lesson.validation)).sorted().dedup();
         let seen = seen.map(|&case| &intake.cases[case]).map(|own| (own.case.patient_key(), own.fingerprint.as_str()));
@@ -183,9 +190,9 @@ impl Train {
             classes: plan.classes.clone(),
             method: intake.method.clone(),
             ensemble: taught.ensemble,
-            scope: taught.scope,
+            safeguards: taught.safeguards,
             register: Register::new(&seen.collect_vec()),
-            cautions: plan.class_caution.iter().cloned().chain(site_caution).collect(),
+            cautions: plan.class_caution.iter().cloned().chain(unguaranteed).chain(site_caution).collect(),
         };
         // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
         model.recipe.encoder.name =

@@ -9,11 +9,11 @@ use super::intake::Admitted;
 use super::plan::Plan;
 use crate::context::Progress;
 use crate::error::Result;
-use crate::learn::Teacher;
+use crate::learn::{Taught, Teacher};
 use crate::model::Model;
 use crate::recipe::HeadKind;
 use crate::results::predictions::Prediction;
-use crate::results::{assessment, cautions, census, sites};
+use crate::results::{analyses, assessment, cautions, census, sites};
 use crate::{Recipe, counted};
 
 /// What one case gave to learn from.
@@ -66,6 +66,21 @@ impl Cohort<'_> {
         });
         census::add_to(&mut report, &entries.collect_vec(), &plan.classes.tree, &recipe.markers);
         report
+    }
+
+    /// Gives a caution if the final model has a class without its guarantee.
+    pub fn add_coverage(&self, report: &mut CohortReport, taught: &Taught, progress: &dyn Progress) -> Option<String> {
+        let (classes, conformal) = (&self.plan.classes, &taught.safeguards.conformal);
+        report.coverage = Some(analyses::coverage(classes, &taught.rows, conformal));
+        let caution = analyses::unguaranteed(classes, conformal);
+        if let Some(caution) = &caution {
+            progress.note(&format!("{caution} Add patients, drop or merge the class, or raise trust.error_rate."));
+            report.cautions.push(caution.clone());
+        } else if taught.sets.iter().any(|sets| analyses::unguaranteed(classes, sets).is_some()) {
+            let caution = "Some folds had too few patients to rule a class out, so the final model is confident more often than they were.";
+            report.cautions.push(caution.into());
+        }
+        caution
     }
 
     /// Trains again with whole sites held out, for the figures alone. Gives a caution if they are notably worse.

@@ -9,6 +9,7 @@ use super::shift::Shift;
 use crate::context::Context;
 use crate::error::Result;
 use crate::learn::{diverged, rate, targets};
+use crate::model::fusion::Fusion;
 use crate::model::scaling::Scaling;
 use crate::recipe::Training;
 use crate::seeds::Seed;
@@ -20,7 +21,7 @@ pub(super) struct Task<'a> {
     /// Each case with its branch.
     pub cases: &'a [(&'a Example<'a>, usize)],
     pub spec: HeadSpec,
-    pub markers: &'a [usize],
+    pub fusion: &'a Fusion,
     pub scaling: &'a Scaling,
     pub seed: Seed,
 }
@@ -68,9 +69,11 @@ impl Task<'_> {
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
                 self.scaling.apply_shifted(&mut rows[first..], shift.draw(&mut random));
                 lengths.push(drawn);
-                let markers = self.scaling.markers(&example.case.markers, self.markers).into_iter();
-                extras
-                    .extend(markers.map(|value| if random.random_bool(settings.marker_dropout) { 0.0 } else { value }));
+                // All are hidden at times, as the answer from the cells alone is reported too.
+                let hidden =
+                    if random.random_bool(settings.marker_dropout / 2.0) { 1.0 } else { settings.marker_dropout / 2.0 };
+                let markers = example.case.markers.iter().map(|value| value.filter(|_| !random.random_bool(hidden)));
+                extras.extend(self.fusion.extras(&markers.collect::<Vec<_>>()));
                 targets.extend(&rows_of_targets[branch]);
             }
             trainer.step(&Batch { rows, lengths, extras, targets }, rate(settings, step, steps));

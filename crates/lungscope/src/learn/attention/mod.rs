@@ -1,25 +1,28 @@
 //! Fits the members of an ensemble: for each round of a split, a few heads per decision, then their calibration.
 
+mod ablation;
 mod head;
 mod shift;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use lungscope_nn::{Head, HeadSpec, Projection, Weights};
-use lungscope_stats::fit_temperature;
+use lungscope_report::Ablation;
+use lungscope_stats::{Conformal, fit_temperature};
 use rayon::prelude::*;
 
-use super::{Taught, Teacher, diverged};
+use super::{Taught, Teacher, calibrate_sets, diverged, final_sets};
 use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Round, Subject};
 use crate::context::Context;
 use crate::error::Result;
 use crate::features::bag::Bag;
-use crate::model::Ensemble;
-use crate::model::attention::{self, Decider, Member};
+use crate::model::attention::{Decider, Member, Reading};
+use crate::model::fusion::Fusion;
 use crate::model::scaling::{Moments, Scaling};
 use crate::model::scope::Scope;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Safeguards, Verdict};
+use crate::model::{Ensemble, softmax};
 use crate::recipe::tree::{Classes, Decision};
 use crate::results::predictions::Prediction;
 use crate::seeds::Seed;
@@ -33,31 +36,49 @@ pub(crate) struct Example<'a> {
 }
 
 /// A cohort and a method. Cases are places in `examples`.
+#[derive(Clone, Copy)]
 pub(crate) struct Course<'a> {
     pub recipe: &'a Recipe,
     pub classes: &'a Classes,
     pub examples: &'a [Example<'a>],
     /// All cases that the final model may learn from.
     pub whole: &'a Lesson,
+    /// Hides the features, to show what the markers can do alone.
+    pub is_blind: bool,
     pub context: &'a Context<'a>,
 }
 
-/// One learner's weights, and its logits and the truth for its validation cases.
+/// One learner's weights, and its logits for each of its validation cases.
 struct Learnt {
     weights: Weights,
-    logits: Vec<f64>,
-    truth: Vec<usize>,
+    logits: Vec<Vec<f64>>,
 }
 
 impl Teacher for Course<'_> {
     fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
-        let members = self.fit(stage, rounds)?;
+        let (members, sets): (Vec<_>, Vec<_>) = self.fit(stage, rounds)?.into_iter().unzip();
         let total = rounds.iter().map(|round| round.held_out.len() as u64).sum();
         let rows = self.context.stage("Testing", total, || {
-            rounds.par_iter().zip(&members).map(|(round, member)| self.test(round, member)).collect::<Result<Vec<_>>>()
+            (rounds, &members, &sets)
+                .into_par_iter()
+                .map(|(round, member, sets)| self.test(round, member, sets))
+                .collect::<Result<Vec<_>>>()
         })?;
-        let (ensemble, scope) = (Ensemble::Attention(members), self.scope(self.whole)?);
-        Ok(Taught { ensemble, scope, rows: rows.concat(), tiles: Vec::new(), curves: Vec::new() })
+        let rows = rows.concat();
+        let safeguards =
+            Safeguards { scope: self.scope(self.whole)?, conformal: final_sets(&sets, &rows, self.classes) };
+        Ok(Taught {
+            ensemble: Ensemble::Attention(members),
+            safeguards,
+            sets,
+            rows,
+            tiles: Vec::new(),
+            curves: Vec::new(),
+        })
+    }
+
+    fn ablations(&self, rounds: &[Round], rows: &[Prediction]) -> Result<Vec<Ablation>> {
+        ablation::run(self, rounds, rows)
     }
 }
 
@@ -67,103 +88,143 @@ impl Course<'_> {
         Scope::fit(&bags(&lesson.train), &bags(&lesson.validation))
     }
 
-    fn test(&self, round: &Round, member: &Member) -> Result<Vec<Prediction>> {
-        let (classes, scope) = (self.classes, self.scope(&round.lessons[0])?);
+    fn probabilities(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Vec<f64>> {
+        Ok(Reading::of(std::slice::from_ref(member), bag)?.probabilities(&case.markers, self.classes))
+    }
+
+    fn test(&self, round: &Round, member: &Member, sets: &Conformal) -> Result<Vec<Prediction>> {
+        let safeguards = Safeguards { scope: self.scope(&round.lessons[0])?, conformal: sets.clone() };
         let judge = |&held_out: &usize| {
-            let Example { case, bag, .. } = &self.examples[held_out];
-            let reading = attention::read(std::slice::from_ref(member), bag, &case.markers)?;
-            let verdict = Verdict::new(classes.leaf_probabilities(&reading.probabilities), bag, classes, &scope)?;
+            let example = &self.examples[held_out];
+            let verdict = Verdict::new(self.probabilities(member, example)?, &example.bag, self.classes, &safeguards)?;
             self.context.progress.advance(1);
-            Ok(Prediction::new(case, verdict, classes))
+            Ok(Prediction::new(example.case, verdict, self.classes))
         };
         round.held_out.par_iter().map(judge).collect()
     }
 
-    /// A member for each round.
-    fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<Member>> {
-        let scalings: Vec<_> = rounds.par_iter().map(|round| self.scaling(round)).collect();
+    /// A member for each round, with its conformal sets.
+    fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<(Member, Conformal)>> {
+        let inputs: Vec<_> = rounds.par_iter().map(|round| self.inputs(round)).collect();
         let (decisions, learners) = (self.classes.decisions.len(), self.recipe.train.learners);
         let tasks = itertools::iproduct!(0..rounds.len(), 0..decisions, 0..learners).collect_vec();
         let learnt = self.context.stage(stage, (tasks.len() * self.recipe.train.epochs) as u64, || {
             let learn = |&(round, decision, learner): &(usize, usize, usize)| {
                 let seed = Seed(self.recipe.train.seed).and(format!("{round} {decision} {learner}"));
-                self.learn(&rounds[round], learner, &self.classes.decisions[decision], &scalings[round], seed)
+                let (scaling, fusions) = &inputs[round];
+                self.learn(
+                    &rounds[round].lessons[learner],
+                    &self.classes.decisions[decision],
+                    scaling,
+                    &fusions[decision],
+                    seed,
+                )
             };
             tasks.par_iter().with_max_len(1).map(learn).collect::<Result<Vec<_>>>()
         })?;
         let mut learnt = learnt.into_iter();
-        let member = |scaling| {
-            let decider = |decision| self.calibrate(decision, learnt.by_ref().take(learners).collect());
-            Ok(Member { scaling, deciders: self.classes.decisions.iter().map(decider).try_collect()? })
-        };
-        scalings.into_iter().map(member).collect()
+        let mut of_decision = || learnt.by_ref().take(learners).collect_vec();
+        izip!(rounds, inputs)
+            .map(|(round, inputs)| self.assemble(round, inputs, (0..decisions).map(|_| of_decision()).collect()))
+            .collect()
     }
 
-    fn scaling(&self, round: &Round) -> Scaling {
-        let cases = round.lessons.iter().flat_map(|lesson| &lesson.train).sorted().dedup();
-        let cases = cases.map(|&case| (&self.examples[case].moments, &self.examples[case].case.markers));
-        Scaling::fit(&cases.collect_vec(), &self.recipe.head)
+    /// How the round's training cases scale the features, and for each decision the markers.
+    fn inputs(&self, round: &Round) -> (Scaling, Vec<Fusion>) {
+        let cases = round.lessons.iter().flat_map(|lesson| lesson.train.iter().copied()).sorted().dedup().collect_vec();
+        let mut scaling = Scaling::fit(
+            &cases.iter().map(|&case| &self.examples[case].moments).collect_vec(),
+            self.recipe.head.standardise,
+        );
+        if self.is_blind {
+            scaling.gain.fill(0.0);
+        }
+        let fusion = |decision: &Decision| {
+            let is_this = |name: &String| self.classes.tree.find_decision(name) == Some(decision.node);
+            let markers = self.recipe.markers.iter().enumerate();
+            let offered =
+                markers.filter(|(_, marker)| marker.decisions.is_empty() || marker.decisions.iter().any(is_this));
+            let values = self.answered(&cases, decision).into_iter().map(|(example, _)| &example.case.markers);
+            Fusion::fit(offered, &values.collect_vec(), self.recipe.head.marker_gain)
+        };
+        (scaling, self.classes.decisions.iter().map(fusion).collect())
+    }
+
+    /// Those of `cases` that lie beneath the decision, each with its branch.
+    fn answered(&self, cases: &[usize], decision: &Decision) -> Vec<(&Example<'_>, usize)> {
+        let examples = cases.iter().map(|&case| &self.examples[case]);
+        examples
+            .filter_map(|example| Some((example, self.classes.branch_of(decision, example.subject.label)?)))
+            .collect()
     }
 
     fn learn(
         &self,
-        round: &Round,
-        learner: usize,
+        lesson: &Lesson,
         decision: &Decision,
         scaling: &Scaling,
+        fusion: &Fusion,
         seed: Seed,
     ) -> Result<Learnt> {
-        // A decision trains on the cases beneath it.
-        let answered = |cases: &[usize]| {
-            let examples = cases.iter().map(|&case| &self.examples[case]);
-            let answer = |example: &Example| self.classes.branch_of(decision, example.subject.label);
-            examples.filter_map(|example| Some((example, answer(example)?))).collect_vec()
-        };
-        let (lesson, spec, markers) = (&round.lessons[learner], self.spec(decision), self.markers(decision));
-        let task = head::Task { cases: &answered(&lesson.train), spec, markers: &markers, scaling, seed };
+        let spec = self.spec(decision, fusion);
+        let task = head::Task { cases: &self.answered(&lesson.train, decision), spec, fusion, scaling, seed };
         let weights = task.train(&self.recipe.train, self.context)?;
-
         let head = Head::new(self.context.device, &spec, &weights).map_err(diverged)?;
-        let (mut logits, mut truth) = (Vec::new(), Vec::new());
-        for (example, answer) in answered(&lesson.validation) {
-            let mut pool = head.bag();
-            example.bag.stream(|rows| {
+        let logits = |&case: &usize| {
+            let (Example { case, bag, .. }, mut pool) = (&self.examples[case], head.bag());
+            bag.stream(|rows| {
                 scaling.apply(rows);
                 pool.push(rows);
                 Ok(())
             })?;
-            logits.extend(
-                pool.finish(&scaling.markers(&example.case.markers, &markers)).into_iter().flatten().map(f64::from),
-            );
-            truth.push(answer);
+            Ok(pool.finish(&fusion.extras(&case.markers)).into_iter().flatten().map(f64::from).collect())
+        };
+        Ok(Learnt { logits: lesson.validation.iter().map(logits).collect::<Result<_>>()?, weights })
+    }
+
+    /// Calibrates one round's learners, given by decision, on their validation cases.
+    fn assemble(
+        &self,
+        round: &Round,
+        (scaling, fusions): (Scaling, Vec<Fusion>),
+        learnt: Vec<Vec<Learnt>>,
+    ) -> Result<(Member, Conformal)> {
+        let validated = round
+            .lessons
+            .iter()
+            .flat_map(|lesson| &lesson.validation)
+            .map(|&case| self.examples[case].subject)
+            .collect_vec();
+        let (mut deciders, mut per_decision) = (Vec::new(), vec![Vec::new(); validated.len()]);
+        for (decision, fusion, learnt) in izip!(&self.classes.decisions, fusions, learnt) {
+            let (weights, logits): (Vec<_>, Vec<_>) =
+                learnt.into_iter().map(|Learnt { weights, logits }| (weights, logits)).unzip();
+            let logits = logits.concat();
+            let answered = izip!(&logits, &validated)
+                .filter_map(|(logits, subject)| Some((&logits[..], self.classes.branch_of(decision, subject.label)?)));
+            let (own, truth): (Vec<_>, Vec<_>) = answered.unzip();
+            let temperature = fit_temperature(&own.concat(), decision.branches.len(), &truth, &vec![1.0; truth.len()]);
+            for (case, logits) in izip!(&mut per_decision, &logits) {
+                case.push(softmax(logits.iter().map(|logit| logit / temperature)));
+            }
+            let spec = self.spec(decision, &fusion);
+            deciders.push(Decider::new(self.context.device, spec, fusion, temperature, weights).map_err(diverged)?);
         }
-        Ok(Learnt { weights, logits, truth })
+        let probabilities = per_decision.iter().map(|case| self.classes.leaf_probabilities(case));
+        Ok((
+            Member { scaling, deciders },
+            calibrate_sets(validated.into_iter().zip(probabilities), self.classes, self.recipe),
+        ))
     }
 
-    fn calibrate(&self, decision: &Decision, learnt: Vec<Learnt>) -> Result<Decider> {
-        let logits = learnt.iter().flat_map(|learnt| &learnt.logits).copied().collect_vec();
-        let truth = learnt.iter().flat_map(|learnt| &learnt.truth).copied().collect_vec();
-        let temperature = fit_temperature(&logits, decision.branches.len(), &truth, &vec![1.0; truth.len()]);
-        let weights = learnt.into_iter().map(|learnt| learnt.weights).collect();
-        Decider::new(self.context.device, self.spec(decision), self.markers(decision), temperature, weights)
-            .map_err(diverged)
-    }
-
-    /// The markers that `decision` uses, as places among the recipe's.
-    fn markers(&self, decision: &Decision) -> Vec<usize> {
-        let is_this = |name: &String| self.classes.tree.find_decision(name) == Some(decision.node);
-        let markers = self.recipe.markers.iter();
-        markers.positions(|marker| marker.decisions.is_empty() || marker.decisions.iter().any(is_this)).collect()
-    }
-
-    fn spec(&self, decision: &Decision) -> HeadSpec {
+    fn spec(&self, decision: &Decision, fusion: &Fusion) -> HeadSpec {
         let head = &self.recipe.head;
         HeadSpec {
             features: self.examples[0].bag.width,
             projection: (head.projection > 0)
                 .then_some(Projection { width: head.projection, dropout: head.dropout as f32 }),
             attention: head.attention,
-            extras: self.markers(decision).len(),
+            extras: fusion.width(),
             classes: decision.branches.len(),
         }
     }

@@ -1,0 +1,148 @@
+//! Conformal calls, time budgets, clinical columns and the analyses of a cohort.
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg32;
+use serde_json::Value;
+
+use crate::lab::{Lab, QUICK, figure, signal_of};
+
+/// Writes a sheet whose classes overlap, with so many patients of each label.
+fn overlapping(lab: &Lab, name: &str, labels: &[(&str, usize)], first_seed: u64) {
+    let patients = labels.iter().enumerate().flat_map(|(class, &(label, count))| vec![(class, label); count]);
+    let rows = patients.zip(first_seed..).map(|((class, label), patient)| {
+        let signal: Vec<_> = signal_of(class).iter().map(|value| value * [0.6, 0.6, 0.6, 0.2][class]).collect();
+        lab.bag(&format!("{patient}.npy"), 3, &signal, patient);
+        format!("{patient}.npy,{label},{patient}\n")
+    });
+    lab.write(name, rows.fold("path,label,patient\n".to_owned(), |sheet, row| sheet + &row));
+}
+
+#[test]
+fn calls_cover_every_class_of_new_patients_even_a_rare_and_hard_one() {
+    let lab = Lab::new();
+    overlapping(&lab, "own.csv", &[("benign", 200), ("ADC", 200), ("SCC", 200), ("LCNEC", 40)], 0);
+    overlapping(&lab, "new.csv", &[("benign", 200), ("ADC", 200), ("SCC", 200), ("LCNEC", 200)], 1000);
+    lab.run(&format!("train own.csv -o run {QUICK} --set train.learners=5 --set train.class_weights=false"));
+    lab.run("evaluate run new.csv -o test");
+    let metrics = lab.json("test/metrics.json");
+    assert!(figure(&metrics["classes"][3], "recall") < 0.5);
+    for class in metrics["coverage"]["classes"].as_array().unwrap() {
+        assert!(class["guaranteed"] == true && figure(class, "covered") >= 0.92, "{class}");
+    }
+    assert!(
+        lab.rows("test/predictions.csv").iter().any(|row| row["call"] == "malignant" && row["status"] == "uncertain")
+    );
+}
+
+#[test]
+fn a_class_with_too_few_patients_is_never_ruled_out() {
+    let lab = Lab::new();
+    lab.cohort("own", &["benign", "ADC", "benign", "ADC", "benign", "ADC", "SCC"], 70);
+    lab.bag("new.npy", 12, &signal_of(1), 1000);
+    let answer = |options: &str| {
+        let messages =
+            lab.run(&format!("train own.csv -o run --overwrite {QUICK} --set train.learners=5 {options}")).messages;
+        let found = lab.run("diagnose run new.npy --json").objects().remove(0);
+        (messages.contains("never rules out SCC (10 patients)"), found["status"].clone(), found["call"].clone())
+    };
+    assert_eq!(answer(""), (true, "uncertain".into(), "malignant".into()));
+    assert_eq!(answer("--set trust.error_rate=0.1"), (false, "confident".into(), "ADC".into()));
+}
+
+#[test]
+fn a_marker_that_one_class_never_has_tells_the_model_nothing() {
+    let (lab, mut random) = (Lab::new(), Pcg32::seed_from_u64(0));
+    let mut sheet = String::from("path,label,patient,CEA\n");
+    for patient in 0..240 {
+        // Tumours look alike. CEA is high in one subtype and never measured in the other.
+        let (label, level) = [("benign", 1.0), ("LUAD", 30.0), ("LUSC", 0.0)][patient % 3];
+        lab.bag(&format!("{patient}.npy"), 6, &signal_of(usize::from(label != "benign")), patient as u64);
+        let cell = if level > 0.0 { format!("{:.2}", level * random.random_range(0.5..2.0)) } else { String::new() };
+        sheet += &format!("{patient}.npy,{label},{patient},{cell}\n");
+    }
+    lab.write("own.csv", sheet);
+    lab.run(&format!("train own.csv -o run --recipe rose --set trust.ablations=false {QUICK}"));
+    assert!(figure(&lab.json("run/metrics.json")["decisions"]["LUAD or LUSC"], "macro_auc") < 0.62);
+}
+
+#[test]
+fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance() {
+    let lab = Lab::new();
+    let (mut sheet, mut table) =
+        ("path,label,patient,Specimen,reader_Ada\n".to_owned(), "patient;Smoking;Age;ward\n".to_owned());
+    for patient in 0..80 {
+        let class = patient % 2;
+        lab.bag(&format!("{patient}.npy"), 6, &[], patient as u64);
+        let reading = ["adenocarcinoma", "squamous"][if patient < 60 { class } else { 1 - class }];
+        sheet += &format!(
+            "{patient}.npy,{},{patient},{},{reading}\n",
+            ["ADC", "SCC"][class],
+            ["TBB", "tbb", "TBNA"][patient % 3]
+        );
+        table += &format!("{patient};{};{},5;{}\n", ["never", "Current"][class], 50 + patient % 7, patient / 40);
+    }
+    lab.write("own.csv", sheet);
+    lab.write("clinical.csv", table);
+    let train = format!("train own.csv -o run --clinical clinical.csv {QUICK}");
+    lab.expect(2, &format!("{train} --set clinical.columns=smokes")).says(&["no column \"smokes\""]);
+    lab.expect(2, &format!("{train} --set clinical.columns=label")).says(&["gives the answer away"]);
+    lab.expect(2, &format!("{train} --set clinical.columns=age --by wards")).says(&["--by wards"]);
+    lab.run(&format!("{train} --set clinical.columns=smoking,age --set trust.ablations=true --by ward"));
+
+    let metrics = lab.json("run/metrics.json");
+    let aucs =
+        metrics["ablations"][0]["overall"]["summaries"].as_array().unwrap().iter().map(|own| figure(own, "macro_auc"));
+    let [both, slides, markers] = aucs.collect::<Vec<_>>()[..] else { panic!("{metrics}") };
+    assert!(both > 0.95 && markers > 0.95 && slides < 0.7, "{both} {slides} {markers}");
+    let sizes = |groups: &Value| {
+        groups["values"].as_array().unwrap().iter().map(|own| own[1]["cases"].as_u64().unwrap()).collect()
+    };
+    assert_eq!(
+        metrics["subgroups"].as_array().unwrap().iter().map(sizes).collect::<Vec<Vec<_>>>(),
+        [[54, 26], [40, 40]]
+    );
+    assert_eq!(figure(&metrics["readers"][0], "accuracy"), 0.75);
+    assert!(metrics["balance"]["Smoking"]["p_value"].as_f64().unwrap() > 0.9);
+
+    lab.bag("new.npy", 6, &[], 1000);
+    let found = &lab.run("diagnose run new.npy --marker smoking=current --json -o out").objects()[0];
+    assert!(found["probabilities"]["SCC"].as_f64() > found["without_markers"]["SCC"].as_f64());
+    assert!(lab.text("out/new.html").contains("Current"));
+    lab.expect(2, "diagnose run new.npy --marker smoking=often").says(&["Current, never"]);
+}
+
+#[test]
+fn a_budget_reads_part_of_a_slide_without_clearing_it_and_with_time_to_spare_reads_all() {
+    let (lab, mut sheet) = (Lab::new(), String::from("path,label,patient\n"));
+    let colours = [[235, 150, 195], [170, 110, 200]];
+    for patient in 0..50 {
+        lab.slide(&format!("{patient}.svs"), 512, colours[patient % 2], |_, _| true);
+        sheet += &format!("{patient}.svs,{},{patient}\n", ["benign", "ADC"][patient % 2]);
+    }
+    lab.write("own.csv", sheet);
+    lab.run(&format!("train own.csv -o run --encoder seeded --set tiles.size=32 --set encoder.input=320 {QUICK}"));
+    let diagnose = |arguments: &str| lab.run(&format!("diagnose run --json {arguments}")).objects().remove(0);
+
+    lab.slide("small.svs", 768, colours[0], |_, _| true);
+    let (limited, unlimited) = (diagnose("small.svs --budget 1h --cache one"), diagnose("small.svs --cache two"));
+    assert_eq!((&limited, &limited["status"], &limited["examined"]), (&unlimited, &"confident".into(), &1.0.into()));
+
+    // 147,456 tiles, which no processor reads in a second on one thread.
+    lab.slide("large.svs", 12_288, colours[0], |_, _| true);
+    let part = diagnose("large.svs --budget 1s --threads 1 --cache three -o out");
+    assert!(part["examined"].as_f64() < Some(0.5) && part["status"] != "confident" && part["call"].is_null(), "{part}");
+    assert_eq!(lab.path("three/features").read_dir().unwrap().count(), 0);
+    lab.expect(2, "diagnose run large.svs --budget soon").says(&["90s"]);
+}
+
+#[test]
+fn the_smear_demo_needs_both_the_cells_and_the_markers() {
+    let lab = Lab::new();
+    lab.run("demo --recipe rose -o demo");
+    let metrics = lab.json("demo/model/metrics.json");
+    let accuracies =
+        metrics["ablations"][0]["overall"]["summaries"].as_array().unwrap().iter().map(|own| figure(own, "accuracy"));
+    let [both, slides, markers] = accuracies.collect::<Vec<_>>()[..] else { panic!("{metrics}") };
+    assert!(both > 0.85 && both > slides + 0.15 && both > markers + 0.15, "{both} {slides} {markers}");
+    assert_eq!(metrics["classes"].as_array().unwrap().len(), 6);
+}

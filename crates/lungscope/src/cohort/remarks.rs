@@ -1,0 +1,44 @@
+//! Columns that no model sees, but that the report analyses: groups such as specimen type, and human readers.
+
+use crate::table::{Row, Table, key};
+
+/// Figures are given for each value of this column without being asked for.
+const SPECIMEN: [&str; 2] = ["specimen", "specimentype"];
+
+/// One case's cells in those columns, each with its column's name. Blank cells are empty.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Remarks {
+    pub groups: Vec<(String, String)>,
+    pub ratings: Vec<(String, String)>,
+}
+
+/// Where those columns are in one table.
+pub(crate) struct RemarkColumns<'a> {
+    groups: Vec<(usize, &'a str)>,
+    pub readers: Vec<(usize, &'a str)>,
+}
+
+impl<'a> RemarkColumns<'a> {
+    /// `by` names further columns to group by.
+    pub fn of(table: &'a Table, by: &[String]) -> Self {
+        let is_wanted =
+            |header: &str| SPECIMEN.contains(&key(header).as_str()) || by.iter().any(|name| key(name) == key(header));
+        let groups = table.headers.iter().map(String::as_str).enumerate().filter(|(_, header)| is_wanted(header));
+        Self { groups: groups.collect(), readers: table.prefixed("reader_") }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.readers.is_empty()
+    }
+
+    /// Adds a row's cells, but none under a name that `remarks` has already.
+    pub fn read(&self, row: &Row, remarks: &mut Remarks) {
+        for (columns, cells) in [(&self.groups, &mut remarks.groups), (&self.readers, &mut remarks.ratings)] {
+            for &(column, name) in columns {
+                if !cells.iter().any(|(known, _)| key(known) == key(name)) {
+                    cells.push((name.into(), row.class(column).unwrap_or_default().into()));
+                }
+            }
+        }
+    }
+}
