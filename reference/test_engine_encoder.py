@@ -1,4 +1,4 @@
-"""ResNet-50 features against timm, and the narrow precisions against the one-pixel test, on real tiles."""
+"""ResNet-50's features against timm, and the narrow precisions against the one-pixel test, on real tiles."""
 
 from pathlib import Path
 
@@ -24,10 +24,10 @@ def images(data):
 
 @pytest.fixture
 def encode(example, weights, tmp_path):
-    def run(tiles, precision, isa=""):
+    def run(tiles, precision, isa="", network=("resnet50-layer3", weights)):
         np.ascontiguousarray(tiles).tofile(tmp_path / "tiles")
         files = tmp_path / "tiles", tmp_path / "features"
-        example("encode", weights, tiles.shape[1], precision, *files, env={"LUNGSCOPE_ISA": isa})
+        example("encode", *network, tiles.shape[1], precision, *files, env={"LUNGSCOPE_ISA": isa})
         return np.fromfile(tmp_path / "features", np.float32).reshape(len(tiles), -1)
 
     return run
@@ -67,11 +67,26 @@ def looks(images):
     return np.concatenate([restain(images, change) for change in LOOKS.values()])
 
 
+def moved(tiles):
+    return np.pad(tiles, ((0, 0), (0, 0), (0, 1), (0, 0)), "reflect")[:, :, 1:]
+
+
+def by_look(features, exact):
+    return errors(features, exact).reshape(len(LOOKS), -1).mean(1)
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "inception_v3"])
+def test_auto_suits_other_architectures(encode, looks, architecture):
+    tiles, network = looks[::3], (architecture, hf_hub_download(f"timm/{architecture}.tv_in1k", "model.safetensors"))
+    exact = encode(tiles, "f32", network=network)
+    error = by_look(encode(tiles, "auto", network=network), exact)
+    assert (error < by_look(encode(moved(tiles), "f32", network=network), exact)).all()
+
+
 def test_narrow_precisions_err_less_than_a_one_pixel_shift(encode, looks):
     """Run with `-s` to see the errors."""
     exact = encode(looks, "f32")
-    moved = np.pad(looks, ((0, 0), (0, 0), (0, 1), (0, 0)), "reflect")[:, :, 1:]
-    shift = errors(encode(moved, "f32"), exact).reshape(len(LOOKS), -1).mean(1)
+    shift = by_look(encode(moved(looks), "f32"), exact)
     print(f"\n{list(LOOKS)}\nshift {shift}")
     flags = Path("/proc/cpuinfo").read_text().split()
     paths = (
@@ -80,6 +95,6 @@ def test_narrow_precisions_err_less_than_a_one_pixel_shift(encode, looks):
         + [("bf16", "")] * ("avx512_bf16" in flags)
     )
     for precision, isa in paths:
-        error = errors(encode(looks, precision, isa), exact).reshape(len(LOOKS), -1).mean(1)
+        error = by_look(encode(looks, precision, isa), exact)
         print(precision, isa, error)
         assert (error < shift).all(), (precision, isa)

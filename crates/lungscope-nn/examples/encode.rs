@@ -1,16 +1,16 @@
-//! `encode WEIGHTS SIDE PRECISION TILES FEATURES`: ResNet-50 features of raw RGB tiles, written as raw f32.
+//! `encode ARCHITECTURE WEIGHTS SIDE PRECISION TILES FEATURES`: features of raw RGB tiles, written as raw f32.
 //!
 //! Prints the precision that it used. The reference checks drive it.
 
 use std::{env, fs};
 
-use lungscope_nn::{Architecture, Cpu, Encoder, EncoderSpec, Weights};
+use lungscope_nn::{Cpu, Encoder, EncoderSpec, Weights};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [_, weights, side, precision, tiles, output] = &env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: encode WEIGHTS SIDE PRECISION TILES FEATURES".into());
+    let [_, architecture, weights, side, precision, tiles, output] = &env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: encode ARCHITECTURE WEIGHTS SIDE PRECISION TILES FEATURES".into());
     };
-    let spec = EncoderSpec::imagenet(Architecture::ResNet50Layer3, side.parse()?, precision.parse()?);
+    let spec = EncoderSpec::new(architecture.parse()?, side.parse()?, precision.parse()?);
     let encoder = Encoder::new(&Cpu::new()?, &spec, &Weights::from_safetensors(&fs::read(weights)?)?)?;
     let (tiles, tile_bytes) = (fs::read(tiles)?, spec.side * spec.side * 3);
     let mut features = vec![0.0; tiles.len() / tile_bytes * encoder.features()];

@@ -41,7 +41,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let mut report = json!({ "isa": cpu.isa().name(), "threads": threads });
     for precision in cpu.precisions() {
-        let encoder = Encoder::new(&cpu, &EncoderSpec::imagenet(architecture, 224, precision), &weights)?;
+        let encoder = Encoder::new(&cpu, &EncoderSpec::new(architecture, 224, precision), &weights)?;
         let peak = together(threads, |_| cpu.peak(precision).expect("the precision was offered"));
         let speed = together(threads, |seed| tiles_per_second(&encoder, seed, seconds));
         report["multiply_adds_per_tile"] = encoder.multiply_adds().into();

@@ -20,7 +20,7 @@ fn tile(side: usize, seed: u64) -> Vec<u8> {
 }
 
 fn tiny(side: usize, precision: Precision) -> EncoderSpec {
-    EncoderSpec::imagenet(Architecture::Tiny, side, precision)
+    EncoderSpec::new(Architecture::Tiny, side, precision)
 }
 
 fn encode(encoder: &Encoder, tile: &[u8]) -> Vec<f32> {
@@ -102,10 +102,10 @@ fn naive(spec: &EncoderSpec, weights: &Weights, tile: &[u8]) -> Vec<f32> {
 
 fn check_every_path(architecture: Architecture, side: usize) {
     let (weights, tile) = (weights(architecture), tile(side, 3));
-    let exact = naive(&EncoderSpec::imagenet(architecture, side, Precision::F32), &weights, &tile);
+    let exact = naive(&EncoderSpec::new(architecture, side, Precision::F32), &weights, &tile);
     for cpu in Cpu::all() {
         for precision in cpu.precisions() {
-            let encoder = Encoder::new(&cpu, &EncoderSpec::imagenet(architecture, side, precision), &weights).unwrap();
+            let encoder = Encoder::new(&cpu, &EncoderSpec::new(architecture, side, precision), &weights).unwrap();
             let tolerance = match precision {
                 Precision::Int8 => 0.05,
                 Precision::Bf16 => 0.015,

@@ -112,13 +112,17 @@ impl<E: Real> Product<'_, E> {
                 *place = next;
                 next = if next.1 + 1 == group_rows { (next.0 + group_length, 0) } else { (next.0, next.1 + 1) };
             }
-            for (tap, &first_row) in taps.iter().enumerate().take(last_tap + 1).skip(first_tap) {
+            for tap in first_tap..last_tap + 1 {
+                let first_row = tap * tap_length;
                 let span = first_row.max(rows.start)..rows.end.min(first_row + tap_length);
-                let [a, b] = pair.map(|(images, row)| match sources[row * taps.len() + tap] {
-                    PADDING => self.zeros,
-                    source => &self.input.data[images + source as usize + span.start - first_row..],
-                });
-                interleave(a, b, &mut words[span.start - rows.start..], span.len());
+                let mut values = [self.zeros; 2];
+                for (values, &(images, row)) in values.iter_mut().zip(&pair).take(E::PER_WORD) {
+                    let source = sources[row * taps.len() + tap];
+                    if source != PADDING {
+                        *values = &self.input.data[images + source as usize + span.start - first_row..];
+                    }
+                }
+                interleave(values[0], values[E::PER_WORD - 1], &mut words[span.start - rows.start..], span.len());
             }
         }
     }
