@@ -205,3 +205,16 @@ def test_published_weights_give_timms_features(trial, architecture):
     published = load_file(hf_hub_download(f"timm/{architecture}.tv_in1k", "model.safetensors"))
     model.load_state_dict({name: published[name] for name in model.state_dict()})
     trial(architecture, 1, model.pretrained_cfg["input_size"][1], model=model, steps=0).check_features(1e-4)
+
+
+@pytest.mark.parametrize(("architecture", "frozen_norms"), [("resnet18", False), ("inception_v3", True)])
+def test_the_default_precision_errs_no_more_than_autocast(trial, architecture, frozen_norms):
+    run = trial(architecture, 4, 96, precision="auto", frozen_norms=frozen_norms)
+    run.freeze(0, frozen_norms)
+    learnt = {name: weight for name, weight in run.model.named_parameters() if weight.requires_grad}
+    exact = torch.autograd.grad(run.loss(), list(learnt.values()))
+    with torch.autocast("cpu"):
+        loss = run.loss()
+    for name, theirs, gradient in zip(learnt, torch.autograd.grad(loss, list(learnt.values())), exact, strict=True):
+        ours = (learnt[name].detach() - run.ours[name]) / HUGE_RATE
+        assert error(ours, gradient) < 2 * error(theirs, gradient) + 0.01, name

@@ -130,6 +130,18 @@ fn resnet_matches_a_naive_one() {
 }
 
 #[test]
+fn basic_blocks_agree_at_every_precision() {
+    let (cpu, weights, tile) = (Cpu::all()[0], weights(Architecture::ResNet18), tile(18, 3));
+    let features = |precision| {
+        encode(&Encoder::new(&cpu, &EncoderSpec::new(Architecture::ResNet18, 18, precision), &weights).unwrap(), &tile)
+    };
+    let exact = features(Precision::F32);
+    for precision in cpu.precisions() {
+        assert!(distance(&features(precision), &exact) < 0.05, "{precision}");
+    }
+}
+
+#[test]
 fn int8_does_not_saturate_on_equal_weights_and_white() {
     let mut weights = Architecture::Tiny.seeded_weights(0);
     for tensor in weights.tensors.values_mut().filter(|tensor| tensor.shape().len() == 4) {

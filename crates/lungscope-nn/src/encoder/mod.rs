@@ -9,7 +9,7 @@ use crate::graph::{Graph, Network};
 use crate::{Architecture, Device, Error, Precision, Weights, seal};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 /// All that decides an encoder, but for its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,11 +32,6 @@ impl EncoderSpec {
     pub fn new(architecture: Architecture, side: usize, precision: Precision) -> Self {
         let (mean, std) = architecture.normalisation();
         Self { architecture, side, mean, std, precision }
-    }
-
-    /// With the normalisation of the ResNets and of VGG.
-    pub fn imagenet(architecture: Architecture, side: usize, precision: Precision) -> Self {
-        Self { architecture, ..Self::new(Architecture::ResNet50, side, precision) }
     }
 
     /// A file name for [`Encoder::to_bytes`] that changes with the format, the device and this spec.

@@ -47,7 +47,8 @@ impl<M: Multiply> Epilogue<M> for Hold {
 /// Adds the residual and applies the ReLU, then stores the pixels or adds them to the `features`.
 pub struct Activate<M: Multiply> {
     pub header: *const f32,
-    pub residual: Option<*mut M::Element>,
+    /// With the elements from one of its pixels to the next.
+    pub residual: Option<(*mut M::Element, usize)>,
     pub output: *mut M::Element,
     pub features: Option<*mut f32>,
     pub channels: usize,
@@ -60,11 +61,11 @@ impl<M: Multiply> Epilogue<M> for Activate<M> {
         let (Self { header, residual, output, features, channels, pixels }, lanes) = (self, M::Simd::LANES);
         let (output, channels) = (*output, *channels);
         scale::<M, R, V>(*header, &mut sums);
-        if let Some(residual) = residual {
+        if let Some((residual, stride)) = *residual {
             for v in 0..V {
                 let scale = M::Simd::load(header.add((2 * V + v) * lanes));
                 for r in 0..R {
-                    let added = M::widen(residual.add((row + r) * channels + v * lanes));
+                    let added = M::widen(residual.add((row + r) * stride + v * lanes));
                     sums[r][v] = add_scaled::<M>(added, scale, sums[r][v]);
                 }
             }

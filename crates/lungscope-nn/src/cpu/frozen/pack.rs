@@ -25,6 +25,8 @@ pub fn pack(
             Work::Winograd(_) => winograd_points(kernels.precision, &storage[layer.branches[0].input]),
             _ => vec![(direct_terms(kernels, layer, plan, &storage), 1.0)],
         };
+        // The steps that a residual loses on average with its fine plane.
+        let unread = if matches!(step.work, Work::Direct { residual: Some((_, 2)), .. }) { 0.5 } else { 0.0 };
         let (filters, folded) = (&step.filters, network.fold(layer, weights)?);
         for first in (0..layer.channels).step_by(filters.width) {
             let mut panels = vec![Vec::new(); points.len()];
@@ -34,7 +36,8 @@ pub fn pack(
                 for ((terms, bias_share), panel) in points.iter().zip(&mut panels) {
                     let rounded = round::filter(kernels, terms, transformed.as_ref().unwrap_or(weights));
                     let residual = layer.residual.map_or(0.0, |residual| storage[residual][channel].scale);
-                    let header: [f32; Filters::HEADER] = [bias * bias_share + rounded.bias, rounded.scale, residual];
+                    let header: [f32; Filters::HEADER] =
+                        [bias * bias_share + rounded.bias + unread * residual, rounded.scale, residual];
                     let header = header.map(|value| value / outputs[channel].scale);
                     panel.push([bytemuck::cast_slice(&header), &rounded.bytes[..]].concat());
                 }

@@ -45,8 +45,18 @@ pub struct Step {
 
 pub enum Work {
     Pixels,
-    Direct { windows: Windows, block_rows: usize, residual: Option<usize>, averaged: bool },
-    Pooled { windows: Windows, pool: Square, unpooled_side: usize },
+    /// The `residual` is an offset and a number of planes, of which only the coarse one is read.
+    Direct {
+        windows: Windows,
+        block_rows: usize,
+        residual: Option<(usize, usize)>,
+        averaged: bool,
+    },
+    Pooled {
+        windows: Windows,
+        pool: Square,
+        unpooled_side: usize,
+    },
     Winograd(winograd::Input),
 }
 
@@ -86,10 +96,8 @@ impl Filters {
 
 /// Eight bits are too few for the stem: its rounding would outweigh all other error on pale tiles, whose faint edges
 /// share a scale with black on white. Its pooled output is small, so a second plane costs little.
-/// A residual is read from one plane, so a stem that serves as one has no second.
-fn planes(kernels: &Kernels, layers: &[Layer], index: usize) -> usize {
-    let added = layers.iter().any(|layer| layer.residual == Some(index));
-    if kernels.precision == Precision::Int8 && layers[index].pool.is_some() && !added { 2 } else { 1 }
+fn planes(kernels: &Kernels, layer: &Layer) -> usize {
+    if kernels.precision == Precision::Int8 && layer.pool.is_some() { 2 } else { 1 }
 }
 
 impl Step {
@@ -119,7 +127,7 @@ impl Plan {
         let mut plan = Self { steps: Vec::new(), constant_bytes: 0, arena_bytes: scratch, image, padding_pixel };
         for (index, layer @ &Layer { side, channels, .. }) in layers.iter().enumerate() {
             let (output, row_pixels) = if index == 0 { (first_pixel, padded_side) } else { (outputs[index], side) };
-            let (planes, filters) = (planes(kernels, layers, index), Filters::default());
+            let (planes, filters) = (planes(kernels, layer), Filters::default());
             let mut step = Step { side, channels, planes, output, row_pixels, scratch, filters, work: Work::Pixels };
             if index > 0 {
                 plan.convolution(kernels, layer, index == layers.len() - 1, &mut step);
@@ -162,7 +170,7 @@ impl Plan {
                 let blocks = (pixels * channels * kernels.element).div_ceil(BLOCK_BYTES);
                 // Twelve rows make whole register tiles of either height.
                 let block_rows = pixels.div_ceil(blocks).next_multiple_of(12);
-                let residual = layer.residual.map(|layer| self.steps[layer].output);
+                let residual = layer.residual.map(|layer| (self.steps[layer].output, self.steps[layer].planes));
                 Work::Direct { windows: windows(kernels, &reads, layer.side), block_rows, residual, averaged }
             }
         };
@@ -206,15 +214,15 @@ fn windows(kernels: &Kernels, reads: &[(&Step, Square)], side: usize) -> Windows
 fn place_layers(kernels: &Kernels, layers: &[Layer], start: usize) -> (Vec<usize>, usize) {
     let access = |Layer { branches, residual, .. }: &Layer| {
         let inputs: Vec<_> = branches.iter().map(|branch| branch.input).collect();
-        let may_overwrite = residual.filter(|residual| !inputs.contains(residual));
+        let may_overwrite =
+            residual.filter(|&residual| !inputs.contains(&residual) && planes(kernels, &layers[residual]) == 1);
         Access { reads: inputs.into_iter().chain(*residual).collect(), may_overwrite }
     };
     let slots = assign_slots(&layers.iter().map(access).collect::<Vec<_>>(), &[0]);
     let mut sizes = vec![0; layers.len()];
     // The tile has a place of its own.
-    for (index, (layer, &slot)) in layers.iter().zip(&slots).enumerate().skip(1) {
-        let bytes =
-            layer.side.pow(2).next_multiple_of(2) * layer.channels * planes(kernels, layers, index) * kernels.element;
+    for (layer, &slot) in layers.iter().zip(&slots).skip(1) {
+        let bytes = layer.side.pow(2).next_multiple_of(2) * layer.channels * planes(kernels, layer) * kernels.element;
         sizes[slot] = bytes.next_multiple_of(64).max(sizes[slot]);
     }
     let offset = |slot: usize| start + sizes[..slot].iter().sum::<usize>();

@@ -59,7 +59,9 @@ pub unsafe fn run<M: Multiply>(step: &Step, memory: &Memory) {
                     let (header, panel) = memory.panel(&step.filters, column, 0);
                     let epilogue = Activate::<M> {
                         header,
-                        residual: residual.map(|residual| memory.at::<M::Element>(residual).add(column)),
+                        residual: residual.map(|(start, planes)| {
+                            (memory.at::<M::Element>(start).add(column), planes * step.channels)
+                        }),
                         output: memory.at::<M::Element>(step.output).add(column),
                         features: averaged.then(|| memory.features.add(column)),
                         channels: step.channels,
