@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import openslide
 from PIL import Image
 
 CORES = os.cpu_count() or 1
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 # How long a job that can repeat its work is timed for.
 SECONDS = 6
 
@@ -158,7 +159,42 @@ def pytorch_attention(folder: str, settings: str) -> float:
         return sum(pool.map(train_attention, [folder] * CORES, [1] * CORES))
 
 
-JOBS: list[Callable[..., float]] = [read, pytorch_embed, openvino_convert, openvino_network, pytorch_attention]
+def pytorch_training(name: str, side: str, batch: str, precision: str) -> float:
+    """Channels-last, from images that are already decoded and in memory."""
+    import timm
+    import torch
+    from torch import nn
+
+    if name == "scratch-cnn":
+        widths = pairwise([3, 16, 32, 64, 64])
+        blocks = [layer for pair in widths for layer in (nn.Conv2d(*pair, 2), nn.ReLU(True), nn.MaxPool2d(2))]
+        model: Any = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 5))
+    else:
+        model = timm.create_model(name.replace("xception", "legacy_xception"), num_classes=5)
+    model = model.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.NAdam(model.parameters(), 1e-5)
+    images = torch.randint(256, (int(batch), int(side), int(side), 3), dtype=torch.uint8)
+
+    def step() -> int:
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            logits = model(images.permute(0, 3, 1, 2) / 255)
+        loss: Any = nn.functional.cross_entropy(logits.float(), torch.arange(len(images)) % 5)
+        loss.backward()
+        optimiser.step()
+        return len(images)
+
+    return rate(step)
+
+
+JOBS: list[Callable[..., float]] = [
+    read,
+    pytorch_embed,
+    openvino_convert,
+    openvino_network,
+    pytorch_attention,
+    pytorch_training,
+]
 
 if __name__ == "__main__":
     # These switch off OpenVINO's and NNCF's usage reports.

@@ -1,6 +1,8 @@
 """Runs lungscope and its peers in turn, and prints the tables of docs/benchmarks.md."""
 
 import argparse
+import csv
+import itertools
 import os
 import shutil
 import statistics
@@ -10,7 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import budget
 import h5py
+import training
 from measure import Run, example, lungscope, peer
 from slides import compose
 
@@ -24,15 +28,22 @@ def versus(job: str, ours: float, name: str, theirs: float) -> str:
 
 @dataclass
 class Bench:
-    images: Path
+    sheet: Path
     bags: Path
     work: Path
 
-    def slide(self, columns: int, rows: int, mpp: float = 0.5) -> Path:
+    @cached_property
+    def images(self) -> list[Path]:
+        with open(self.sheet, newline="") as file:
+            return [self.sheet.parent / row["path"] for row in csv.DictReader(file)]
+
+    def slide(self, columns: int, rows: int, mpp: float = 0.5, coding: str = "YCbCr") -> Path:
         """A slide of that many tiles, all tissue."""
         side = round(256 * 0.5 / mpp)
-        path = self.work / f"{columns}x{rows}-{side}.svs"
-        return path if path.exists() else compose(path, self.images, (columns * side, rows * side), mpp)
+        path = self.work / f"{columns}x{rows}-{side}-{coding}.svs"
+        return (
+            path if path.exists() else compose(path, self.images, (columns * side, rows * side), mpp, coding == "RGB")
+        )
 
     def coordinates(self, slide: Path) -> Path:
         lungscope("tile", slide, "-o", self.work / "tiles")
@@ -78,8 +89,8 @@ class Bench:
 
     def reading(self) -> Iterator[str]:
         yield from VERSUS
-        for job, mpp in [("Tiles at the slide's own scale, one thread", 0.5), ("Tiles at 20× from 40×, one thread", 0.25)]:
-            slide = self.slide(50, 40, mpp)
+        for (scale, mpp), coding in itertools.product([("20×", 0.5), ("40×", 0.25)], ["YCbCr", "RGB"]):
+            job, slide = f"Tiles at 20× from a {scale} slide, {coding}", self.slide(40, 25, mpp, coding)
             tiles = self.coordinates(slide)
             ours = (example("read_tiles", slide, "threads=1").json()["tiles_per_second"] for _ in range(3))
             theirs = (peer("read", slide, tiles).json() for _ in range(3))
@@ -92,8 +103,27 @@ class Bench:
             theirs = peer("pytorch_attention", self.bags, settings).json()
             yield versus("Attention training, bags", ours, name, theirs)
 
+    def training(self) -> Iterator[str]:
+        return training.table(self.images, self.work)
+
+    def budget(self) -> Iterator[str]:
+        return budget.table(self.sheet, self.work)
+
+    def one_image(self) -> Iterator[str]:
+        cache, model = self.work / "cache", self.work / "images"
+        lungscope("train", self.sheet, "-o", model, "--cache", cache, "--set", "train.epochs=1")
+        shutil.rmtree(cache / "features")
+        runs = [
+            lungscope("diagnose", model, image, "-o", self.work / "report", "--cache", cache)
+            for image in self.images[:9]
+        ]
+        yield f"`diagnose` on one new image, with its report: {statistics.median(run.seconds for run in runs):.2f} s"
+
     def peak(self) -> Iterator[str]:
-        yield from ["| Precision | Instruction peak, G multiply-adds/s | Tiles/s | Share of peak |", "|---|--:|--:|--:|"]
+        yield from [
+            "| Precision | Instruction peak, G multiply-adds/s | Tiles/s | Share of peak |",
+            "|---|--:|--:|--:|",
+        ]
         for precision, found in example("engine_speed", CORES, 4).json()["precisions"].items():
             peak = found["peak_multiply_adds_per_second"] / 1e9
             yield f"| {precision} | {peak:,.0f} | {found['tiles_per_second']:.0f} | {found['share_of_peak']:.0%} |"
@@ -110,14 +140,14 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["encoding", "reading", "attention", "peak", "scaling"]
+    parts = ["encoding", "reading", "attention", "peak", "scaling", "one_image", "training", "budget"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=Path, required=True, help="a folder of H&E images to build slides from")
+    parser.add_argument("--sheet", type=Path, required=True, help="a CSV of labelled H&E images to build slides from")
     parser.add_argument("--bags", type=Path, required=True, help="a folder of float32 .npy feature bags")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="run only these parts")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        bench = Bench(arguments.images, arguments.bags, Path(work))
+        bench = Bench(arguments.sheet, arguments.bags, Path(work))
         for part in arguments.only:
             print(*getattr(bench, part)(), "", sep="\n", flush=True)
 

@@ -1,8 +1,9 @@
-"""Composes Aperio slides from a folder of H&E images, with a writer that is independent of lungscope."""
+"""Composes Aperio slides from H&E images, with a writer that is independent of lungscope."""
 
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -13,18 +14,14 @@ from PIL import Image
 Pixels = NDArray[np.uint8]
 
 STORED_TILE = 240
-GLASS = 243
 # Stored tiles repeat with this period in each direction, so that a large slide is quick to write.
 PERIOD = 16
 
 
-def mosaic(folder: Path, image_side: int) -> Image.Image:
-    """One period of the slide, made of images from all through the folder."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in {".png", ".jpg", ".jpeg"})
-    if not paths:
-        raise SystemExit(f"{folder} holds no PNG or JPEG images")
+def mosaic(paths: list[Path], image_side: int) -> Image.Image:
+    """One period of the slide, made of images from all through the list."""
     side = PERIOD * STORED_TILE
-    corners = list(itertools.product(range(0, side, image_side), repeat=2))
+    corners = [(x, y) for y in range(0, side, image_side) for x in range(0, side, image_side)]
     picture = Image.new("RGB", (side, side))
     for number, corner in enumerate(corners):
         image = Image.open(paths[number * len(paths) // len(corners)]).convert("RGB")
@@ -32,37 +29,37 @@ def mosaic(folder: Path, image_side: int) -> Image.Image:
     return picture
 
 
-def jpeg(tile: Pixels) -> bytes:
-    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), level=80, subsampling="420"))
+def jpeg(tile: Pixels, is_rgb: bool = False) -> bytes:
+    """Older Aperio scanners code the three colours as they are, which gives twice the data of YCbCr."""
+    colours: Any = {"outcolorspace": "RGB", "subsampling": "444"} if is_rgb else {"subsampling": "420"}
+    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), level=70, **colours))
 
 
-def stored_tiles(period: Image.Image, size: tuple[int, int], tissue_rows: int) -> Iterator[bytes]:
+def stored_tiles(period: Image.Image, size: tuple[int, int], is_rgb: bool) -> Iterator[bytes]:
     pixels = np.asarray(period)
     count = period.width // STORED_TILE
     tiles = pixels.reshape(count, STORED_TILE, count, STORED_TILE, 3).swapaxes(1, 2)
-    encoded = [[jpeg(tile) for tile in row] for row in tiles]
-    glass = jpeg(np.full_like(tiles[0, 0], GLASS))
+    encoded = [[jpeg(tile, is_rgb) for tile in row] for row in tiles]
     for row, column in itertools.product(*(range(-(-side // STORED_TILE)) for side in size[::-1])):
-        yield encoded[row % count][column % count] if row * STORED_TILE < tissue_rows else glass
+        yield encoded[row % count][column % count]
 
 
-def compose(
-    path: Path, images: Path, size: tuple[int, int], mpp: float, tissue_height: int | None = None, levels: int = 3
-) -> Path:
-    """Writes a slide of `size` pixels that is tissue from the top down to `tissue_height`, and glass below."""
+def compose(path: Path, images: list[Path], size: tuple[int, int], mpp: float, is_rgb: bool = False) -> Path:
+    """Writes a slide of `size` pixels that is all tissue, with three levels."""
     period = mosaic(images, round(256 * 0.5 / mpp))
-    header = f"Aperio Image Library\n{size[0]}x{size[1]} JPEG/RGB Q=80|AppMag = {10 / mpp:.0f}|MPP = {mpp}"
+    header = f"Aperio Image Library\n{size[0]}x{size[1]} JPEG/RGB Q=70|AppMag = {10 / mpp:.0f}|MPP = {mpp}"
     with tifffile.TiffWriter(path, bigtiff=True) as file:
-        for factor in (1, 4, 16)[:levels]:
+        for factor in (1, 4, 16):
             width, height = size[0] // factor, size[1] // factor
             file.write(
-                stored_tiles(period.reduce(factor), (width, height), (tissue_height or size[1]) // factor),
+                stored_tiles(period.reduce(factor), (width, height), is_rgb),
                 shape=(height, width, 3),
                 dtype="uint8",
                 tile=(STORED_TILE, STORED_TILE),
                 compression="jpeg",
-                photometric="ycbcr",
-                subsampling=(2, 2),
+                photometric="rgb" if is_rgb else "ycbcr",
+                subsampling=(1, 1) if is_rgb else (2, 2),
+                compressionargs={"outcolorspace": "RGB"} if is_rgb else None,
                 description=header,
                 metadata=None,
             )

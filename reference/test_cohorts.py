@@ -70,6 +70,14 @@ def test_lc25000_matches_the_baseline(lc25000):
     assert found["accuracy"]["value"] >= LC25000_ACCURACY
 
 
+def test_lc25000_is_mostly_confident_and_then_right(lc25000):
+    found = figures(lc25000)
+    assert found["statuses"]["confident"] >= 0.8 * found["cases"]
+    assert found["confident_accuracy"]["value"] >= 0.97
+    assert found["statuses"]["out_of_scope"] + found["statuses"]["inadequate"] <= 0.05 * found["cases"]
+    assert all(own["covered"]["value"] >= 0.95 for own in found["coverage"]["classes"])
+
+
 def test_a_runs_figures_are_scikit_learns_for_its_table(lc25000):
     rows, found = rows_of(lc25000 / "predictions.csv"), figures(lc25000)
     truth, predicted = ([row[column] for row in rows] for column in ("label", "prediction"))

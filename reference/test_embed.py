@@ -43,7 +43,7 @@ def test_tile_images_are_openslides_pixels_at_their_coordinates(lungscope, data,
 
 def test_memory_stays_small_on_a_huge_slide_full_of_tissue(data, tmp_path):
     """Small tiles keep this quick. The features, 600 MB of them, are as large as at the usual size."""
-    slide = compose(tmp_path / "huge.svs", data / "lc25000", (100_000, 100_000), 0.5)
+    slide = compose(tmp_path / "huge.svs", sorted((data / "lc25000").rglob("*.jpeg")), (100_000, 100_000), 0.5)
     run = measured("embed", slide, "-o", tmp_path, "--cache", tmp_path, "--set", "encoder.input=32")
     with h5py.File(tmp_path / "huge.h5") as file:
         assert file["features"].shape[0] > 145_000
