@@ -144,13 +144,6 @@ fn best_gap(mut slides: Vec<(f64, bool)>) -> Option<(f64, f64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Recipe;
-
-    fn classes() -> Classes {
-        let tree = Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
-        let leaves = ["benign", "ADC", "SCC"].map(|name| tree.find(name).unwrap());
-        Classes::new(tree, leaves.into())
-    }
 
     /// A hundred tiles. The benign ones lean to ADC, and the tumour is SCC.
     fn slide(tumour_tiles: usize) -> Vec<f64> {
@@ -159,19 +152,19 @@ mod tests {
 
     fn rule(benign: &[usize], tumours: &[usize], false_alarms: f64) -> SlideRule {
         let known = |tiles: usize, is_tumour| Known {
-            tally: Tally::of(&slide(tiles), &classes()),
+            tally: Tally::of(&slide(tiles), &Classes::of_biopsy()),
             is_tumour,
             unseen_class: None,
         };
         let cases =
             benign.iter().map(|&tiles| known(tiles, false)).chain(tumours.iter().map(|&tiles| known(tiles, true)));
-        SlideRule::fit(&cases.collect_vec(), false_alarms, &classes())
+        SlideRule::fit(&cases.collect_vec(), false_alarms, &Classes::of_biopsy())
     }
 
     fn predicted(rule: &SlideRule, tumour_tiles: usize) -> usize {
-        let probabilities = rule.probabilities(&slide(tumour_tiles), &classes());
+        let probabilities = rule.probabilities(&slide(tumour_tiles), &Classes::of_biopsy());
         assert!((probabilities.iter().sum::<f64>() - 1.0).abs() < 1e-9);
-        classes().predict(&probabilities)
+        Classes::of_biopsy().predict(&probabilities)
     }
 
     #[test]
@@ -189,6 +182,6 @@ mod tests {
 
     #[test]
     fn an_image_of_one_tile_keeps_its_probabilities() {
-        assert_eq!(rule(&[], &[], 0.0).probabilities(&[0.6, 0.3, 0.1], &classes()), [0.6, 0.3, 0.1]);
+        assert_eq!(rule(&[], &[], 0.0).probabilities(&[0.6, 0.3, 0.1], &Classes::of_biopsy()), [0.6, 0.3, 0.1]);
     }
 }

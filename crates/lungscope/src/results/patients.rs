@@ -61,17 +61,10 @@ fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Recipe;
-
-    fn classes() -> Classes {
-        let tree = Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
-        let leaves = ["benign", "ADC", "SCC"].map(|name| tree.find(name).unwrap());
-        Classes::new(tree, leaves.into())
-    }
 
     #[test]
     fn a_patient_has_the_label_of_their_tumour() {
-        let classes = classes();
+        let classes = Classes::of_biopsy();
         let of = |names: &[&str]| {
             label(&classes, names.iter().map(|name| classes.tree.find(name).unwrap()))
                 .map(|node| classes.tree.name(node))
@@ -83,8 +76,8 @@ mod tests {
 
     #[test]
     fn normal_slides_do_not_outvote_a_tumour() {
-        let merged = merge(&classes(), &[&[0.98, 0.01, 0.01], &[0.98, 0.01, 0.01], &[0.1, 0.1, 0.8]]);
-        assert_eq!(classes().predict(&merged), 2);
+        let merged = merge(&Classes::of_biopsy(), &[&[0.98, 0.01, 0.01], &[0.98, 0.01, 0.01], &[0.1, 0.1, 0.8]]);
+        assert_eq!(Classes::of_biopsy().predict(&merged), 2);
         assert!((merged[0] - 0.1).abs() < 1e-12 && (merged.iter().sum::<f64>() - 1.0).abs() < 1e-12);
     }
 }
