@@ -103,6 +103,18 @@ def test_a_lung_model_gives_no_call_on_other_organs_or_on_glass(lungscope, lc250
     ]
 
 
+def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungscope, data, tmp_path):
+    """Small tiles and few epochs keep this quick; docs/validation.md has the recipe's full run."""
+    quick = [f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")]
+    lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy-scratch-cnn", "-o", tmp_path, *quick)
+    found = figures(tmp_path)
+    assert found["macro_auc"]["value"] > 0.96
+    assert found["confident_accuracy"]["value"] > 0.95
+    (skin,) = diagnose(lungscope, tmp_path, data / "slides" / "cmu-1-small-region.svs")
+    (neck,) = diagnose(lungscope, tmp_path, data / "slides" / "tcga-jpeg2000-no-scale.svs", "--slide-mpp", 0.25)
+    assert (skin["status"], neck["status"]) == ("out_of_scope", "out_of_scope")
+
+
 def test_precision_does_not_change_accuracy(lungscope, lc25000, data, tmp_path):
     """Trains at each precision on four folds, and tests each model at both on the fifth."""
     folds = {row["patient"]: row["fold"] for row in rows_of(lc25000 / "splits.csv")}

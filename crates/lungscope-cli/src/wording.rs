@@ -42,7 +42,7 @@ pub fn comparison(compared: &Compared) -> String {
             lines.push(format!(
                 "  {first} less {second}: AUC {}, Holm's p {}",
                 show(test.difference.value),
-                show(test.holm_p_value)
+                test.holm_p_value.filter(|&p| p < 0.001).map_or_else(|| show(test.holm_p_value), |_| "< 0.001".into())
             ));
         }
     }

@@ -19,7 +19,7 @@ const COLOURS: [[u8; 3]; 11] = [
     [153, 153, 51],
     [0, 0, 0],
 ];
-const BACKGROUND: [u8; 3] = [205; 3];
+const BACKGROUND: [u8; 3] = [170, 205, 200];
 /// Out of 255. More than attention's, since the tissue beneath must not turn one class's colour into another's.
 const OPACITY: u8 = 200;
 
@@ -32,7 +32,7 @@ pub struct ClassMap {
     pub tiles: Vec<usize>,
     /// Each class's share of the tissue, from 0 to 1.
     pub shares: Vec<f64>,
-    /// A class to draw in grey so that the others stand out, such as non-tumour.
+    /// A class to draw in a quiet colour so that the others stand out, such as non-tumour.
     pub background: Option<usize>,
 }
 
@@ -47,7 +47,7 @@ impl ClassMap {
     pub(crate) fn colour(&self, class: usize) -> [u8; 3] {
         match self.background {
             Some(background) if background == class => BACKGROUND,
-            background => COLOURS[(class - usize::from(background.is_some_and(|grey| grey < class))) % COLOURS.len()],
+            background => COLOURS[(class - usize::from(background.is_some_and(|quiet| quiet < class))) % COLOURS.len()],
         }
     }
 

@@ -132,8 +132,11 @@ fn what_cannot_be_measured_is_null() {
     }
     let one_class = serde_json::json!(Summary::of(&outcomes(2, &[1, 1, 1], &[1, 1, 1]), 0));
     assert_eq!(one_class["accuracy"]["value"], 1.0);
-    assert_eq!(one_class["macro_auc"].to_string(), r#"{"high":null,"low":null,"value":null}"#);
-    assert_eq!(one_class["kappa"].to_string(), r#"{"band":null,"high":null,"low":null,"p_value":null,"value":null}"#);
+    assert_eq!(one_class["macro_auc"], serde_json::json!({"high": null, "low": null, "value": null}));
+    assert_eq!(
+        one_class["kappa"],
+        serde_json::json!({"band": null, "high": null, "low": null, "p_value": null, "value": null})
+    );
 
     for probabilities in [None, Some(vec![f64::NAN; 4])] {
         let summary = Summary::of(&Outcomes { probabilities, ..outcomes(2, &[0, 1], &[0, 1]) }, 0);

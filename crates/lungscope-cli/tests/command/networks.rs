@@ -108,10 +108,28 @@ fn faults_in_outlines_are_listed_before_training() {
 }
 
 #[test]
+fn a_tumour_too_small_for_a_tile_is_still_tested_and_a_new_patient_joins_a_reused_split() {
+    let (lab, train) = (cohort(1), format!("train own.csv {SMALL} --set train.epochs=1 --set split.folds=2"));
+    lab.write("0.xml", outlines(&[region("", 0, 100)]));
+    lab.run(&format!("{train} -o run")).says(&["0.xml: these regions are too small"]);
+    assert_eq!(lab.rows("run/predictions.csv").len(), 10);
+    lab.edit("run/splits.csv", |table| {
+        table.lines().filter(|row| !row.starts_with("3,")).map(|row| format!("{row}\n")).collect()
+    });
+    lab.run(&format!("{train} -o again --splits run")).says(&["have joined it: 3"]);
+}
+
+#[test]
 fn tile_keeps_what_is_inside_the_outlines() {
     let lab = Lab::new();
     lab.slide("s.svs", 1024, STROMA, |_, _| true);
     lab.write("s.XML", outlines(&[region("", 0, 512)]));
+    lab.write("hole.xml", outlines(&[region("ADC", 0, 768), region("necrosis", 256, 512)]));
+    assert!(
+        lab.run("tile s.svs -o out --annotations hole.xml --set outlines.ignore=necrosis")
+            .results
+            .contains(": 8 tiles")
+    );
     lab.write("other.xml", outlines(&[region("ADC", 250, 520)]));
     assert!(lab.run("tile s.svs -o out").results.contains("8 tiles at 0.500 µm/px (left out: outside the outlines 8)"));
     assert!(

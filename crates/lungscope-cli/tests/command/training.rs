@@ -276,6 +276,10 @@ fn markers_decide_a_subtype_that_the_cells_do_not_show_but_never_malignancy() {
     assert!(low["SCLC"] < missing["SCLC"] && missing["SCLC"] < high["SCLC"]);
     assert_eq!(low["benign"], high["benign"]);
     lab.expect(2, "diagnose run new.npy --marker NES=6").says(&["NES", "NSE"]);
+    for header in ["NSEE", "Serum NSE", "CYFRA21", "CEA (ng per mL)"] {
+        lab.write("typo.csv", format!("path,{header}\nnew.npy,6\n"));
+        lab.expect(2, "diagnose run typo.csv").says(&[header, "looks like a marker"]);
+    }
     lab.expect(2, "diagnose run new.npy 1.npy --marker NSE=6").says(&["one case"]);
 }
 

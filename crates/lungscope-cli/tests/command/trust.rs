@@ -40,13 +40,16 @@ fn a_class_with_too_few_patients_is_never_ruled_out() {
     lab.cohort("own", &["benign", "ADC", "benign", "ADC", "benign", "ADC", "SCC"], 70);
     lab.bag("new.npy", 12, &signal_of(1), 1000);
     let answer = |options: &str| {
-        let messages =
-            lab.run(&format!("train own.csv -o run --overwrite {QUICK} --set train.learners=5 {options}")).messages;
+        let messages = lab
+            .run(&format!(
+                "train own.csv -o run --overwrite {QUICK} --set train.learners=5 --set train.epochs=40 {options}"
+            ))
+            .messages;
         let found = lab.run("diagnose run new.npy --json").objects().remove(0);
-        (messages.contains("never rules out SCC (10 patients)"), found["status"].clone(), found["call"].clone())
+        (messages.contains("never rules out SCC (10 patients)"), found["possible"].to_string(), found["call"] == "ADC")
     };
-    assert_eq!(answer(""), (true, "uncertain".into(), "malignant".into()));
-    assert_eq!(answer("--set trust.error_rate=0.1"), (false, "confident".into(), "ADC".into()));
+    assert_eq!(answer(""), (true, r#"["ADC","SCC"]"#.into(), false));
+    assert_eq!(answer("--set trust.error_rate=0.1"), (false, r#"["ADC"]"#.into(), true));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, some_of};
 use crate::recipe::{Marker, MarkerKind};
 use crate::table::{Table, key, number};
 
@@ -69,6 +69,7 @@ fn value(text: &str, marker: &Marker, factor: f64, usual_mark: Option<char>) -> 
 /// Describes the column `name` as a marker, if the table has it: a number if most of its cells are, or else a category.
 pub(crate) fn describe(table: &Table, name: &str) -> Result<Option<Marker>> {
     const MOST_CATEGORIES: usize = 20;
+    const FEWEST_ROWS: usize = 5;
     let Some(column) = table.column_where(|header| key(header) == key(name))? else { return Ok(None) };
     // "None" is a value of many categories.
     let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !super::known_text(cell).is_empty();
@@ -78,13 +79,49 @@ pub(crate) fn describe(table: &Table, name: &str) -> Result<Option<Marker>> {
     if 4 * numbers > 3 * cells.len() {
         return Ok(Some(Marker { name, kind: MarkerKind::Number, ..Marker::default() }));
     }
+    // A model names its categories, and a rare one may be a remark about one patient.
+    let uses = cells.iter().counts_by(|cell| cell.to_lowercase());
     let values = cells.into_iter().sorted().unique_by(|cell| cell.to_lowercase()).map(String::from).collect_vec();
+    let rare = some_of(values.iter().filter(|value| uses[&value.to_lowercase()] < FEWEST_ROWS));
     if values.len() > MOST_CATEGORIES {
         let cause =
             format!("the column \"{name}\" has over {MOST_CATEGORIES} different words. Group them, or leave it out");
         return Err(Error::file(&table.path, cause));
     }
+    if !rare.is_empty() {
+        let cause = format!(
+            "the column \"{name}\" has values in under {FEWEST_ROWS} rows: {rare}. Group them, or leave them blank"
+        );
+        return Err(Error::file(&table.path, cause));
+    }
     Ok(Some(Marker { name, kind: MarkerKind::Category, values, ..Marker::default() }))
+}
+
+/// Names a column of numbers that looks meant for `marker`, whose values would otherwise be taken as missing.
+fn misspelt(table: &Table, marker: &Marker, markers: &[Marker]) -> Option<String> {
+    let resembles = |header: &str| {
+        let name = header.split(['(', '[']).next().unwrap_or_default();
+        let words = name.split([' ', '_']).chain([name]).map(key).collect_vec();
+        let is_near = |word: &String, own: &String| {
+            word == own || (word.len() >= 3 && strsim::damerau_levenshtein(word, own) == 1)
+        };
+        marker.keys().any(|own| words.contains(&own) || is_near(&key(name), &own))
+    };
+    let holds_numbers =
+        |column| table.rows.iter().any(|row| number::parse(without_flags(row.text(column)), Some('.')).is_ok());
+    let is_result = |header: &str| ["p_", "reader_"].iter().any(|prefix| header.to_lowercase().starts_with(prefix));
+    let unused = table
+        .headers
+        .iter()
+        .enumerate()
+        .filter(|(_, header)| recognise(markers, header).is_none() && !is_result(header));
+    let (_, header) = unused
+        .filter(|_| marker.kind == MarkerKind::Serum)
+        .find(|(column, header)| resembles(header) && holds_numbers(*column))?;
+    Some(format!(
+        "column \"{header}\" looks like a marker, but is none. Call it \"{}\", or something else altogether",
+        marker.heading()
+    ))
 }
 
 /// The markers of each row. Each faulty cell adds to `problems`.
@@ -95,6 +132,7 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
         let Some(column) =
             table.column_where(|header| recognise(markers, header).is_some_and(|(at, _)| at == place))?
         else {
+            problems.extend(misspelt(table, marker, markers));
             continue;
         };
         let header = &table.headers[column];
@@ -111,19 +149,17 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
     Ok(rows)
 }
 
-/// Sets the markers given as `NAME=VALUE`. Fails on an unknown name, or on one given twice.
+/// Sets the markers given as `NAME=VALUE`. Fails on an unknown name, or on one that has a value already.
 pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[Marker]) -> Result<()> {
-    let mut given = Vec::new();
     let mut set = |text: &str| -> Result<(), String> {
         let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as CEA=4.2")?;
         let (place, unit) = recognise(markers, name.trim()).ok_or_else(|| match markers {
             [] => "this model uses no markers. Leave the option out".to_owned(),
             _ => format!("this model's markers are {}", markers.iter().map(|marker| &marker.name).join(", ")),
         })?;
-        if given.contains(&place) {
-            return Err("that marker is given twice. Keep one value".into());
+        if values[place].is_some() {
+            return Err("that marker has a value already, from the sheet, the table or this command. Keep one".into());
         }
-        given.push(place);
         values[place] = self::value(value.trim(), &markers[place], conversion(unit, &markers[place])?, None)?;
         Ok(())
     };

@@ -58,11 +58,13 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
         Some(id) => Ok(identity(id, architecture, hash_of(id, context)?)),
         None => {
             let name = if name == SEEDED { name.clone() } else { format!("{SEEDED} {architecture}") };
-            let mut identity = identity(&name, architecture, String::new());
-            identity.sha256 = hash(&identity.architecture.seeded_weights(0));
-            Ok(identity)
+            Ok(seeded(&name, identity(&name, architecture, String::new()).architecture, choice.input))
         }
     }
+}
+
+pub(crate) fn seeded(name: &str, architecture: Architecture, input: u32) -> EncoderIdentity {
+    EncoderIdentity { name: name.into(), architecture, sha256: hash(&architecture.seeded_weights(0)), input }
 }
 
 pub(crate) fn hash(weights: &Weights) -> String {

@@ -17,7 +17,7 @@ use crate::features::bag::Bag;
 use crate::features::h5::{Contents, Positions};
 use crate::features::provenance::SlideFacts;
 use crate::tiles::cut::{Cut, open_at_scale};
-use crate::tiles::labels::{empty_regions, find_annotations, is_ignored, measure};
+use crate::tiles::labels::{classify, empty_regions, find_annotations, is_ignored};
 use crate::{Recipe, files};
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
@@ -121,7 +121,7 @@ impl Tile {
         Ok(Tiled::new(case, path, positions.corners.len(), facts))
     }
 
-    /// Whether each candidate lies inside any outline that the recipe does not ignore.
+    /// Whether each candidate lies inside an outline, and outside those that the recipe ignores.
     fn inside(&self, cut: &Cut, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
         let settings = &self.recipe.outlines;
         let counted = annotations
@@ -129,9 +129,9 @@ impl Tile {
             .iter()
             .map(|region| (!is_ignored(&region.names, settings)).then_some(0))
             .collect_vec();
-        let coverage = measure(annotations, &cut.all_positions(), &counted, 1, settings);
+        let (classes, coverage) = classify(annotations, &cut.all_positions(), &counted, 1, None, settings);
         empty_regions(path, &coverage, &counted).iter().for_each(|warning| context.progress.note(warning));
-        (0..cut.plan.candidates().len()).map(|tile| coverage.shares(tile)[0] >= settings.min_inside as f32).collect()
+        classes.iter().map(Option::is_some).collect()
     }
 }
 

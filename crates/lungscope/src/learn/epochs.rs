@@ -13,7 +13,7 @@ use super::checkpoint::{self, Epoch};
 use super::{diverged, rate, targets};
 use crate::Recipe;
 use crate::context::Context;
-use crate::error::{FileContext, Result};
+use crate::error::{Error, FileContext, Result};
 use crate::files;
 use crate::model::network::Classifier;
 use crate::model::softmax;
@@ -49,6 +49,13 @@ impl Run<'_> {
         });
         let start = || NetworkTrainer::new(device, &self.spec, pretrained).map(|trainer| (Vec::new(), trainer));
         let (mut epochs, mut trainer) = resumed.map_or_else(start, Ok).map_err(diverged)?;
+        let memory = trainer.memory(settings.batch.min(self.train.len()));
+        if Vec::<u8>::new().try_reserve(memory as usize).is_err() {
+            let needed = crate::cost::megabytes(memory);
+            return Err(Error::Request(format!(
+                "training needs {needed} of memory, more than there is. Lower train.batch"
+            )));
+        }
         if !epochs.is_empty() {
             self.context.progress.note(&format!("{stage}: resuming after epoch {}", epochs.len()));
         }

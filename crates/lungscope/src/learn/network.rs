@@ -1,5 +1,6 @@
 //! Teaches whole networks from labelled tiles, then fits their rule for slides on all of each slide's tissue.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -15,6 +16,7 @@ use crate::cohort::split::{Lesson, Round, Subject};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::features::bag::Bag;
+use crate::features::extract::Extractor;
 use crate::features::provenance::{EncoderIdentity, Method};
 use crate::features::weights;
 use crate::model::network::{self, Classifier, Network};
@@ -50,61 +52,97 @@ pub(crate) struct Course<'a> {
     pub context: &'a Context<'a>,
 }
 
+/// What one round's networks learnt and said.
+struct Outcome {
+    networks: Vec<Network>,
+    curves: Vec<LearningCurve>,
+    /// The class probabilities of validation cases, each from its own network.
+    validated: Vec<(Subject, Vec<f64>)>,
+    /// Those of the held-out cases that have tissue, by their places.
+    held_out: Vec<(usize, Vec<f64>)>,
+    tiles: Vec<TilePredictions>,
+}
+
 impl Teacher for Course<'_> {
     fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
-        let start = &self.method.encoder;
+        let (start, classes) = (&self.method.encoder, self.classes);
         let pretrained = (!start.is_seeded()).then(|| weights::fetch(start, self.context)).transpose()?;
-        let total = rounds.len() * self.recipe.train.learners;
-        let (mut networks, mut of_rounds, mut rows, mut tiles, mut curves) = (vec![], vec![], vec![], vec![], vec![]);
-        for round in rounds {
-            let (first, mut bags) = (networks.len(), Vec::new());
-            for lesson in &round.lessons {
-                let number = networks.len() + 1;
-                let name = if total > 1 { format!("Network {number} of {total}") } else { "The network".into() };
-                let stage = if total > 1 { format!("{stage} ({number} of {total})") } else { stage.into() };
-                let run = self.run(lesson, Seed(self.recipe.train.seed).and(number))?;
-                let (weights, epochs) = run.train(&stage, pretrained.as_ref())?;
-                curves.push(curve(name, &epochs, run.kept(&epochs)));
-                let (network, own_bags) = self.finish(&run, weights, lesson)?;
-                networks.push(network);
-                bags.push(own_bags);
+        let sentinel = self.encode(&network::sentinel(self.method, self.context)?)?;
+        let outcomes = (0..rounds.len()).map(|round| self.teach_round(stage, rounds, round, pretrained.as_ref()));
+        let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
+
+        let (mut scopes, mut sets, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, (round, outcome)) in rounds.iter().zip(&outcomes).enumerate() {
+            // One network's validation patients are too few to rule a class out, so folds lend each other theirs.
+            let others = outcomes
+                .iter()
+                .enumerate()
+                .filter(|(other, _)| *other != number)
+                .flat_map(|(_, other)| &other.held_out);
+            let lent =
+                others.map(|(case, probabilities)| (self.examples[*case].subject, probabilities.clone())).collect_vec();
+            let known = if lent.is_empty() { outcome.validated.clone() } else { lent };
+            let bags =
+                |cases: &[usize]| cases.iter().map(|&case| &sentinel[case]).filter(|bag| bag.tiles > 0).collect_vec();
+            let safeguards = Safeguards {
+                scope: Scope::fit(&bags(&round.lessons[0].train), &bags(&round.lessons[0].validation))?,
+                conformal: calibrate_sets(known.into_iter(), classes, self.recipe),
+            };
+            let probabilities: HashMap<_, _> = outcome.held_out.iter().cloned().collect();
+            for case in &round.held_out {
+                let judge = |own: &Vec<f64>| Verdict::new(own.clone(), &sentinel[*case], classes, &safeguards);
+                let verdict = probabilities.get(case).map_or(Ok(Verdict::inadequate()), judge)?;
+                rows.push(Prediction::new(self.examples[*case].case, verdict, classes));
             }
-            let of =
-                |cases: &[usize]| cases.iter().map(|&case| &bags[0][case]).filter(|bag| bag.tiles > 0).collect_vec();
-            let scope = Scope::fit(&of(&round.lessons[0].train), &of(&round.lessons[0].validation))?;
-            let mut validated = Vec::new();
-            for (network, lesson, bags) in itertools::izip!(&networks[first..], &round.lessons, &bags) {
-                for &case in lesson.validation.iter().filter(|&&case| bags[case].tiles > 0) {
-                    let [probabilities, _] = network::read([(network, &bags[case])].into_iter(), self.classes)?;
-                    validated.push((self.examples[case].subject, probabilities));
-                }
-            }
-            let safeguards =
-                Safeguards { scope, conformal: calibrate_sets(validated.into_iter(), self.classes, self.recipe) };
-            for &held_out in &round.held_out {
-                let (Example { case, labels, .. }, bag) = (&self.examples[held_out], &bags[0][held_out]);
-                if bag.tiles == 0 {
-                    rows.push(Prediction::new(case, Verdict::inadequate(), self.classes));
-                    continue;
-                }
-                let own_bags = bags.iter().map(|bags| &bags[held_out]);
-                let [probabilities, of_tiles] = network::read(networks[first..].iter().zip(own_bags), self.classes)?;
-                rows.push(Prediction::new(
-                    case,
-                    Verdict::new(probabilities, bag, self.classes, &safeguards)?,
-                    self.classes,
-                ));
-                tiles.push(TilePredictions::new(case, bag, labels, &of_tiles, self.classes, self.recipe)?);
-            }
-            of_rounds.push((safeguards.scope, safeguards.conformal));
+            scopes.push(safeguards.scope);
+            sets.push(safeguards.conformal);
         }
-        let (mut scopes, sets): (Vec<_>, Vec<_>) = of_rounds.into_iter().unzip();
-        let safeguards = Safeguards { scope: scopes.swap_remove(0), conformal: final_sets(&sets, &rows, self.classes) };
+        let safeguards = Safeguards { scope: scopes.swap_remove(0), conformal: final_sets(&sets, &rows, classes) };
+        let (mut networks, mut curves, mut tiles) = (Vec::new(), Vec::new(), Vec::new());
+        for outcome in outcomes {
+            networks.extend(outcome.networks);
+            curves.extend(outcome.curves);
+            tiles.extend(outcome.tiles);
+        }
         Ok(Taught { ensemble: Ensemble::Networks(networks), safeguards, sets, rows, tiles, curves })
     }
 }
 
 impl Course<'_> {
+    fn teach_round(
+        &self,
+        stage: &str,
+        rounds: &[Round],
+        round: usize,
+        pretrained: Option<&Weights>,
+    ) -> Result<Outcome> {
+        let (classes, learners) = (self.classes, self.recipe.train.learners);
+        let total = rounds.len() * learners;
+        let (mut networks, mut curves, mut validated, mut bags) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (lesson, number) in rounds[round].lessons.iter().zip(round * learners + 1..) {
+            let which = if total > 1 { format!(" {number} of {total}") } else { String::new() };
+            let run = self.run(lesson, Seed(self.recipe.train.seed).and(number))?;
+            let (weights, epochs) = run.train(&format!("{stage}{which}"), pretrained)?;
+            curves.push(curve(format!("Network{which}"), &epochs, run.kept(&epochs)));
+            let (network, own) = self.finish(&run, weights, lesson)?;
+            for &case in lesson.validation.iter().filter(|&&case| own[case].tiles > 0) {
+                let [probabilities, _] = network::read([(&network, &own[case])].into_iter(), classes)?;
+                validated.push((self.examples[case].subject, probabilities));
+            }
+            networks.push(network);
+            bags.push(own);
+        }
+        let (mut held_out, mut tiles) = (Vec::new(), Vec::new());
+        for &at in rounds[round].held_out.iter().filter(|&&case| bags[0][case].tiles > 0) {
+            let Example { case, labels, .. } = &self.examples[at];
+            let [probabilities, of_tiles] =
+                network::read(networks.iter().zip(bags.iter().map(|bags| &bags[at])), classes)?;
+            held_out.push((at, probabilities));
+            tiles.push(TilePredictions::new(case, &bags[0][at], labels, &of_tiles, classes, self.recipe)?);
+        }
+        Ok(Outcome { networks, curves, validated, held_out, tiles })
+    }
+
     fn run(&self, lesson: &Lesson, seed: Seed) -> Result<Run<'_>> {
         let Self { recipe, classes, context, .. } = self;
         let stores = |cases: &[usize]| cases.iter().map(|&case| &self.examples[case].store).collect_vec();
@@ -164,7 +202,8 @@ impl Course<'_> {
         let method = Method { tiles: self.method.tiles.clone(), encoder };
         let mut network =
             Network { method, weights, classifier, temperature, rule: SlideRule::fit(&[], false_alarms, classes) };
-        let bags = self.encode(&network)?;
+        let bags =
+            self.encode(&network.extractor(&Context { cache: self.workshop.into(), ..self.context.clone() })?)?;
         let known = |(case, unseen): (&usize, bool)| {
             let label = self.examples[*case].subject.label;
             let tally = Tally::of(&network.tile_probabilities(&bags[*case])?, classes);
@@ -181,11 +220,9 @@ impl Course<'_> {
         Ok((network, bags))
     }
 
-    fn encode(&self, network: &Network) -> Result<Vec<Bag>> {
-        let context = Context { cache: self.workshop.into(), ..self.context.clone() };
-        let extractor = network.extractor(&context)?;
+    fn encode(&self, extractor: &Extractor) -> Result<Vec<Bag>> {
         let (cases, mut bags) = (self.examples.iter().map(|example| example.case).collect_vec(), Vec::new());
-        context.for_each_case(
+        self.context.for_each_case(
             "Reading all tissue",
             &cases,
             |case| extractor.bag(case, case.weight()),

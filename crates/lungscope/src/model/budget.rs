@@ -47,7 +47,7 @@ impl<'a> Running<'a> {
                 reading.probabilities(&case.markers, &model.classes)
             }
             (Self::Networks(tiles), Ensemble::Networks(networks)) => {
-                mean(itertools::izip!(tiles, networks, rows).map(|(tiles, network, rows)| {
+                mean(itertools::izip!(tiles, networks, &rows[1..]).map(|(tiles, network, rows)| {
                     tiles.extend(network.probabilities_of(rows));
                     network.rule.probabilities(tiles, &model.classes)
                 }))

@@ -15,7 +15,7 @@ use crate::features::weights;
 /// A model with its encoders ready.
 pub(crate) struct Examiner<'a> {
     pub model: &'a Model,
-    /// One for each network, or one for all attention heads. None if no case needs one, or the model has none.
+    /// One for all attention heads, or the sentinel and then one for each network. None if no case needs one.
     extractors: Vec<Extractor<'a>>,
     context: &'a Context<'a>,
 }
@@ -45,8 +45,12 @@ impl<'a> Examiner<'a> {
     pub fn new(model: &'a Model, cases: &[Case], weights: Option<&str>, context: &'a Context) -> Result<Self> {
         let extractors = match (&model.ensemble, &model.method) {
             _ if cases.iter().all(Case::is_stored_features) => Vec::new(),
+            (Ensemble::Networks(_), _) if weights.is_some() => {
+                return Err(Error::Request("this model holds its own networks. Leave out --encoder".into()));
+            }
             (Ensemble::Networks(networks), _) => {
-                networks.iter().map(|network| network.extractor(context)).collect::<Result<_>>()?
+                let own = networks.iter().map(|network| network.extractor(context));
+                [network::sentinel(&networks[0].method, context)].into_iter().chain(own).collect::<Result<_>>()?
             }
             (Ensemble::Attention(_), None) => Vec::new(),
             (Ensemble::Attention(_), Some(method)) => {
@@ -66,7 +70,9 @@ impl<'a> Examiner<'a> {
     }
 
     pub fn announce_cost(&self, cases: &[Case]) -> Result<()> {
-        self.extractors.first().map_or(Ok(()), |extractor| extractor.announce_cost(cases, self.extractors.len()))
+        // The sentinel costs next to nothing.
+        let encoders = self.extractors.len().saturating_sub(1).max(1);
+        self.extractors.last().map_or(Ok(()), |extractor| extractor.announce_cost(cases, encoders))
     }
 
     /// Reads all of the case, or what it can of a slide before `deadline`. Progress advances by the case's weight.
@@ -95,7 +101,7 @@ impl<'a> Examiner<'a> {
                 )
             }
             Ensemble::Networks(networks) => {
-                let [case, tiles] = network::read(networks.iter().zip(&bags), classes)?;
+                let [case, tiles] = network::read(networks.iter().zip(&bags[1..]), classes)?;
                 (verdict(case)?, None, TileView::Probabilities(tiles))
             }
         };

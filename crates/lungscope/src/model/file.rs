@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attention::{Decider, Member};
 use super::fusion::Fusion;
-use super::network::{Classifier, Network};
+use super::network::{Classifier, Network, SENTINEL};
 use super::register::Register;
 use super::scaling::Scaling;
 use super::scope::Scope;
@@ -143,15 +143,11 @@ impl Parts<'_> {
         number: usize,
         NetworkHeader { method, temperature, rule }: NetworkHeader,
     ) -> Result<Network, Damage> {
-        if !self.fits(&method)
-            || method.encoder.architecture.features() != self.width
-            || temperature <= 0.0
-            || !rule.is_sound()
-        {
+        if !self.fits(&method) || SENTINEL.features() != self.width || temperature <= 0.0 || !rule.is_sound() {
             return Err(MISFIT.into());
         }
         let weights = under(self.file, &format!("network.{number}."));
-        let classifier = Classifier::of(&weights, self.classes.leaves.len(), self.width)?;
+        let classifier = Classifier::of(&weights, self.classes.leaves.len(), method.encoder.architecture.features())?;
         Ok(Network { method, weights, classifier, temperature, rule })
     }
 }

@@ -39,7 +39,7 @@ pub(crate) struct Model {
     /// Nothing if it learnt from stored features that do not say.
     pub method: Option<Method>,
     pub ensemble: Ensemble,
-    /// Its scope is in the features of the first network, where there are networks.
+    /// Where there are networks, the scope is in the features of their [`network::sentinel`].
     pub safeguards: Safeguards,
     pub register: Register,
     /// What to bear in mind about every result.

@@ -1,7 +1,7 @@
 //! A network that was trained on tiles: an encoder of its own, one linear layer, and a rule for the whole slide.
 
 use itertools::Itertools;
-use lungscope_nn::Weights;
+use lungscope_nn::{Architecture, Weights};
 
 use super::slide_rule::SlideRule;
 use super::{mean, softmax};
@@ -12,6 +12,8 @@ use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
 use crate::features::weights;
 use crate::recipe::tree::Classes;
+
+pub(super) const SENTINEL: Architecture = Architecture::Tiny;
 
 /// The last layer of a network.
 pub(crate) struct Classifier {
@@ -66,6 +68,14 @@ impl Network {
         })?;
         Ok(probabilities)
     }
+}
+
+/// Makes the features in which a tile model's scope is judged. A trained network keeps only what tells its classes
+/// apart, so to it skin looks like lung; an untrained one keeps colour and texture.
+pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extractor<'a>> {
+    let encoder = weights::seeded(weights::SEEDED, SENTINEL, method.encoder.input);
+    let loaded = weights::load(&encoder, context)?;
+    Extractor::new(Method { tiles: method.tiles.clone(), encoder }, loaded, context)
 }
 
 /// The networks' mean class probabilities for the case, and for each tile. Each network comes with its own bag.

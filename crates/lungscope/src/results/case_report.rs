@@ -177,7 +177,9 @@ impl Findings<'_> {
             let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
             facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
             facts.push(("Scale achieved".into(), format!("{:.3} µm/px", origin.slide.achieved_mpp)));
-            facts.push(("Precision".into(), origin.precision.clone()));
+            if matches!(self.view, TileView::Attention(_)) {
+                facts.push(("Precision".into(), origin.precision.clone()));
+            }
         }
         [facts, self.model.facts()].concat()
     }

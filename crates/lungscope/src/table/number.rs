@@ -53,7 +53,9 @@ pub(crate) fn parse(text: &str, usual_mark: Option<char>) -> Result<f64, String>
 
 fn ambiguous(text: &str) -> String {
     let (thousands, decimal) = (text.replace([',', '.'], ""), text.replace(',', "."));
-    format!("\"{text}\" may be {thousands} or {decimal}0. Write one of those")
+    // Three decimals would be ambiguous again.
+    let decimal = decimal.strip_suffix('0').map_or(format!("{decimal}0"), String::from);
+    format!("\"{text}\" may be {thousands} or {decimal}. Write one of those")
 }
 
 impl Table {

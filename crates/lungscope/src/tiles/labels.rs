@@ -17,7 +17,10 @@ use crate::table::key;
 pub(crate) struct Regions {
     pub path: PathBuf,
     pub annotations: Annotations,
+    /// Nothing for a region that is set aside, whose tiles teach no class.
     pub labels: Vec<Option<Node>>,
+    /// The label of the tissue outside all regions, if it has one.
+    pub rest: Option<Node>,
 }
 
 pub(crate) enum TileLabels {
@@ -75,20 +78,35 @@ impl Regions {
                 "outlines a tumour on a slide that is labelled benign. Correct one of them",
             ));
         }
-        Ok(Self { path, annotations, labels })
+        Ok(Self { path, annotations, labels, rest: tree.is_benign(slide).then_some(slide) })
     }
 }
 
-/// Measures tiles against outlines. `classes` has a number below `count`, or nothing, for each region.
-pub(crate) fn measure(
+/// Each tile's class: that of the regions that it lies inside, or `rest`, unless others take too much of it.
+///
+/// `of_regions` has a number below `count` for each region, or nothing for one that is set aside.
+pub(crate) fn classify(
     annotations: &Annotations,
     tiles: &Positions,
-    classes: &[Option<usize>],
+    of_regions: &[Option<usize>],
     count: usize,
+    rest: Option<usize>,
     settings: &Outlines,
-) -> Coverage {
+) -> (Vec<Option<usize>>, Coverage) {
     let corners = tiles.corners.iter().map(|corner| corner.map(|at| at as u32)).collect_vec();
-    annotations.coverage(&corners, tiles.side as u32, classes, count, settings.min_inside as f32)
+    let (layers, least) =
+        (of_regions.iter().map(|class| class.or(Some(count))).collect_vec(), settings.min_inside as f32);
+    let coverage = annotations.coverage(&corners, tiles.side as u32, &layers, count + 1, least);
+    let of_tile = |tile| {
+        let shares = coverage.shares(tile);
+        let class = shares[..count].iter().position(|&share| share >= least).or(rest)?;
+        shares
+            .iter()
+            .enumerate()
+            .all(|(other, &share)| other == class || share <= (1.0 - least).min(0.5))
+            .then_some(class)
+    };
+    ((0..corners.len()).map(of_tile).collect(), coverage)
 }
 
 /// Says which of the regions that count hold no tile.
@@ -109,7 +127,7 @@ impl TileLabels {
             let found = find_annotations(case)?.filter(|(_, annotations)| !annotations.regions().is_empty());
             let regions = found.map(|(path, annotations)| Regions::label(path, annotations, slide, tree, settings));
             Ok(match regions.transpose()? {
-                Some(regions) if !tree.is_benign(slide) => Self::Outlined(regions),
+                Some(regions) => Self::Outlined(regions),
                 _ if tree.is_benign(slide) || case.open_slide().is_ok_and(|slide| slide.info().plain_image) => {
                     Self::Inherited(slide)
                 }
@@ -121,7 +139,8 @@ impl TileLabels {
         if !faults.is_empty() {
             return Err(faults.iter().map(Error::to_string).collect());
         }
-        if settings.inherit || !labels.iter().any(|labels| matches!(labels, Self::Outlined(_))) {
+        if settings.inherit || !labels.iter().any(|labels| matches!(labels, Self::Outlined(Regions { rest: None, .. })))
+        {
             for (labels, case) in labels.iter_mut().zip(cases).filter(|(labels, _)| matches!(labels, Self::Unknown)) {
                 *labels = tree.find(&case.label).map_or(Self::Unknown, Self::Inherited);
             }
@@ -155,12 +174,12 @@ impl TileLabels {
         match self {
             Self::Unknown => (vec![None; count], None),
             Self::Inherited(label) => (vec![classes.leaf_of(*label); count], None),
-            Self::Outlined(Regions { path, annotations, labels }) => {
+            Self::Outlined(Regions { path, annotations, labels, rest }) => {
                 let of_regions = labels.iter().map(|label| classes.leaf_of((*label)?)).collect_vec();
-                let coverage = measure(annotations, tiles, &of_regions, classes.leaves.len(), settings);
-                let inside = |&share: &f32| share >= settings.min_inside as f32;
-                let of_tiles = (0..count).map(|tile| coverage.shares(tile).iter().positions(inside).exactly_one().ok());
-                (of_tiles.collect(), empty_regions(path, &coverage, &of_regions))
+                let rest = rest.and_then(|rest| classes.leaf_of(rest));
+                let (of_tiles, coverage) =
+                    classify(annotations, tiles, &of_regions, classes.leaves.len(), rest, settings);
+                (of_tiles, empty_regions(path, &coverage, &of_regions).filter(|_| rest.is_none()))
             }
         }
     }

@@ -59,7 +59,8 @@ impl TileStore {
     ) -> Result<PathBuf> {
         let labelling = match labels {
             TileLabels::Outlined(regions) => {
-                let of_regions = regions.labels.iter().map(|label| classes.leaf_of((*label)?)).collect_vec();
+                let of_regions = regions.labels.iter().map(|label| classes.leaf_of((*label)?));
+                let of_regions = of_regions.chain([regions.rest.and_then(|rest| classes.leaf_of(rest))]).collect_vec();
                 (files::cache_key(&regions.path, recipe.outlines.min_inside)?, of_regions)
             }
             TileLabels::Inherited(label) => (String::new(), vec![classes.leaf_of(*label)]),

@@ -45,7 +45,7 @@ pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> R
     Ok(bags)
 }
 
-/// The labelled tiles of each case that is left. A case without any fails, unless its label is too coarse to give one.
+/// The labelled tiles of each case that is left. A case without any fails, unless its label or its outlines are the reason.
 pub(super) fn stores(
     intake: &mut Intake,
     classes: &Classes,
@@ -71,12 +71,17 @@ pub(super) fn stores(
     Ok(intake.prepare("Storing tiles", context, |Admitted { case, labels, .. }| {
         let store = TileStore::of(case, labels, classes, recipe, context)?;
         let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
-        if store.classes().len() == 0 && has_class { Err(no_tissue(&case.path)) } else { Ok(store) }
+        // A tumour too small for a tile teaches nothing, but is the very case to test on.
+        if store.classes().len() == 0 && has_class && labels.outlined().next().is_none() {
+            Err(no_tissue(&case.path))
+        } else {
+            Ok(store)
+        }
     }))
 }
 
 fn no_tissue(path: &std::path::Path) -> Error {
-    Error::file(path, "has no tissue tiles, or none inside its outlines. `lungscope tile` shows why")
+    Error::file(path, "has no tissue tiles. `lungscope tile` shows why")
 }
 
 /// Loads the smallest bags until `memory` is spent. Of the rest, those without random access get a copy that has it.

@@ -99,6 +99,13 @@ impl Planner {
             ));
         }
 
+        let added =
+            self.reused.iter().flat_map(|reused| cases.iter().filter(|case| !reused.contains_key(&case.patient_key())));
+        let added = some_of(added.map(|case| case.patient_name()).unique());
+        notes.extend(
+            (!added.is_empty())
+                .then(|| format!("These patients were not in the split that is reused, and have joined it: {added}.")),
+        );
         let splitter = Splitter {
             subjects: &subjects,
             learners: self.learners,
@@ -140,12 +147,20 @@ impl Planner {
             problems => Err(problems),
         };
         if let Some(reused) = &self.reused {
-            let absent = cases.iter().filter(|case| !reused.contains_key(&case.patient_key()));
-            let absent = some_of(absent.map(|case| case.patient_name()).unique());
-            if !absent.is_empty() {
-                return Err(vec![format!("the split to reuse lacks these patients: {absent}. Leave out --splits")]);
+            if 2 * cases.iter().filter(|case| !reused.contains_key(&case.patient_key())).count() > cases.len() {
+                return Err(vec![
+                    "the split to reuse lacks most of these patients. Check the run, or leave out --splits".into(),
+                ]);
             }
-            return given(cases.iter().map(|case| reused[&case.patient_key()]).collect(), "an earlier run");
+            // A patient that it lacks, such as one whose slide failed then, joins a fold or the training side.
+            let folds = reused.values().filter(|place| matches!(place, Place::Fold(_))).sorted().dedup().collect_vec();
+            let joined =
+                |group: usize| folds.get(group % folds.len().max(1)).map_or(Place::Side(Side::Train), |fold| **fold);
+            let places = cases
+                .iter()
+                .zip(groups)
+                .map(|(case, &group)| reused.get(&case.patient_key()).copied().unwrap_or(joined(group)));
+            return given(places.collect(), "an earlier run");
         }
         if cases.iter().any(|case| case.side.is_some()) {
             // A case without a side has been refused already; any side lets the other checks run.

@@ -71,13 +71,15 @@ impl Cohort<'_> {
     /// Gives a caution if the final model has a class without its guarantee.
     pub fn add_coverage(&self, report: &mut CohortReport, taught: &Taught, progress: &dyn Progress) -> Option<String> {
         let (classes, conformal) = (&self.plan.classes, &taught.safeguards.conformal);
-        report.coverage = Some(analyses::coverage(classes, &taught.rows, conformal));
+        // The held-out calls rest on each round's own calibration, so the table shows the weakest of those.
+        let weakest = taught.sets.iter().min_by_key(|sets| sets.classes().iter().map(|own| own.patients).min());
+        report.coverage = weakest.map(|sets| analyses::coverage(classes, &taught.rows, sets));
         let caution = analyses::unguaranteed(classes, conformal);
         if let Some(caution) = &caution {
-            progress.note(&format!("{caution} Add patients, drop or merge the class, or raise trust.error_rate."));
+            progress.note(&format!("{caution} With split.folds above 1 every patient calibrates; after one split only the validation patients do. Otherwise add patients, drop or merge the class, or raise trust.error_rate."));
             report.cautions.push(caution.clone());
         } else if taught.sets.iter().any(|sets| analyses::unguaranteed(classes, sets).is_some()) {
-            let caution = "Some folds had too few patients to rule a class out, so the final model is confident more often than they were.";
+            let caution = "Some folds had too few patients to rule a class out, so the final model will make confident calls that were not tested here.";
             report.cautions.push(caution.into());
         }
         caution
