@@ -44,7 +44,7 @@ fn outlines_label_tiles_and_a_small_tumour_is_found_without_them() {
     // One slide of each class is held out: all 16 tiles of the benign one count, and the 8 outlined ones of the others.
     assert_eq!((metrics["cases"].as_u64(), metrics["by_tile"]["cases"].as_u64()), (Some(3), Some(32)));
     assert!(figure(&metrics["by_tile"], "accuracy") > 0.95 && figure(&metrics, "accuracy") == 1.0);
-    assert!(!lab.path("run/unfinished").exists());
+    assert!(!lab.path("run/lungscope-checkpoints").exists());
 
     lab.painted("new.svs", 2560, |x, _| Some(if x < 256 { TUMOURS[1].1 } else { STROMA }));
     let found = &lab.run("diagnose run new.svs -o out --json").objects()[0];

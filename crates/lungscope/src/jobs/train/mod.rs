@@ -34,7 +34,7 @@ pub(crate) use plan::read_splits;
 pub(crate) const SPLITS_FILE: &str = "splits.csv";
 pub(crate) const RECIPE_FILE: &str = "recipe.toml";
 /// Holds a network's checkpoints until its run is finished.
-const WORKSHOP: &str = "unfinished";
+const WORKSHOP: &str = "lungscope-checkpoints";
 
 /// Trains an ensemble, and reports how its members did on patients that they never saw.
 #[derive(Clone, Debug, Default)]
