@@ -99,7 +99,8 @@ def openvino_convert(slide: str, coordinates: str, folder: str) -> float:
     import torch
 
     tiles = Tiles(slide, coordinates, 224)
-    model = openvino.convert_model(resnet(), example_input=torch.zeros(1, 3, 224, 224), input=[1, 3, 224, 224])
+    exported = torch.export.export(resnet(), (torch.zeros(1, 3, 224, 224),))
+    model = openvino.convert_model(exported, input=[1, 3, 224, 224])
     openvino.save_model(model, f"{folder}/float.xml", compress_to_fp16=False)
     sample = nncf.Dataset([tiles[index][None].copy() for index in range(32)])
     openvino.save_model(nncf.quantize(model, sample, subset_size=32), f"{folder}/int8.xml", compress_to_fp16=False)
