@@ -40,7 +40,7 @@ pub enum Command {
         /// The folder to write to
         #[arg(short, long, value_name = "DIR", default_value = "lungscope-demo")]
         output: PathBuf,
-        /// biopsy, or rose for smears with serum markers
+        /// biopsy, rose for smears with serum markers, or patterns
         #[arg(long, value_name = "NAME", default_value = "biopsy")]
         recipe: String,
     },
@@ -56,6 +56,9 @@ pub enum Command {
         /// Reuse the split of an earlier run
         #[arg(long, value_name = "RUN")]
         splits: Option<PathBuf>,
+        /// Start from this model, less its last layer
+        #[arg(long, value_name = "MODEL")]
+        init: Option<PathBuf>,
         #[command(flatten)]
         extras: Extras,
         #[command(flatten)]
@@ -91,6 +94,12 @@ pub enum Command {
         /// The folder for reports; without it, results are only printed
         #[arg(short, long, value_name = "DIR")]
         output: Option<PathBuf>,
+        /// Follow with this model of growth patterns, on adenocarcinoma only
+        #[arg(long, value_name = "MODEL")]
+        then: Option<PathBuf>,
+        /// The kind of specimen; only a resection gets a grade
+        #[arg(long, value_name = "KIND")]
+        specimen: Option<String>,
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,

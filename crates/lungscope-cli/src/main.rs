@@ -64,11 +64,12 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
             show_assessment(results.evaluation);
             terminal.result(wording::diagnosis(&results.diagnosis));
         }
-        Command::Train { sheet, output, method, splits, extras, groups, one_patient_per_row, overwrite } => {
+        Command::Train { sheet, output, method, splits, init, extras, groups, one_patient_per_row, overwrite } => {
             let (recipe, output, supplements) =
                 (method.recipe()?, output.folder, Supplements { by: groups.by, ..extras.into() });
             show_assessment(
-                Train { sheet, recipe, output, splits, supplements, one_patient_per_row, overwrite }.run(context)?,
+                Train { sheet, recipe, output, splits, init, supplements, one_patient_per_row, overwrite }
+                    .run(context)?,
             );
         }
         Command::Evaluate { model, sheet, output, extras, groups } => {
@@ -77,10 +78,19 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
                 Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder }.run(context)?,
             );
         }
-        Command::Diagnose { model, inputs, output, json, budget, markers, extras } => {
+        Command::Diagnose { model, inputs, output, then, specimen, json, budget, markers, extras } => {
             let (inputs, supplements) = (inputs.paths, extras.into());
-            let job =
-                Diagnose { model: model.path, inputs, output, budget, markers, supplements, encoder: model.encoder };
+            let job = Diagnose {
+                model: model.path,
+                inputs,
+                output,
+                then,
+                specimen,
+                budget,
+                markers,
+                supplements,
+                encoder: model.encoder,
+            };
             let word = |diagnosis| {
                 if json { serde_json::json!(diagnosis).to_string() } else { wording::diagnosis(&diagnosis) }
             };
@@ -114,7 +124,7 @@ fn run(command: Command, context: &Context, terminal: &Terminal) -> Result<()> {
         Command::Recipes { name: Some(name) } => terminal.result(Recipe::built_in(&name)?.trim_end()),
         Command::Recipes { name: None } => {
             for (name, _) in BUILT_IN {
-                terminal.result(format_args!("{name:<21}{}", Recipe::load(name, &[])?.description));
+                terminal.result(format_args!("{name:<23}{}", Recipe::load(name, &[])?.description));
             }
         }
         Command::Doctor => terminal.result(wording::description(&lungscope::doctor(context))),

@@ -53,7 +53,16 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
     let Diagnosis { case, status, call, explanation, notes, report_path, .. } = diagnosis;
     let headline = format!("{case}: {} ({status})", call.as_deref().unwrap_or("no call"));
     let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
-    [&headline, explanation].into_iter().chain(notes).chain(&report).join("\n  ")
+    let growth = diagnosis.growth.as_ref().filter(|growth| growth.predominant.is_some()).map(|growth| {
+        let shares = growth.patterns.iter().filter(|(_, share)| *share >= 0.005);
+        let shares = shares.map(|(name, share)| format!("{name} {:.0}%", 100.0 * share)).join(", ");
+        let borderline = if growth.grade_is_borderline { " (borderline)" } else { "" };
+        format!(
+            "Patterns: {shares}{}",
+            growth.grade.map(|grade| format!("; IASLC grade {grade}{borderline}")).unwrap_or_default()
+        )
+    });
+    [&headline, explanation].into_iter().chain(&growth).chain(notes).chain(&report).join("\n  ")
 }
 
 pub fn tiled(tiled: &Tiled) -> String {

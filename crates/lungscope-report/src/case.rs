@@ -25,6 +25,8 @@ pub struct CaseReport {
     pub tree: Vec<TreeNode>,
     /// The markers that the model uses.
     pub markers: Vec<Marker>,
+    /// Growth patterns, by this model or by one that followed it.
+    pub patterns: Option<crate::Patterns>,
     /// What the markers changed. An inadequate or out-of-scope case does not show it.
     pub marker_effect: Option<MarkerEffect>,
     /// How much of the slide was read.
@@ -155,6 +157,7 @@ impl CaseReport {
                 scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
                 legend => attention::legend(),
                 class_map,
+                patterns => self.patterns.as_ref().map(crate::Patterns::view).transpose()?,
                 evidence,
             },
         )

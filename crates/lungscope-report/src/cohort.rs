@@ -40,6 +40,8 @@ pub struct CohortReport {
     pub coverage: Option<Coverage>,
     /// The figures by the values of some columns.
     pub subgroups: Vec<Subgroups>,
+    /// Further small tables.
+    pub figures: Vec<Figures>,
     /// Variants of the model on the same cases.
     pub ablations: Vec<Ablation>,
     /// The size of each class in each split or fold. Rows and columns follow the order of first mention.
@@ -115,6 +117,19 @@ pub struct ClassCoverage {
     pub guaranteed: bool,
     /// The share of its cases whose call was the class or a group that holds it.
     pub covered: Estimate,
+}
+
+/// A small table of figures with its own heading.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Figures {
+    /// The heading.
+    pub title: String,
+    /// A sentence beneath it.
+    pub note: String,
+    /// What each figure of a row is.
+    pub columns: Vec<String>,
+    /// Each row's name and figures. One without an interval is shown alone.
+    pub rows: Vec<(String, Vec<Estimate>)>,
 }
 
 /// The cohort divided by one column.

@@ -55,6 +55,14 @@ impl Frame {
         self.size.map(|side| self.in_view(side)).to_vec()
     }
 
+    /// A line through level-0 pixels as SVG's `points`, less those too close to tell apart.
+    pub fn points(&self, line: &[[f64; 2]]) -> String {
+        let place = |point: &[f64; 2]| [0, 1].map(|axis| self.in_view(point[axis] - self.origin[axis]).round() as i64);
+        let mut places: Vec<_> = line.iter().map(place).collect();
+        places.dedup();
+        places.iter().map(|[x, y]| format!("{x},{y}")).collect::<Vec<_>>().join(" ")
+    }
+
     /// The longest round length within a quarter of the drawing's width.
     pub fn scale_bar(&self, mpp: f64) -> Option<Value> {
         let limit = self.size[0] * mpp / 4.0;

@@ -17,6 +17,7 @@ mod geojson;
 mod learning;
 mod overlay;
 mod page;
+mod patterns;
 mod picture;
 mod status;
 mod table;
@@ -24,7 +25,8 @@ mod table;
 pub use case::{CaseReport, Evidence, Layout, Marker, MarkerEffect, TellingTile, TreeNode};
 pub use class_map::ClassMap;
 pub use cohort::{
-    Ablation, ClassCoverage, ClinicalGroup, CohortReport, Coverage, Mistake, Sites, SplitCount, Statuses, Subgroups,
+    Ablation, ClassCoverage, ClinicalGroup, CohortReport, Coverage, Figures, Mistake, Sites, SplitCount, Statuses,
+    Subgroups,
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
 pub use examined::Examined;
@@ -33,5 +35,6 @@ pub use geojson::{write_classified_geojson, write_geojson};
 pub use image::RgbImage;
 pub use learning::{Epoch, LearningCurve};
 pub use page::RenderError;
+pub use patterns::{PatternShare, Patterns};
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};

@@ -50,6 +50,7 @@ pub use lungscope_report::Status;
 pub use lungscope_stats::Estimate;
 pub use recipe::Recipe;
 pub use results::assessment::Assessment;
+pub use results::patterns::Growth;
 
 /// Such as "1 case" or "3 cases".
 fn counted(count: usize, noun: &str) -> String {

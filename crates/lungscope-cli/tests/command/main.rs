@@ -3,6 +3,7 @@
 mod lab;
 mod manual;
 mod networks;
+mod patterns;
 mod scoring;
 mod slides;
 mod stored;

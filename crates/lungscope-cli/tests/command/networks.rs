@@ -5,18 +5,18 @@ use std::process::Stdio;
 
 use crate::lab::{Lab, figure};
 
-const STROMA: [u8; 3] = [235, 150, 195];
+pub const STROMA: [u8; 3] = [235, 150, 195];
 const TUMOURS: [(&str, [u8; 3]); 4] =
     [("ADC", [150, 90, 200]), ("SCC", [215, 90, 110]), ("LCNEC", [190, 150, 110]), ("SCLC", [110, 80, 130])];
 const SMALL: &str = "--recipe biopsy-scratch-cnn --set encoder.input=48 --set train.batch=16 --set train.rate=0.01";
 
-fn region(name: &str, left: u32, right: u32) -> String {
+pub fn region(name: &str, left: u32, right: u32) -> String {
     let corners =
         [(left, 0), (right, 0), (right, 1024), (left, 1024)].map(|(x, y)| format!("<Vertex X='{x}' Y='{y}'/>"));
     format!("<Region Type='0' Text='{name}'><Vertices>{}</Vertices></Region>", corners.concat())
 }
 
-fn outlines(regions: &[String]) -> String {
+pub fn outlines(regions: &[String]) -> String {
     format!("<Annotations><Annotation><Regions>{}</Regions></Annotation></Annotations>", regions.concat())
 }
 

@@ -97,6 +97,7 @@ pub fn tile_cohort(classes: &[&str]) -> CohortReport {
         LearningCurve { name: name.into(), epochs: (0..epochs).map(epoch).collect(), kept }
     };
     CohortReport {
+        figures: Vec::new(),
         title: "Validation of a biopsy-scratch-cnn model".into(),
         overall: Summary::of(&outcomes(classes, 51, 4.0), 0),
         by_tile: Some(Summary::of(&tiles, 0)),
@@ -206,6 +207,7 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         status: Some(Status::Confident),
     };
     CohortReport {
+        figures: Vec::new(),
         title: "Cross-validation of cohort.csv".into(),
         subtitle: "Five folds by patient; every figure is from held-out cases.".into(),
         synthetic: false,
@@ -340,6 +342,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
         facts: vec![("Model".into(), "run/model.safetensors".into()), ("Tiles".into(), tiles.len().to_string())],
         layout: Layout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },
         class_map: None,
+        patterns: None,
         evidence,
     }
 }

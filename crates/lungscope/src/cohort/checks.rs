@@ -83,7 +83,7 @@ pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[Place]) -> V
         places.iter().unique().partition(|place| matches!(place, Place::Fold(_)));
     let whole = match folds.len() {
         0 => sides.len() > 1 && sides.contains(&&Place::Side(Side::Train)),
-        folds => folds > 1 && sides.is_empty(),
+        folds => folds > 1 && sides.iter().all(|side| **side == Place::Side(Side::Train)),
     };
     if !whole {
         let found = places.iter().unique().join(", ");

@@ -40,8 +40,8 @@ pub(crate) struct Case {
     pub side: Option<Side>,
     /// Replaces the scale that the file states.
     pub mpp: Option<f64>,
-    /// The outlines, if they are not beside the slide.
-    pub annotations: Option<PathBuf>,
+    /// Each annotator's name and outlines, if they are not beside the slide.
+    pub annotations: Vec<(String, PathBuf)>,
     pub markers: MarkerValues,
     pub remarks: remarks::Remarks,
 }
@@ -55,6 +55,10 @@ impl AsRef<Case> for Case {
 impl Case {
     pub fn is_stored_features(&self) -> bool {
         bag::EXTENSIONS.contains(&files::extension(&self.path).as_str())
+    }
+
+    pub fn is_resection(&self) -> bool {
+        self.remarks.specimen().is_some_and(|specimen| key(specimen).contains("resection"))
     }
 
     pub fn open_slide(&self) -> Result<Slide> {

@@ -12,6 +12,16 @@ pub(crate) struct Remarks {
     pub ratings: Vec<(String, String)>,
 }
 
+impl Remarks {
+    pub fn specimen(&self) -> Option<&str> {
+        self.groups.iter().find(|(name, _)| SPECIMEN.contains(&key(name).as_str())).map(|(_, value)| value.as_str())
+    }
+
+    pub fn set_specimen(&mut self, specimen: &str) {
+        self.groups.insert(0, (SPECIMEN[0].into(), specimen.into()));
+    }
+}
+
 /// Where those columns are in one table.
 pub(crate) struct RemarkColumns<'a> {
     groups: Vec<(usize, &'a str)>,

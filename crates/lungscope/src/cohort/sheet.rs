@@ -36,7 +36,9 @@ impl Sheet {
         let file = table.required_column(PATH)?;
         let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
         let (label, patient, site, split) = (label?, patient?, site?, split?);
-        let annotations = table.column(ANNOTATIONS)?;
+        let named = [table.prefixed("annotations_"), table.prefixed("annotation_")].concat();
+        let annotators =
+            table.column(ANNOTATIONS)?.map(|column| (column, "")).into_iter().chain(named).collect::<Vec<_>>();
         let mut problems = Vec::new();
         let scales = mpp?.map(|column| table.numbers(column, &mut problems));
         let markers = markers::read_columns(&table, markers, &mut problems)?;
@@ -63,9 +65,12 @@ impl Sheet {
                 site: site_of(row.text(site)).into(),
                 side,
                 mpp: scales.as_ref().and_then(|scales| scales[index]),
-                annotations: Some(known_text(row.text(annotations)))
-                    .filter(|name| !name.is_empty())
-                    .map(|name| within(folder, name)),
+                annotations: annotators
+                    .iter()
+                    .map(|&(column, annotator)| (annotator, known_text(row.text(column))))
+                    .filter(|(_, name)| !name.is_empty())
+                    .map(|(annotator, name)| (annotator.into(), within(folder, name)))
+                    .collect(),
                 markers,
             });
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::recipe::tree::Node;
 use crate::seeds::Seed;
@@ -65,6 +65,8 @@ pub(crate) struct Subject {
     pub group: usize,
     pub label: Node,
     pub site: Option<usize>,
+    /// A bit for each label that its outlines have, folded into the bits that there are.
+    pub outlined: u64,
 }
 
 /// The cases of one learner. It never learns from its validation cases; they calibrate it.
@@ -79,6 +81,8 @@ pub(crate) struct Lesson {
 pub(crate) struct Round {
     pub lessons: Vec<Lesson>,
     pub held_out: Vec<usize>,
+    /// The round of an earlier model that it starts from, if there is one.
+    pub start: usize,
 }
 
 /// Deals splits of one cohort. Cases are places in `subjects`.
@@ -86,6 +90,7 @@ pub(crate) struct Splitter<'a> {
     pub subjects: &'a [Subject],
     pub learners: usize,
     pub validation_parts: usize,
+    pub bagging: bool,
     pub seed: Seed,
 }
 
@@ -111,7 +116,9 @@ impl Splitter<'_> {
         }
         let [train, validation, test] = [Side::Train, Side::Validation, Side::Test].map(|side| at(Place::Side(side)));
         vec![match (validation.is_empty(), test.is_empty()) {
-            (false, false) => Round { lessons: vec![Lesson { train, validation }; self.learners], held_out: test },
+            (false, false) if !self.bagging => {
+                Round { lessons: vec![Lesson { train, validation }; self.learners], held_out: test, start: 0 }
+            }
             (_, false) => self.round_without(test),
             (_, true) => self.round_without(validation),
         }]
@@ -147,6 +154,13 @@ impl Splitter<'_> {
     pub fn round_without(&self, held_out: Vec<usize>) -> Round {
         let away: HashSet<_> = held_out.iter().map(|&case| self.subjects[case].group).collect();
         let cases = self.subjects.iter().positions(|subject| !away.contains(&subject.group)).collect_vec();
+        if self.bagging {
+            return Round {
+                lessons: (0..self.learners).map(|learner| self.bag(&cases, learner)).collect(),
+                held_out,
+                start: 0,
+            };
+        }
         let parts =
             self.deal(&cases, |subject| subject.group, &vec![1.0; self.validation_parts], self.seed.and("validation"));
         let lessons = (0..self.learners).map(|learner| {
@@ -160,7 +174,25 @@ impl Splitter<'_> {
             let (validation, train) = cases.iter().copied().partition(validates);
             Lesson { train, validation }
         });
-        Round { lessons: lessons.collect(), held_out }
+        Round { lessons: lessons.collect(), held_out, start: 0 }
+    }
+
+    /// Draws each class's patients with replacement. Those left out validate. A case drawn twice stands twice in a row.
+    fn bag(&self, cases: &[usize], learner: usize) -> Lesson {
+        let patients =
+            cases.iter().copied().into_group_map_by(|&case| self.subjects[case].group).into_values().sorted();
+        let classes = patients.into_group_map_by(|cases| self.labels(cases)).into_iter().sorted().collect_vec();
+        let outlined = |cases: &[usize]| cases.iter().fold(0, |all, &case| all | self.subjects[case].outlined);
+        let draw = |attempt| {
+            let mut random = self.seed.and(format!("bag {learner} {attempt}")).generator();
+            let drawn = classes
+                .iter()
+                .flat_map(|(_, patients)| patients.iter().map(|_| patients.choose(&mut random)).collect_vec());
+            drawn.flatten().flatten().copied().sorted().collect_vec()
+        };
+        // A draw that loses a class which only outlines have is made again.
+        let train = (0..100).map(draw).find(|train| outlined(train) == outlined(cases)).unwrap_or(cases.to_vec());
+        Lesson { validation: cases.iter().copied().filter(|case| train.binary_search(case).is_err()).collect(), train }
     }
 
     fn all(&self) -> Vec<usize> {
@@ -222,9 +254,9 @@ mod tests {
         for group in 0..random.random_range(40..120) {
             let label = if group < 5 { 3 } else { 1 + group % 2 };
             let site = Some(if label == 3 { 0 } else { 2 * random.random_range(0..6) + label });
-            subjects.extend(vec![Subject { group, label, site }; random.random_range(1..4)]);
+            subjects.extend(vec![Subject { group, label, site, outlined: 0 }; random.random_range(1..4)]);
             if random.random_bool(0.3) {
-                subjects.push(Subject { group, label: 4, site });
+                subjects.push(Subject { group, label: 4, site, outlined: 0 });
             }
         }
         subjects
@@ -244,7 +276,13 @@ mod tests {
     fn patients_never_cross_and_every_fold_has_its_share_of_a_rare_class() {
         for seed in 0..40 {
             let subjects = cohort(seed);
-            let splitter = Splitter { subjects: &subjects, learners: 3, validation_parts: 5, seed: Seed(seed) };
+            let splitter = Splitter {
+                subjects: &subjects,
+                learners: 3,
+                validation_parts: 5,
+                bagging: seed % 2 == 0,
+                seed: Seed(seed),
+            };
             let rounds = splitter.rounds(&splitter.folds(5));
             assert_eq!(rounds, splitter.rounds(&splitter.folds(5)));
             assert_eq!(rounds.iter().flat_map(|round| round.held_out.clone()).sorted().collect_vec(), splitter.all());
@@ -259,7 +297,8 @@ mod tests {
     fn site_folds_hold_out_whole_sites_and_keep_a_confounded_one_in_training() {
         for seed in 0..40 {
             let subjects = cohort(seed);
-            let splitter = Splitter { subjects: &subjects, learners: 1, validation_parts: 5, seed: Seed(seed) };
+            let splitter =
+                Splitter { subjects: &subjects, learners: 1, validation_parts: 5, bagging: false, seed: Seed(seed) };
             assert_eq!(splitter.confounded(), [(3, 0)]);
             let rounds = splitter.site_rounds(5, &splitter.rounds(&splitter.folds(5)));
             assert!(rounds.len() >= 4);

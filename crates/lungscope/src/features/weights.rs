@@ -41,25 +41,34 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
         let architecture = if as_in_clam { Architecture::ResNet50Layer3 } else { architecture };
         EncoderIdentity { name: name.into(), architecture, sha256, input: choice.input }
     };
-    let is_hub_id = |id: &&str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    let hub_name = name.strip_prefix("timm/").filter(is_hub_id).and_then(|id| id.split('.').next());
-    let named = if name == SEEDED {
-        Ok(Architecture::Tiny)
-    } else {
-        hub_name.unwrap_or(&name).trim_start_matches("legacy_").parse()
-    };
-    let Ok(architecture) = named else {
+    let Some(architecture) = named_architecture(&name) else {
         let (architecture, sha256) = adopt(Path::new(&choice.name), choice.input, context)?;
         let name = if sha256 == RESNET50_SHA256 { RESNET50.into() } else { format!("a local {architecture}") };
         return Ok(identity(&name, architecture, sha256));
     };
     let usual = IMAGENET.iter().find(|(known, _)| *known == architecture).map(|(_, id)| *id);
-    match hub_name.map(|_| name.as_str()).or(usual).filter(|_| choice.pretrained) {
+    match hub_name(&name).map(|_| name.as_str()).or(usual).filter(|_| choice.pretrained) {
         Some(id) => Ok(identity(id, architecture, hash_of(id, context)?)),
         None => {
             let name = if name == SEEDED { name.clone() } else { format!("{SEEDED} {architecture}") };
             Ok(seeded(&name, identity(&name, architecture, String::new()).architecture, choice.input))
         }
+    }
+}
+
+/// The architecture in an id such as `timm/resnet18.a1_in1k`.
+fn hub_name(name: &str) -> Option<&str> {
+    let is_id = |id: &&str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    name.strip_prefix("timm/").filter(is_id)?.split('.').next()
+}
+
+/// The architecture that an encoder's name states. A file's does not.
+pub(crate) fn named_architecture(name: &str) -> Option<Architecture> {
+    let name = name.to_lowercase();
+    if name == SEEDED {
+        Some(Architecture::Tiny)
+    } else {
+        hub_name(&name).unwrap_or(&name).trim_start_matches("legacy_").parse().ok()
     }
 }
 

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::features::weights::SEEDED;
+use crate::phantom::resection;
 use crate::phantom::section::{Pattern, Section};
 use crate::phantom::smear::{self, Cells};
 use crate::seeds::Seed;
@@ -38,7 +39,7 @@ const TEST_PATIENTS: usize = 3;
 pub struct Demo {
     /// The folder for the slides, the cache and the results. An earlier demo in it is replaced.
     pub output: PathBuf,
-    /// `biopsy` or `rose`.
+    /// `biopsy`, `rose` or `patterns`.
     pub recipe: String,
 }
 
@@ -60,7 +61,8 @@ impl Demo {
         let (classes, header) = match name.as_str() {
             "biopsy" => (SECTIONS.len(), String::new()),
             "rose" => (SMEARS.len(), format!(",specimen,{}", MARKERS.map(|(name, _)| name).join(","))),
-            _ => return Err(Error::Request(format!("there is no demo of \"{name}\". Give biopsy or rose"))),
+            "patterns" => (resection::PATTERNS.len(), ",specimen".into()),
+            _ => return Err(Error::Request(format!("there is no demo of \"{name}\". Give biopsy, rose or patterns"))),
         };
         let context = &Context { cache: self.output.join("cache"), ..context.clone() };
         let [model, train, test, new] = ["model", "synthetic-train.csv", "synthetic-test.csv", "synthetic-new.csv"]
@@ -99,6 +101,9 @@ impl Demo {
         if recipe == "biopsy" {
             let ((label, pattern), site) = (SECTIONS[patient % SECTIONS.len()], patient % SITES);
             return Section::new(pattern, site, patient as u64).write(&path).map(|()| row(label, site));
+        }
+        if recipe == "patterns" {
+            return resection::write(&path, patient % SITES, patient).map(|()| row("", patient % SITES) + ",resection");
         }
         let ((label, cells, raised), site) = (SMEARS[patient % SMEARS.len()], patient / SMEARS.len() % SITES);
         smear::write(&path, cells, site, patient as u64)?;

@@ -20,7 +20,7 @@ use crate::results::assessment::{self, Assessment};
 use crate::results::predictions::Prediction;
 use crate::results::tiles::{self, TilePredictions};
 use crate::results::{analyses, cautions, census};
-use crate::tiles::labels::TileLabels;
+use crate::tiles::labels::{TileLabels, label_from_outlines};
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,7 @@ impl Evaluate {
         let model = Model::open(&self.model, context.device)?;
         let mut sheet = Sheet::read(&self.sheet, &model.recipe.markers, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
+        label_from_outlines(&mut sheet, &model.recipe, &model.classes.tree);
         let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
         problems.splice(0..0, overlap(&model, &sheet.cases));
         let labels = match model.recipe.head.kind {
@@ -63,7 +64,7 @@ impl Evaluate {
         let judge = |case: &Case| -> Result<_> {
             let Examined { bag, verdict, view, .. } = examiner.examine(case, None)?;
             let of_tiles = match (view, labels.get(&case.line)) {
-                (TileView::Probabilities(own), Some(labels)) => {
+                (TileView::Classes(own), Some(labels)) => {
                     Some(TilePredictions::new(case, &bag, labels, &own, &model.classes, &model.recipe)?)
                 }
                 _ => None,
@@ -91,7 +92,13 @@ impl Evaluate {
             coverage: Some(analyses::coverage(&model.classes, &rows, &model.safeguards.conformal)),
             ..assessment::assess(&model.classes, &rows)
         };
-        report.by_tile = tiles::publish(&self.output, &model.classes, &of_tiles.into_iter().flatten().collect_vec())?;
+        tiles::publish(
+            &self.output,
+            &mut report,
+            &of_tiles.into_iter().flatten().collect_vec(),
+            &model.classes,
+            &model.recipe,
+        )?;
         let labelled = rows.iter().zip(&tiles).filter_map(|(row, &tiles)| Some((labels.get(&row.case.line)?, tiles)));
         report.cautions.extend(doubts.into_iter().chain(cautions::of_inherited_labels(labelled, &model.classes)));
         let entries = rows.iter().zip(tiles).filter_map(|(row, tiles)| {

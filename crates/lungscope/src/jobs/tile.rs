@@ -17,7 +17,7 @@ use crate::features::bag::Bag;
 use crate::features::h5::{Contents, Positions};
 use crate::features::provenance::SlideFacts;
 use crate::tiles::cut::{Cut, open_at_scale};
-use crate::tiles::labels::{classify, empty_regions, find_annotations, is_ignored};
+use crate::tiles::regions::{classify, empty_regions, find_annotations, is_ignored};
 use crate::{Recipe, files};
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
@@ -65,7 +65,7 @@ impl Tile {
         let mut cases = cohort::gather_slides(&self.inputs, &self.output, &self.supplements, context)?;
         match (&mut cases[..], &self.annotations) {
             (_, None) => {}
-            ([case], given) => case.annotations = given.clone(),
+            ([case], Some(given)) => case.annotations = vec![(String::new(), given.clone())],
             _ => {
                 return Err(Error::Request(
                     "--annotations is for one slide. Put each file beside its slide, or in a sheet".into(),
@@ -81,7 +81,11 @@ impl Tile {
         if Bag::open(&path).is_ok() {
             return Err(Error::file(&path, "holds features, which this would replace. Give another folder"));
         }
-        let outlines = find_annotations(case)?.filter(|(_, annotations)| !annotations.regions().is_empty());
+        let outlines = find_annotations(case)?
+            .into_iter()
+            .next()
+            .filter(|_| self.recipe.outlines.enabled)
+            .map(|(_, path, annotations)| (path, annotations));
         let cut = Cut::new(open_at_scale(case, tiles, context)?, tiles, tiles.size)?;
         let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
         let (kept, outside) = (Mutex::new(Vec::new()), Mutex::new(0));

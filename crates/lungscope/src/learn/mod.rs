@@ -3,10 +3,9 @@
 //! Both are a [`Teacher`]. Nothing about a round's held-out cases reaches what is learnt in that round.
 
 pub(crate) mod attention;
-mod checkpoint;
-mod epochs;
 pub(crate) mod network;
 
+use itertools::Itertools;
 use lungscope_report::{Ablation, LearningCurve};
 use lungscope_stats::{Conformal, Outcomes};
 
@@ -62,6 +61,11 @@ fn final_sets(of_rounds: &[Conformal], rows: &[Prediction], classes: &Classes) -
         &patient,
         of_rounds[0].error_rate(),
     )
+}
+
+/// The place of the least validation loss so far, if the recipe stops early and there are any.
+fn best_epoch(losses: impl Iterator<Item = f64>, settings: &Training) -> Option<usize> {
+    losses.position_min_by(f64::total_cmp).filter(|_| settings.patience > 0)
 }
 
 /// The learning rate at one of so many steps.

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::fusion::Fusion;
 use super::scaling::Scaling;
+use super::verdict::Opinion;
 use super::{mean, softmax};
 use crate::error::Result;
 use crate::features::bag::Bag;
@@ -92,6 +93,20 @@ impl<'a> Reading<'a> {
             }))
         };
         classes.leaf_probabilities(&(0..classes.decisions.len()).map(decide).collect_vec())
+    }
+
+    /// The same, with each learner's own probabilities if they are `bagged`.
+    pub fn opinion(&self, markers: &[Option<f64>], classes: &Classes, bagged: bool) -> Opinion {
+        let of_learner = |member: &Member, pools: &[Vec<Pool>], learner: usize| {
+            let decide = |(decider, pools): (&Decider, &Vec<Pool>)| {
+                decider.probabilities(pools[learner].bag.finish(&decider.fusion.extras(markers)).into_iter())
+            };
+            classes.leaf_probabilities(&member.deciders.iter().zip(pools).map(decide).collect_vec())
+        };
+        let members = self.members.iter().zip(&self.pools).filter(|_| bagged);
+        let learners = members
+            .flat_map(|(member, pools)| (0..pools[0].len()).map(move |learner| of_learner(member, pools, learner)));
+        Opinion { probabilities: self.probabilities(markers, classes), learners: learners.collect() }
     }
 
     /// For each decision, each tile's share of the attention.

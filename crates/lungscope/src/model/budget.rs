@@ -7,7 +7,7 @@ use itertools::Itertools;
 use lungscope_report::Examined;
 
 use super::attention::Reading;
-use super::{Ensemble, Model, mean};
+use super::{Ensemble, Model, mean, network};
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::Result;
@@ -47,7 +47,7 @@ impl<'a> Running<'a> {
                 reading.probabilities(&case.markers, &model.classes)
             }
             (Self::Networks(tiles), Ensemble::Networks(networks)) => {
-                mean(itertools::izip!(tiles, networks, &rows[1..]).map(|(tiles, network, rows)| {
+                mean(tiles.iter_mut().zip(network::paired(networks, &rows[1..])).map(|(tiles, (network, rows))| {
                     tiles.extend(network.probabilities_of(rows));
                     network.rule.probabilities(tiles, &model.classes)
                 }))

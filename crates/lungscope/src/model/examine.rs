@@ -15,7 +15,7 @@ use crate::features::weights;
 /// A model with its encoders ready.
 pub(crate) struct Examiner<'a> {
     pub model: &'a Model,
-    /// One for all attention heads, or the sentinel and then one for each network. None if no case needs one.
+    /// One for all attention heads, or the sentinel and then one for each distinct encoder. None if no case needs one.
     extractors: Vec<Extractor<'a>>,
     context: &'a Context<'a>,
 }
@@ -26,8 +26,8 @@ pub(crate) enum TileView {
     Nothing,
     /// For each decision, each tile's share of the attention.
     Attention(Vec<Vec<f32>>),
-    /// Tiles × classes.
-    Probabilities(Vec<f64>),
+    /// Each tile's class and probabilities.
+    Classes(network::Reading),
 }
 
 pub(crate) struct Examined {
@@ -43,26 +43,17 @@ pub(crate) struct Examined {
 impl<'a> Examiner<'a> {
     /// Prepares what `cases` need. `weights` names a local copy of the encoder's weights.
     pub fn new(model: &'a Model, cases: &[Case], weights: Option<&str>, context: &'a Context) -> Result<Self> {
+        if let Some(name) = weights {
+            adopt_weights(model, name, context)?;
+        }
         let extractors = match (&model.ensemble, &model.method) {
             _ if cases.iter().all(Case::is_stored_features) => Vec::new(),
-            (Ensemble::Networks(_), _) if weights.is_some() => {
-                return Err(Error::Request("this model holds its own networks. Leave out --encoder".into()));
-            }
             (Ensemble::Networks(networks), _) => {
-                let own = networks.iter().map(|network| network.extractor(context));
+                let own = network::distinct(networks).map(|network| network.extractor(context));
                 [network::sentinel(&networks[0].method, context)].into_iter().chain(own).collect::<Result<_>>()?
             }
             (Ensemble::Attention(_), None) => Vec::new(),
             (Ensemble::Attention(_), Some(method)) => {
-                if let Some(name) = weights {
-                    let mut recipe = model.recipe.clone();
-                    recipe.encoder.name = name.into();
-                    if weights::identify(&recipe, context)?.sha256 != method.encoder.sha256 {
-                        let (needed, sha256) = (&method.encoder.name, &method.encoder.sha256);
-                        let cause = format!("is not this model's encoder. Give {needed}, whose SHA-256 is {sha256}");
-                        return Err(Error::file(name.as_ref(), cause));
-                    }
-                }
                 vec![Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context)?]
             }
         };
@@ -86,23 +77,23 @@ impl<'a> Examiner<'a> {
                 .map(|(bags, progress)| (bags, Some(progress)))?,
             None => (self.bags(case)?, None),
         };
-        let verdict = |probabilities| Verdict::new(probabilities, &bags[0], classes, safeguards);
+        let verdict = |opinion| Verdict::new(opinion, &bags[0], classes, safeguards);
         let (verdict, without_markers, view) = match ensemble {
             _ if bags[0].tiles == 0 => (Verdict::inadequate(), None, TileView::Nothing),
             Ensemble::Attention(members) => {
-                let reading = Reading::of(members, &bags[0])?;
+                let (reading, bagging) = (Reading::of(members, &bags[0])?, model.recipe.train.bagging);
                 let has_markers =
                     case.markers.iter().enumerate().any(|(at, value)| value.is_some() && model.uses_marker(at));
-                let without = has_markers.then(|| verdict(reading.probabilities(&[], classes))).transpose()?;
+                let without = has_markers.then(|| verdict(reading.opinion(&[], classes, bagging))).transpose()?;
                 (
-                    verdict(reading.probabilities(&case.markers, classes))?,
+                    verdict(reading.opinion(&case.markers, classes, bagging))?,
                     without,
                     TileView::Attention(reading.attention()),
                 )
             }
             Ensemble::Networks(networks) => {
-                let [case, tiles] = network::read(networks.iter().zip(&bags[1..]), classes)?;
-                (verdict(case)?, None, TileView::Probabilities(tiles))
+                let reading = network::Reading::of(network::paired(networks, &bags[1..]), &model.recipe, classes)?;
+                (verdict(reading.opinion.clone())?, None, TileView::Classes(reading))
             }
         };
         Ok(Examined { bag: bags.swap_remove(0), verdict, view, without_markers, progress })
@@ -134,4 +125,24 @@ impl<'a> Examiner<'a> {
             }
         }
     }
+}
+
+/// Puts a local copy of the model's encoder into the cache, where it will then be found.
+fn adopt_weights(model: &Model, name: &str, context: &Context) -> Result<()> {
+    let needed = match &model.ensemble {
+        Ensemble::Networks(networks) => {
+            networks.first().filter(|first| !first.has_own_encoder()).map(|first| &first.method)
+        }
+        Ensemble::Attention(_) => model.method.as_ref(),
+    };
+    let needed = &needed
+        .ok_or_else(|| Error::Request("this model needs no encoder's weights. Leave out --encoder".into()))?
+        .encoder;
+    let mut recipe = model.recipe.clone();
+    recipe.encoder.name = name.into();
+    if weights::identify(&recipe, context)?.sha256 != needed.sha256 {
+        let cause = format!("is not this model's encoder. Give {}, whose SHA-256 is {}", needed.name, needed.sha256);
+        return Err(Error::file(name.as_ref(), cause));
+    }
+    Ok(())
 }

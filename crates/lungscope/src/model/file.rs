@@ -221,9 +221,11 @@ impl Model {
                     members.into_par_iter().enumerate().map(|(number, stored)| parts.member(number, stored, device));
                 Ensemble::Attention(members.collect::<Result<_, _>>()?)
             }
-            (EnsembleHeader::Networks(networks), HeadKind::Tile) if !networks.is_empty() => Ensemble::Networks(
-                (0..).zip(networks).map(|(number, stored)| parts.network(number, stored)).try_collect()?,
-            ),
+            (EnsembleHeader::Networks(networks), HeadKind::Tile) if networks.len() >= recipe.train.learners => {
+                Ensemble::Networks(
+                    (0..).zip(networks).map(|(number, stored)| parts.network(number, stored)).try_collect()?,
+                )
+            }
             _ => return Err(MISFIT.into()),
         };
         let (mean, whitening) = (parts.tensor("scope.mean", &[width])?, parts.tensor("scope.whitening", &[width; 2])?);

@@ -6,6 +6,7 @@ pub(crate) mod examine;
 mod file;
 pub(crate) mod fusion;
 pub(crate) mod network;
+pub(crate) mod patterns;
 pub(crate) mod register;
 pub(crate) mod scaling;
 pub(crate) mod scope;
@@ -50,6 +51,14 @@ impl Model {
     /// The features of one tile.
     pub fn width(&self) -> usize {
         self.safeguards.scope.usual.mean().len()
+    }
+
+    /// How many rounds of training its ensemble comes from.
+    pub fn rounds(&self) -> usize {
+        match &self.ensemble {
+            Ensemble::Attention(members) => members.len(),
+            Ensemble::Networks(networks) => networks.len() / self.recipe.train.learners,
+        }
     }
 
     /// Whether any decision uses the recipe's marker at this place.

@@ -1,10 +1,12 @@
-//! A network that was trained on tiles: an encoder of its own, one linear layer, and a rule for the whole slide.
+//! A tile model's networks: each an encoder, one linear layer, and a rule for the whole slide.
 
 use itertools::Itertools;
-use lungscope_nn::{Architecture, Weights};
+use lungscope_nn::{Architecture, Tensor, Weights};
 
 use super::slide_rule::SlideRule;
+use super::verdict::{Opinion, vote};
 use super::{mean, softmax};
+use crate::Recipe;
 use crate::context::Context;
 use crate::error::Result;
 use crate::features::bag::Bag;
@@ -14,30 +16,49 @@ use crate::features::weights;
 use crate::recipe::tree::Classes;
 
 pub(super) const SENTINEL: Architecture = Architecture::Tiny;
+const MATRIX: &str = "classifier.weight";
+const BIAS: &str = "classifier.bias";
 
 /// The last layer of a network.
 pub(crate) struct Classifier {
     /// Classes × features.
-    matrix: Vec<f32>,
-    bias: Vec<f32>,
+    pub matrix: Vec<f32>,
+    pub bias: Vec<f32>,
 }
 
 impl Classifier {
     /// Fails unless a trained network's `weights` have a last layer of this size.
     pub fn of(weights: &Weights, classes: usize, features: usize) -> Result<Self, lungscope_nn::Error> {
-        let matrix = weights.require("classifier.weight", &[classes, features])?.to_vec();
-        Ok(Self { matrix, bias: weights.require("classifier.bias", &[classes])?.to_vec() })
+        Ok(Self {
+            matrix: weights.require(MATRIX, &[classes, features])?.to_vec(),
+            bias: weights.require(BIAS, &[classes])?.to_vec(),
+        })
     }
 
-    pub fn logits(&self, features: &[f32]) -> impl Iterator<Item = f64> {
-        let dot = move |row: &[f32]| row.iter().zip(features).map(|(&a, &b)| f64::from(a * b)).sum::<f64>();
-        self.matrix.chunks(features.len()).zip(&self.bias).map(move |(row, &bias)| dot(row) + f64::from(bias))
+    /// Makes it the last layer of `weights`.
+    pub fn put_in(self, weights: &mut Weights) {
+        let classes = self.bias.len();
+        weights.tensors.insert(MATRIX.into(), Tensor::new(vec![classes, self.matrix.len() / classes], self.matrix));
+        weights.tensors.insert(BIAS.into(), Tensor::new(vec![classes], self.bias));
+    }
+
+    pub fn logits(&self, features: &[f32]) -> Vec<f64> {
+        let logit = |(row, bias): (&[f32], &f32)| f64::from(dot(row, features) + bias);
+        self.matrix.chunks(features.len()).zip(&self.bias).map(logit).collect()
     }
 }
 
+/// In separate sums, which the compiler can make one vector.
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, rest_of_a), (b, rest_of_b)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let sums = a.iter().zip(b).fold([0.0; 16], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
+    sums.into_iter().chain(rest_of_a.iter().zip(rest_of_b).map(|(a, b)| a * b)).sum()
+}
+
 pub(crate) struct Network {
-    /// Names these weights by their hash, so that their features are cached like any others.
+    /// Names its encoder by the weights' hash, so that features are cached like any others.
     pub method: Method,
+    /// Only the last layer, if the encoder is public or an earlier network has it too.
     pub weights: Weights,
     pub classifier: Classifier,
     /// Calibrates each tile's probabilities.
@@ -46,16 +67,21 @@ pub(crate) struct Network {
 }
 
 impl Network {
+    pub fn has_own_encoder(&self) -> bool {
+        self.weights.tensors.keys().any(|name| ![MATRIX, BIAS].contains(&name.as_str()))
+    }
+
     pub fn extractor<'a>(&self, context: &'a Context) -> Result<Extractor<'a>> {
-        let encoder = weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?;
+        let encoder = match self.has_own_encoder() {
+            true => weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?,
+            false => weights::load(&self.method.encoder, context)?,
+        };
         Extractor::new(self.method.clone(), encoder, context)
     }
 
     /// Tiles × classes, from rows that its own extractor made.
     pub fn probabilities_of(&self, rows: &[f32]) -> Vec<f64> {
-        let logits = rows
-            .chunks(self.method.encoder.architecture.features())
-            .map(|row| self.classifier.logits(row).collect_vec());
+        let logits = rows.chunks(self.method.encoder.architecture.features()).map(|row| self.classifier.logits(row));
         logits.flat_map(|logits| softmax(logits.iter().map(|logit| logit / self.temperature))).collect()
     }
 
@@ -70,6 +96,19 @@ impl Network {
     }
 }
 
+/// The first network with each encoder, since an encoder runs once however many share it.
+pub(crate) fn distinct(networks: &[Network]) -> impl Iterator<Item = &Network> {
+    networks.iter().unique_by(|network| &network.method.encoder.sha256)
+}
+
+/// Each network with its own of `items`, which are one for each of [`distinct`].
+pub(crate) fn paired<'a, T>(networks: &'a [Network], items: &'a [T]) -> impl Iterator<Item = (&'a Network, &'a T)> {
+    networks.iter().map(move |network| {
+        let place = distinct(networks).position(|first| first.method.encoder.sha256 == network.method.encoder.sha256);
+        (network, &items[place.expect("every network is its own match")])
+    })
+}
+
 /// Makes the features in which a tile model's scope is judged. A trained network keeps only what tells its classes
 /// apart, so to it skin looks like lung; an untrained one keeps colour and texture.
 pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extractor<'a>> {
@@ -78,14 +117,52 @@ pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extr
     Extractor::new(Method { tiles: method.tiles.clone(), encoder }, loaded, context)
 }
 
-/// The networks' mean class probabilities for the case, and for each tile. Each network comes with its own bag.
-pub(crate) fn read<'a>(
-    networks: impl Iterator<Item = (&'a Network, &'a Bag)>,
-    classes: &Classes,
-) -> Result<[Vec<f64>; 2]> {
-    let of_each = networks.map(|(network, bag)| {
-        network.tile_probabilities(bag).map(|tiles| (network.rule.probabilities(&tiles, classes), tiles))
-    });
-    let (cases, tiles): (Vec<_>, Vec<_>) = of_each.collect::<Result<_>>()?;
-    Ok([cases, tiles].map(|rows| mean(rows.into_iter())))
+/// What some networks make of one slide.
+#[derive(Default)]
+pub(crate) struct Reading {
+    pub opinion: Opinion,
+    /// The networks' mean of tiles × classes.
+    pub tiles: Vec<f64>,
+    /// Each tile's class: by vote where the networks are bagged.
+    pub classes: Vec<usize>,
+    /// Each network's tiles × classes.
+    pub tiles_of_each: Vec<Vec<f64>>,
+}
+
+impl Reading {
+    /// Each network comes with its own bag, which has a tile.
+    pub fn of<'a>(
+        networks: impl Iterator<Item = (&'a Network, &'a Bag)>,
+        recipe: &Recipe,
+        classes: &Classes,
+    ) -> Result<Self> {
+        let of_each = networks.map(|(network, bag)| Ok((network, network.tile_probabilities(bag)?)));
+        let (networks, tiles_of_each): (Vec<_>, Vec<_>) = of_each.collect::<Result<_>>()?;
+        let (tiles, width) = (mean(tiles_of_each.iter().cloned()), classes.leaves.len());
+        let class = |(tile, mean): (usize, &[f64])| match recipe.train.bagging {
+            true => vote(tiles_of_each.iter().map(|own| &own[tile * width..][..width]), mean, classes),
+            false => classes.predict(mean),
+        };
+        let of_tiles = tiles.chunks(width).enumerate().map(class).collect_vec();
+        let learners = networks
+            .iter()
+            .zip(&tiles_of_each)
+            .map(|(network, own)| network.rule.probabilities(own, classes))
+            .collect_vec();
+        let mut opinion = Opinion { probabilities: mean(learners.iter().cloned()), learners: Vec::new() };
+        let shares = recipe
+            .patterns
+            .as_ref()
+            .filter(|_| of_tiles.len() > 1)
+            .and_then(|patterns| patterns.shares(&tiles, &of_tiles, classes));
+        match shares {
+            // A slide's class is then its predominant pattern, which must be the one with the largest share.
+            Some(shares) => {
+                opinion.probabilities = networks[0].rule.with_subtypes(&opinion.probabilities, &shares, classes)
+            }
+            None if recipe.train.bagging => opinion.learners = learners,
+            None => {}
+        }
+        Ok(Self { opinion, tiles, classes: of_tiles, tiles_of_each })
+    }
 }

@@ -1,6 +1,6 @@
 //! Recognises a model's training patients and files without holding any id.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -19,32 +19,78 @@ pub(crate) struct Register {
     /// Of ids with leading zeros, without them.
     unpadded: BTreeSet<String>,
     files: BTreeSet<String>,
+    /// The round of training that each held-out patient was kept from.
+    held_out: BTreeMap<String, usize>,
+    /// That of the model which this one started from.
+    earlier: Option<Box<Register>>,
+}
+
+/// One case of a cohort.
+pub(crate) struct Entry<'a> {
+    pub patient_key: String,
+    pub fingerprint: &'a str,
+    /// Whether any round learnt from it or was calibrated on it.
+    pub is_seen: bool,
+    pub held_out_in: Option<usize>,
+}
+
+/// What a model has had to do with a patient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Acquaintance {
+    Stranger,
+    /// This round never saw them, though the others may have.
+    HeldOutIn(usize),
+    Known,
 }
 
 impl Register {
-    /// Takes each training case's patient key and fingerprint.
-    pub fn new(cases: &[(String, &str)]) -> Self {
+    pub fn new(cases: &[Entry], earlier: Option<&Self>) -> Self {
         // Derived and not drawn, so that the same seed gives the same file.
-        let salt = files::sha256(cases.iter().map(|(_, fingerprint)| fingerprint).sorted().join(""));
-        let patients = cases.par_iter().map(|(patient, _)| digest(patient, &salt)).collect();
-        let files = cases.iter().map(|(_, fingerprint)| file_digest(fingerprint, &salt)).collect();
-        let padded = cases.par_iter().filter(|(patient, _)| patient.starts_with('0'));
-        let unpadded = padded.map(|(patient, _)| digest(patient.trim_start_matches('0'), &salt)).collect();
-        Self { salt, patients, unpadded, files }
+        let salt = files::sha256(cases.iter().map(|case| case.fingerprint).sorted().join(""));
+        let digests: Vec<_> = cases.par_iter().map(|case| digest(&case.patient_key, &salt)).collect();
+        let seen = || cases.iter().zip(&digests).filter(|(case, _)| case.is_seen);
+        let padded = cases.par_iter().filter(|case| case.is_seen && case.patient_key.starts_with('0'));
+        Self {
+            patients: seen().map(|(_, digest)| digest.clone()).collect(),
+            unpadded: padded.map(|case| digest(case.patient_key.trim_start_matches('0'), &salt)).collect(),
+            files: seen().map(|(case, _)| file_digest(case.fingerprint, &salt)).collect(),
+            held_out: cases
+                .iter()
+                .zip(&digests)
+                .filter_map(|(case, digest)| Some((digest.clone(), case.held_out_in?)))
+                .collect(),
+            earlier: earlier.cloned().map(Box::new),
+            salt,
+        }
+    }
+
+    /// This register and those before it.
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |register| register.earlier.as_deref())
     }
 
     pub fn has_patient(&self, patient_key: &str) -> bool {
-        self.patients.contains(&digest(patient_key, &self.salt))
+        self.lineage().any(|own| own.patients.contains(&digest(patient_key, &own.salt)))
     }
 
     /// Whether a training patient has this id but for leading zeros, which spreadsheets drop.
     pub fn may_have_patient(&self, patient_key: &str) -> bool {
-        let digest = digest(patient_key.trim_start_matches('0'), &self.salt);
-        self.unpadded.contains(&digest) || self.patients.contains(&digest)
+        self.lineage().any(|own| {
+            let digest = digest(patient_key.trim_start_matches('0'), &own.salt);
+            own.unpadded.contains(&digest) || own.patients.contains(&digest)
+        })
     }
 
     pub fn has_file(&self, fingerprint: &str) -> bool {
-        self.files.contains(&file_digest(fingerprint, &self.salt))
+        self.lineage().any(|own| own.files.contains(&file_digest(fingerprint, &own.salt)))
+    }
+
+    pub fn acquaintance(&self, patient_key: &str, fingerprint: &str) -> Acquaintance {
+        match self.held_out.get(&digest(patient_key, &self.salt)) {
+            Some(&round) => Acquaintance::HeldOutIn(round),
+            None if self.has_patient(patient_key) || self.has_file(fingerprint) => Acquaintance::Known,
+            None => Acquaintance::Stranger,
+        }
     }
 
     pub fn patients(&self) -> usize {

@@ -16,20 +16,44 @@ pub(crate) struct Moments {
 
 impl Moments {
     pub fn of(bag: &Bag) -> Result<Self> {
-        let (mut sums, mut squares) = (vec![0.0; bag.width], vec![0.0; bag.width]);
+        let mut sums = Sums::default();
         bag.stream(|rows| {
-            for row in rows.chunks(bag.width) {
-                for (sum, square, &value) in izip!(&mut sums, &mut squares, row) {
-                    *sum += f64::from(value);
-                    *square += f64::from(value).powi(2);
-                }
-            }
+            rows.chunks(bag.width).for_each(|row| sums.add(row));
             Ok(())
         })?;
-        let tiles = bag.tiles as f64;
-        let moments = izip!(sums, squares).map(|(sum, square)| (sum / tiles, square / tiles - (sum / tiles).powi(2)));
+        Ok(sums.into())
+    }
+
+    pub fn of_rows<'a>(rows: impl Iterator<Item = &'a [f32]>) -> Self {
+        let mut sums = Sums::default();
+        rows.for_each(|row| sums.add(row));
+        sums.into()
+    }
+}
+
+#[derive(Default)]
+struct Sums {
+    rows: f64,
+    /// Of each feature, and of its square.
+    features: Vec<[f64; 2]>,
+}
+
+impl Sums {
+    fn add(&mut self, row: &[f32]) {
+        self.features.resize(row.len(), [0.0; 2]);
+        for ([sum, square], &value) in izip!(&mut self.features, row) {
+            *sum += f64::from(value);
+            *square += f64::from(value).powi(2);
+        }
+        self.rows += 1.0;
+    }
+}
+
+impl From<Sums> for Moments {
+    fn from(Sums { rows, features }: Sums) -> Self {
+        let moments = features.into_iter().map(|[sum, square]| (sum / rows, square / rows - (sum / rows).powi(2)));
         let (mean, variance) = moments.map(|(mean, variance)| (mean as f32, variance.max(0.0) as f32)).unzip();
-        Ok(Self { mean, variance })
+        Self { mean, variance }
     }
 }
 

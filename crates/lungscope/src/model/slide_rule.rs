@@ -93,7 +93,7 @@ impl SlideRule {
         let subtypes = (0..classes.leaves.len()).filter(|&class| classes.is_tumour(class)).collect_vec();
         let subtype = slides.iter().filter_map(|slide| {
             let truth = subtypes.iter().position(|&class| Some(class) == slide.unseen_class)?;
-            Some((subtypes.iter().map(|&class| slide.tally.within_side[class].ln()).collect(), truth))
+            Some((subtypes.iter().map(|&class| (slide.tally.within_side[class] + LEAST_SHARE).ln()).collect(), truth))
         });
         Self {
             threshold,
@@ -107,7 +107,7 @@ impl SlideRule {
         if tiles.len() == classes.leaves.len() {
             return tiles.to_vec();
         }
-        let Tally { tumour_share, mut within_side, .. } = Tally::of(tiles, classes);
+        let Tally { tumour_share, within_side, .. } = Tally::of(tiles, classes);
         let (subtypes, benign): (Vec<_>, Vec<_>) = (0..within_side.len()).partition(|&class| classes.is_tumour(class));
         let tumour = match (subtypes.is_empty(), benign.is_empty()) {
             (true, _) => 0.0,
@@ -116,10 +116,18 @@ impl SlideRule {
                 [self.threshold, tumour_share].into_iter().map(|share| log_odds(share) / self.tumour_temperature),
             )[1],
         };
-        let calibrated = softmax(subtypes.iter().map(|&class| within_side[class].ln() / self.subtype_temperature));
-        subtypes.iter().zip(calibrated).for_each(|(&class, share)| within_side[class] = tumour * share);
-        benign.iter().for_each(|&class| within_side[class] *= 1.0 - tumour);
-        within_side
+        let weighted = |class: usize| within_side[class] * if classes.is_tumour(class) { tumour } else { 1.0 - tumour };
+        self.with_subtypes(&(0..within_side.len()).map(weighted).collect_vec(), &within_side, classes)
+    }
+
+    /// `probabilities` with the tumour's part shared out again, as calibrated `shares` of the tumour.
+    pub fn with_subtypes(&self, probabilities: &[f64], shares: &[f64], classes: &Classes) -> Vec<f64> {
+        let subtypes = (0..shares.len()).filter(|&class| classes.is_tumour(class)).collect_vec();
+        let calibrated =
+            softmax(subtypes.iter().map(|&class| (shares[class] + LEAST_SHARE).ln() / self.subtype_temperature));
+        let (tumour, mut probabilities) = (classes.tumour_probability(probabilities), probabilities.to_vec());
+        subtypes.iter().zip(calibrated).for_each(|(&class, share)| probabilities[class] = tumour * share);
+        probabilities
     }
 
     pub fn is_sound(&self) -> bool {

@@ -6,7 +6,7 @@ use lungscope_stats::Conformal;
 use super::scope::Scope;
 use crate::error::Result;
 use crate::features::bag::Bag;
-use crate::recipe::tree::{Branch, Classes, Node};
+use crate::recipe::tree::{Branch, Classes, Node, likeliest};
 
 /// The calibrated probability that a call needs.
 pub(crate) const CONFIDENCE: f64 = 0.9;
@@ -17,17 +17,35 @@ pub(crate) struct Safeguards {
     pub conformal: Conformal,
 }
 
+/// What an ensemble makes of a case, before any safeguard.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Opinion {
+    /// Of each class.
+    pub probabilities: Vec<f64>,
+    /// Each learner's own, where they are bagged and so have a vote.
+    pub learners: Vec<Vec<f64>>,
+}
+
+/// The class that most `learners` predict. Their `mean` probabilities settle a tie.
+pub(crate) fn vote<'a>(learners: impl Iterator<Item = &'a [f64]>, mean: &[f64], classes: &Classes) -> usize {
+    let mut scores = mean.iter().map(|probability| probability / 2.0).collect::<Vec<_>>();
+    learners.for_each(|learner| scores[classes.predict(learner)] += 1.0);
+    likeliest(&scores)
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Verdict {
     pub status: Status,
     /// The deepest node on the likeliest path that holds all the possible classes and reaches [`CONFIDENCE`].
     pub call: Option<Node>,
-    /// The class at the end of that path. Nothing if no tile was read.
+    /// The class at the end of that path, or the one that bagged learners vote for. Nothing if no tile was read.
     pub prediction: Option<usize>,
     /// Of each class. Empty if no tile was read.
     pub probabilities: Vec<f64>,
     /// For each class, whether it has not been ruled out. Empty if the case was declined.
     pub possible: Vec<bool>,
+    /// As [`Opinion::learners`].
+    pub learners: Vec<Vec<f64>>,
 }
 
 impl Verdict {
@@ -36,11 +54,21 @@ impl Verdict {
         Self { status: Status::Inadequate, ..Self::default() }
     }
 
-    /// For the case whose `bag` gave these class probabilities.
-    pub fn new(probabilities: Vec<f64>, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
+    /// For the case whose `bag` gave this opinion.
+    pub fn new(
+        Opinion { probabilities, learners }: Opinion,
+        bag: &Bag,
+        classes: &Classes,
+        safeguards: &Safeguards,
+    ) -> Result<Self> {
         let Safeguards { scope, conformal } = safeguards;
-        let prediction = classes.predict(&probabilities);
-        let mut verdict = Self { prediction: Some(prediction), probabilities, ..Self::default() };
+        let likeliest = classes.predict(&probabilities);
+        let prediction = if learners.is_empty() {
+            likeliest
+        } else {
+            vote(learners.iter().map(Vec::as_slice), &probabilities, classes)
+        };
+        let mut verdict = Self { prediction: Some(prediction), probabilities, learners, ..Self::default() };
         if bag.tiles < scope.fewest_tiles {
             return Ok(Self { status: Status::Inadequate, ..verdict });
         }
@@ -48,9 +76,9 @@ impl Verdict {
             return Ok(Self { status: Status::OutOfScope, ..verdict });
         }
         verdict.possible = conformal.set(&verdict.probabilities);
-        verdict.possible[prediction] = true;
+        (verdict.possible[prediction], verdict.possible[likeliest]) = (true, true);
         // A tumour may lie in whatever was not read.
-        if bag.unread() > 0 && !classes.is_tumour(prediction) {
+        if bag.unread() > 0 && !(classes.is_tumour(prediction) && classes.is_tumour(likeliest)) {
             verdict.possible.fill(true);
         }
         let holds_all = |branch: &Branch| {

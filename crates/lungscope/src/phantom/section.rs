@@ -13,7 +13,7 @@ use crate::seeds::Seed;
 
 const WIDTH: u32 = 2560;
 const HEIGHT: u32 = 1536;
-const STROMA: Colour = [232.0, 172.0, 200.0];
+pub(super) const STROMA: Colour = [232.0, 172.0, 200.0];
 const CYTOPLASM: Colour = [196.0, 132.0, 190.0];
 const KERATIN: Colour = [226.0, 122.0, 160.0];
 const NUCLEUS: Colour = [88.0, 52.0, 138.0];
@@ -25,6 +25,9 @@ pub(crate) enum Pattern {
     Glands,
     Sheets,
     SmallCells,
+    LinedSpaces,
+    Fronds,
+    Tufts,
 }
 
 impl Pattern {
@@ -35,6 +38,9 @@ impl Pattern {
             Self::Glands => 120.0,
             Self::Sheets => 38.0,
             Self::SmallCells => 17.0,
+            Self::LinedSpaces => 96.0,
+            Self::Fronds => 70.0,
+            Self::Tufts => 54.0,
         }
     }
 }
@@ -68,13 +74,8 @@ impl Section {
 
     fn paint(&self, origin: [u32; 2], rgb: &mut [u8]) {
         let mut canvas = Canvas::new(origin, STROMA, self.seed);
-        for (pattern, is_lesion) in [(Pattern::Alveoli, false), (self.lesion, true)] {
-            canvas.scatter(pattern.spacing(), 0.22, |canvas, centre, random| {
-                if self.in_lesion(centre) == is_lesion {
-                    canvas.draw(pattern, centre, random);
-                }
-            });
-        }
+        canvas.fill(Pattern::Alveoli, |at| !self.in_lesion(at));
+        canvas.fill(self.lesion, |at| self.in_lesion(at));
         let edges: Vec<_> = (0..SVS_TILE_SIDE).map(|column| self.edges((origin[0] + column) as f32)).collect();
         for (at, pixel) in canvas.pixels.iter_mut().enumerate() {
             let ((top, bottom), y) = (edges[at % edges.len()], origin[1] as usize + at / edges.len());
@@ -99,6 +100,15 @@ impl Section {
 }
 
 impl Canvas {
+    /// Draws `pattern` wherever it is `wanted`.
+    pub(super) fn fill(&mut self, pattern: Pattern, wanted: impl Fn([f32; 2]) -> bool) {
+        self.scatter(pattern.spacing(), 0.22, |canvas, centre, random| {
+            if wanted(centre) {
+                canvas.draw(pattern, centre, random);
+            }
+        });
+    }
+
     fn draw(&mut self, pattern: Pattern, centre: [f32; 2], random: &mut Pcg32) {
         let size = random.random_range(0.8..1.15);
         let (discs, ring): (&[(f32, Colour)], _) = match pattern {
@@ -106,6 +116,9 @@ impl Canvas {
             Pattern::Glands => (&[(56.0, CYTOPLASM), (22.0, GLASS)], Some((42.0, 15, 8.0))),
             Pattern::Sheets => (&[(25.0, STROMA), (23.0, KERATIN), (9.0, NUCLEUS)], None),
             Pattern::SmallCells => (&[(11.0, CYTOPLASM), (7.0, NUCLEUS)], None),
+            Pattern::LinedSpaces => (&[(36.0, GLASS)], Some((38.0, 20, 4.5))),
+            Pattern::Fronds => (&[(33.0, CYTOPLASM), (14.0, KERATIN)], Some((24.0, 11, 5.5))),
+            Pattern::Tufts => (&[(25.0, GLASS), (13.0, CYTOPLASM)], Some((7.0, 4, 4.5))),
         };
         discs.iter().for_each(|&(radius, colour)| self.disc(centre, radius * size, colour));
         let Some((distance, nuclei, radius)) = ring else { return };

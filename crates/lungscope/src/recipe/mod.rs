@@ -16,7 +16,7 @@ pub use tree::Label;
 use tree::LabelTree;
 
 /// The name and the text of each built-in recipe.
-pub const BUILT_IN: [(&str, &str); 9] = [
+pub const BUILT_IN: [(&str, &str); 13] = [
     ("biopsy", include_str!("../../recipes/biopsy.toml")),
     ("biopsy-tiles", include_str!("../../recipes/biopsy-tiles.toml")),
     ("biopsy-scratch-cnn", include_str!("../../recipes/biopsy-scratch-cnn.toml")),
@@ -24,6 +24,10 @@ pub const BUILT_IN: [(&str, &str); 9] = [
     ("biopsy-vgg19", include_str!("../../recipes/biopsy-vgg19.toml")),
     ("biopsy-xception", include_str!("../../recipes/biopsy-xception.toml")),
     ("biopsy-nasnet-large", include_str!("../../recipes/biopsy-nasnet-large.toml")),
+    ("patterns", include_str!("../../recipes/patterns.toml")),
+    ("patterns-pretrain", include_str!("../../recipes/patterns-pretrain.toml")),
+    ("patterns-inception-v3", include_str!("../../recipes/patterns-inception-v3.toml")),
+    ("patterns-resnet18", include_str!("../../recipes/patterns-resnet18.toml")),
     ("rose", include_str!("../../recipes/rose.toml")),
     ("rose-hmlcs", include_str!("../../recipes/rose-hmlcs.toml")),
 ];
@@ -52,6 +56,9 @@ pub struct Recipe {
     pub train: Training,
     /// How patients are held out.
     pub split: Split,
+    /// Makes the classes growth patterns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patterns: Option<Patterns>,
     /// How far results are relied on.
     pub trust: Trust,
     /// Clinical columns to join as markers are.
@@ -150,7 +157,12 @@ impl Recipe {
             ("train.site_shift", train.site_shift, 0.0, 10.0),
             ("train.case_shift", train.case_shift, 0.0, 10.0),
             ("train.marker_dropout", train.marker_dropout, 0.0, 0.9),
-            ("train.learners", train.learners as f64, 1.0, split.validation_parts() as f64),
+            (
+                "train.learners",
+                train.learners as f64,
+                1.0,
+                if train.bagging { 100.0 } else { split.validation_parts() as f64 },
+            ),
             ("split.validation", split.validation, 0.05, 0.5),
             ("outlines.min_inside", self.outlines.min_inside, 0.01, 1.0),
             ("encoder.frozen", encoder.frozen, 0.0, 1.0),
@@ -182,8 +194,13 @@ impl Recipe {
                 Some("a tile head cannot use markers; remove them")
             }
             HeadKind::Attention if train.optimiser != OptimiserKind::AdamW => Some("attention learns with adamw only"),
+            HeadKind::Attention if self.patterns.is_some() => Some("growth patterns need a tile head"),
             _ => None,
         };
+        let named = self.patterns.iter().flat_map(|patterns| patterns.high_grade.iter().chain(&patterns.low_grade));
+        let named = named.chain([&self.outlines.rest]).filter(|name| !name.is_empty() && !self.labels.is_empty());
+        let unknown = named.filter(|name| LabelTree::new(&self.labels).is_ok_and(|tree| tree.find(name).is_none()));
+        let outside = outside.chain(unknown.map(|name| format!("\"{name}\" is named as a label, but is none")));
         outside.chain(twice).chain(tree_problems).chain(changes).chain(conflicts.map(String::from)).unique().collect()
     }
 }

@@ -36,6 +36,14 @@ impl Tiles {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Outlines {
+    /// Whether outlines are used at all. Without them every tile has its slide's label.
+    pub enabled: bool,
+    /// The annotators to learn from, by majority. Empty means all.
+    pub annotators: Vec<String>,
+    /// The label of the tissue outside all outlines. Empty leaves it without one.
+    pub rest: String,
+    /// Whether small classes are cut with overlap, until they are about as large as the largest.
+    pub overlap: bool,
     /// The least share of a tile that lies inside a class's outlines.
     pub min_inside: f64,
     /// Whether a tumour slide without outlines labels all its tissue even though other slides have outlines.
@@ -46,8 +54,40 @@ pub struct Outlines {
 
 impl Default for Outlines {
     fn default() -> Self {
-        Self { min_inside: 0.8, inherit: false, ignore: Vec::new() }
+        Self {
+            enabled: true,
+            annotators: Vec::new(),
+            rest: String::new(),
+            overlap: false,
+            min_inside: 0.8,
+            inherit: false,
+            ignore: Vec::new(),
+        }
     }
+}
+
+/// Makes a tile model's tumour classes growth patterns, with shares of the tumour and a grade.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Patterns {
+    /// The class that an earlier model must predict for this one to follow it.
+    pub follows: String,
+    /// What a pattern's share is made of.
+    pub count: Count,
+    /// The patterns that make grade 3 if together they have 20% of the tumour.
+    pub high_grade: Vec<String>,
+    /// Those that otherwise make grade 1 if they predominate.
+    pub low_grade: Vec<String>,
+}
+
+/// What a pattern's share is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Count {
+    /// The tiles that are given it.
+    Tiles,
+    /// Its probability, summed over all tiles.
+    Probabilities,
 }
 
 /// Changes to the label tree, for training and for scoring alike.
@@ -138,13 +178,15 @@ impl Default for Head {
 pub struct Training {
     /// Passes over the training cases, or over a tile model's tiles.
     pub epochs: usize,
+    /// A network stops at the end of the epoch in which it reaches this many steps. 0 sets no limit.
+    pub max_steps: usize,
     /// Lengthens the epochs of a small cohort, which would otherwise end before anything is learnt.
     pub min_steps_per_epoch: usize,
     /// Cases in one step, or a tile model's tiles.
     pub batch: usize,
     /// For a tile model; attention always uses AdamW.
     pub optimiser: OptimiserKind,
-    /// A tile model stops after this many epochs without a lower validation loss, and keeps its best. 0 keeps the last.
+    /// A learner stops after this many epochs without a lower validation loss, and keeps its best. 0 keeps the last.
     pub patience: usize,
     /// Whether a tile model sees its tiles flipped and turned at random.
     pub flips: bool,
@@ -160,7 +202,7 @@ pub struct Training {
     pub class_weights: bool,
     /// The share of a case's tiles drawn for one step.
     pub tile_share: f64,
-    /// The most tiles drawn from one case for one step; for a tile model, the most of one class that a case gives.
+    /// The most tiles drawn from one case for one step; for a tile model, the most of one class that a patient gives.
     pub max_tiles: usize,
     /// How far cases are moved at random along the differences between sites, in units of those differences.
     pub site_shift: f64,
@@ -170,6 +212,8 @@ pub struct Training {
     pub marker_dropout: f64,
     /// Heads per decision, or networks, in each fold, each with its own validation patients.
     pub learners: usize,
+    /// Whether each learner draws its patients with replacement, validates on those left out, and has a vote.
+    pub bagging: bool,
     /// Decides the split, the initial weights and every draw.
     pub seed: u64,
 }
@@ -194,6 +238,8 @@ impl Default for Training {
             case_shift: 1.0,
             marker_dropout: 0.2,
             learners: 5,
+            max_steps: 0,
+            bagging: false,
             seed: 0,
         }
     }

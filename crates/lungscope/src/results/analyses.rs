@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use lungscope_report::{Ablation, ClassCoverage, CohortReport, Coverage, Subgroups};
-use lungscope_stats::{Agreement, Comparison, Conformal, Estimate, Readings};
+use lungscope_report::{Ablation, ClassCoverage, CohortReport, Coverage, Figures, Subgroups};
+use lungscope_stats::{Agreement, Comparison, Conformal, Estimate, Outcomes, Readings, Summary};
 
 use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall, patient_numbers};
 use super::predictions::Prediction;
@@ -121,4 +121,39 @@ pub(crate) fn ablation(name: &str, classes: &Classes, variants: &[(&str, &[Predi
         overall: compare(variants.iter().map(|(_, rows)| outcomes(classes, *rows)).collect()),
         decisions: decisions.collect(),
     }
+}
+
+/// The mean of the bagged learners' own figures beside the ensemble's. `learners` has their probabilities for each
+/// `unit` of `ensemble`.
+pub(super) fn learners_and_ensemble(
+    unit: &str,
+    ensemble: &Outcomes,
+    learners: &[&[Vec<f64>]],
+    classes: &Classes,
+) -> Option<Figures> {
+    let count = learners.iter().map(|own| own.len()).min().filter(|&count| count > 1)?;
+    let figures = |outcomes: &Outcomes| {
+        let summary = Summary::of(outcomes, INTERVAL_SEED);
+        vec![summary.accuracy, summary.macro_auc, summary.macro_f1, summary.kappa.estimate]
+    };
+    let of_each = (0..count).map(|learner| {
+        let rows = || learners.iter().map(|own| &own[learner]);
+        let predicted = rows().map(|row| classes.predict(row)).collect();
+        figures(&Outcomes { predicted, probabilities: Some(rows().flatten().copied().collect()), ..ensemble.clone() })
+    });
+    let of_each = of_each.collect_vec();
+    let mean = |figure: usize| {
+        let values = of_each.iter().filter_map(|own| own[figure].value).collect_vec();
+        let (low, high) = values.iter().copied().minmax().into_option().unzip();
+        Estimate { value: low.map(|_| values.iter().sum::<f64>() / values.len() as f64), low, high }
+    };
+    Some(Figures {
+        title: format!("Learners and their ensemble, by {unit}"),
+        note: "The small figures of the mean learner are those of the worst and the best, not an interval.".into(),
+        columns: ["Accuracy", "Macro AUC", "Macro F1", "Cohen’s kappa"].map(String::from).into(),
+        rows: vec![
+            (format!("Mean of {count} learners"), (0..4).map(mean).collect()),
+            ("Ensemble".into(), figures(ensemble)),
+        ],
+    })
 }

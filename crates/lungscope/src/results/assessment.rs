@@ -151,6 +151,8 @@ pub(crate) fn assess_within(classes: &Classes, rows: &[Prediction], sites: Optio
         mistakes: mistakes(classes, rows),
         ..CohortReport::default()
     };
+    let learners = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.verdict.learners[..]);
+    report.figures.extend(analyses::learners_and_ensemble("case", &outcomes, &learners.collect_vec(), classes));
     analyses::add_subgroups(&mut report, classes, rows);
     analyses::add_readers(&mut report, classes, rows);
     report
@@ -215,6 +217,7 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     metrics["by_tile"] = json!(report.by_tile);
     metrics["learning"] = json!(report.learning);
     metrics["by_patient"] = json!(report.by_patient);
+    metrics["figures"] = json!(report.figures);
     metrics["subgroups"] = json!(report.subgroups);
     metrics["ablations"] = json!(report.ablations);
     metrics["reliability"] = json!(report.reliability);

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::features::h5::Positions;
 use crate::model::Model;
-use crate::model::examine::TileView;
+use crate::model::examine::{self, TileView};
 use crate::model::verdict::{CONFIDENCE, Verdict};
 use crate::recipe::tree::{Branch, Classes};
 
@@ -32,7 +32,21 @@ pub(crate) struct Findings<'a> {
     pub deadline: Option<Instant>,
 }
 
-impl Findings<'_> {
+impl<'a> Findings<'a> {
+    pub fn new(model: &'a Model, case: &'a Case, examined: &'a examine::Examined, deadline: Option<Instant>) -> Self {
+        let examine::Examined { bag, verdict, view, without_markers, progress } = examined;
+        Self {
+            model,
+            case,
+            bag,
+            verdict,
+            view,
+            without_markers: without_markers.as_ref(),
+            progress: progress.as_ref(),
+            deadline,
+        }
+    }
+
     /// The result in a sentence or two.
     pub fn explanation(&self) -> String {
         let Self { model, verdict, bag, .. } = self;
@@ -70,13 +84,17 @@ impl Findings<'_> {
         }
     }
 
+    /// Says so if the model has seen the case's file or its patient.
+    pub fn training_note(&self, fingerprint: &str) -> Option<String> {
+        let register = &self.model.register;
+        let is_known = register.has_file(fingerprint) || register.has_patient(&self.case.patient_key());
+        is_known.then(|| "This case or its patient was in the model's training data, so the result flatters it.".into())
+    }
+
     /// What the reader should know about this case in particular.
     pub fn notes(&self, fingerprint: &str) -> Vec<String> {
         let Self { model, case, bag, verdict, .. } = self;
-        let mut notes = Vec::new();
-        if model.register.has_file(fingerprint) || model.register.has_patient(&case.patient_key()) {
-            notes.push("This case or its patient was in the model's training data, so the result flatters it.".into());
-        }
+        let mut notes = Vec::from_iter(self.training_note(fingerprint));
         if bag.unread() > 0 {
             let share = 100.0 * self.share_examined();
             notes.push(format!(
@@ -117,9 +135,9 @@ impl Findings<'_> {
 
     /// `notes` come before the model's own cautions.
     pub fn report(&self, notes: &[String], positions: Option<&Positions>) -> Result<CaseReport> {
-        let Self { model, case, bag, verdict, .. } = self;
+        let Self { model, case, verdict, .. } = self;
         let slide = (!case.is_stored_features()).then(|| case.open_slide()).transpose()?;
-        let facts = bag.origin.as_ref().map(|origin| &origin.slide);
+        let layout = self.layout(positions);
         let markers =
             model.recipe.markers.iter().zip(&case.markers).enumerate().filter(|(at, _)| model.uses_marker(*at));
         let marker = |(_, (marker, value)): (_, (&crate::recipe::Marker, &Option<f64>))| {
@@ -155,16 +173,23 @@ impl Findings<'_> {
             examined: self.progress.cloned(),
             notes: [notes, &model.cautions].concat(),
             facts: self.facts(),
-            layout: Layout {
-                overview: slide.as_ref().map(overview).transpose()?,
-                size: facts.map(|facts| [facts.width, facts.height]),
-                mpp: facts.filter(|facts| !facts.scale_assumed).map(|facts| facts.mpp),
-                tiles: positions.map(|positions| positions.corners.clone()).unwrap_or_default(),
-                side: positions.map_or(0.0, |positions| positions.side),
-            },
+            patterns: self.patterns(&layout),
+            layout: Layout { overview: slide.as_ref().map(overview).transpose()?, ..layout },
             evidence: self.evidence(slide.as_ref(), positions)?,
-            class_map: self.class_map(),
+            class_map: self.class_map().filter(|_| model.recipe.patterns.is_none()),
         })
+    }
+
+    /// The slide and its tiles, without a picture.
+    pub fn layout(&self, positions: Option<&Positions>) -> Layout {
+        let facts = self.bag.origin.as_ref().map(|origin| &origin.slide);
+        Layout {
+            overview: None,
+            size: facts.map(|facts| [facts.width, facts.height]),
+            mpp: facts.filter(|facts| !facts.scale_assumed).map(|facts| facts.mpp),
+            tiles: positions.map(|positions| positions.corners.clone()).unwrap_or_default(),
+            side: positions.map_or(0.0, |positions| positions.side),
+        }
     }
 
     pub(super) fn path(&self) -> Vec<(&Branch, f64)> {

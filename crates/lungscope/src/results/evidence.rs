@@ -9,7 +9,7 @@ use super::case_report::{Findings, percent};
 use crate::error::Result;
 use crate::features::h5::Positions;
 use crate::model::examine::TileView;
-use crate::model::{Ensemble, attention};
+use crate::model::{Ensemble, attention, network};
 use crate::recipe::tree::Branch;
 
 const TELLING_TILES: usize = 6;
@@ -19,11 +19,11 @@ const SHORTLIST: usize = 48;
 impl Findings<'_> {
     /// What a tile model made of each tile.
     pub fn class_map(&self) -> Option<ClassMap> {
-        let (TileView::Probabilities(probabilities), false) = (self.view, self.verdict.is_declined()) else {
+        let (TileView::Classes(reading), false) = (self.view, self.verdict.is_declined()) else {
             return None;
         };
         let (classes, count) = (&self.model.classes, self.model.classes.leaves.len());
-        let tiles = probabilities.chunks(count).map(|tile| classes.predict(tile)).collect_vec();
+        let tiles = reading.classes.clone();
         let share = |class| tiles.iter().filter(|&&tile| tile == class).count() as f64 / tiles.len() as f64;
         let (shares, background) =
             ((0..count).map(share).collect(), (0..count).find(|&class| !classes.is_tumour(class)));
@@ -40,7 +40,7 @@ impl Findings<'_> {
                     classes.decisions.iter().map(|decision| format!("Attention: {}", classes.decision_name(decision)));
                 names.zip(attention.iter().cloned()).collect()
             }
-            TileView::Probabilities(probabilities) => {
+            TileView::Classes(network::Reading { tiles: probabilities, .. }) => {
                 let column =
                     |class| probabilities.iter().skip(class).step_by(classes.leaves.len()).map(|&value| value as f32);
                 classes
@@ -70,7 +70,7 @@ impl Findings<'_> {
         };
         match (self.view, &self.model.ensemble, path.last()) {
             _ if self.verdict.is_declined() => Ok(Vec::new()),
-            (TileView::Probabilities(probabilities), _, Some((chosen, _))) => {
+            (TileView::Classes(network::Reading { tiles: probabilities, .. }), _, Some((chosen, _))) => {
                 let support =
                     probabilities.chunks(classes.leaves.len()).map(|tile| chosen.probability(tile)).enumerate();
                 let telling =

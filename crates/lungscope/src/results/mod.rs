@@ -7,7 +7,16 @@ pub(crate) mod cautions;
 pub(crate) mod census;
 mod evidence;
 pub(crate) mod patients;
+pub(crate) mod patterns;
 pub(crate) mod predictions;
 pub(crate) mod scored;
 pub(crate) mod sites;
 pub(crate) mod tiles;
+
+/// Writes names and values as a JSON object, in their own order.
+pub(crate) fn as_object<S: serde::Serializer>(
+    pairs: &[(String, impl serde::Serialize)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}

@@ -206,7 +206,7 @@ impl<'a> Layout<'a> {
                 row.filled(status).and_then(|status| serde_json::from_value(status.to_lowercase().into()).ok());
             let call = status.and(tree.find(row.text(call)));
             let verdict =
-                Verdict { status: status.unwrap_or_default(), call, prediction, probabilities, possible: Vec::new() };
+                Verdict { status: status.unwrap_or_default(), call, prediction, probabilities, ..Verdict::default() };
             Prediction { label: tree.find(&case.label), case, verdict, judged: status.is_some() }
         };
         Ok(kept.iter().map(read).collect())

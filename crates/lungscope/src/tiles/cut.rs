@@ -62,6 +62,13 @@ impl Cut {
         self.plan.read_some(&self.slide, tiles, |tile, pixels| self.deliver(tile, pixels.ok(), &visit))
     }
 
+    /// The tile at any corner, on the grid or off it, unless it is unreadable.
+    pub fn read_at(&self, [x, y]: [i64; 2]) -> Option<Vec<u8>> {
+        let mut pixels = self.slide.read_tile(&self.tiling, x as u32, y as u32).ok()?.into_raw();
+        self.normaliser.apply(&mut pixels);
+        Some(pixels)
+    }
+
     fn deliver(&self, tile: Tile, pixels: Option<&[u8]>, visit: impl Fn(Tile, &[u8]) -> Result<()>) -> Result<()> {
         match pixels.filter(|_| self.slide.info().width.min(self.slide.info().height) >= SMALLEST_SIDE) {
             Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels),

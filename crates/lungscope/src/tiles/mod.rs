@@ -2,4 +2,6 @@
 
 pub(crate) mod cut;
 pub(crate) mod labels;
+pub(crate) mod overlap;
+pub(crate) mod regions;
 pub(crate) mod store;

@@ -2,30 +2,34 @@
 //!
 //! The file is the tiles' pixels, then an [`Index`] as JSON, then the length of that JSON.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::cut::{Cut, open_at_scale};
 use super::labels::TileLabels;
+use super::overlap;
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::{FileContext, Result};
+use crate::features::h5::Positions;
 use crate::files::{self, Draft};
 use crate::recipe::tree::Classes;
 use crate::{Recipe, spread};
 
 #[derive(Serialize, Deserialize)]
 struct Index {
-    /// Each tile's class and its place in the file, in the slide's order.
-    tiles: Vec<(usize, u64)>,
+    /// Each tile's class, its place in the file and how far it overlaps others, in the slide's order.
+    tiles: Vec<(usize, u64, usize)>,
     tile_bytes: usize,
     scale_assumed: bool,
-    warning: Option<String>,
+    warnings: Vec<String>,
 }
 
 pub(crate) struct TileStore {
@@ -34,45 +38,117 @@ pub(crate) struct TileStore {
     index: Index,
 }
 
-impl TileStore {
-    /// The case's labelled tiles, from the cache if they are there. Progress advances by the case's weight.
-    pub fn of(case: &Case, labels: &TileLabels, classes: &Classes, recipe: &Recipe, context: &Context) -> Result<Self> {
-        let path = Self::entry(case, labels, classes, recipe, context)?;
-        let index = match read_index(&path) {
-            Ok(index) => {
-                context.progress.advance(case.weight());
-                index
-            }
-            Err(_) => fill(&path, case, labels, classes, recipe, context)?,
-        };
-        index.warning.iter().for_each(|warning| context.progress.note(warning));
-        Ok(Self { path, index })
-    }
+/// Which of a case's tiles to store.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub case: &'a Case,
+    pub labels: &'a TileLabels,
+    /// For each class, how many shifted grids to cut. Nothing asks for the slide's own grid.
+    pub shifts: Option<&'a [usize]>,
+    pub classes: &'a Classes,
+    pub recipe: &'a Recipe,
+}
 
-    /// Where the case's tiles are cached.
-    pub fn entry(
-        case: &Case,
-        labels: &TileLabels,
-        classes: &Classes,
-        recipe: &Recipe,
-        context: &Context,
-    ) -> Result<PathBuf> {
-        let labelling = match labels {
-            TileLabels::Outlined(regions) => {
-                let of_regions = regions.labels.iter().map(|label| classes.leaf_of((*label)?));
-                let of_regions = of_regions.chain([regions.rest.and_then(|rest| classes.leaf_of(rest))]).collect_vec();
-                (files::cache_key(&regions.path, recipe.outlines.min_inside)?, of_regions)
-            }
-            TileLabels::Inherited(label) => (String::new(), vec![classes.leaf_of(*label)]),
-            TileLabels::Unknown => Default::default(),
-        };
+impl Order<'_> {
+    /// Where its tiles are cached.
+    pub fn entry(&self, context: &Context) -> Result<PathBuf> {
+        let Self { case, labels, shifts, classes, recipe } = *self;
+        let outlines = labels
+            .teachers()
+            .map(|own| Ok((files::cache_key(&own.path, recipe.outlines.min_inside)?, own.classes(classes))));
+        let inherited = if let TileLabels::Inherited(label) = labels { classes.leaf_of(*label) } else { None };
+        let labelling = (outlines.collect::<Result<Vec<_>>>()?, inherited, shifts);
         let settings = (case.mpp, &recipe.tiles, recipe.encoder.input, recipe.train.max_tiles, labelling);
         Ok(context.tiles_folder().join(files::cache_key(&case.path, settings)?))
     }
 
+    /// Its tiles, from the cache if they are there. Progress advances by the case's weight.
+    pub fn store(&self, context: &Context) -> Result<TileStore> {
+        let path = self.entry(context)?;
+        let cached = read_index(&path).inspect(|_| context.progress.advance(self.case.weight()));
+        let index = cached.or_else(|_| self.fill(&path, context))?;
+        index.warnings.iter().for_each(|warning| context.progress.note(warning));
+        Ok(TileStore { path, index })
+    }
+
+    fn fill(&self, path: &Path, context: &Context) -> Result<Index> {
+        let Self { case, labels, shifts, classes, recipe } = *self;
+        let cut = Cut::new(open_at_scale(case, &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
+        let tissue = cut.all_positions();
+        // Each tile that has a class, with its place in its grid, its corner and its overlap.
+        let labelled = |grid: &Positions, overlap| {
+            let (of_tiles, warnings) = labels.of_tiles(grid, classes, &recipe.outlines);
+            let tiles = izip!(of_tiles, 0.., grid.corners.clone())
+                .filter_map(move |(class, at, corner)| Some((class?, at, corner, overlap)));
+            (tiles, warnings)
+        };
+        let (mut tiles, mut warnings): (Vec<(usize, usize, [i64; 2], usize)>, _) = (Vec::new(), Vec::new());
+        match shifts {
+            None => {
+                let (own, found) = labelled(&tissue, 0);
+                // The cap is for each class, so that a small region is not thinned with a large one.
+                let of_classes = own.into_group_map_by(|(class, ..)| *class).into_values();
+                tiles.extend(
+                    of_classes.flat_map(|own| spread(own.len(), recipe.train.max_tiles).map(move |at| own[at])),
+                );
+                tiles.sort();
+                warnings = found;
+            }
+            Some(shifts) => {
+                let grids = (0..shifts.iter().copied().max().unwrap_or(0))
+                    .flat_map(|shift| labelled(&overlap::shifted(&tissue, shift), shift + 1).0);
+                let of_classes = grids
+                    .filter(|&(class, _, _, overlap)| overlap <= shifts[class])
+                    .into_group_map_by(|(class, ..)| *class);
+                tiles.extend(
+                    of_classes.into_values().flat_map(|own| own.into_iter().take(recipe.train.max_tiles)).sorted(),
+                );
+            }
+        }
+        let tile_bytes = 3 * recipe.encoder.input.pow(2) as usize;
+        let mut draft = Draft::of(path)?;
+        files::check_space(&context.tiles_folder(), (tiles.len() * tile_bytes) as u64)?;
+
+        let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
+        let write = |tile: usize, pixels: &[u8]| {
+            let (file, arrivals) = &mut *writer.lock().expect("no thread panics with the file");
+            arrivals.push(tile);
+            file.write_all(pixels).writing(path)
+        };
+        if shifts.is_none() {
+            let wanted: HashMap<_, _> = tiles.iter().enumerate().map(|(tile, &(_, at, ..))| (at, tile)).collect();
+            cut.read(
+                |at| wanted.contains_key(&at),
+                (context, case.weight()),
+                |tile, pixels| write(wanted[&tile.index], pixels),
+            )?;
+        } else {
+            let read = |(tile, &(_, _, corner, _))| cut.read_at(corner).map_or(Ok(()), |pixels| write(tile, &pixels));
+            tiles.par_iter().enumerate().try_for_each(read)?;
+            context.progress.advance(case.weight());
+        }
+        let (file, arrivals) = writer.into_inner().expect("no thread panics with the file");
+        let tiles = arrivals.into_iter().zip(0..).sorted().map(|(tile, place)| (tiles[tile].0, place, tiles[tile].3));
+        let index = Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warnings };
+        let json = serde_json::to_vec(&index).expect("an index is plain data");
+        file.write_all(&[&json[..], &(json.len() as u64).to_le_bytes()].concat()).writing(path)?;
+        draft.publish().map(|()| index)
+    }
+}
+
+impl TileStore {
+    /// 0 for a tile on the slide's own grid, and counting up with the overlap.
+    pub fn overlap(&self, tile: usize) -> usize {
+        self.index.tiles[tile].2
+    }
+
+    pub fn tile_bytes(&self) -> usize {
+        self.index.tile_bytes
+    }
+
     /// The class of each tile.
     pub fn classes(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.index.tiles.iter().map(|(class, _)| *class)
+        self.index.tiles.iter().map(|(class, ..)| *class)
     }
 
     pub fn scale_assumed(&self) -> bool {
@@ -83,44 +159,6 @@ impl TileStore {
         let offset = self.index.tiles[tile].1 * self.index.tile_bytes as u64;
         File::open(&self.path).and_then(|file| files::read_at(&file, offset, rgb)).reading(&self.path)
     }
-}
-
-fn fill(
-    path: &Path,
-    case: &Case,
-    labels: &TileLabels,
-    classes: &Classes,
-    recipe: &Recipe,
-    context: &Context,
-) -> Result<Index> {
-    let cut = Cut::new(open_at_scale(case, &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
-    let (of_tiles, warning) = labels.of_tiles(&cut.all_positions(), classes, &recipe.outlines);
-    // The cap is for each class, so that a small region is not thinned with a large one.
-    let mut wanted = vec![None; of_tiles.len()];
-    for (class, tiles) in of_tiles.iter().zip(0..).filter_map(|(class, tile)| Some(((*class)?, tile))).into_group_map()
-    {
-        spread(tiles.len(), recipe.train.max_tiles).for_each(|at| wanted[tiles[at]] = Some(class));
-    }
-    let tile_bytes = 3 * recipe.encoder.input.pow(2) as usize;
-    let mut draft = Draft::of(path)?;
-    files::check_space(&context.tiles_folder(), (wanted.iter().flatten().count() * tile_bytes) as u64)?;
-
-    let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
-    cut.read(
-        |tile| wanted[tile].is_some(),
-        (context, case.weight()),
-        |tile, pixels| {
-            let (file, arrivals) = &mut *writer.lock().expect("no thread panics with the file");
-            arrivals.push(tile.index);
-            file.write_all(pixels).writing(path)
-        },
-    )?;
-    let (file, arrivals) = writer.into_inner().expect("no thread panics with the file");
-    let tiles = arrivals.into_iter().zip(0..).sorted().filter_map(|(tile, place)| Some((wanted[tile]?, place)));
-    let index = Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warning };
-    let json = serde_json::to_vec(&index).expect("an index is plain data");
-    file.write_all(&[&json[..], &(json.len() as u64).to_le_bytes()].concat()).writing(path)?;
-    draft.publish().map(|()| index)
 }
 
 fn read_index(path: &Path) -> io::Result<Index> {

@@ -8,9 +8,10 @@ use crate::cohort::{Case, Sheet, checks};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::features::bag::Bag;
-use crate::features::provenance::Method;
+use crate::features::provenance::{EncoderIdentity, Method};
 use crate::features::weights;
 use crate::recipe::HeadKind;
+use crate::table::key;
 use crate::tiles::labels::TileLabels;
 use crate::{Recipe, files};
 
@@ -70,7 +71,26 @@ impl Intake {
         }
         let has_slides =
             cases.iter().any(|admitted| !admitted.case.is_stored_features() && admitted.case.path.exists());
-        let method = agree_on_method(&stored, has_slides, recipe, context, &mut problems)?;
+        let method =
+            match planner.earlier.filter(|_| recipe.head.kind == HeadKind::Tile).and_then(|model| model.method.clone())
+            {
+                Some(earlier) => Some(Method {
+                    tiles: recipe.tiles.clone(),
+                    encoder: EncoderIdentity { input: recipe.encoder.input, ..earlier.encoder },
+                }),
+                None => agree_on_method(&stored, has_slides, recipe, context, &mut problems)?,
+            };
+        if let Some(earlier) = planner.earlier.filter(|_| recipe.head.kind == HeadKind::Attention) {
+            let encoder = |method: &Option<Method>| method.as_ref().map(|method| method.encoder.clone());
+            if encoder(&earlier.method) != encoder(&method)
+                || stored.iter().any(|(_, bag)| bag.width != earlier.width())
+            {
+                problems.push(
+                    "its features are not of the kind that the model to start from learnt on. Use that model's encoder"
+                        .into(),
+                );
+            }
+        }
         if !problems.is_empty() {
             problems.extend(failures.iter().map(|(_, error)| error.to_string()));
         }
@@ -131,6 +151,13 @@ fn label_tiles(admitted: &mut [Admitted], recipe: &Recipe, planner: &Planner) ->
         Ok(labels) => labels,
         Err(problems) => return problems,
     };
+    let annotators =
+        cases.iter().flat_map(|case| &case.annotations).map(|(annotator, _)| key(annotator)).unique().collect_vec();
+    if let Some(unknown) = recipe.outlines.annotators.iter().find(|name| !annotators.contains(&key(name))) {
+        return vec![format!(
+            "has no outlines in a column annotations_{unknown}. Add it, or correct outlines.annotators"
+        )];
+    }
     let missing = TileLabels::missing(&cases, &labels);
     admitted.iter_mut().zip(labels).for_each(|(admitted, labels)| admitted.labels = labels);
     missing.into_iter().collect()

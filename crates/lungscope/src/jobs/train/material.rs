@@ -12,7 +12,8 @@ use crate::features::h5::Contents;
 use crate::features::weights;
 use crate::model::scaling::Moments;
 use crate::recipe::tree::Classes;
-use crate::tiles::store::TileStore;
+use crate::tiles::overlap;
+use crate::tiles::store::{Order, TileStore};
 use crate::{Recipe, cost, files};
 
 /// Bags stay in memory up to this size in all. The rest are sampled from disk.
@@ -45,18 +46,34 @@ pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> R
     Ok(bags)
 }
 
-/// The labelled tiles of each case that is left. A case without any fails, unless its label or its outlines are the reason.
+/// The labelled tiles of each case that is left: on its own grid, and then with overlap if the recipe asks for it.
 pub(super) fn stores(
     intake: &mut Intake,
     classes: &Classes,
     recipe: &Recipe,
     context: &Context,
-) -> Result<Vec<TileStore>> {
+) -> Result<Vec<Vec<TileStore>>> {
+    let mut stores = own_grids(intake, classes, recipe, context)?.into_iter().map(|store| vec![store]).collect_vec();
+    if recipe.outlines.overlap {
+        let mut counts = vec![0; classes.leaves.len()];
+        stores.iter().flat_map(|own| own[0].classes()).for_each(|class| counts[class] += 1);
+        let (shifts, mut overlapping) = (overlap::shifts_needed(&counts), Vec::new());
+        let store = |own: &Admitted| Order { shifts: Some(&shifts), ..order(own, classes, recipe) }.store(context);
+        context.for_each_case("Storing overlapping tiles", &intake.cases, store, |_, store| overlapping.push(store));
+        stores.iter_mut().zip(overlapping).try_for_each(|(own, store)| store.map(|store| own.push(store)))?;
+    }
+    Ok(stores)
+}
+
+fn order<'a>(own: &'a Admitted, classes: &'a Classes, recipe: &'a Recipe) -> Order<'a> {
+    Order { case: &own.case, labels: &own.labels, shifts: None, classes, recipe }
+}
+
+/// A case without any tile fails, unless its label or its outlines are the reason.
+fn own_grids(intake: &mut Intake, classes: &Classes, recipe: &Recipe, context: &Context) -> Result<Vec<TileStore>> {
     files::prepare_folder(&context.tiles_folder())?;
-    let is_cached = |admitted: &&Admitted| {
-        TileStore::entry(&admitted.case, &admitted.labels, classes, recipe, context).is_ok_and(|path| path.exists())
-    };
-    let uncached = intake.cases.iter().filter(|admitted| !is_cached(admitted)).collect_vec();
+    let is_cached = |own: &Admitted| order(own, classes, recipe).entry(context).is_ok_and(|path| path.exists());
+    let uncached = intake.cases.iter().filter(|own| !is_cached(own)).collect_vec();
     let cases = uncached.iter().map(|admitted| &admitted.case).collect_vec();
     let tiles = cost::estimate_tiles(&cases, &recipe.tiles, |at, tiles| {
         let counts = uncached[at].labels.of_tiles(tiles, classes, &recipe.outlines).0.into_iter().flatten().counts();
@@ -68,8 +85,8 @@ pub(super) fn stores(
         context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}."));
         files::check_space(&context.tiles_folder(), bytes)?;
     }
-    Ok(intake.prepare("Storing tiles", context, |Admitted { case, labels, .. }| {
-        let store = TileStore::of(case, labels, classes, recipe, context)?;
+    Ok(intake.prepare("Storing tiles", context, |own @ Admitted { case, labels, .. }| {
+        let store = order(own, classes, recipe).store(context)?;
         let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
         // A tumour too small for a tile teaches nothing, but is the very case to test on.
         if store.classes().len() == 0 && has_class && labels.outlined().next().is_none() {

@@ -3,11 +3,13 @@
 //! `intake` checks the cases, `material` reads them, `plan` splits them, a teacher learns from them, and `report`
 //! describes the result.
 
+mod heritage;
 mod intake;
 mod material;
 mod plan;
 mod report;
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
@@ -18,12 +20,13 @@ use crate::cohort::{Sheet, Supplements};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::learn::{Teacher, attention, network};
-use crate::model::register::Register;
+use crate::model::register::{Entry, Register};
 use crate::model::{self, Model};
 use crate::recipe::HeadKind;
 use crate::recipe::tree::LabelTree;
 use crate::results::assessment::{self, Assessment};
 use crate::results::tiles;
+use crate::tiles::labels::label_from_outlines;
 use crate::{Recipe, counted, files};
 use intake::Intake;
 use plan::{Plan, Planner};
@@ -47,6 +50,8 @@ pub struct Train {
     pub output: PathBuf,
     /// An earlier run whose split to use.
     pub splits: Option<PathBuf>,
+    /// A model to start from, less its last layer. Its training patients count as this one's.
+    pub init: Option<PathBuf>,
     /// Scales and markers that the sheet lacks.
     pub supplements: Supplements,
     /// Declares that a sheet without a patient column has one patient a row.
@@ -61,6 +66,7 @@ struct Ready<'a> {
     intake: &'a Intake,
     plan: &'a Plan,
     sizes: Vec<Size>,
+    earlier: Option<&'a Model>,
 }
 
 impl Train {
@@ -72,7 +78,9 @@ impl Train {
             return Err(Error::file(&model_path, "exists already. Give another folder, or --overwrite"));
         }
         let (sheet, mut recipe) = self.read_sheet(context)?;
-        let planner = Planner::new(&recipe, self.splits.as_deref())?;
+        let earlier = self.init.as_deref().map(|path| heritage::open(path, &recipe, context)).transpose()?;
+        let earlier = earlier.as_ref();
+        let planner = Planner::new(&recipe, self.splits.as_deref(), earlier)?;
         let mut intake = Intake::survey(&sheet, &mut recipe, &planner, context)?;
         assessment::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
         files::prepare_folder(&self.output)?;
@@ -96,10 +104,11 @@ impl Train {
                     classes: &plan.classes,
                     examples: &examples.collect_vec(),
                     whole: &plan.whole,
+                    earlier,
                     is_blind: false,
                     context,
                 };
-                self.teach(&course, Ready { recipe, intake: &intake, plan, sizes }, context)?
+                self.teach(&course, Ready { recipe, intake: &intake, plan, sizes, earlier }, context)?
             }
             HeadKind::Tile => {
                 let (plan, stores) = loop {
@@ -113,14 +122,14 @@ impl Train {
                 };
                 let sizes = stores
                     .iter()
-                    .map(|store| Size { tiles: store.classes().len(), scale_assumed: store.scale_assumed() })
+                    .map(|own| Size { tiles: own[0].classes().len(), scale_assumed: own[0].scale_assumed() })
                     .collect();
                 let examples = izip!(&intake.cases, &plan.subjects, stores);
-                let examples = examples.map(|(own, &subject, store)| network::Example {
+                let examples = examples.map(|(own, &subject, stores)| network::Example {
                     case: &own.case,
                     subject,
                     labels: &own.labels,
-                    store,
+                    stores,
                 });
                 let method = intake.method.as_ref().expect("slides give a method");
                 let course = network::Course {
@@ -128,10 +137,11 @@ impl Train {
                     classes: &plan.classes,
                     examples: examples.collect(),
                     method,
+                    earlier,
                     workshop: &workshop,
                     context,
                 };
-                self.teach(&course, Ready { recipe, intake: &intake, plan: &plan, sizes }, context)?
+                self.teach(&course, Ready { recipe, intake: &intake, plan: &plan, sizes, earlier }, context)?
             }
         };
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, intake.failures)?;
@@ -158,6 +168,7 @@ impl Train {
             recipe.labels = LabelTree::flat_labels(labels.sorted());
         }
         let (tree, listed) = (recipe.tree()?, sheet.cases.len());
+        label_from_outlines(&mut sheet, &recipe, &tree);
         sheet.cases.retain(|case| !tree.find(&case.label).is_some_and(|label| tree.is_dropped(label)));
         if sheet.cases.len() < listed {
             let (cases, classes) = (counted(listed - sheet.cases.len(), "case"), recipe.classes.drop.join(", "));
@@ -168,7 +179,7 @@ impl Train {
 
     /// Learns and tests, and writes the files that only `train` has.
     fn teach(&self, teacher: &dyn Teacher, ready: Ready, context: &Context) -> Result<Finished> {
-        let Ready { recipe, intake, plan, sizes } = ready;
+        let Ready { recipe, intake, plan, sizes, earlier } = ready;
         plan.notes.iter().for_each(|note| context.progress.note(note));
         let mut taught = teacher.teach("Training", &plan.rounds)?;
         taught.rows.sort_by_key(|row| row.case.line);
@@ -182,8 +193,19 @@ impl Train {
         let unguaranteed = cohort.add_coverage(&mut report, &taught, context.progress);
 
         let lessons = plan.rounds.iter().flat_map(|round| &round.lessons);
-        let seen = lessons.flat_map(|lesson| lesson.train.iter().chain(&lesson.validation)).sorted().dedup();
-        let seen = seen.map(|&case| &intake.cases[case]).map(|own| (own.case.patient_key(), own.fingerprint.as_str()));
+        let seen: HashSet<_> = lessons.flat_map(|lesson| lesson.train.iter().chain(&lesson.validation)).collect();
+        let held_out: HashMap<_, _> = plan
+            .rounds
+            .iter()
+            .zip(0..)
+            .flat_map(|(round, number)| round.held_out.iter().zip(std::iter::repeat(number)))
+            .collect();
+        let entries = intake.cases.iter().enumerate().map(|(case, own)| Entry {
+            patient_key: own.case.patient_key(),
+            fingerprint: &own.fingerprint,
+            is_seen: seen.contains(&case),
+            held_out_in: held_out.get(&case).copied(),
+        });
         let mut model = Model {
             recipe: recipe.clone(),
             labels_from_sheet: self.recipe.labels.is_empty(),
@@ -191,7 +213,7 @@ impl Train {
             method: intake.method.clone(),
             ensemble: taught.ensemble,
             safeguards: taught.safeguards,
-            register: Register::new(&seen.collect_vec()),
+            register: Register::new(&entries.collect_vec(), earlier.map(|model| &model.register)),
             cautions: plan.class_caution.iter().cloned().chain(unguaranteed).chain(site_caution).collect(),
         };
         // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
@@ -199,7 +221,8 @@ impl Train {
             model.method.as_ref().map_or("unknown".into(), |method| method.encoder.name.clone());
         report::add_model(&mut report, &model, context.progress);
         report.learning = taught.curves;
-        report.by_tile = tiles::publish(&self.output, &plan.classes, &taught.tiles)?;
+        report.facts.extend(earlier.map(|model| ("Started from".into(), format!("a {} model", model.recipe.name))));
+        tiles::publish(&self.output, &mut report, &taught.tiles, &plan.classes, recipe)?;
         files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
         files::write_with(&self.output.join(SPLITS_FILE), |out| {
             let mut table = CsvWriter::new(out);

@@ -6,12 +6,14 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::SPLITS_FILE;
+use super::heritage::Heritage;
 use super::intake::Admitted;
 use crate::cohort::split::{Lesson, Place, Round, Side, Splitter, Subject};
 use crate::cohort::{Case, checks, patient_key};
 use crate::counted;
 use crate::error::{Error, Result, some_of};
-use crate::recipe::tree::{Classes, LabelTree};
+use crate::model::Model;
+use crate::recipe::tree::{Classes, LabelTree, Node};
 use crate::recipe::{Recipe, Split};
 use crate::seeds::Seed;
 use crate::table::{PATIENT, Spellings, Table};
@@ -36,7 +38,10 @@ pub(super) struct Plan {
     pub class_caution: Option<String>,
 }
 
-pub(super) struct Planner {
+pub(super) struct Planner<'a> {
+    /// The model to start from.
+    pub earlier: Option<&'a Model>,
+    bagging: bool,
     pub tree: LabelTree,
     split: Split,
     learners: usize,
@@ -45,9 +50,11 @@ pub(super) struct Planner {
     reused: Option<HashMap<String, Place>>,
 }
 
-impl Planner {
-    pub fn new(recipe: &Recipe, earlier_run: Option<&Path>) -> Result<Self> {
+impl<'a> Planner<'a> {
+    pub fn new(recipe: &Recipe, earlier_run: Option<&Path>, earlier: Option<&'a Model>) -> Result<Self> {
         Ok(Self {
+            earlier,
+            bagging: recipe.train.bagging,
             tree: recipe.tree()?,
             split: recipe.split.clone(),
             learners: recipe.train.learners,
@@ -61,8 +68,9 @@ impl Planner {
         let cases = &admitted.iter().map(|own| &own.case).collect_vec()[..];
         let groups = link(cases, &admitted.iter().map(|own| own.fingerprint.clone()).collect_vec());
         let sites = cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).sorted().dedup().collect_vec();
-        let subjects = cases.iter().zip(&groups).map(|(case, &group)| Subject {
+        let subjects = admitted.iter().zip(&groups).map(|(Admitted { case, labels, .. }, &group)| Subject {
             group,
+            outlined: labels.outlined().fold(0, |all, label| all | bit(label)),
             label: self.tree.find(&case.label).expect("unknown labels were refused"),
             site: sites.binary_search(&&case.site).ok(),
         });
@@ -110,15 +118,21 @@ impl Planner {
             subjects: &subjects,
             learners: self.learners,
             validation_parts: self.split.validation_parts(),
+            bagging: self.bagging,
             seed: self.seed,
         };
-        let (places, description) = self.places(cases, &groups, &splitter, &classes)?;
-        let rounds = splitter.rounds(&places);
+        let heritage = self.earlier.map(|model| Heritage::of(model, admitted, &groups));
+        let (places, description) = self.places(cases, &groups, &splitter, &classes, heritage.as_ref())?;
+        let mut rounds = splitter.rounds(&places);
+        heritage.as_ref().map_or(Ok(()), |heritage| heritage.assign_starts(&mut rounds, admitted))?;
         let taught = rounds.iter().flat_map(|round| &round.lessons).map(|lesson| splitter.labels(&lesson.train));
-        // A class that only outlines have is checked once its tiles are known.
+        // A class that outlines have is checked once its tiles are known.
+        let outlined = subjects.iter().fold(0, |all, subject| all | subject.outlined);
         let of_cases = &splitter.labels(&(0..cases.len()).collect_vec());
         let untaught = taught.flat_map(|taught| {
-            classes.leaves.iter().filter(move |class| of_cases.contains(class) && !taught.contains(class))
+            classes.leaves.iter().filter(move |class| {
+                of_cases.contains(class) && outlined & bit(**class) == 0 && !taught.contains(class)
+            })
         });
         let untaught = untaught.unique().map(|&class| self.tree.name(class)).join(", ");
         if !untaught.is_empty() {
@@ -128,8 +142,10 @@ impl Planner {
             [only] => only.lessons[0].clone(),
             _ => splitter.round_without(Vec::new()).lessons.remove(0),
         };
-        let site_rounds =
+        let mut site_rounds =
             splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS }, &rounds);
+        // The earlier model may have seen every site.
+        site_rounds.retain(|_| !heritage.as_ref().is_some_and(Heritage::overlaps));
         let class_caution = self.class_caution(&classes);
         notes.extend(class_caution.clone());
         Ok(Plan { classes, places, rounds, site_rounds, whole, description, notes, class_caution, subjects })
@@ -141,6 +157,7 @@ impl Planner {
         groups: &[usize],
         splitter: &Splitter,
         classes: &Classes,
+        heritage: Option<&Heritage>,
     ) -> Result<(Vec<Place>, String), Vec<String>> {
         let given = |places: Vec<Place>, source: &str| match checks::of_split(cases, groups, &places) {
             problems if problems.is_empty() => Ok((places, format!("by patient, from {source}"))),
@@ -169,19 +186,24 @@ impl Planner {
                 "the sheet",
             );
         }
+        if let Some(heritage) = heritage.filter(|heritage| heritage.overlaps()) {
+            return Ok((
+                heritage.places(splitter, &self.split),
+                "by patient, from the model that it starts from".into(),
+            ));
+        }
         let Split { folds, test, .. } = self.split;
-        let patients = splitter
-            .subjects
-            .iter()
-            .map(|subject| (subject.label, subject.group))
-            .unique()
-            .counts_by(|(label, _)| label);
-        let few = classes.leaves.iter().filter(|class| patients.get(class).is_some_and(|&patients| patients < folds.max(2))).map(|class| {
-            let (name, patients) = (self.tree.name(*class), counted(patients[class], "patient"));
-            format!(
-                "{name} has {patients}, fewer than the {} folds. Add patients, remove the class, or lower split.folds",
-                folds.max(2)
-            )
+        let few = classes.leaves.iter().filter_map(|&class| {
+            let holders =
+                splitter.subjects.iter().filter(|subject| subject.label == class || subject.outlined & bit(class) != 0);
+            let patients = Some(holders.map(|subject| subject.group).unique().count())
+                .filter(|&patients| patients < folds.max(2))?;
+            let (name, patients, remedy) = (
+                self.tree.name(class),
+                counted(patients, "patient"),
+                "Add patients, remove the class, or lower split.folds",
+            );
+            Some(format!("{name} has {patients}, fewer than the {} folds. {remedy}", folds.max(2)))
         });
         let few = few.collect_vec();
         match folds {
@@ -204,6 +226,11 @@ impl Planner {
             format!("The model chooses among {known} only. It had no training case of {lacking}, and cannot give that answer.")
         })
     }
+}
+
+/// A label's bit in [`Subject::outlined`].
+fn bit(label: Node) -> u64 {
+    1 << (label % 64)
 }
 
 /// Numbers each case by the first case that shares its patient or its file, directly or through others.

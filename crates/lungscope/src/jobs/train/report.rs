@@ -96,7 +96,7 @@ impl Cohort<'_> {
         let Some(sites) = report.sites.as_mut().filter(|sites| sites.names.len() > 1) else { return Ok(None) };
         if rounds.is_empty() || !self.recipe.split.by_site {
             let reason = if rounds.is_empty() {
-                "no site can be held out without losing a class"
+                "no site can be held out, for a class would be lost or an earlier model has seen it"
             } else {
                 "split.by_site is off"
             };

@@ -24,8 +24,11 @@ pub(super) fn run(course: &Course, rounds: &[Round], rows: &[Prediction]) -> Res
         (no_cells.head.projection, no_cells.head.attention, no_cells.train.max_tiles, no_cells.train.case_shift) =
             (0, 1, 1, 0.0);
         let slides = predict(&Course { recipe: &no_markers, ..*course }, "Training on slides alone", rounds)?;
-        let markers =
-            predict(&Course { recipe: &no_cells, is_blind: true, ..*course }, "Training on markers alone", rounds)?;
+        let markers = predict(
+            &Course { recipe: &no_cells, is_blind: true, earlier: None, ..*course },
+            "Training on markers alone",
+            rounds,
+        )?;
         let variants = [("Both", rows), ("Slides alone", &slides), ("Markers alone", &markers)];
         ablations.push(ablation("Slides and markers", classes, &variants));
     }
@@ -49,7 +52,7 @@ fn predict(course: &Course, stage: &str, rounds: &[Round]) -> Result<Vec<Predict
         .flat_map(|(round, (member, _))| round.held_out.iter().map(move |&case| (member, &course.examples[case])));
     let rows = held_out.sorted_by_key(|(_, example)| example.case.line).collect_vec().into_par_iter().map(
         |(member, example)| {
-            let probabilities = course.probabilities(member, example)?;
+            let probabilities = course.opinion(member, example)?.probabilities;
             let verdict = Verdict {
                 prediction: Some(course.classes.predict(&probabilities)),
                 probabilities,

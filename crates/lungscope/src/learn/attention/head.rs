@@ -1,6 +1,6 @@
 //! Trains one gated-attention head for one decision.
 
-use lungscope_nn::{AdamW, Batch, HeadSpec, HeadTrainer, Tensor, Weights};
+use lungscope_nn::{AdamW, Batch, Head, HeadSpec, HeadTrainer, Tensor, Weights};
 use rand::Rng;
 use rand::seq::{SliceRandom, index};
 
@@ -8,9 +8,10 @@ use super::Example;
 use super::shift::Shift;
 use crate::context::Context;
 use crate::error::Result;
-use crate::learn::{diverged, rate, targets};
+use crate::learn::{best_epoch, diverged, rate, targets};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::Scaling;
+use crate::model::softmax;
 use crate::recipe::Training;
 use crate::seeds::Seed;
 
@@ -20,6 +21,10 @@ const FEWEST_TILES: usize = 8;
 pub(super) struct Task<'a> {
     /// Each case with its branch.
     pub cases: &'a [(&'a Example<'a>, usize)],
+    /// The same for the cases that stop it early, if the recipe does.
+    pub validation: &'a [(&'a Example<'a>, usize)],
+    /// An earlier model's head, to start from.
+    pub earlier: Option<&'a Weights>,
     pub spec: HeadSpec,
     pub fusion: &'a Fusion,
     pub scaling: &'a Scaling,
@@ -36,7 +41,7 @@ struct Step {
 }
 
 impl Task<'_> {
-    /// Runs a fixed schedule, so that no epoch is ever chosen by looking at other cases.
+    /// Gives the last epoch's head or, with early stopping, the best one's.
     pub fn train(&self, settings: &Training, context: &Context) -> Result<Weights> {
         let start = self.first_weights()?;
         let optimiser = AdamW::with_decay(settings.weight_decay as f32);
@@ -57,7 +62,7 @@ impl Task<'_> {
         let batch = settings.batch.min(self.cases.len());
         let steps_per_epoch = self.cases.len().div_ceil(batch).max(settings.min_steps_per_epoch);
         let steps = settings.epochs * steps_per_epoch;
-        let mut buffers = Step::default();
+        let (mut buffers, mut losses, mut kept) = (Step::default(), Vec::new(), None);
         for step in 0..steps {
             let Step { rows, lengths, extras, targets } = &mut buffers;
             [&mut *rows, &mut *extras, &mut *targets].into_iter().for_each(Vec::clear);
@@ -77,16 +82,52 @@ impl Task<'_> {
                 targets.extend(&rows_of_targets[branch]);
             }
             trainer.step(&Batch { rows, lengths, extras, targets }, rate(settings, step, steps));
-            if (step + 1) % steps_per_epoch == 0 {
-                context.progress.advance(1);
+            if (step + 1) % steps_per_epoch != 0 {
+                continue;
+            }
+            context.progress.advance(1);
+            if settings.patience > 0 && !self.validation.is_empty() {
+                let weights = trainer.weights();
+                let logits = self.logits(&weights, self.validation.iter().map(|(example, _)| *example), context)?;
+                let loss = |(logits, &(_, branch)): (Vec<f64>, &(_, usize))| {
+                    -f64::from(rows_of_targets[branch][branch]) * softmax(logits.into_iter())[branch].max(1e-12).ln()
+                };
+                losses.push(logits.into_iter().zip(self.validation).map(loss).sum());
+                match best_epoch(losses.iter().copied(), settings).map(|best| losses.len() - 1 - best) {
+                    Some(0) => kept = Some(weights),
+                    Some(since) if since >= settings.patience => break,
+                    _ => {}
+                }
             }
         }
-        Ok(trainer.weights())
+        Ok(kept.unwrap_or_else(|| trainer.weights()))
+    }
+
+    /// Each case's logits from all its tiles.
+    pub fn logits<'e>(
+        &self,
+        weights: &Weights,
+        cases: impl Iterator<Item = &'e Example<'e>>,
+        context: &Context,
+    ) -> Result<Vec<Vec<f64>>> {
+        let head = Head::new(context.device, &self.spec, weights).map_err(diverged)?;
+        let logits = |Example { case, bag, .. }: &Example| {
+            let mut pool = head.bag();
+            bag.stream(|rows| {
+                self.scaling.apply(rows);
+                pool.push(rows);
+                Ok(())
+            })?;
+            Ok(pool.finish(&self.fusion.extras(&case.markers)).into_iter().flatten().map(f64::from).collect())
+        };
+        cases.map(logits).collect()
     }
 
     /// Markers start at no effect, or their gain would make noise of the random first weights.
     fn first_weights(&self) -> Result<Weights> {
         let mut weights = self.spec.seeded_weights(self.seed.and("weights").0).map_err(diverged)?;
+        let inherited = self.earlier.iter().flat_map(|earlier| earlier.tensors.clone());
+        weights.tensors.extend(inherited.filter(|(name, _)| !name.starts_with("classifier.")));
         let classifier = weights.tensors.get_mut("classifier.weight").expect("every head has a classifier");
         let (shape, mut values) = (classifier.shape().to_vec(), classifier.values().to_vec());
         values.chunks_mut(shape[1]).for_each(|row| row[shape[1] - self.spec.extras..].fill(0.0));

@@ -5,7 +5,7 @@ mod head;
 mod shift;
 
 use itertools::{Itertools, izip};
-use lungscope_nn::{Head, HeadSpec, Projection, Weights};
+use lungscope_nn::{HeadSpec, Projection, Weights};
 use lungscope_report::Ablation;
 use lungscope_stats::{Conformal, fit_temperature};
 use rayon::prelude::*;
@@ -21,8 +21,8 @@ use crate::model::attention::{Decider, Member, Reading};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::{Moments, Scaling};
 use crate::model::scope::Scope;
-use crate::model::verdict::{Safeguards, Verdict};
-use crate::model::{Ensemble, softmax};
+use crate::model::verdict::{Opinion, Safeguards, Verdict};
+use crate::model::{Ensemble, Model, softmax};
 use crate::recipe::tree::{Classes, Decision};
 use crate::results::predictions::Prediction;
 use crate::seeds::Seed;
@@ -43,6 +43,8 @@ pub(crate) struct Course<'a> {
     pub examples: &'a [Example<'a>],
     /// All cases that the final model may learn from.
     pub whole: &'a Lesson,
+    /// A model whose heads to start from.
+    pub earlier: Option<&'a Model>,
     /// Hides the features, to show what the markers can do alone.
     pub is_blind: bool,
     pub context: &'a Context<'a>,
@@ -88,15 +90,19 @@ impl Course<'_> {
         Scope::fit(&bags(&lesson.train), &bags(&lesson.validation))
     }
 
-    fn probabilities(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Vec<f64>> {
-        Ok(Reading::of(std::slice::from_ref(member), bag)?.probabilities(&case.markers, self.classes))
+    fn opinion(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Opinion> {
+        Ok(Reading::of(std::slice::from_ref(member), bag)?.opinion(
+            &case.markers,
+            self.classes,
+            self.recipe.train.bagging,
+        ))
     }
 
     fn test(&self, round: &Round, member: &Member, sets: &Conformal) -> Result<Vec<Prediction>> {
         let safeguards = Safeguards { scope: self.scope(&round.lessons[0])?, conformal: sets.clone() };
         let judge = |&held_out: &usize| {
             let example = &self.examples[held_out];
-            let verdict = Verdict::new(self.probabilities(member, example)?, &example.bag, self.classes, &safeguards)?;
+            let verdict = Verdict::new(self.opinion(member, example)?, &example.bag, self.classes, &safeguards)?;
             self.context.progress.advance(1);
             Ok(Prediction::new(example.case, verdict, self.classes))
         };
@@ -113,7 +119,8 @@ impl Course<'_> {
                 let seed = Seed(self.recipe.train.seed).and(format!("{round} {decision} {learner}"));
                 let (scaling, fusions) = &inputs[round];
                 self.learn(
-                    &rounds[round].lessons[learner],
+                    &rounds[round],
+                    learner,
                     &self.classes.decisions[decision],
                     scaling,
                     &fusions[decision],
@@ -160,26 +167,27 @@ impl Course<'_> {
 
     fn learn(
         &self,
-        lesson: &Lesson,
+        round: &Round,
+        learner: usize,
         decision: &Decision,
         scaling: &Scaling,
         fusion: &Fusion,
         seed: Seed,
     ) -> Result<Learnt> {
-        let spec = self.spec(decision, fusion);
-        let task = head::Task { cases: &self.answered(&lesson.train, decision), spec, fusion, scaling, seed };
+        let lesson = &round.lessons[learner];
+        let [cases, validation] = &[&lesson.train, &lesson.validation].map(|cases| self.answered(cases, decision));
+        let earlier = self.earlier.and_then(|model| {
+            let Ensemble::Attention(members) = &model.ensemble else { return None };
+            // The head of the same decision where there is one, and else that of the first.
+            let is_same = |own: &Decision| model.classes.tree.name(own.node) == self.classes.tree.name(decision.node);
+            let heads =
+                &members[round.start].deciders[model.classes.decisions.iter().position(is_same).unwrap_or(0)].weights;
+            Some(&heads[learner % heads.len()])
+        });
+        let task = head::Task { cases, validation, earlier, spec: self.spec(decision, fusion), fusion, scaling, seed };
         let weights = task.train(&self.recipe.train, self.context)?;
-        let head = Head::new(self.context.device, &spec, &weights).map_err(diverged)?;
-        let logits = |&case: &usize| {
-            let (Example { case, bag, .. }, mut pool) = (&self.examples[case], head.bag());
-            bag.stream(|rows| {
-                scaling.apply(rows);
-                pool.push(rows);
-                Ok(())
-            })?;
-            Ok(pool.finish(&fusion.extras(&case.markers)).into_iter().flatten().map(f64::from).collect())
-        };
-        Ok(Learnt { logits: lesson.validation.iter().map(logits).collect::<Result<_>>()?, weights })
+        let logits = task.logits(&weights, lesson.validation.iter().map(|&case| &self.examples[case]), self.context)?;
+        Ok(Learnt { logits, weights })
     }
 
     /// Calibrates one round's learners, given by decision, on their validation cases.

@@ -1,12 +1,13 @@
 //! `diagnose`: a model's answer for new cases, with the evidence.
 
-use std::collections::HashSet;
+mod earlier;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lungscope_report::{Status, write_classified_geojson, write_geojson};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::cohort::{self, Case, Supplements, markers};
 use crate::context::Context;
@@ -14,10 +15,14 @@ use crate::error::{Error, FileContext, Result};
 use crate::features::h5::Positions;
 use crate::files;
 use crate::model::Model;
-use crate::model::examine::{Examined, Examiner};
+use crate::model::examine::Examiner;
+use crate::recipe::tree::Node;
+use crate::results::as_object;
 use crate::results::assessment::prepare_unused_folder;
 use crate::results::case_report::Findings;
+use crate::results::patterns::Growth;
 use crate::results::predictions::{self, Prediction};
+use earlier::{keep_earlier_reports, source_of};
 
 /// Applies a model to slides, images or stored features.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +31,10 @@ pub struct Diagnose {
     pub model: PathBuf,
     /// Files, folders or sheets.
     pub inputs: Vec<PathBuf>,
+    /// A model of growth patterns, to run on each case that the first finds to be adenocarcinoma.
+    pub then: Option<PathBuf>,
+    /// The kind of specimen of every case. Only a `resection` is graded.
+    pub specimen: Option<String>,
     /// The folder for reports. Without one, nothing is written.
     pub output: Option<PathBuf>,
     /// `NAME=VALUE` for each marker of a single case.
@@ -68,15 +77,14 @@ pub struct Diagnosis {
     /// For a tile model, each class and its share of the tissue.
     #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<(String, f64)>,
+    /// Growth patterns, if a model of them read the case.
+    #[serde(flatten)]
+    pub growth: Option<Growth>,
     /// Hashes of the file's place and of its content, by which a later run tells it from a namesake.
     pub source: [String; 2],
     /// Where its report is, if one was written.
     #[serde(skip)]
     pub report_path: Option<PathBuf>,
-}
-
-fn as_object<S: Serializer>(pairs: &[(String, f64)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }
 
 impl Diagnose {
@@ -94,15 +102,24 @@ impl Diagnose {
                 return Err(Error::Request(format!("{cause}. Put the markers in a sheet, or give --clinical TABLE")));
             }
         }
+        for (case, specimen) in cases.iter_mut().zip(self.specimen.iter().cycle()) {
+            case.remarks.set_specimen(specimen);
+        }
+        let sequel = self.then.as_deref().map(|path| self.sequel(path, &model, context)).transpose()?;
         self.output.as_deref().map_or(Ok(()), |folder| prepare_unused_folder(folder, &self.inputs))?;
         if let Some(folder) = &self.output {
             keep_earlier_reports(folder, &mut cases, context);
         }
         let examiner = Examiner::new(&model, &cases, self.encoder.as_deref(), context)?;
+        let sequel = sequel
+            .as_ref()
+            .map(|(model, after)| Examiner::new(model, &cases, None, context).map(|own| (own, *after)))
+            .transpose()?;
         let mut rows = Vec::new();
         // Against the clock, a case has all the threads to itself.
         for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
-            let diagnose = |case: &Case| self.diagnose(case, &examiner, self.budget.map(|budget| start + budget));
+            let diagnose =
+                |case: &Case| self.diagnose(case, &examiner, sequel.as_ref(), self.budget.map(|budget| start + budget));
             context.for_each_case("Diagnosing", cases, diagnose, |_, result| {
                 done(result.map(|(diagnosis, row)| {
                     rows.push(row);
@@ -117,21 +134,63 @@ impl Diagnose {
         }
     }
 
-    fn diagnose(&self, case: &Case, examiner: &Examiner, deadline: Option<Instant>) -> Result<(Diagnosis, Prediction)> {
-        let (model, Examined { bag, verdict, view, without_markers, progress }) =
-            (examiner.model, examiner.examine(case, deadline)?);
-        let (without_markers, progress) = (without_markers.as_ref(), progress.as_ref());
-        let row = Prediction::new(case, verdict, &model.classes);
-        let findings = Findings {
-            model,
-            case,
-            bag: &bag,
-            verdict: &row.verdict,
-            view: &view,
-            without_markers,
-            progress,
-            deadline,
+    /// The model that follows `first`, with the label of `first` that it follows on.
+    fn sequel(&self, path: &Path, first: &Model, context: &Context) -> Result<(Model, Node)> {
+        if self.budget.is_some() {
+            return Err(Error::Request("growth patterns need the whole slide. Leave out --budget or --then".into()));
+        }
+        let model = Model::open(path, context.device)?;
+        let patterns = model.recipe.patterns.as_ref().filter(|_| first.recipe.patterns.is_none());
+        let patterns = patterns.ok_or_else(|| {
+            Error::file(path, "cannot follow. Give a subtype model first, and one of growth patterns to --then")
+        })?;
+        let after = first.classes.tree.find(&patterns.follows).filter(|label| first.classes.leaves.contains(label));
+        let lacking = || {
+            Error::file(
+                &self.model,
+                format!("has no class {}, so nothing can follow it. Leave out --then", patterns.follows),
+            )
         };
+        after.ok_or_else(lacking).map(|after| (model, after))
+    }
+
+    fn diagnose(
+        &self,
+        case: &Case,
+        examiner: &Examiner,
+        sequel: Option<&(Examiner, Node)>,
+        deadline: Option<Instant>,
+    ) -> Result<(Diagnosis, Prediction)> {
+        let (model, examined) = (examiner.model, examiner.examine(case, deadline)?);
+        let (findings, row) = (
+            Findings::new(model, case, &examined, deadline),
+            Prediction::new(case, examined.verdict.clone(), &model.classes),
+        );
+        let (bag, without_markers) = (findings.bag, findings.without_markers);
+        let predicted =
+            row.verdict.prediction.filter(|_| !row.verdict.is_declined()).map(|class| model.classes.leaves[class]);
+        let follower = sequel.filter(|(_, after)| predicted == Some(*after)).map(|(follower, _)| follower);
+        let followed = follower
+            .map(|follower| follower.examine(case, None).map(|examined| (follower.model, examined)))
+            .transpose()?;
+        let followed = followed.as_ref().map(|(model, examined)| Findings::new(model, case, examined, None));
+        let mut notes = findings.notes(&bag.fingerprint()?);
+        notes.extend(
+            followed
+                .iter()
+                .filter_map(|followed| followed.training_note(&bag.fingerprint().ok()?))
+                .map(|note| format!("Growth patterns: {note}")),
+        );
+        if let Some((_, after)) = sequel {
+            let name = model.classes.tree.name(*after);
+            notes.extend(match (&followed, row.verdict.status) {
+                (None, _) => {
+                    Some(format!("Growth patterns were not assessed, as the case was not found to be {name}."))
+                }
+                (Some(_), Status::Confident) => None,
+                (Some(_), _) => Some(format!("The growth patterns hold only if this is {name}, which is not certain.")),
+            });
+        }
         let mut diagnosis = Diagnosis {
             case: case.id.clone(),
             status: row.verdict.status,
@@ -154,62 +213,44 @@ impl Diagnose {
             tiles: bag.tiles,
             examined: findings.share_examined(),
             explanation: findings.explanation(),
-            notes: findings.notes(&bag.fingerprint()?),
+            notes,
+            growth: followed.as_ref().unwrap_or(&findings).growth(),
             shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
             source: source_of(case)?,
             report_path: None,
         };
-        diagnosis.report_path = self.output.as_ref().map(|folder| write(folder, &diagnosis, &findings)).transpose()?;
+        diagnosis.report_path =
+            self.output.as_ref().map(|folder| write(folder, &diagnosis, &findings, followed.as_ref())).transpose()?;
         Ok((diagnosis, row))
     }
 }
 
-fn source_of(case: &Case) -> Result<[String; 2]> {
-    let place = files::sha256(case.path.canonicalize().reading(&case.path)?.as_os_str().as_encoded_bytes());
-    Ok([place, files::fingerprint(&case.path)?].map(|hash| hash[..16].into()))
-}
-
-/// Gives a case another id if `folder` has a report under its own for another file in another place.
-fn keep_earlier_reports(folder: &Path, cases: &mut [Case], context: &Context) {
-    let mut ids: HashSet<_> = cases.iter().map(|case| case.id.to_lowercase()).collect();
-    for case in cases {
-        let is_anothers = |id: &str| {
-            let earlier = std::fs::read(folder.join(format!("{id}.json"))).ok()?;
-            let earlier: serde_json::Value = serde_json::from_slice(&earlier).unwrap_or_default();
-            source_of(case).ok()?.iter().enumerate().all(|(at, hash)| earlier["source"][at] != *hash).then_some(())
-        };
-        if is_anothers(&case.id).is_some() {
-            let mut numbered = (2..).map(|number| format!("{}-{number}", case.id));
-            let id = numbered
-                .find(|id| is_anothers(id).is_none() && ids.insert(id.to_lowercase()))
-                .expect("the numbers never end");
-            context.progress.note(&format!(
-                "{} has another {}.json, so {} is {id}",
-                folder.display(),
-                case.id,
-                case.path.display()
-            ));
-            // It still joins tables and the model's register under its own name.
-            case.patient = case.patient_name().into();
-            case.id = id;
-        }
-    }
-}
-
-/// Writes a case's files, and gives the report's path.
-fn write(folder: &Path, diagnosis: &Diagnosis, findings: &Findings) -> Result<PathBuf> {
-    let [html, json, geojson] =
-        ["html", "json", "geojson"].map(|kind| folder.join(format!("{}.{kind}", diagnosis.case)));
-    let positions = findings.bag.positions()?;
-    files::write(&html, findings.report(&diagnosis.notes, positions.as_ref())?.html().writing(&html)?)?;
-    if let Some(positions) = positions {
-        let (measurements, Positions { corners, side }) = (findings.measurements(), positions);
+/// Writes a case's files, and gives the report's path. `followed` is what a model of growth patterns then found.
+fn write(folder: &Path, diagnosis: &Diagnosis, findings: &Findings, followed: Option<&Findings>) -> Result<PathBuf> {
+    let [html, json] = ["html", "json"].map(|kind| folder.join(format!("{}.{kind}", diagnosis.case)));
+    let write_tiles = |findings: &Findings, kind: &str| -> Result<Option<Positions>> {
+        let Some(positions) = findings.bag.positions()? else { return Ok(None) };
+        let (measurements, Positions { corners, side }) = (findings.measurements(), &positions);
         let measurements = measurements.iter().map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
-        files::write_with(&geojson, |out| match findings.class_map() {
-            Some(map) => write_classified_geojson(out, &corners, side, &measurements, &map),
-            None => write_geojson(out, &corners, side, &measurements),
+        files::write_with(&folder.join(format!("{}.{kind}", diagnosis.case)), |out| match findings.class_map() {
+            Some(map) => write_classified_geojson(out, corners, *side, &measurements, &map),
+            None => write_geojson(out, corners, *side, &measurements),
         })?;
+        Ok(Some(positions))
+    };
+    let mut report = findings.report(&diagnosis.notes, write_tiles(findings, "geojson")?.as_ref())?;
+    if let Some(followed) = followed {
+        report.patterns = followed.patterns(&followed.layout(write_tiles(followed, "patterns.geojson")?.as_ref()));
+        report.facts.extend(
+            followed
+                .model
+                .facts()
+                .into_iter()
+                .map(|(name, value)| (format!("Patterns: {}", name.to_lowercase()), value)),
+        );
+        report.synthetic |= followed.model.recipe.synthetic;
     }
+    files::write(&html, report.html().writing(&html)?)?;
     files::write(&json, serde_json::to_vec_pretty(diagnosis).writing(&json)?)?;
     Ok(html)
 }

@@ -10,13 +10,14 @@ use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
 use super::checkpoint::{self, Epoch};
-use super::{diverged, rate, targets};
 use crate::Recipe;
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
 use crate::files;
+use crate::learn::{best_epoch, diverged, rate, targets};
 use crate::model::network::Classifier;
 use crate::model::softmax;
+use crate::recipe::Training;
 use crate::recipe::tree::likeliest;
 use crate::seeds::Seed;
 use crate::tiles::store::TileStore;
@@ -59,17 +60,17 @@ impl Run<'_> {
         if !epochs.is_empty() {
             self.context.progress.note(&format!("{stage}: resuming after epoch {}", epochs.len()));
         }
-        let work = settings.epochs.saturating_sub(epochs.len()) * self.steps_per_epoch();
+        let work = self.epochs().saturating_sub(epochs.len()) * self.steps_per_epoch();
         self.context.stage(stage, work as u64, || {
-            while epochs.len() < settings.epochs && !self.has_stalled(&epochs) {
+            while epochs.len() < self.epochs() && !self.has_stalled(&epochs) {
                 let loss = self.run_epoch(&mut trainer, epochs.len())?;
                 let weights = trainer.weights();
-                let validation = self.validate(&weights)?;
+                let validation = self.score(&self.validation_logits(&weights)?);
                 epochs.push(Epoch { loss, validation });
                 let scores =
                     validation.map(|(loss, accuracy)| format!(", validation loss {loss:.3}, accuracy {accuracy:.3}"));
                 let report =
-                    format!("epoch {}/{}, loss {loss:.3}{}", epochs.len(), settings.epochs, scores.unwrap_or_default());
+                    format!("epoch {}/{}, loss {loss:.3}{}", epochs.len(), self.epochs(), scores.unwrap_or_default());
                 self.context.progress.report(&report);
                 if self.kept(&epochs) == epochs.len() {
                     files::write(&kept_path, weights.to_safetensors().writing(&kept_path)?)?;
@@ -85,44 +86,55 @@ impl Run<'_> {
 
     /// The epoch whose network is kept, counted from 1.
     pub fn kept(&self, epochs: &[Epoch]) -> usize {
-        self.best(epochs).map_or(self.recipe.train.epochs, |best| best + 1)
+        self.best(epochs).map_or(self.epochs(), |best| best + 1)
     }
 
     /// The epoch with the least validation loss, if the recipe stops early and there are tiles to tell by.
     fn best(&self, epochs: &[Epoch]) -> Option<usize> {
-        let losses = epochs.iter().filter_map(|epoch| epoch.validation).map(|(loss, _)| loss);
-        losses.position_min_by(f64::total_cmp).filter(|_| self.recipe.train.patience > 0)
+        best_epoch(epochs.iter().filter_map(|epoch| epoch.validation).map(|(loss, _)| loss), &self.recipe.train)
     }
 
-    fn has_stalled(&self, epochs: &[Epoch]) -> bool {
+    pub fn has_stalled(&self, epochs: &[Epoch]) -> bool {
         self.best(epochs).is_some_and(|best| epochs.len() > best + self.recipe.train.patience)
     }
 
-    fn steps_per_epoch(&self) -> usize {
+    /// How many epochs there are, unless it stops early.
+    pub fn epochs(&self) -> usize {
+        let Training { epochs, max_steps, .. } = self.recipe.train;
+        if max_steps == 0 { epochs } else { epochs.min(max_steps.div_ceil(self.steps_per_epoch())) }
+    }
+
+    /// One epoch's batches. They are even, as a last one of a tile or two would upset batch norm.
+    pub fn batches(&self, epoch: usize) -> impl Iterator<Item = Vec<Sample<'_>>> {
+        let (mut order, mut random) = (self.train.clone(), Seed(self.spec.seed).and(epoch).generator());
+        let per_pass = order.len().div_ceil(self.recipe.train.batch);
+        (0..self.steps_per_epoch()).map(move |step| {
+            let batch = step % per_pass;
+            if batch == 0 {
+                order.shuffle(&mut random);
+            }
+            order[batch * order.len() / per_pass..(batch + 1) * order.len() / per_pass].to_vec()
+        })
+    }
+
+    pub fn steps_per_epoch(&self) -> usize {
         self.train.len().div_ceil(self.recipe.train.batch).max(self.recipe.train.min_steps_per_epoch)
     }
 
     /// Gives the mean loss. Every draw follows from the epoch's number, so none needs saving.
     fn run_epoch(&self, trainer: &mut NetworkTrainer, epoch: usize) -> Result<f64> {
         let settings = &self.recipe.train;
-        let mut random = Seed(self.spec.seed).and(epoch).generator();
-        let (steps, batches_per_pass) = (self.steps_per_epoch(), self.train.len().div_ceil(settings.batch));
+        let (mut random, steps) = (Seed(self.spec.seed).and(epoch).and("augment").generator(), self.steps_per_epoch());
         let rows = targets(self.train.iter().map(|sample| sample.class), self.spec.classes, settings.class_weights);
-        let (mut order, mut pixels, mut total) = (self.train.clone(), Vec::new(), 0.0);
-        for step in 0..steps {
-            let batch = step % batches_per_pass;
-            if batch == 0 {
-                order.shuffle(&mut random);
-            }
-            // Batches are even, as a last one of a tile or two would upset batch norm.
-            let samples = &order[batch * order.len() / batches_per_pass..(batch + 1) * order.len() / batches_per_pass];
+        let (mut pixels, mut total) = (Vec::new(), 0.0);
+        for (step, samples) in self.batches(epoch).enumerate() {
             let seeds = samples.iter().map(|_| Seed(random.random())).collect_vec();
             pixels.resize(samples.len() * self.tile_bytes(), 0);
-            (pixels.par_chunks_mut(self.tile_bytes()), samples, seeds).into_par_iter().try_for_each(
+            (pixels.par_chunks_mut(self.tile_bytes()), &samples, seeds).into_par_iter().try_for_each(
                 |(rgb, sample, seed)| sample.store.read(sample.tile, rgb).map(|()| self.augment(rgb, seed)),
             )?;
             let targets = samples.iter().flat_map(|sample| &rows[sample.class]).copied().collect_vec();
-            let loss = trainer.step(&pixels, &targets, rate(settings, epoch * steps + step, settings.epochs * steps));
+            let loss = trainer.step(&pixels, &targets, rate(settings, epoch * steps + step, self.epochs() * steps));
             if !loss.is_finite() {
                 return Err(diverged(format!("the loss became {loss} in epoch {}", epoch + 1)));
             }
@@ -158,22 +170,20 @@ impl Run<'_> {
         let logits = self.validation.par_iter().map_init(buffers, |(rgb, features), sample| {
             sample.store.read(sample.tile, rgb)?;
             encoder.encode(rgb, features);
-            Ok(classifier.logits(features).collect())
+            Ok(classifier.logits(features))
         });
         logits.collect()
     }
 
-    fn validate(&self, weights: &Weights) -> Result<Option<(f64, f64)>> {
-        if self.validation.is_empty() {
-            return Ok(None);
-        }
+    /// The loss and the accuracy of these logits for the validation tiles, if there are any.
+    pub fn score(&self, logits: &[Vec<f64>]) -> Option<(f64, f64)> {
         let classes = || self.validation.iter().map(|sample| sample.class);
         let rows = targets(classes(), self.spec.classes, self.recipe.train.class_weights);
         let (mut loss, mut right) = (0.0, 0.0);
-        for (logits, class) in self.validation_logits(weights)?.iter().zip(classes()) {
+        for (logits, class) in logits.iter().zip(classes()) {
             loss -= f64::from(rows[class][class]) * softmax(logits.iter().copied())[class].max(1e-12).ln();
             right += f64::from(likeliest(logits) == class);
         }
-        Ok(Some((loss / self.validation.len() as f64, right / self.validation.len() as f64)))
+        (!logits.is_empty()).then(|| (loss / logits.len() as f64, right / logits.len() as f64))
     }
 }

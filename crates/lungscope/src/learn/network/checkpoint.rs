@@ -32,3 +32,10 @@ pub(super) fn load_progress<T>(path: &Path, restore: impl FnOnce(&[u8]) -> Optio
     let end = bytes.iter().position(|&byte| byte == b'\n')?;
     Some((serde_json::from_slice(&bytes[..end]).ok()?, restore(&bytes[end + 1..])?))
 }
+
+impl From<Epoch> for lungscope_report::Epoch {
+    fn from(Epoch { loss, validation }: Epoch) -> Self {
+        let (validation_loss, validation_accuracy) = validation.unzip();
+        Self { training_loss: loss, validation_loss, validation_accuracy }
+    }
+}

@@ -1,0 +1,150 @@
+//! Growth patterns: outlines as labels, annotators, bagging, `--init` and `--then`.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use crate::lab::{Lab, QUICK, figure};
+use crate::networks::{STROMA, outlines, region};
+
+const PATTERNS: [(&str, [u8; 3]); 3] =
+    [("lepidic", [150, 90, 200]), ("acinar", [215, 90, 110]), ("solid", [110, 80, 130])];
+const SQUAMOUS: [u8; 3] = [190, 150, 110];
+/// The test slides' own scale, at which each has 4 × 4 tiles.
+const SMALL: &str = "--encoder seeded --set tiles.mpp=0.5 --set tiles.size=256 --set encoder.input=32";
+
+/// Columns of tiles: two of one pattern, one of another, and one of normal lung.
+fn tumour(lab: &Lab, name: &str, [first, second]: [usize; 2]) {
+    lab.painted(&format!("{name}.svs"), 1024, |x, _| {
+        Some([PATTERNS[first].1, PATTERNS[first].1, PATTERNS[second].1, STROMA][x as usize / 256])
+    });
+    lab.write(
+        &format!("{name}.xml"),
+        outlines(&[region(PATTERNS[first].0, 0, 512), region(PATTERNS[second].0, 512, 768)]),
+    );
+}
+
+/// `own.csv` has 24 outlined adenocarcinomas and no labels. `weak.csv` has half of them, and other slides.
+fn cohort() -> Lab {
+    let (lab, mut own, mut weak) = (Lab::new(), String::from("path,patient\n"), String::from("path,label,patient\n"));
+    for patient in 0..24 {
+        tumour(&lab, &patient.to_string(), [patient % 3, (patient + 1 + patient / 3 % 2) % 3]);
+        own += &format!("{patient}.svs,p{patient}\n");
+        if patient < 12 {
+            let (label, colour) = [("LUSC", SQUAMOUS), ("normal", STROMA)][patient % 2];
+            lab.slide(&format!("other{patient}.svs"), 1024, colour, |_, _| true);
+            weak += &format!("{patient}.svs,LUAD,p{patient}\nother{patient}.svs,{label},q{patient}\n");
+        }
+    }
+    lab.write("own.csv", own);
+    lab.write("weak.csv", weak);
+    lab
+}
+
+fn table<'a>(metrics: &'a Value, title: &str) -> HashMap<&'a str, f64> {
+    let found =
+        metrics["figures"].as_array().unwrap().iter().find(|table| table["title"].as_str().unwrap().starts_with(title));
+    let rows = found.unwrap_or_else(|| panic!("no table {title}"))["rows"].as_array().unwrap();
+    rows.iter().map(|row| (row[0].as_str().unwrap(), row[1][0]["value"].as_f64().unwrap())).collect()
+}
+
+#[test]
+fn outlines_alone_teach_patterns_and_a_chain_grades_only_adenocarcinoma() {
+    let lab = cohort();
+    lab.run(&format!("train own.csv --recipe patterns -o patterns {SMALL} --set train.rate=0.01"));
+    let metrics = lab.json("patterns/metrics.json");
+    assert_eq!(
+        table(&metrics, "Growth patterns"),
+        [("Predominant (24 slides)", 1.0), ("Secondary (24 slides)", 1.0)].into()
+    );
+    assert!(table(&metrics, "Learners").contains_key("Mean of 10 learners"));
+    // Held-out tiles are never oversampled.
+    assert_eq!(metrics["by_tile"]["cases"], 24 * 16);
+
+    lab.run(&format!("train weak.csv -o subtypes {SMALL} {QUICK}"));
+    tumour(&lab, "new", [0, 2]);
+    lab.slide("squamous.svs", 1024, SQUAMOUS, |_, _| true);
+    let chain = "diagnose subtypes new.svs squamous.svs --then patterns --json -o out";
+    let [new, squamous] = &lab.run(&format!("{chain} --specimen resection")).objects()[..] else { panic!() };
+    assert_eq!(
+        (&new["prediction"], &new["predominant"], &new["secondary"], &new["grade"]),
+        (&"ADC".into(), &"lepidic".into(), &"solid".into(), &3.into())
+    );
+    assert!(
+        (new["patterns"]["solid"].as_f64().unwrap() - 1.0 / 3.0).abs() < 1e-9
+            && new["patterns"].get("normal").is_none()
+    );
+    assert!(squamous["prediction"] == "SCC" && squamous.get("patterns").is_none());
+    assert!(lab.text("out/new.html").contains("IASLC grade 3") && lab.text("out/new.html").contains("<polyline"));
+    assert_eq!(lab.json("out/new.patterns.geojson")["features"].as_array().unwrap().len(), 16);
+    assert!(lab.run(chain).objects()[0]["grade"].is_null());
+    lab.expect(2, "diagnose patterns new.svs --then subtypes").says(&["cannot follow"]);
+}
+
+#[test]
+fn the_published_stages_run_with_ten_learners_and_pretraining_patients_only_train() {
+    let lab = cohort();
+    let quick = format!("{SMALL} --set train.epochs=1");
+    lab.run(&format!("train weak.csv --recipe patterns-pretrain -o first {quick}"));
+    lab.expect(2, "train own.csv --recipe patterns-resnet18 --init first -o second").says(&["--encoder tiny"]);
+    lab.run(&format!("train own.csv --recipe patterns-resnet18 --init first -o second {quick}"));
+    assert_eq!(lab.json("second/metrics.json")["learning"].as_array().unwrap().len(), 10);
+    let places = |run: &str| -> HashMap<_, _> {
+        lab.rows(&format!("{run}/splits.csv"))
+            .into_iter()
+            .map(|row| (row["patient"].clone(), row["fold"].clone()))
+            .collect()
+    };
+    let (first, second) = (places("first"), places("second"));
+    let shared: Vec<_> = second.iter().filter_map(|(patient, place)| Some((first.get(patient)?, place))).collect();
+    assert!(shared.len() == 12 && shared.iter().all(|(before, after)| before == after));
+
+    lab.run(&format!("train own.csv --recipe patterns-resnet18 --splits second -o plain {quick}"));
+    assert!(lab.run("compare second plain -o comparison").results.contains("second less plain"));
+    let pretrained = first.iter().find(|(patient, place)| patient.starts_with('q') && *place == "train").unwrap().0;
+    tumour(&lab, "new", [0, 1]);
+    lab.write("new.csv", format!("path,patient\nnew.svs,{pretrained}\n"));
+    lab.expect(2, "evaluate second new.csv -o test").says(&[pretrained]);
+
+    let trained = first.iter().find(|(patient, place)| patient.starts_with('p') && *place == "train").unwrap().0;
+    lab.edit("second/splits.csv", |table| table.replace(&format!("{trained},,train"), &format!("{trained},,test")));
+    lab.expect(2, &format!("train own.csv --recipe patterns-resnet18 --init first --splits second -o leak {quick}"))
+        .says(&[trained]);
+}
+
+#[test]
+fn bagged_attention_starts_from_another_model_fold_by_fold() {
+    let lab = Lab::new();
+    lab.cohort("own", &["benign", "ADC", "SCC"], 45);
+    lab.run(&format!("train own.csv -o first {QUICK} --set split.folds=3"));
+    let bagged =
+        format!("{QUICK} --set train.bagging=true --set train.learners=7 --set train.patience=2 --set train.seed=9");
+    lab.run(&format!("train own.csv -o second --init first {bagged}"));
+    assert_eq!(lab.text("second/splits.csv"), lab.text("first/splits.csv"));
+    let metrics = lab.json("second/metrics.json");
+    assert!(figure(&metrics, "accuracy") > 0.9 && table(&metrics, "Learners").contains_key("Mean of 7 learners"));
+    lab.expect(2, "train own.csv -o third --init first").says(&["head.projection=32"]);
+}
+
+#[test]
+fn annotators_are_compared_with_each_other_and_with_the_model() {
+    let (lab, mut sheet) = (cohort(), String::from("path,patient,annotations_Ada,annotations_Bo\n"));
+    for patient in 0..24 {
+        lab.write(&format!("bo/{patient}.xml"), lab.text(&format!("{patient}.xml")).replace("solid", "acinar"));
+        sheet += &format!("{patient}.svs,{patient},{patient}.xml,bo/{patient}.xml\n");
+    }
+    lab.write("own.csv", sheet);
+    let train = format!("train own.csv --recipe patterns -o run --overwrite {SMALL} --set train.rate=0.01");
+    lab.run(&format!("{train} --set outlines.annotators=ada"));
+    let metrics = lab.json("run/metrics.json");
+    let kappas = table(&metrics, "Annotators");
+    // They agree on 3/4 of the tiles, where chance gives 1/4.
+    assert!(
+        (kappas["Ada and Bo"] - 2.0 / 3.0).abs() < 1e-9 && kappas["The model and Ada"] > kappas["The model and Bo"]
+    );
+
+    lab.expect(2, &format!("{train} --set outlines.annotators=Cy")).says(&["annotations_Cy"]);
+    lab.run(&format!("{train} --set outlines.annotators=Bo"));
+    let labels: HashSet<_> = lab.rows("run/tile_predictions.csv").into_iter().map(|row| row["label"].clone()).collect();
+    assert_eq!(labels, ["normal", "lepidic", "acinar"].map(String::from).into());
+}

@@ -1,0 +1,57 @@
+//! Growth patterns in a case's report: their shares, and their map beneath an annotator's outlines.
+
+use minijinja::value::Serde;
+use minijinja::{Value, context};
+
+use crate::frame::Frame;
+use crate::{ClassMap, Layout, RenderError};
+
+/// The make-up of a tumour. Without `shares`, only the summary and the notes are shown.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns {
+    /// Such as "predominantly acinar; secondary solid".
+    pub summary: String,
+    /// The patterns, in the order to show them.
+    pub shares: Vec<PatternShare>,
+    /// Sentences beneath them.
+    pub notes: Vec<String>,
+    /// The pattern model's own tiles, on the slide of [`CaseReport::layout`](crate::CaseReport::layout).
+    pub layout: Layout,
+    /// The class of each of those tiles.
+    pub map: ClassMap,
+    /// Closed lines in level-0 pixels, each with its class in `map` if it has one.
+    pub outlines: Vec<(Option<usize>, Vec<[f64; 2]>)>,
+}
+
+/// One pattern's share of the tumour, from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PatternShare {
+    /// Its place in [`ClassMap::classes`].
+    pub class: usize,
+    /// By the ensemble.
+    pub value: f64,
+    /// The least by any learner.
+    pub low: f64,
+    /// The greatest.
+    pub high: f64,
+}
+
+impl Patterns {
+    pub(crate) fn view(&self) -> Result<Value, RenderError> {
+        let frame = Frame::of(&self.layout).filter(|_| !self.shares.is_empty());
+        let map = frame.map(|frame| self.map.view(&self.layout, frame)).transpose()?;
+        let shares =
+            self.shares.iter().map(|&PatternShare { class, value, low, high }| context! { class, value, low, high });
+        let outlines = frame.iter().flat_map(|frame| {
+            self.outlines.iter().map(|(class, ring)| context! { class => *class, points => frame.points(ring) })
+        });
+        Ok(context! {
+            summary => self.summary.as_str(),
+            notes => Serde(&self.notes),
+            shares => Vec::from_iter(shares),
+            outlines => Vec::from_iter(outlines),
+            background => self.map.background,
+            map,
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Starting from another model: what must fit, and how its split binds the new one.
+//!
+//! Each round starts from one round of the earlier model, and is tested on nobody whom that round saw.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::intake::Admitted;
+use crate::Recipe;
+use crate::cohort::split::{Place, Round, Side, Splitter};
+use crate::context::Context;
+use crate::error::{Error, Result, some_of};
+use crate::features::weights;
+use crate::model::register::Acquaintance;
+use crate::model::{Ensemble, Model};
+use crate::recipe::{HeadKind, Split};
+
+/// Opens the model to start from, if `recipe` can use it.
+pub(super) fn open(path: &Path, recipe: &Recipe, context: &Context) -> Result<Model> {
+    let model = Model::open(path, context.device)?;
+    let (own, theirs) = (&recipe.head, &model.recipe.head);
+    let architecture = model.method.as_ref().map(|method| method.encoder.architecture);
+    let misfit = match (own.kind, &model.ensemble, architecture) {
+        (HeadKind::Attention, Ensemble::Networks(_), _) => {
+            Some("is a tile model, which can start only another. Use a recipe whose head.kind is tile".into())
+        }
+        (HeadKind::Attention, ..) if (own.projection, own.attention) != (theirs.projection, theirs.attention) => {
+            Some(format!(
+                "has other layers. Set head.projection={} and head.attention={}",
+                theirs.projection, theirs.attention
+            ))
+        }
+        (HeadKind::Tile, _, None) => Some("learnt from stored features, so it has no encoder to start from".into()),
+        (HeadKind::Tile, _, Some(architecture))
+            if weights::named_architecture(&recipe.encoder.name).is_some_and(|own| own != architecture) =>
+        {
+            Some(format!("has the encoder {architecture}, and the recipe another. Give --encoder {architecture}"))
+        }
+        _ => None,
+    };
+    misfit.map_or(Ok(model), |cause: String| Err(Error::file(path, cause)))
+}
+
+/// What the earlier model has had to do with each case's group.
+pub(super) struct Heritage {
+    cases: Vec<Acquaintance>,
+    rounds: usize,
+}
+
+impl Heritage {
+    pub fn of(model: &Model, admitted: &[&Admitted], groups: &[usize]) -> Self {
+        let own: Vec<_> = admitted
+            .par_iter()
+            .map(|own| model.register.acquaintance(&own.case.patient_key(), &own.fingerprint))
+            .collect();
+        let of_groups = groups.iter().zip(own).filter(|(_, own)| *own != Acquaintance::Stranger).into_group_map();
+        let of_group = |group| {
+            of_groups.get(&group).map_or(Acquaintance::Stranger, |all| {
+                all.iter().copied().all_equal_value().unwrap_or(Acquaintance::Known)
+            })
+        };
+        Self { cases: groups.iter().map(of_group).collect(), rounds: model.rounds() }
+    }
+
+    pub fn overlaps(&self) -> bool {
+        self.cases.iter().any(|&case| case != Acquaintance::Stranger)
+    }
+
+    /// The earlier split where it applies, and a fresh one for strangers. Whom it saw throughout only trains.
+    pub fn places(&self, splitter: &Splitter, split: &Split) -> Vec<Place> {
+        let inherits_folds = split.folds > 1 && self.rounds > 1;
+        let fresh = match split.folds {
+            1 => splitter.hold_out(split.test),
+            folds => splitter.folds(if inherits_folds { self.rounds } else { folds }),
+        };
+        let place = |(&case, fresh): (&Acquaintance, Place)| match case {
+            Acquaintance::HeldOutIn(round) if inherits_folds => Place::Fold(round),
+            Acquaintance::HeldOutIn(0) if split.folds == 1 => Place::Side(Side::Test),
+            Acquaintance::Stranger | Acquaintance::HeldOutIn(0) => fresh,
+            _ => Place::Side(Side::Train),
+        };
+        self.cases.iter().zip(fresh).map(place).collect()
+    }
+
+    /// Gives each round an earlier one that saw none of its held-out cases, or says who stands in the way.
+    pub fn assign_starts(&self, rounds: &mut [Round], admitted: &[&Admitted]) -> Result<(), Vec<String>> {
+        for (number, round) in rounds.iter_mut().enumerate() {
+            let seen_by = |start| {
+                round.held_out.iter().filter(move |&&case| {
+                    ![Acquaintance::Stranger, Acquaintance::HeldOutIn(start)].contains(&self.cases[case])
+                })
+            };
+            let starts = (0..self.rounds).map(|step| (number + step) % self.rounds);
+            let start = starts.min_by_key(|&start| seen_by(start).count()).unwrap_or_default();
+            let seen = some_of(seen_by(start).map(|&case| admitted[case].case.patient_name()).unique());
+            if !seen.is_empty() {
+                return Err(vec![format!(
+                    "the model to start from was trained on these held-out patients: {seen}. Move them to training"
+                )]);
+            }
+            round.start = start;
+        }
+        if rounds.iter().all(|round| round.held_out.is_empty()) {
+            return Err(vec!["has no patient to test on whom the model to start from has not seen. Add some".into()]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Teaches networks from labelled tiles, and tests them on all of each slide's tissue.
+
+mod checkpoint;
+mod epochs;
+mod learner;
+mod linear;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use itertools::Itertools;
+use lungscope_report::LearningCurve;
+
+use super::{Taught, Teacher, calibrate_sets, final_sets};
+use crate::Recipe;
+use crate::cohort::Case;
+use crate::cohort::split::{Round, Subject};
+use crate::context::Context;
+use crate::error::Result;
+use crate::features::bag::Bag;
+use crate::features::extract::Extractor;
+use crate::features::provenance::Method;
+use crate::model::network::{self, Network, Reading};
+use crate::model::scope::Scope;
+use crate::model::verdict::{Opinion, Safeguards, Verdict};
+use crate::model::{Ensemble, Model};
+use crate::recipe::tree::Classes;
+use crate::results::predictions::Prediction;
+use crate::results::tiles::TilePredictions;
+use crate::tiles::labels::TileLabels;
+use crate::tiles::store::TileStore;
+use learner::Start;
+
+/// One labelled case, ready to learn from.
+pub(crate) struct Example<'a> {
+    pub case: &'a Case,
+    pub subject: Subject,
+    pub labels: &'a TileLabels,
+    /// Its tiles on the slide's own grid, and then any that overlap those.
+    pub stores: Vec<TileStore>,
+}
+
+/// A cohort and a method. Cases are places in `examples`.
+pub(crate) struct Course<'a> {
+    pub recipe: &'a Recipe,
+    pub classes: &'a Classes,
+    pub examples: Vec<Example<'a>>,
+    /// The tiling, and the encoder to start from unless `earlier` has trained it further.
+    pub method: &'a Method,
+    pub earlier: Option<&'a Model>,
+    /// Holds checkpoints, and the features of networks that are not yet a model.
+    pub workshop: &'a Path,
+    pub context: &'a Context<'a>,
+}
+
+/// What one round's networks learnt and said.
+#[derive(Default)]
+struct Outcome {
+    networks: Vec<Network>,
+    curves: Vec<LearningCurve>,
+    /// The class probabilities of validation cases, each from its own network.
+    validated: Vec<(Subject, Vec<f64>)>,
+    /// The held-out cases that have tissue, by their places.
+    held_out: Vec<(usize, Opinion)>,
+    tiles: Vec<TilePredictions>,
+}
+
+impl Teacher for Course<'_> {
+    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
+        let classes = self.classes;
+        let sentinel = self.encode(&network::sentinel(self.method, self.context)?)?;
+        let mut outcomes = Vec::new();
+        for rounds_alike in rounds.chunk_by(|a, b| a.start == b.start) {
+            let start = Start::of(self, rounds_alike[0].start)?;
+            for round in rounds_alike {
+                outcomes.push(self.teach_round(stage, round, [outcomes.len(), rounds.len()], &start)?);
+            }
+        }
+
+        let (mut scopes, mut sets, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, (round, outcome)) in rounds.iter().zip(&outcomes).enumerate() {
+            // One network's validation patients are too few to rule a class out, so folds lend each other theirs.
+            let others = outcomes
+                .iter()
+                .enumerate()
+                .filter(|(other, _)| *other != number)
+                .flat_map(|(_, other)| &other.held_out);
+            let lent = others
+                .map(|(case, opinion)| (self.examples[*case].subject, opinion.probabilities.clone()))
+                .collect_vec();
+            let known = if lent.is_empty() { outcome.validated.clone() } else { lent };
+            let bags =
+                |cases: &[usize]| cases.iter().map(|&case| &sentinel[case]).filter(|bag| bag.tiles > 0).collect_vec();
+            let safeguards = Safeguards {
+                scope: Scope::fit(&bags(&round.lessons[0].train), &bags(&round.lessons[0].validation))?,
+                conformal: calibrate_sets(known.into_iter(), classes, self.recipe),
+            };
+            let opinions: HashMap<_, _> = outcome.held_out.iter().cloned().collect();
+            for case in &round.held_out {
+                let judge = |opinion: &Opinion| Verdict::new(opinion.clone(), &sentinel[*case], classes, &safeguards);
+                let verdict = opinions.get(case).map_or(Ok(Verdict::inadequate()), judge)?;
+                rows.push(Prediction::new(self.examples[*case].case, verdict, classes));
+            }
+            scopes.push(safeguards.scope);
+            sets.push(safeguards.conformal);
+        }
+        let safeguards = Safeguards { scope: scopes.swap_remove(0), conformal: final_sets(&sets, &rows, classes) };
+        let mut all = Outcome::default();
+        for outcome in outcomes {
+            all.networks.extend(outcome.networks);
+            all.curves.extend(outcome.curves);
+            all.tiles.extend(outcome.tiles);
+        }
+        Ok(Taught {
+            ensemble: Ensemble::Networks(all.networks),
+            safeguards,
+            sets,
+            rows,
+            tiles: all.tiles,
+            curves: all.curves,
+        })
+    }
+}
+
+impl Course<'_> {
+    /// `round` is at this place among so many.
+    fn teach_round(&self, stage: &str, round: &Round, [place, rounds]: [usize; 2], start: &Start) -> Result<Outcome> {
+        let Self { recipe, classes, .. } = *self;
+        let total = rounds * recipe.train.learners;
+        let (mut outcome, mut bags) = (Outcome::default(), Vec::new());
+        for (lesson, number) in round.lessons.iter().zip(place * recipe.train.learners + 1..) {
+            let which = if total > 1 { format!(" {number} of {total}") } else { String::new() };
+            let learnt = self.learn(&format!("{stage}{which}"), lesson, number, start)?;
+            for &case in lesson.validation.iter().filter(|&&case| learnt.bags[case].tiles > 0) {
+                let reading = Reading::of([(&learnt.network, &learnt.bags[case])].into_iter(), recipe, classes)?;
+                outcome.validated.push((self.examples[case].subject, reading.opinion.probabilities));
+            }
+            // Fifty plots of a layer that learns in a second would bury the report.
+            outcome.curves.extend(
+                start.frozen.is_none().then_some(LearningCurve { name: format!("Network{which}"), ..learnt.curve }),
+            );
+            outcome.networks.push(learnt.network);
+            bags.push(learnt.bags);
+        }
+        for &at in round.held_out.iter().filter(|&&case| bags[0][case].tiles > 0) {
+            let Example { case, labels, .. } = &self.examples[at];
+            let reading = Reading::of(outcome.networks.iter().zip(bags.iter().map(|bags| &bags[at])), recipe, classes)?;
+            outcome.tiles.push(TilePredictions::new(case, &bags[0][at], labels, &reading, classes, recipe)?);
+            outcome.held_out.push((at, reading.opinion));
+        }
+        Ok(outcome)
+    }
+
+    /// Every case's bag of all its tissue.
+    fn encode(&self, extractor: &Extractor) -> Result<Vec<Bag>> {
+        let (cases, mut bags) = (self.examples.iter().map(|example| example.case).collect_vec(), Vec::new());
+        self.context.for_each_case(
+            "Reading all tissue",
+            &cases,
+            |case| extractor.bag(case, case.weight()),
+            |_, bag| bags.push(bag),
+        );
+        bags.into_iter().collect()
+    }
+}

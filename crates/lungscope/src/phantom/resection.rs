@@ -1,0 +1,52 @@
+//! A section of an adenocarcinoma: bands of growth patterns beside normal lung, with their outlines.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use lungscope_slide::{MicronsPerPixel, write_svs};
+use rand::Rng;
+use serde_json::json;
+
+use super::section::{Pattern, STROMA};
+use super::{Canvas, stain};
+use crate::error::Result;
+use crate::files;
+use crate::seeds::Seed;
+
+const WIDTH: u32 = 3584;
+const HEIGHT: u32 = 1344;
+/// Normal lung lies to the left of this.
+const TUMOUR_STARTS: f32 = 700.0;
+pub(crate) const PATTERNS: [(&str, Pattern); 5] = [
+    ("lepidic", Pattern::LinedSpaces),
+    ("acinar", Pattern::Glands),
+    ("papillary", Pattern::Fronds),
+    ("micropapillary", Pattern::Tufts),
+    ("solid", Pattern::Sheets),
+];
+
+/// Writes the slide, and beside it its outlines as QuPath would.
+pub(crate) fn write(path: &Path, site: usize, patient: usize) -> Result<()> {
+    let mut random = Seed(patient as u64).generator();
+    let (seed, stain) = (random.random(), stain(site, &mut random));
+    let (first, step) = (patient % PATTERNS.len(), random.random_range(1..PATTERNS.len()));
+    let border = TUMOUR_STARTS + random.random_range(0.6..0.8) * (WIDTH as f32 - TUMOUR_STARTS);
+    let bands = [(first, TUMOUR_STARTS..border), ((first + step) % PATTERNS.len(), border..WIDTH as f32)]
+        .map(|(at, span)| (PATTERNS[at], span));
+    let paint = |x, y, rgb: &mut [u8]| {
+        let mut canvas = Canvas::new([x, y], STROMA, seed);
+        let all = bands
+            .iter()
+            .map(|((_, pattern), span)| (*pattern, span.clone()))
+            .chain([(Pattern::Alveoli, 0.0..TUMOUR_STARTS)]);
+        all.for_each(|(pattern, span)| canvas.fill(pattern, |[x, _]| span.contains(&x)));
+        canvas.develop(stain, rgb);
+    };
+    write_svs(path, WIDTH, HEIGHT, MicronsPerPixel(1.0), paint)?;
+    let features = bands.iter().map(|((name, _), span)| {
+        let ring = [(span.start, 0), (span.end, 0), (span.end, HEIGHT), (span.start, HEIGHT), (span.start, 0)];
+        let properties = json!({"objectType": "annotation", "classification": {"name": name}});
+        json!({"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": properties})
+    });
+    files::write(&path.with_extension("geojson"), json!(features.collect_vec()).to_string())
+}

@@ -1,0 +1,123 @@
+//! One case's growth patterns, for its report and its JSON.
+
+use itertools::Itertools;
+use lungscope_report::{Layout, PatternShare, Patterns};
+use serde::Serialize;
+
+use super::case_report::Findings;
+use crate::model::examine::TileView;
+use crate::model::patterns::{Composition, HIGH_GRADE_SHARE, Share};
+use crate::tiles::regions::Regions;
+
+/// The tumour's make-up. All is empty if no tumour was found.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Growth {
+    /// Each pattern and its share of the tumour, from 0 to 1, the largest first.
+    #[serde(serialize_with = "super::as_object")]
+    pub patterns: Vec<(String, f64)>,
+    /// Each pattern and the least and the greatest share that any one learner gives it.
+    #[serde(serialize_with = "super::as_object")]
+    pub spread: Vec<(String, [f64; 2])>,
+    /// The pattern with the largest share. Nothing for a case that was declined.
+    pub predominant: Option<String>,
+    /// The next, if it has 5% or more.
+    pub secondary: Option<String>,
+    /// The IASLC grade, for a resection only.
+    pub grade: Option<u8>,
+    /// Whether the learners fall on both sides of the line for grade 3.
+    pub grade_is_borderline: bool,
+}
+
+impl Findings<'_> {
+    fn composition(&self) -> Option<Composition> {
+        let TileView::Classes(reading) = self.view else { return None };
+        Composition::of(reading, self.model.recipe.patterns.as_ref()?, &self.model.classes)
+    }
+
+    /// Nothing unless the model is one of growth patterns.
+    pub fn growth(&self) -> Option<Growth> {
+        self.model.recipe.patterns.as_ref()?;
+        let Some(composition) = self.composition() else { return Some(Growth::default()) };
+        let names = self.model.classes.names();
+        let each = || composition.shares.iter().map(|(class, share)| (names[*class].clone(), *share));
+        // Stray tiles on a slide that is normal as a whole have no predominant pattern.
+        let is_tumour = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
+        let stands = is_tumour && !self.verdict.is_declined();
+        let is_graded = stands && self.case.is_resection() && self.bag.unread() == 0;
+        Some(Growth {
+            patterns: each().map(|(name, share)| (name, share.value)).collect(),
+            spread: each().map(|(name, share)| (name, [share.low, share.high])).collect(),
+            predominant: stands.then(|| names[composition.predominant()].clone()),
+            secondary: composition.secondary().filter(|_| stands).map(|class| names[class].clone()),
+            grade: is_graded.then_some(composition.grade),
+            grade_is_borderline: is_graded && composition.is_borderline(),
+        })
+    }
+
+    /// The report's section on growth patterns, drawn on `layout`.
+    pub fn patterns(&self, layout: &Layout) -> Option<Patterns> {
+        let Growth { predominant, secondary, grade, grade_is_borderline, .. } = self.growth()?;
+        let (Some(predominant), Some(composition), Some(map)) = (predominant, self.composition(), self.class_map())
+        else {
+            let why = if self.verdict.is_declined() {
+                self.explanation()
+            } else {
+                "The pattern model finds no tumour.".into()
+            };
+            return Some(Patterns { summary: "Not assessed".into(), notes: vec![why], ..Patterns::default() });
+        };
+        let crate::model::Model { recipe, classes, .. } = self.model;
+        let Share { value, low, high } = composition.high_grade;
+        let high_grade = format!(
+            "High-grade patterns make up {:.0}% ({:.0}–{:.0}% across learners).",
+            100.0 * value,
+            100.0 * low,
+            100.0 * high
+        );
+        let unlearnt = recipe.patterns.iter().flat_map(|patterns| &patterns.high_grade);
+        let unlearnt =
+            unlearnt.filter(|name| !classes.tree.find(name).is_some_and(|label| classes.covers(label))).join(", ");
+        let notes = [
+            Some(high_grade),
+            grade
+                .is_none()
+                .then(|| "The IASLC grade is given only for a whole slide whose specimen is “resection”.".into()),
+            grade.map(|_| "The grade applies to non-mucinous adenocarcinoma, and rests on this slide alone.".into()),
+            grade_is_borderline.then(|| {
+                format!(
+                    "The {:.0}% line for grade 3 is within that spread: review the grade.",
+                    100.0 * HIGH_GRADE_SHARE
+                )
+            }),
+            (grade.is_some_and(|grade| grade < 3) && !unlearnt.is_empty())
+                .then(|| format!("The model has no class for {unlearnt}, so it may undergrade.")),
+        ];
+        // Outlines are a courtesy here, and a faulty file is no reason to withhold the result.
+        let annotators = Regions::of(self.case, classes.tree.find(&self.case.label), &classes.tree, &recipe.outlines)
+            .unwrap_or_default();
+        let outlines = annotators.iter().flat_map(|own| own.annotations.regions().iter().zip(own.classes(classes).0));
+        let outlines =
+            outlines.flat_map(|(region, class)| region.rings().map(move |ring| (class, ring.points().to_vec())));
+        let grade =
+            grade.map(|grade| format!("IASLC grade {grade}{}", if grade_is_borderline { " (borderline)" } else { "" }));
+        Some(Patterns {
+            summary: [
+                Some(format!("predominantly {predominant}")),
+                secondary.map(|name| format!("secondary {name}")),
+                grade,
+            ]
+            .into_iter()
+            .flatten()
+            .join("; "),
+            shares: composition
+                .shares
+                .iter()
+                .map(|&(class, Share { value, low, high })| PatternShare { class, value, low, high })
+                .collect(),
+            notes: notes.into_iter().flatten().collect(),
+            outlines: outlines.collect(),
+            layout: Layout { overview: None, ..layout.clone() },
+            map,
+        })
+    }
+}
