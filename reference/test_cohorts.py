@@ -105,7 +105,9 @@ def test_a_lung_model_gives_no_call_on_other_organs_or_on_glass(lungscope, lc250
 
 def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungscope, data, tmp_path):
     """Small tiles and few epochs keep this quick; docs/validation.md has the recipe's full run."""
-    quick = [f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")]
+    quick = [
+        f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")
+    ]
     lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy-scratch-cnn", "-o", tmp_path, *quick)
     found = figures(tmp_path)
     assert found["macro_auc"]["value"] > 0.96

@@ -16,13 +16,18 @@ def compose(path, images, columns, rng):
     labels = np.repeat(list(STAND_INS), columns)
     grid = [[np.asarray(Image.open(rng.choice(images[label]))) for label in labels] for _ in range(ROWS)]
     pixels = np.concatenate([np.concatenate(row, axis=1) for row in grid])
-    tifffile.imwrite(path, pixels, tile=(256, 256), compression="jpeg", description="Aperio Image Library\n|MPP = 1.0")
+    tifffile.imwrite(
+        path, pixels, tile=(256, 256), compression="jpeg", description="Aperio Image Library\n|MPP = 1.0", metadata=None
+    )
     edges = (SIDE * np.cumsum([0, *columns])).tolist()
     features = [
         {
             "type": "Feature",
             "properties": {"classification": {"name": name}},
-            "geometry": {"type": "Polygon", "coordinates": [[[a, 0], [b, 0], [b, ROWS * SIDE], [a, ROWS * SIDE], [a, 0]]]},
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[[a, 0], [b, 0], [b, ROWS * SIDE], [a, ROWS * SIDE], [a, 0]]],
+            },
         }
         for name, a, b in zip(["acinar", "solid"], edges, edges[1:], strict=False)
     ]

@@ -98,7 +98,7 @@ impl Lab {
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({tiles}, {WIDTH}), }}");
         let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes()].concat();
         for at in 0..tiles * WIDTH {
-            let signal = signal.get(at % WIDTH).filter(|_| at / WIDTH % 3 == 0).unwrap_or(&0.0);
+            let signal = signal.get(at % WIDTH).filter(|_| (at / WIDTH).is_multiple_of(3)).unwrap_or(&0.0);
             bytes.extend((random.sample::<f32, _>(StandardNormal) + signal).to_le_bytes());
         }
         self.write(name, bytes);

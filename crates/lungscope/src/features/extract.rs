@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use itertools::Itertools;
-use lungscope_nn::Encoder;
+use lungscope_nn::{Encoder, Precision};
 use lungscope_slide::Tile;
 use tempfile::SpooledTempFile;
 
@@ -54,13 +54,25 @@ impl<'a> Extractor<'a> {
         self.cache_entry(case).and_then(|path| Bag::open(&path)).is_ok()
     }
 
-    fn row_bytes(&self) -> usize {
+    /// One tile's features.
+    pub fn row(&self, pixels: &[u8]) -> Vec<f32> {
+        let mut row = vec![0.0; self.encoder.features()];
+        self.encoder.encode(pixels, &mut row);
+        row
+    }
+
+    /// All that decides a tile's features.
+    pub fn identity(&self) -> (&Method, Precision) {
+        (&self.method, self.encoder.precision())
+    }
+
+    pub fn row_bytes(&self) -> usize {
         self.encoder.features() * size_of::<f32>()
     }
 
     /// Where the slide's features are cached.
     fn cache_entry(&self, case: &Case) -> Result<PathBuf> {
-        let key = files::cache_key(&case.path, (case.mpp, &self.method, self.encoder.precision()))?;
+        let key = files::cache_key(&case.path, (case.mpp, self.identity()))?;
         Ok(self.context.features_folder().join(format!("{key}.h5")))
     }
 
@@ -105,8 +117,7 @@ impl<'a> Spool<'a> {
 
     /// Adds a tile, and gives its features.
     pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
-        let mut row = vec![0.0; self.extractor.encoder.features()];
-        self.extractor.encoder.encode(pixels, &mut row);
+        let row = self.extractor.row(pixels);
         let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics with the spool");
         arrivals.push(tile.index);
         rows.write_all(bytemuck::cast_slice(&row)).writing(&self.cached).map(|()| row)

@@ -61,7 +61,7 @@ impl Demo {
         let (classes, header) = match name.as_str() {
             "biopsy" => (SECTIONS.len(), String::new()),
             "rose" => (SMEARS.len(), format!(",specimen,{}", MARKERS.map(|(name, _)| name).join(","))),
-            "patterns" => (resection::PATTERNS.len(), ",specimen".into()),
+            "patterns" => (resection::CLASSES, ",specimen".into()),
             _ => return Err(Error::Request(format!("there is no demo of \"{name}\". Give biopsy, rose or patterns"))),
         };
         let context = &Context { cache: self.output.join("cache"), ..context.clone() };
@@ -103,7 +103,9 @@ impl Demo {
             return Section::new(pattern, site, patient as u64).write(&path).map(|()| row(label, site));
         }
         if recipe == "patterns" {
-            return resection::write(&path, patient % SITES, patient).map(|()| row("", patient % SITES) + ",resection");
+            let (site, label) =
+                (patient / resection::CLASSES % SITES, if resection::has_tumour(patient) { "" } else { "normal" });
+            return resection::write(&path, site, patient).map(|()| row(label, site) + ",resection");
         }
         let ((label, cells, raised), site) = (SMEARS[patient % SMEARS.len()], patient / SMEARS.len() % SITES);
         smear::write(&path, cells, site, patient as u64)?;

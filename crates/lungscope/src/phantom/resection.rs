@@ -17,7 +17,7 @@ const WIDTH: u32 = 3584;
 const HEIGHT: u32 = 1344;
 /// Normal lung lies to the left of this.
 const TUMOUR_STARTS: f32 = 700.0;
-pub(crate) const PATTERNS: [(&str, Pattern); 5] = [
+const PATTERNS: [(&str, Pattern); 5] = [
     ("lepidic", Pattern::LinedSpaces),
     ("acinar", Pattern::Glands),
     ("papillary", Pattern::Fronds),
@@ -25,24 +25,35 @@ pub(crate) const PATTERNS: [(&str, Pattern); 5] = [
     ("solid", Pattern::Sheets),
 ];
 
+/// Patients take turns: one for each predominant pattern, and then one without a tumour.
+pub(crate) const CLASSES: usize = PATTERNS.len() + 1;
+
+pub(crate) fn has_tumour(patient: usize) -> bool {
+    patient % CLASSES < PATTERNS.len()
+}
+
 /// Writes the slide, and beside it its outlines as QuPath would.
 pub(crate) fn write(path: &Path, site: usize, patient: usize) -> Result<()> {
     let mut random = Seed(patient as u64).generator();
     let (seed, stain) = (random.random(), stain(site, &mut random));
-    let (first, step) = (patient % PATTERNS.len(), random.random_range(1..PATTERNS.len()));
+    let (first, step) = (patient % CLASSES % PATTERNS.len(), random.random_range(1..PATTERNS.len()));
     let border = TUMOUR_STARTS + random.random_range(0.6..0.8) * (WIDTH as f32 - TUMOUR_STARTS);
     let bands = [(first, TUMOUR_STARTS..border), ((first + step) % PATTERNS.len(), border..WIDTH as f32)]
         .map(|(at, span)| (PATTERNS[at], span));
+    let (bands, normal_ends) = if has_tumour(patient) { (&bands[..], TUMOUR_STARTS) } else { (&[][..], WIDTH as f32) };
     let paint = |x, y, rgb: &mut [u8]| {
         let mut canvas = Canvas::new([x, y], STROMA, seed);
         let all = bands
             .iter()
             .map(|((_, pattern), span)| (*pattern, span.clone()))
-            .chain([(Pattern::Alveoli, 0.0..TUMOUR_STARTS)]);
+            .chain([(Pattern::Alveoli, 0.0..normal_ends)]);
         all.for_each(|(pattern, span)| canvas.fill(pattern, |[x, _]| span.contains(&x)));
         canvas.develop(stain, rgb);
     };
     write_svs(path, WIDTH, HEIGHT, MicronsPerPixel(1.0), paint)?;
+    if bands.is_empty() {
+        return Ok(());
+    }
     let features = bands.iter().map(|((name, _), span)| {
         let ring = [(span.start, 0), (span.end, 0), (span.end, HEIGHT), (span.start, HEIGHT), (span.start, 0)];
         let properties = json!({"objectType": "annotation", "classification": {"name": name}});

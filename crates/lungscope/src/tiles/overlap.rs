@@ -25,11 +25,11 @@ const SHIFTS: [[i64; 2]; 15] = [
     [0, 3],
 ];
 
-/// For each class, how many shifted grids it needs. There is one to spare, as each loses tiles at the regions' edges.
+/// For each class, how many shifted grids it needs. There are half as many again, as each loses tiles at the regions' edges.
 pub(crate) fn shifts_needed(counts: &[usize]) -> Vec<usize> {
     let largest = counts.iter().copied().max().unwrap_or(0);
     let needed = |&count: &usize| {
-        if count == 0 || count == largest { 0 } else { (largest.div_ceil(count) + 1).min(SHIFTS.len()) }
+        if count == 0 { 0 } else { (3 * (largest - count)).div_ceil(2 * count).min(SHIFTS.len()) }
     };
     counts.iter().map(needed).collect()
 }

@@ -1,6 +1,6 @@
 //! A slide's training tiles, decoded once and kept in the cache, so that a cohort need not fit in memory.
 //!
-//! The file is the tiles' pixels, then an [`Index`] as JSON, then the length of that JSON.
+//! The file is the tiles' pixels or their features, then an [`Index`] as JSON, then the length of that JSON.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,6 +18,7 @@ use super::overlap;
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::{FileContext, Result};
+use crate::features::extract::Extractor;
 use crate::features::h5::Positions;
 use crate::files::{self, Draft};
 use crate::recipe::tree::Classes;
@@ -35,6 +36,7 @@ struct Index {
 pub(crate) struct TileStore {
     /// Its name changes with all that decides its content.
     pub path: PathBuf,
+    pub holds_features: bool,
     index: Index,
 }
 
@@ -47,18 +49,25 @@ pub(crate) struct Order<'a> {
     pub shifts: Option<&'a [usize]>,
     pub classes: &'a Classes,
     pub recipe: &'a Recipe,
+    /// With an encoder that nothing will change, its features are stored in place of the pixels.
+    pub frozen: Option<&'a Extractor<'a>>,
 }
 
 impl Order<'_> {
+    pub fn tile_bytes(&self) -> usize {
+        self.frozen.map_or(3 * self.recipe.encoder.input.pow(2) as usize, Extractor::row_bytes)
+    }
+
     /// Where its tiles are cached.
     pub fn entry(&self, context: &Context) -> Result<PathBuf> {
-        let Self { case, labels, shifts, classes, recipe } = *self;
+        let Self { case, labels, shifts, classes, recipe, frozen } = *self;
         let outlines = labels
             .teachers()
             .map(|own| Ok((files::cache_key(&own.path, recipe.outlines.min_inside)?, own.classes(classes))));
         let inherited = if let TileLabels::Inherited(label) = labels { classes.leaf_of(*label) } else { None };
         let labelling = (outlines.collect::<Result<Vec<_>>>()?, inherited, shifts);
-        let settings = (case.mpp, &recipe.tiles, recipe.encoder.input, recipe.train.max_tiles, labelling);
+        let encoding = frozen.map(Extractor::identity);
+        let settings = (case.mpp, &recipe.tiles, recipe.encoder.input, recipe.train.max_tiles, labelling, encoding);
         Ok(context.tiles_folder().join(files::cache_key(&case.path, settings)?))
     }
 
@@ -68,11 +77,11 @@ impl Order<'_> {
         let cached = read_index(&path).inspect(|_| context.progress.advance(self.case.weight()));
         let index = cached.or_else(|_| self.fill(&path, context))?;
         index.warnings.iter().for_each(|warning| context.progress.note(warning));
-        Ok(TileStore { path, index })
+        Ok(TileStore { path, holds_features: self.frozen.is_some(), index })
     }
 
     fn fill(&self, path: &Path, context: &Context) -> Result<Index> {
-        let Self { case, labels, shifts, classes, recipe } = *self;
+        let Self { case, labels, shifts, classes, recipe, frozen } = *self;
         let cut = Cut::new(open_at_scale(case, &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
         let tissue = cut.all_positions();
         // Each tile that has a class, with its place in its grid, its corner and its overlap.
@@ -82,7 +91,7 @@ impl Order<'_> {
                 .filter_map(move |(class, at, corner)| Some((class?, at, corner, overlap)));
             (tiles, warnings)
         };
-        let (mut tiles, mut warnings): (Vec<(usize, usize, [i64; 2], usize)>, _) = (Vec::new(), Vec::new());
+        let (mut tiles, mut warnings) = (Vec::new(), Vec::new());
         match shifts {
             None => {
                 let (own, found) = labelled(&tissue, 0);
@@ -105,15 +114,16 @@ impl Order<'_> {
                 );
             }
         }
-        let tile_bytes = 3 * recipe.encoder.input.pow(2) as usize;
+        let tile_bytes = self.tile_bytes();
         let mut draft = Draft::of(path)?;
         files::check_space(&context.tiles_folder(), (tiles.len() * tile_bytes) as u64)?;
 
         let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
         let write = |tile: usize, pixels: &[u8]| {
+            let features = frozen.map(|extractor| extractor.row(pixels));
             let (file, arrivals) = &mut *writer.lock().expect("no thread panics with the file");
             arrivals.push(tile);
-            file.write_all(pixels).writing(path)
+            file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)
         };
         if shifts.is_none() {
             let wanted: HashMap<_, _> = tiles.iter().enumerate().map(|(tile, &(_, at, ..))| (at, tile)).collect();

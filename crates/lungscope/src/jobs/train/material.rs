@@ -9,6 +9,7 @@ use crate::error::{Error, FileContext, Result};
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::h5::Contents;
+use crate::features::provenance::Method;
 use crate::features::weights;
 use crate::model::scaling::Moments;
 use crate::recipe::tree::Classes;
@@ -24,9 +25,7 @@ pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> R
     let cases = intake.cases.iter().map(|admitted| admitted.case.clone()).collect_vec();
     let needs_encoder = recipe.encoder.made_stored_features || !cases.iter().all(|case| case.is_stored_features());
     let method = intake.method.as_ref().filter(|_| needs_encoder);
-    let extractor =
-        method.map(|method| Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context));
-    let extractor = extractor.transpose()?;
+    let extractor = extractor_for(method, context)?;
     extractor.as_ref().map_or(Ok(()), |extractor| extractor.announce_cost(&cases, 1))?;
     let mut bags = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
         let bag = match &extractor {
@@ -47,46 +46,68 @@ pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> R
 }
 
 /// The labelled tiles of each case that is left: on its own grid, and then with overlap if the recipe asks for it.
+/// An `inherited` encoder may differ from fold to fold, so it needs the pixels even if it is frozen.
 pub(super) fn stores(
     intake: &mut Intake,
     classes: &Classes,
     recipe: &Recipe,
+    inherited: bool,
     context: &Context,
 ) -> Result<Vec<Vec<TileStore>>> {
-    let mut stores = own_grids(intake, classes, recipe, context)?.into_iter().map(|store| vec![store]).collect_vec();
+    let method = intake.method.as_ref().filter(|_| recipe.encoder.frozen >= 1.0 && !inherited);
+    let frozen = extractor_for(method, context)?;
+    let wanted = Wanted { classes, recipe, frozen: frozen.as_ref() };
+    let mut stores = own_grids(intake, wanted, context)?.into_iter().map(|store| vec![store]).collect_vec();
     if recipe.outlines.overlap {
         let mut counts = vec![0; classes.leaves.len()];
         stores.iter().flat_map(|own| own[0].classes()).for_each(|class| counts[class] += 1);
         let (shifts, mut overlapping) = (overlap::shifts_needed(&counts), Vec::new());
-        let store = |own: &Admitted| Order { shifts: Some(&shifts), ..order(own, classes, recipe) }.store(context);
+        let store = |own: &Admitted| Order { shifts: Some(&shifts), ..wanted.of(own) }.store(context);
         context.for_each_case("Storing overlapping tiles", &intake.cases, store, |_, store| overlapping.push(store));
         stores.iter_mut().zip(overlapping).try_for_each(|(own, store)| store.map(|store| own.push(store)))?;
     }
     Ok(stores)
 }
 
-fn order<'a>(own: &'a Admitted, classes: &'a Classes, recipe: &'a Recipe) -> Order<'a> {
-    Order { case: &own.case, labels: &own.labels, shifts: None, classes, recipe }
+fn extractor_for<'a>(method: Option<&Method>, context: &'a Context) -> Result<Option<Extractor<'a>>> {
+    method.map(|method| Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context)).transpose()
+}
+
+/// What all the cases' orders share.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    classes: &'a Classes,
+    recipe: &'a Recipe,
+    frozen: Option<&'a Extractor<'a>>,
+}
+
+impl<'a> Wanted<'a> {
+    fn of(self, own: &'a Admitted) -> Order<'a> {
+        let Self { classes, recipe, frozen } = self;
+        Order { case: &own.case, labels: &own.labels, shifts: None, classes, recipe, frozen }
+    }
 }
 
 /// A case without any tile fails, unless its label or its outlines are the reason.
-fn own_grids(intake: &mut Intake, classes: &Classes, recipe: &Recipe, context: &Context) -> Result<Vec<TileStore>> {
+fn own_grids(intake: &mut Intake, wanted: Wanted, context: &Context) -> Result<Vec<TileStore>> {
+    let Wanted { classes, recipe, .. } = wanted;
     files::prepare_folder(&context.tiles_folder())?;
-    let is_cached = |own: &Admitted| order(own, classes, recipe).entry(context).is_ok_and(|path| path.exists());
+    let is_cached = |own: &Admitted| wanted.of(own).entry(context).is_ok_and(|path| path.exists());
     let uncached = intake.cases.iter().filter(|own| !is_cached(own)).collect_vec();
     let cases = uncached.iter().map(|admitted| &admitted.case).collect_vec();
     let tiles = cost::estimate_tiles(&cases, &recipe.tiles, |at, tiles| {
         let counts = uncached[at].labels.of_tiles(tiles, classes, &recipe.outlines).0.into_iter().flatten().counts();
         counts.into_values().map(|count| count.min(recipe.train.max_tiles)).sum()
     });
-    if let Some(tiles) = tiles {
-        let bytes = tiles as u64 * 3 * u64::from(recipe.encoder.input.pow(2));
+    if let Some((tiles, own)) = tiles.zip(uncached.first()) {
+        let bytes = (tiles * wanted.of(own).tile_bytes()) as u64;
         let (disk, cache) = (cost::megabytes(bytes), context.cache.display());
-        context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}."));
+        let more = if recipe.outlines.overlap { ", and overlapping ones more" } else { "" };
+        context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}{more}."));
         files::check_space(&context.tiles_folder(), bytes)?;
     }
     Ok(intake.prepare("Storing tiles", context, |own @ Admitted { case, labels, .. }| {
-        let store = order(own, classes, recipe).store(context)?;
+        let store = wanted.of(own).store(context)?;
         let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
         // A tumour too small for a tile teaches nothing, but is the very case to test on.
         if store.classes().len() == 0 && has_class && labels.outlined().next().is_none() {

@@ -113,7 +113,7 @@ impl Train {
             HeadKind::Tile => {
                 let (plan, stores) = loop {
                     let classes = intake.plan(&planner, &sheet)?.classes;
-                    let stores = material::stores(&mut intake, &classes, recipe, context)?;
+                    let stores = material::stores(&mut intake, &classes, recipe, earlier.is_some(), context)?;
                     let plan = intake.plan(&planner, &sheet)?;
                     // Tiles are stored with their class's number, which changes if a failed case took a class with it.
                     if plan.classes.leaves == classes.leaves {

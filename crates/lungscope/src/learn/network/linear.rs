@@ -19,7 +19,10 @@ pub(super) fn encode(store: &TileStore, extractor: &Extractor) -> Result<Vec<f32
     let mut rows = vec![0.0; store.classes().len() * width];
     rows.par_chunks_mut(width).enumerate().try_for_each_init(
         || vec![0; store.tile_bytes()],
-        |rgb, (tile, row)| store.read(tile, rgb).map(|()| extractor.encoder.encode(rgb, row)),
+        |rgb, (tile, row)| match store.holds_features {
+            true => store.read(tile, bytemuck::cast_slice_mut(row)),
+            false => store.read(tile, rgb).map(|()| extractor.encoder.encode(rgb, row)),
+        },
     )?;
     Ok(rows)
 }
