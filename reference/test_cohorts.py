@@ -200,7 +200,8 @@ def test_a_published_table_of_markers_reads_as_it_is(lungscope, data, tmp_path):
     table = data / "tables" / "cancerseek-markers.csv"
     rng = np.random.default_rng(0)
     rows = []
-    for number, row in enumerate(rows_of(table)):
+    # The table gives some controls the same id, "NL", so no case can be joined to them.
+    for number, row in enumerate(row for row in rows_of(table) if row["patient_id"] != "NL"):
         np.save(tmp_path / f"{number}.npy", rng.standard_normal((1, 4), "f4"))
         label = "malignant" if row["tumor_type"] == "Lung" else "benign"
         rows.append({"path": f"{number}.npy", "label": label, "patient": row["patient_id"]})

@@ -77,7 +77,8 @@ fn outlines_alone_teach_patterns_and_a_chain_grades_only_adenocarcinoma() {
     assert!(squamous["prediction"] == "SCC" && squamous.get("patterns").is_none());
     assert!(lab.text("out/new.html").contains("IASLC grade 3") && lab.text("out/new.html").contains("<polyline"));
     assert_eq!(lab.json("out/new.patterns.geojson")["features"].as_array().unwrap().len(), 16);
-    assert!(lab.run(chain).objects()[0]["grade"].is_null());
+    assert_eq!(lab.rows("out/patterns.csv")[0]["grade"], "3");
+    assert!(lab.run(&format!("{chain} --specimen pre-resection-biopsy")).objects()[0]["grade"].is_null());
     lab.expect(2, "diagnose patterns new.svs --then subtypes").says(&["cannot follow"]);
 }
 
@@ -124,6 +125,33 @@ fn bagged_attention_starts_from_another_model_fold_by_fold() {
     let metrics = lab.json("second/metrics.json");
     assert!(figure(&metrics, "accuracy") > 0.9 && table(&metrics, "Learners").contains_key("Mean of 7 learners"));
     lab.expect(2, "train own.csv -o third --init first").says(&["head.projection=32"]);
+}
+
+#[test]
+fn a_general_outline_neither_hides_nor_invents_a_pattern() {
+    let lab = cohort();
+    let train = format!("train own.csv --recipe patterns -o run --overwrite {SMALL} --set train.learners=1");
+    lab.write("0.xml", outlines(&[region("Tumor", 0, 768), region("lepidic", 0, 512)]));
+    lab.write("1.xml", outlines(&[region("normal", 768, 1024)]));
+    lab.edit("own.csv", |sheet| sheet.replace('\n', ",adenocarcinoma\n").replacen("adenocarcinoma", "label", 1));
+    lab.run(&train);
+    let tiles = lab.rows("run/tile_predictions.csv");
+    let count =
+        |case: &str, label: &str| tiles.iter().filter(|row| row["case"] == case && row["label"] == label).count();
+    assert_eq!([count("0", "lepidic"), count("0", "normal"), count("1", "normal")], [8, 4, 4]);
+
+    (0..24).for_each(|slide| lab.write(&format!("{slide}.xml"), outlines(&[region("Tumor", 0, 768)])));
+    lab.expect(2, &train).says(&["none of its growth patterns"]);
+}
+
+#[test]
+fn renumbered_patients_are_known_by_their_files() {
+    let lab = cohort();
+    let quick = format!("--recipe patterns {SMALL} --set train.learners=1");
+    lab.run(&format!("train own.csv -o first {quick}"));
+    lab.edit("own.csv", |sheet| sheet.replace(",p", ",renamed").replace("renamedatient", "patient"));
+    lab.run(&format!("train own.csv -o second --init first {quick} --set train.seed=5"));
+    assert_eq!(lab.text("second/splits.csv").replace("renamed", "p"), lab.text("first/splits.csv"));
 }
 
 #[test]

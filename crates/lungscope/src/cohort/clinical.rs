@@ -45,13 +45,14 @@ pub(super) fn join(
     }
     let rows: HashMap<_, _> =
         table.rows.iter().zip(&values).into_group_map_by(|(row, _)| patient_key(row.text(patient)));
+    let mut ambiguous = HashSet::new();
     for case in cases.iter_mut() {
         for (row, values) in rows.get(&case.patient_key()).into_iter().flatten() {
             remark_columns.read(row, &mut case.remarks);
             for ((own, value), marker) in case.markers.iter_mut().zip(*values).zip(markers) {
                 let Some(value) = *value else { continue };
                 let earlier = *own.get_or_insert(value);
-                if (earlier - value).abs() > 1e-6 * earlier.abs() {
+                if (earlier - value).abs() > 1e-6 * earlier.abs() && ambiguous.insert(row.text(patient)) {
                     let (line, name, patient) = (row.line, &marker.name, row.text(patient));
                     problems.push(format!("row {line}: {patient} has another {name} elsewhere. Keep one"));
                 }

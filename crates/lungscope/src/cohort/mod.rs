@@ -58,7 +58,9 @@ impl Case {
     }
 
     pub fn is_resection(&self) -> bool {
-        self.remarks.specimen().is_some_and(|specimen| key(specimen).contains("resection"))
+        let kinds =
+            ["resection", "surgical resection", "wedge resection", "segmentectomy", "lobectomy", "pneumonectomy"];
+        self.remarks.specimen().is_some_and(|specimen| kinds.map(key).contains(&key(specimen)))
     }
 
     pub fn open_slide(&self) -> Result<Slide> {

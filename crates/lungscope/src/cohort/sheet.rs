@@ -36,7 +36,7 @@ impl Sheet {
         let file = table.required_column(PATH)?;
         let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
         let (label, patient, site, split) = (label?, patient?, site?, split?);
-        let named = [table.prefixed("annotations_"), table.prefixed("annotation_")].concat();
+        let named = table.prefixed("annotations_");
         let annotators =
             table.column(ANNOTATIONS)?.map(|column| (column, "")).into_iter().chain(named).collect::<Vec<_>>();
         let mut problems = Vec::new();

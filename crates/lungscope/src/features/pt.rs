@@ -26,11 +26,15 @@ pub(super) fn open(path: &Path) -> Result<Bag> {
 
 fn locate(file: File) -> Option<(Vec<u64>, Storage)> {
     let mut archive = ZipArchive::new(file).ok()?;
-    let mut find = |ending: &str| {
-        (0..archive.len())
-            .find(|&entry| archive.by_index_raw(entry).is_ok_and(|entry| entry.name_raw().ends_with(ending.as_bytes())))
+    let mut find = |is_wanted: fn(&Path) -> bool| {
+        let entries = 0..archive.len();
+        let name = |entry| Some(String::from_utf8_lossy(archive.by_index_raw(entry).ok()?.name_raw()).into_owned());
+        entries.map(name).position(|name| name.is_some_and(|name| is_wanted(name.as_ref())))
     };
-    let (pickle_entry, data_entry) = (find("/data.pkl")?, find("/data/0")?);
+    let pickle_entry = find(|name| name.ends_with("data.pkl"))?;
+    // Older versions name the one storage after its address, and newer ones 0.
+    let data_entry =
+        find(|name| name.iter().count() == 3 && name.iter().nth(1).is_some_and(|folder| folder == "data"))?;
     let mut pickle = Vec::new();
     archive.by_index(pickle_entry).ok()?.take(PICKLE_LIMIT).read_to_end(&mut pickle).ok()?;
     let (names, numbers) = scan(&pickle)?;

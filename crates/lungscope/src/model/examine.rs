@@ -70,6 +70,13 @@ impl<'a> Examiner<'a> {
     pub fn examine(&self, case: &Case, deadline: Option<Instant>) -> Result<Examined> {
         let Self { model, extractors, context } = self;
         let Model { classes, safeguards, ensemble, .. } = model;
+        let reads_pixels = matches!(ensemble, Ensemble::Networks(_));
+        // Against the clock each tile is cut once, at one size.
+        if deadline.is_some() && reads_pixels && model.recipe.encoder.input < network::SENTINEL_INPUT {
+            let cause =
+                format!("a tile model needs an input of {} px or more to answer in time", network::SENTINEL_INPUT);
+            return Err(Error::Request(format!("{cause}. Leave out --budget")));
+        }
         let needs_encoding =
             !case.is_stored_features() && extractors.iter().any(|extractor| !extractor.has_cached(case));
         let (mut bags, progress) = match deadline.filter(|_| needs_encoding) {
@@ -79,7 +86,7 @@ impl<'a> Examiner<'a> {
         };
         let verdict = |opinion| Verdict::new(opinion, &bags[0], classes, safeguards);
         let (verdict, without_markers, view) = match ensemble {
-            _ if bags[0].tiles == 0 => (Verdict::inadequate(), None, TileView::Nothing),
+            _ if bags.iter().any(|bag| bag.tiles == 0) => (Verdict::inadequate(), None, TileView::Nothing),
             Ensemble::Attention(members) => {
                 let (reading, bagging) = (Reading::of(members, &bags[0])?, model.recipe.train.bagging);
                 let has_markers =
@@ -96,7 +103,7 @@ impl<'a> Examiner<'a> {
                 (verdict(reading.opinion.clone())?, None, TileView::Classes(reading))
             }
         };
-        Ok(Examined { bag: bags.swap_remove(0), verdict, view, without_markers, progress })
+        Ok(Examined { bag: bags.swap_remove(usize::from(reads_pixels)), verdict, view, without_markers, progress })
     }
 
     /// The case's features for each extractor, if they are of the kind that the model learnt from. Never none.

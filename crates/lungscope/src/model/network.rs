@@ -16,6 +16,8 @@ use crate::features::weights;
 use crate::recipe::tree::Classes;
 
 pub(super) const SENTINEL: Architecture = Architecture::Tiny;
+/// In smaller tiles the sentinel loses the texture that tells one organ from another.
+pub(super) const SENTINEL_INPUT: u32 = 224;
 const MATRIX: &str = "classifier.weight";
 const BIAS: &str = "classifier.bias";
 
@@ -112,7 +114,7 @@ pub(crate) fn paired<'a, T>(networks: &'a [Network], items: &'a [T]) -> impl Ite
 /// Makes the features in which a tile model's scope is judged. A trained network keeps only what tells its classes
 /// apart, so to it skin looks like lung; an untrained one keeps colour and texture.
 pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extractor<'a>> {
-    let encoder = weights::seeded(weights::SEEDED, SENTINEL, method.encoder.input);
+    let encoder = weights::seeded(weights::SEEDED, SENTINEL, method.encoder.input.max(SENTINEL_INPUT));
     let loaded = weights::load(&encoder, context)?;
     Extractor::new(Method { tiles: method.tiles.clone(), encoder }, loaded, context)
 }

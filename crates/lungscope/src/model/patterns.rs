@@ -33,6 +33,11 @@ pub(crate) fn tumour_shares(amounts: &[f64], classes: &Classes) -> Option<Vec<f6
     Some((0..amounts.len()).map(|class| if classes.is_tumour(class) { amounts[class] / total } else { 0.0 }).collect())
 }
 
+/// Allows for rounding, as a sum of shares can fall just short of the line.
+fn is_high_grade(share: f64) -> bool {
+    share >= HIGH_GRADE_SHARE - 1e-9
+}
+
 /// The predominant class, and the secondary one if there is any.
 pub(crate) fn leading(shares: &[f64]) -> (usize, Option<usize>) {
     let order = (0..shares.len()).sorted_by(|&a, &b| shares[b].total_cmp(&shares[a])).collect_vec();
@@ -77,7 +82,7 @@ impl Composition {
         };
         let high_grade = share(&|class| is_among(&settings.high_grade, class));
         let grade = match () {
-            _ if high_grade.value >= HIGH_GRADE_SHARE - 1e-9 => 3,
+            _ if is_high_grade(high_grade.value) => 3,
             _ if is_among(&settings.low_grade, leading(&shares).0) => 1,
             _ => 2,
         };
@@ -97,7 +102,7 @@ impl Composition {
 
     /// Whether the learners fall on both sides of the line for grade 3.
     pub fn is_borderline(&self) -> bool {
-        self.high_grade.low < HIGH_GRADE_SHARE && HIGH_GRADE_SHARE <= self.high_grade.high
+        is_high_grade(self.high_grade.low) != is_high_grade(self.high_grade.high)
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Register {
     /// Of ids with leading zeros, without them.
     unpadded: BTreeSet<String>,
     files: BTreeSet<String>,
-    /// The round of training that each held-out patient was kept from.
+    /// The round of training that each held-out patient and file was kept from.
     held_out: BTreeMap<String, usize>,
     /// That of the model which this one started from.
     earlier: Option<Box<Register>>,
@@ -57,7 +57,10 @@ impl Register {
             held_out: cases
                 .iter()
                 .zip(&digests)
-                .filter_map(|(case, digest)| Some((digest.clone(), case.held_out_in?)))
+                .filter_map(|(case, digest)| {
+                    Some(([digest.clone(), file_digest(case.fingerprint, &salt)], case.held_out_in?))
+                })
+                .flat_map(|(digests, round)| digests.map(|digest| (digest, round)))
                 .collect(),
             earlier: earlier.cloned().map(Box::new),
             salt,
@@ -86,10 +89,18 @@ impl Register {
     }
 
     pub fn acquaintance(&self, patient_key: &str, fingerprint: &str) -> Acquaintance {
-        match self.held_out.get(&digest(patient_key, &self.salt)) {
+        let judge = |digest: String, is_known: bool| match self.held_out.get(&digest) {
             Some(&round) => Acquaintance::HeldOutIn(round),
-            None if self.has_patient(patient_key) || self.has_file(fingerprint) => Acquaintance::Known,
+            None if is_known => Acquaintance::Known,
             None => Acquaintance::Stranger,
+        };
+        let by_id =
+            judge(digest(patient_key, &self.salt), self.has_patient(patient_key) || self.may_have_patient(patient_key));
+        // Ids get renumbered, so the file has its own say.
+        match (by_id, judge(file_digest(fingerprint, &self.salt), self.has_file(fingerprint))) {
+            (Acquaintance::Stranger, only) | (only, Acquaintance::Stranger) => only,
+            (by_id, by_file) if by_id == by_file => by_id,
+            _ => Acquaintance::Known,
         }
     }
 

@@ -48,6 +48,8 @@ pub struct Outlines {
     pub min_inside: f64,
     /// Whether a tumour slide without outlines labels all its tissue even though other slides have outlines.
     pub inherit: bool,
+    /// Whether a region of a general name, such as "tumour", takes its slide's finer label.
+    pub refine: bool,
     /// The names of regions that label nothing.
     pub ignore: Vec<String>,
 }
@@ -61,6 +63,7 @@ impl Default for Outlines {
             overlap: false,
             min_inside: 0.8,
             inherit: false,
+            refine: true,
             ignore: Vec::new(),
         }
     }

@@ -1,15 +1,19 @@
 //! One case's growth patterns, for its report and its JSON.
 
+use std::path::Path;
+
 use itertools::Itertools;
-use lungscope_report::{Layout, PatternShare, Patterns};
+use lungscope_report::{Cell, CsvWriter, Layout, PatternShare, Patterns};
 use serde::Serialize;
 
 use super::case_report::Findings;
+use crate::error::Result;
+use crate::files;
 use crate::model::examine::TileView;
 use crate::model::patterns::{Composition, HIGH_GRADE_SHARE, Share};
 use crate::tiles::regions::Regions;
 
-/// The tumour's make-up. All is empty if no tumour was found.
+/// The tumour's make-up. All is empty if no tumour was found, or the case was declined.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Growth {
     /// Each pattern and its share of the tumour, from 0 to 1, the largest first.
@@ -18,7 +22,7 @@ pub struct Growth {
     /// Each pattern and the least and the greatest share that any one learner gives it.
     #[serde(serialize_with = "super::as_object")]
     pub spread: Vec<(String, [f64; 2])>,
-    /// The pattern with the largest share. Nothing for a case that was declined.
+    /// The pattern with the largest share.
     pub predominant: Option<String>,
     /// The next, if it has 5% or more.
     pub secondary: Option<String>,
@@ -26,6 +30,41 @@ pub struct Growth {
     pub grade: Option<u8>,
     /// Whether the learners fall on both sides of the line for grade 3.
     pub grade_is_borderline: bool,
+}
+
+/// Writes `patterns.csv`, with a row for each case and its growth patterns, unless there is none.
+pub(crate) fn write_table(folder: &Path, cases: &[(String, Growth)]) -> Result<()> {
+    if cases.is_empty() {
+        return Ok(());
+    }
+    let names = cases
+        .iter()
+        .flat_map(|(_, growth)| &growth.patterns)
+        .map(|(name, _)| name.as_str())
+        .sorted()
+        .dedup()
+        .collect_vec();
+    files::write_with(&folder.join("patterns.csv"), |out| {
+        let mut table = CsvWriter::new(out);
+        let header = ["case", "predominant", "secondary", "grade", "grade_is_borderline"];
+        table.row(header.iter().chain(&names).copied().map(Cell::Text))?;
+        for (case, growth) in cases {
+            let [first, second] =
+                [&growth.predominant, &growth.secondary].map(|name| name.as_deref().unwrap_or_default());
+            let grade = growth.grade.map_or(String::new(), |grade| grade.to_string());
+            let flag = growth.grade_is_borderline.to_string();
+            let texts = [case, first, second, &grade, &flag];
+            let share = |name: &&str| {
+                growth
+                    .patterns
+                    .iter()
+                    .find(|(own, _)| own == name)
+                    .map_or(Cell::Text(""), |(_, share)| Cell::Number(*share))
+            };
+            table.row(texts.into_iter().map(Cell::Text).chain(names.iter().map(share)))?;
+        }
+        table.finish()
+    })
 }
 
 impl Findings<'_> {
@@ -37,12 +76,13 @@ impl Findings<'_> {
     /// Nothing unless the model is one of growth patterns.
     pub fn growth(&self) -> Option<Growth> {
         self.model.recipe.patterns.as_ref()?;
-        let Some(composition) = self.composition() else { return Some(Growth::default()) };
+        let Some(composition) = self.composition().filter(|_| !self.verdict.is_declined()) else {
+            return Some(Growth::default());
+        };
         let names = self.model.classes.names();
         let each = || composition.shares.iter().map(|(class, share)| (names[*class].clone(), *share));
         // Stray tiles on a slide that is normal as a whole have no predominant pattern.
-        let is_tumour = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
-        let stands = is_tumour && !self.verdict.is_declined();
+        let stands = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
         let is_graded = stands && self.case.is_resection() && self.bag.unread() == 0;
         Some(Growth {
             patterns: each().map(|(name, share)| (name, share.value)).collect(),
@@ -52,6 +92,21 @@ impl Findings<'_> {
             grade: is_graded.then_some(composition.grade),
             grade_is_borderline: is_graded && composition.is_borderline(),
         })
+    }
+
+    /// What limits the grade.
+    pub fn grade_note(&self) -> Option<String> {
+        let crate::model::Model { recipe, classes, .. } = self.model;
+        let Growth { grade, .. } = self.growth().filter(|growth| growth.predominant.is_some())?;
+        let Some(grade) = grade else {
+            let specimen = self.case.remarks.specimen().filter(|_| !self.case.is_resection())?;
+            return Some(format!("There is no grade, as the specimen is “{specimen}” and not “resection”."));
+        };
+        let high = recipe.patterns.iter().flat_map(|patterns| &patterns.high_grade);
+        let unlearnt =
+            high.filter(|name| !classes.tree.find(name).is_some_and(|label| classes.covers(label))).join(", ");
+        (grade < 3 && !unlearnt.is_empty())
+            .then(|| format!("The model has no class for {unlearnt}, so it may undergrade."))
     }
 
     /// The report's section on growth patterns, drawn on `layout`.
@@ -74,9 +129,6 @@ impl Findings<'_> {
             100.0 * low,
             100.0 * high
         );
-        let unlearnt = recipe.patterns.iter().flat_map(|patterns| &patterns.high_grade);
-        let unlearnt =
-            unlearnt.filter(|name| !classes.tree.find(name).is_some_and(|label| classes.covers(label))).join(", ");
         let notes = [
             Some(high_grade),
             grade
@@ -89,8 +141,6 @@ impl Findings<'_> {
                     100.0 * HIGH_GRADE_SHARE
                 )
             }),
-            (grade.is_some_and(|grade| grade < 3) && !unlearnt.is_empty())
-                .then(|| format!("The model has no class for {unlearnt}, so it may undergrade.")),
         ];
         // Outlines are a courtesy here, and a faulty file is no reason to withhold the result.
         let annotators = Regions::of(self.case, classes.tree.find(&self.case.label), &classes.tree, &recipe.outlines)

@@ -136,14 +136,15 @@ fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
     });
     let leaders = leaders.collect_vec();
     let first = leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.0 == truth.0), patient));
-    let second = leaders.iter().filter(|(truth, ..)| truth.1.is_some());
-    let second = second.map(|&(truth, found, patient)| (found.is_some_and(|found| found.1 == truth.1), patient));
+    let second =
+        leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.1 == truth.1), patient));
     let row = |name: &str, slides: Vec<_>| {
         (format!("{name} ({})", crate::counted(slides.len(), "slide")), vec![Estimate::share(slides, INTERVAL_SEED)])
     };
     Figures {
         title: "Growth patterns by slide".into(),
-        note: "Against the outlined tiles. A secondary pattern needs 5% of the tumour.".into(),
+        note: "Against the outlined tiles. A secondary pattern needs 5% of the tumour, and a slide may have none."
+            .into(),
         columns: vec!["Accuracy".into()],
         rows: vec![row("Predominant", first.collect()), row("Secondary", second.collect())],
     }

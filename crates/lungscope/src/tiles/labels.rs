@@ -35,8 +35,16 @@ pub(crate) fn label_from_outlines(sheet: &mut Sheet, recipe: &Recipe, tree: &Lab
             Err(fault) => return case.label.is_empty().then(|| fault.to_string()),
         };
         let areas = regions.iter().filter(|regions| regions.teaches).flat_map(Regions::areas).into_grouping_map().sum();
-        let rank = |(label, area): &(Node, f64)| (!tree.is_benign(*label), *area as u64, *label);
-        case.label = tree.name(areas.into_iter().max_by_key(rank)?.0).into();
+        let given = tree.find(&case.label);
+        let fitting = areas.into_iter().filter(|(label, _)| given.is_none_or(|given| tree.is_within(*label, given)));
+        let rank =
+            |(label, area): &(Node, f64)| (!tree.is_benign(*label), tree.tips().contains(label), *area as u64, *label);
+        let Some((label, _)) = fitting.max_by_key(rank) else {
+            let cause = "has no label, and no outlines by those in outlines.annotators. Add either, or remove the row";
+            return (given.is_none() && !regions.is_empty())
+                .then(|| format!("{}: {cause}", checks::rows(vec![&*case])));
+        };
+        case.label = tree.name(label).into();
         None
     });
     sheet.problems.extend(problems.collect::<Vec<_>>());

@@ -21,6 +21,8 @@ pub(crate) struct Regions {
     pub annotations: Annotations,
     /// Nothing for a region that is set aside, whose tiles teach no class.
     pub labels: Vec<Option<Node>>,
+    /// For each region, whether it only says that there is tumour, and leaves its kind to the regions within.
+    encloses: Vec<bool>,
     /// The label of the tissue outside all regions, if it has one.
     pub rest: Option<Node>,
 }
@@ -47,8 +49,13 @@ impl Regions {
             let labels = labels(&annotations, slide, tree, settings).map_err(|cause| Error::file(&path, cause))?;
             let teaches =
                 settings.annotators.is_empty() || settings.annotators.iter().any(|name| key(name) == key(&annotator));
-            let rest = slide.filter(|&slide| tree.is_benign(slide)).or(tree.find(&settings.rest));
-            Ok(Self { annotator, teaches, path, annotations, labels, rest })
+            // A tumour that nobody outlined lies somewhere in the rest.
+            let is_outlined = slide.is_none() || labels.iter().flatten().any(|&label| !tree.is_benign(label));
+            let rest =
+                slide.filter(|&slide| tree.is_benign(slide)).or(tree.find(&settings.rest).filter(|_| is_outlined));
+            let is_general = |label| !settings.refine && !tree.tips().contains(&label);
+            let encloses = labels.iter().map(|label| label.is_some_and(is_general)).collect();
+            Ok(Self { annotator, teaches, path, annotations, labels, encloses, rest })
         };
         find_annotations(case)?.into_iter().map(label).collect()
     }
@@ -80,8 +87,11 @@ impl Regions {
         settings: &Outlines,
     ) -> (Vec<Option<usize>>, Option<String>) {
         let (of_regions, rest) = self.classes(classes);
+        let enclosing = classes.leaves.len() + 1;
+        let layers =
+            of_regions.iter().zip(&self.encloses).map(|(&class, encloses)| encloses.then_some(enclosing).or(class));
         let (of_tiles, coverage) =
-            classify(&self.annotations, tiles, &of_regions, classes.leaves.len(), rest, settings);
+            classify(&self.annotations, tiles, &layers.collect_vec(), classes.leaves.len(), rest, settings);
         let needed = of_regions.iter().map(|&class| class.filter(|_| class != rest)).collect_vec();
         (of_tiles, empty_regions(&self.path, &coverage, &needed))
     }
@@ -98,7 +108,7 @@ fn labels(
     let labels =
         annotations.regions().iter().map(|region| match region.names.iter().find_map(|name| tree.find(name)) {
             _ if is_ignored(&region.names, settings) => None,
-            Some(node) => Some(slide.filter(|&slide| tree.is_within(slide, node)).unwrap_or(node))
+            Some(node) => Some(slide.filter(|&slide| settings.refine && tree.is_within(slide, node)).unwrap_or(node))
                 .filter(|&node| !tree.is_dropped(node)),
             None if region.names.is_empty() && slide.is_some() => slide,
             None => {
@@ -120,7 +130,8 @@ fn labels(
 
 /// Each tile's class: that of the regions that it lies inside, or `rest`, unless others take too much of it.
 ///
-/// `of_regions` has a number below `count` for each region, or nothing for one that is set aside.
+/// `of_regions` has a number below `count` for each region, nothing for one that is set aside, or `count + 1` for one
+/// that only keeps its tiles from `rest`.
 pub(crate) fn classify(
     annotations: &Annotations,
     tiles: &Positions,
@@ -132,11 +143,12 @@ pub(crate) fn classify(
     let corners = tiles.corners.iter().map(|corner| corner.map(|at| at as u32)).collect_vec();
     let (layers, least) =
         (of_regions.iter().map(|class| class.or(Some(count))).collect_vec(), settings.min_inside as f32);
-    let coverage = annotations.coverage(&corners, tiles.side as u32, &layers, count + 1, least);
+    let coverage = annotations.coverage(&corners, tiles.side as u32, &layers, count + 2, least);
     let of_tile = |tile| {
         let shares = coverage.shares(tile);
-        let class = shares[..count].iter().position(|&share| share >= least).or(rest)?;
-        shares
+        let outlined = shares[..count].iter().position(|&share| share >= least);
+        let class = outlined.or(rest)?;
+        shares[..count + if outlined.is_some() { 1 } else { 2 }]
             .iter()
             .enumerate()
             .all(|(other, &share)| other == class || share <= (1.0 - least).min(0.5))

@@ -61,9 +61,12 @@ impl Order<'_> {
     /// Where its tiles are cached.
     pub fn entry(&self, context: &Context) -> Result<PathBuf> {
         let Self { case, labels, shifts, classes, recipe, frozen } = *self;
-        let outlines = labels
-            .teachers()
-            .map(|own| Ok((files::cache_key(&own.path, recipe.outlines.min_inside)?, own.classes(classes))));
+        let outlines = labels.teachers().map(|own| {
+            Ok((
+                files::cache_key(&own.path, (recipe.outlines.min_inside, recipe.outlines.refine))?,
+                own.classes(classes),
+            ))
+        });
         let inherited = if let TileLabels::Inherited(label) = labels { classes.leaf_of(*label) } else { None };
         let labelling = (outlines.collect::<Result<Vec<_>>>()?, inherited, shifts);
         let encoding = frozen.map(Extractor::identity);

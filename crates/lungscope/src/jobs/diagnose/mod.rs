@@ -20,7 +20,7 @@ use crate::recipe::tree::Node;
 use crate::results::as_object;
 use crate::results::assessment::prepare_unused_folder;
 use crate::results::case_report::Findings;
-use crate::results::patterns::Growth;
+use crate::results::patterns::{self, Growth};
 use crate::results::predictions::{self, Prediction};
 use earlier::{keep_earlier_reports, source_of};
 
@@ -115,7 +115,7 @@ impl Diagnose {
             .as_ref()
             .map(|(model, after)| Examiner::new(model, &cases, None, context).map(|own| (own, *after)))
             .transpose()?;
-        let mut rows = Vec::new();
+        let (mut rows, mut growths) = (Vec::new(), Vec::new());
         // Against the clock, a case has all the threads to itself.
         for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
             let diagnose =
@@ -123,13 +123,17 @@ impl Diagnose {
             context.for_each_case("Diagnosing", cases, diagnose, |_, result| {
                 done(result.map(|(diagnosis, row)| {
                     rows.push(row);
+                    growths.extend(diagnosis.growth.clone().map(|growth| (diagnosis.case.clone(), growth)));
                     diagnosis
                 }));
             });
             start = Instant::now();
         }
         match &self.output {
-            Some(folder) if !rows.is_empty() => predictions::write(folder, &model.classes, &rows),
+            Some(folder) if !rows.is_empty() => {
+                predictions::write(folder, &model.classes, &rows)?;
+                patterns::write_table(folder, &growths)
+            }
             _ => Ok(()),
         }
     }
@@ -175,12 +179,12 @@ impl Diagnose {
             .transpose()?;
         let followed = followed.as_ref().map(|(model, examined)| Findings::new(model, case, examined, None));
         let mut notes = findings.notes(&bag.fingerprint()?);
-        notes.extend(
-            followed
-                .iter()
-                .filter_map(|followed| followed.training_note(&bag.fingerprint().ok()?))
-                .map(|note| format!("Growth patterns: {note}")),
-        );
+        notes.extend(findings.grade_note());
+        if let Some(followed) = &followed {
+            let refusal = followed.verdict.is_declined().then(|| format!("Not assessed. {}", followed.explanation()));
+            let own = [refusal, followed.training_note(&bag.fingerprint()?), followed.grade_note()];
+            notes.extend(own.into_iter().flatten().map(|note| format!("Growth patterns: {note}")));
+        }
         if let Some((_, after)) = sequel {
             let name = model.classes.tree.name(*after);
             notes.extend(match (&followed, row.verdict.status) {

@@ -40,6 +40,12 @@ pub(super) fn open(path: &Path, recipe: &Recipe, context: &Context) -> Result<Mo
         }
         _ => None,
     };
+    let has_own_encoder = matches!(&model.ensemble, Ensemble::Networks(networks) if networks[0].has_own_encoder());
+    if misfit.is_none() && own.kind == HeadKind::Tile && !has_own_encoder {
+        context
+            .progress
+            .note(&format!("{} never trained its encoder, so it passes on only its split.", path.display()));
+    }
     misfit.map_or(Ok(model), |cause: String| Err(Error::file(path, cause)))
 }
 

@@ -42,6 +42,8 @@ pub(super) struct Planner<'a> {
     /// The model to start from.
     pub earlier: Option<&'a Model>,
     bagging: bool,
+    /// The class whose growth patterns are to be learnt.
+    patterns_of: Option<Node>,
     pub tree: LabelTree,
     split: Split,
     learners: usize,
@@ -52,10 +54,12 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(recipe: &Recipe, earlier_run: Option<&Path>, earlier: Option<&'a Model>) -> Result<Self> {
+        let tree = recipe.tree()?;
         Ok(Self {
             earlier,
             bagging: recipe.train.bagging,
-            tree: recipe.tree()?,
+            patterns_of: recipe.patterns.as_ref().and_then(|patterns| tree.find(&patterns.follows)),
+            tree,
             split: recipe.split.clone(),
             learners: recipe.train.learners,
             seed: Seed(recipe.train.seed),
@@ -82,6 +86,12 @@ impl<'a> Planner<'a> {
             return Err(vec![format!(
                 "has fewer than two classes to tell apart ({}). Add cases",
                 classes.names().join(", ")
+            )]);
+        }
+        if let Some(whole) = self.patterns_of.filter(|whole| classes.leaves.contains(whole)) {
+            let name = self.tree.name(whole);
+            return Err(vec![format!(
+                "has {name}, but none of its growth patterns. Name the outlines after the patterns"
             )]);
         }
         let mut notes = Vec::new();
