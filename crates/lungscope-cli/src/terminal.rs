@@ -1,5 +1,6 @@
 //! Results to standard output; progress and messages to standard error.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::Mutex;
@@ -16,12 +17,19 @@ pub struct Terminal {
     stage: Mutex<(ProgressBar, Instant)>,
     is_log: bool,
     some_case_failed: AtomicBool,
+    /// Each learner opens the slides again, and would repeat their notes.
+    noted: Mutex<HashSet<String>>,
 }
 
 impl Terminal {
     pub fn new() -> Self {
         let stage = Mutex::new((ProgressBar::hidden(), Instant::now()));
-        Self { stage, is_log: !stderr().is_terminal(), some_case_failed: AtomicBool::new(false) }
+        Self {
+            stage,
+            is_log: !stderr().is_terminal(),
+            some_case_failed: AtomicBool::new(false),
+            noted: Mutex::default(),
+        }
     }
 
     /// Work goes on if the reader of a pipe has gone, since the files are still wanted.
@@ -81,6 +89,8 @@ impl lungscope::Progress for Terminal {
     }
 
     fn note(&self, message: &str) {
-        self.message(format_args!("note: {message}"));
+        if self.noted.lock().expect("no thread panics with the notes").insert(message.into()) {
+            self.message(format_args!("note: {message}"));
+        }
     }
 }
