@@ -136,9 +136,10 @@ fn a_general_outline_neither_hides_nor_invents_a_pattern() {
     lab.edit("own.csv", |sheet| sheet.replace('\n', ",adenocarcinoma\n").replacen("adenocarcinoma", "label", 1));
     lab.run(&train);
     let tiles = lab.rows("run/tile_predictions.csv");
-    let count =
-        |case: &str, label: &str| tiles.iter().filter(|row| row["case"] == case && row["label"] == label).count();
-    assert_eq!([count("0", "lepidic"), count("0", "normal"), count("1", "normal")], [8, 4, 4]);
+    let count = |patient: &str, label: &str| {
+        tiles.iter().filter(|row| row["patient"] == patient && row["label"] == label).count()
+    };
+    assert_eq!([count("p0", "lepidic"), count("p0", "normal"), count("p1", "normal")], [8, 4, 4]);
 
     (0..24).for_each(|slide| lab.write(&format!("{slide}.xml"), outlines(&[region("Tumor", 0, 768)])));
     lab.expect(2, &train).says(&["none of its growth patterns"]);
