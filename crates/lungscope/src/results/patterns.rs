@@ -34,7 +34,10 @@ pub struct Growth {
 
 /// Writes `patterns.csv`, with a row for each case and its growth patterns, unless there is none.
 pub(crate) fn write_table(folder: &Path, cases: &[(String, Growth)]) -> Result<()> {
+    let path = folder.join("patterns.csv");
     if cases.is_empty() {
+        // An earlier run's table would pass for this one's.
+        std::fs::remove_file(path).ok();
         return Ok(());
     }
     let names = cases
@@ -44,7 +47,7 @@ pub(crate) fn write_table(folder: &Path, cases: &[(String, Growth)]) -> Result<(
         .sorted()
         .dedup()
         .collect_vec();
-    files::write_with(&folder.join("patterns.csv"), |out| {
+    files::write_with(&path, |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "predominant", "secondary", "grade", "grade_is_borderline"];
         table.row(header.iter().chain(&names).copied().map(Cell::Text))?;
