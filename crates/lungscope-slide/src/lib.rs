@@ -39,3 +39,6 @@ pub use tiles::{Block, Tile, TileCensus, TilePlan, TileReader, Tiling};
 pub use tissue::{DropReason, TissueMode, TissueRule};
 pub use units::{MicronsPerPixel, SquareMillimetres};
 pub use write::{SVS_TILE_SIDE, write_svs};
+
+/// Rises with any change to the tiles or the pixels that some file gives, so that caches can tell stale results.
+pub const READER_VERSION: u32 = 1;

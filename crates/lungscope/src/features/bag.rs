@@ -140,11 +140,6 @@ impl Bag {
         Ok(files::sha256(bytemuck::cast_slice::<_, u8>(&values)))
     }
 
-    /// How many of the slide's tiles there was no time to read.
-    pub fn unread(&self) -> usize {
-        self.origin.as_ref().map_or(0, |origin| origin.slide.unread)
-    }
-
     pub fn scale_assumed(&self) -> bool {
         self.origin.as_ref().is_some_and(|origin| origin.slide.scale_assumed)
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bag;
 mod coords;
+mod coverage;
 mod encoding;
 pub(crate) mod extract;
 pub(crate) mod given;

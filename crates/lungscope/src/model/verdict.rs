@@ -78,7 +78,7 @@ impl Verdict {
         verdict.possible = conformal.set(&verdict.probabilities);
         (verdict.possible[prediction], verdict.possible[likeliest]) = (true, true);
         // A tumour may lie in whatever was not read.
-        if bag.unread() > 0 && !(classes.is_tumour(prediction) && classes.is_tumour(likeliest)) {
+        if bag.is_partly_read() && !(classes.is_tumour(prediction) && classes.is_tumour(likeliest)) {
             verdict.possible.fill(true);
         }
         let holds_all = |branch: &Branch| {

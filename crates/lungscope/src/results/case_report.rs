@@ -6,7 +6,6 @@ use itertools::Itertools;
 use lungscope_report::{CaseReport, Examined, Layout, Marker, MarkerEffect, Status, TreeNode};
 
 use crate::cohort::Case;
-use crate::counted;
 use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::features::h5::Positions;
@@ -73,15 +72,9 @@ impl<'a> Findings<'a> {
             (Status::OutOfScope, _) if self.case.lesion.is_some() => {
                 "It does not look like the model's training cases. Check the seed point and the series.".into()
             }
-            (Status::Inadequate, _) if bag.unread() > 0 => {
-                "Too little tissue was read in the time. This is not a benign result.".into()
+            (Status::Inadequate, _) => {
+                format!("{} This is not a benign result.", bag.why_inadequate(model.safeguards.scope.fewest_tiles))
             }
-            (Status::Inadequate, _) if bag.tiles == 0 => "No tissue was found. This is not a benign result.".into(),
-            (Status::Inadequate, _) => format!(
-                "It has {}, and the model needs {}. This is not a benign result.",
-                counted(bag.tiles, "usable tile"),
-                model.safeguards.scope.fewest_tiles
-            ),
             (Status::OutOfScope, _) => {
                 "It does not look like the model's training cases. Check the tissue, the stain and the scale.".into()
             }
@@ -107,12 +100,7 @@ impl<'a> Findings<'a> {
         let Self { model, case, bag, verdict, .. } = self;
         let mut notes = Vec::from_iter(self.training_note(fingerprint));
         notes.extend(self.lesion_notes());
-        if bag.unread() > 0 {
-            let share = 100.0 * self.share_examined();
-            notes.push(format!(
-                "Only {share:.1}% of the tissue was examined in the time. A tumour in the rest cannot be ruled out."
-            ));
-        }
+        notes.extend(self.coverage_note());
         if !verdict.is_declined() && verdict.prediction.is_some_and(|class| !model.classes.is_tumour(class)) {
             notes.push("A benign result describes this sample only. The lesion may have been missed.".into());
         }
@@ -137,13 +125,6 @@ impl<'a> Findings<'a> {
         let missing = missing.map(|(_, (marker, _))| &marker.name).join(", ");
         notes.extend((!missing.is_empty()).then(|| format!("These markers or values were not given: {missing}.")));
         notes
-    }
-
-    /// The share of the slide's tiles that there was time to look at.
-    pub fn share_examined(&self) -> f64 {
-        self.progress
-            .filter(|progress| progress.tiles > 0)
-            .map_or(1.0, |progress| progress.read as f64 / progress.tiles as f64)
     }
 
     /// `notes` come before the model's own cautions.
@@ -214,10 +195,8 @@ impl<'a> Findings<'a> {
         if let Some(facts) = self.lesion_facts().or(self.case.row.as_ref().map(|_| Vec::new())) {
             return [facts, self.model.facts()].concat();
         }
-        let mut facts = vec![("Tiles read".to_owned(), self.bag.tiles.to_string())];
+        let mut facts = self.coverage_facts();
         if let Some(origin) = &self.bag.origin {
-            let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
-            facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
             facts.push(("Scale achieved".into(), format!("{:.3} µm/px", origin.slide.achieved_mpp)));
             if matches!(self.view, TileView::Attention(_)) {
                 facts.push(("Precision".into(), origin.precision.clone()));

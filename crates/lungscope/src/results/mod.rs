@@ -6,6 +6,7 @@ pub(crate) mod case_report;
 pub(crate) mod cautions;
 pub(crate) mod census;
 pub(crate) mod contests;
+mod coverage;
 mod evidence;
 pub(crate) mod lesion;
 pub(crate) mod patients;

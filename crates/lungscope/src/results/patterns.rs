@@ -86,7 +86,7 @@ impl Findings<'_> {
         let each = || composition.shares.iter().map(|(class, share)| (names[*class].clone(), *share));
         // Stray tiles on a slide that is normal as a whole have no predominant pattern.
         let stands = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
-        let is_graded = stands && self.case.is_resection() && self.bag.unread() == 0;
+        let is_graded = stands && self.case.is_resection() && !self.bag.is_partly_read();
         Some(Growth {
             patterns: each().map(|(name, share)| (name, share.value)).collect(),
             spread: each().map(|(name, share)| (name, [share.low, share.high])).collect(),
