@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let lessons = bags.iter().zip([[1.0, 0.0], [0.0, 1.0]].iter().cycle()).cycle().take(steps);
             scope.spawn(move || {
                 for (rows, targets) in lessons {
-                    trainer.step(&Batch { rows, lengths: &[rows.len() / features], extras: &[], targets }, 2e-4);
+                    trainer.step(&Batch { rows, lengths: &[rows.len() / features], targets, ..Batch::default() }, 2e-4);
                 }
             });
         }

@@ -14,16 +14,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let given = Weights::from_safetensors(&fs::read(batch)?)?.tensors;
     let [rows, lengths, extras, targets] = ["rows", "lengths", "extras", "targets"].map(|name| given[name].values());
     let lengths: Vec<_> = lengths.iter().map(|&length| length as usize).collect();
-    let (batch, start) = (Batch { rows, lengths: &lengths, extras, targets }, spec.seeded_weights(1)?);
+    let (batch, start) =
+        (Batch { rows, lengths: &lengths, log_weights: &[], extras, targets }, spec.seeded_weights(1)?);
 
     let head = Head::new(&cpu, &spec, &start)?;
     let (mut scores, mut logits, mut tile_logits, mut rest) = (Vec::new(), Vec::new(), Vec::new(), rows);
     for (index, length) in lengths.iter().enumerate() {
         let rows = rest.split_off(..length * spec.features).ok_or("too few rows")?;
         let (mut bag, extras) = (head.bag(), &extras[index * spec.extras..][..spec.extras]);
-        rows.chunks(50 * spec.features).for_each(|chunk| scores.extend(bag.push(chunk)));
+        for chunk in rows.chunks(50 * spec.features) {
+            let tiles = bag.push(chunk);
+            tile_logits.extend(head.tile_logits(&tiles, extras));
+            scores.extend(tiles.scores);
+        }
         logits.extend(bag.finish(extras).ok_or("an empty bag")?);
-        tile_logits.extend(head.tile_logits(rows, extras));
     }
     let gradients = batch.gradients(&cpu, &spec, &start, 0)?;
     let mut trainer = HeadTrainer::new(&cpu, &spec, &start, AdamW::with_decay(0.1), 0)?;

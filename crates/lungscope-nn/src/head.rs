@@ -12,12 +12,14 @@ use crate::{AdamW, Device, Error, HeadSpec, Tensor, Weights};
 const CHUNK: usize = 192;
 
 /// The bags of one training step. Calls panic if the lengths of these slices disagree, or a bag is empty.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Batch<'a> {
     /// The tiles of every bag, one after another: tiles × features.
     pub rows: &'a [f32],
     /// How many tiles each bag has.
     pub lengths: &'a [usize],
+    /// The logarithm of how many tiles each row stands for in its bag. Empty if each stands for one.
+    pub log_weights: &'a [f32],
     /// Bags × extras.
     pub extras: &'a [f32],
     /// Bags × classes, none negative. The loss is the mean over bags of `-sum(targets * log_softmax(logits))`.
@@ -26,7 +28,9 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     fn feed<T>(&self, seed: u32, run: impl FnOnce(&Feed) -> T) -> T {
-        run(&Feed { inputs: &[self.rows, self.extras, self.targets], segments: self.lengths, seed })
+        let equal = vec![0.0; self.lengths.iter().sum()];
+        let log_weights = if self.log_weights.is_empty() { &equal } else { self.log_weights };
+        run(&Feed { inputs: &[self.rows, log_weights, self.extras, self.targets], segments: self.lengths, seed })
     }
 
     /// The gradient of the loss for each of the `weights`, with the dropout of a trainer's first step from `seed`.
@@ -97,12 +101,12 @@ impl Head {
     pub fn new(device: &dyn Device, spec: &HeadSpec, weights: &Weights) -> Result<Self, Error> {
         spec.check()?;
         let (mut attend, mut classify) = (Graph::default(), Graph::default());
-        let (scores, pooled) = spec.attend(&mut attend, false);
-        let whole_bag = classify.input(Leading::Segments, &attend[pooled].shape.dims);
+        let attention = spec.attend(&mut attend, false);
+        let whole_bag = classify.input(Leading::Segments, &attend[attention.pooled].shape.dims);
         let logits = spec.classify(&mut classify, whole_bag);
         Ok(Self {
             spec: *spec,
-            attend: device.program(attend, &[scores, pooled], weights)?,
+            attend: device.program(attend, &[attention.scores, attention.pooled, attention.embeddings], weights)?,
             classify: device.program(classify, &[logits], weights)?,
         })
     }
@@ -112,20 +116,27 @@ impl Head {
         Bag { head: self, highest: f64::NEG_INFINITY, total: 0.0, sums: Vec::new() }
     }
 
-    /// The logits that each of the `rows` would get as a bag by itself, with one bag's `extras`: tiles × classes.
-    pub fn tile_logits(&self, rows: &[f32], extras: &[f32]) -> Vec<f32> {
-        let mut logits = Vec::new();
-        for rows in rows.chunks(CHUNK * self.spec.features) {
-            let segments = &[1; CHUNK][..rows.len() / self.spec.features];
-            let pooled = self.attend.run(&Feed { inputs: &[rows], segments, seed: 0 }).remove(1);
-            logits.extend(self.logits(&pooled, &extras.repeat(segments.len()), segments));
-        }
-        logits
+    /// The logits that each of the `tiles` would get as a bag by itself, with one bag's `extras`: tiles × classes.
+    pub fn tile_logits(&self, tiles: &Attended, extras: &[f32]) -> Vec<f32> {
+        let width = self.spec.projection.map_or(self.spec.features, |projection| projection.width);
+        let of_chunk = |embeddings: &[f32]| {
+            let segments = &[1; CHUNK][..embeddings.len() / width];
+            self.logits(embeddings, &extras.repeat(segments.len()), segments)
+        };
+        tiles.embeddings.chunks(CHUNK * width).flat_map(of_chunk).collect()
     }
 
     fn logits(&self, pooled: &[f32], extras: &[f32], segments: &[usize]) -> Vec<f32> {
         self.classify.run(&Feed { inputs: &[pooled, extras], segments, seed: 0 }).remove(0)
     }
+}
+
+/// Tiles that have been through a head's attention.
+#[derive(Debug, Default)]
+pub struct Attended {
+    /// Each tile's attention score before the softmax.
+    pub scores: Vec<f32>,
+    embeddings: Vec<f32>,
 }
 
 /// A bag whose tiles arrive a few at a time. Its memory does not grow with them.
@@ -138,9 +149,10 @@ pub struct Bag<'a> {
 }
 
 impl Bag<'_> {
-    /// Adds tiles, and returns their attention scores before the softmax.
-    pub fn push(&mut self, rows: &[f32]) -> Vec<f32> {
-        let (features, mut all_scores) = (self.head.spec.features, Vec::new());
+    /// Adds tiles.
+    pub fn push(&mut self, rows: &[f32]) -> Attended {
+        let features = self.head.spec.features;
+        let mut attended = Attended::default();
         for rows in rows.chunks(CHUNK * features) {
             let outputs = self.head.attend.run(&Feed { inputs: &[rows], segments: &[rows.len() / features], seed: 0 });
             let (scores, pooled) = (&outputs[0], &outputs[1]);
@@ -152,9 +164,10 @@ impl Bag<'_> {
                 *sum = *sum * earlier + f64::from(mean) * added;
             }
             (self.highest, self.total) = (highest, self.total * earlier + added);
-            all_scores.extend(scores);
+            attended.scores.extend(scores);
+            attended.embeddings.extend(&outputs[2]);
         }
-        all_scores
+        attended
     }
 
     /// The logits of the tiles so far, or `None` if there are none.

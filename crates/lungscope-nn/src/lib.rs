@@ -26,7 +26,7 @@ pub use cuda::{Cuda, Pending, Trial};
 pub use device::{Device, Precision};
 pub use encoder::{Encoder, EncoderSpec};
 pub use error::Error;
-pub use head::{Bag, Batch, Head, HeadTrainer};
+pub use head::{Attended, Bag, Batch, Head, HeadTrainer};
 pub use models::{Architecture, HeadSpec, Pooling, Preprocessing, Projection, Transformer, TransformerConfig};
 pub use optimiser::{AdamW, Optimiser};
 pub use probe::{Heat, Probe};

@@ -61,11 +61,11 @@ fn streaming_matches_a_naive_head_however_the_bag_is_cut() {
             let (head, (scores, logits)) =
                 (Head::new(&cpu, &spec, &weights).unwrap(), naive(&spec, &weights, &rows, &extras));
             let mut bag = head.bag();
-            assert_eq!((bag.push(&[]), bag.finish(&extras)), (vec![], None));
-            assert_close(&rows.chunks(chunk * 21).flat_map(|rows| bag.push(rows)).collect::<Vec<_>>(), &scores);
+            assert_eq!((bag.push(&[]).scores, bag.finish(&extras)), (vec![], None));
+            assert_close(&rows.chunks(chunk * 21).flat_map(|rows| bag.push(rows).scores).collect::<Vec<_>>(), &scores);
             assert_close(&bag.finish(&extras).unwrap(), &logits);
             let alone: Vec<_> = rows.chunks(21).flat_map(|row| naive(&spec, &weights, row, &extras).1).collect();
-            assert_close(&head.tile_logits(&rows, &extras), &alone);
+            assert_close(&head.tile_logits(&head.bag().push(&rows), &extras), &alone);
         }
     }
 }
@@ -77,9 +77,9 @@ fn huge_scores_do_not_overflow() {
     weights.tensors.insert("attention.score.weight".into(), Tensor::new(vec![1, 33], vec![1e6; 33]));
     let head = Head::new(&Cpu::all()[0], &spec, &weights).unwrap();
     let mut bag = head.bag();
-    let scores = bag.push(&rows);
+    let scores = bag.push(&rows).scores;
     let best = (0..300).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap();
-    assert_close(&bag.finish(&[]).unwrap(), &head.tile_logits(&rows[best * 21..][..21], &[]));
+    assert_close(&bag.finish(&[]).unwrap(), &head.tile_logits(&head.bag().push(&rows[best * 21..][..21]), &[]));
 }
 
 #[test]
@@ -88,6 +88,7 @@ fn gradients_match_finite_differences_with_dropout() {
     let batch = Batch {
         rows: &rows,
         lengths: &[1, 103, 27],
+        log_weights: &numbers(131, 6),
         extras: &extras,
         targets: &[1., 0., 0., 0., 2., 0., 0.2, 0.3, 0.5],
     };
@@ -115,6 +116,20 @@ fn gradients_match_finite_differences_with_dropout() {
 }
 
 #[test]
+fn a_weighted_tile_counts_as_its_copies() {
+    let spec = spec(Some(32), 0.0, 0);
+    let (weights, rows) = (spec.seeded_weights(1).unwrap(), numbers(2 * 21, 2));
+    let copied = [&rows[..21], &rows[21..].repeat(5)].concat();
+    let gradients =
+        |batch: Batch| Batch { targets: &[0., 1., 0.], ..batch }.gradients(&Cpu::all()[0], &spec, &weights, 0);
+    let weighted = gradients(Batch { rows: &rows, lengths: &[2], log_weights: &[0.0, 5f32.ln()], ..Batch::default() });
+    let repeated = gradients(Batch { rows: &copied, lengths: &[6], ..Batch::default() }).unwrap();
+    for (name, gradient) in weighted.unwrap().tensors {
+        assert_close(gradient.values(), repeated.tensors[&name].values());
+    }
+}
+
+#[test]
 fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
     let (cpu, spec) = (Cpu::all()[0], spec(Some(32), 0.1, 0));
     let bag = |seed: u64| {
@@ -127,7 +142,8 @@ fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
             HeadTrainer::new(&cpu, &spec, &spec.seeded_weights(0).unwrap(), AdamW::with_decay(0.01), seed).unwrap();
         for step in 0..600 {
             let (rows, targets) = (bag(step), [0, 1, 2].map(|class| f32::from(step % 3 == class)));
-            trainer.step(&Batch { rows: &rows, lengths: &[rows.len() / 21], extras: &[], targets: &targets }, 5e-3);
+            trainer
+                .step(&Batch { rows: &rows, lengths: &[rows.len() / 21], targets: &targets, ..Batch::default() }, 5e-3);
         }
         trainer.weights()
     };
@@ -137,7 +153,7 @@ fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
     let first = |values: Vec<f32>| (0..values.len()).max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap();
     let right = (1000..1100).filter(|&seed| {
         let mut unseen = head.bag();
-        first(unseen.push(&bag(seed))) == 2 && first(unseen.finish(&[]).unwrap()) == seed as usize % 3
+        first(unseen.push(&bag(seed)).scores) == 2 && first(unseen.finish(&[]).unwrap()) == seed as usize % 3
     });
     assert!(right.count() >= 90);
 }

@@ -30,9 +30,19 @@ pub struct Projection {
     pub dropout: f32,
 }
 
+/// The values that attention gives.
+pub(crate) struct Attention {
+    /// Each tile after the projection.
+    pub embeddings: Value,
+    /// Each tile's score before the softmax.
+    pub scores: Value,
+    /// Each bag's weighted mean of the embeddings.
+    pub pooled: Value,
+}
+
 impl HeadSpec {
-    /// Each tile's score, and each bag's pooled vector.
-    pub(crate) fn attend(&self, graph: &mut Graph, training: bool) -> (Value, Value) {
+    /// Training has a second input: the logarithm of each tile's weight.
+    pub(crate) fn attend(&self, graph: &mut Graph, training: bool) -> Attention {
         let mut tiles = graph.input(Leading::Items, &[self.features]);
         if let Some(Projection { width, dropout }) = self.projection {
             tiles = graph.linear("projection", tiles, width);
@@ -45,8 +55,12 @@ impl HeadSpec {
         let gate = graph.sigmoid(gate);
         let gated = graph.mul(content, gate);
         // A bias here would cancel in the softmax.
-        let scores = graph.linear_without_bias("attention.score", gated, 1);
-        (scores, graph.softmax_pool(scores, tiles))
+        let mut scores = graph.linear_without_bias("attention.score", gated, 1);
+        if training {
+            let log_weights = graph.input(Leading::Items, &[1]);
+            scores = graph.add(scores, log_weights);
+        }
+        Attention { embeddings: tiles, scores, pooled: graph.softmax_pool(scores, tiles) }
     }
 
     /// Each bag's logits.
@@ -58,11 +72,11 @@ impl HeadSpec {
         graph.linear("classifier", pooled, self.classes)
     }
 
-    /// The loss and its gradients, from inputs of tiles, extras and targets.
+    /// The loss and its gradients, from inputs of tiles, their log weights, extras and targets.
     pub(crate) fn objective(&self) -> Result<Objective, Error> {
         self.check()?;
         let mut graph = Graph::default();
-        let (_, pooled) = self.attend(&mut graph, true);
+        let pooled = self.attend(&mut graph, true).pooled;
         let logits = self.classify(&mut graph, pooled);
         let loss = graph.cross_entropy(logits);
         Ok(graph.differentiate(loss))

@@ -79,7 +79,7 @@ impl<'a> Reading<'a> {
         self.pools.par_iter_mut().zip(self.members).for_each(|(pools, member)| {
             let mut rows = rows.to_vec();
             member.scaling.apply(&mut rows);
-            pools.iter_mut().flatten().for_each(|pool| pool.scores.extend(pool.bag.push(&rows)));
+            pools.iter_mut().flatten().for_each(|pool| pool.scores.extend(pool.bag.push(&rows).scores));
         });
     }
 
@@ -127,7 +127,7 @@ pub(crate) fn read_tiles(members: &[Member], decision: usize, rows: &[f32]) -> V
         let (decider, mut rows) = (&member.deciders[decision], rows.to_vec());
         member.scaling.apply(&mut rows);
         let extras = decider.fusion.extras(&[]);
-        let logits = decider.heads.iter().map(|head| head.tile_logits(&rows, &extras)).collect_vec();
+        let logits = decider.heads.iter().map(|head| head.tile_logits(&head.bag().push(&rows), &extras)).collect_vec();
         let of_tile = |at| decider.probabilities(logits.iter().map(|logits| logits[at..at + branches].to_vec()));
         (0..logits[0].len()).step_by(branches).flat_map(of_tile).collect()
     });

@@ -5,6 +5,7 @@ use rand::Rng;
 use rand::seq::{SliceRandom, index};
 
 use super::Example;
+use super::dilution::dilute;
 use super::shift::Shift;
 use crate::context::Context;
 use crate::error::Result;
@@ -13,6 +14,7 @@ use crate::model::fusion::Fusion;
 use crate::model::scaling::Scaling;
 use crate::model::softmax;
 use crate::recipe::Training;
+use crate::recipe::tree::LabelTree;
 use crate::seeds::Seed;
 
 /// A smaller draw would too often miss a small tumour.
@@ -23,6 +25,9 @@ pub(super) struct Task<'a> {
     pub cases: &'a [(&'a Example<'a>, usize)],
     /// The same for the cases that stop it early, if the recipe does.
     pub validation: &'a [(&'a Example<'a>, usize)],
+    /// The benign training cases that dilute the tumours. There may be none.
+    pub benign: &'a [&'a Example<'a>],
+    pub tree: &'a LabelTree,
     /// An earlier model's head, to start from.
     pub earlier: Option<&'a Weights>,
     pub spec: HeadSpec,
@@ -36,6 +41,7 @@ pub(super) struct Task<'a> {
 struct Step {
     rows: Vec<f32>,
     lengths: Vec<usize>,
+    log_weights: Vec<f32>,
     extras: Vec<f32>,
     targets: Vec<f32>,
 }
@@ -64,16 +70,21 @@ impl Task<'_> {
         let steps = settings.epochs * steps_per_epoch;
         let (mut buffers, mut losses, mut kept) = (Step::default(), Vec::new(), None);
         for step in 0..steps {
-            let Step { rows, lengths, extras, targets } = &mut buffers;
-            [&mut *rows, &mut *extras, &mut *targets].into_iter().for_each(Vec::clear);
+            let Step { rows, lengths, log_weights, extras, targets } = &mut buffers;
+            [&mut *rows, &mut *log_weights, &mut *extras, &mut *targets].into_iter().for_each(Vec::clear);
             lengths.clear();
             for (example, branch) in cases.by_ref().take(batch) {
                 let (first, tiles) = (rows.len(), example.bag.tiles);
                 let drawn = ((tiles as f64 * settings.tile_share).ceil() as usize).max(FEWEST_TILES);
                 let drawn = drawn.min(settings.max_tiles).min(tiles);
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
+                log_weights.extend(std::iter::repeat_n(0.0, drawn));
+                let may_dilute = !self.benign.is_empty() && !self.tree.is_benign(example.subject.label);
+                if may_dilute && random.random_bool(settings.dilution) {
+                    log_weights.extend(dilute(rows, drawn, self.benign, &mut random)?);
+                }
                 self.scaling.apply_shifted(&mut rows[first..], shift.draw(&mut random));
-                lengths.push(drawn);
+                lengths.push((rows.len() - first) / self.spec.features);
                 // All are hidden at times, as the answer from the cells alone is reported too.
                 let hidden =
                     if random.random_bool(settings.marker_dropout / 2.0) { 1.0 } else { settings.marker_dropout / 2.0 };
@@ -81,7 +92,7 @@ impl Task<'_> {
                 extras.extend(self.fusion.extras(&markers.collect::<Vec<_>>()));
                 targets.extend(&rows_of_targets[branch]);
             }
-            trainer.step(&Batch { rows, lengths, extras, targets }, rate(settings, step, steps));
+            trainer.step(&Batch { rows, lengths, log_weights, extras, targets }, rate(settings, step, steps));
             if (step + 1) % steps_per_epoch != 0 {
                 continue;
             }

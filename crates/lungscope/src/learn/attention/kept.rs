@@ -49,8 +49,9 @@ impl Course<'_> {
             format!("{:?}", (mean, example.bag.tiles, &example.case.markers, branch))
         };
         let cases = [task.cases, task.validation].map(|cases| cases.iter().map(describe).collect::<Vec<_>>());
+        let benign = task.benign.iter().map(|&example| describe(&(example, 0))).collect::<Vec<_>>();
         let (earlier, scaling) = (task.earlier.map(weights::hash), &task.scaling.gain);
         let method = (env!("CARGO_PKG_VERSION"), self.recipe, task.fusion, task.seed.0, self.is_blind);
-        files::name_for((method, scaling, earlier, cases))
+        files::name_for((method, scaling, earlier, cases, benign))
     }
 }

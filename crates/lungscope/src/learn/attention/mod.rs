@@ -1,6 +1,7 @@
 //! Fits the members of an ensemble: for each round of a split, a few heads per decision, then their calibration.
 
 mod ablation;
+mod dilution;
 mod head;
 mod kept;
 mod shift;
@@ -181,6 +182,15 @@ impl Course<'_> {
             .collect()
     }
 
+    /// The benign cases whose tiles may dilute a tumour's. A scan's views all show its lesion, so CT has none.
+    fn diluents(&self, lesson: &Lesson) -> Vec<&Example<'_>> {
+        if self.recipe.tiles.ct.is_some() || self.recipe.train.dilution == 0.0 {
+            return Vec::new();
+        }
+        let examples = lesson.train.iter().map(|&case| &self.examples[case]);
+        examples.filter(|example| self.classes.tree.is_benign(example.subject.label)).collect()
+    }
+
     fn learn(
         &self,
         round: &Round,
@@ -200,7 +210,8 @@ impl Course<'_> {
                 &members[round.start].deciders[model.classes.decisions.iter().position(is_same).unwrap_or(0)].weights;
             Some(&heads[learner % heads.len()])
         });
-        let task = head::Task { cases, validation, earlier, spec: self.spec(decision, fusion), fusion, scaling, seed };
+        let (spec, tree, benign) = (self.spec(decision, fusion), &self.classes.tree, &self.diluents(lesson));
+        let task = head::Task { cases, validation, benign, tree, earlier, spec, fusion, scaling, seed };
         let weights = self.kept_or_trained(&task)?;
         let logits = task.logits(&weights, lesson.validation.iter().map(|&case| &self.examples[case]), self.context)?;
         Ok(Learnt { logits, weights })

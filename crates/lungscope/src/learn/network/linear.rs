@@ -49,7 +49,8 @@ impl Run<'_> {
                 let mut rows = samples.iter().map(features).collect_vec().concat();
                 scaling.apply(&mut rows);
                 let targets = samples.iter().flat_map(|sample| &rows_of_targets[sample.class]).copied().collect_vec();
-                let batch = Batch { rows: &rows, lengths: &vec![1; samples.len()], extras: &[], targets: &targets };
+                let batch =
+                    Batch { rows: &rows, lengths: &vec![1; samples.len()], targets: &targets, ..Batch::default() };
                 loss +=
                     f64::from(trainer.step(&batch, rate(settings, epochs.len() * steps + step, self.epochs() * steps)));
             }
