@@ -35,11 +35,15 @@ impl FeatureRow {
     /// It does not depend on the order of the columns.
     pub fn fingerprint(&self) -> String {
         let mut bytes = self.values.iter().map(|value| value.to_le_bytes()).sorted().collect_vec().concat();
-        // Two patients may well agree in a few grades or counts.
-        if self.values.iter().filter(|value| value.fract().abs() > 0.0).count() < TELLING_FRACTIONS {
+        if self.is_known_by_name() {
             bytes.extend(self.name.bytes());
         }
         crate::files::sha256(bytes)
+    }
+
+    /// Whether its values alone do not identify it. Two patients may well agree in a few grades or counts.
+    pub fn is_known_by_name(&self) -> bool {
+        self.values.iter().filter(|value| value.fract().abs() > 0.0).count() < TELLING_FRACTIONS
     }
 }
 

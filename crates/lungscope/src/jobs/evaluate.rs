@@ -131,6 +131,8 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
         let doubt = "The sheet has no patient column. Each case counts as a patient, and only the very files that the \
                      model was trained on could be ruled out.";
         doubts.push(doubt.into());
+    } else {
+        doubts.extend(model.register.caution());
     }
     let alike: Vec<_> =
         sheet.cases.par_iter().filter(|case| model.register.may_have_patient(&case.patient_key())).collect();

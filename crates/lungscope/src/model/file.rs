@@ -28,7 +28,7 @@ use crate::{Recipe, files};
 
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here. Every earlier format must still open.
-pub(crate) const FORMAT: u64 = 2;
+pub(crate) const FORMAT: u64 = 3;
 const METADATA_KEY: &str = "lungscope";
 const SIZE_LIMIT_MB: u64 = 4000;
 
@@ -215,7 +215,7 @@ impl Model {
             scope_limit: self.safeguards.scope.limit,
             fewest_tiles: self.safeguards.scope.fewest_tiles,
             conformal: self.safeguards.conformal.clone(),
-            register: self.register.clone(),
+            register: self.register.without_patients(),
             cautions: self.cautions.clone(),
             stated: self.stated.clone(),
             baselines: self.baselines.clone(),
@@ -224,7 +224,7 @@ impl Model {
         files::write(path, file.to_safetensors().writing(path)?)
     }
 
-    /// Opens a model file, or the one in a folder that `train` wrote.
+    /// Opens a model file, or the one in a folder that `train` wrote, with the register of its patients if that is there.
     pub fn open(path: &Path, device: &dyn Device) -> Result<Self> {
         let path = &if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
         files::check_size(path, SIZE_LIMIT_MB)?;
@@ -239,7 +239,9 @@ impl Model {
             return Err(Error::file(path, format!("has format {format}, from a newer lungscope. Upgrade this one")));
         }
         let header = serde_json::from_value(header).map_err(|cause| damaged(cause.into()))?;
-        Self::restore(header, &file, device).map_err(damaged)
+        let mut model = Self::restore(header, &file, device).map_err(damaged)?;
+        model.register = model.register.completed_from_beside(path)?;
+        Ok(model)
     }
 
     fn restore(header: Header, file: &Weights, device: &dyn Device) -> Result<Self, Damage> {

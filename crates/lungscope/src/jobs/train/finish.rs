@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::{Train, WORKSHOP};
 use crate::error::{Error, FileContext, Result};
+use crate::model::register::Register;
 use crate::model::{self, Model};
 
 /// Where a model that is being replaced waits, in the workshop, until its successor is whole.
@@ -34,9 +35,14 @@ impl Train {
         model.save(&self.staged_path())?;
         let earlier = self.model_path();
         if earlier.exists() {
-            fs::rename(&earlier, self.staged_path().with_file_name(REPLACED)).writing(&earlier)?;
+            let replaced = self.staged_path().with_file_name(REPLACED);
+            fs::rename(&earlier, &replaced).writing(&earlier)?;
+            let register = Register::path_beside(&earlier);
+            if register.exists() {
+                fs::rename(&register, Register::path_beside(&replaced)).writing(&register)?;
+            }
         }
-        Ok(())
+        model.register.save_beside(&self.model_path())
     }
 
     /// Comes after the last.

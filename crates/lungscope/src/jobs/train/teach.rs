@@ -11,6 +11,7 @@ use super::report::{self, Cohort, Size};
 use super::shares::Part;
 use super::{RECIPE_FILE, SPLITS_FILE, Train};
 use crate::cluster::Halt;
+use crate::cohort::columns::FeatureRow;
 use crate::cohort::split::Round;
 use crate::error::Result;
 use crate::learn::Teacher;
@@ -64,6 +65,7 @@ impl Train {
         let entries = intake.cases.iter().enumerate().map(|(case, own)| Entry {
             patient_key: own.case.patient_key(),
             fingerprint: &own.fingerprint,
+            fingerprint_holds_id: own.case.row.as_ref().is_some_and(FeatureRow::is_known_by_name),
             is_seen: seen.contains(&case),
             held_out_in: held_out.get(&case).copied(),
         });
@@ -91,6 +93,11 @@ impl Train {
         report::add_model(&mut report, &model, context.progress);
         report.learning = taught.curves;
         report.facts.extend(earlier.map(|model| ("Started from".into(), format!("a {} model", model.recipe.name))));
+        if let Some(caution) = earlier.and_then(|model| model.register.caution()) {
+            let caution = format!("Training started from another model. {caution}");
+            context.progress.note(&caution);
+            report.cautions.push(caution);
+        }
         self.stage(&model)?;
         tiles::publish(&self.output, &mut report, &taught.tiles, &plan.classes, recipe)?;
         files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
