@@ -6,7 +6,11 @@ use minijinja::{Value, context};
 use serde::Serialize;
 
 use crate::frame::Frame;
-use crate::{ClassMap, Examined, RenderError, Status, attention, page, picture};
+use crate::{ClassMap, Examined, RenderError, Status, attention, overlay, page, picture};
+
+/// Vermilion, out of Okabe and Ito's colours.
+const SUSPICIOUS: [u8; 3] = [213, 94, 0];
+const SUSPICIOUS_OPACITY: u8 = 190;
 
 /// The content of a case's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +43,8 @@ pub struct CaseReport {
     pub layout: Layout,
     /// The class of each tile. It names classes, so an inadequate or out-of-scope case does not show it.
     pub class_map: Option<ClassMap>,
+    /// The tiles that look malignant. They are shown whatever the answer.
+    pub suspicious: Option<Suspicious>,
     /// The evidence for each decision.
     pub evidence: Vec<Evidence>,
     /// Where a CT seed lies.
@@ -111,6 +117,17 @@ pub struct Evidence {
     pub telling: Vec<TellingTile>,
 }
 
+/// The tiles that look malignant by themselves.
+#[derive(Clone, Debug, Default)]
+pub struct Suspicious {
+    /// A sentence or two above them.
+    pub summary: String,
+    /// The places in [`Layout::tiles`] of all that are suspicious, to be marked on the map.
+    pub tiles: Vec<usize>,
+    /// The few that look most malignant, suspicious or not.
+    pub most_malignant: Vec<TellingTile>,
+}
+
 /// A tile that weighed heavily in a decision.
 #[derive(Clone, Debug, Default)]
 pub struct TellingTile {
@@ -164,6 +181,7 @@ impl CaseReport {
                 chest => self.chest.iter().map(crate::ChestView::view).collect::<Result<Vec<_>, _>>()?,
                 closeups => self.closeups.as_ref().map(crate::Closeups::view).transpose()?,
                 patterns => self.patterns.as_ref().map(crate::Patterns::view).transpose()?,
+                suspicious => self.suspicious.as_ref().map(|tiles| tiles.view(&self.layout, frame)).transpose()?,
                 evidence,
             },
         )
@@ -177,20 +195,40 @@ impl Evidence {
         if mapped.is_some() && values != tiles {
             return Err(RenderError::Attention { decision: self.name.clone(), values, tiles });
         }
-        let tile_view = |tile: &TellingTile| {
-            Ok(context! {
-                picture => tile.picture.as_ref().map(picture::jpeg).transpose()?,
-                position => Serde(tile.position),
-                caption => tile.caption.as_str(),
-            })
-        };
-        let positions: Vec<_> = self.telling.iter().map(|tile| tile.position).collect();
         Ok(context! {
             name => self.name.as_str(),
             attended => !self.attention.is_empty(),
             map => mapped.map(|frame| attention::overlay(frame, layout, &self.attention)).transpose()?,
-            pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
-            telling => self.telling.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
+            ..tiles_view(&self.telling, layout, frame)?
         })
     }
+}
+
+impl Suspicious {
+    fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+        let marked = self.tiles.iter().filter(|&&tile| tile < layout.tiles.len()).map(|&tile| (tile, 0));
+        let mapped = frame.filter(|_| marked.clone().next().is_some());
+        Ok(context! {
+            summary => self.summary.as_str(),
+            map => mapped.map(|frame| overlay::draw(frame, layout, marked, &[SUSPICIOUS], SUSPICIOUS_OPACITY)).transpose()?,
+            colour => overlay::css(&[SUSPICIOUS], SUSPICIOUS_OPACITY).remove(0),
+            ..tiles_view(&self.most_malignant, layout, frame)?
+        })
+    }
+}
+
+/// Some tiles' pictures, and their numbered pins on the map.
+fn tiles_view(tiles: &[TellingTile], layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+    let tile_view = |tile: &TellingTile| {
+        Ok(context! {
+            picture => tile.picture.as_ref().map(picture::jpeg).transpose()?,
+            position => Serde(tile.position),
+            caption => tile.caption.as_str(),
+        })
+    };
+    let positions: Vec<_> = tiles.iter().map(|tile| tile.position).collect();
+    Ok(context! {
+        pins => frame.map(|frame| Serde(frame.pins(&positions, layout.side))),
+        telling => tiles.iter().map(tile_view).collect::<Result<Vec<_>, RenderError>>()?,
+    })
 }

@@ -26,7 +26,7 @@ mod status;
 mod table;
 
 pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
-pub use case::{CaseReport, Evidence, Layout, Marker, MarkerEffect, TellingTile, TreeNode};
+pub use case::{CaseReport, Evidence, Layout, Marker, MarkerEffect, Suspicious, TellingTile, TreeNode};
 pub use class_map::ClassMap;
 pub use cohort::{
     Ablation, ClassCoverage, ClinicalGroup, CohortReport, Coverage, Figures, Mistake, Sites, SplitCount, Statuses,

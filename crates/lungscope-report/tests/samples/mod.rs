@@ -349,6 +349,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
         layout: Layout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },
         class_map: None,
         patterns: None,
+        suspicious: None,
         evidence,
     }
 }

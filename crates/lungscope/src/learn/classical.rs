@@ -5,7 +5,7 @@ use itertools::Itertools;
 use lungscope_stats::{Classifier, Learner, Selection, SelectionSettings, Settings, fit_temperature};
 use rayon::prelude::*;
 
-use super::{Taught, Teacher, calibrate_sets, final_sets};
+use super::{Taught, Teacher, calibrate_sets, calibration_rows, final_sets};
 use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Place, Round, Splitter, Subject};
@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::features::bag::Bag;
 use crate::model::classical::{Classical, Columns, Layer, Member};
 use crate::model::scope::Scope;
+use crate::model::tile_rules::{CalibrationCase, TileRules};
 use crate::model::verdict::{Opinion, Safeguards, Verdict};
 use crate::model::{Ensemble, softmax};
 use crate::recipe::tree::Classes;
@@ -30,6 +31,15 @@ pub(crate) struct Example<'a> {
     pub features: Vec<Vec<f32>>,
     /// That in which its scope is judged, unless it is a row of a table.
     pub bag: Option<Bag>,
+    /// Its tiles' features at each of the course's layers, if there are any.
+    pub layer_bags: Vec<Bag>,
+}
+
+impl Example<'_> {
+    /// The features of its tiles that `member` reads, unless it is a row of a table.
+    fn tiles_for(&self, member: &Member) -> Option<&Bag> {
+        self.layer_bags.get(member.layer).or(self.bag.as_ref())
+    }
 }
 
 /// A cohort and a method. Cases are places in `examples`.
@@ -49,6 +59,13 @@ pub(crate) struct Course<'a> {
 /// Cases, each with its logits from a learner that never saw it.
 type Unseen = Vec<(usize, Vec<f64>)>;
 
+/// One kind of learner, fitted on a round's training cases.
+struct Fitted {
+    member: Member,
+    /// Its like from each inner fold, with the training cases that it has not seen.
+    inner: Vec<(Member, Vec<usize>)>,
+}
+
 impl Teacher for Course<'_> {
     fn calibrates_on_held_out(&self) -> bool {
         self.features_are_fitted
@@ -60,28 +77,32 @@ impl Teacher for Course<'_> {
             let fit = |round| self.fit_round(round).inspect(|_| self.context.progress.advance(1));
             rounds.par_iter().map(fit).collect::<Result<Vec<_>>>()
         })?;
-        let held_out = |round: usize, kind: usize| self.unseen(&fitted[round][kind].0, &rounds[round].held_out);
+        let held_out = |round: usize, kind: usize| self.unseen(&fitted[round][kind].member, &rounds[round].held_out);
         let (mut members, mut sets, mut rows) = (Vec::new(), Vec::new(), vec![Vec::new(); kinds.len()]);
+        let mut calibration = Vec::new();
         for (number, round) in rounds.iter().enumerate() {
             let (scope, columns) = self.scope(&round.lessons[0])?;
-            let mut safeguards = Safeguards { scope, conformal: calibrate_sets([].into_iter(), classes, self.recipe) };
-            for (kind, (member, inner)) in fitted[number].iter().enumerate() {
+            let conformal = calibrate_sets([].into_iter(), classes, self.recipe);
+            let mut safeguards = Safeguards { scope, conformal, tile_rules: None };
+            for (kind, Fitted { member, inner }) in fitted[number].iter().enumerate() {
                 // Fitted features leave only the other folds to calibrate on.
                 let others = (0..rounds.len()).filter(|&other| other != number && self.features_are_fitted);
-                let known = others.flat_map(|other| held_out(other, kind)).chain(inner.clone()).collect();
+                let within = inner.iter().flat_map(|(member, cases)| self.unseen(member, cases));
+                let known = others.flat_map(|other| held_out(other, kind)).chain(within).collect();
                 let member = Member { temperature: self.temperature(&known), ..member.clone() };
                 safeguards.conformal = self.sets(&known, member.temperature);
-                for example in round.held_out.iter().map(|&case| &self.examples[case]) {
-                    let probabilities = member.probabilities(&example.features[member.layer]);
-                    let scaled = self.scaled(example, columns.as_ref());
-                    let bag = example.bag.as_ref().or(scaled.as_ref()).expect("a case has a bag or a row");
-                    let verdict =
-                        Verdict::new(Opinion { probabilities, ..Opinion::default() }, bag, classes, &safeguards)?;
-                    rows[kind].push(Prediction::new(example.case, verdict, classes));
-                }
+                // The other kinds are only compared by their probabilities.
+                safeguards.tile_rules = None;
                 if kind == 0 {
-                    members.push(member);
+                    let cases = self.calibration_cases(inner, member.temperature)?;
+                    safeguards.tile_rules = TileRules::fit(&cases, classes, self.recipe);
+                    calibration.extend(cases);
+                    members.push(member.clone());
                     sets.push(safeguards.conformal.clone());
+                }
+                for example in round.held_out.iter().map(|&case| &self.examples[case]) {
+                    let verdict = self.judge(example, &member, columns.as_ref(), &safeguards)?;
+                    rows[kind].push(Prediction::new(example.case, verdict, classes));
                 }
             }
         }
@@ -95,7 +116,7 @@ impl Teacher for Course<'_> {
         let variants = kinds.iter().map(Learner::to_string).zip(rows).collect_vec();
         Ok(Taught {
             ensemble: Ensemble::Classical(Classical { members, layers: self.layers.clone(), columns }),
-            safeguards: Safeguards { scope, conformal },
+            safeguards: Safeguards { scope, conformal, tile_rules: TileRules::fit(&calibration, classes, self.recipe) },
             sets,
             rows: variants[0].1.clone(),
             variants,
@@ -114,8 +135,42 @@ impl Course<'_> {
         self.classes.leaf_of(self.examples[case].subject.label)
     }
 
-    /// Each kind of learner, with what its like made of training cases that they had not seen.
-    fn fit_round(&self, round: &Round) -> Result<Vec<(Member, Unseen)>> {
+    fn judge(
+        &self,
+        example: &Example,
+        member: &Member,
+        columns: Option<&Columns>,
+        safeguards: &Safeguards,
+    ) -> Result<Verdict> {
+        let mut opinion =
+            Opinion { probabilities: member.probabilities(&example.features[member.layer]), ..Opinion::default() };
+        if let (Some(tiles), Some(_)) = (example.tiles_for(member), &safeguards.tile_rules) {
+            opinion.tiles = member.tile_probabilities(tiles)?;
+        }
+        let scaled = self.scaled(example, columns);
+        let bag = example.bag.as_ref().or(scaled.as_ref()).expect("a case has a bag or a row");
+        Verdict::new(&opinion, bag, self.classes, safeguards)
+    }
+
+    /// The slides that the `inner` learners have not seen, with what those make of their tiles.
+    fn calibration_cases(&self, inner: &[(Member, Vec<usize>)], temperature: f64) -> Result<Vec<CalibrationCase>> {
+        let mut scored = Vec::new();
+        for (member, cases) in inner.iter().filter(|_| self.recipe.tiles.ct.is_none()) {
+            let member = Member { temperature, ..member.clone() };
+            for example in cases.iter().map(|&case| &self.examples[case]) {
+                let Some(bag) = example.tiles_for(&member) else { continue };
+                scored.push(CalibrationCase {
+                    label: example.subject.label,
+                    probabilities: member.probabilities(&example.features[member.layer]),
+                    tiles: member.tile_probabilities(&Bag::in_memory(&bag.path, bag.width, calibration_rows(bag)?))?,
+                });
+            }
+        }
+        Ok(scored)
+    }
+
+    /// Each kind of learner.
+    fn fit_round(&self, round: &Round) -> Result<Vec<Fitted>> {
         let layer = round.start.min(self.layers.len().saturating_sub(1));
         let cases = round.taught().into_iter().filter(|&case| self.class_of(case).is_some()).collect_vec();
         let subjects = cases.iter().map(|&case| self.examples[case].subject).collect_vec();
@@ -127,11 +182,15 @@ impl Course<'_> {
             let [train, out] = [false, true].map(|is_out| side(is_out).map(|(case, _)| *case).collect_vec());
             // A fold too small to fit only goes without a say in calibration.
             let members = self.fit(&train, layer).unwrap_or_default();
-            members.iter().map(|member| self.unseen(member, &out)).collect_vec()
+            (members, out)
         });
         let (members, inner): (_, Vec<_>) = rayon::join(|| self.fit(&cases, layer), || inner.collect());
-        let unseen = |kind| inner.iter().filter_map(|fold: &Vec<Unseen>| fold.get(kind)).flatten().cloned().collect();
-        Ok(members?.into_iter().enumerate().map(|(kind, member): (usize, _)| (member, unseen(kind))).collect())
+        let fitted = |(kind, member): (usize, Member)| {
+            let of_kind =
+                |(members, cases): &(Vec<Member>, Vec<usize>)| Some((members.get(kind)?.clone(), cases.clone()));
+            Fitted { member, inner: inner.iter().filter_map(of_kind).collect() }
+        };
+        Ok(members?.into_iter().enumerate().map(fitted).collect())
     }
 
     /// Each kind of learner, on one selection of features.

@@ -13,13 +13,16 @@ use lungscope_stats::{Conformal, Outcomes};
 
 use crate::cohort::split::{Round, Subject};
 use crate::error::{Error, Result};
+use crate::features::bag::Bag;
 use crate::model::Ensemble;
+use crate::model::tile_rules::CALIBRATION_TILES;
 use crate::model::verdict::Safeguards;
 use crate::recipe::tree::Classes;
 use crate::recipe::{Recipe, Schedule, Training};
 use crate::results::assessment::outcomes;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
+use crate::spread;
 
 pub(crate) trait Teacher {
     /// Learns each round, and tests it on its held-out cases.
@@ -65,6 +68,13 @@ fn calibrate_sets(cases: impl Iterator<Item = (Subject, Vec<f64>)>, classes: &Cl
         .filter_map(|(subject, probabilities)| Some((classes.leaf_of(subject.label)?, probabilities, subject.group)));
     let (truth, probabilities, patients): (Vec<_>, Vec<_>, Vec<_>) = itertools::multiunzip(cases);
     Conformal::fit(classes.leaves.len(), &truth, &probabilities.concat(), &patients, recipe.trust.error_rate)
+}
+
+/// The features of the tiles of a validation case that calibrate the rules for tiles.
+fn calibration_rows(bag: &Bag) -> Result<Vec<f32>> {
+    let mut rows = Vec::new();
+    bag.gather(spread(bag.tiles, CALIBRATION_TILES), &mut rows)?;
+    Ok(rows)
 }
 
 /// The model's sets: from all held-out `rows` after folds, or else those of its one round.

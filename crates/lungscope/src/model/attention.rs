@@ -1,7 +1,7 @@
 //! A member of an attention ensemble: what one round of training learnt, and how members together read a bag.
 
-use itertools::Itertools;
-use lungscope_nn::{Device, Head, HeadSpec, Weights};
+use itertools::{Itertools, izip};
+use lungscope_nn::{Attended, Device, Head, HeadSpec, Weights};
 use rayon::prelude::*;
 
 use super::fusion::Fusion;
@@ -37,12 +37,43 @@ impl Decider {
         let logits = mean(logits_of_each_head.map(|logits| logits.into_iter().map(f64::from).collect()));
         softmax(logits.into_iter().map(|logit| logit / self.temperature))
     }
+
+    /// Each tile's branch probabilities by itself and without markers, from some heads and what each made of the tiles.
+    fn tile_probabilities(&self, heads: &[Head], attended: &[Attended]) -> Vec<Vec<f64>> {
+        let extras = self.fusion.extras(&[]);
+        let logits = izip!(heads, attended).map(|(head, tiles)| head.tile_logits(tiles, &extras));
+        let logits = mean(logits.map(|logits| logits.into_iter().map(f64::from).collect()));
+        let of_tile = |tile: &[f64]| softmax(tile.iter().map(|logit| logit / self.temperature));
+        logits.chunks(self.spec.classes).map(of_tile).collect()
+    }
 }
 
 pub(crate) struct Member {
     pub scaling: Scaling,
     /// One for each decision.
     pub deciders: Vec<Decider>,
+}
+
+impl Member {
+    /// Tiles × classes for `rows`, by one learner alone.
+    pub fn tile_probabilities(&self, learner: usize, mut rows: Vec<f32>, classes: &Classes) -> Vec<f64> {
+        self.scaling.apply(&mut rows);
+        let decide = |decider: &Decider| {
+            let head = &decider.heads[learner];
+            decider.tile_probabilities(std::slice::from_ref(head), &[head.bag().push(&rows)])
+        };
+        of_classes(self.deciders.iter().map(decide).collect(), classes)
+    }
+}
+
+/// Tiles × classes, from branch probabilities by decision and tile.
+fn of_classes(mut decisions: Vec<Vec<Vec<f64>>>, classes: &Classes) -> Vec<f64> {
+    let tiles = decisions[0].len();
+    let of_tile = |tile: usize| {
+        let branches = decisions.iter_mut().map(|tiles| std::mem::take(&mut tiles[tile])).collect_vec();
+        classes.leaf_probabilities(&branches)
+    };
+    (0..tiles).flat_map(of_tile).collect()
 }
 
 /// One head's progress through a bag.
@@ -54,20 +85,24 @@ struct Pool<'a> {
 /// Some members reading one bag, through every head at once. Its answers are their mean, and need a tile.
 pub(crate) struct Reading<'a> {
     members: &'a [Member],
+    classes: &'a Classes,
     /// By member, decision and learner.
     pools: Vec<Vec<Vec<Pool<'a>>>>,
+    /// As [`Opinion::tiles`].
+    tiles: Vec<f64>,
 }
 
 impl<'a> Reading<'a> {
-    pub fn start(members: &'a [Member]) -> Self {
+    pub fn start(members: &'a [Member], classes: &'a Classes) -> Self {
         let start = |decider: &'a Decider| {
             decider.heads.iter().map(|head| Pool { bag: head.bag(), scores: Vec::new() }).collect()
         };
-        Self { members, pools: members.iter().map(|member| member.deciders.iter().map(start).collect()).collect() }
+        let pools = members.iter().map(|member| member.deciders.iter().map(start).collect()).collect();
+        Self { members, classes, pools, tiles: Vec::new() }
     }
 
-    pub fn of(members: &'a [Member], bag: &Bag) -> Result<Self> {
-        let mut reading = Self::start(members);
+    pub fn of(members: &'a [Member], classes: &'a Classes, bag: &Bag) -> Result<Self> {
+        let mut reading = Self::start(members, classes);
         bag.stream(|rows| {
             reading.push(rows);
             Ok(())
@@ -76,15 +111,23 @@ impl<'a> Reading<'a> {
     }
 
     pub fn push(&mut self, rows: &[f32]) {
-        self.pools.par_iter_mut().zip(self.members).for_each(|(pools, member)| {
+        let of_each_member = self.pools.par_iter_mut().zip(self.members).map(|(pools, member)| {
             let mut rows = rows.to_vec();
             member.scaling.apply(&mut rows);
-            pools.iter_mut().flatten().for_each(|pool| pool.scores.extend(pool.bag.push(&rows).scores));
+            let decide = |(decider, pools): (&Decider, &mut Vec<Pool>)| {
+                let attended = pools.iter_mut().map(|pool| pool.bag.push(&rows)).collect_vec();
+                izip!(pools, &attended).for_each(|(pool, tiles)| pool.scores.extend(&tiles.scores));
+                decider.tile_probabilities(&decider.heads, &attended)
+            };
+            of_classes(member.deciders.iter().zip(pools).map(decide).collect(), self.classes)
         });
+        let of_each_member: Vec<_> = of_each_member.collect();
+        self.tiles.extend(mean(of_each_member.into_iter()));
     }
 
     /// Each class's probability from the tiles so far and these markers.
-    pub fn probabilities(&self, markers: &[Option<f64>], classes: &Classes) -> Vec<f64> {
+    pub fn probabilities(&self, markers: &[Option<f64>]) -> Vec<f64> {
+        let classes = self.classes;
         let decide = |decision: usize| {
             mean(self.members.iter().zip(&self.pools).map(|(member, pools)| {
                 let decider = &member.deciders[decision];
@@ -96,17 +139,17 @@ impl<'a> Reading<'a> {
     }
 
     /// The same, with each learner's own probabilities if they are `bagged`.
-    pub fn opinion(&self, markers: &[Option<f64>], classes: &Classes, bagged: bool) -> Opinion {
+    pub fn opinion(&self, markers: &[Option<f64>], bagged: bool) -> Opinion {
         let of_learner = |member: &Member, pools: &[Vec<Pool>], learner: usize| {
             let decide = |(decider, pools): (&Decider, &Vec<Pool>)| {
                 decider.probabilities(pools[learner].bag.finish(&decider.fusion.extras(markers)).into_iter())
             };
-            classes.leaf_probabilities(&member.deciders.iter().zip(pools).map(decide).collect_vec())
+            self.classes.leaf_probabilities(&member.deciders.iter().zip(pools).map(decide).collect_vec())
         };
         let members = self.members.iter().zip(&self.pools).filter(|_| bagged);
         let learners = members
             .flat_map(|(member, pools)| (0..pools[0].len()).map(move |learner| of_learner(member, pools, learner)));
-        Opinion { probabilities: self.probabilities(markers, classes), learners: learners.collect() }
+        Opinion { probabilities: self.probabilities(markers), learners: learners.collect(), tiles: self.tiles.clone() }
     }
 
     /// For each decision, each tile's share of the attention.
@@ -118,18 +161,4 @@ impl<'a> Reading<'a> {
         };
         (0..self.pools[0].len()).into_par_iter().map(shares).collect()
     }
-}
-
-/// The branch probabilities that each of `rows` would get at `decision` by itself, without markers.
-pub(crate) fn read_tiles(members: &[Member], decision: usize, rows: &[f32]) -> Vec<Vec<f64>> {
-    let branches = members[0].deciders[decision].spec.classes;
-    let of_each_member = members.iter().map(|member| {
-        let (decider, mut rows) = (&member.deciders[decision], rows.to_vec());
-        member.scaling.apply(&mut rows);
-        let extras = decider.fusion.extras(&[]);
-        let logits = decider.heads.iter().map(|head| head.tile_logits(&head.bag().push(&rows), &extras)).collect_vec();
-        let of_tile = |at| decider.probabilities(logits.iter().map(|logits| logits[at..at + branches].to_vec()));
-        (0..logits[0].len()).step_by(branches).flat_map(of_tile).collect()
-    });
-    mean(of_each_member).chunks(branches).map(<[f64]>::to_vec).collect()
 }

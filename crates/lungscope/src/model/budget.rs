@@ -49,7 +49,7 @@ enum Running<'a> {
 impl<'a> Running<'a> {
     fn start(model: &'a Model) -> Self {
         match &model.ensemble {
-            Ensemble::Attention(members) => Self::Attention(Reading::start(members)),
+            Ensemble::Attention(members) => Self::Attention(Reading::start(members, &model.classes)),
             Ensemble::Networks(networks) => Self::Networks(vec![Vec::new(); networks.len()]),
             Ensemble::Classical(_) => unreachable!("it does not read against the clock"),
         }
@@ -60,7 +60,7 @@ impl<'a> Running<'a> {
         match (self, &model.ensemble) {
             (Self::Attention(reading), _) => {
                 reading.push(&rows[0]);
-                reading.probabilities(&case.markers, &model.classes)
+                reading.probabilities(&case.markers)
             }
             (Self::Networks(tiles), Ensemble::Networks(networks)) => {
                 mean(tiles.iter_mut().zip(network::paired(networks, &rows[1..])).map(|(tiles, (network, rows))| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use lungscope_nn::Weights;
 use lungscope_stats::{Classifier, Selection};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::scaling::{Moments, mean_and_variance};
@@ -71,6 +72,16 @@ impl Member {
     pub fn probabilities(&self, features: &[f32]) -> Vec<f64> {
         softmax(self.logits(features).into_iter().map(|logit| logit / self.temperature))
     }
+
+    /// Tiles × classes, taking each tile's features for a case's.
+    pub fn tile_probabilities(&self, bag: &Bag) -> Result<Vec<f64>> {
+        let mut probabilities = Vec::new();
+        bag.stream(|rows| {
+            probabilities.par_extend(rows.par_chunks(bag.width).flat_map_iter(|row| self.probabilities(row)));
+            Ok(())
+        })?;
+        Ok(probabilities)
+    }
 }
 
 impl Classical {
@@ -81,6 +92,12 @@ impl Classical {
     /// `features` has a vector for each layer, or else just one.
     pub fn probabilities(&self, features: &[Vec<f32>]) -> Vec<f64> {
         mean(self.members.iter().map(|member| member.probabilities(&features[member.layer])))
+    }
+
+    /// Tiles × classes, from a bag for each layer or else just one.
+    pub fn tile_probabilities(&self, bags: &[Bag]) -> Result<Vec<f64>> {
+        let of_each = self.members.iter().map(|member| member.tile_probabilities(&bags[member.layer]));
+        of_each.process_results(|of_each| mean(of_each))
     }
 }
 

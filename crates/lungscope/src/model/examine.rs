@@ -37,6 +37,8 @@ pub(crate) struct Examined {
     pub bag: Bag,
     pub verdict: Verdict,
     pub view: TileView,
+    /// As [`Opinion::tiles`].
+    pub tile_probabilities: Vec<f64>,
     /// The verdict without the case's markers, if it has any that the model uses.
     pub without_markers: Option<Verdict>,
     /// How the answer moved, if the slide was read against the clock.
@@ -95,53 +97,65 @@ impl<'a> Examiner<'a> {
                 .map(|(bags, progress)| (bags, Some(progress)))?,
             None => (self.bags(case)?, None),
         };
-        let verdict = |opinion| Verdict::new(opinion, &bags[0], classes, safeguards);
-        let (verdict, without_markers, view) = match ensemble {
-            _ if bags.iter().any(|bag| bag.tiles == 0) => (Verdict::inadequate(), None, TileView::Nothing),
+        let judge = |opinion: &Opinion| Verdict::new(opinion, &bags[0], classes, safeguards);
+        let mut without_markers = None;
+        let (opinion, view) = match ensemble {
+            _ if bags.iter().any(|bag| bag.tiles == 0) => (None, TileView::Nothing),
             Ensemble::Attention(members) => {
-                let (reading, bagging) = (Reading::of(members, &bags[0])?, model.recipe.train.bagging);
-                let has_markers =
-                    case.markers.iter().enumerate().any(|(at, value)| value.is_some() && model.uses_marker(at));
-                let without = has_markers.then(|| verdict(reading.opinion(&[], classes, bagging))).transpose()?;
-                (
-                    verdict(reading.opinion(&case.markers, classes, bagging))?,
-                    without,
-                    TileView::Attention(reading.attention()),
-                )
+                let (reading, bagging) = (Reading::of(members, classes, &bags[0])?, model.recipe.train.bagging);
+                if case.markers.iter().enumerate().any(|(at, value)| value.is_some() && model.uses_marker(at)) {
+                    without_markers = Some(judge(&reading.opinion(&[], bagging))?);
+                }
+                (Some(reading.opinion(&case.markers, bagging)), TileView::Attention(reading.attention()))
             }
             Ensemble::Networks(networks) => {
                 let reading = network::Reading::of(network::paired(networks, &bags[1..]), &model.recipe, classes)?;
-                (verdict(reading.opinion.clone())?, None, TileView::Classes(reading))
+                (Some(reading.opinion.clone()), TileView::Classes(reading))
             }
             Ensemble::Classical(_) => unreachable!("it was examined above"),
         };
-        Ok(Examined { bag: bags.swap_remove(usize::from(reads_pixels)), verdict, view, without_markers, progress })
+        let verdict = opinion.as_ref().map_or(Ok(Verdict::inadequate()), judge)?;
+        let (bag, tile_probabilities) =
+            (bags.swap_remove(usize::from(reads_pixels)), opinion.unwrap_or_default().tiles);
+        Ok(Examined { bag, verdict, view, tile_probabilities, without_markers, progress })
     }
 
     fn examine_vectors(&self, case: &Case, classical: &Classical) -> Result<Examined> {
-        let (bag, vectors) = match &classical.columns {
+        let Model { classes, safeguards, .. } = self.model;
+        // The first bag is the scope's. The layers' follow it, if there are any.
+        let first_read = usize::from(!classical.layers.is_empty());
+        let (mut bags, vectors) = match &classical.columns {
             Some(columns) => {
                 self.context.progress.advance(case.weight());
-                columns.features(case).map(|features| (columns.bag(case, &features), vec![features]))?
+                columns.features(case).map(|features| (vec![columns.bag(case, &features)], vec![features]))?
             }
             None => {
-                let mut bags = self.bags(case)?;
-                let read = bags.iter().skip(usize::from(!classical.layers.is_empty())).filter(|bag| bag.tiles > 0);
-                let vectors = read.map(pooled).collect::<Result<Vec<_>>>()?;
-                (bags.swap_remove(0), vectors)
+                let bags = self.bags(case)?;
+                let vectors =
+                    bags[first_read..].iter().filter(|bag| bag.tiles > 0).map(pooled).collect::<Result<_>>()?;
+                (bags, vectors)
             }
         };
-        let verdict = match bag.tiles {
-            0 => Verdict::inadequate(),
-            _ if !classical.fits(&vectors) => {
+        let (mut verdict, mut opinion) = (Verdict::inadequate(), Opinion::default());
+        if bags.iter().all(|bag| bag.tiles > 0) {
+            if !classical.fits(&vectors) {
                 return Err(Error::file(&case.path, "gives other features than the model's. Train the model again"));
             }
-            _ => {
-                let opinion = Opinion { probabilities: classical.probabilities(&vectors), ..Opinion::default() };
-                Verdict::new(opinion, &bag, &self.model.classes, &self.model.safeguards)?
+            opinion.probabilities = classical.probabilities(&vectors);
+            if classical.columns.is_none() && safeguards.tile_rules.is_some() {
+                opinion.tiles = classical.tile_probabilities(&bags[first_read..])?;
             }
-        };
-        Ok(Examined { bag, verdict, view: TileView::Nothing, without_markers: None, progress: None })
+            verdict = Verdict::new(&opinion, &bags[0], classes, safeguards)?;
+        }
+        let (bag, tile_probabilities) = (bags.swap_remove(first_read), opinion.tiles);
+        Ok(Examined {
+            bag,
+            verdict,
+            view: TileView::Nothing,
+            tile_probabilities,
+            without_markers: None,
+            progress: None,
+        })
     }
 
     /// The case's features for each extractor, if they are of the kind that the model learnt from. Never none.

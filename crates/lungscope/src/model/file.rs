@@ -17,6 +17,7 @@ use super::register::Register;
 use super::scaling::Scaling;
 use super::scope::Scope;
 use super::slide_rule::SlideRule;
+use super::tile_rules::TileRules;
 use super::verdict::Safeguards;
 use super::{Ensemble, Model};
 use crate::error::{Error, FileContext, Result};
@@ -50,6 +51,11 @@ struct Header {
     /// Format 1 has none.
     #[serde(default)]
     baselines: Vec<Baseline>,
+    /// This and the next are new in format 3.
+    #[serde(default)]
+    scope_usual_tile: f64,
+    #[serde(default)]
+    tile_rules: Option<TileRules>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -219,6 +225,8 @@ impl Model {
             cautions: self.cautions.clone(),
             stated: self.stated.clone(),
             baselines: self.baselines.clone(),
+            scope_usual_tile: self.safeguards.scope.usual_tile,
+            tile_rules: self.safeguards.tile_rules.clone(),
         };
         file.metadata.insert(METADATA_KEY.into(), serde_json::to_string(&header).expect("a header is plain data"));
         files::write(path, file.to_safetensors().writing(path)?)
@@ -280,9 +288,12 @@ impl Model {
         let scope = Scope {
             usual: ShrunkGaussian::from_parts(mean, whitening)?,
             limit: header.scope_limit,
+            usual_tile: header.scope_usual_tile,
             fewest_tiles: header.fewest_tiles,
         };
-        let safeguards = Safeguards { scope, conformal: header.conformal };
+        // An older model was not calibrated on tiles, so it gets the fixed thresholds.
+        let tile_rules = header.tile_rules.or_else(|| TileRules::fit(&[], &classes, &recipe));
+        let safeguards = Safeguards { scope, conformal: header.conformal, tile_rules };
         Ok(Self {
             format,
             recipe,

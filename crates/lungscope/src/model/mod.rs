@@ -14,6 +14,7 @@ pub(crate) mod register;
 pub(crate) mod scaling;
 pub(crate) mod scope;
 pub(crate) mod slide_rule;
+pub(crate) mod tile_rules;
 pub(crate) mod verdict;
 
 use itertools::Itertools;
@@ -122,7 +123,7 @@ impl Model {
                     "Model",
                     format!("{} trained on tiles, from {patients} patients", counted(networks.len(), "network")),
                 ));
-                if !(0..self.classes.leaves.len()).map(|class| self.classes.is_tumour(class)).all_equal() {
+                if self.classes.has_benign_and_tumour() {
                     let thresholds = networks.iter().map(|network| format!("{:.1}%", 100.0 * network.rule.threshold));
                     facts.push(("Tumour area needed", thresholds.unique().join(", ")));
                 }

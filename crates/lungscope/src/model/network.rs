@@ -128,9 +128,8 @@ pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extr
 /// What some networks make of one slide.
 #[derive(Default)]
 pub(crate) struct Reading {
+    /// Its tiles are the networks' mean.
     pub opinion: Opinion,
-    /// The networks' mean of tiles × classes.
-    pub tiles: Vec<f64>,
     /// Each tile's class: by vote where the networks are bagged.
     pub classes: Vec<usize>,
     /// Each network's tiles × classes.
@@ -161,12 +160,12 @@ impl Reading {
                 None => network.rule.probabilities(own, classes),
             })
             .collect_vec();
-        let mut opinion = Opinion { probabilities: mean(learners.iter().cloned()), learners: Vec::new() };
+        let mut opinion = Opinion { probabilities: mean(learners.iter().cloned()), learners: Vec::new(), tiles };
         let shares = recipe
             .patterns
             .as_ref()
             .filter(|_| of_tiles.len() > 1)
-            .and_then(|patterns| patterns.shares(&tiles, &of_tiles, classes));
+            .and_then(|patterns| patterns.shares(&opinion.tiles, &of_tiles, classes));
         match shares {
             // A slide's class is then its predominant pattern, which must be the one with the largest share.
             Some(shares) => {
@@ -175,6 +174,6 @@ impl Reading {
             None if recipe.train.bagging => opinion.learners = learners,
             None => {}
         }
-        Ok(Self { opinion, tiles, classes: of_tiles, tiles_of_each })
+        Ok(Self { opinion, classes: of_tiles, tiles_of_each })
     }
 }

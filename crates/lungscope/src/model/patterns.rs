@@ -61,7 +61,7 @@ impl Patterns {
 impl Composition {
     /// Nothing if no tile is tumour.
     pub fn of(reading: &Reading, settings: &Patterns, classes: &Classes) -> Option<Self> {
-        let shares = settings.shares(&reading.tiles, &reading.classes, classes)?;
+        let shares = settings.shares(&reading.opinion.tiles, &reading.classes, classes)?;
         let of_learner = |tiles: &Vec<f64>| {
             settings.shares(tiles, &tiles.chunks(shares.len()).map(|tile| classes.predict(tile)).collect_vec(), classes)
         };
@@ -110,6 +110,7 @@ impl Composition {
 mod tests {
     use super::*;
     use crate::Recipe;
+    use crate::model::verdict::Opinion;
 
     /// Each learner's count of normal, lepidic, acinar and solid tiles. The first stands for the ensemble too.
     fn composition(learners: &[[usize; 4]]) -> Option<Composition> {
@@ -121,10 +122,9 @@ mod tests {
             of_tiles(counts).into_iter().flat_map(|own| [0, 1, 2, 3].map(|class| f64::from(class == own))).collect_vec()
         };
         let reading = Reading {
-            tiles: tiles(&learners[0]),
+            opinion: Opinion { tiles: tiles(&learners[0]), ..Opinion::default() },
             classes: of_tiles(&learners[0]),
             tiles_of_each: learners.iter().map(tiles).collect(),
-            ..Reading::default()
         };
         Composition::of(&reading, recipe.patterns.as_ref().unwrap(), &Classes::new(tree, leaves.into()))
     }

@@ -1,20 +1,28 @@
 //! From probabilities to what we stand behind.
 
+use itertools::Itertools;
 use lungscope_report::Status;
 use lungscope_stats::Conformal;
 
 use super::scope::Scope;
+use super::tile_rules::{Mixture, TileRules, by_malignancy};
 use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::recipe::tree::{Branch, Classes, Node, likeliest};
 
 /// The calibrated probability that a call needs.
 pub(crate) const CONFIDENCE: f64 = 0.9;
+/// With this share of its tiles unlike the training tiles, a slide is not called benign.
+const UNFAMILIAR_FOR_BENIGN: f64 = 0.1;
+/// With this share it is out of scope.
+const UNFAMILIAR_FOR_ANY_CALL: f64 = 0.25;
 
 /// What stands between a probability and a call.
 pub(crate) struct Safeguards {
     pub scope: Scope,
     pub conformal: Conformal,
+    /// Nothing where the tiles are not parts of a slide.
+    pub tile_rules: Option<TileRules>,
 }
 
 /// What an ensemble makes of a case, before any safeguard.
@@ -24,6 +32,8 @@ pub(crate) struct Opinion {
     pub probabilities: Vec<f64>,
     /// Each learner's own, where they are bagged and so have a vote.
     pub learners: Vec<Vec<f64>>,
+    /// Tiles × classes: the probabilities of each tile by itself, without markers. Empty for a row of a table.
+    pub tiles: Vec<f64>,
 }
 
 /// The class that most `learners` predict. Their `mean` probabilities settle a tie.
@@ -46,6 +56,22 @@ pub(crate) struct Verdict {
     pub possible: Vec<bool>,
     /// As [`Opinion::learners`].
     pub learners: Vec<Vec<f64>>,
+    /// How many tiles look too malignant for a benign slide of this size.
+    pub suspicious: usize,
+    /// Whether `probabilities` are those of the clearly malignant tiles, which the rest had outvoted.
+    pub is_overruled: bool,
+    /// The two subtypes of a tumour that seems to have two.
+    pub mixture: Option<Mixture>,
+    /// The part of the slide that is unlike the training tiles, if it limits the answer.
+    pub unfamiliar: Option<Unfamiliar>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unfamiliar {
+    /// This share of all the tissue.
+    Share(f64),
+    /// Most of the tiles that speak for a tumour.
+    Tumour,
 }
 
 impl Verdict {
@@ -54,41 +80,103 @@ impl Verdict {
         Self { status: Status::Inadequate, ..Self::default() }
     }
 
-    /// For the case whose `bag` gave this opinion.
-    pub fn new(
-        Opinion { probabilities, learners }: Opinion,
+    /// For the case whose `bag`, in the features of the scope, gave this opinion.
+    pub fn new(opinion: &Opinion, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
+        let mut verdict = Self::unchecked(opinion, classes, safeguards);
+        if bag.tiles < safeguards.scope.fewest_tiles {
+            return Ok(Self { status: Status::Inadequate, ..verdict });
+        }
+        if !verdict.check_scope(opinion, bag, classes, safeguards)? {
+            return Ok(Self { status: Status::OutOfScope, ..verdict });
+        }
+        let likeliest = classes.predict(&verdict.probabilities);
+        let prediction = verdict.prediction.unwrap_or(likeliest);
+        verdict.possible = safeguards.conformal.set(&verdict.probabilities);
+        verdict.possible[prediction] = true;
+        verdict.possible[likeliest] = true;
+
+        let leans_to_tumour = classes.is_tumour(prediction) && classes.is_tumour(likeliest);
+        if leans_to_tumour {
+            let rule = safeguards.tile_rules.as_ref().and_then(|rules| rules.mixture.as_ref());
+            verdict.mixture = rule.and_then(|rule| rule.find(&opinion.tiles, prediction, classes));
+            verdict.mixture.iter().flatten().for_each(|&(class, _)| verdict.possible[class] = true);
+        } else if verdict.suspicious > 0 || verdict.unfamiliar.is_some() || bag.is_partly_read() {
+            // Benign is a claim about the whole slide.
+            verdict.possible.fill(true);
+        }
+        Ok(verdict.with_call(classes))
+    }
+
+    /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
+    fn unchecked(opinion: &Opinion, classes: &Classes, safeguards: &Safeguards) -> Self {
+        let Opinion { probabilities, learners, tiles } = opinion;
+        let mut verdict = Self { probabilities: probabilities.clone(), learners: learners.clone(), ..Self::default() };
+        if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
+            let ranked = by_malignancy(tiles, classes);
+            verdict.suspicious = guard.suspicious(&ranked);
+            if classes.tumour_probability(probabilities) < CONFIDENCE
+                && let Some(of_tumour) = guard.overruling(&ranked, tiles)
+            {
+                (verdict.probabilities, verdict.is_overruled) = (of_tumour, true);
+            }
+        }
+        verdict.prediction = Some(if learners.is_empty() || verdict.is_overruled {
+            classes.predict(&verdict.probabilities)
+        } else {
+            vote(learners.iter().map(Vec::as_slice), probabilities, classes)
+        });
+        verdict
+    }
+
+    /// Whether the case is in scope. Notes any unfamiliar part of it that limits the answer.
+    fn check_scope(
+        &mut self,
+        opinion: &Opinion,
         bag: &Bag,
         classes: &Classes,
         safeguards: &Safeguards,
-    ) -> Result<Self> {
-        let Safeguards { scope, conformal } = safeguards;
-        let likeliest = classes.predict(&probabilities);
-        let prediction = if learners.is_empty() {
-            likeliest
-        } else {
-            vote(learners.iter().map(Vec::as_slice), &probabilities, classes)
-        };
-        let mut verdict = Self { prediction: Some(prediction), probabilities, learners, ..Self::default() };
-        if bag.tiles < scope.fewest_tiles {
-            return Ok(Self { status: Status::Inadequate, ..verdict });
+    ) -> Result<bool> {
+        let scope = &safeguards.scope;
+        let distances = scope.distances(bag)?;
+        if !scope.admits(&distances) {
+            return Ok(false);
         }
-        if scope.distance(bag)? > scope.limit {
-            return Ok(Self { status: Status::OutOfScope, ..verdict });
+        if safeguards.tile_rules.is_none() {
+            return Ok(true);
         }
-        verdict.possible = conformal.set(&verdict.probabilities);
-        (verdict.possible[prediction], verdict.possible[likeliest]) = (true, true);
-        // A tumour may lie in whatever was not read.
-        if bag.is_partly_read() && !(classes.is_tumour(prediction) && classes.is_tumour(likeliest)) {
-            verdict.possible.fill(true);
+        let share = scope.unfamiliar_share(&distances);
+        let is_tumour = self.prediction.is_some_and(|class| classes.is_tumour(class));
+        if share >= if is_tumour { UNFAMILIAR_FOR_ANY_CALL } else { UNFAMILIAR_FOR_BENIGN } {
+            self.unfamiliar = Some(Unfamiliar::Share(share));
+            return Ok(share < UNFAMILIAR_FOR_ANY_CALL);
         }
-        let holds_all = |branch: &Branch| {
-            (0..classes.leaves.len()).all(|class| !verdict.possible[class] || branch.leaves.contains(&class))
-        };
-        let path = classes.likeliest_path(&verdict.probabilities).into_iter();
+        // A few tiles can make a slide malignant, and another organ's often look it. A network that judges its tiles at
+        // another size than the scope does may keep other ones, and they cannot then be matched.
+        let tiles = opinion.tiles.chunks(classes.leaves.len());
+        if is_tumour && classes.has_benign_and_tumour() && tiles.len() == bag.tiles {
+            let malignant = tiles.positions(|tile| classes.tumour_probability(tile) > 0.5).collect_vec();
+            if scope.is_mostly_unfamiliar(bag, &malignant)? {
+                self.unfamiliar = Some(Unfamiliar::Tumour);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// With the call and the status that the possible classes allow.
+    fn with_call(self, classes: &Classes) -> Self {
+        let possible = self.possible.iter().positions(|&possible| possible).collect_vec();
+        let holds_all = |branch: &Branch| possible.iter().all(|class| branch.leaves.contains(class));
+        let path = classes.likeliest_path(&self.probabilities).into_iter();
         let sure = path.take_while(|(branch, probability)| *probability >= CONFIDENCE && holds_all(branch)).last();
-        let status =
-            if sure.is_some_and(|(branch, _)| branch.next.is_none()) { Status::Confident } else { Status::Uncertain };
-        Ok(Self { status, call: sure.map(|(branch, _)| branch.shown), ..verdict })
+        let is_leaf = sure.is_some_and(|(branch, _)| branch.next.is_none());
+        let mut call = sure.map(|(branch, _)| branch.shown);
+        if self.mixture.is_some() {
+            // Both subtypes were seen, so their parent is named even if the model knows nothing else beside it.
+            let is_sure = |&parent: &Node| classes.probability_within(parent, &self.probabilities) >= CONFIDENCE;
+            call = classes.common_parent(&possible).filter(is_sure).or(call);
+        }
+        Self { status: if is_leaf { Status::Confident } else { Status::Uncertain }, call, ..self }
     }
 
     pub fn is_declined(&self) -> bool {

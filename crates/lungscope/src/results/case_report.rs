@@ -25,6 +25,8 @@ pub(crate) struct Findings<'a> {
     pub bag: &'a Bag,
     pub verdict: &'a Verdict,
     pub view: &'a TileView,
+    /// Tiles × classes, each tile by itself.
+    pub tile_probabilities: &'a [f64],
     pub without_markers: Option<&'a Verdict>,
     pub progress: Option<&'a Examined>,
     /// When the report must be done.
@@ -33,13 +35,14 @@ pub(crate) struct Findings<'a> {
 
 impl<'a> Findings<'a> {
     pub fn new(model: &'a Model, case: &'a Case, examined: &'a examine::Examined, deadline: Option<Instant>) -> Self {
-        let examine::Examined { bag, verdict, view, without_markers, progress } = examined;
+        let examine::Examined { bag, verdict, view, tile_probabilities, without_markers, progress } = examined;
         Self {
             model,
             case,
             bag,
             verdict,
             view,
+            tile_probabilities,
             without_markers: without_markers.as_ref(),
             progress: progress.as_ref(),
             deadline,
@@ -60,6 +63,9 @@ impl<'a> Findings<'a> {
         let others = others.map(|class| classes.tree.name(classes.leaves[class])).join(", ");
         let doubt =
             if others.is_empty() { format!("a call needs {needed}") } else { format!("{others} cannot be ruled out") };
+        if let Some(explanation) = self.explanation_by_tiles(&likeliest) {
+            return explanation;
+        }
         let misplaced = self.case.lesion.as_ref().filter(|own| own.is_refused).and_then(|own| own.doubt.as_ref());
         match (verdict.status, sure) {
             _ if misplaced.is_some() => {
@@ -101,7 +107,11 @@ impl<'a> Findings<'a> {
         let mut notes = Vec::from_iter(self.training_note(fingerprint));
         notes.extend(self.lesion_notes());
         notes.extend(self.coverage_note());
-        if !verdict.is_declined() && verdict.prediction.is_some_and(|class| !model.classes.is_tumour(class)) {
+        notes.extend(self.focus_note());
+        if !verdict.is_declined()
+            && verdict.prediction.is_some_and(|class| !model.classes.is_tumour(class))
+            && verdict.suspicious == 0
+        {
             notes.push("A benign result describes this sample only. The lesion may have been missed.".into());
         }
         match (&bag.origin, &model.method) {
@@ -169,6 +179,7 @@ impl<'a> Findings<'a> {
             facts: self.facts(),
             patterns: self.patterns(&layout),
             layout: Layout { overview: slide.as_ref().map(overview).transpose()?, ..layout },
+            suspicious: self.suspicious(slide.as_ref(), positions)?,
             evidence: self.evidence(slide.as_ref(), positions)?,
             class_map: self.class_map().filter(|_| model.recipe.patterns.is_none()),
             ..CaseReport::default()

@@ -9,8 +9,7 @@ use super::case_report::{Findings, percent};
 use crate::error::Result;
 use crate::features::h5::Positions;
 use crate::model::examine::TileView;
-use crate::model::{Ensemble, attention, network};
-use crate::recipe::tree::Branch;
+use crate::recipe::tree::{Branch, Decision, Node};
 
 const TELLING_TILES: usize = 6;
 /// The telling tiles are chosen among this many that drew most attention.
@@ -41,9 +40,10 @@ impl Findings<'_> {
                     classes.decisions.iter().map(|decision| format!("Attention: {}", classes.decision_name(decision)));
                 names.zip(attention.iter().cloned()).collect()
             }
-            TileView::Classes(network::Reading { tiles: probabilities, .. }) => {
-                let column =
-                    |class| probabilities.iter().skip(class).step_by(classes.leaves.len()).map(|&value| value as f32);
+            TileView::Classes(_) => {
+                let column = |class| {
+                    self.tile_probabilities.iter().skip(class).step_by(classes.leaves.len()).map(|&value| value as f32)
+                };
                 classes
                     .names()
                     .iter()
@@ -54,68 +54,75 @@ impl Findings<'_> {
         }
     }
 
+    /// One tile's own probability of each class.
+    pub(super) fn tile(&self, tile: usize) -> &[f64] {
+        let classes = self.model.classes.leaves.len();
+        &self.tile_probabilities[tile * classes..][..classes]
+    }
+
+    /// These tiles, each with its caption, and with its place and its picture where there are any.
+    pub(super) fn pictured(
+        &self,
+        tiles: Vec<(usize, String)>,
+        slide: Option<&Slide>,
+        positions: Option<&Positions>,
+    ) -> Result<Vec<TellingTile>> {
+        let read =
+            |(slide, [x, y]): (&Slide, [i64; 2])| slide.read_tile(&self.model.recipe.tiling(), x as u32, y as u32);
+        let show = |(tile, caption): (usize, String)| {
+            let position = positions.map(|positions| positions.corners[tile]);
+            let caption = if position.is_none() { format!("Row {}: {caption}", tile + 1) } else { caption };
+            Ok(TellingTile { picture: slide.zip(position).map(read).transpose()?, position, caption })
+        };
+        tiles.into_par_iter().map(show).collect()
+    }
+
     /// The evidence for the decisions on the likeliest path. A tile model has one set, for its class.
+    /// A mixed tumour has a set for each of its subtypes too.
     pub fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
         let (classes, path) = (&self.model.classes, self.path());
-        let pictured = |chosen: &Branch, tiles: Vec<(usize, f64)>| {
-            let show = |(tile, support): (usize, f64)| {
-                let position = positions.map(|positions| positions.corners[tile]);
-                let read = |(slide, [x, y]): (&Slide, [i64; 2])| {
-                    slide.read_tile(&self.model.recipe.tiling(), x as u32, y as u32)
-                };
-                let which = if position.is_none() { format!("Row {}: ", tile + 1) } else { String::new() };
-                let caption = format!("{which}{} {}", classes.tree.name(chosen.shown), percent(support));
-                Ok(TellingTile { picture: slide.zip(position).map(read).transpose()?, position, caption })
-            };
-            tiles.into_par_iter().map(show).collect::<Result<Vec<_>>>()
-        };
-        match (self.view, &self.model.ensemble, path.last()) {
-            _ if self.verdict.is_declined() || self.case.lesion.is_some() => Ok(Vec::new()),
-            (TileView::Classes(network::Reading { tiles: probabilities, .. }), _, Some((chosen, _))) => {
-                let support =
-                    probabilities.chunks(classes.leaves.len()).map(|tile| chosen.probability(tile)).enumerate();
-                let telling =
-                    pictured(chosen, support.k_largest_by(TELLING_TILES, |a, b| a.1.total_cmp(&b.1)).collect())?;
-                Ok(vec![Evidence {
-                    name: format!("Most like {}", classes.tree.name(chosen.shown)),
-                    attention: Vec::new(),
-                    telling,
-                }])
-            }
-            (TileView::Attention(attention), Ensemble::Attention(members), _) => {
-                let decisions = std::iter::once(0).chain(path.iter().filter_map(|(branch, _)| branch.next));
-                let evidence = decisions.zip(&path).map(|(at, (chosen, _))| {
-                    Ok(Evidence {
-                        name: classes.decision_name(&classes.decisions[at]),
-                        attention: positions.map_or(Vec::new(), |_| attention[at].clone()),
-                        telling: pictured(chosen, self.most_telling(members, at, chosen, &attention[at])?)?,
-                    })
-                });
-                evidence.collect()
-            }
-            _ => Ok(Vec::new()),
+        if self.verdict.is_declined() || self.case.lesion.is_some() {
+            return Ok(Vec::new());
         }
+        let pictured = |label: Node, tiles: Vec<(usize, f64)>| {
+            let caption = |(tile, support)| (tile, format!("{} {}", classes.tree.name(label), percent(support)));
+            self.pictured(tiles.into_iter().map(caption).collect(), slide, positions)
+        };
+        let mut evidence = Vec::new();
+        if let TileView::Attention(attention) = self.view {
+            let decisions = std::iter::once(0).chain(path.iter().filter_map(|(branch, _)| branch.next));
+            for (at, (chosen, _)) in decisions.zip(&path) {
+                let decision = &classes.decisions[at];
+                evidence.push(Evidence {
+                    name: classes.decision_name(decision),
+                    attention: positions.map_or(Vec::new(), |_| attention[at].clone()),
+                    telling: pictured(chosen.shown, self.most_telling(decision, chosen, &attention[at]))?,
+                });
+            }
+        }
+        let exemplified = match (self.verdict.mixture, self.view) {
+            (Some(mixture), _) => mixture.map(|(class, _)| class).to_vec(),
+            (None, TileView::Classes(_)) => path.last().map(|(chosen, _)| chosen.leaves[0]).into_iter().collect(),
+            (None, _) => Vec::new(),
+        };
+        for class in exemplified {
+            let support = self.tile_probabilities.chunks(classes.leaves.len()).map(|tile| tile[class]).enumerate();
+            let telling = support.k_largest_by(TELLING_TILES, |a, b| a.1.total_cmp(&b.1)).collect();
+            evidence.push(Evidence {
+                name: format!("Most like {}", classes.tree.name(classes.leaves[class])),
+                attention: Vec::new(),
+                telling: pictured(classes.leaves[class], telling)?,
+            });
+        }
+        Ok(evidence)
     }
 
     /// Tiles that both draw attention and, by themselves, point the way that the decision went; each with how far.
-    fn most_telling(
-        &self,
-        members: &[attention::Member],
-        decision: usize,
-        chosen: &Branch,
-        attention: &[f32],
-    ) -> Result<Vec<(usize, f64)>> {
-        let branches = &self.model.classes.decisions[decision].branches;
-        let branch = branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
+    fn most_telling(&self, decision: &Decision, chosen: &Branch, attention: &[f32]) -> Vec<(usize, f64)> {
+        let branch = decision.branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
         let shortlist = (0..attention.len()).k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));
-        let (shortlist, mut rows) = (shortlist.collect_vec(), Vec::new());
-        self.bag.gather(shortlist.iter().copied(), &mut rows)?;
-        let support = attention::read_tiles(members, decision, &rows).into_iter().map(|alone| alone[branch]);
+        let supported = shortlist.map(|tile| (tile, decision.probabilities(self.tile(tile))[branch]));
         let weight = |&(tile, support): &(usize, f64)| f64::from(attention[tile]) * support;
-        Ok(shortlist
-            .into_iter()
-            .zip(support)
-            .k_largest_by(TELLING_TILES, |a, b| weight(a).total_cmp(&weight(b)))
-            .collect())
+        supported.k_largest_by(TELLING_TILES, |a, b| weight(a).total_cmp(&weight(b))).collect()
     }
 }

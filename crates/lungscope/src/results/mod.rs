@@ -16,6 +16,7 @@ pub(crate) mod predictions;
 pub(crate) mod preparation;
 pub(crate) mod scored;
 pub(crate) mod sites;
+mod tile_checks;
 pub(crate) mod tiles;
 
 /// Writes names and values as a JSON object, in their own order.

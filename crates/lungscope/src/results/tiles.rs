@@ -60,7 +60,7 @@ impl TilePredictions {
                 corner,
                 truth: truth?,
                 predicted,
-                probabilities: row(&reading.tiles),
+                probabilities: row(&reading.opinion.tiles),
                 learners: learners.iter().map(row).collect(),
             })
         };
@@ -81,7 +81,7 @@ impl TilePredictions {
             shares: recipe
                 .patterns
                 .as_ref()
-                .and_then(|patterns| patterns.shares(&reading.tiles, &reading.classes, classes)),
+                .and_then(|patterns| patterns.shares(&reading.opinion.tiles, &reading.classes, classes)),
         })
     }
 }

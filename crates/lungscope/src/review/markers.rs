@@ -37,8 +37,8 @@ impl Reviewed<'_> {
         for (name, value) in typed {
             markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;
         }
-        let opinion = |values| reading.opinion(values, &model.classes, model.recipe.train.bagging);
-        let verdict = Verdict::new(opinion(&case.markers), &examined.bag, &model.classes, &model.safeguards)?;
+        let opinion = |values| reading.opinion(values, model.recipe.train.bagging);
+        let verdict = Verdict::new(&opinion(&case.markers), &examined.bag, &model.classes, &model.safeguards)?;
         let findings = Findings { verdict: &verdict, ..Findings::new(model, &case, examined, None) };
         let mut answer = self.afresh(&findings)?;
         answer.rest.insert("without_markers".into(), by_name(&model.classes, &opinion(&[]).probabilities).into());
@@ -68,7 +68,9 @@ impl Reviewed<'_> {
         let case = case.opened(&model.recipe.tiles)?.into_owned();
         let examined = Examiner::new(&model, std::slice::from_ref(&case), None, context)?.examine(&case, None)?;
         Pooled::try_new((model, case, examined), |(model, case, examined)| match &model.ensemble {
-            Ensemble::Attention(members) if examined.bag.tiles > 0 => Reading::of(members, &examined.bag),
+            Ensemble::Attention(members) if examined.bag.tiles > 0 => {
+                Reading::of(members, &model.classes, &examined.bag)
+            }
             _ => Err(Error::file(&case.path, "has no tissue, so markers cannot change its answer")),
         })
     }

@@ -33,6 +33,7 @@ use plan::Planner;
 use report::Size;
 use shares::Part;
 use teach::Ready;
+use vectors::Vectors;
 
 pub(crate) use plan::read_splits;
 
@@ -111,13 +112,10 @@ impl Train {
             HeadKind::Classical => {
                 let (layers, vectors) = vectors::read(&mut intake, recipe, earlier, context)?;
                 let plan = &intake.plan(&planner, &sheet)?;
-                let sizes = vectors.iter().map(|(_, bag)| bag.as_ref().map_or(Size::ROW, Size::of)).collect();
+                let sizes = vectors.iter().map(|case| case.bag.as_ref().map_or(Size::ROW, Size::of)).collect();
                 let examples = izip!(&intake.cases, &plan.subjects, vectors);
-                let examples = examples.map(|(own, &subject, (features, bag))| classical::Example {
-                    case: &own.case,
-                    subject,
-                    features,
-                    bag,
+                let examples = examples.map(|(own, &subject, Vectors { features, bag, layer_bags })| {
+                    classical::Example { case: &own.case, subject, features, bag, layer_bags }
                 });
                 let course = classical::Course {
                     recipe,

@@ -11,8 +11,15 @@ use crate::features::bag::Bag;
 use crate::model::classical::{Layer, pooled};
 use crate::model::{Ensemble, Model, network};
 
-/// A case's vector for each layer, or its only one; and the bag in which its scope is judged, unless it is a row.
-pub(super) type Vectors = (Vec<Vec<f32>>, Option<Bag>);
+#[derive(Default)]
+pub(super) struct Vectors {
+    /// The case's vector for each layer, or its only one.
+    pub features: Vec<Vec<f32>>,
+    /// The bag in which its scope is judged, unless it is a row.
+    pub bag: Option<Bag>,
+    /// The bags that the layers' vectors are the means of.
+    pub layer_bags: Vec<Bag>,
+}
 
 /// The networks that give the features, if a layer is named, and the vectors of each case that is left.
 pub(super) fn read(
@@ -21,13 +28,20 @@ pub(super) fn read(
     earlier: Option<&Model>,
     context: &Context,
 ) -> Result<(Vec<Layer>, Vec<Vectors>)> {
-    let rows = intake.cases.iter().map(|own| Some((vec![own.case.row.as_ref()?.values.clone()], None)));
+    let rows = intake.cases.iter().map(|Admitted { case, .. }| {
+        Some(Vectors { features: vec![case.row.as_ref()?.values.clone()], ..Vectors::default() })
+    });
     if let Some(rows) = rows.collect() {
         return Ok((Vec::new(), rows));
     }
     let Some(method) = intake.method.clone().filter(|_| !recipe.head.layer.is_empty()) else {
         let bags = material::bags(intake, recipe, context)?;
-        return Ok((Vec::new(), bags.into_iter().map(|(bag, moments)| (vec![moments.mean], Some(bag))).collect()));
+        let vectors = bags.into_iter().map(|(bag, moments)| Vectors {
+            features: vec![moments.mean],
+            bag: Some(bag),
+            layer_bags: Vec::new(),
+        });
+        return Ok((Vec::new(), vectors.collect()));
     };
     let layers = earlier.map_or_else(|| vec![Layer { method: method.clone(), weights: Default::default() }], of_rounds);
     let sentinel = network::sentinel(&method, context)?;
@@ -38,8 +52,8 @@ pub(super) fn read(
             return Err(material::no_tissue(&case.path));
         }
         let weight = case.weight() / extractors.len() as u64;
-        let vectors = extractors.iter().map(|extractor| pooled(&extractor.bag(case, weight)?));
-        Ok::<_, Error>((vectors.try_collect()?, Some(scope)))
+        let layer_bags: Vec<_> = extractors.iter().map(|extractor| extractor.bag(case, weight)).try_collect()?;
+        Ok::<_, Error>(Vectors { features: layer_bags.iter().map(pooled).try_collect()?, bag: Some(scope), layer_bags })
     });
     Ok((layers, vectors))
 }

@@ -12,7 +12,7 @@ use lungscope_report::Ablation;
 use lungscope_stats::{Conformal, fit_temperature};
 use rayon::prelude::*;
 
-use super::{Taught, Teacher, calibrate_sets, diverged, final_sets};
+use super::{Taught, Teacher, calibrate_sets, calibration_rows, diverged, final_sets};
 use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Round, Subject};
@@ -23,6 +23,7 @@ use crate::model::attention::{Decider, Member, Reading};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::{Moments, Scaling};
 use crate::model::scope::Scope;
+use crate::model::tile_rules::{CalibrationCase, TileRules};
 use crate::model::verdict::{Opinion, Safeguards, Verdict};
 use crate::model::{Ensemble, Model, softmax};
 use crate::recipe::tree::{Classes, Decision};
@@ -60,6 +61,12 @@ struct Learnt {
     logits: Vec<Vec<f64>>,
 }
 
+/// What a round's validation cases showed.
+struct Calibration {
+    sets: Conformal,
+    cases: Vec<CalibrationCase>,
+}
+
 impl Teacher for Course<'_> {
     fn parts(&self, rounds: &[Round]) -> usize {
         rounds.len()
@@ -70,17 +77,22 @@ impl Teacher for Course<'_> {
     }
 
     fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
-        let (members, sets): (Vec<_>, Vec<_>) = self.fit(stage, rounds)?.into_iter().unzip();
+        let (members, calibrations): (Vec<_>, Vec<_>) = self.fit(stage, rounds)?.into_iter().unzip();
         let total = rounds.iter().map(|round| round.held_out.len() as u64).sum();
         let rows = self.context.stage("Testing", total, || {
-            (rounds, &members, &sets)
+            (rounds, &members, &calibrations)
                 .into_par_iter()
-                .map(|(round, member, sets)| self.test(round, member, sets))
+                .map(|(round, member, calibration)| self.test(round, member, calibration))
                 .collect::<Result<Vec<_>>>()
         })?;
         let rows = rows.concat();
-        let safeguards =
-            Safeguards { scope: self.scope(self.whole)?, conformal: final_sets(&sets, &rows, self.classes) };
+        let (sets, validated): (Vec<_>, Vec<_>) =
+            calibrations.into_iter().map(|Calibration { sets, cases }| (sets, cases)).unzip();
+        let safeguards = Safeguards {
+            scope: self.scope(self.whole)?,
+            conformal: final_sets(&sets, &rows, self.classes),
+            tile_rules: TileRules::fit(&validated.concat(), self.classes, self.recipe),
+        };
         Ok(Taught {
             ensemble: Ensemble::Attention(members),
             safeguards,
@@ -104,26 +116,27 @@ impl Course<'_> {
     }
 
     fn opinion(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Opinion> {
-        Ok(Reading::of(std::slice::from_ref(member), bag)?.opinion(
-            &case.markers,
-            self.classes,
-            self.recipe.train.bagging,
-        ))
+        let reading = Reading::of(std::slice::from_ref(member), self.classes, bag)?;
+        Ok(reading.opinion(&case.markers, self.recipe.train.bagging))
     }
 
-    fn test(&self, round: &Round, member: &Member, sets: &Conformal) -> Result<Vec<Prediction>> {
-        let safeguards = Safeguards { scope: self.scope(&round.lessons[0])?, conformal: sets.clone() };
+    fn test(&self, round: &Round, member: &Member, calibration: &Calibration) -> Result<Vec<Prediction>> {
+        let safeguards = Safeguards {
+            scope: self.scope(&round.lessons[0])?,
+            conformal: calibration.sets.clone(),
+            tile_rules: TileRules::fit(&calibration.cases, self.classes, self.recipe),
+        };
         let judge = |&held_out: &usize| {
             let example = &self.examples[held_out];
-            let verdict = Verdict::new(self.opinion(member, example)?, &example.bag, self.classes, &safeguards)?;
+            let verdict = Verdict::new(&self.opinion(member, example)?, &example.bag, self.classes, &safeguards)?;
             self.context.progress.advance(1);
             Ok(Prediction::new(example.case, verdict, self.classes))
         };
         round.held_out.par_iter().map(judge).collect()
     }
 
-    /// A member for each round, with its conformal sets.
-    fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<(Member, Conformal)>> {
+    /// A member for each round, with its calibration.
+    fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<(Member, Calibration)>> {
         let inputs: Vec<_> = rounds.par_iter().map(|round| self.inputs(round)).collect();
         let (decisions, learners) = (self.classes.decisions.len(), self.recipe.train.learners);
         let tasks = itertools::iproduct!(0..rounds.len(), 0..decisions, 0..learners).collect_vec();
@@ -223,7 +236,7 @@ impl Course<'_> {
         round: &Round,
         (scaling, fusions): (Scaling, Vec<Fusion>),
         learnt: Vec<Vec<Learnt>>,
-    ) -> Result<(Member, Conformal)> {
+    ) -> Result<(Member, Calibration)> {
         let validated = round
             .lessons
             .iter()
@@ -245,11 +258,28 @@ impl Course<'_> {
             let spec = self.spec(decision, &fusion);
             deciders.push(Decider::new(self.context.device, spec, fusion, temperature, weights).map_err(diverged)?);
         }
-        let probabilities = per_decision.iter().map(|case| self.classes.leaf_probabilities(case));
-        Ok((
-            Member { scaling, deciders },
-            calibrate_sets(validated.into_iter().zip(probabilities), self.classes, self.recipe),
-        ))
+        let member = Member { scaling, deciders };
+        let probabilities = per_decision.iter().map(|case| self.classes.leaf_probabilities(case)).collect_vec();
+        let sets = calibrate_sets(validated.into_iter().zip(probabilities.clone()), self.classes, self.recipe);
+        let cases = self.calibration_cases(round, &member, probabilities)?;
+        Ok((member, Calibration { sets, cases }))
+    }
+
+    /// Each learner's validation cases in turn, whose `probabilities` these are, with what it makes of their tiles.
+    fn calibration_cases(
+        &self,
+        round: &Round,
+        member: &Member,
+        probabilities: Vec<Vec<f64>>,
+    ) -> Result<Vec<CalibrationCase>> {
+        let lessons = round.lessons.iter().enumerate();
+        let cases = lessons.flat_map(|(learner, lesson)| lesson.validation.iter().map(move |&case| (learner, case)));
+        let score = |((learner, case), probabilities): ((usize, usize), _)| {
+            let Example { bag, subject, .. } = &self.examples[case];
+            let tiles = member.tile_probabilities(learner, calibration_rows(bag)?, self.classes);
+            Ok(CalibrationCase { label: subject.label, probabilities, tiles })
+        };
+        cases.collect_vec().into_par_iter().zip(probabilities).map(score).collect()
     }
 
     fn spec(&self, decision: &Decision, fusion: &Fusion) -> HeadSpec {

@@ -13,7 +13,6 @@ use itertools::Itertools;
 use lungscope_report::LearningCurve;
 
 use super::{Taught, Teacher, calibrate_sets, final_sets};
-use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Round, Subject};
 use crate::context::Context;
@@ -23,6 +22,7 @@ use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
 use crate::model::network::{self, Network, Reading};
 use crate::model::scope::Scope;
+use crate::model::tile_rules::{CALIBRATION_TILES, CalibrationCase, TileRules};
 use crate::model::verdict::{Opinion, Safeguards, Verdict};
 use crate::model::{Ensemble, Model};
 use crate::recipe::tree::Classes;
@@ -30,6 +30,7 @@ use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 use crate::tiles::labels::TileLabels;
 use crate::tiles::store::TileStore;
+use crate::{Recipe, spread};
 use learner::Start;
 
 /// One labelled case, ready to learn from.
@@ -61,6 +62,8 @@ struct Outcome {
     curves: Vec<LearningCurve>,
     /// The class probabilities of validation cases, each from its own network.
     validated: Vec<(Subject, Vec<f64>)>,
+    /// The same cases with their tiles' probabilities.
+    calibration: Vec<CalibrationCase>,
     /// The held-out cases that have tissue, by their places.
     held_out: Vec<(usize, Opinion)>,
     tiles: Vec<TilePredictions>,
@@ -104,23 +107,29 @@ impl Teacher for Course<'_> {
             let safeguards = Safeguards {
                 scope: Scope::fit(&bags(&round.lessons[0].train), &bags(&round.lessons[0].validation))?,
                 conformal: calibrate_sets(known.into_iter(), classes, self.recipe),
+                tile_rules: TileRules::fit(&outcome.calibration, classes, self.recipe),
             };
-            let opinions: HashMap<_, _> = outcome.held_out.iter().cloned().collect();
+            let opinions: HashMap<_, _> = outcome.held_out.iter().map(|(case, opinion)| (case, opinion)).collect();
             for case in &round.held_out {
-                let judge = |opinion: &Opinion| Verdict::new(opinion.clone(), &sentinel[*case], classes, &safeguards);
-                let verdict = opinions.get(case).map_or(Ok(Verdict::inadequate()), judge)?;
+                let judge = |opinion: &Opinion| Verdict::new(opinion, &sentinel[*case], classes, &safeguards);
+                let verdict = opinions.get(case).copied().map_or(Ok(Verdict::inadequate()), judge)?;
                 rows.push(Prediction::new(self.examples[*case].case, verdict, classes));
             }
             scopes.push(safeguards.scope);
             sets.push(safeguards.conformal);
         }
-        let safeguards = Safeguards { scope: scopes.swap_remove(0), conformal: final_sets(&sets, &rows, classes) };
         let mut all = Outcome::default();
         for outcome in outcomes {
             all.networks.extend(outcome.networks);
             all.curves.extend(outcome.curves);
             all.tiles.extend(outcome.tiles);
+            all.calibration.extend(outcome.calibration);
         }
+        let safeguards = Safeguards {
+            scope: scopes.swap_remove(0),
+            conformal: final_sets(&sets, &rows, classes),
+            tile_rules: TileRules::fit(&all.calibration, classes, self.recipe),
+        };
         Ok(Taught {
             ensemble: Ensemble::Networks(all.networks),
             safeguards,
@@ -144,7 +153,11 @@ impl Course<'_> {
             let learnt = self.learn(&format!("{stage}{which}"), lesson, number, start)?;
             for &case in lesson.validation.iter().filter(|&&case| learnt.bags[case].tiles > 0) {
                 let reading = Reading::of([(&learnt.network, &learnt.bags[case])].into_iter(), recipe, classes)?;
-                outcome.validated.push((self.examples[case].subject, reading.opinion.probabilities));
+                let (subject, Opinion { probabilities, tiles, .. }) = (self.examples[case].subject, reading.opinion);
+                outcome.validated.push((subject, probabilities.clone()));
+                let tiles = tiles.chunks(probabilities.len()).collect_vec();
+                let tiles = spread(tiles.len(), CALIBRATION_TILES).flat_map(|tile| tiles[tile]).copied().collect();
+                outcome.calibration.push(CalibrationCase { label: subject.label, probabilities, tiles });
             }
             // Fifty plots of a layer that learns in a second would bury the report.
             outcome.curves.extend(

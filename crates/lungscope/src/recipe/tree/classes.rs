@@ -76,6 +76,21 @@ impl Classes {
         !self.tree.is_benign(self.leaves[class])
     }
 
+    pub fn has_benign_and_tumour(&self) -> bool {
+        !(0..self.leaves.len()).map(|class| self.is_tumour(class)).all_equal()
+    }
+
+    /// The lowest label at or above all of these classes, unless that is the root.
+    pub fn common_parent(&self, classes: &[usize]) -> Option<Node> {
+        let holds_all = |&node: &Node| classes.iter().all(|&class| self.tree.is_within(self.leaves[class], node));
+        self.tree.lineage(self.leaves[*classes.first()?]).find(holds_all).filter(|&node| node != ROOT)
+    }
+
+    /// The sum of the probabilities of the classes at or beneath `node`.
+    pub fn probability_within(&self, node: Node, leaves: &[f64]) -> f64 {
+        self.leaves.iter().zip(leaves).filter(|(leaf, _)| self.tree.is_within(**leaf, node)).map(|(_, p)| p).sum()
+    }
+
     pub fn tumour_probability(&self, leaves: &[f64]) -> f64 {
         (0..leaves.len()).filter(|&class| self.is_tumour(class)).map(|class| leaves[class]).sum()
     }

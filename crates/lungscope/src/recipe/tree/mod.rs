@@ -12,6 +12,8 @@ pub(crate) use classes::{Branch, Classes, Decision, likeliest};
 
 const LABEL_LIMIT: usize = 256;
 const ROOT_NAME: &str = "all";
+/// Labels that mean "no tumour" even without a tree. "Negative" is not one, as it may be a mutation's or a stain's.
+const BENIGN_NAMES: [&str; 5] = ["benign", "normal", "non-tumour", "non-tumor", "non-neoplastic"];
 
 /// One node of the label tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,7 +107,8 @@ impl LabelTree {
     /// Flat labels for the distinct `names`, each under its first spelling.
     pub fn flat_labels<'a>(names: impl Iterator<Item = &'a str>) -> Vec<Label> {
         let names = names.unique().unique_by(|name| label_key(name));
-        names.map(|name| Label { name: name.into(), ..Label::default() }).collect()
+        let is_benign = |name| BENIGN_NAMES.iter().any(|benign| label_key(benign) == label_key(name));
+        names.map(|name| Label { name: name.into(), benign: is_benign(name), ..Label::default() }).collect()
     }
 
     pub fn find(&self, name: &str) -> Option<Node> {

@@ -1,0 +1,103 @@
+//! What a case's result says about single tiles: suspicious ones, a second subtype, and unfamiliar tissue.
+
+use itertools::Itertools;
+use lungscope_report::{Status, Suspicious};
+use lungscope_slide::Slide;
+
+use super::case_report::{Findings, percent};
+use crate::counted;
+use crate::error::Result;
+use crate::features::h5::Positions;
+use crate::model::tile_rules::by_malignancy;
+use crate::model::verdict::Unfamiliar;
+
+/// A tumour call that rests on a smaller share of the tiles says so.
+const SMALL_FOCUS: f64 = 0.05;
+const TILES_SHOWN: usize = 6;
+
+impl Findings<'_> {
+    /// Each of the two subtypes of a mixed tumour with its share. Empty for any other case.
+    pub fn mixture(&self) -> Vec<(String, f64)> {
+        let names = self.model.classes.names();
+        self.verdict.mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
+    }
+
+    fn leans_to_tumour(&self) -> bool {
+        self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class))
+    }
+
+    /// Such as "4 of 400 tiles look malignant".
+    fn suspicious_count(&self) -> String {
+        let verb = if self.verdict.suspicious == 1 { "looks" } else { "look" };
+        format!("{} of {} {verb} malignant", self.verdict.suspicious, counted(self.bag.tiles, "tile"))
+    }
+
+    /// The explanation, if it was a part of the slide that limited the answer. `likeliest` names the prediction.
+    pub(super) fn explanation_by_tiles(&self, likeliest: &str) -> Option<String> {
+        let about = |share: f64| format!("about {:.0}% of the tissue", 100.0 * share);
+        if self.verdict.status == Status::OutOfScope {
+            let part = match self.verdict.unfamiliar? {
+                Unfamiliar::Share(share) => about(share),
+                Unfamiliar::Tumour => "the tissue that looks malignant".into(),
+            };
+            return Some(format!(
+                "Part of the slide, {part}, does not look like the model's training cases. Check for another organ's \
+                 tissue, another kind of tumour, or an artefact."
+            ));
+        }
+        if self.verdict.status != Status::Uncertain {
+            return None;
+        }
+        if let [(first, larger), (second, smaller)] = &self.mixture()[..] {
+            return Some(format!(
+                "The tumour seems to have two subtypes: {first} in {:.0}% of its tiles and {second} in {:.0}%. It may \
+                 be a mixed tumour, so neither is ruled out.",
+                100.0 * larger,
+                100.0 * smaller
+            ));
+        }
+        let obstacle = match self.verdict.unfamiliar {
+            _ if self.leans_to_tumour() => return None,
+            _ if self.verdict.suspicious > 0 => self.suspicious_count(),
+            Some(Unfamiliar::Share(share)) => format!("{} does not look like the model's training cases", about(share)),
+            _ if self.bag.is_partly_read() => "part of the tissue was not read".into(),
+            _ => return None,
+        };
+        Some(format!("The slide as a whole leans to {likeliest}, but {obstacle}. This is not a benign result."))
+    }
+
+    /// Says so if a tumour was found in a small part of the slide.
+    pub(super) fn focus_note(&self) -> Option<String> {
+        let suspicious = self.verdict.suspicious;
+        if self.verdict.is_declined() || !self.leans_to_tumour() {
+            return None;
+        }
+        if self.verdict.is_overruled {
+            return Some(format!("{}. The probabilities are those of the clearest of these.", self.suspicious_count()));
+        }
+        let is_small = suspicious > 0 && (suspicious as f64) < SMALL_FOCUS * self.bag.tiles as f64;
+        is_small.then(|| format!("Only {}, so the answer rests on little tissue.", self.suspicious_count()))
+    }
+
+    /// The suspicious tiles, with pictures of the most malignant tiles whether or not any is suspicious.
+    /// Nothing for a single tile, or for a model that has no benign class.
+    pub fn suspicious(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Option<Suspicious>> {
+        let classes = &self.model.classes;
+        let is_guarded = self.model.safeguards.tile_rules.as_ref().is_some_and(|rules| rules.guard.is_some());
+        if !is_guarded || self.tile_probabilities.len() <= classes.leaves.len() {
+            return Ok(None);
+        }
+        let ranked = by_malignancy(self.tile_probabilities, classes).into_iter().map(|(tile, _)| tile).collect_vec();
+        let caption =
+            |&tile: &usize| (tile, format!("malignant {}", percent(classes.tumour_probability(self.tile(tile)))));
+        let summary = match self.verdict.suspicious {
+            0 => "No tile looks malignant for a slide of this size. These come closest.".into(),
+            _ => format!("{}. These look it most.", self.suspicious_count()),
+        };
+        Ok(Some(Suspicious {
+            summary,
+            tiles: ranked[..self.verdict.suspicious].to_vec(),
+            most_malignant: self.pictured(ranked.iter().take(TILES_SHOWN).map(caption).collect(), slide, positions)?,
+        }))
+    }
+}
