@@ -151,10 +151,18 @@ pub struct Bag<'a> {
 impl Bag<'_> {
     /// Adds tiles.
     pub fn push(&mut self, rows: &[f32]) -> Attended {
+        self.push_weighted(rows, &[])
+    }
+
+    /// Adds tiles whose `log_weights` are added to their scores. Empty weights are all equal.
+    pub fn push_weighted(&mut self, rows: &[f32], log_weights: &[f32]) -> Attended {
         let features = self.head.spec.features;
         let mut attended = Attended::default();
+        let mut log_weights = log_weights.chunks(CHUNK);
         for rows in rows.chunks(CHUNK * features) {
-            let outputs = self.head.attend.run(&Feed { inputs: &[rows], segments: &[rows.len() / features], seed: 0 });
+            let tiles = rows.len() / features;
+            let inputs = &[rows, log_weights.next().unwrap_or(&[0.0; CHUNK][..tiles])];
+            let outputs = self.head.attend.run(&Feed { inputs, segments: &[tiles], seed: 0 });
             let (scores, pooled) = (&outputs[0], &outputs[1]);
             let highest = scores.iter().fold(self.highest, |highest, &score| highest.max(score.into()));
             let earlier = (self.highest - highest).exp();

@@ -94,11 +94,17 @@ impl Lab {
 
     /// Writes a bag of noise. Every third tile has `signal` added, as a tumour fills part of a slide.
     pub fn bag(&self, name: &str, tiles: usize, signal: &[f32], seed: u64) {
-        let mut random = Pcg32::seed_from_u64(seed);
+        let signals: Vec<_> = (0..tiles).map(|tile| if tile % 3 == 0 { signal.to_vec() } else { Vec::new() }).collect();
+        self.bag_of(name, &signals, seed);
+    }
+
+    /// The same with a signal for each tile.
+    pub fn bag_of(&self, name: &str, signals: &[Vec<f32>], seed: u64) {
+        let (tiles, mut random) = (signals.len(), Pcg32::seed_from_u64(seed));
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({tiles}, {WIDTH}), }}");
         let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes()].concat();
         for at in 0..tiles * WIDTH {
-            let signal = signal.get(at % WIDTH).filter(|_| (at / WIDTH).is_multiple_of(3)).unwrap_or(&0.0);
+            let signal = signals[at / WIDTH].get(at % WIDTH).unwrap_or(&0.0);
             bytes.extend((random.sample::<f32, _>(StandardNormal) + signal).to_le_bytes());
         }
         self.write(name, bytes);

@@ -15,6 +15,7 @@ mod scoring;
 mod shards;
 mod slides;
 mod small;
+mod small_tumours;
 mod stored;
 mod training;
 mod trust;

@@ -1,6 +1,6 @@
 //! What gets passed on holds nobody's identity, and nothing that a browser or a spreadsheet would run.
 
-use crate::lab::Lab;
+use crate::lab::{Lab, QUICK};
 
 const SECRET: &str = "Secret";
 
@@ -40,6 +40,32 @@ fn no_model_holds_a_patient_a_case_a_site_or_a_folder() {
         lab.run(&format!("train sheet.csv {options} -o run --overwrite"));
         assert!(!holds(&lab.bytes("run/model.safetensors"), SECRET), "{options}");
     }
+}
+
+#[test]
+fn a_model_file_cannot_confirm_an_id_but_its_folder_can() {
+    let lab = Lab::new();
+    lab.cohort("own", &["ADC", "SCC"], 30);
+    lab.run(&format!("train own.csv -o first {QUICK}"));
+    lab.cohort("more", &["ADC", "SCC"], 30);
+    lab.run(&format!("train more.csv -o run --init first {QUICK}"));
+    let (register, model) = (lab.json("run/training-patients.json"), lab.bytes("run/model.safetensors"));
+    for register in [&register, &register["earlier"]] {
+        let digests = register["patients"].as_array().unwrap();
+        assert!(digests.len() == 30 && !digests.iter().any(|digest| holds(&model, digest.as_str().unwrap())));
+    }
+
+    lab.write("shared/model.safetensors", model);
+    assert_eq!(lab.run("inspect shared --json").objects()[0]["training_patients"], 30);
+    lab.bag("again.npy", 12, &[], 1);
+    lab.write("patient.csv", "path,label,patient\nagain.npy,ADC,own-000\n");
+    for model in ["run", "run/model.safetensors"] {
+        lab.expect(2, &format!("evaluate {model} patient.csv -o test")).says(&["1 patient", "own-000"]);
+    }
+    lab.run("evaluate shared patient.csv -o test").says(&["not its training patients"]);
+    assert!(lab.text("test/metrics.json").contains("not its training patients"));
+    lab.write("file.csv", "path,label,patient\nown/001.0.npy,SCC,stranger\n");
+    lab.expect(2, "evaluate shared file.csv -o test").says(&["1 file"]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub(crate) struct Attention {
 }
 
 impl HeadSpec {
-    /// Training has a second input: the logarithm of each tile's weight.
+    /// Its inputs are the tiles, and the logarithm of each one's weight.
     pub(crate) fn attend(&self, graph: &mut Graph, training: bool) -> Attention {
         let mut tiles = graph.input(Leading::Items, &[self.features]);
         if let Some(Projection { width, dropout }) = self.projection {
@@ -55,11 +55,9 @@ impl HeadSpec {
         let gate = graph.sigmoid(gate);
         let gated = graph.mul(content, gate);
         // A bias here would cancel in the softmax.
-        let mut scores = graph.linear_without_bias("attention.score", gated, 1);
-        if training {
-            let log_weights = graph.input(Leading::Items, &[1]);
-            scores = graph.add(scores, log_weights);
-        }
+        let scores = graph.linear_without_bias("attention.score", gated, 1);
+        let log_weights = graph.input(Leading::Items, &[1]);
+        let scores = graph.add(scores, log_weights);
         Attention { embeddings: tiles, scores, pooled: graph.softmax_pool(scores, tiles) }
     }
 

@@ -78,6 +78,9 @@ struct DeciderHeader {
     head: HeadSpec,
     fusion: Fusion,
     temperature: f64,
+    /// New in format 3.
+    #[serde(default)]
+    pools_tumour_only: bool,
 }
 
 fn head_prefix(member: usize, decision: usize, learner: usize) -> String {
@@ -100,7 +103,12 @@ fn store_member(file: &mut Weights, number: usize, Member { scaling, deciders }:
         for (learner, weights) in decider.weights.iter().enumerate() {
             add_under(file, &head_prefix(number, decision, learner), weights);
         }
-        DeciderHeader { head: decider.spec, fusion: decider.fusion.clone(), temperature: decider.temperature }
+        DeciderHeader {
+            head: decider.spec,
+            fusion: decider.fusion.clone(),
+            temperature: decider.temperature,
+            pools_tumour_only: decider.pools_tumour_only,
+        }
     });
     decisions.collect()
 }
@@ -135,17 +143,23 @@ impl Parts<'_> {
         if stored.len() != classes.decisions.len() {
             return Err(MISFIT.into());
         }
-        let decider = |(decision, DeciderHeader { head, fusion, temperature })| -> Result<_, Damage> {
-            let expected =
-                (width, fusion.width(), classes.decisions.get::<usize>(decision).map_or(0, |own| own.branches.len()));
-            let known = fusion.markers().all(|marker| marker < recipe.markers.len());
-            if (head.features, head.extras, head.classes) != expected || !known || temperature <= 0.0 {
-                return Err(MISFIT.into());
-            }
-            let weights =
-                (0..recipe.train.learners).map(|learner| under(file, &head_prefix(number, decision, learner)));
-            Ok(Decider::new(device, head, fusion, temperature, weights.collect())?)
-        };
+        let decider =
+            |(decision, DeciderHeader { head, fusion, temperature, pools_tumour_only })| -> Result<_, Damage> {
+                let expected = (
+                    width,
+                    fusion.width(),
+                    classes.decisions.get::<usize>(decision).map_or(0, |own| own.branches.len()),
+                );
+                let known = fusion.markers().all(|marker| marker < recipe.markers.len());
+                if (head.features, head.extras, head.classes) != expected || !known || temperature <= 0.0 {
+                    return Err(MISFIT.into());
+                }
+                let weights =
+                    (0..recipe.train.learners).map(|learner| under(file, &head_prefix(number, decision, learner)));
+                let mut decider = Decider::new(device, head, fusion, weights.collect())?;
+                (decider.temperature, decider.pools_tumour_only) = (temperature, pools_tumour_only);
+                Ok(decider)
+            };
         let [mean, gain] = ["mean", "gain"].map(|name| self.tensor(&format!("member.{number}.{name}"), &[width]));
         Ok(Member {
             scaling: Scaling { mean: mean?, gain: gain? },
@@ -262,6 +276,11 @@ impl Model {
         let parts = Parts { file, recipe: &recipe, classes: &classes, width };
         if classes.decisions.is_empty()
             || !header.conformal.is_sound(classes.leaves.len())
+            || !header
+                .tile_rules
+                .iter()
+                .flat_map(|rules| &rules.mixture)
+                .all(|rule| rule.is_sound(classes.leaves.len()))
             || !recipe.problems().is_empty()
             || !baselines.iter().all(|own| own.is_sound(recipe.markers.len(), classes.leaves.len()))
             || !method.iter().all(|method| parts.fits(method))

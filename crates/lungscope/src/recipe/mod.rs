@@ -159,7 +159,7 @@ impl Recipe {
             ("train.max_tiles", train.max_tiles as f64, 1.0, 1_000_000.0),
             ("train.site_shift", train.site_shift, 0.0, 10.0),
             ("train.case_shift", train.case_shift, 0.0, 10.0),
-            ("train.dilution", train.dilution, 0.0, 1.0),
+            ("train.dilution", train.dilution, 0.0, 0.5),
             ("train.marker_dropout", train.marker_dropout, 0.0, 0.9),
             (
                 "train.learners",

@@ -8,7 +8,7 @@ use super::case_report::{Findings, percent};
 use crate::counted;
 use crate::error::Result;
 use crate::features::h5::Positions;
-use crate::model::tile_rules::by_malignancy;
+use crate::model::tile_rules::{LEAST_COMPONENT, by_malignancy};
 use crate::model::verdict::Unfamiliar;
 
 /// A tumour call that rests on a smaller share of the tiles says so.
@@ -19,7 +19,8 @@ impl Findings<'_> {
     /// Each of the two subtypes of a mixed tumour with its share. Empty for any other case.
     pub fn mixture(&self) -> Vec<(String, f64)> {
         let names = self.model.classes.names();
-        self.verdict.mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
+        let mixture = self.verdict.mixture.filter(|[_, (_, smaller)]| *smaller >= LEAST_COMPONENT);
+        mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
     }
 
     fn leans_to_tumour(&self) -> bool {
@@ -54,6 +55,12 @@ impl Findings<'_> {
                  be a mixed tumour, so neither is ruled out.",
                 100.0 * larger,
                 100.0 * smaller
+            ));
+        }
+        if let Some([(main, _), _]) = self.verdict.mixture {
+            let main = &self.model.classes.names()[main];
+            return Some(format!(
+                "The slide as a whole leans to {likeliest}, but most of its tumour tiles look like {main}."
             ));
         }
         let obstacle = match self.verdict.unfamiliar {

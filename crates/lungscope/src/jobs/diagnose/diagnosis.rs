@@ -34,6 +34,11 @@ pub struct Diagnosis {
     /// The probabilities without the case's markers, if it has any that the model uses.
     #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
     pub without_markers: Vec<(String, f64)>,
+    /// How many tiles look too malignant for a benign slide of this size.
+    pub suspicious_tiles: usize,
+    /// For a tumour that seems to have two subtypes, each with its share of the tumour tiles.
+    #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
+    pub mixture: Vec<(String, f64)>,
     /// How many tiles were encoded.
     pub tiles: usize,
     /// The share of the tissue that there was time to look at, from 0 to 1.

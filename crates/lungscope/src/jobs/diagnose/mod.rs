@@ -202,6 +202,8 @@ impl Diagnose {
                 .into_iter()
                 .zip(without_markers.iter().flat_map(|without| without.probabilities.clone()))
                 .collect(),
+            suspicious_tiles: row.verdict.suspicious,
+            mixture: findings.mixture(),
             tiles: bag.tiles,
             examined: findings.share_examined(),
             explanation: findings.explanation(),

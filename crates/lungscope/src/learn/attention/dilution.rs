@@ -2,7 +2,8 @@
 //!
 //! Cohorts are often patches and resections that are nearly all tumour, while a biopsy may have a few tiles of it. So
 //! tumour cases are mixed with tiles of benign training cases. A few such tiles stand for many, by their weight in the
-//! attention, which costs far less than a bag a hundred times the size.
+//! attention, which costs far less than a bag a hundred times the size. Benign cases are mixed in the same way, so that
+//! attention learns not to seize on the oddest tile of a benign slide.
 
 use rand::Rng;
 use rand::seq::{IndexedRandom, index};

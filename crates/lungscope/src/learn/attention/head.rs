@@ -79,8 +79,7 @@ impl Task<'_> {
                 let drawn = drawn.min(settings.max_tiles).min(tiles);
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
                 log_weights.extend(std::iter::repeat_n(0.0, drawn));
-                let may_dilute = !self.benign.is_empty() && !self.tree.is_benign(example.subject.label);
-                if may_dilute && random.random_bool(settings.dilution) {
+                if self.may_dilute(example) && random.random_bool(settings.dilution) {
                     log_weights.extend(dilute(rows, drawn, self.benign, &mut random)?);
                 }
                 self.scaling.apply_shifted(&mut rows[first..], shift.draw(&mut random));
@@ -114,8 +113,15 @@ impl Task<'_> {
         Ok(kept.unwrap_or_else(|| trainer.weights()))
     }
 
+    /// A benign case keeps its label only among cases that have the same.
+    fn may_dilute(&self, example: &Example) -> bool {
+        let label = example.subject.label;
+        let is_alike = |other: &&Example| other.subject.label == label;
+        !self.benign.is_empty() && (!self.tree.is_benign(label) || self.benign.iter().all(is_alike))
+    }
+
     /// Each case's logits from all its tiles.
-    pub fn logits<'e>(
+    fn logits<'e>(
         &self,
         weights: &Weights,
         cases: impl Iterator<Item = &'e Example<'e>>,

@@ -1,6 +1,7 @@
 //! Fits the members of an ensemble: for each round of a split, a few heads per decision, then their calibration.
 
 mod ablation;
+mod calibration;
 mod dilution;
 mod head;
 mod kept;
@@ -9,26 +10,26 @@ mod shift;
 use itertools::{Itertools, izip};
 use lungscope_nn::{HeadSpec, Projection, Weights};
 use lungscope_report::Ablation;
-use lungscope_stats::{Conformal, fit_temperature};
 use rayon::prelude::*;
 
-use super::{Taught, Teacher, calibrate_sets, calibration_rows, diverged, final_sets};
+use super::{Taught, Teacher, final_sets};
 use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Round, Subject};
 use crate::context::Context;
 use crate::error::Result;
 use crate::features::bag::Bag;
-use crate::model::attention::{Decider, Member, Reading};
+use crate::model::attention::{Member, Reading};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::{Moments, Scaling};
 use crate::model::scope::Scope;
-use crate::model::tile_rules::{CalibrationCase, TileRules};
+use crate::model::tile_rules::TileRules;
 use crate::model::verdict::{Opinion, Safeguards, Verdict};
-use crate::model::{Ensemble, Model, softmax};
+use crate::model::{Ensemble, Model};
 use crate::recipe::tree::{Classes, Decision};
 use crate::results::predictions::Prediction;
 use crate::seeds::Seed;
+use calibration::Calibration;
 
 /// One labelled case, ready to learn from.
 pub(crate) struct Example<'a> {
@@ -53,18 +54,6 @@ pub(crate) struct Course<'a> {
     /// Holds the heads of a job that machines share.
     pub workshop: &'a std::path::Path,
     pub context: &'a Context<'a>,
-}
-
-/// One learner's weights, and its logits for each of its validation cases.
-struct Learnt {
-    weights: Weights,
-    logits: Vec<Vec<f64>>,
-}
-
-/// What a round's validation cases showed.
-struct Calibration {
-    sets: Conformal,
-    cases: Vec<CalibrationCase>,
 }
 
 impl Teacher for Course<'_> {
@@ -195,9 +184,14 @@ impl Course<'_> {
             .collect()
     }
 
-    /// The benign cases whose tiles may dilute a tumour's. A scan's views all show its lesion, so CT has none.
-    fn diluents(&self, lesson: &Lesson) -> Vec<&Example<'_>> {
-        if self.recipe.tiles.ct.is_some() || self.recipe.train.dilution == 0.0 {
+    /// Whether the model is taught to find tumour among benign tiles. A scan's views all show its lesion, so CT is not.
+    fn dilutes(&self) -> bool {
+        self.recipe.train.dilution > 0.0 && self.recipe.tiles.ct.is_none() && self.classes.has_benign_and_tumour()
+    }
+
+    /// The benign cases whose tiles may dilute the others' in this decision.
+    fn diluents(&self, lesson: &Lesson, decision: &Decision) -> Vec<&Example<'_>> {
+        if !self.dilutes() || !self.classes.has_benign_beneath(decision) {
             return Vec::new();
         }
         let examples = lesson.train.iter().map(|&case| &self.examples[case]);
@@ -212,7 +206,7 @@ impl Course<'_> {
         scaling: &Scaling,
         fusion: &Fusion,
         seed: Seed,
-    ) -> Result<Learnt> {
+    ) -> Result<Weights> {
         let lesson = &round.lessons[learner];
         let [cases, validation] = &[&lesson.train, &lesson.validation].map(|cases| self.answered(cases, decision));
         let earlier = self.earlier.and_then(|model| {
@@ -223,63 +217,9 @@ impl Course<'_> {
                 &members[round.start].deciders[model.classes.decisions.iter().position(is_same).unwrap_or(0)].weights;
             Some(&heads[learner % heads.len()])
         });
-        let (spec, tree, benign) = (self.spec(decision, fusion), &self.classes.tree, &self.diluents(lesson));
+        let (spec, tree, benign) = (self.spec(decision, fusion), &self.classes.tree, &self.diluents(lesson, decision));
         let task = head::Task { cases, validation, benign, tree, earlier, spec, fusion, scaling, seed };
-        let weights = self.kept_or_trained(&task)?;
-        let logits = task.logits(&weights, lesson.validation.iter().map(|&case| &self.examples[case]), self.context)?;
-        Ok(Learnt { logits, weights })
-    }
-
-    /// Calibrates one round's learners, given by decision, on their validation cases.
-    fn assemble(
-        &self,
-        round: &Round,
-        (scaling, fusions): (Scaling, Vec<Fusion>),
-        learnt: Vec<Vec<Learnt>>,
-    ) -> Result<(Member, Calibration)> {
-        let validated = round
-            .lessons
-            .iter()
-            .flat_map(|lesson| &lesson.validation)
-            .map(|&case| self.examples[case].subject)
-            .collect_vec();
-        let (mut deciders, mut per_decision) = (Vec::new(), vec![Vec::new(); validated.len()]);
-        for (decision, fusion, learnt) in izip!(&self.classes.decisions, fusions, learnt) {
-            let (weights, logits): (Vec<_>, Vec<_>) =
-                learnt.into_iter().map(|Learnt { weights, logits }| (weights, logits)).unzip();
-            let logits = logits.concat();
-            let answered = izip!(&logits, &validated)
-                .filter_map(|(logits, subject)| Some((&logits[..], self.classes.branch_of(decision, subject.label)?)));
-            let (own, truth): (Vec<_>, Vec<_>) = answered.unzip();
-            let temperature = fit_temperature(&own.concat(), decision.branches.len(), &truth, &vec![1.0; truth.len()]);
-            for (case, logits) in izip!(&mut per_decision, &logits) {
-                case.push(softmax(logits.iter().map(|logit| logit / temperature)));
-            }
-            let spec = self.spec(decision, &fusion);
-            deciders.push(Decider::new(self.context.device, spec, fusion, temperature, weights).map_err(diverged)?);
-        }
-        let member = Member { scaling, deciders };
-        let probabilities = per_decision.iter().map(|case| self.classes.leaf_probabilities(case)).collect_vec();
-        let sets = calibrate_sets(validated.into_iter().zip(probabilities.clone()), self.classes, self.recipe);
-        let cases = self.calibration_cases(round, &member, probabilities)?;
-        Ok((member, Calibration { sets, cases }))
-    }
-
-    /// Each learner's validation cases in turn, whose `probabilities` these are, with what it makes of their tiles.
-    fn calibration_cases(
-        &self,
-        round: &Round,
-        member: &Member,
-        probabilities: Vec<Vec<f64>>,
-    ) -> Result<Vec<CalibrationCase>> {
-        let lessons = round.lessons.iter().enumerate();
-        let cases = lessons.flat_map(|(learner, lesson)| lesson.validation.iter().map(move |&case| (learner, case)));
-        let score = |((learner, case), probabilities): ((usize, usize), _)| {
-            let Example { bag, subject, .. } = &self.examples[case];
-            let tiles = member.tile_probabilities(learner, calibration_rows(bag)?, self.classes);
-            Ok(CalibrationCase { label: subject.label, probabilities, tiles })
-        };
-        cases.collect_vec().into_par_iter().zip(probabilities).map(score).collect()
+        self.kept_or_trained(&task)
     }
 
     fn spec(&self, decision: &Decision, fusion: &Fusion) -> HeadSpec {

@@ -59,9 +59,9 @@ pub(crate) fn by_malignancy(tiles: &[f64], classes: &Classes) -> Vec<(usize, f64
 }
 
 impl BenignGuard {
-    /// Without calibration: a tenth of a slide at a probability of 0.76, a hundredth at 0.91, a thousandth at 0.97.
+    /// Without calibration: a tenth of a slide at a probability of 0.54, a hundredth at 0.79, a thousandth at 0.92.
     fn fixed() -> Self {
-        Self { tail_start: 0.0, tail_scale: 0.5, ceiling: log_odds(ALWAYS_SUSPICIOUS), clearly_malignant: None }
+        Self { tail_start: -1.0, tail_scale: 0.5, ceiling: log_odds(ALWAYS_SUSPICIOUS), clearly_malignant: None }
     }
 
     pub(super) fn fit(cases: &[CalibrationCase], classes: &Classes) -> Self {

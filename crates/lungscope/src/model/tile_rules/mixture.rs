@@ -1,6 +1,7 @@
 //! Finds a second subtype in a tumour, as in adenosquamous carcinoma.
 
 use itertools::Itertools;
+use lungscope_stats::quantile;
 use serde::{Deserialize, Serialize};
 
 use super::CalibrationCase;
@@ -8,18 +9,25 @@ use crate::model::verdict::CONFIDENCE;
 use crate::recipe::tree::{Classes, likeliest};
 
 /// The WHO's line for adenosquamous carcinoma: each component is at least this share of the tumour.
-const LEAST_SHARE: f64 = 0.1;
+pub(crate) const LEAST_SHARE: f64 = 0.1;
 /// In a small tumour a tenth is one tile, which may be a single mistake.
 const FEWEST_TILES: usize = 3;
 /// A tile never counts for a second subtype with a lower probability than this.
 const LEAST_PROBABILITY: f64 = 0.75;
+/// A tile counts for a subtype only if it is as plain as this share of that subtype's own tiles. A true component has
+/// many such tiles, while a model's mistakes are seldom so sure.
+const PLAIN_SHARE: f64 = 2.0 / 3.0;
+/// A tile with this probability is always plain.
+const ALWAYS_PLAIN: f64 = 0.99;
+/// The threshold for a class without validation tiles.
+const FIXED_THRESHOLD: f64 = 0.93;
 /// The share of pure validation tumours that may lose a confident call to this rule.
 const LOST_CALLS: f64 = 0.03;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct MixtureRule {
-    /// A tile counts for a second subtype above this probability.
-    threshold: f64,
+    /// For each class, the probability above which a tile counts for it as a second subtype.
+    thresholds: Vec<f64>,
 }
 
 /// Two classes, each with the share of the tumour tiles for which it is the likeliest. The larger comes first.
@@ -36,37 +44,49 @@ fn tumour_tiles(tiles: &[f64], classes: &Classes) -> Vec<Vec<f64>> {
     tiles.chunks(is_tumour.len()).filter_map(given_tumour).collect()
 }
 
-/// The strongest class other than `main`, with the probability that it reaches in [`LEAST_SHARE`] of the `tumour`.
-fn rival(tumour: &[Vec<f64>], main: usize) -> Option<(usize, f64)> {
+/// Each class other than `main`, with the probability that it reaches in [`LEAST_SHARE`] of the `tumour`.
+fn rivals(tumour: &[Vec<f64>], main: usize) -> impl Iterator<Item = (usize, f64)> {
     let needed = ((LEAST_SHARE * tumour.len() as f64).ceil() as usize).max(FEWEST_TILES);
-    let reached = |class: usize| {
+    let reached = move |class: usize| {
         let mut highest = tumour.iter().map(|tile| tile[class]).k_largest_by(needed, f64::total_cmp);
         Some((class, highest.nth(needed - 1)?))
     };
-    let others = (0..tumour.first()?.len()).filter(|&class| class != main);
-    others.filter_map(reached).max_by(|a, b| a.1.total_cmp(&b.1))
+    (0..tumour.first().map_or(0, Vec::len)).filter(move |&class| class != main).filter_map(reached)
 }
 
 impl MixtureRule {
     /// Takes each labelled tumour to be pure. Heads differ in how far single tiles stray from their slide's class.
     pub(super) fn fit(cases: &[CalibrationCase], classes: &Classes) -> Self {
-        let tumours = cases.iter().filter_map(|case| Some((case, classes.leaf_of(case.label)?)));
-        let tumours = tumours.filter(|&(_, class)| classes.is_tumour(class)).collect_vec();
-        let confident = tumours.iter().filter(|(case, class)| case.probabilities[*class] >= CONFIDENCE);
-        let rivals = confident.filter_map(|(case, class)| rival(&tumour_tiles(&case.tiles, classes), *class));
-        let mut strengths = rivals.map(|(_, probability)| probability).sorted_by(|a, b| b.total_cmp(a));
-        let calibrated = strengths.nth((LOST_CALLS * tumours.len() as f64) as usize);
-        Self { threshold: calibrated.unwrap_or_default().max(LEAST_PROBABILITY) }
+        let mut own_probabilities = vec![Vec::new(); classes.leaves.len()];
+        // Of each pure tumour, how high a threshold must be to leave it its confident call.
+        let mut needed_thresholds = Vec::new();
+        for case in cases {
+            let Some(class) = classes.leaf_of(case.label).filter(|&class| classes.is_tumour(class)) else { continue };
+            let tumour = tumour_tiles(&case.tiles, classes);
+            own_probabilities[class].extend(tumour.iter().map(|tile| tile[class]));
+            let strongest = rivals(&tumour, class).map(|(_, probability)| probability).fold(0.0, f64::max);
+            needed_thresholds.push(if case.probabilities[class] >= CONFIDENCE { strongest } else { 0.0 });
+        }
+        let least = quantile(&needed_thresholds, 1.0 - LOST_CALLS).unwrap_or_default().max(LEAST_PROBABILITY);
+        let threshold = |probabilities: &Vec<f64>| {
+            quantile(probabilities, 1.0 - PLAIN_SHARE).unwrap_or(FIXED_THRESHOLD).min(ALWAYS_PLAIN).max(least)
+        };
+        Self { thresholds: own_probabilities.iter().map(threshold).collect() }
     }
 
     /// The `predicted` class and a second one, if `tiles` × classes show one.
     pub fn find(&self, tiles: &[f64], predicted: usize, classes: &Classes) -> Option<Mixture> {
         let tumour = tumour_tiles(tiles, classes);
-        let (second, _) = rival(&tumour, predicted).filter(|(_, probability)| *probability > self.threshold)?;
+        let found = rivals(&tumour, predicted).filter(|&(class, probability)| probability > self.thresholds[class]);
+        let (second, _) = found.max_by(|a, b| a.1.total_cmp(&b.1))?;
         let count = |class| tumour.iter().filter(|tile| likeliest(tile) == class).count();
         let mut mixture = [predicted, second].map(|class| (class, count(class) as f64 / tumour.len() as f64));
         mixture.sort_by(|a, b| b.1.total_cmp(&a.1));
         Some(mixture)
+    }
+
+    pub fn is_sound(&self, classes: usize) -> bool {
+        self.thresholds.len() == classes
     }
 }
 
@@ -76,7 +96,7 @@ mod tests {
 
     /// So many benign, ADC and SCC tiles.
     fn slide(counts: [usize; 3]) -> Vec<f64> {
-        let tiles = [[0.9, 0.09, 0.01], [0.0, 0.9, 0.1], [0.0, 0.1, 0.9]];
+        let tiles = [[0.9, 0.09, 0.01], [0.0, 0.95, 0.05], [0.0, 0.05, 0.95]];
         tiles.iter().zip(counts).flat_map(|(tile, count)| tile.repeat(count)).collect()
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Recipe;
 use crate::recipe::tree::{Classes, Node};
 pub(crate) use guard::{BenignGuard, by_malignancy};
-pub(crate) use mixture::{Mixture, MixtureRule};
+pub(crate) use mixture::{LEAST_SHARE as LEAST_COMPONENT, Mixture, MixtureRule};
 
 /// The most tiles of one case that calibrate the rules.
 pub(crate) const CALIBRATION_TILES: usize = 256;

@@ -39,7 +39,7 @@ pub struct Training {
     pub site_shift: f64,
     /// The same for the differences between cases of one class, and for noise in every direction.
     pub case_shift: f64,
-    /// How often a tumour case is diluted with tiles of benign cases, down to 1% of its bag.
+    /// How often a case is diluted with tiles of benign cases, down to 1% of its bag.
     pub dilution: f64,
     /// How often a marker is hidden, so that any may be missing later.
     pub marker_dropout: f64,
@@ -69,7 +69,7 @@ impl Default for Training {
             max_tiles: 128,
             site_shift: 3.0,
             case_shift: 1.0,
-            dilution: 0.5,
+            dilution: 0.05,
             marker_dropout: 0.2,
             learners: 5,
             max_steps: 0,

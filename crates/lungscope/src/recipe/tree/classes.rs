@@ -80,6 +80,10 @@ impl Classes {
         !(0..self.leaves.len()).map(|class| self.is_tumour(class)).all_equal()
     }
 
+    pub fn has_benign_beneath(&self, decision: &Decision) -> bool {
+        decision.branches.iter().flat_map(|branch| &branch.leaves).any(|&class| !self.is_tumour(class))
+    }
+
     /// The lowest label at or above all of these classes, unless that is the root.
     pub fn common_parent(&self, classes: &[usize]) -> Option<Node> {
         let holds_all = |&node: &Node| classes.iter().all(|&class| self.tree.is_within(self.leaves[class], node));
