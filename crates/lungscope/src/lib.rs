@@ -54,7 +54,7 @@ pub use jobs::doctor::doctor;
 pub use jobs::embed::Embed;
 pub use jobs::evaluate::Evaluate;
 pub use jobs::gpu_check::{GpuCheck, GpuFinding};
-pub use jobs::inspect::inspect;
+pub use jobs::inspect::{SYNTHETIC_MODEL, inspect};
 pub use jobs::score::Score;
 pub use jobs::sheet::{MadeSheet, MakeSheet};
 pub use jobs::tile::{Tile, Tiled};

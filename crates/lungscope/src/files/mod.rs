@@ -1,6 +1,7 @@
 //! The two rules for files: write whole and then rename; know a file by its content.
 
 mod draft;
+mod lock;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 use crate::cost::megabytes;
 use crate::error::{Error, FileContext, Result};
 pub(crate) use draft::{Draft, prepare_folder, scratch_in};
+pub(crate) use lock::Lock;
 
 /// Writes `path` so that no reader, and no later run, ever sees a part of it.
 pub(crate) fn write_with(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) -> io::Result<()>) -> Result<()> {

@@ -40,6 +40,7 @@ pub struct Evaluate {
 impl Evaluate {
     /// Fails, before any long work, if the sheet has faults or any of the model's training patients or files.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
+        let _lock = crate::files::Lock::folder(&self.output)?;
         let model = Model::open(&self.model, context.device)?;
         let context = &scans::with_fitting_precision(context, &model.recipe.tiles);
         let mut sheet = Sheet::read(&self.sheet, &model.recipe, &self.supplements.by)?;
