@@ -157,6 +157,7 @@ def test_results_display_and_names_stay_text(package, demo, slide, seeded, tmp_p
     for result in [package.Slide(named), embedded, embedded[0], answers, answers[0]]:
         shown = Markup(result._repr_html_())
         assert set(shown.tags) == {"table", "tr", "th", "td"} and NAME in shown.text
+    assert answers[0].synthetic_model and "trained on synthetic data" in Markup(answers._repr_html_()).text
     [answer] = package.diagnose(demo / "model", named, tmp_path / "reports")
     shown = Markup(answer._repr_html_())
     assert list(shown.tags) == ["iframe"] and shown.tags["iframe"]["srcdoc"] == answer.report.read_text()

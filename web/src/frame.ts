@@ -11,7 +11,7 @@ export function header(synthetic: boolean, ...children: Child[]): HTMLElement {
     "",
     h("b", "brand", "lungscope"),
     h("nav", "", ...children),
-    synthetic && h("span", { className: "synthetic", title }, "Synthetic data"),
+    synthetic && h("span", { className: "synthetic", title }, "Model trained on synthetic data"),
     h("span", "research", "For research use only; not for clinical decisions."),
   );
 }

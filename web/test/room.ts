@@ -17,6 +17,7 @@ test("the room screen waits out a half-written slide, and a restart loses no cas
   const page = await open(t, first);
   const main = page.locator("main");
   await says(main, /Waiting for a slide/);
+  await says(page.locator("header"), /Model trained on synthetic data/);
 
   // The scanner pauses in the first slide for longer than the second takes from start to end.
   const whole = smear("150");

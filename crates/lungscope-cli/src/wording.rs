@@ -1,7 +1,7 @@
 //! Results as lines of text.
 
 use itertools::Itertools;
-use lungscope::{Assessment, Compared, Diagnosis, Estimate, Tiled};
+use lungscope::{Assessment, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, Tiled};
 use serde_json::Value;
 
 pub fn assessment(assessment: &Assessment) -> String {
@@ -29,7 +29,8 @@ pub fn assessment(assessment: &Assessment) -> String {
         format!("  AUC of {}\n{}", contest.name, rows.format(""))
     });
     let (title, figures, path) = (&report.title, figures.chain(rivals).format(""), assessment.report_path.display());
-    format!("{title}: {} cases, {} patients\n{figures}  Report: {path}", overall.cases, overall.patients)
+    let caution = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
+    format!("{title}: {} cases, {} patients\n{figures}{caution}  Report: {path}", overall.cases, overall.patients)
 }
 
 fn interval(Estimate { value, low, high }: Estimate) -> Option<String> {
@@ -57,6 +58,9 @@ pub fn comparison(compared: &Compared) -> String {
             ));
         }
     }
+    lines.extend(
+        compared.report.synthetic.then(|| "At least one of these models was trained on synthetic data.".into()),
+    );
     format!("{}\nReport: {}", lines.join("\n"), compared.report_path.display())
 }
 
@@ -73,7 +77,8 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
             growth.grade.map(|grade| format!("; IASLC grade {grade}{borderline}")).unwrap_or_default()
         )
     });
-    [&headline, explanation].into_iter().chain(&growth).chain(notes).chain(&report).join("\n  ")
+    let caution = diagnosis.synthetic_model.then(|| SYNTHETIC_MODEL.to_owned());
+    [&headline, explanation].into_iter().chain(&growth).chain(&caution).chain(notes).chain(&report).join("\n  ")
 }
 
 pub fn tiled(tiled: &Tiled) -> String {

@@ -20,7 +20,7 @@ fn every_page_is_self_contained_and_names_its_use_once() {
         let page = page.unwrap();
         assert!(page.len() < 1_000_000, "{name} takes {} bytes", page.len());
         assert_eq!(page.matches("research use").count(), 1, "{name}");
-        assert_eq!(page.contains("Synthetic data"), synthetic, "{name}");
+        assert_eq!(page.contains("Model trained on synthetic data"), synthetic, "{name}");
         for address in page.split("href=\"").skip(1).chain(page.split("src=\"").skip(1)) {
             assert!(address.starts_with("data:image/") || address.starts_with('#'), "{name}");
         }

@@ -11,6 +11,7 @@ mod networks;
 mod other_tools;
 mod patterns;
 mod privacy;
+mod results;
 mod scoring;
 mod shards;
 mod slides;

@@ -27,7 +27,7 @@ fn the_demo_learns_and_every_command_in_the_manual_runs() {
     let lab = Lab::new();
     let demo = lab.run("demo");
     let reports: Vec<_> = demo.results.lines().filter_map(|line| line.trim().strip_prefix("Report: ")).collect();
-    assert!(reports.len() == 3 && reports.iter().all(|report| lab.text(report).contains("Synthetic")));
+    assert!(reports.len() == 3 && reports.iter().all(|report| lab.text(report).contains("trained on synthetic data")));
     assert!(figure(&lab.json("lungscope-demo/evaluation/metrics.json"), "accuracy") > 0.9);
 
     for (name, part) in [("cohort.csv", "train"), ("external.csv", "test")] {

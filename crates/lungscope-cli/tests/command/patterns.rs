@@ -80,6 +80,8 @@ fn outlines_alone_teach_patterns_and_a_chain_grades_only_adenocarcinoma() {
     assert_eq!(lab.rows("out/patterns.csv")[0]["grade"], "3");
     assert!(lab.run(&format!("{chain} --specimen pre-resection-biopsy")).objects()[0]["grade"].is_null());
     lab.run("diagnose subtypes squamous.svs --then patterns -o out");
+    assert_eq!(lab.rows("out/patterns.csv")[0]["predominant"], "lepidic", "an earlier run's case stays");
+    lab.run("diagnose subtypes new.svs -o out");
     assert!(!lab.path("out/patterns.csv").exists());
     lab.expect(2, "diagnose patterns new.svs --then subtypes").says(&["cannot follow"]);
 }

@@ -174,7 +174,8 @@ def _batch(
 
 
 def _diagnosis(found: dict[str, Any], report: Path | None) -> Diagnosis:
-    main = {name: found[name] for name in ("case", "status", "call", "probabilities", "explanation", "notes")}
+    names = ("case", "status", "call", "probabilities", "explanation", "notes", "synthetic_model")
+    main = {name: found[name] for name in names}
     return Diagnosis(report=report, details=found, **main)
 
 

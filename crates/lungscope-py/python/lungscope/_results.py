@@ -53,9 +53,11 @@ class Diagnosis:
     notes: list[str]
     report: Path | None
     details: dict[str, Any] = field(repr=False)
+    synthetic_model: bool = False
 
     def _row(self) -> dict[str, object]:
-        return {"Case": self.case, "Status": self.status, "Call": self.call, **self.probabilities, "Notes": self.notes}
+        notes = ["Model trained on synthetic data.", *self.notes] if self.synthetic_model else self.notes
+        return {"Case": self.case, "Status": self.status, "Call": self.call, **self.probabilities, "Notes": notes}
 
     def _repr_html_(self) -> str:
         if self.report and self.report.exists():

@@ -37,7 +37,7 @@ pub static COHORT: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-fn context(folder: &Path) -> Context<'static> {
+pub fn context(folder: &Path) -> Context<'static> {
     Context { cache: folder.join("cache"), device: &*CPU, precision: Precision::F32, progress: &Silent }
 }
 

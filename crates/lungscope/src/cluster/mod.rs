@@ -11,6 +11,7 @@ mod shard;
 mod slurm;
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use itertools::Itertools;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::files::Lock;
 pub(crate) use order::Job;
 pub use order::run_task;
 pub use shard::Shard;
@@ -108,6 +110,15 @@ pub(crate) trait Units {
 }
 
 impl Role<'_> {
+    /// Keeps other jobs out of the output folder. A task needs no lock, as its submitter holds one.
+    pub fn lock(self, output: &Path) -> Result<Option<Lock>> {
+        match self {
+            Self::Alone | Self::Submitter(_) => Lock::folder(output).map(Some),
+            Self::Shard(..) => Lock::shared_folder(output).map(Some),
+            Self::Task(_) => Ok(None),
+        }
+    }
+
     /// Whether this process does anything for others in a stage, or others for it.
     pub fn shares(self, stage: Stage) -> bool {
         match self {

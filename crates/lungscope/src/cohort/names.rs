@@ -28,8 +28,23 @@ pub(crate) fn name_of(path: &Path) -> String {
     if name.trim_matches('.').is_empty() { "case".into() } else { name.into() }
 }
 
+/// The file's name after its folder's, by which namesakes are told apart.
+pub(crate) fn with_folder(path: &Path) -> String {
+    let (folder, name) = (path.parent().and_then(Path::file_name), name_of(path));
+    folder.map_or(name.clone(), |folder| format!("{}_{name}", folder.to_string_lossy()))
+}
+
+/// `id`, `id-2`, `id-3` and so on without end.
+pub(crate) fn numbered(id: &str) -> impl Iterator<Item = String> {
+    (1..).map(|number| with_number(id, number))
+}
+
+fn with_number(id: &str, number: usize) -> String {
+    if number == 1 { id.into() } else { format!("{id}-{number}") }
+}
+
 /// Names each case after its file. Namesakes gain their folder's name and, if need be, a number.
-pub(super) fn assign_ids(cases: &mut [Case]) {
+pub(crate) fn assign_ids(cases: &mut [Case]) {
     // Some file systems ignore letter case.
     let folded = |name: &str| name.to_lowercase();
     let own_name = |case: &Case| case.row.as_ref().map_or_else(|| name_of(&case.path), |row| row.name.clone());
@@ -41,11 +56,9 @@ pub(super) fn assign_ids(cases: &mut [Case]) {
         case.id = if uses[&folded(&name)] == 1 {
             name
         } else {
-            let folder = case.path.parent().and_then(Path::file_name).filter(|_| case.row.is_none());
-            let base = folder.map_or(name.clone(), |folder| format!("{}_{name}", folder.to_string_lossy()));
+            let base = if case.row.is_some() { name } else { with_folder(&case.path) };
             // Counting on from the last namesake keeps thousands of them quick.
-            let numbers = numbers.entry(folded(&base)).or_insert(1_usize..);
-            let mut ids = numbers.map(|number| if number == 1 { base.clone() } else { format!("{base}-{number}") });
+            let mut ids = numbers.entry(folded(&base)).or_insert(1_usize..).map(|number| with_number(&base, number));
             ids.find(|id| taken.insert(folded(id))).expect("the numbers never end")
         };
     }

@@ -11,13 +11,11 @@ use rayon::prelude::*;
 use super::train::{RECIPE_FILE, SPLITS_FILE, read_splits};
 use crate::cohort::split::Place;
 use crate::error::{Error, FileContext, Result, some_of};
-use crate::results::assessment::{self, INTERVAL_SEED, REPORT_FILE};
+use crate::results::assessment::{self, COMPARISON_FILE, INTERVAL_SEED, REPORT_FILE};
 use crate::results::predictions::{self, Prediction};
 use crate::results::scored::Scored;
 use crate::results::{patients, tiles};
 use crate::{Recipe, counted, files};
-
-const FIGURES_FILE: &str = "comparison.json";
 
 /// Writes `report.html` and `comparison.json` for the results of several `train`, `evaluate` or `score` runs.
 #[derive(Clone, Debug, Default)]
@@ -84,11 +82,12 @@ impl Run {
 }
 
 impl Compare {
-    /// Fails if there are fewer than two runs, or they do not share one split.
+    /// Fails if there are fewer than two runs, if they do not share one split, or if the folder is in use.
     pub fn run(&self) -> Result<Compared> {
         if self.runs.len() < 2 {
             return Err(Error::Request("there is one run, and nothing to compare it with. Give two or more".into()));
         }
+        let _lock = files::Lock::folder(&self.output)?;
         let runs = self.runs.par_iter().zip(self.names()).map(|(folder, name)| Run::read(folder, name));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         runs.iter().tuple_combinations().try_for_each(|(first, second)| second.check_split_against(first))?;
@@ -125,7 +124,7 @@ impl Compare {
                 .collect(),
         };
         report.cautions.extend(untested_pairs(&report));
-        let [figures_path, report_path] = [FIGURES_FILE, REPORT_FILE].map(|name| self.output.join(name));
+        let [figures_path, report_path] = [COMPARISON_FILE, REPORT_FILE].map(|name| self.output.join(name));
         files::write(&figures_path, serde_json::to_vec_pretty(&report).writing(&figures_path)?)?;
         crate::results::plots::write_report(&report_path, &report.html().writing(&report_path)?)?;
         Ok(Compared { report, report_path })

@@ -57,7 +57,7 @@ pub struct DemoResults {
 }
 
 impl Demo {
-    /// Fails if the recipe has no demo, the folder cannot be written, or it holds a model that is not a demo's.
+    /// Fails if the recipe has no demo, or the folder is in use, cannot be written, or holds a model that is not a demo's.
     pub fn run(&self, context: &Context) -> Result<DemoResults> {
         let name = self.recipe.to_lowercase();
         let (classes, header) = match name.as_str() {
@@ -71,6 +71,7 @@ impl Demo {
                 )));
             }
         };
+        let _lock = files::Lock::folder(&self.output)?;
         let context = &Context { cache: self.output.join("cache"), ..context.clone() };
         let [model, train, test, new] = ["model", "synthetic-train.csv", "synthetic-test.csv", "synthetic-new.csv"]
             .map(|name| self.output.join(name));

@@ -14,6 +14,10 @@ use crate::features::h5;
 use crate::model::{self, Model};
 use crate::{Recipe, files, table};
 
+/// The caution that goes with every answer of a model such as the demo's.
+pub const SYNTHETIC_MODEL: &str =
+    "The model was trained on synthetic data. Its answers say nothing about real patients.";
+
 /// Describes a slide, an image, a scan, a sheet, a feature file or a model, as a JSON object whose `kind` says which.
 /// `slide_mpp` replaces a slide's own scale. Fails if the file is none of those.
 pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Value> {
@@ -102,6 +106,7 @@ fn of_features(path: &Path) -> Result<Value> {
 fn of_model(model: &Model) -> Value {
     let Model { recipe, classes, .. } = model;
     let markers = recipe.markers.iter().enumerate().filter(|(marker, _)| model.uses_marker(*marker));
+    let synthetic = recipe.synthetic.then_some(SYNTHETIC_MODEL);
     json!({
         "kind": "model",
         "format": model.format,
@@ -113,6 +118,7 @@ fn of_model(model: &Model) -> Value {
         "method": model.method,
         "head": recipe.head.kind,
         "training_patients": model.register.patients(),
-        "cautions": model.cautions,
+        "synthetic_model": recipe.synthetic,
+        "cautions": synthetic.into_iter().chain(model.cautions.iter().map(String::as_str)).collect_vec(),
     })
 }

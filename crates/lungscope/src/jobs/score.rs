@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use lungscope_report::CohortReport;
 
 use crate::error::Result;
+use crate::files::Lock;
 use crate::results::assessment::{self, Assessment};
 use crate::results::scored::Scored;
 use crate::{Recipe, counted};
@@ -23,8 +24,9 @@ pub struct Score {
 }
 
 impl Score {
-    /// Fails, with all the faults at once, if the table cannot be scored.
+    /// Fails, with all the faults at once, if the table cannot be scored, or if another job is writing to the folder.
     pub fn run(&self) -> Result<Assessment> {
+        let _lock = Lock::folder(&self.output)?;
         let Scored { classes, rows, has_patients } = Scored::read(&self.table, self.recipe.as_ref(), &self.by)?;
         assessment::prepare_results_folder(&self.output, [&self.table])?;
         let mut report = CohortReport {

@@ -12,12 +12,13 @@ use super::predictions::{self, Prediction};
 use super::{analyses, cautions, patients, plots, preparation, sites};
 use crate::cohort::Case;
 use crate::error::{Error, FileContext, Result};
-use crate::files;
 use crate::model::FILE_NAME as MODEL_FILE;
 use crate::recipe::tree::{Classes, Decision, Node, likeliest};
+use crate::{files, review};
 
 pub(crate) const REPORT_FILE: &str = "report.html";
 pub(crate) const METRICS_FILE: &str = "metrics.json";
+pub(crate) const COMPARISON_FILE: &str = "comparison.json";
 /// Intervals use one seed, so that `score` gives the same ones as the run that made its table.
 pub(crate) const INTERVAL_SEED: u64 = 0;
 const MISTAKES_SHOWN: usize = 10;
@@ -164,25 +165,43 @@ pub(crate) fn assess_within<'a>(
     report
 }
 
-/// Prepares a folder for results. A model's own folder is refused, as its held-out results would be lost.
+/// Prepares a folder for a cohort's results, which may replace those of an earlier test and nothing else.
 pub(crate) fn prepare_results_folder<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    if folder.join(MODEL_FILE).exists() {
-        return Err(Error::file(
-            folder,
-            "holds a model and its results, which this would replace. Give another folder",
-        ));
-    }
+    check_holds_no_model(folder)?;
     check_inputs_survive(folder, inputs)?;
+    check_holds_no_other_kind(folder)?;
     files::prepare_folder(folder)
 }
 
 /// The same for a job that writes no metrics, and would leave a cohort's results half replaced.
 pub(crate) fn prepare_unused_folder(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
-    prepare_results_folder(folder, inputs)?;
+    check_holds_no_model(folder)?;
+    check_inputs_survive(folder, inputs)?;
     if folder.join(METRICS_FILE).exists() {
-        return Err(Error::file(folder, "holds a cohort's results, which this would replace. Give another folder"));
+        return Err(occupied(folder, "a cohort's results"));
     }
-    Ok(())
+    files::prepare_folder(folder)
+}
+
+fn check_holds_no_model(folder: &Path) -> Result<()> {
+    if folder.join(MODEL_FILE).exists() { Err(occupied(folder, "a model and its results")) } else { Ok(()) }
+}
+
+/// Fails if a cohort's results would replace the table of some diagnoses, or the report of a comparison.
+pub(crate) fn check_holds_no_other_kind(folder: &Path) -> Result<()> {
+    if folder.join(METRICS_FILE).exists() {
+        Ok(())
+    } else if folder.join(COMPARISON_FILE).exists() {
+        Err(occupied(folder, "a comparison"))
+    } else if !review::folder::read(folder, "")?.is_empty() {
+        Err(occupied(folder, "the results of diagnose"))
+    } else {
+        Ok(())
+    }
+}
+
+fn occupied(folder: &Path, results: &str) -> Error {
+    Error::file(folder, format!("holds {results}, which this would replace. Give another folder"))
 }
 
 /// Fails if one of `inputs` is a table that is about to be written.
@@ -213,6 +232,7 @@ pub(crate) fn publish(
     files::write(&metrics_path, serde_json::to_vec_pretty(&metrics(&report, classes, rows)).writing(&metrics_path)?)?;
     let report_path = folder.join(REPORT_FILE);
     plots::write_report(&report_path, &report.html().writing(&report_path)?)?;
+    review::readers::write_table(folder)?;
     Ok(Assessment { report, report_path, failures: failures.into_iter().map(|(_, error)| error).collect() })
 }
 
@@ -245,6 +265,7 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     metrics["classes_lacking"] = json!(cautions::lacking(classes, rows));
     metrics["left_out"] =
         report.left_out.iter().map(|(case, reason)| json!({"case": case, "reason": reason})).collect();
+    metrics["synthetic_model"] = json!(report.synthetic);
     metrics["cautions"] = json!(report.cautions);
     metrics
 }

@@ -1,10 +1,11 @@
 //! One case's growth patterns, for its report and its JSON.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter, Layout, PatternShare, Patterns};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::case_report::Findings;
 use crate::error::Result;
@@ -32,11 +33,21 @@ pub struct Growth {
     pub grade_is_borderline: bool,
 }
 
+/// What `patterns.csv` has of a [`Growth`], as it is read back from a diagnosis's JSON.
+#[derive(Deserialize)]
+pub(crate) struct GrowthRow {
+    patterns: BTreeMap<String, f64>,
+    predominant: Option<String>,
+    secondary: Option<String>,
+    grade: Option<u8>,
+    grade_is_borderline: bool,
+}
+
 /// Writes `patterns.csv`, with a row for each case and its growth patterns, unless there is none.
-pub(crate) fn write_table(folder: &Path, cases: &[(String, Growth)]) -> Result<()> {
+pub(crate) fn write_table(folder: &Path, cases: &[(String, GrowthRow)]) -> Result<()> {
     let path = folder.join("patterns.csv");
     if cases.is_empty() {
-        // An earlier run's table would pass for this one's.
+        // Its last case has been diagnosed again without them.
         std::fs::remove_file(path).ok();
         return Ok(());
     }
@@ -57,13 +68,7 @@ pub(crate) fn write_table(folder: &Path, cases: &[(String, Growth)]) -> Result<(
             let grade = growth.grade.map_or(String::new(), |grade| grade.to_string());
             let flag = growth.grade_is_borderline.to_string();
             let texts = [case, first, second, &grade, &flag];
-            let share = |name: &&str| {
-                growth
-                    .patterns
-                    .iter()
-                    .find(|(own, _)| own == name)
-                    .map_or(Cell::Text(""), |(_, share)| Cell::Number(*share))
-            };
+            let share = |name: &&str| growth.patterns.get(*name).map_or(Cell::Text(""), |share| Cell::Number(*share));
             table.row(texts.into_iter().map(Cell::Text).chain(names.iter().map(share)))?;
         }
         table.finish()

@@ -14,11 +14,12 @@ use crate::results::case_report::{Findings, tree};
 
 /// Probabilities that are further apart come from another model, or from other features.
 const AGREEMENT: f64 = 0.05;
+const SYNTHETIC_KEY: &str = "synthetic_model";
 
 /// The keys of a diagnosis's JSON, as far as they are known, and the label tree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Answer {
+pub(crate) struct Answer {
     /// Nothing for a table that was given to `score`.
     pub status: Option<Status>,
     pub call: Option<String>,
@@ -55,7 +56,10 @@ impl Reviewed<'_> {
             possible: possible.map(|class| names[class].clone()).collect(),
             explanation: findings.explanation(),
             notes,
-            rest: Map::from_iter([("tiles".into(), bag.tiles.into())]),
+            rest: Map::from_iter([
+                ("tiles".into(), bag.tiles.into()),
+                (SYNTHETIC_KEY.into(), model.recipe.synthetic.into()),
+            ]),
             ..Answer::default()
         };
         Ok(answer.with_tree(Some(classes)))
@@ -65,6 +69,11 @@ impl Reviewed<'_> {
 impl Answer {
     pub fn is_declined(&self) -> bool {
         matches!(self.status, Some(Status::Inadequate | Status::OutOfScope))
+    }
+
+    /// It is known even when the model is no longer at hand.
+    pub fn is_from_synthetic_model(&self) -> bool {
+        self.rest.get(SYNTHETIC_KEY) == Some(&Value::Bool(true))
     }
 
     pub fn probability(&self, class: &str) -> Option<f64> {

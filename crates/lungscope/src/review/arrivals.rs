@@ -1,7 +1,7 @@
 //! Decides when a file in a watched folder is finished. It asks the disk each time, as network shares send no events.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use lungscope_slide::{Slide, slide_files};
@@ -32,6 +32,7 @@ pub(super) enum Stage {
 
 #[derive(Clone, Debug)]
 pub(super) struct Arrival {
+    pub case: Case,
     pub stage: Stage,
     /// The size and date of each of the slide's files.
     pub stamps: Vec<(u64, Option<SystemTime>)>,
@@ -46,12 +47,13 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
-    /// What has become of the file at `path` by `now`, given what it was `before`.
-    pub fn after(before: Option<Self>, path: &Path, now: Instant) -> Self {
+    /// What has become of the case's file by `now`, given what it was `before`.
+    pub fn after(before: Option<Self>, case: Case, now: Instant) -> Self {
         let stamp = |path: PathBuf| fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok()));
-        let stamps: Vec<_> = slide_files(path).into_iter().filter_map(stamp).collect();
+        let stamps: Vec<_> = slide_files(&case.path).into_iter().filter_map(stamp).collect();
         let Some(mut own) = before.filter(|before| before.stamps == stamps) else {
             return Self {
+                case,
                 stage: Stage::Arriving(None),
                 stamps,
                 content: None,
@@ -60,26 +62,27 @@ impl Arrival {
                 checked: None,
             };
         };
+        // Its id may have changed with the arrival of a namesake.
+        own.case = case;
         match own.stage {
             Stage::Failed(_, retry) if retry <= now => own.stage = Stage::Queued,
             Stage::Arriving(_) if own.checked.is_none_or(|checked| now >= checked + STILL) => {
                 own.checked = Some(now);
-                own.stage = own.check(path, now).unwrap_or_else(|error| Stage::Arriving(Some(error.without_folder())));
+                own.stage = own.check(now).unwrap_or_else(|error| Stage::Arriving(Some(error.without_folder())));
             }
             _ => {}
         }
         own
     }
 
-    fn check(&mut self, path: &Path, now: Instant) -> Result<Stage> {
-        let case = Case { path: path.into(), ..Case::default() };
-        let content = Some(content_of(&case)?);
+    fn check(&mut self, now: Instant) -> Result<Stage> {
+        let content = Some(content_of(&self.case)?);
         if content != self.content {
             (self.content, self.changed) = (content, now);
             return Ok(Stage::Arriving(None));
         }
-        Slide::check_whole(path)?;
-        let slide = case.open_slide()?;
+        Slide::check_whole(&self.case.path)?;
+        let slide = self.case.open_slide()?;
         let lacks_pyramid = slide.info().levels.len() == 1 && slide.info().width.max(slide.info().height) > LARGE_SIDE;
         Ok(if lacks_pyramid && now < self.changed + STILL_WITHOUT_PYRAMID {
             Stage::Arriving(None)
@@ -121,7 +124,7 @@ mod tests {
         let mut after = |seconds: u32| {
             for _ in 0..seconds {
                 now += Duration::from_secs(1);
-                arrival = Some(Arrival::after(arrival.take(), &path, now));
+                arrival = Some(Arrival::after(arrival.take(), Case { path: path.clone(), ..Case::default() }, now));
             }
             arrival.as_ref().map(|own| (own.stage == Stage::Queued, own.failure(now).is_some())).unwrap()
         };

@@ -1,18 +1,19 @@
 //! Reads the answers that a job left in one folder.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::answer::Answer;
 use super::journal;
 use super::sources::{self, Source};
-use crate::cohort::Case;
+use crate::cohort::{Case, patient_key};
 use crate::error::{FileContext, Result};
 use crate::files;
 use crate::jobs::train::SPLITS_FILE;
@@ -26,7 +27,7 @@ const DIAGNOSIS_LIMIT_MB: u64 = 1;
 /// Which job gave an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Job {
+pub(crate) enum Job {
     /// `train`, by the part of the ensemble that never saw the patient.
     HeldOut,
     /// `evaluate` or `score`.
@@ -39,7 +40,7 @@ pub(super) enum Job {
 
 /// One case, as its folder has it.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// The folder's name within the one that was opened; empty for that one itself.
     pub set: String,
     pub folder: PathBuf,
@@ -50,16 +51,22 @@ pub(super) struct Entry {
     pub id: String,
     /// A hash of the file that was judged, if the folder says.
     pub content: Option<String>,
+    /// A hash of where that file was, for a diagnosis.
+    pub place: Option<String>,
     pub patient: String,
     pub label: String,
     pub answer: Answer,
     pub source: Option<Source>,
     /// When a diagnosis was written, in milliseconds since 1970.
     pub time: Option<u64>,
+    /// Its line in `predictions.csv`, if it has one.
+    pub row: Option<u64>,
+    /// A scan that waits for its seed point, with all that its sheet says.
+    pub unread: Option<Case>,
 }
 
 impl Entry {
-    pub fn unread(folder: &Path, case: &Case) -> Self {
+    pub fn unread(folder: &Path, case: Case) -> Self {
         Self {
             folder: folder.into(),
             job: Job::Unread,
@@ -67,8 +74,15 @@ impl Entry {
             id: case.id.clone(),
             patient: case.patient.clone(),
             label: case.label.clone(),
+            unread: Some(case),
             ..Self::default()
         }
+    }
+
+    /// Whether it can be about the case's patient. Where only one of the two names a patient, it takes the same place.
+    pub fn is_of_patient(&self, case: &Case, is_same_place: bool) -> bool {
+        let is_unnamed = self.patient.is_empty() || case.patient.is_empty();
+        patient_key(&self.patient) == patient_key(&case.patient) || (is_unnamed && is_same_place)
     }
 
     /// Unique among the cases of a review, since a name holds no slash.
@@ -88,27 +102,56 @@ impl Entry {
     }
 }
 
+/// What the files of a diagnosis are called once another file has taken its place and its id.
+pub(crate) fn aside_name(id: &str, content: &str) -> String {
+    format!("{id}-earlier-{content:.8}")
+}
+
 /// The folder's cases. A folder that no job wrote has none.
-pub(super) fn read(folder: &Path, set: &str) -> Result<Vec<Entry>> {
+pub(crate) fn read(folder: &Path, set: &str) -> Result<Vec<Entry>> {
     let table = folder.join(predictions::FILE_NAME);
-    let has_sources = folder.join(sources::FILE_NAME).exists();
-    if !table.exists() && !has_sources {
-        return Ok(Vec::new());
+    if !table.exists() && !folder.join(sources::FILE_NAME).exists() {
+        Ok(Vec::new())
+    } else if folder.join(METRICS_FILE).exists() {
+        with_sources(rows(&table, folder, set)?, folder)
+    } else {
+        read_diagnoses(folder, set)
     }
+}
+
+/// Every run's diagnoses in order of name, whether or not the table has them.
+pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<Entry>> {
+    let rows = rows(&folder.join(predictions::FILE_NAME), folder, set).unwrap_or_default();
+    let rows: HashMap<_, _> = rows.iter().map(|row| (&row.id, row)).collect();
+    let paths = fs::read_dir(folder).reading(folder)?.flatten().map(|entry| entry.path());
+    let paths = paths.filter(|path| files::extension(path) == "json").sorted().collect_vec();
+    let mut entries: Vec<_> = paths.par_iter().filter_map(|path| diagnosis(path, folder, set)).collect();
+    // What `diagnose --json` printed may have been saved beside the file that it repeats.
+    let originals = entries.iter().filter(|entry| entry.name == entry.id);
+    let originals: HashSet<_> = originals.map(|entry| (entry.id.clone(), entry.content.clone())).collect();
+    entries.retain(|entry| entry.name == entry.id || !originals.contains(&(entry.id.clone(), entry.content.clone())));
+    for entry in &mut entries {
+        if let Some(row) = rows.get(&entry.name) {
+            (entry.patient, entry.label, entry.row) = (row.patient.clone(), row.label.clone(), row.row);
+        }
+    }
+    with_sources(entries, folder)
+}
+
+fn with_sources(entries: Vec<Entry>, folder: &Path) -> Result<Vec<Entry>> {
     let mut known = journal::read::<Source>(&folder.join(sources::FILE_NAME))?
         .into_iter()
         .into_group_map_by(|source| source.case.clone());
-    let entries = match folder.join(METRICS_FILE).exists() {
-        true => rows(&table, folder, set)?,
-        false => diagnoses(folder, set, rows(&table, folder, set).unwrap_or_default())?,
-    };
+    let tabled = time_of(&folder.join(predictions::FILE_NAME));
     let with_source = |mut entry: Entry| {
         let is_own = |source: &Source| entry.content.as_ref().is_none_or(|content| *content == source.content);
         let own = known.get_mut(&entry.id).and_then(|all| Some(all.remove(all.iter().rposition(is_own)?)));
         if let Some(source) = &own {
             entry.content = Some(source.content.clone());
+            // Until a job has written the table, the row of this name may be an earlier case's.
+            let is_newer_than_row = entry.time > tabled;
             for (field, noted) in [(&mut entry.patient, &source.patient), (&mut entry.label, &source.label)] {
-                if field.is_empty() {
+                if field.is_empty() || is_newer_than_row {
                     field.clone_from(noted);
                 }
             }
@@ -143,36 +186,45 @@ fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<Entry>> {
         };
         let (set, folder, patient, label) =
             (set.into(), folder.into(), row.text(patient).into(), row.text(label).into());
-        Entry { set, folder, job, id: name.clone(), name, patient, label, answer, ..Entry::default() }
+        Entry {
+            set,
+            folder,
+            job,
+            id: name.clone(),
+            name,
+            patient,
+            label,
+            answer,
+            row: Some(row.line),
+            ..Entry::default()
+        }
     };
     Ok(table.rows.iter().map(entry).collect())
 }
 
-/// Every run's diagnoses, though only the last run's are among the table's `rows`.
-fn diagnoses(folder: &Path, set: &str, rows: Vec<Entry>) -> Result<Vec<Entry>> {
-    let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id, (row.patient, row.label))).collect();
-    let paths = fs::read_dir(folder).reading(folder)?.flatten().map(|entry| entry.path());
-    let entry = |path: PathBuf| {
-        let mut fields: Value = serde_json::from_str(&files::read_text(&path, DIAGNOSIS_LIMIT_MB).ok()?).ok()?;
-        let fields = fields.as_object_mut()?;
-        let id = fields.shift_remove("case").filter(|_| fields.contains_key("probabilities"))?.as_str()?.to_owned();
-        let source = fields.shift_remove("source").unwrap_or_default();
-        let name = path.file_stem()?.to_string_lossy().into_owned();
-        let (patient, label) = rows.remove(&name).unwrap_or_default();
-        let written = fs::metadata(&path).and_then(|file| file.modified()).ok()?.duration_since(UNIX_EPOCH).ok();
-        Some(Entry {
-            set: set.into(),
-            folder: folder.into(),
-            job: Job::Diagnosis,
-            name,
-            id,
-            content: source[1].as_str().map(String::from),
-            patient,
-            label,
-            answer: serde_json::from_value(std::mem::take(fields).into()).ok()?,
-            source: None,
-            time: written.map(|time| time.as_millis() as u64),
-        })
-    };
-    Ok(paths.filter(|path| files::extension(path) == "json").sorted().filter_map(entry).collect())
+/// Nothing if the file is some other JSON.
+fn diagnosis(path: &Path, folder: &Path, set: &str) -> Option<Entry> {
+    let mut fields: Value = serde_json::from_str(&files::read_text(path, DIAGNOSIS_LIMIT_MB).ok()?).ok()?;
+    let fields = fields.as_object_mut()?;
+    let id = fields.shift_remove("case").filter(|_| fields.contains_key("probabilities"))?.as_str()?.to_owned();
+    let source = fields.shift_remove("source").unwrap_or_default();
+    let [place, content] = [0, 1].map(|at| source[at].as_str().map(String::from));
+    Some(Entry {
+        set: set.into(),
+        folder: folder.into(),
+        job: Job::Diagnosis,
+        name: path.file_stem()?.to_string_lossy().into_owned(),
+        id,
+        content,
+        place,
+        answer: serde_json::from_value(std::mem::take(fields).into()).ok()?,
+        time: time_of(path),
+        ..Entry::default()
+    })
+}
+
+/// When a file was written, in milliseconds since 1970.
+fn time_of(path: &Path) -> Option<u64> {
+    let written = fs::metadata(path).and_then(|file| file.modified()).ok()?;
+    written.duration_since(UNIX_EPOCH).ok().map(|time| time.as_millis() as u64)
 }

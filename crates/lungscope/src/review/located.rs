@@ -103,15 +103,20 @@ impl Reviewed<'_> {
         if entry.source.as_ref().is_some_and(|source| source.is_row) {
             return Err(Error::Request("This case is a row of features, which has no picture".into()));
         }
+        if let Some(case) = &entry.unread {
+            return Ok(case.clone());
+        }
         let recorded = entry.source.as_ref().map(|source| source.to_case(&entry.folder));
-        let offered = review.offered.get(&entry.id).map(|offered| match &recorded {
+        let offered = review.offered.namesakes(entry).into_iter().map(|offered| match &recorded {
             Some(recorded) => Case { path: offered.path.clone(), ..recorded.clone() },
             None => Case { patient: entry.patient.clone(), label: entry.label.clone(), ..offered.clone() },
         });
+        // The recorded place first, since there may be a great many namesakes.
+        let candidates = recorded.iter().cloned().chain(offered);
         let remedy = "Say where it is with --slides";
-        let mut failure = Error::Request(format!("This folder does not say where the case's file is. {remedy}"));
-        for case in offered.into_iter().chain(recorded) {
-            failure = match self.is_judged_file(&case) {
+        let mut failure = None;
+        for case in candidates {
+            failure.get_or_insert(match self.is_judged_file(&case) {
                 Ok(true) => return Ok(case),
                 Ok(false) => {
                     Error::file(&case.path, "has changed since it was judged, so it is not shown. Diagnose it again")
@@ -120,9 +125,10 @@ impl Reviewed<'_> {
                     Error::file(&case.path, format!("is no longer where it was. {remedy}"))
                 }
                 Err(error) => error,
-            };
+            });
         }
-        Err(failure)
+        let unrecorded = || Error::Request(format!("This folder does not say where the case's file is. {remedy}"));
+        Err(failure.unwrap_or_else(unrecorded))
     }
 
     fn is_judged_file(&self, case: &Case) -> Result<bool> {

@@ -8,17 +8,19 @@ mod adding;
 mod answer;
 mod arrivals;
 mod evidence;
-mod folder;
+pub(crate) mod folder;
 mod journal;
 mod layers;
 mod located;
 mod markers;
-mod readers;
+mod offered;
+pub(crate) mod readers;
 mod scan;
 pub(crate) mod sources;
+pub(crate) mod tables;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -27,7 +29,7 @@ use std::time::{Duration, Instant, SystemTime};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::cohort::{self, Case};
+use crate::cohort;
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
 use crate::files;
@@ -37,6 +39,7 @@ use folder::{Entry, Job};
 use located::Recent;
 pub use lungscope_ct::Plane;
 pub use lungscope_slide::DeepZoom;
+use offered::Offered;
 pub use scan::Picture;
 pub use watch::Watch;
 
@@ -59,8 +62,7 @@ pub struct Whereabouts {
 /// An open results folder. Any number of threads may use it.
 pub struct Review {
     place: Whereabouts,
-    /// The files among [`Whereabouts::slides`], by id.
-    offered: HashMap<String, Case>,
+    offered: Offered,
     reads_scans: bool,
     listing: Mutex<Listing>,
     models: Recent<Model>,
@@ -69,7 +71,7 @@ pub struct Review {
     pooled: Recent<markers::Pooled>,
     /// Held while a verdict is recorded, so that the exported table has the last one.
     recording: Mutex<()>,
-    /// Held while a case is added, so that the folder's table has them all.
+    /// Held while a case is added, as the folder's own lock is none on some file systems.
     adding: Mutex<()>,
 }
 
@@ -95,7 +97,7 @@ impl Review {
     /// Fails if the folder cannot be read, or if the model or the slides that were named cannot.
     pub fn open(place: Whereabouts, context: &Context) -> Result<Self> {
         let mut review = Self {
-            offered: HashMap::new(),
+            offered: Offered::default(),
             reads_scans: false,
             place,
             listing: Mutex::default(),
@@ -113,7 +115,7 @@ impl Review {
             None => recipe_of(&review.place.folder).unwrap_or_default(),
         };
         let offered = cohort::gather(&review.place.slides, &recipe, Some(&review.place.folder))?;
-        review.offered = offered.into_iter().map(|case| (case.id.clone(), case)).collect();
+        review.offered = Offered::new(offered);
         review.reads_scans = review.place.model.is_some() && recipe.tiles.ct.is_some() && !review.offered.is_empty();
         if review.reads_scans {
             fs::create_dir_all(&review.place.folder).writing(&review.place.folder)?;
@@ -148,9 +150,13 @@ impl Review {
                 cases.push(line);
             }
         }
-        let synthetic = entries.iter().unique_by(|entry| &entry.set).any(|entry| {
+        let has_synthetic_model = |entry: &Arc<Entry>| {
             Reviewed { review: self, entry: entry.clone() }.model(context).is_ok_and(|model| model.recipe.synthetic)
-        });
+        };
+        let mut of_each_model =
+            entries.iter().unique_by(|entry| (&entry.set, entry.source.as_ref().map(|source| &source.model_content)));
+        let synthetic = entries.iter().any(|entry| entry.answer.is_from_synthetic_model())
+            || of_each_model.any(has_synthetic_model);
         Ok(json!({ "cases": cases, "synthetic": synthetic, "problems": lock(&self.listing).problems }))
     }
 
@@ -182,9 +188,10 @@ impl Review {
                     Err(error) => fresh.problems.push(error.to_string()),
                 }
             }
-            let known: HashSet<_> = fresh.entries.iter().map(|entry| entry.name.clone()).collect();
-            let unread = self.offered.values().filter(|case| self.reads_scans && !known.contains(&case.id));
-            fresh.entries.extend(unread.sorted_by_key(|case| &case.id).map(|case| Entry::unread(root, case).into()));
+            if self.reads_scans {
+                let unread = self.offered.unread(root, &fresh.entries);
+                fresh.entries.extend(unread.into_iter().map(Arc::new));
+            }
             fresh.places = fresh.entries.iter().map(|entry| entry.key()).zip(0..).collect();
             *listing = fresh;
         }
@@ -193,8 +200,14 @@ impl Review {
 
     /// All cases, read again at once.
     fn fresh_entries(&self) -> Result<Vec<Arc<Entry>>> {
-        lock(&self.listing).dates.clear();
+        self.forget_listing();
         self.entries()
+    }
+
+    fn forget_listing(&self) {
+        let listing = &mut *lock(&self.listing);
+        listing.dates.clear();
+        listing.places.clear();
     }
 }
 
@@ -223,7 +236,7 @@ impl Reviewed<'_> {
             "markers": model.as_ref().map_or(Vec::new(), |model| self.markers(model)),
             "labels": self.labels(context),
             "readers": readers::Verdicts::read(&entry.folder)?.of(entry),
-            "synthetic": model.as_ref().is_some_and(|model| model.recipe.synthetic),
+            "synthetic": entry.answer.is_from_synthetic_model() || model.as_ref().is_some_and(|model| model.recipe.synthetic),
             "has_report": self.report_path().is_some(),
             "lacking": lacking,
         });

@@ -1,9 +1,9 @@
 //! Readers' verdicts: kept for good in `verdicts.jsonl`, and exported as the `reader_` columns that `score` reads.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
@@ -11,11 +11,11 @@ use lungscope_report::{Cell, CsvWriter};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::folder::{Entry, Job};
+use super::folder::{self, Entry, Job};
 use super::{Review, Reviewed, journal, lock};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::files;
+use crate::files::{self, Lock};
 use crate::table::key;
 
 const JOURNAL: &str = "verdicts.jsonl";
@@ -71,8 +71,17 @@ impl Verdicts {
     }
 
     /// `predictions.csv` with a column for each reader, but for `reference`, whose verdicts become the labels.
-    pub fn write(&self, entries: &[Arc<Entry>], reference: Option<&str>, out: impl Write) -> io::Result<()> {
-        let classes = entries.iter().flat_map(|entry| entry.answer.probabilities.keys()).unique().collect_vec();
+    /// It has the classes of all the entries' models, and any further `classes`.
+    pub fn write(
+        &self,
+        entries: &[impl Borrow<Entry>],
+        classes: &[String],
+        reference: Option<&str>,
+        out: impl Write,
+    ) -> io::Result<()> {
+        let entries: Vec<&Entry> = entries.iter().map(Borrow::borrow).collect();
+        let classes = entries.iter().flat_map(|entry| entry.answer.probabilities.keys()).chain(classes);
+        let classes = classes.unique().collect_vec();
         let has_read = |reader: &&String| entries.iter().any(|entry| self.label(entry, reader).is_some());
         let readers = self.readers.iter().filter(|reader| Some(key(reader)) != reference.map(key));
         let readers = readers.filter(has_read).collect_vec();
@@ -94,6 +103,18 @@ impl Verdicts {
     }
 }
 
+/// Brings `predictions_with_readers.csv` up to date, if anyone has given a verdict in the folder.
+pub(crate) fn write_table(folder: &Path) -> Result<()> {
+    if !folder.join(JOURNAL).exists() {
+        return Ok(());
+    }
+    // A reader cannot wait for a job to release the folder. Whoever writes last must have read last, though.
+    let path = folder.join(TABLE);
+    let _lock = Lock::file_when_free(&path)?;
+    let (verdicts, entries) = (Verdicts::read(folder)?, folder::read(folder, "")?);
+    files::write_with(&path, |out| verdicts.write(&entries, &[], None, out))
+}
+
 impl Review {
     /// The predictions of one of the review's folders, with a `reader_` column for each reader. The verdicts of
     /// `reference` take the place of the labels.
@@ -110,7 +131,7 @@ impl Review {
         if let Some(name) = reference.filter(|name| !verdicts.readers.iter().any(|reader| key(reader) == key(name))) {
             return Err(Error::Request(format!("“{name}” has given no verdict in this folder")));
         }
-        verdicts.write(&entries, reference, &mut table).expect("memory takes any table");
+        verdicts.write(&entries, &[], reference, &mut table).expect("memory takes any table");
         Ok(table)
     }
 }
@@ -148,9 +169,7 @@ impl Reviewed<'_> {
         let _recording = lock(&review.recording);
         journal::append(&entry.folder.join(JOURNAL), &verdict)?;
         // The verdict is safe by now, even if a spreadsheet holds the table open.
-        if let Err(error) =
-            review.export(&entry.set, None).and_then(|table| files::write(&entry.folder.join(TABLE), table))
-        {
+        if let Err(error) = write_table(&entry.folder) {
             context.progress.note(&error.to_string());
         }
         Ok(Verdicts::read(&entry.folder)?.of(entry))

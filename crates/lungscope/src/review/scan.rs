@@ -1,5 +1,6 @@
 //! A CT case: sections to scroll through, and the answer at any seed point.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use lungscope_ct::{Plane, Point, Scan, View};
@@ -10,7 +11,7 @@ use super::Reviewed;
 use super::answer::Answer;
 use super::folder::Job;
 use crate::Diagnose;
-use crate::cohort::{Case, Supplements};
+use crate::cohort::{Case, numbered};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::model::examine::Examiner;
@@ -57,20 +58,18 @@ impl Reviewed<'_> {
     /// Fails as [`Reviewed::answer_at`] does, or if the folder is a cohort's or cannot be written.
     pub fn diagnose_at(&self, [x, y, z]: [f64; 3], context: &Context) -> Result<String> {
         let Self { review, entry } = self;
-        let (case, (path, model)) = (self.locate_scan()?, self.model_in(None, context)?);
-        let markers = model.recipe.markers.iter().zip(&case.markers).filter_map(|(marker, value)| {
-            let value = (*value)?;
-            Some(format!("{}={}", marker.name, marker.category(value).map_or(value.to_string(), String::from)))
-        });
-        let seeding = Seeding { point: Some(Point { x, y, z }), series: case.seeding.series, ..Seeding::default() };
-        let job = Diagnose {
-            model: path,
-            inputs: vec![case.path],
-            markers: markers.collect(),
-            supplements: Supplements { seeding, ..Supplements::default() },
-            ..Diagnose::default()
-        };
-        let name = review.diagnose(job, &entry.set, &self.as_then(context))?.case;
+        let (mut case, (model, _)) = (self.locate_scan()?, self.model_in(None, context)?);
+        case.seeding = Seeding { point: Some(Point { x, y, z }), series: case.seeding.series, ..Seeding::default() };
+        if entry.job != Job::Unread {
+            // The folder does not know the names of the scans that still wait for a seed.
+            let listed = review.entries()?;
+            let taken: HashSet<_> =
+                listed.iter().filter(|other| other.set == entry.set).map(|other| other.name.to_lowercase()).collect();
+            case.id =
+                numbered(&entry.id).find(|id| !taken.contains(&id.to_lowercase())).expect("the numbers never end");
+        }
+        let job = Diagnose { model, ..Diagnose::default() };
+        let name = review.diagnose(job, case, &entry.set, &self.as_then(context))?.case;
         Ok(entry.key_of(&name))
     }
 

@@ -19,7 +19,7 @@ pub(super) const FILE_NAME: &str = "sources.jsonl";
 /// All that is needed to look at a case again as the job did. Paths are relative to the folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Source {
+pub(crate) struct Source {
     pub case: String,
     pub path: String,
     /// A hash of what was judged: the file, a scan round its seed, or a row.
@@ -41,7 +41,7 @@ pub(super) struct Source {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct ScanSource {
+pub(crate) struct ScanSource {
     /// A hash of the scan, whatever the seed.
     pub identity: String,
     pub series: String,
@@ -143,15 +143,21 @@ pub(super) fn model_file(model: &Path) -> PathBuf {
     if model.is_dir() { model.join(model::FILE_NAME) } else { model.into() }
 }
 
-/// The way from `folder` to `path`, with the separator that every system reads. A link to a file keeps its own name,
-/// since outlines and companion files are found by it.
-fn relative(path: &Path, folder: &Path) -> String {
-    let resolved = |path: &Path| Path::new(".").join(path).canonicalize().unwrap_or_else(|_| path.into());
-    let path = match path.parent().zip(path.file_name()) {
-        Some((parent, name)) => resolved(parent).join(name),
-        None => resolved(path),
-    };
-    let folder = resolved(folder);
+/// The one spelling of a path. A link to a file keeps its own name, since outlines and companion files are found by it.
+pub(super) fn resolved(path: &Path) -> PathBuf {
+    match path.parent().zip(path.file_name()) {
+        Some((parent, name)) => canonical(parent).join(name),
+        None => canonical(path),
+    }
+}
+
+fn canonical(path: &Path) -> PathBuf {
+    Path::new(".").join(path).canonicalize().unwrap_or_else(|_| path.into())
+}
+
+/// The way from `folder` to `path`, with the separator that every system reads.
+pub(crate) fn relative(path: &Path, folder: &Path) -> String {
+    let (path, folder) = (resolved(path), canonical(folder));
     let shared = path.components().zip(folder.components()).take_while(|(own, other)| own == other).count();
     if shared == 0 {
         // On another drive.

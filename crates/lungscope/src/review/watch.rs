@@ -18,10 +18,11 @@ use serde_json::{Value, json};
 use super::answer::{Answer, by_name};
 use super::arrivals::{Arrival, Stage, Turn};
 use super::folder::{Entry, Job};
-use super::{Review, Reviewed, lock};
-use crate::cohort::{self, Case};
+use super::{Review, Reviewed, lock, tables};
+use crate::cohort::{self, Case, Supplements, name_of};
 use crate::context::{Context, Progress, Silent};
 use crate::error::{Error, FileContext, Result};
+use crate::files::Lock;
 use crate::model::Model;
 use crate::model::examine::Examiner;
 use crate::results::assessment::prepare_unused_folder;
@@ -83,6 +84,10 @@ impl Watch {
                 "is being filled by another watcher. Stop that one, or give another folder",
             ));
         }
+        // A watcher may have been killed between a diagnosis and its row. A job that has the folder now will add it.
+        if let Ok(_lock) = Lock::folder(&results) {
+            tables::write(&results, &[], &[]).unwrap_or_else(|error| context.progress.note(&error.to_string()));
+        }
         Ok(Self { incoming, results, job, model, state: Mutex::default(), _lock: lock })
     }
 
@@ -92,19 +97,15 @@ impl Watch {
         lock(&self.state).trouble = listed.as_ref().err().map(Error::to_string);
         let Ok(entries) = listed else { return };
         let done: HashSet<_> = own(&entries).filter_map(|entry| entry.content.as_ref()).collect();
-        // An empty folder is an error to the other jobs.
-        let cases = cohort::gather(std::slice::from_ref(&self.incoming), &Default::default(), Some(&self.results))
-            .unwrap_or_default();
-        let paths = cases.into_iter().filter(|case| !case.is_stored_features()).map(|case| case.path);
-        // A folder stands for a DICOM series that is alone in it, but this one will get more.
-        let chief = |path: PathBuf| if path == self.incoming { slide_files(&path).swap_remove(0) } else { path };
-        let paths: HashSet<_> = paths.map(chief).collect();
+        let cases = self.slides();
+        let paths: HashSet<_> = cases.iter().map(|case| case.path.clone()).collect();
         lock(&self.state).arrivals.retain(|path, _| paths.contains(path));
         let now = Instant::now();
-        for path in paths {
+        for case in cases {
+            let path = case.path.clone();
             let before = lock(&self.state).arrivals.get(&path).cloned();
             let stage = before.as_ref().map(|before| before.stage.clone());
-            let mut arrival = Arrival::after(before, &path, now);
+            let mut arrival = Arrival::after(before, case, now);
             if arrival.content.as_ref().is_some_and(|content| done.contains(content)) {
                 arrival.stage = Stage::Done;
             }
@@ -119,6 +120,22 @@ impl Watch {
         }
     }
 
+    /// The slides in the watched folder, named as `diagnose` would name them.
+    fn slides(&self) -> Vec<Case> {
+        // An empty folder is an error to the other jobs.
+        let mut cases = cohort::gather(std::slice::from_ref(&self.incoming), &Default::default(), Some(&self.results))
+            .unwrap_or_default();
+        cases.retain(|case| !case.is_stored_features());
+        for case in &mut cases {
+            // A folder stands for a DICOM series that is alone in it, but this one will get more.
+            if case.path == self.incoming {
+                case.path = slide_files(&case.path).swap_remove(0);
+            }
+        }
+        cohort::assign_ids(&mut cases);
+        cases
+    }
+
     /// Diagnoses the finished slide that came first, if there is one.
     pub fn diagnose_next(&self, review: &Review, context: &Context) -> Option<Result<Diagnosis>> {
         let (path, arrival) = {
@@ -129,9 +146,10 @@ impl Watch {
             (path.clone(), arrival.clone())
         };
         // It may have changed while it waited.
-        let is_same = Arrival::after(Some(arrival.clone()), &path, Instant::now()).stage == Stage::Queued;
+        let is_same =
+            Arrival::after(Some(arrival.clone()), arrival.case.clone(), Instant::now()).stage == Stage::Queued;
         // Nobody may be there to start the watcher again, so not even a fault of ours stops it.
-        let attempt = || catch_unwind(AssertUnwindSafe(|| self.diagnose(&path, &arrival, review, context)));
+        let attempt = || catch_unwind(AssertUnwindSafe(|| self.diagnose(&arrival, review, context)));
         let fault = |_| Err(Error::file(&path, "met a fault in lungscope. Please report it"));
         let result = is_same.then(|| attempt().unwrap_or_else(fault));
         let state = &mut *lock(&self.state);
@@ -153,27 +171,30 @@ impl Watch {
     }
 
     /// Nothing if a copy of the slide was diagnosed while it waited.
-    fn diagnose(
-        &self,
-        path: &Path,
-        arrival: &Arrival,
-        review: &Review,
-        context: &Context,
-    ) -> Result<Option<Diagnosis>> {
+    fn diagnose(&self, arrival: &Arrival, review: &Review, context: &Context) -> Result<Option<Diagnosis>> {
         let entries = review.fresh_entries()?;
         if own(&entries).any(|entry| entry.content == arrival.content) {
             return Ok(None);
         }
-        own(&entries).try_for_each(|entry| set_aside_if_from(entry, path))?;
-        let mut job = Diagnose { inputs: vec![path.into()], ..self.job.clone() };
-        // The laboratory may be later than the scanner, and the answer says which markers it lacks.
-        let mut cases = cohort::gather(&job.inputs, &self.model.recipe, None)?;
-        if let Err(error) = job.supplements.apply(&mut cases, &self.model.recipe.markers, &Silent) {
-            context.progress.note(&format!("{} is read without markers. {error}", path.display()));
-            job.supplements.clinical = None;
-        }
+        let case = self.supplemented(&arrival.case, context)?;
         let progress = &Live { watch: self, outer: context.progress };
-        review.diagnose(job, "", &Context { progress, ..context.clone() }).map(Some)
+        review.diagnose(self.job.clone(), case, "", &Context { progress, ..context.clone() }).map(Some)
+    }
+
+    /// The case with the scale that was typed, and the markers that the clinical table has for it by now.
+    fn supplemented(&self, case: &Case, context: &Context) -> Result<Case> {
+        let (supplements, markers) = (&self.job.supplements, &self.model.recipe.markers);
+        let apply = |supplements: &Supplements| -> Result<Case> {
+            // The table knows the slide by its file's name, whatever namesakes it has.
+            let mut joined = Case { id: name_of(&case.path), markers: vec![None; markers.len()], ..case.clone() };
+            supplements.apply(std::slice::from_mut(&mut joined), markers, &Silent)?;
+            Ok(Case { id: case.id.clone(), ..joined })
+        };
+        // The laboratory may be later than the scanner, and the answer says which markers it lacks.
+        apply(supplements).or_else(|error| {
+            context.progress.note(&format!("{} is read without markers. {error}", case.path.display()));
+            apply(&Supplements { clinical: None, ..supplements.clone() })
+        })
     }
 
     /// The slide being read with its answer so far, those that wait or have failed, and the last few answers.
@@ -205,7 +226,6 @@ impl Watch {
             "reading": reading,
             "waiting": waiting.collect_vec(),
             "trouble": state.trouble,
-            "synthetic": self.model.recipe.synthetic,
         });
         // With a folder for each patient, a file's name alone says nothing.
         let nested = state.arrivals.iter().filter(|(path, _)| path.parent() != Some(&self.incoming));
@@ -213,7 +233,10 @@ impl Watch {
             nested.filter_map(|(path, own)| Some((own.content.clone()?, self.name(path)))).collect();
         drop(state);
         let entries = review.entries()?;
-        let finished = own(&entries).k_largest_by_key(FINISHED_SHOWN, |entry| entry.time).map(|entry| {
+        let shown = own(&entries).k_largest_by_key(FINISHED_SHOWN, |entry| entry.time).collect_vec();
+        let is_synthetic = self.model.recipe.synthetic || shown.iter().any(|own| own.answer.is_from_synthetic_model());
+        room["synthetic"] = is_synthetic.into();
+        let finished = shown.into_iter().map(|entry| {
             let mut line = Reviewed { review, entry: entry.clone() }.line(context);
             line["file"] = json!(entry.content.as_ref().and_then(|content| nested.get(content)));
             line["answer"] = json!(entry.answer.clone().with_tree(Some(classes)));
@@ -231,20 +254,6 @@ impl Watch {
 /// The diagnoses in the results folder itself.
 fn own(entries: &[Arc<Entry>]) -> impl Iterator<Item = &Arc<Entry>> {
     entries.iter().filter(|entry| entry.set.is_empty() && entry.job == Job::Diagnosis)
-}
-
-/// A scanner may use one name again, and `diagnose` would then replace the earlier slide's files.
-fn set_aside_if_from(entry: &Entry, path: &Path) -> Result<()> {
-    let source = entry.source.as_ref().filter(|_| entry.name == entry.id);
-    let is_from =
-        |own: &str| entry.folder.join(own).canonicalize().is_ok_and(|own| path.canonicalize().ok() == Some(own));
-    let Some(source) = source.filter(|source| is_from(&source.path)) else { return Ok(()) };
-    // The JSON last, as it is what makes a case.
-    for kind in ["html", "geojson", "patterns.geojson", "json"] {
-        let aside = entry.folder.join(format!("{}-earlier-{:.8}.{kind}", entry.name, source.content));
-        entry.file(kind).map_or(Ok(()), |file| fs::rename(file, &aside).writing(&aside))?;
-    }
-    Ok(())
 }
 
 /// Keeps the answer so far. A bar would show the share of the time spent, which here means nothing.

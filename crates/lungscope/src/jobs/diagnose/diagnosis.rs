@@ -42,6 +42,8 @@ pub struct Diagnosis {
     pub explanation: String,
     /// What the reader should know about this case.
     pub notes: Vec<String>,
+    /// Whether the model, or the one that followed it, was trained on synthetic data.
+    pub synthetic_model: bool,
     /// For a tile model, each class and its share of the tissue.
     #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<(String, f64)>,
@@ -92,8 +94,8 @@ pub(super) fn write(
                 .into_iter()
                 .map(|(name, value)| (format!("Patterns: {}", name.to_lowercase()), value)),
         );
-        report.synthetic |= followed.model.recipe.synthetic;
     }
+    report.synthetic = diagnosis.synthetic_model;
     files::write(&html, report.html().writing(&html)?)?;
     files::write(&json, serde_json::to_vec_pretty(diagnosis).writing(&json)?)?;
     Ok(html)

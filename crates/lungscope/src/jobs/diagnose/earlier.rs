@@ -1,15 +1,32 @@
-//! Keeps a case's files from replacing those of a namesake that an earlier run left in the folder.
+//! Gives each case an id under which it replaces its own earlier diagnosis, and never another case's.
+//!
+//! | The folder has under that id | Then |
+//! |---|---|
+//! | The same content, of the same patient | It is replaced |
+//! | Other content from the same place, as when a scanner uses a name again | It is set aside as `<id>-earlier-<hash>` |
+//! | Anything else | The new case's id gains a number |
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use crate::cohort::Case;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::cohort::{Case, numbered};
 use crate::context::Context;
 use crate::error::{FileContext, Result};
 use crate::files;
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
+use crate::review::folder::{self, Entry, aside_name};
+use crate::review::sources::relative;
+use crate::review::tables::Listed;
 
+/// The files of a diagnosis. The JSON is last, as it is what makes a case.
+const KINDS: [&str; 4] = ["html", "geojson", "patterns.geojson", "json"];
+
+/// Hashes of the case's place and of its content. A scan must have been opened.
 pub(crate) fn source_of(case: &Case) -> Result<[String; 2]> {
     let place = case.path.canonicalize().reading(&case.path)?.into_os_string().into_encoded_bytes();
     let (place, content) = match (&case.row, &case.lesion) {
@@ -21,36 +38,151 @@ pub(crate) fn source_of(case: &Case) -> Result<[String; 2]> {
     Ok([files::sha256(place), content].map(|hash| hash[..16].into()))
 }
 
-/// Gives a case another id if `folder` has a report under its own for another file in another place.
-pub(super) fn keep_earlier_reports(folder: &Path, cases: &mut [Case], tiles: &Tiles, context: &Context) {
-    let mut ids: HashSet<_> = cases.iter().map(|case| case.id.to_lowercase()).collect();
-    for case in cases {
-        let is_anothers = |id: &str| {
-            let earlier = std::fs::read(folder.join(format!("{id}.json"))).ok()?;
-            let earlier: serde_json::Value = serde_json::from_slice(&earlier).unwrap_or_default();
-            source_of(&*case.opened(tiles).ok()?)
-                .ok()?
-                .iter()
-                .enumerate()
-                .all(|(at, hash)| earlier["source"][at] != *hash)
-                .then_some(())
+/// The diagnoses that a folder held when the job locked it.
+pub(super) struct Earlier<'a> {
+    folder: &'a Path,
+    /// By id in lower case, as some file systems ignore it. An id has several if some were set aside.
+    entries: HashMap<String, Vec<Entry>>,
+}
+
+impl<'a> Earlier<'a> {
+    pub fn read(folder: &'a Path) -> Result<Self> {
+        let entries = folder::read_diagnoses(folder, "")?.into_iter();
+        Ok(Self { folder, entries: entries.into_group_map_by(|entry| entry.id.to_lowercase()) })
+    }
+
+    /// Gives each case its id in the folder. One that is known there keeps the patient and the label that it had.
+    pub fn assign_ids(&self, cases: &mut [Case], tiles: &Tiles, context: &Context) {
+        let current = || self.entries.values().flatten().filter(|entry| entry.name == entry.id);
+        let by_place = current().into_group_map_by(|entry| entry.place.as_ref());
+        let paths: HashSet<_> = current().filter_map(|entry| Some(&entry.source.as_ref()?.path)).collect();
+        // Opening a scan takes a while, so a case that can meet no earlier one is left alone.
+        let origin = |case: &Case| {
+            let path = relative(&case.path, self.folder);
+            let may_meet = paths.contains(&path) || !self.is_free(&case.id);
+            let [place, content] = may_meet.then(|| source_of(&*case.opened(tiles).ok()?).ok())??;
+            Some(Origin { path, place, content })
         };
-        // Its JSON would make the folder pass for a cohort's.
-        let is_reserved = METRICS_FILE.eq_ignore_ascii_case(&format!("{}.json", case.id));
-        if is_reserved || is_anothers(&case.id).is_some() {
-            let mut numbered = (2..).map(|number| format!("{}-{number}", case.id));
-            let id = numbered
-                .find(|id| is_anothers(id).is_none() && ids.insert(id.to_lowercase()))
-                .expect("the numbers never end");
-            context.progress.note(&format!(
-                "in {}, {}.json is another's, so {} is {id}",
-                folder.display(),
-                case.id,
-                case.path.display()
-            ));
-            // It still joins tables and the model's register under its own name.
-            case.patient = case.patient_name().into();
-            case.id = id;
+        let origins: Vec<_> = cases.par_iter().map(origin).collect();
+
+        // First the cases that the folder knows, whose id would otherwise depend on the namesakes beside them.
+        let (mut claimed, mut new) = (HashSet::new(), Vec::new());
+        let listed: HashSet<_> = cases.iter().map(|case| case.id.to_lowercase()).collect();
+        for (case, origin) in cases.iter_mut().zip(&origins) {
+            let known = origin.as_ref().and_then(|origin| {
+                let from_path = by_place.get(&Some(&origin.place)).into_iter().flatten().copied().filter(|entry| {
+                    let is_from_path = entry.source.as_ref().is_some_and(|source| source.path == origin.path);
+                    is_from_path && !listed.contains(&entry.id.to_lowercase())
+                });
+                let mut candidates = self.current(&case.id).into_iter().chain(from_path);
+                candidates.find(|entry| origin.is_same_case(case, entry) && claimed.insert(entry.id.to_lowercase()))
+            });
+            match known {
+                Some(entry) => adopt(case, entry),
+                None => new.push((case, origin)),
+            }
         }
+        for (case, origin) in new {
+            // A case that cannot be read writes nothing, but may be readable by its turn.
+            let fits = |id: &str| match origin {
+                Some(origin) => self.may_take(id, case, origin),
+                None => self.is_free(id),
+            };
+            let is_unlisted = |id: &String| *id == case.id || !listed.contains(&id.to_lowercase());
+            let id = numbered(&case.id).filter(is_unlisted).find(|id| fits(id) && claimed.insert(id.to_lowercase()));
+            let id = id.expect("the numbers never end");
+            if id != case.id && origin.is_some() {
+                let (folder, path) = (self.folder.display(), case.path.display());
+                context.progress.note(&format!("in {folder}, {}.json is another's, so {path} is {id}", case.id));
+            }
+            let same = origin.as_ref().and_then(|own| self.all(&id).find(|entry| own.is_same_case(case, entry)));
+            match same {
+                Some(entry) => adopt(case, entry),
+                // The files that it replaces may be named in another letter case.
+                None => case.id = self.current(&id).map_or(id, |entry| entry.id.clone()),
+            }
+        }
+    }
+
+    /// Moves aside what the folder has under `id` for other content, and gives its row under the new name.
+    pub fn set_aside(&self, id: &str, content: &str, context: &Context) -> Result<Option<Listed>> {
+        let Some(entry) = self.current(id) else { return Ok(None) };
+        let Some(other) = entry.content.as_deref().filter(|other| *other != content) else { return Ok(None) };
+        let name = aside_name(id, other);
+        for (file, aside) in self.files(id).zip(self.files(&name)).filter(|(file, _)| file.exists()) {
+            fs::rename(file, &aside).writing(&aside)?;
+        }
+        context
+            .progress
+            .note(&format!("in {}, the earlier {id} is another's, and is kept as {name}", self.folder.display()));
+        Ok(Some(Listed { name, patient: entry.patient.clone(), label: entry.label.clone() }))
+    }
+
+    /// A case that was once set aside, and has just been diagnosed again, must not count twice.
+    pub fn remove_superseded(&self, id: &str, content: &str) -> Result<()> {
+        let name = aside_name(id, content);
+        self.files(&name).filter(|file| file.exists()).try_for_each(|file| fs::remove_file(&file).writing(&file))
+    }
+
+    fn files(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        KINDS.map(|kind| self.folder.join(format!("{name}.{kind}"))).into_iter()
+    }
+
+    fn all(&self, id: &str) -> impl Iterator<Item = &Entry> {
+        self.entries.get(&id.to_lowercase()).into_iter().flatten()
+    }
+
+    /// The diagnosis whose files are called `id`.
+    fn current(&self, id: &str) -> Option<&Entry> {
+        self.all(id).find(|entry| entry.name == entry.id)
+    }
+
+    fn is_free(&self, id: &str) -> bool {
+        self.all(id).next().is_none() && !self.is_reserved(id)
+    }
+
+    /// Whether some JSON that is no diagnosis has the name. `metrics.json` would make the folder pass for a cohort's.
+    fn is_reserved(&self, id: &str) -> bool {
+        let name = format!("{id}.json");
+        METRICS_FILE.eq_ignore_ascii_case(&name) || (self.current(id).is_none() && self.folder.join(name).exists())
+    }
+
+    fn may_take(&self, id: &str, case: &Case, origin: &Origin) -> bool {
+        // Sources and verdicts know a case by its id and its content, so no two patients may share both.
+        let is_anothers = |entry: &Entry| origin.has_content_of(entry) && !origin.is_same_case(case, entry);
+        let gives_way = |entry: &Entry| origin.has_content_of(entry) || origin.has_place_of(entry);
+        !self.is_reserved(id) && !self.all(id).any(is_anothers) && self.current(id).is_none_or(gives_way)
+    }
+}
+
+/// Where a case comes from, in the terms in which a folder records that.
+struct Origin {
+    path: String,
+    place: String,
+    content: String,
+}
+
+impl Origin {
+    fn has_content_of(&self, entry: &Entry) -> bool {
+        entry.content.as_ref() == Some(&self.content)
+    }
+
+    fn has_place_of(&self, entry: &Entry) -> bool {
+        entry.place.as_ref() == Some(&self.place)
+    }
+
+    fn is_same_case(&self, case: &Case, entry: &Entry) -> bool {
+        self.has_content_of(entry) && entry.is_of_patient(case, self.has_place_of(entry))
+    }
+}
+
+fn adopt(case: &mut Case, entry: &Entry) {
+    case.id.clone_from(&entry.id);
+    if case.patient.is_empty() {
+        case.patient.clone_from(&entry.patient);
+    }
+    // A sheet may mean to take a label back, but a bare file says nothing of it.
+    if case.label.is_empty() && case.line == 0 {
+        case.label.clone_from(&entry.label);
     }
 }

@@ -2,7 +2,9 @@
 
 mod diagnosis;
 mod earlier;
+mod output;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,20 +13,18 @@ use lungscope_report::Status;
 use crate::cohort::{Case, Supplements, markers};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::files::Lock;
 use crate::model::Model;
 use crate::model::examine::Examiner;
 use crate::model::grad_cam::GradCam;
 use crate::recipe::tree::Node;
-use crate::results::assessment::prepare_unused_folder;
 use crate::results::case_report::Findings;
-use crate::results::patterns;
-use crate::results::predictions::{self, Prediction};
-use crate::review::sources::Sources;
+use crate::results::predictions::Prediction;
 use crate::scans;
 pub use diagnosis::Diagnosis;
 use diagnosis::write;
-use earlier::keep_earlier_reports;
 pub(crate) use earlier::source_of;
+use output::Output;
 
 /// Applies a model to slides, images, scans or stored features.
 #[derive(Clone, Debug, Default)]
@@ -52,11 +52,28 @@ pub struct Diagnose {
 }
 
 impl Diagnose {
-    /// Tells `done` of each case in turn. Fails if nothing can start, or if the table of all cases cannot be written.
-    pub fn run(&self, context: &Context, mut done: impl FnMut(Result<Diagnosis>)) -> Result<()> {
-        let mut start = Instant::now();
-        let model = Model::open(&self.model, context.device)?;
-        let context = &scans::with_fitting_precision(context, &model.recipe.tiles);
+    /// Tells `done` of each case in turn, once any other job has finished with the folder.
+    ///
+    /// Fails if nothing can start, or if the folder's tables cannot be written.
+    pub fn run(&self, context: &Context, done: impl FnMut(Result<Diagnosis>)) -> Result<()> {
+        self.run_on(|model| self.gather(model, context), context, done)
+    }
+
+    /// The same for a case that has been found already, in place of the inputs and their supplements.
+    pub(crate) fn run_case(
+        &self,
+        mut case: Case,
+        context: &Context,
+        done: impl FnMut(Result<Diagnosis>),
+    ) -> Result<()> {
+        let cases = |model: &Model| {
+            case.markers.resize(model.recipe.markers.len(), None);
+            Ok(vec![case])
+        };
+        self.run_on(cases, context, done)
+    }
+
+    fn gather(&self, model: &Model, context: &Context) -> Result<Vec<Case>> {
         let mut cases = self.supplements.gather(&self.inputs, &model.recipe, self.output.as_deref())?;
         model.narrow_rows(&mut cases);
         self.supplements.apply(&mut cases, &model.recipe.markers, context.progress)?;
@@ -71,11 +88,26 @@ impl Diagnose {
         for (case, specimen) in cases.iter_mut().zip(self.specimen.iter().cycle()) {
             case.remarks.set_specimen(specimen);
         }
+        Ok(cases)
+    }
+
+    fn run_on(
+        &self,
+        cases: impl FnOnce(&Model) -> Result<Vec<Case>>,
+        context: &Context,
+        mut done: impl FnMut(Result<Diagnosis>),
+    ) -> Result<()> {
+        let mut start = Instant::now();
+        let model = Model::open(&self.model, context.device)?;
+        let context = &scans::with_fitting_precision(context, &model.recipe.tiles);
+        let mut cases = cases(&model)?;
         let sequel = self.then.as_deref().map(|path| self.sequel(path, &model, context)).transpose()?;
-        self.output.as_deref().map_or(Ok(()), |folder| prepare_unused_folder(folder, &self.inputs))?;
-        if let Some(folder) = &self.output {
-            keep_earlier_reports(folder, &mut cases, &model.recipe.tiles, context);
-        }
+        let asked = Instant::now();
+        let _lock = self.output.as_deref().map(|folder| Lock::folder_when_free(folder, context)).transpose()?;
+        // Another job's time is not taken from the first case's budget.
+        start += asked.elapsed();
+        let output = self.output.as_deref().map(|folder| Output::open(folder, self, &model, &mut cases, context));
+        let output = output.transpose()?;
         let examiner = Examiner::new(&model, &cases, self.encoder.as_deref(), context)?;
         let sequel = sequel
             .as_ref()
@@ -89,36 +121,21 @@ impl Diagnose {
             .then(|| GradCam::new(&model, self.layer.as_deref(), context))
             .transpose()?
             .flatten();
-        let sources = self.output.as_deref().map(|folder| Sources::new(folder, &self.model, context)).transpose()?;
-        let (mut rows, mut growths) = (Vec::new(), Vec::new());
-        // Against the clock, a case has all the threads to itself.
-        for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
-            let diagnose = |case: &Case| {
-                self.diagnose(
-                    case,
-                    &examiner,
-                    grad_cam.as_ref(),
-                    sources.as_ref(),
-                    sequel.as_ref(),
-                    self.budget.map(|budget| start + budget),
-                )
-            };
-            context.for_each_case("Diagnosing", cases, diagnose, |_, result| {
-                done(result.map(|(diagnosis, row)| {
-                    rows.push(row);
-                    growths.extend(diagnosis.growth.clone().map(|growth| (diagnosis.case.clone(), growth)));
-                    diagnosis
-                }));
-            });
-            start = Instant::now();
-        }
-        match &self.output {
-            Some(folder) if !rows.is_empty() => {
-                predictions::write(folder, &model.classes, &rows)?;
-                patterns::write_table(folder, &growths)
+        let diagnose_all = || {
+            // Against the clock, a case has all the threads to itself.
+            for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
+                let deadline = self.budget.map(|budget| start + budget);
+                let diagnose = |case: &Case| {
+                    Self::diagnose(case, &examiner, grad_cam.as_ref(), output.as_ref(), sequel.as_ref(), deadline)
+                };
+                context.for_each_case("Diagnosing", cases, diagnose, |_, result| done(result));
+                start = Instant::now();
             }
-            _ => Ok(()),
-        }
+        };
+        // A job that is stopped unwinds, and the tables must still have what it had finished.
+        let ending = catch_unwind(AssertUnwindSafe(diagnose_all));
+        let tables = output.map_or(Ok(()), |output| output.write_tables(&model.classes));
+        ending.map_or_else(|cause| resume_unwind(cause), |()| tables)
     }
 
     /// The model that follows `first`, with the label of `first` that it follows on.
@@ -142,19 +159,18 @@ impl Diagnose {
     }
 
     fn diagnose(
-        &self,
         case: &Case,
         examiner: &Examiner,
         grad_cam: Option<&GradCam>,
-        sources: Option<&Sources>,
+        output: Option<&Output>,
         sequel: Option<&(Examiner, Node)>,
         deadline: Option<Instant>,
-    ) -> Result<(Diagnosis, Prediction)> {
-        let (listed, case) = (case, &*case.opened(&examiner.model.recipe.tiles)?);
+    ) -> Result<Diagnosis> {
+        let case = &*case.opened(&examiner.model.recipe.tiles)?;
         let (model, examined) = (examiner.model, examiner.examine(case, deadline)?);
         let (findings, row) = (
             Findings::new(model, case, &examined, deadline),
-            Prediction::new(listed, examined.verdict.clone(), &model.classes),
+            Prediction::new(case, examined.verdict.clone(), &model.classes),
         );
         let (bag, without_markers) = (findings.bag, findings.without_markers);
         let predicted =
@@ -206,18 +222,17 @@ impl Diagnose {
             examined: findings.share_examined(),
             explanation: findings.explanation(),
             notes,
+            synthetic_model: model.recipe.synthetic || follower.is_some_and(|own| own.model.recipe.synthetic),
             growth: followed.as_ref().unwrap_or(&findings).growth(),
             shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
             seed: findings.seed(grad_cam),
             source: source_of(case)?,
             report_path: None,
         };
-        sources.map_or(Ok(()), |sources| sources.add(case, examiner.context))?;
-        diagnosis.report_path = self
-            .output
-            .as_ref()
-            .map(|folder| write(folder, &diagnosis, &findings, grad_cam, followed.as_ref()))
-            .transpose()?;
-        Ok((diagnosis, row))
+        if let Some(output) = output {
+            let write = |folder: &Path| write(folder, &diagnosis, &findings, grad_cam, followed.as_ref());
+            diagnosis.report_path = Some(output.add(case, &diagnosis.source[1], examiner.context, write)?);
+        }
+        Ok(diagnosis)
     }
 }

@@ -46,6 +46,7 @@ impl MakeSheet {
         if files::extension(&self.output) != "csv" {
             return Err(Error::file(&self.output, "is not the name of a CSV file. Give one such as -o cohort.csv"));
         }
+        let _lock = files::Lock::file(&self.output)?;
         if self.output.exists() && !self.overwrite {
             return Err(Error::file(&self.output, "exists already. Give another name, or --overwrite"));
         }

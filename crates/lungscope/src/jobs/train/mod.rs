@@ -25,7 +25,7 @@ use crate::error::{Error, Result, some_of};
 use crate::learn::{attention, classical, network};
 use crate::recipe::HeadKind;
 use crate::recipe::tree::LabelTree;
-use crate::results::assessment::{self, Assessment};
+use crate::results::assessment::{self, Assessment, METRICS_FILE};
 use crate::tiles::labels::label_from_outlines;
 use crate::{Recipe, counted, files, scans};
 use intake::Intake;
@@ -64,6 +64,7 @@ pub struct Train {
 
 impl Train {
     /// Fails, before any long work and with all the faults at once, if the sheet cannot be trained on.
+    /// Also fails if another job is writing to the folder.
     /// A run that was stopped goes on from its cached features and its last epoch.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
         self.play(Role::Alone, context, &drop).map_err(Halt::into_error)
@@ -71,7 +72,9 @@ impl Train {
 
     /// The job, or `role`'s share of it, of which `failed` hears each unit that fails.
     pub(crate) fn play(&self, role: Role, context: &Context, failed: &dyn Fn(Error)) -> Result<Assessment, Halt> {
+        let _lock = role.lock(&self.output)?;
         self.check_no_model_is_lost()?;
+        self.check_no_other_results_are_lost()?;
         let mut recipe = self.recipe.clone();
         let earlier = self.init.as_deref().map(|path| heritage::open(path, &mut recipe, context)).transpose()?;
         let (earlier, context) = (earlier.as_ref(), &scans::with_fitting_precision(context, &recipe.tiles));
@@ -164,11 +167,21 @@ impl Train {
                 self.teach(&course, Ready { recipe, intake: &intake, plan: &plan, sizes, earlier }, part)?
             }
         };
-        let assessment = assessment::publish(&self.output, &model.classes, &rows, report, intake.failures)?;
         let cases = rows.iter().map(|row| &row.case);
         crate::review::sources::replace(&self.output, [&self.model_path(), &self.staged_path()], cases, context)?;
+        let assessment = assessment::publish(&self.output, &model.classes, &rows, report, intake.failures)?;
         self.finish()?;
         Ok(assessment)
+    }
+
+    fn check_no_other_results_are_lost(&self) -> Result<()> {
+        // A run that was cut short has its split before its metrics.
+        let is_a_test = self.output.join(METRICS_FILE).exists() && !self.output.join(SPLITS_FILE).exists();
+        if is_a_test && !self.overwrite {
+            let cause = "holds a cohort's results, which this would replace. Give another folder, or --overwrite";
+            return Err(Error::file(&self.output, cause));
+        }
+        assessment::check_holds_no_other_kind(&self.output)
     }
 
     /// The sheet less any dropped classes. The recipe gains its labels and clinical columns.

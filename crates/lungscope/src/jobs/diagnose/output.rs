@@ -1,0 +1,84 @@
+//! The folder that `diagnose` adds to.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use itertools::Itertools;
+
+use super::Diagnose;
+use super::earlier::Earlier;
+use crate::cohort::Case;
+use crate::context::Context;
+use crate::error::Result;
+use crate::model::Model;
+use crate::recipe::tree::Classes;
+use crate::results::assessment::prepare_unused_folder;
+use crate::review::sources::Sources;
+use crate::review::tables::{self, Listed};
+
+/// The job holds the folder's lock for as long as it has this.
+pub(super) struct Output<'a> {
+    folder: &'a Path,
+    earlier: Earlier<'a>,
+    sources: Sources<'a>,
+    /// By id, each case's turn in the job and its patient, which is empty if unknown.
+    planned: HashMap<String, (usize, String)>,
+    /// The rows that the job has added or renamed, each with its case's turn.
+    added: Mutex<Vec<(usize, Listed)>>,
+}
+
+impl<'a> Output<'a> {
+    /// Gives `cases` their ids in the folder, and their labels the model's own names.
+    pub fn open(
+        folder: &'a Path,
+        job: &Diagnose,
+        model: &Model,
+        cases: &mut [Case],
+        context: &Context,
+    ) -> Result<Self> {
+        prepare_unused_folder(folder, &job.inputs)?;
+        let (earlier, tree) = (Earlier::read(folder)?, &model.classes.tree);
+        let names = cases.iter().map(|case| case.id.clone()).collect_vec();
+        earlier.assign_ids(cases, &model.recipe.tiles, context);
+        let mut planned = HashMap::new();
+        for (turn, (case, name)) in cases.iter_mut().zip(names).enumerate() {
+            planned.insert(case.id.clone(), (turn, case.patient.clone()));
+            if let Some(label) = tree.find(&case.label) {
+                case.label = tree.name(label).into();
+            }
+            // The model's training patients are still searched for its own name, but no table calls that its patient.
+            if case.patient.is_empty() {
+                case.patient = name;
+            }
+        }
+        let sources = Sources::new(folder, &job.model, context)?;
+        Ok(Self { folder, earlier, sources, planned, added: Mutex::default() })
+    }
+
+    /// Makes room for the files of a case with this `content`, and has `write` write them. Gives the report's path.
+    pub fn add(
+        &self,
+        case: &Case,
+        content: &str,
+        context: &Context,
+        write: impl FnOnce(&Path) -> Result<PathBuf>,
+    ) -> Result<PathBuf> {
+        let (turn, patient) = self.planned[&case.id].clone();
+        let list = |row| self.added.lock().expect("no thread panics while it adds a row").push((turn, row));
+        self.earlier.set_aside(&case.id, content, context)?.into_iter().for_each(list);
+        self.sources.add(&Case { patient: patient.clone(), ..case.clone() }, context)?;
+        let report = write(self.folder)?;
+        list(Listed { name: case.id.clone(), patient, label: case.label.clone() });
+        self.earlier.remove_superseded(&case.id, content)?;
+        Ok(report)
+    }
+
+    pub fn write_tables(self, classes: &Classes) -> Result<()> {
+        let added = self.added.into_inner().expect("no thread panics while it adds a row");
+        let added = added.into_iter().sorted_by_key(|(turn, _)| *turn).map(|(_, row)| row).collect_vec();
+        // A job whose every case failed still completes the tables that a killed one left.
+        let classes = if added.is_empty() { Vec::new() } else { classes.names() };
+        tables::write(self.folder, &added, &classes)
+    }
+}
