@@ -14,7 +14,7 @@ pub struct CohortReport {
     pub title: String,
     /// A line beneath it, such as how the cases were held out.
     pub subtitle: String,
-    /// Whether the cases were generated; the page then opens with a banner.
+    /// Whether the model was trained on synthetic data; the page then opens with a banner.
     pub synthetic: bool,
     /// Names and values that describe the run: recipe, encoder, split.
     pub facts: Vec<(String, String)>,

@@ -13,7 +13,7 @@ pub struct ComparisonReport {
     pub title: String,
     /// A line beneath it, such as which cases the runs share.
     pub subtitle: String,
-    /// Whether the cases were generated; the page then opens with a banner.
+    /// Whether any model was trained on synthetic data; the page then opens with a banner.
     pub synthetic: bool,
     /// Names and values that describe the runs.
     pub facts: Vec<(String, String)>,

@@ -88,16 +88,26 @@ impl Embed {
             return Err(Error::file(&case.path, doubt));
         }
         let source = super::diagnose::source_of(case)?;
-        if FileLayout::is_anothers(&paths[0], &source) {
-            let remedy = "Give another folder, or embed both in one command";
-            return Err(Error::file(&paths[0], format!("holds the features of another case of that name. {remedy}")));
-        }
+        let check_is_own = || {
+            if FileLayout::is_anothers(&paths[0], &source) {
+                let remedy = "Give another folder, or embed both in one command";
+                return Err(Error::file(
+                    &paths[0],
+                    format!("holds the features of another case of that name. {remedy}"),
+                ));
+            }
+            Ok(())
+        };
+        check_is_own()?;
         let bag = match &self.coords {
             Some(coords) => given::bag(case, coords, extractor, context)?,
             None => extractor.bag(case, case.weight())?,
         };
         let origin =
             bag.origin.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
+        // Jobs may share the folder, and another may have taken the name meanwhile.
+        let _lock = crate::files::Lock::file_when_free(&paths[0])?;
+        check_is_own()?;
         self.layout.write(&bag, origin, &source, &self.output, &case.id)?;
         Ok(Tiled::new(case, paths[0].clone(), bag.tiles, origin.slide.clone()))
     }
