@@ -37,8 +37,8 @@ impl Scan {
     /// Opens a DICOM folder or file, or a NIfTI, NRRD or MetaImage file. Where several DICOM series could serve,
     /// `series` chooses one by its number, description or UID.
     ///
-    /// Fails if there is no CT, no one series is chosen, a header is damaged or has no geometry, or the scan has over
-    /// 16,384 pixels a side, 2²³ in a slice, 20,000 slices or 2³¹ voxels.
+    /// Fails if there is no CT, no one series is chosen, a header is damaged or has no geometry, a compressed volume
+    /// fails its checksum, or the scan has over 16,384 pixels a side, 2²³ in a slice, 20,000 slices or 2³¹ voxels.
     pub fn open(path: &Path, series: Option<&str>) -> Result<Self, CtError> {
         let (grid, source) = match Volume::open(path).map_err(|cause| cause.at(path))? {
             Some(Volume { grid, voxels, .. }) => (grid, Source::Volume(voxels)),
@@ -92,7 +92,7 @@ impl Scan {
 }
 
 /// A volume file does not name its modality. CT has air, lung or fat well below zero, and little above bone; masks, MR,
-/// PET and normalised copies do not. The first slice nearly always settles it, so only that one is kept.
+/// PET and normalised copies do not. The first slice nearly always settles it, so no other is kept for this.
 fn check_hounsfield(grid: &Grid, voxels: &Voxels, cache: &Cache) -> Result<(), Cause> {
     const LOOKS: usize = 16;
     let (mut low, mut high, pixels) = (f32::MAX, f32::MIN, grid.pixels());

@@ -38,6 +38,9 @@ impl Header {
         if each == 0 || each.saturating_mul(count) > u64::from(length).min(stream.end() - pixels.start) {
             return Err(damaged("it has fewer pixels than it states"));
         }
+        if self.deflated_from.is_some() {
+            check_deflated_end(&mut stream, length)?;
+        }
         Ok((0..count).map(|index| pixels.start + index * each..pixels.start + (index + 1) * each).collect())
     }
 
@@ -84,6 +87,23 @@ impl Header {
         }
         stream.skip(position - stream.position())?;
         Ok(stream)
+    }
+}
+
+/// A deflated data set has no checksum. Most damage breaks the stream or changes its length, which shows only at its
+/// end. `stream` is at the pixels, which have `length` bytes.
+fn check_deflated_end(stream: &mut Stream, length: u32) -> io::Result<()> {
+    stream.skip(length.into())?;
+    let end_of_pixels = stream.position();
+    let is_element = |[low, high, _, _, vr @ ..]: [u8; 6]| {
+        u16::from_le_bytes([low, high]) >= tags::PIXEL_DATA.group() && vr.iter().all(u8::is_ascii_uppercase)
+    };
+    let has_more_elements = stream.peek()?.is_some_and(is_element);
+    io::copy(stream, &mut io::sink())?;
+    if has_more_elements || stream.position() == end_of_pixels {
+        Ok(())
+    } else {
+        Err(damaged("its pixels inflate to more bytes than it states"))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Files that hold a whole volume. `nifti`, `nrrd` and `metaimage` each read a header, the last two through `fields`;
-//! `voxels` reads the slices of all three.
+//! `voxels` reads the slices of all three, through `gzip` where they are so compressed.
 
 mod fields;
+mod gzip;
 mod metaimage;
 mod nifti;
 mod nrrd;
@@ -38,7 +39,7 @@ impl Volume {
         }
         let mut start = Vec::new();
         File::open(path)?.take(START_BYTES).read_to_end(&mut start)?;
-        let gzipped = start.starts_with(&[0x1F, 0x8B]);
+        let gzipped = start.starts_with(&gzip::MAGIC);
         if gzipped {
             start.clear();
             MultiGzDecoder::new(File::open(path)?).take(START_BYTES).read_to_end(&mut start)?;

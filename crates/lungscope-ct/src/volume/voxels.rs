@@ -5,8 +5,9 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::ZlibDecoder;
 
+use super::gzip::Members;
 use crate::Cause;
 use crate::cache::Cache;
 use crate::grid::Grid;
@@ -15,8 +16,6 @@ use crate::slice::{Rescale, Sample, Slice};
 /// Deflate shrinks nothing by more than this.
 const MAX_RATIO: u64 = 1032;
 const MAX_SKIPPED_BYTES: u64 = 64 << 20;
-/// A stream's checksum is at its end. With no more than this left to inflate, it is worth reaching.
-const CHECKED_WITHIN_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Compression {
@@ -44,7 +43,7 @@ pub(crate) struct Voxels {
     start: u64,
     slices: usize,
     slice_bytes: usize,
-    /// A compressed stream as the last read left it.
+    /// A compressed stream as the last read left it. There is none until it has been read to its end and found sound.
     paused: Mutex<Option<Reader>>,
 }
 
@@ -78,6 +77,7 @@ impl Voxels {
     }
 
     /// Reads a slice into the cache. A compressed stream cannot be entered midway, so the slices on the way go there too.
+    /// Its checksum is at its end, so the first read goes all the way: no slice is given out unchecked.
     pub fn slice(&self, index: usize, cache: &Cache) -> Result<Arc<Slice>, Cause> {
         if !self.is_compressed() {
             return Ok(cache.keep(index, self.read(&mut self.reader(index)?)?));
@@ -86,9 +86,8 @@ impl Voxels {
         if let Some(slice) = cache.get(index) {
             return Ok(slice);
         }
+        let (end, mut wanted) = (if paused.is_some() { index + 1 } else { self.slices }, None);
         let mut reader = paused.take().filter(|reader| reader.next <= index).map_or_else(|| self.reader(0), Ok)?;
-        let checked = (self.slices - 1 - index).saturating_mul(self.slice_bytes) <= CHECKED_WITHIN_BYTES;
-        let (end, mut wanted) = (if checked { self.slices } else { index + 1 }, None);
         for next in reader.next..end {
             let slice = cache.keep(next, self.read(&mut reader).inspect_err(|_| cache.clear())?);
             wanted = if next == index { Some(slice) } else { wanted };
@@ -110,7 +109,7 @@ impl Voxels {
         let buffered = |file| BufReader::with_capacity(1 << 18, file);
         let mut bytes: Box<dyn Read + Send> = match self.layout.compression {
             Compression::None => Box::new(file),
-            Compression::Gzip => Box::new(MultiGzDecoder::new(buffered(file))),
+            Compression::Gzip => Box::new(Members::new(buffered(file))),
             Compression::Zlib => Box::new(ZlibDecoder::new(buffered(file))),
         };
         io::copy(&mut bytes.by_ref().take(self.layout.skipped), &mut io::sink())?;
@@ -120,13 +119,12 @@ impl Voxels {
     fn read(&self, reader: &mut Reader) -> Result<Slice, Cause> {
         reader.bytes.read_exact(&mut reader.buffer)?;
         reader.next += 1;
-        // Reading to the stream's end makes the decoder compare its checksum. A stray line end after that is harmless.
-        if reader.next == self.slices
-            && self.is_compressed()
-            && let Err(error) = io::copy(&mut reader.bytes.by_ref().take(MAX_SKIPPED_BYTES), &mut io::sink())
-            && error.kind() != io::ErrorKind::UnexpectedEof
-        {
-            return Err(error.into());
+        if reader.next == self.slices && self.is_compressed() {
+            // Reading to the stream's end makes the decoder compare its checksum.
+            let surplus = io::copy(&mut reader.bytes.by_ref().take(MAX_SKIPPED_BYTES), &mut io::sink())?;
+            if surplus == MAX_SKIPPED_BYTES {
+                return Err(Cause::damaged("it has far more voxels than it states"));
+            }
         }
         let Layout { sample, big_endian, rescale, .. } = self.layout;
         Ok(Slice::from_bytes(&reader.buffer, sample, big_endian, rescale))

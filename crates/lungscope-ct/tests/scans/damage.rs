@@ -1,7 +1,10 @@
 //! Damaged files give an error or a finite result, never a panic.
 
+use std::io::Read;
 use std::path::Path;
 
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
 use lungscope_ct::{CtError, Plane, Scan, read_seed};
 use lungscope_dicom::tags::*;
 use lungscope_dicom::uids;
@@ -110,5 +113,24 @@ fn headers_past_the_limits_are_refused() {
     ] {
         let message = refusal(&write(&folder.path().join("a.dcm"), bytes), None);
         assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_deflated_slice_must_end_where_it_says() {
+    let (folder, syntax) = (tempdir().unwrap(), uids::DEFLATED_EXPLICIT_VR_LITTLE_ENDIAN);
+    let whole = Dicom::axial(0.0).encode(syntax);
+    // The preamble, and one element that names the syntax.
+    let (meta, deflated) = whole.split_at(132 + 8 + syntax.len());
+    let read = |after_pixels: &[u8], is_finished: bool| {
+        let mut stream = DeflateEncoder::new(meta.to_vec(), flate2::Compression::fast());
+        std::io::copy(&mut DeflateDecoder::new(deflated).chain(after_pixels), &mut stream).unwrap();
+        let bytes = if is_finished { stream.finish() } else { stream.flush_finish() };
+        use_as_scan(&write(&folder.path().join("a.dcm"), bytes.unwrap()))
+    };
+    read(b"", true).unwrap();
+    read(b"\xFC\xFF\xFC\xFFOB\0\0\x02\0\0\0\0\0", true).unwrap();
+    for damaged in [read(b"", false), read(&[7; 3], true), read(&[7; 300], true)] {
+        assert!(damaged.unwrap_err().to_string().contains("damaged or incomplete"));
     }
 }

@@ -1,6 +1,10 @@
 //! NIfTI, NRRD and MetaImage.
 
-use lungscope_ct::Scan;
+use std::io::Write;
+use std::path::Path;
+
+use flate2::write::ZlibEncoder;
+use lungscope_ct::{CtError, Scan, read_seed, write_nifti};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -102,4 +106,44 @@ fn a_compressed_file_that_is_cut_short_or_altered_is_refused() {
     for bytes in [&whole[..whole.len() * 3 / 4], &altered] {
         assert!(refusal(&write(&folder.path().join("a.nii.gz"), bytes), None).contains("damaged or incomplete"));
     }
+}
+
+#[test]
+fn damage_far_from_the_first_slices_of_a_large_compressed_volume_is_refused() {
+    const SIZE: [usize; 3] = [512, 512, 40];
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("large");
+    let volume = |value: i16| vec![value; SIZE.iter().product()];
+    let nifti = |value| {
+        write_nifti(&path, SIZE, [1.0; 3], at(0.0, 0.0, 0.0), &volume(value)).unwrap();
+        std::fs::read(&path).unwrap()
+    };
+    let (raw, resized) = (little_endian(&volume(-800)), |header: &str| header.replace("24 24 24", "512 512 40"));
+    let mut zlib = ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    zlib.write_all(&raw).unwrap();
+    let metaimage = resized(METAIMAGE).replace("ElementDataFile", "CompressedData = True\nElementDataFile");
+    type Read = fn(&Path) -> Result<(), CtError>;
+    let (as_scan, as_mask): (Read, Read) =
+        (|path| Scan::open(path, None).map(drop), |path| read_seed(path, None).map(drop));
+    // With each, how far from the end its checksum starts.
+    for (sound, checksum, read) in [
+        (nifti(-800), 8, as_scan),
+        (nrrd(&resized(NRRD).replace("raw", "gzip"), &gzip(&raw)), 8, as_scan),
+        ([metaimage.into(), zlib.finish().unwrap()].concat(), 4, as_scan),
+        (nifti(1), 8, as_mask),
+    ] {
+        read(&write(&path, [&sound[..], b"\r\n"].concat())).unwrap();
+        let mut altered = sound.clone();
+        altered[sound.len() - checksum] ^= 1;
+        for damaged in [&altered, &sound[..sound.len() - checksum]] {
+            assert!(read(&write(&path, damaged)).unwrap_err().to_string().contains("damaged or incomplete"));
+        }
+    }
+}
+
+#[test]
+fn every_member_of_a_gzip_file_is_read() {
+    let folder = tempdir().unwrap();
+    let members: Vec<u8> = nifti(folder.path(), &cube(1.0)).chunks(5000).flat_map(gzip).collect();
+    assert_shows_field(&Scan::open(&write(&folder.path().join("a.nii.gz"), members), None).unwrap(), 0.0);
 }
