@@ -24,19 +24,34 @@ use terminal::Terminal;
 
 const ALL_DONE: u8 = 0;
 const SOME_CASE_FAILED: u8 = 1;
-const NOTHING_COULD_START: u8 = 2;
+/// It could not start, or its results could not be written.
+const JOB_FAILED: u8 = 2;
 
 /// Runs a command line, the program's name first, and gives its exit status. Call it once: it starts the process's
-/// threads, and ends the process on `--help` or a mistyped line. `program` is what starts it again on a cluster.
+/// threads. `program` is what starts it again on a cluster.
 pub fn main(program: Vec<OsString>, line: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, machine } = Arguments::parse_from(line);
     let terminal = Terminal::new();
-    match start(command, machine, program, &terminal) {
+    let status = match Arguments::try_parse_from(line) {
+        Ok(arguments) => status_of(arguments, program, &terminal),
+        Err(mistake) if mistake.use_stderr() => {
+            mistake.print().ok();
+            JOB_FAILED
+        }
+        Err(help) => {
+            terminal.check_written(help.print());
+            ALL_DONE
+        }
+    };
+    if terminal.finish() { status } else { JOB_FAILED }
+}
+
+fn status_of(Arguments { command, machine }: Arguments, program: Vec<OsString>, terminal: &Terminal) -> u8 {
+    match start(command, machine, program, terminal) {
         Ok(()) if terminal.some_case_failed() => SOME_CASE_FAILED,
         Ok(()) => ALL_DONE,
         Err(error) => {
             terminal.failure(&error);
-            NOTHING_COULD_START
+            JOB_FAILED
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{self, IsTerminal, Write, stderr, stdout};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ pub struct Terminal {
     stage: Mutex<(ProgressBar, Instant)>,
     is_log: bool,
     some_case_failed: AtomicBool,
+    results_were_lost: AtomicBool,
     /// Each learner opens the slides again, and would repeat their notes.
     noted: Mutex<HashSet<String>>,
 }
@@ -28,13 +29,37 @@ impl Terminal {
             stage,
             is_log: !stderr().is_terminal(),
             some_case_failed: AtomicBool::new(false),
+            results_were_lost: AtomicBool::new(false),
             noted: Mutex::default(),
         }
     }
 
-    /// Work goes on if the reader of a pipe has gone, since the files are still wanted.
+    /// Work goes on if this cannot be written, since the files are still wanted.
     pub fn result(&self, text: impl Display) {
-        self.stage().0.suspend(|| writeln!(stdout(), "{text}").ok());
+        // A later line might fit, and would hide the gap before it.
+        if !self.results_were_lost.load(Ordering::Relaxed) {
+            let written = self.stage().0.suspend(|| writeln!(stdout(), "{text}"));
+            self.check_written(written);
+        }
+    }
+
+    /// Reports a failure to write to standard output. A reader that has gone, as `head` does, has had all it wanted.
+    pub fn check_written(&self, written: io::Result<()>) {
+        if let Err(error) = written
+            && error.kind() != io::ErrorKind::BrokenPipe
+            && !self.results_were_lost.swap(true, Ordering::Relaxed)
+        {
+            self.message(format_args!(
+                "error: standard output: cannot be written: {error}. The results there are incomplete. \
+                 Check the free space where it leads, and run the command again"
+            ));
+        }
+    }
+
+    /// Ends the output, and says whether all results reached it.
+    pub fn finish(&self) -> bool {
+        self.check_written(stdout().flush().and_then(|()| sync_standard_output()));
+        !self.results_were_lost.load(Ordering::Relaxed)
     }
 
     pub fn message(&self, text: impl Display) {
@@ -54,6 +79,19 @@ impl Terminal {
     fn stage(&self) -> std::sync::MutexGuard<'_, (ProgressBar, Instant)> {
         self.stage.lock().expect("no thread panics while it prints")
     }
+}
+
+/// A network share may report a full disk or quota only when the file is synced.
+fn sync_standard_output() -> io::Result<()> {
+    #[cfg(unix)]
+    if let Ok(file) = std::os::fd::AsFd::as_fd(&stdout()).try_clone_to_owned().map(std::fs::File::from)
+        && let Err(error) = file.sync_data()
+        // Pipes and terminals cannot be synced, and say so in other ways.
+        && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    {
+        return Err(error);
+    }
+    Ok(())
 }
 
 impl lungscope::Progress for Terminal {
