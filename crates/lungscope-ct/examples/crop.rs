@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let centre = seed.parse().or_else(|_| read_seed(Path::new(file), name)).map_err(|error| error.to_string())?;
     let scan = Scan::open(Path::new(scan), None).map_err(|error| error.to_string())?;
     let check = match scan.check_seed(centre) {
-        Ok(check) => json!({ "hu": check.hu, "doubt": check.doubt }),
+        Ok(check) => json!({ "hu": check.hu, "doubt": check.doubt, "off_lung": check.off_lung }),
         Err(error) => json!({ "error": error.to_string() }),
     };
     let mut found = json!({ "description": scan.description(), "seed": centre, "check": check });

@@ -38,3 +38,6 @@ pub use scan::Scan;
 pub use section::{Crop, Plane, Section, View};
 pub use seed::{SeedCheck, read_seed};
 pub use volume::write_nifti;
+
+/// Raise this with any change to the values that a scan gives, so that nothing cached from the old ones is used.
+pub const READER_VERSION: u32 = 1;

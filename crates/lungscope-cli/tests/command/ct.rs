@@ -180,3 +180,33 @@ fn permuted_labels_give_chance_through_the_whole_chain() {
         assert_eq!(metrics["statuses"]["confident"], 0);
     }
 }
+
+#[test]
+fn a_seed_far_from_any_lung_gets_no_subtype_from_any_head() {
+    let lab = Lab::new();
+    lab.scans("cohort", &["ADC", "SCC"], 24);
+    // A shoulder: muscle under the room's air.
+    let mut random = Pcg32::seed_from_u64(0);
+    let voxel = |at: usize| random.random_range(-30..30) + if at / 50 % 50 < 20 { -1000 } else { 40 };
+    let (hu, origin) = (Vec::from_iter((0..50 * 50 * 24).map(voxel)), Point::from([-49.0; 3]));
+    lungscope_ct::write_nifti(&lab.path("shoulder.nii.gz"), [50, 50, 24], [2.0; 3], origin, &hu).unwrap();
+    let with_shoulder = |sheet: &str| lab.text(sheet) + "shoulder.nii.gz,ADC,another,20,6,-30,60,F\n";
+    lab.scans("external", &["ADC", "SCC"], 4);
+    lab.write("training.csv", with_shoulder("cohort.csv"));
+    lab.write("test.csv", with_shoulder("external.csv"));
+
+    for (model, options) in [
+        ("network", NETWORK),
+        ("layer", "--recipe ct --encoder seeded --set tiles.ct.refuse_air=false"),
+        ("classical", "--recipe ct-radiomics --init network --set head.layer=block2"),
+    ] {
+        lab.expect(2, &format!("train training.csv {options} -o {model}")).says(&["row 26:", "far from any lung"]);
+        lab.run(&format!("train cohort.csv {options} -o {model}"));
+        lab.expect(2, &format!("evaluate {model} test.csv -o test")).says(&["row 6:", "far from any lung"]);
+        let diagnose = format!("diagnose {model} shoulder.nii.gz --seed-point 20,6,-30 --json -o {model}-out");
+        let answer = lab.run(&diagnose).objects().remove(0);
+        assert!(answer["status"] == "inadequate" && answer["call"].is_null() && answer["prediction"].is_null());
+        assert!(answer["explanation"].as_str().unwrap().contains("far from any lung"), "{answer}");
+        assert!(lab.text(&format!("{model}-out/shoulder.html")).contains("far from any lung"));
+    }
+}

@@ -21,11 +21,14 @@ pub struct SeedCheck {
     pub hu: f32,
     /// Why the crop may not show a tumour as it is, with the remedy.
     pub doubt: Option<String>,
+    /// Why no lung tumour can have its centre there, with the remedy.
+    pub off_lung: Option<String>,
 }
 
 impl Scan {
     /// Judges a seed. One in air or aerated lung, or where slices are missing, is doubted; ground glass and cavities
-    /// pass. Messages say whether the seed would fit as RAS, which is how 3D Slicer shows it.
+    /// pass. One that is far from any lung is noticed too. Messages say whether the seed would fit as RAS, which is how
+    /// 3D Slicer shows it.
     ///
     /// Fails if the seed lies outside the scan, or a slice near it is damaged.
     pub fn check_seed(&self, seed: Point) -> Result<SeedCheck, CtError> {
@@ -48,7 +51,11 @@ impl Scan {
             Some((slices, gap)) if self.lacks_slices(slices, gap) => Some(self.missing(seed, gap)),
             _ => None,
         };
-        Ok(SeedCheck { hu, doubt })
+        let off_lung = match self.off_lung(seed)? {
+            Some(place) => Some(format!("the seed {seed} lies {place}; {}", self.remedy(seed)?)),
+            None => None,
+        };
+        Ok(SeedCheck { hu, doubt, off_lung })
     }
 
     /// The median about a point within the scan, and whether a tumour could be there.
@@ -72,7 +79,7 @@ impl Scan {
     fn remedy(&self, seed: Point) -> Result<String, CtError> {
         let mirror = seed.mirrored();
         Ok(match self.surroundings(mirror)? {
-            Some((hu, true)) => format!(
+            Some((hu, true)) if self.off_lung(mirror)?.is_none() => format!(
                 "its mirror {mirror} lies in tissue ({hu:.0} HU), so it may be RAS, as 3D Slicer shows: negate x and y"
             ),
             _ => "its mirror (RAS for LPS) does not fit either: place it again on this scan, in LPS millimetres".into(),
@@ -100,7 +107,7 @@ impl Scan {
 }
 
 /// Every whole step up to `reach` along each axis.
-fn cube(reach: i32) -> impl Iterator<Item = Point> {
+pub(super) fn cube(reach: i32) -> impl Iterator<Item = Point> {
     let steps = move || (-reach..=reach).map(f64::from);
     steps().flat_map(move |z| steps().flat_map(move |y| steps().map(move |x| Point { x, y, z })))
 }

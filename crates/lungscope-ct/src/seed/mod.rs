@@ -1,8 +1,11 @@
 //! Seed points. `markups` and `mask` read them from files, and `check` judges one against a scan.
+//! `near_lung` is the part of that which asks how far away the `lung_mask` is.
 
 mod check;
+mod lung_mask;
 mod markups;
 mod mask;
+mod near_lung;
 
 use std::path::Path;
 

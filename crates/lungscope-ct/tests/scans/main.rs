@@ -3,6 +3,7 @@
 mod damage;
 mod exports;
 mod geometry;
+mod lungs;
 mod seeds;
 mod support;
 mod volumes;

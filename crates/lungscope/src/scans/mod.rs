@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use image::GrayImage;
 use image::imageops::{FilterType, resize};
-use lungscope_ct::{Description, Point, Scan};
+use lungscope_ct::{Description, Point, Scan, SeedCheck};
 use lungscope_nn::Precision;
 use rand_distr::{Distribution, UnitSphere};
 
@@ -33,6 +33,8 @@ pub(crate) struct Lesion {
     pub doubt: Option<String>,
     /// Whether that doubt stops the case.
     pub is_refused: bool,
+    /// Whether the seed is far from any lung, which stops the case whatever the recipe says.
+    pub is_off_lung: bool,
     /// The scan's, whatever the seed.
     pub fingerprint: String,
     /// Each one's name and pixels. Those centred on the seed come first.
@@ -67,7 +69,19 @@ impl Lesion {
         let Description { format, slices, spacing_mm: [.., gap], .. } = scan.description();
         let slices = format!("{format}, {} {gap} mm apart", crate::counted(slices, "slice"));
         let (fingerprint, doubt, moved, scan) = (scan.identity(), None, None, None);
-        Ok(Self { seed, hu: f32::NAN, doubt, is_refused: false, fingerprint, views, outside, slices, moved, scan })
+        Ok(Self {
+            seed,
+            hu: f32::NAN,
+            doubt,
+            is_refused: false,
+            is_off_lung: false,
+            fingerprint,
+            views,
+            outside,
+            slices,
+            moved,
+            scan,
+        })
     }
 
     /// Lets go of the scan, after cutting the lesion again from a seed that is moved a little, if it is to `teach`.
@@ -104,10 +118,12 @@ impl Lesion {
         }
     }
 
-    /// Changes with all that an encoder is shown.
+    /// Changes with every view, and with whether an encoder is shown them.
     pub fn key(&self) -> String {
-        let pixels = self.views[..self.usable_views()].iter().map(|(_, view)| &view.as_raw()[..]);
-        crate::files::sha256([self.fingerprint.as_bytes()].into_iter().chain(pixels).collect::<Vec<_>>().concat())
+        let refusal = if self.is_refused { "refused" } else { "" };
+        let pixels = self.views.iter().map(|(_, view)| &view.as_raw()[..]);
+        let parts = [self.fingerprint.as_bytes(), refusal.as_bytes()].into_iter().chain(pixels);
+        crate::files::sha256(parts.collect::<Vec<_>>().concat())
     }
 }
 
@@ -133,9 +149,13 @@ impl Case {
         let Some(settings) = tiles.ct.as_ref().filter(|_| self.is_scan(tiles)) else { return Ok(None) };
         let scan = self.open_scan()?;
         let seed = self.seeding.point(&self.path)?;
-        let check = scan.check_seed(seed)?;
-        let (is_refused, views) = (check.doubt.is_some() && settings.refuse_air, Lesion::cut(&scan, seed, tiles)?);
-        Ok(Some(Lesion { hu: check.hu, is_refused, doubt: check.doubt, scan: Some(scan), ..views }))
+        let SeedCheck { hu, doubt, off_lung } = scan.check_seed(seed)?;
+        let is_off_lung = off_lung.is_some();
+        let is_refused = is_off_lung || (doubt.is_some() && settings.refuse_air);
+        // Where there are two faults, the one that is given must be one that stops the case.
+        let doubt = if settings.refuse_air { doubt.or(off_lung) } else { off_lung.or(doubt) };
+        let views = Lesion::cut(&scan, seed, tiles)?;
+        Ok(Some(Lesion { hu, doubt, is_refused, is_off_lung, scan: Some(scan), ..views }))
     }
 }
 
@@ -176,8 +196,12 @@ pub(crate) fn open_all(
             }
             Err(error) => return failures.push((case.id.clone(), error)),
         };
-        if let Some(doubt) = lesion.as_ref().filter(|own| own.is_refused).and_then(|own| own.doubt.as_ref()) {
-            let remedy = "If the seed is right, give --set tiles.ct.refuse_air=false to `train`";
+        if let Some(Lesion { is_refused: true, doubt: Some(doubt), is_off_lung, .. }) = lesion.as_deref() {
+            let remedy = if *is_off_lung {
+                "If it marks no lung tumour, remove the row"
+            } else {
+                "If the seed is right, give --set tiles.ct.refuse_air=false to `train`"
+            };
             problems.push(format!("{}: {}. {remedy}", checks::rows([case]), doubt.trim_end_matches('.')));
         }
         opened.push(Case { lesion, ..case.clone() });
