@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 mod clinical;
 pub(crate) mod columns;
+mod identity;
 mod inputs;
 pub(crate) mod markers;
 mod names;
@@ -18,11 +19,12 @@ use std::sync::Arc;
 use lungscope_slide::{MicronsPerPixel, Slide};
 
 use crate::error::{Error, Result};
-use crate::features::bag::{self, Bag};
+use crate::features::bag;
 use crate::files;
 use crate::scans::Lesion;
 use crate::scans::seed::Seeding;
 use crate::table::key;
+pub(crate) use identity::same_file_keys;
 pub(crate) use inputs::{PREVIEW_SUFFIX, gather, gather_slides};
 use markers::MarkerValues;
 pub(crate) use names::name_of;
@@ -70,22 +72,6 @@ impl AsRef<Case> for Case {
 impl Case {
     pub fn is_stored_features(&self) -> bool {
         self.row.is_some() || bag::EXTENSIONS.contains(&files::extension(&self.path).as_str())
-    }
-
-    /// Knows its content again under any name. A scan must have been opened.
-    pub fn fingerprint(&self) -> Result<String> {
-        match (&self.lesion, &self.row) {
-            (Some(lesion), _) => Ok(lesion.fingerprint.clone()),
-            (_, Some(row)) => Ok(row.fingerprint()),
-            _ if self.is_stored_features() => Bag::open(&self.path)?.fingerprint(),
-            _ => files::fingerprint(&self.path),
-        }
-    }
-
-    /// Names what is derived from it with some settings. A scan must have been opened.
-    pub fn cache_key(&self, settings: impl serde::Serialize) -> Result<String> {
-        let Some(lesion) = &self.lesion else { return files::cache_key(&self.path, settings) };
-        Ok(files::name_for((env!("CARGO_PKG_VERSION"), lesion.key(), settings)))
     }
 
     /// Tells the cases of one file apart: a scan's lesions and series, or a table's rows.

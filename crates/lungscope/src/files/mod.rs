@@ -1,19 +1,19 @@
 //! The two rules for files: write whole and then rename; know a file by its content.
 
 mod draft;
+mod identity;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::path::Path;
 
-use lungscope_slide::slide_files;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::cost::megabytes;
 use crate::error::{Error, FileContext, Result};
 pub(crate) use draft::{Draft, prepare_folder, scratch_in};
+pub(crate) use identity::{cache_key, content_id, digest, fingerprint, is_recorded_as};
 
 /// Writes `path` so that no reader, and no later run, ever sees a part of it.
 pub(crate) fn write_with(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) -> io::Result<()>) -> Result<()> {
@@ -30,42 +30,6 @@ pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
-}
-
-/// Knows a file again by its content, or a slide by that of all its files.
-pub(crate) fn fingerprint(path: &Path) -> Result<String> {
-    let each = slide_files(path).iter().map(|file| fingerprint_of_one(file)).collect::<Result<Vec<_>>>()?;
-    Ok(if let [only] = &each[..] { only.clone() } else { sha256(each.concat()) })
-}
-
-/// Hashes a file's size and samples from all through it: quick for a slide, and the whole of a small file.
-fn fingerprint_of_one(path: &Path) -> Result<String> {
-    const SAMPLES: u64 = 32;
-    const SAMPLE_BYTES: u64 = 16 << 10;
-    let sample = || -> io::Result<String> {
-        let mut file = File::open(path)?;
-        let size = file.metadata()?.len();
-        let mut bytes = size.to_le_bytes().to_vec();
-        if size <= SAMPLES * SAMPLE_BYTES {
-            file.take(size).read_to_end(&mut bytes)?;
-        } else {
-            for sample in 0..SAMPLES {
-                file.seek(SeekFrom::Start((size - SAMPLE_BYTES) * sample / (SAMPLES - 1)))?;
-                (&file).take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
-            }
-        }
-        Ok(sha256(bytes))
-    };
-    sample().reading(path)
-}
-
-/// Names what is derived from a file with some settings. It changes with the file's size, date or fingerprint.
-pub(crate) fn cache_key(path: &Path, settings: impl Serialize) -> Result<String> {
-    let date = |file: &PathBuf| fs::metadata(file).and_then(|file| file.modified()).reading(file);
-    let dates = slide_files(path).iter().map(date).collect::<Result<Vec<_>>>()?;
-    let modified = dates.iter().max().and_then(|latest| latest.duration_since(UNIX_EPOCH).ok());
-    let key = (env!("CARGO_PKG_VERSION"), fingerprint(path)?, modified, settings);
-    Ok(name_for(key))
 }
 
 /// A file name that changes with any part of `key`.

@@ -87,7 +87,7 @@ impl Embed {
         if let Some(doubt) = case.lesion.as_ref().filter(|own| own.is_refused).and_then(|own| own.doubt.as_ref()) {
             return Err(Error::file(&case.path, doubt));
         }
-        let source = super::diagnose::source_of(case)?;
+        let source = case.source()?;
         if FileLayout::is_anothers(&paths[0], &source) {
             let remedy = "Give another folder, or embed both in one command";
             return Err(Error::file(&paths[0], format!("holds the features of another case of that name. {remedy}")));
