@@ -5,6 +5,7 @@ mod ct;
 mod encoders;
 mod faults;
 mod help;
+mod identity;
 mod lab;
 mod manual;
 mod networks;

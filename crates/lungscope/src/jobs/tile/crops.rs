@@ -1,20 +1,17 @@
 //! `tile` for a scan: its views in Hounsfield units, and a picture of where they lie.
 
-use std::io;
-use std::path::PathBuf;
-
 use hdf5_pure::{AttrValue, FileBuilder};
 
-use super::{Tile, Tiled, write_png};
-use crate::cohort::{Case, PREVIEW_SUFFIX};
+use super::output::Output;
+use super::{Tile, Tiled};
+use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::Result;
-use crate::files;
 use crate::scans::{Lesion, picture};
 
 /// `case` has been opened. A doubtful seed is still cut, since the picture is how to find the fault.
-pub(super) fn write(case: &Case, job: &Tile, path: PathBuf, context: &Context) -> Result<Tiled> {
-    let tiles = &job.recipe.tiles;
+pub(super) fn write(case: &Case, job: &Tile, context: &Context) -> Result<Tiled> {
+    let (tiles, output) = (&job.recipe.tiles, Output::of(case, &job.output)?);
     let (Some(lesion @ Lesion { scan: Some(scan), .. }), Some(settings)) = (case.lesion.as_deref(), &tiles.ct) else {
         unreachable!("an opened scan has its lesion")
     };
@@ -32,12 +29,10 @@ pub(super) fn write(case: &Case, job: &Tile, path: PathBuf, context: &Context) -
     dataset.set_attr("views", AttrValue::VarLenString(names.join(",")));
     file.create_dataset("coords").with_f64_data(&centres).with_shape(&[views, 3]);
 
+    output.write(file, &picture::preview(scan, lesion, settings.spacing * f64::from(tiles.size))?, tiles)?;
     for (name, view) in lesion.views.iter().filter(|_| job.images) {
-        write_png(&job.output.join(&case.id).join(format!("{name}.png")), view, view.dimensions())?;
+        output.add_picture(name, view, view.dimensions())?;
     }
-    let preview = picture::preview(scan, lesion, settings.spacing * f64::from(tiles.size))?;
-    write_png(&job.output.join(format!("{}{PREVIEW_SUFFIX}", case.id)), &preview, preview.dimensions())?;
-    files::write_with(&path, |out| file.finish_to(out).map_err(io::Error::other))?;
     context.progress.advance(case.weight());
-    Ok(Tiled::new(case, path, names.len(), Lesion::facts(tiles)))
+    Ok(Tiled::new(case, output.h5, names.len(), Lesion::facts(tiles)))
 }

@@ -1,27 +1,26 @@
 //! `tile`: where a slide's tissue tiles are, and a picture of what was kept and why.
 
 mod crops;
+mod output;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder};
 use itertools::Itertools;
 use lungscope_ct::Point;
 use lungscope_slide::{Annotations, Region};
+use rayon::prelude::*;
 
-use crate::cohort::{self, Case, PREVIEW_SUFFIX, Supplements};
+use crate::Recipe;
+use crate::cohort::{self, Case, Supplements};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::features::bag::Bag;
 use crate::features::h5::{Contents, Positions};
 use crate::features::provenance::SlideFacts;
 use crate::tiles::cut::{Cut, open_at_scale};
 use crate::tiles::regions::{classify, empty_regions, find_annotations, is_ignored};
-use crate::{Recipe, files};
+use output::Output;
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
 /// For a scan, `<id>.h5` has each view in Hounsfield units.
@@ -90,34 +89,32 @@ impl Tile {
     }
 
     fn tile(&self, case: &Case, context: &Context) -> Result<Tiled> {
-        let (tiles, path) = (&self.recipe.tiles, self.output.join(format!("{}.h5", case.id)));
-        if Bag::open(&path).is_ok() {
-            return Err(Error::file(&path, "holds features, which this would replace. Give another folder"));
-        }
+        let tiles = &self.recipe.tiles;
         if case.is_scan(tiles) {
-            return crops::write(&*case.opened(tiles)?, self, path, context);
+            return crops::write(&*case.opened(tiles)?, self, context);
         }
+        let (slide, output) = (open_at_scale(case, tiles, context)?, Output::of(case, &self.output)?);
         let outlines = find_annotations(case)?
             .into_iter()
             .next()
             .filter(|_| self.recipe.outlines.enabled)
             .map(|(_, path, annotations)| (path, annotations));
         // Tiles are judged at the encoder's size, so that these are the ones that `embed` keeps.
-        let cut = Cut::new(open_at_scale(case, tiles, context)?, tiles, self.recipe.encoder.input)?;
+        let cut = Cut::new(slide, tiles, self.recipe.encoder.input)?;
         let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
         let (kept, outside) = (Mutex::new(Vec::new()), Mutex::new(0));
+        // Writing the pictures takes far longer than judging the tiles.
+        let pictures_weight = if self.images { case.weight() / 4 * 3 } else { 0 };
         let census = cut.read(
             |_| true,
-            (context, case.weight()),
+            (context, case.weight() - pictures_weight),
             |tile, _| {
                 if inside.as_ref().is_some_and(|inside| !inside[tile.index]) {
                     *outside.lock().expect("no thread panics with the count") += 1;
                     return Ok(());
                 }
                 kept.lock().expect("no thread panics with the list").push(tile.index);
-                let picture = self.output.join(&case.id).join(format!("{}_{}.png", tile.x, tile.y));
-                let pixels = self.images.then(|| cut.read_sized([tile.x.into(), tile.y.into()], tiles.size)).flatten();
-                pixels.map_or(Ok(()), |pixels| write_png(&picture, &pixels, (tiles.size, tiles.size)))
+                Ok(())
             },
         )?;
         let (mut facts, mut preview) = (cut.facts(&census)?, census.preview(&cut.slide)?);
@@ -135,12 +132,19 @@ impl Tile {
             let classes = names.iter().map(|name| legend.iter().position(|entry| entry == name)).collect_vec();
             preview = annotations.draw_on(&preview, &cut.slide, &classes, &legend);
         }
-        write_png(&self.output.join(format!("{}{PREVIEW_SUFFIX}", case.id)), &preview, preview.dimensions())?;
 
         let kept = kept.into_inner().expect("no thread panics with the list");
         let positions = Positions::of(&cut.plan, kept.into_iter().sorted());
-        Contents { grid: Some((&positions, tiles.size, &facts)), origin: None }.write(&path)?;
-        Ok(Tiled::new(case, path, positions.corners.len(), facts))
+        let file = Contents { grid: Some((&positions, tiles.size, &facts)), origin: None }.builder();
+        output.write(file, &preview, (tiles, &positions.corners))?;
+        if self.images {
+            positions.corners.par_iter().try_for_each(|&[x, y]| {
+                context.progress.advance(pictures_weight / positions.corners.len() as u64);
+                let add = |pixels: Vec<u8>| output.add_picture(&format!("{x}_{y}"), &pixels, (tiles.size, tiles.size));
+                cut.read_sized([x, y], tiles.size).map_or(Ok(()), add)
+            })?;
+        }
+        Ok(Tiled::new(case, output.h5, positions.corners.len(), facts))
     }
 
     /// Whether each candidate lies inside an outline, and outside those that the recipe ignores.
@@ -155,13 +159,4 @@ impl Tile {
         empty_regions(path, &coverage, &counted).iter().for_each(|warning| context.progress.note(warning));
         classes.iter().map(Option::is_some).collect()
     }
-}
-
-/// `pixels` are RGB or grey.
-fn write_png(path: &Path, pixels: &[u8], (width, height): (u32, u32)) -> Result<()> {
-    let colour =
-        if pixels.len() == (width * height) as usize { ExtendedColorType::L8 } else { ExtendedColorType::Rgb8 };
-    files::write_with(path, |out| {
-        PngEncoder::new(out).write_image(pixels, width, height, colour).map_err(io::Error::other)
-    })
 }
