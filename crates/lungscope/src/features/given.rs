@@ -70,7 +70,7 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
     let own = method.tiles.tiling(method.encoder.input);
     let mpp = slide.scale_for(&own)?.0;
     let Positions { corners, side } = positions(&listed, &slide, mpp, &method.tiles)?;
-    let key = || files::cache_key(&case.path, (case.mpp, method, &precision, &corners, side));
+    let key = || case.cache_key((method, &precision, &corners, side));
     let (first_key, folder) = (key()?, context.features_folder());
     let cached = folder.join(format!("{first_key}.h5"));
     if let Ok(bag) = Bag::open(&cached) {

@@ -120,7 +120,7 @@ pub(crate) struct Contents<'a> {
 }
 
 impl Contents<'_> {
-    pub(super) fn builder(&self) -> FileBuilder {
+    pub fn builder(&self) -> FileBuilder {
         let mut builder = FileBuilder::new();
         if let Some(grid) = self.grid {
             add_coords(&mut builder, grid, []);
@@ -129,10 +129,6 @@ impl Contents<'_> {
             builder.set_attr(ORIGIN, AttrValue::VarLenString(origin.json()));
         }
         builder
-    }
-
-    pub fn write(&self, path: &Path) -> Result<()> {
-        crate::files::write_with(path, |out| self.builder().finish_to(out).map_err(io::Error::other))
     }
 
     /// Also writes `features`, whose float32 rows `fill` supplies in order.

@@ -16,7 +16,8 @@ use crate::error::{Error, FileContext, Result};
 
 /// The first release with these attributes. STAMP refuses a file from a later one than itself.
 const STAMP_VERSION: &str = "2.1.0";
-const SOURCE: &str = "lungscope_source";
+/// The root attribute with hashes of the place and the content of the case that a file is from.
+pub(crate) const SOURCE: &str = "lungscope_source";
 /// The objectives that TRIDENT tells apart.
 const MAGNIFICATIONS: [f64; 6] = [80.0, 60.0, 40.0, 20.0, 10.0, 5.0];
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::folder::Job;
-use super::sources::{content_of, model_file};
+use super::sources::model_file;
 use super::{DeepZoom, Review, Reviewed, lock};
 use crate::cohort::Case;
 use crate::context::{Context, Silent};
@@ -59,7 +59,9 @@ impl Review {
     ) -> Result<Arc<Model>> {
         let path = &model_file(path);
         self.models.get_or_make(&format!("{:?}", (path, content, round)), || {
-            if content.is_some() && content != Some(&files::fingerprint(path)?) {
+            if let Some(content) = content
+                && !files::is_recorded_as(path, content)?
+            {
                 return Err(Error::file(
                     path,
                     "is no longer the model that gave this answer. Give that one as --model",
@@ -128,7 +130,7 @@ impl Reviewed<'_> {
     fn is_judged_file(&self, case: &Case) -> Result<bool> {
         Ok(match (self.entry.source.as_ref().and_then(|source| source.scan.as_ref()), &self.entry.content) {
             (Some(scan), _) => self.open_scan(case)?.identity() == scan.identity,
-            (None, Some(content)) => content_of(case)? == *content,
+            (None, Some(content)) => case.has_content(content)?,
             (None, None) => case.path.exists(),
         })
     }

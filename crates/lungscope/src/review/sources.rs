@@ -54,7 +54,7 @@ impl Source {
         let [model, current] = model.map(model_file);
         Ok(Self {
             model: relative(&model, folder),
-            model_content: files::fingerprint(&current)?,
+            model_content: files::content_id(&current)?,
             cache: relative(&context.cache, folder),
             precision: context.precision.to_string(),
             ..Self::default()

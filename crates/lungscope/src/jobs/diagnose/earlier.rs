@@ -5,20 +5,12 @@ use std::path::Path;
 
 use crate::cohort::Case;
 use crate::context::Context;
-use crate::error::{FileContext, Result};
-use crate::files;
+use crate::error::Result;
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
 
 pub(crate) fn source_of(case: &Case) -> Result<[String; 2]> {
-    let place = case.path.canonicalize().reading(&case.path)?.into_os_string().into_encoded_bytes();
-    let (place, content) = match (&case.row, &case.lesion) {
-        (Some(row), _) => ([place, row.name.clone().into()].concat(), row.fingerprint()),
-        // Another lesion of the same scan is another case.
-        (_, Some(lesion)) => ([place, lesion.seed.to_string().into()].concat(), lesion.key()),
-        _ => (place, files::fingerprint(&case.path)?),
-    };
-    Ok([files::sha256(place), content].map(|hash| hash[..16].into()))
+    case.source()
 }
 
 /// Gives a case another id if `folder` has a report under its own for another file in another place.

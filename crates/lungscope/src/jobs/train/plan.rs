@@ -9,7 +9,7 @@ use super::SPLITS_FILE;
 use super::heritage::Heritage;
 use super::intake::Admitted;
 use crate::cohort::split::{Lesson, Place, Round, Side, Splitter, Subject};
-use crate::cohort::{Case, checks, patient_key};
+use crate::cohort::{Case, checks, patient_key, same_file_keys};
 use crate::counted;
 use crate::error::{Error, Result, some_of};
 use crate::model::Model;
@@ -263,7 +263,7 @@ fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
         std::iter::successors(Some(case), |&case| (links[case] != case).then_some(links[case])).last().unwrap_or(case)
     }
     let mut links = (0..cases.len()).collect_vec();
-    for keys in [&cases.iter().map(|case| case.patient_key()).collect_vec()[..], fingerprints] {
+    for keys in [&cases.iter().map(|case| case.patient_key()).collect_vec()[..], &same_file_keys(cases, fingerprints)] {
         let mut seen = HashMap::new();
         for (case, key) in keys.iter().enumerate() {
             let (own, other) = (first(&links, case), first(&links, *seen.entry(key).or_insert(case)));
