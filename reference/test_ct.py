@@ -146,3 +146,38 @@ def test_no_result_holds_a_dicom_identity(data, lungscope, tmp_path):
     assert len(results) > 20
     for identity in ["Secret", image.StudyInstanceUID, image.SeriesInstanceUID]:
         assert not any(identity.encode() in result for result in results)
+
+
+def seed_notes(lungscope, sheet, folder):
+    """What `tile` says of each misplaced seed."""
+    messages = lungscope("tile", sheet, "--recipe", "ct-vgg16", "-o", folder).stderr
+    return [line for line in messages.splitlines() if "the seed" in line]
+
+
+def test_real_tumours_are_near_the_lung(data, lungscope, tmp_path):
+    assert seed_notes(lungscope, data / "ct/cohort.csv", tmp_path / "whole") == []
+    # This tumour's centre lies in a cyst that is open to the lung on one side.
+    [note] = seed_notes(lungscope, data / "ct-two-sites/cohort.csv", tmp_path / "cubes")
+    assert "owkin-072" in note and "in air or aerated lung" in note
+
+
+# Model-labelled places in the series A0001, in LPS millimetres.
+OFF_LUNG = {
+    "right deltoid, under the skin": (-195, 170, -169),
+    "left deltoid": (175, 180, -169),
+    "right axilla": (-160, 150, -184),
+    "right trapezius, on the table": (-110, 240, -129),
+    "left trapezius, on the table": (90, 240, -129),
+    "back, in the midline": (-10, 255, -229),
+    "neck, beside the trachea": (8, 130, -124),
+    "liver": (-80, 150, -439),
+    "beside the stomach's gas": (30, 82, -439),
+}
+
+
+def test_seeds_elsewhere_in_a_real_patient_are_off_the_lung(data, lungscope, tmp_path):
+    table = [{"path": data / "ct/A0001", "seed": ",".join(map(str, seed))} for seed in OFF_LUNG.values()]
+    notes = seed_notes(lungscope, write(tmp_path / "seeds.csv", table), tmp_path / "out")
+    for place, row in zip(OFF_LUNG, table, strict=True):
+        [note] = [note for note in notes if f"the seed {row['seed']} lies" in note]
+        assert "far from any lung" in note or "outside the lung" in note, place

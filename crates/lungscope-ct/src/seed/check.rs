@@ -10,7 +10,10 @@ const RADIUS_MM: i32 = 3;
 const AERATED_HU: f32 = -780.0;
 /// A cavity has a wall denser than this on every side, within this reach.
 const WALL_HU: f32 = -400.0;
-const CAVITY_MM: u32 = 25;
+const CAVITY_MM: u32 = 40;
+/// A small cavity may open into a bronchus or a bulla. It has a wall this near in so many of the 26 directions.
+const SMALL_CAVITY_MM: usize = 10;
+const SMALL_CAVITY_WALLS: usize = 17;
 /// A gap this many times the usual one, and the slices' thickness, has lost a slice.
 const MISSING: f64 = 1.5;
 
@@ -73,7 +76,10 @@ impl Scan {
     fn is_enclosed(&self, centre: Point) -> Result<bool, CtError> {
         let directions = cube(1).filter(|step| step.length() > 0.0).map(Point::unit);
         let rays = directions.flat_map(|direction| (1..=CAVITY_MM).map(move |mm| centre + direction * f64::from(mm)));
-        Ok(self.sample(rays)?.chunks(CAVITY_MM as usize).all(|ray| ray.iter().flatten().any(|&hu| hu > WALL_HU)))
+        let wall_on = |ray: &[Option<f32>]| ray.iter().position(|hu| hu.is_some_and(|hu| hu > WALL_HU));
+        let walls: Vec<_> = self.sample(rays)?.chunks(CAVITY_MM as usize).map(wall_on).collect();
+        let near_walls = walls.iter().flatten().filter(|&&mm| mm < SMALL_CAVITY_MM).count();
+        Ok(walls.iter().all(Option::is_some) || near_walls >= SMALL_CAVITY_WALLS)
     }
 
     fn remedy(&self, seed: Point) -> Result<String, CtError> {

@@ -12,6 +12,10 @@ const REACH_MM: f64 = 500.0;
 const AERATED_HU: f32 = -400.0;
 /// Lung holds tissue and blood, which keep its median above this. Room air and bowel gas are below it.
 const GAS_HU: f32 = -975.0;
+/// The foam of a mattress or a table is below this, and so is the lung of some patients with emphysema.
+const FOAM_HU: f32 = -920.0;
+/// A scan this wide shows the whole chest, so that a region at its edge is seldom lung.
+const UNCROPPED_MM: f64 = 250.0;
 /// Scanners fill the corners beyond their field of view with a value below this, or with a constant one of air.
 const PADDING_HU: f32 = -1200.0;
 /// The trachea, the oesophagus and most loops of bowel are smaller in cross-section.
@@ -85,7 +89,11 @@ impl Image {
 
     /// The interior pixels of each region that is lung.
     fn lung(&self) -> Vec<usize> {
-        let (outside, others): (Vec<_>, Vec<_>) = self.regions_of_air().into_iter().partition(Region::is_room_air);
+        let lightest_lung_hu = if self.width as f64 * PIXEL_MM >= UNCROPPED_MM { FOAM_HU } else { GAS_HU };
+        let is_outside = |region: &Region| {
+            region.is_cut_off && (region.median_hu < lightest_lung_hu || region.area_mm2() > LARGEST_LUNGS_MM2)
+        };
+        let (outside, others): (Vec<_>, Vec<_>) = self.regions_of_air().into_iter().partition(is_outside);
         let is_shallow = self.shallow_beneath(&outside);
         let is_in_body = |region: &Region| {
             let shallow = region.interior.iter().filter(|&&pixel| is_shallow[pixel]).count();
@@ -147,10 +155,6 @@ impl Image {
 impl Region {
     fn area_mm2(&self) -> f64 {
         self.pixels.len() as f64 * PIXEL_MM * PIXEL_MM
-    }
-
-    fn is_room_air(&self) -> bool {
-        self.is_cut_off && (self.median_hu < GAS_HU || self.area_mm2() > LARGEST_LUNGS_MM2)
     }
 
     fn looks_like_lung(&self) -> bool {

@@ -17,6 +17,8 @@ fn trunk(point: Point) -> i16 {
     let from = |centre: Point| <[f64; 3]>::from(point - centre).iter().map(|mm| mm * mm).sum::<f64>().sqrt();
     let is_within_lung = |margin: f64| within([x.abs() - 70.0, y], [50.0 + margin, 60.0 + margin]) && z.abs() < 40.0;
     let is_table = |margin: f64| x.abs() < 150.0 + margin && (y - 124.0).abs() < 16.0 + margin;
+    // It leaves the field of view, and no room air lies between it and the shoulders.
+    let is_mattress = y > 0.0 && z > 60.0;
     let is_trachea = within([x, y + 30.0], [10.0, 10.0]) && z > 0.0;
     let is_stomach_gas = from(at(50.0, -20.0, -100.0)) < 25.0;
     match () {
@@ -29,6 +31,7 @@ fn trunk(point: Point) -> i16 {
         () if within([x, y], [180.0, 104.0]) => -100,
         () if is_table(0.0) => -930,
         () if is_table(4.0) => 200,
+        () if is_mattress => -945,
         () => -1000,
     }
 }
@@ -62,7 +65,7 @@ fn tumours_pass_and_seeds_beside_other_air_do_not() {
     ] {
         assert!(off_lung(seed).is_some_and(|why| why.contains("far from any lung")), "{place}");
     }
-    let chest_wall = off_lung(at(-142.0, 0.0, 0.0)).unwrap();
+    let chest_wall = off_lung(at(-146.0, 0.0, 0.0)).unwrap();
     assert!(chest_wall.contains("among fat or bone") && chest_wall.contains("does not fit either"), "{chest_wall}");
     assert!(off_lung(at(-75.0, -30.0, 90.0)).is_some());
 }
@@ -73,4 +76,21 @@ fn a_cropped_scan_is_judged_as_the_whole_one_is() {
         let (scan, _folder) = scan_of(seed, [30.0; 3]);
         assert_eq!(scan.check_seed(seed).unwrap().off_lung.is_some(), is_off_lung, "{seed}");
     }
+}
+
+#[test]
+fn a_wide_or_half_open_cavity_passes_and_lung_beside_a_wall_does_not() {
+    let folder = tempdir().unwrap();
+    let doubt = |is_wall: fn(f64, f64) -> bool| {
+        let hu = |voxel: usize| {
+            let [x, y, z] = [voxel % 50, voxel / 50 % 50, voxel / 2500].map(|index| 2.0 * index as f64 - 49.0);
+            if is_wall((x * x + y * y + z * z).sqrt(), z) { 30 } else { -900 }
+        };
+        let (path, hu) = (folder.path().join("cavity.nii.gz"), Vec::from_iter((0..125_000).map(hu)));
+        write_nifti(&path, [50; 3], [2.0; 3], Point::from([-49.0; 3]), &hu).unwrap();
+        Scan::open(&path, None).unwrap().check_seed(Point::default()).unwrap().doubt
+    };
+    assert_eq!(doubt(|radius, _| (32.0..38.0).contains(&radius)), None);
+    assert_eq!(doubt(|radius, z| (6.0..12.0).contains(&radius) && z < 3.0), None);
+    assert!(doubt(|_, z| z > 4.0).unwrap().contains("aerated lung"));
 }
