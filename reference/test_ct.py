@@ -163,13 +163,13 @@ def test_real_tumours_are_near_the_lung(data, lungscope, tmp_path):
 
 # Model-labelled places in the series A0001, in LPS millimetres.
 OFF_LUNG = {
-    "right deltoid, under the skin": (-195, 170, -169),
-    "left deltoid": (175, 180, -169),
-    "right axilla": (-160, 150, -184),
-    "right trapezius, on the table": (-110, 240, -129),
-    "left trapezius, on the table": (90, 240, -129),
+    "right deltoid, under the skin": (-205, 195, -169),
+    "left deltoid": (165, 205, -169),
+    "right axilla": (-150, 180, -189),
+    "right trapezius, on the table": (-110, 248, -129),
+    "left shoulder blade": (90, 240, -129),
     "back, in the midline": (-10, 255, -229),
-    "neck, beside the trachea": (8, 130, -124),
+    "neck, beside the airway": (8, 140, -124),
     "liver": (-80, 150, -439),
     "beside the stomach's gas": (30, 82, -439),
 }
