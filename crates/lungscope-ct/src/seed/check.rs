@@ -10,7 +10,10 @@ const RADIUS_MM: i32 = 3;
 const AERATED_HU: f32 = -780.0;
 /// A cavity has a wall denser than this on every side, within this reach.
 const WALL_HU: f32 = -400.0;
-const CAVITY_MM: u32 = 25;
+const CAVITY_MM: u32 = 40;
+/// A small cavity may open into a bronchus or a bulla. It has a wall this near in so many of the 26 directions.
+const SMALL_CAVITY_MM: usize = 10;
+const SMALL_CAVITY_WALLS: usize = 17;
 /// A gap this many times the usual one, and the slices' thickness, has lost a slice.
 const MISSING: f64 = 1.5;
 
@@ -21,11 +24,14 @@ pub struct SeedCheck {
     pub hu: f32,
     /// Why the crop may not show a tumour as it is, with the remedy.
     pub doubt: Option<String>,
+    /// Why no lung tumour can have its centre there, with the remedy.
+    pub off_lung: Option<String>,
 }
 
 impl Scan {
     /// Judges a seed. One in air or aerated lung, or where slices are missing, is doubted; ground glass and cavities
-    /// pass. Messages say whether the seed would fit as RAS, which is how 3D Slicer shows it.
+    /// pass. One that is far from any lung is noticed too. Messages say whether the seed would fit as RAS, which is how
+    /// 3D Slicer shows it.
     ///
     /// Fails if the seed lies outside the scan, or a slice near it is damaged.
     pub fn check_seed(&self, seed: Point) -> Result<SeedCheck, CtError> {
@@ -48,7 +54,11 @@ impl Scan {
             Some((slices, gap)) if self.lacks_slices(slices, gap) => Some(self.missing(seed, gap)),
             _ => None,
         };
-        Ok(SeedCheck { hu, doubt })
+        let off_lung = match self.off_lung(seed)? {
+            Some(place) => Some(format!("the seed {seed} lies {place}; {}", self.remedy(seed)?)),
+            None => None,
+        };
+        Ok(SeedCheck { hu, doubt, off_lung })
     }
 
     /// The median about a point within the scan, and whether a tumour could be there.
@@ -66,13 +76,16 @@ impl Scan {
     fn is_enclosed(&self, centre: Point) -> Result<bool, CtError> {
         let directions = cube(1).filter(|step| step.length() > 0.0).map(Point::unit);
         let rays = directions.flat_map(|direction| (1..=CAVITY_MM).map(move |mm| centre + direction * f64::from(mm)));
-        Ok(self.sample(rays)?.chunks(CAVITY_MM as usize).all(|ray| ray.iter().flatten().any(|&hu| hu > WALL_HU)))
+        let wall_on = |ray: &[Option<f32>]| ray.iter().position(|hu| hu.is_some_and(|hu| hu > WALL_HU));
+        let walls: Vec<_> = self.sample(rays)?.chunks(CAVITY_MM as usize).map(wall_on).collect();
+        let near_walls = walls.iter().flatten().filter(|&&mm| mm < SMALL_CAVITY_MM).count();
+        Ok(walls.iter().all(Option::is_some) || near_walls >= SMALL_CAVITY_WALLS)
     }
 
     fn remedy(&self, seed: Point) -> Result<String, CtError> {
         let mirror = seed.mirrored();
         Ok(match self.surroundings(mirror)? {
-            Some((hu, true)) => format!(
+            Some((hu, true)) if self.off_lung(mirror)?.is_none() => format!(
                 "its mirror {mirror} lies in tissue ({hu:.0} HU), so it may be RAS, as 3D Slicer shows: negate x and y"
             ),
             _ => "its mirror (RAS for LPS) does not fit either: place it again on this scan, in LPS millimetres".into(),
@@ -100,7 +113,7 @@ impl Scan {
 }
 
 /// Every whole step up to `reach` along each axis.
-fn cube(reach: i32) -> impl Iterator<Item = Point> {
+pub(super) fn cube(reach: i32) -> impl Iterator<Item = Point> {
     let steps = move || (-reach..=reach).map(f64::from);
     steps().flat_map(move |z| steps().flat_map(move |y| steps().map(move |x| Point { x, y, z })))
 }

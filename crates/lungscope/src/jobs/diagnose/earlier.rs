@@ -15,8 +15,7 @@ use rayon::prelude::*;
 
 use crate::cohort::{Case, numbered};
 use crate::context::Context;
-use crate::error::{FileContext, Result};
-use crate::files;
+use crate::error::Result;
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
 use crate::review::folder::{self, Entry, aside_name};
@@ -28,14 +27,7 @@ const KINDS: [&str; 4] = ["html", "geojson", "patterns.geojson", "json"];
 
 /// Hashes of the case's place and of its content. A scan must have been opened.
 pub(crate) fn source_of(case: &Case) -> Result<[String; 2]> {
-    let place = case.path.canonicalize().reading(&case.path)?.into_os_string().into_encoded_bytes();
-    let (place, content) = match (&case.row, &case.lesion) {
-        (Some(row), _) => ([place, row.name.clone().into()].concat(), row.fingerprint()),
-        // Another lesion of the same scan is another case.
-        (_, Some(lesion)) => ([place, lesion.seed.to_string().into()].concat(), lesion.key()),
-        _ => (place, files::fingerprint(&case.path)?),
-    };
-    Ok([files::sha256(place), content].map(|hash| hash[..16].into()))
+    case.source()
 }
 
 /// The diagnoses that a folder held when the job locked it.
