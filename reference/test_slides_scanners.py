@@ -160,6 +160,40 @@ def test_vendors_match_openslide_and_the_picture(tmp_path, pixels, tiles, name):
     assert worst(tiles(path, mpp=1)[0], on_background(path, level=1)) == 0
 
 
+def test_every_scan_of_a_leica_slide_is_read(tmp_path, pixels, tiles):
+    [level], side = write.pyramid(pixels, factors=[1]), 500 * len(pixels)
+    scans = "".join(
+        f'<image><pixels><dimension sizeX="1024" sizeY="1024" r="0" ifd="{at}"/></pixels>'
+        f'<view sizeX="{side}" sizeY="{side}" offsetX="{2 * at * side}" offsetY="{side}"/><scanSettings>'
+        "<objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>"
+        "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings></image>"
+        for at in range(2)
+    )
+    description = (
+        '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+        f'<collection sizeX="{4 * side}" sizeY="{3 * side}">{scans}</collection></scn>'
+    )
+    with tifffile.TiffWriter(tmp_path / "a.scn", bigtiff=True) as file:
+        for _ in range(2):
+            write.add_level(file, level, description=description, resolution=(20_000, 20_000), resolutionunit=3)
+    ours, report = tiles(tmp_path / "a.scn", mode="section")
+    assert len(ours) == 32 and not report["coverage"]["unread_mm2"]
+
+
+def test_every_scan_of_an_ome_tiff_is_read_as_it_is_alone(tmp_path, pixels, tiles):
+    scans = [write.pyramid(pixels), write.pyramid(pixels[::-1, :768].copy())]
+    with tifffile.TiffWriter(tmp_path / "both.ome.tif", ome=True) as file:
+        for base, *reduced in scans:
+            write.add_level(file, base, subifds=2, metadata={"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5})
+            for level in reduced:
+                write.add_level(file, level, subfiletype=1)
+    ours, report = tiles(tmp_path / "both.ome.tif", mode="section")
+    assert len(ours) == 16 + 12
+    for scan, levels in zip(report["slide"]["scans"], scans, strict=True):
+        alone, _ = tiles(write.ome(tmp_path / "one.ome.tif", levels))
+        assert all(np.array_equal(ours[x + scan["x"], y], tile) for (x, y), tile in alone.items())
+
+
 def test_mirax_is_cut_to_its_bounds_and_shows_its_background(tmp_path, pixels, tiles):
     levels = write.pyramid(pixels)
     for skipped in [0, 1, 2, 3, 4, 8, 12, 10]:

@@ -77,6 +77,39 @@ def test_pen_is_dropped(tumour, census, ink):
     assert census(ImageChops.multiply(slide, stroke)) == {"kept": 16 - covered, "pen": 2 + covered, "glass": 6}
 
 
+def test_a_real_smears_thick_clusters_are_kept_and_its_film_is_not_blood(data, example, tmp_path):
+    smear = data / "slides/giemsa-smear.svs"
+    report = json.loads(example("read_tiles", smear, "mode=smear", "size=224", f"save={tmp_path}"))
+    clusters = [(x, y) for x in range(448, 1568, 224) for y in range(2016, 3136, 224)]
+    assert all((tmp_path / f"{x}_{y}.rgb").exists() for x, y in clusters)
+    assert "blood" not in report["dropped"]
+
+
+@pytest.mark.parametrize(
+    ("slide", "mode"),
+    [("lung-scc-biopsy.svs", "section"), ("cmu-1-small-region.svs", "section"), ("giemsa-smear.svs", "smear")],
+)
+def test_a_real_slides_scatter_of_lost_tiles_is_below_the_limit(data, example, slide, mode):
+    coverage = json.loads(example("read_tiles", data / "slides" / slide, f"mode={mode}"))["coverage"]
+    assert coverage["largest_unread_mm2"] < 0.1 and sum(coverage["unread_mm2"].values()) < coverage["read_mm2"] / 10
+
+
+@pytest.mark.parametrize("ink", ["green", "blue", "black"])
+def test_real_tissue_is_seen_under_ink_and_bare_glass_is_not(tumour, example, tmp_path, ink):
+    def unread(slide):
+        stroke = Image.new("RGB", slide.size, "white")
+        stroke.paste(INKS[ink], (1280, 0, 2304, 1024))
+        path, options = tmp_path / "a.svs", {"compression": "jpeg", "description": "Aperio|MPP = 0.5"}
+        tifffile.imwrite(path, np.asarray(ImageChops.multiply(slide, stroke)), tile=(256, 256), **options)
+        return json.loads(example("read_tiles", path))["coverage"]["largest_unread_mm2"]
+
+    slide = Image.new("RGB", (2560, 1280), GLASS)
+    slide.paste(tumour)
+    assert unread(slide) == 0
+    slide.paste(tumour, (1280, 0))
+    assert unread(slide) > 0.2
+
+
 # A child's peak memory starts from its parent's, so a small process stands between the suite and the reader.
 MEASURE = """
 import resource, subprocess, sys

@@ -65,6 +65,7 @@ fn run(arguments: &[String]) -> Result<serde_json::Value, Failure> {
         "threads": rayon::current_num_threads(),
         "tiles": census.kept(),
         "dropped": census.dropped(),
+        "coverage": census.coverage(),
         "side_level0": plan.side_level0(),
         "achieved_mpp": plan.achieved_mpp(),
         "survey_seconds": survey_seconds,

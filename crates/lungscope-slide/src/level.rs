@@ -14,6 +14,11 @@ pub(crate) trait TileStore: Send + Sync {
     /// Decodes one stored tile at 1/`shrink` of its side. The outer error fails the slide, the inner only this tile.
     fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem>;
 
+    /// Whether the file holds no bytes for a stored tile, which then decodes as white.
+    fn is_empty(&self, _at: [u32; 2]) -> bool {
+        false
+    }
+
     /// A stored tile as a JPEG file, if it is stored as one and is all there.
     fn jpeg(&self, _at: [u32; 2]) -> Option<Vec<u8>> {
         None
@@ -38,6 +43,17 @@ pub(crate) struct Level {
     /// Whether decoding at half size is quicker than decoding whole.
     pub halves_quickly: bool,
     pub store: Box<dyn TileStore>,
+}
+
+impl Level {
+    /// The share of a rectangle of level 0 that lies in this level's empty stored tiles.
+    pub fn empty_share(&self, rect: Rect) -> f32 {
+        let bounds = Rect { origin: [0, 0], size: [self.info.width, self.info.height] };
+        let Some(inside) = rect.reduced(self.info.downsample).overlap(&bounds) else { return 0.0 };
+        let empty = inside.tiles(self.tile).filter(|&(at, _)| self.store.is_empty(at));
+        let area: u64 = empty.filter_map(|(_, tile)| tile.overlap(&inside)).map(|part| part.area()).sum();
+        (area as f64 / inside.area() as f64) as f32
+    }
 }
 
 /// How many pixels of `base` make one of `level`, or `None` if `level` is not a reduction of the same picture.
@@ -66,6 +82,24 @@ pub(crate) struct Rect {
 impl Rect {
     pub fn end(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.origin[axis] + self.size[axis])
+    }
+
+    pub fn area(&self) -> u64 {
+        u64::from(self.size[0]) * u64::from(self.size[1])
+    }
+
+    /// The nearest whole pixels in a picture that is `downsample` times smaller.
+    pub fn reduced(&self, downsample: f64) -> Self {
+        let nearest = |length: u32| (f64::from(length) / downsample).round() as u32;
+        Self { origin: self.origin.map(nearest), size: self.size.map(|side| nearest(side).max(1)) }
+    }
+
+    /// The column and row, and the rectangle, of each tile that it overlaps in a grid of this `size`, row by row.
+    pub fn tiles(self, size: [u32; 2]) -> impl Iterator<Item = ([u32; 2], Self)> {
+        let span = move |axis: usize| self.origin[axis] / size[axis]..self.end()[axis].div_ceil(size[axis]);
+        let tile =
+            move |column: u32, row: u32| ([column, row], Self { origin: [column * size[0], row * size[1]], size });
+        span(1).flat_map(move |row| span(0).map(move |column| tile(column, row)))
     }
 
     /// The part that is also in `other`, if any.
@@ -125,7 +159,6 @@ impl View {
 
     /// The nearest whole pixels of this view to a rectangle of level 0.
     pub fn project(&self, rect: Rect) -> Rect {
-        let nearest = |length: u32| (f64::from(length) / self.downsample).round() as u32;
-        Rect { origin: rect.origin.map(nearest), size: rect.size.map(|side| nearest(side).max(1)) }
+        rect.reduced(self.downsample)
     }
 }

@@ -3,11 +3,13 @@
 //! A [`Slide`] is an open file. A [`Tiling`] says at what scale to cut it and what counts as tissue. The two meet in a
 //! [`TilePlan`], which surveys the slide at low resolution and lists the tiles worth reading.
 //! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCensus`] of what was kept and why.
+//! Its [`TissueCoverage`] says how much of the tissue that is.
 //!
 //! [`Annotations`] tell which tiles lie in outlined regions, and a [`StainNormaliser`] recolours a slide's tiles.
 //!
-//! From bytes to meaning: `format` finds the levels in a file, `codec` decodes one stored tile, `region` joins stored
-//! tiles into any rectangle, `tissue` judges pixels, and `tiles` lays the grid and reads it.
+//! From bytes to meaning: `format` finds the levels in a file, `codec` decodes one stored tile, `mosaic` joins a
+//! file's scans, `region` joins stored tiles into any rectangle, `tissue` judges pixels, and `tiles` lays the grid and
+//! reads it.
 
 mod annotations;
 mod codec;
@@ -15,6 +17,7 @@ mod deep_zoom;
 mod error;
 mod format;
 mod level;
+mod mosaic;
 mod overview;
 mod pixels;
 mod region;
@@ -33,12 +36,12 @@ pub use annotations::{AnnotationProblem, Annotations, Coverage, Part, Region, Ri
 pub use deep_zoom::DeepZoom;
 pub use error::{Problem, SlideError};
 pub use format::{EXTENSIONS, is_dicom_slide, one_per_slide, openslide_version, slide_files};
-pub use slide::{Format, LevelInfo, Slide, SlideInfo};
+pub use slide::{Format, LevelInfo, ScanInfo, Slide, SlideInfo};
 pub use stain::{ORIENTATIONS, StainNormalisation, StainNormaliser, augment_stain, orient};
-pub use tiles::{Block, Tile, TileCensus, TilePlan, TileReader, Tiling};
+pub use tiles::{Block, DroppedTile, Tile, TileCensus, TilePlan, TileReader, Tiling, TissueCoverage, UnreadCause};
 pub use tissue::{DropReason, TissueMode, TissueRule};
 pub use units::{MicronsPerPixel, SquareMillimetres};
 pub use write::{SVS_TILE_SIDE, write_svs};
 
 /// Rises with any change to the tiles or the pixels that some file gives, so that caches can tell stale results.
-pub const READER_VERSION: u32 = 1;
+pub const READER_VERSION: u32 = 2;

@@ -83,10 +83,8 @@ impl<'a> RegionReader<'a> {
             self.canvas.rgb.fill(WHITE);
         }
         if let Some(inside) = inside {
-            let span = |axis: usize| inside.origin[axis] / tile[axis]..inside.end()[axis].div_ceil(tile[axis]);
-            for (row, column) in span(1).flat_map(|row| span(0).map(move |column| (row, column))) {
-                let rect = Rect { origin: [column * tile[0], row * tile[1]], size: tile };
-                let slot = self.fetch(rect, [column, row])?;
+            for (at, rect) in inside.tiles(tile) {
+                let slot = self.fetch(rect, at)?;
                 let stored = &mut self.cache[slot];
                 let part = rect.overlap(&inside).expect("the span holds only tiles that overlap");
                 if let Err(cause) = &stored.decoded {
@@ -121,8 +119,7 @@ impl<'a> RegionReader<'a> {
         if let Some(known) = self.shared.and_then(|shared| shared.get(key)) {
             pixels.clone_from(&known);
         } else {
-            let outcome = level.store.decode(at, self.view.shrink, &mut self.scratch, &mut pixels);
-            decoded = outcome.map_err(|problem| self.slide.error(problem))?;
+            decoded = self.decode(rect, at, &mut pixels)?;
             if decoded.is_err() {
                 pixels.fill(rect.size[0] as usize, rect.size[1] as usize, UNREADABLE);
             } else if let Some(shared) = self.shared {
@@ -131,5 +128,18 @@ impl<'a> RegionReader<'a> {
         }
         self.cache.push(StoredTile { rect, pixels, decoded });
         Ok(self.cache.len() - 1)
+    }
+
+    /// Scanners sometimes leave a tile of a reduced level empty though it has tissue. It is redrawn from a finer level.
+    fn decode(&mut self, rect: Rect, at: [u32; 2], pixels: &mut Pixels) -> Result<Decoded, SlideError> {
+        let (slide, view) = (self.slide, self.view);
+        let (finer, store) = (&slide.levels[..view.level], &slide.levels[view.level].store);
+        let on_slide = rect.reduced(1.0 / view.downsample);
+        if store.is_empty(at) && finer.iter().rev().any(|level| level.empty_share(on_slide) < 1.0) {
+            pixels.fill(rect.size[0] as usize, rect.size[1] as usize, WHITE);
+            let corners = [rect.origin, rect.end()].map(|corner| corner.map(|at| f64::from(at) * view.downsample));
+            return slide.draw_into(View::coarsest(finer, view.downsample), corners, rect.size, (pixels, [0, 0]));
+        }
+        store.decode(at, view.shrink, &mut self.scratch, pixels).map_err(|problem| slide.error(problem))
     }
 }

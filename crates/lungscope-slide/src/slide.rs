@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::level::Level;
 use crate::region::SharedTiles;
-use crate::{MicronsPerPixel, Problem, SlideError, Tiling, format, scale};
+use crate::{MicronsPerPixel, Problem, SlideError, Tiling, format, mosaic, scale};
 
 /// A slide or plain image, open for reading from any number of threads.
 pub struct Slide {
@@ -31,7 +31,10 @@ pub struct SlideInfo {
     /// Where level 0 starts on the scanner's whole canvas. Coordinates here count from it, as QuPath's do; those of
     /// OpenSlide and ASAP are larger by it. It is zero unless the file states scanned bounds, as MIRAX and Leica do.
     pub origin: [u32; 2],
-    /// How many other parts of the glass the file holds as scans of their own. Only the largest is read.
+    /// Where the file holds several parts of the glass as scans of their own, the place of each. Otherwise empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scans: Vec<ScanInfo>,
+    /// How many more such scans it holds that cannot be read.
     pub unread_scans: usize,
     /// The pyramid, finest first.
     pub levels: Vec<LevelInfo>,
@@ -45,6 +48,17 @@ pub struct SlideInfo {
     pub magnification: Option<f64>,
     /// Whether this is a picture that may lack a scale (PNG, JPEG, stripped TIFF) and not a scanner's slide.
     pub plain_image: bool,
+}
+
+/// One of several scans in a file. They lie side by side along the top of level 0, the largest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct ScanInfo {
+    /// Its left edge in level-0 pixels.
+    pub x: u32,
+    /// Its width in level-0 pixels.
+    pub width: u32,
+    /// Its height in level-0 pixels.
+    pub height: u32,
 }
 
 /// One level of a pyramid.
@@ -124,12 +138,17 @@ impl Slide {
     /// of a scale: see [`Slide::scale_for`].
     pub fn open(path: &Path, scale_override: Option<MicronsPerPixel>) -> Result<Self, SlideError> {
         let contents = format::open(path).map_err(|problem| problem.at(path))?;
+        Ok(Self::new(path, mosaic::join(contents, |scan| Self::new(path, scan, None)), scale_override))
+    }
+
+    fn new(path: &Path, contents: format::Contents, scale_override: Option<MicronsPerPixel>) -> Self {
         let base = &contents.levels[0];
         let info = SlideInfo {
             format: contents.format,
             width: base.info.width,
             height: base.info.height,
             origin: contents.origin,
+            scans: contents.scans,
             unread_scans: contents.unread_scans,
             levels: contents.levels.iter().map(|level| level.info).collect(),
             codec: base.store.codec(),
@@ -138,13 +157,7 @@ impl Slide {
             magnification: contents.magnification,
             plain_image: matches!(contents.format, Format::StrippedTiff | Format::Png | Format::Jpeg),
         };
-        Ok(Self {
-            path: path.to_owned(),
-            info,
-            scale_override,
-            levels: contents.levels,
-            recent: SharedTiles::default(),
-        })
+        Self { path: path.to_owned(), info, scale_override, levels: contents.levels, recent: SharedTiles::default() }
     }
 
     /// Tells a finished slide from one that is still being written or copied, at the cost of its header and one tile

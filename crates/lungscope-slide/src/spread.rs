@@ -1,4 +1,5 @@
-//! Orders that spread evenly over a slide, so that work cut short has still seen all of it.
+//! Orders that spread evenly over a slide, so that work cut short has still seen all of it, and neighbours
+//! in a grid.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -43,4 +44,22 @@ pub(crate) fn around(place: usize, [columns, rows]: [usize; 2]) -> impl Iterator
     let near = |index: usize, count: usize| index.saturating_sub(1)..count.min(index + 2);
     near(place / columns, rows)
         .flat_map(move |row| near(place % columns, columns).map(move |column| row * columns + column))
+}
+
+/// Calls `visit` with the places of each group of `members` that touch, at a side or a corner.
+pub(crate) fn for_each_patch(mut members: Vec<bool>, size: [usize; 2], mut visit: impl FnMut(&[usize])) {
+    let mut patch = Vec::new();
+    for start in 0..members.len() {
+        if !std::mem::take(&mut members[start]) {
+            continue;
+        }
+        patch.clear();
+        patch.push(start);
+        let mut next = 0;
+        while let Some(&place) = patch.get(next) {
+            patch.extend(around(place, size).filter(|&neighbour| std::mem::take(&mut members[neighbour])));
+            next += 1;
+        }
+        visit(&patch);
+    }
 }

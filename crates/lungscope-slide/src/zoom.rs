@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use crate::level::{Rect, View};
+use crate::level::{Decoded, Rect, View};
 use crate::pixels::{Pixels, WHITE};
-use crate::region::RegionReader;
+use crate::region::{Region, RegionReader};
 use crate::resample::Resampler;
 use crate::{Problem, Slide, SlideError};
 
@@ -53,6 +53,7 @@ impl Slide {
                 let mut picture = shared.lock().expect("pasting does not panic");
                 picture.paste(piece.offset_in(&whole), pixels, [0, 0], [pixels.width, pixels.height]);
             })
+            .map(drop)
         };
         match &pieces[..] {
             [piece] => draw(piece)?,
@@ -61,17 +62,36 @@ impl Slide {
         Ok(picture.into_image())
     }
 
-    /// Resamples what lies between two corners, in fractions of the view's pixels, and hands it to `take`.
+    /// Resamples what lies between two corners, in level-0 pixels, to `size`, and pastes it at an offset in a picture.
+    pub(crate) fn draw_into(
+        &self,
+        view: View,
+        corners: [[f64; 2]; 2],
+        size: [u32; 2],
+        (picture, offset): (&mut Pixels, [usize; 2]),
+    ) -> Result<Decoded, SlideError> {
+        let corners = corners.map(|corner| corner.map(|place| place / view.downsample));
+        let paste = |pixels: &Pixels| picture.paste(offset, pixels, [0, 0], [pixels.width, pixels.height]);
+        match self.draw(view, corners, size, paste) {
+            Err(SlideError { problem: Problem::BadRegion, .. }) => {
+                Ok(Err("no level is coarse enough to draw it".into()))
+            }
+            drawn => drawn,
+        }
+    }
+
+    /// Resamples what lies between two corners, in fractions of the view's pixels, and hands it to `take`. Unreadable
+    /// stored tiles are drawn grey, and the inner error tells of them.
     fn draw(
         &self,
         view: View,
         [start, end]: [[f64; 2]; 2],
         output: [u32; 2],
         take: impl FnOnce(&Pixels),
-    ) -> Result<(), SlideError> {
+    ) -> Result<Decoded, SlideError> {
         let full = [self.info().width, self.info().height].map(|side| f64::from(side) / view.downsample);
         if (0..2).any(|axis| start[axis] >= full[axis]) {
-            return Ok(());
+            return Ok(Ok(()));
         }
         let bounds = view.bounds(&self.levels).size;
         let step = [0, 1].map(|axis| (end[axis] - start[axis]) / f64::from(output[axis]));
@@ -87,13 +107,13 @@ impl Slide {
             return Err(self.error(Problem::BadRegion));
         }
         let mut reader = RegionReader::sharing(self, view);
-        let source = reader.read(Rect { origin, size })?.pixels;
+        let Region { pixels: source, damage } = reader.read(Rect { origin, size })?;
         if as_stored {
             take(source);
         } else {
             let inside = |corner: [f64; 2]| [0, 1].map(|axis| corner[axis] - f64::from(origin[axis]));
             take(Resampler::default().resize_part(source, [inside(start), inside(end)], output));
         }
-        Ok(())
+        Ok(damage.first().map_or(Ok(()), |(_, cause)| Err(cause.clone())))
     }
 }

@@ -138,6 +138,10 @@ impl TileStore for Frames {
         self.coding.decode(self.place(at), shrink, scratch, out)
     }
 
+    fn is_empty(&self, at: [u32; 2]) -> bool {
+        self.place(at).1.is_empty()
+    }
+
     fn jpeg(&self, at: [u32; 2]) -> Option<Vec<u8>> {
         self.coding.jpeg(self.place(at))
     }

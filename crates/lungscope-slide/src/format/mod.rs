@@ -4,8 +4,9 @@ mod aperio;
 mod companions;
 mod dicom;
 mod dicom_frames;
+mod dicom_scans;
 mod dicom_series;
-mod limits;
+pub(crate) mod limits;
 mod mirax;
 mod ome;
 mod ome_xml;
@@ -29,7 +30,7 @@ pub use openslide_library::openslide_version;
 use tiff_file::TiffFile;
 
 use crate::level::Level;
-use crate::{Format, MicronsPerPixel, Problem};
+use crate::{Format, MicronsPerPixel, Problem, ScanInfo};
 
 /// The file extensions of the formats that are read, in lower case. DICOM files have any name: see
 /// [`is_dicom_slide`].
@@ -49,12 +50,32 @@ pub(crate) struct Contents {
     pub scale: [Option<MicronsPerPixel>; 2],
     pub magnification: Option<f64>,
     pub origin: [u32; 2],
+    /// Scans of other parts of the glass, until they are joined to this one.
+    pub other_scans: Vec<Contents>,
+    /// Where each lies, once they are.
+    pub scans: Vec<ScanInfo>,
     pub unread_scans: usize,
 }
 
 impl Contents {
-    fn new(format: Format, levels: Vec<Level>, scale: [Option<MicronsPerPixel>; 2]) -> Self {
-        Self { format, levels, scale, magnification: None, origin: [0; 2], unread_scans: 0 }
+    pub fn new(format: Format, levels: Vec<Level>, scale: [Option<MicronsPerPixel>; 2]) -> Self {
+        let (other_scans, scans) = (Vec::new(), Vec::new());
+        Self { format, levels, scale, magnification: None, origin: [0; 2], other_scans, scans, unread_scans: 0 }
+    }
+
+    /// Of level 0.
+    pub fn size(&self) -> [u32; 2] {
+        [self.levels[0].info.width, self.levels[0].info.height]
+    }
+
+    /// One of a kind that is not read is counted. A damaged one fails the slide, which may still be arriving.
+    fn add_scan(&mut self, scan: Result<Self, Problem>) -> Result<(), Problem> {
+        match scan {
+            Ok(scan) => self.other_scans.push(scan),
+            Err(Problem::Unsupported(_) | Problem::NotBrightfield | Problem::TooLarge(_)) => self.unread_scans += 1,
+            Err(problem) => return Err(problem),
+        }
+        Ok(())
     }
 }
 
@@ -88,9 +109,9 @@ pub(crate) fn open(path: &Path) -> Result<Contents, Problem> {
 }
 
 pub(crate) fn check_whole(path: &Path) -> Result<(), Problem> {
-    let Contents { format, levels, .. } = open(path)?;
-    levels.iter().try_for_each(|level| level.store.check_whole())?;
-    drop(levels);
+    let Contents { format, levels, other_scans, .. } = open(path)?;
+    let other_levels = other_scans.into_iter().flat_map(|scan| scan.levels);
+    levels.into_iter().chain(other_levels).try_for_each(|level| level.store.check_whole())?;
     match format {
         Format::Mirax => mirax::check_whole(path),
         Format::Dicom => dicom::check_finest(&slide_files(path)[0]),

@@ -1,4 +1,6 @@
-//! OME-TIFF: a TIFF whose first description is XML that lists its images. The largest is the slide.
+//! OME-TIFF: a TIFF whose first description is XML that lists its images. Its scans are the slide.
+
+use std::cmp::Reverse;
 
 use tiff::tags::Tag;
 
@@ -14,6 +16,8 @@ use crate::{Format, Problem};
 const MAX_XML_MEGABYTES: u64 = 16;
 /// Words in the name of a series that is not a scan.
 const NOT_SCANS: [&str; 5] = ["label", "macro", "overview", "thumbnail", "preview"];
+/// A series with this many µm to a pixel shows no cells, and is an overview whatever its name.
+const OVERVIEW_MPP: f64 = 2.0;
 /// Light that came through a section is brighter than this in some colour, nearly everywhere.
 const DARK: u8 = 64;
 
@@ -30,50 +34,85 @@ pub(super) fn open(tiff: &TiffFile, first: &Directory, description: usize) -> Re
         return Err(Problem::TooLarge(format!("its OME-XML is over {MAX_XML_MEGABYTES} MB")));
     }
     let all = ome_xml::parse(&as_text(&xml))?;
-    let area = |series: &&Series| u64::from(series.size[0]) * u64::from(series.size[1]);
-    let Some(largest) = all.iter().max_by_key(area) else { return Ok(None) };
-    let images = tiff.images()?;
-    let directory = |series: &Series, channel: u32| {
-        let found = series.directory(channel).and_then(|number| images.get(number));
-        found.ok_or_else(|| Problem::damaged("an image that its OME-XML lists is missing"))
+    let area = |&series: &usize| u64::from(all[series].size[0]) * u64::from(all[series].size[1]);
+    let Some(largest) = (0..all.len()).max_by_key(area) else { return Ok(None) };
+    let file = OmeFile { images: tiff.images()?, all: &all };
+    let mut listed: Vec<usize> = (0..all.len()).filter(|&at| all.len() == 1 || !is_associated(&all[at])).collect();
+    listed.sort_by_key(|series| Reverse(area(series)));
+    let main = listed.first().copied().unwrap_or(largest);
+
+    // Older files hold each level as a series. Any other series is a scan of another part of the glass.
+    let (mut scans, mut unread_scans) = (vec![main], 0);
+    for &series in listed.iter().skip(1) {
+        if scans.iter().any(|&scan| is_reduction(&all[series], &all[scan])) {
+            continue;
+        }
+        match (all[series].scale[0], all[main].scale[0]) {
+            (Some(own), Some(main)) if own.0 < OVERVIEW_MPP.max(1.5 * main.0) => scans.push(series),
+            (Some(_), Some(_)) => {}
+            (None, None) if all[series].size == all[main].size => scans.push(series),
+            // Without a scale it may be a label, which must not be shown.
+            _ => unread_scans += usize::from(file.directory(series, 0).is_ok_and(Directory::is_tiled)),
+        }
+    }
+    // Where there are several scans, each is followed by its own reductions.
+    let reductions = |scan: usize| {
+        let follows = |series: usize| scans.iter().filter(|&&other| other < series).max() == Some(&scan);
+        let is_own = |&series: &usize| is_reduction(&all[series], &all[scan]) && (scans.len() == 1 || follows(series));
+        listed.iter().copied().filter(is_own).collect::<Vec<_>>()
     };
-    let scans: Vec<&Series> = all.iter().filter(|series| all.len() == 1 || !is_associated(series)).collect();
-    let slide = scans.iter().copied().rev().max_by_key(area).unwrap_or(largest);
-    let base = directory(slide, 0)?;
-    let stored_apart = colour_order(slide, base.channels()?)?;
-    let scale = if slide.scale[0].is_some() { slide.scale } else { base.scale()? };
-    if !base.is_tiled() {
-        return match (slide.directory(0), stored_apart) {
-            (Some(0), None) => container::picture(base, scale).map(Some),
-            _ => Err(Problem::Unsupported("an OME-TIFF whose largest image is not tiled".into())),
-        };
+    let mut contents = Contents { unread_scans, ..file.scan(main, &reductions(main))? };
+    for &scan in &scans[1..] {
+        contents.add_scan(file.scan(scan, &reductions(scan)))?;
+    }
+    Ok(Some(contents))
+}
+
+struct OmeFile<'a> {
+    images: Vec<Directory<'a>>,
+    all: &'a [Series],
+}
+
+impl<'a> OmeFile<'a> {
+    fn directory(&self, series: usize, channel: u32) -> Result<&Directory<'a>, Problem> {
+        let found = self.all[series].directory(channel).and_then(|number| self.images.get(number));
+        found.ok_or_else(|| Problem::damaged("an image that its OME-XML lists is missing"))
     }
 
-    // Older files hold each level as a series. One at the slide's own scale is another part of the glass.
-    let others = scans.into_iter().filter(|&series| !std::ptr::eq(series, slide));
-    let is_as_fine = |series: &Series| Some(series.scale[0]?.0 < 1.5 * slide.scale[0]?.0);
-    let (reductions, rest): (Vec<&Series>, Vec<&Series>) = others.partition(|series| {
-        let is_smaller = level::downsample(slide.size, series.size).is_some_and(|downsample| downsample > 1.0);
-        is_smaller && series.colours == slide.colours && is_as_fine(series) != Some(true)
-    });
-    let pyramid = |channel: u32| {
-        let base = directory(slide, channel)?;
-        if base.has(Tag::SubIfd) {
-            return container::pyramid(base, &base.children()?, false);
+    /// The pyramid of the series with this number.
+    fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, Problem> {
+        let (series, base) = (&self.all[number], self.directory(number, 0)?);
+        let stored_apart = colour_order(series, base.channels()?)?;
+        let scale = if series.scale[0].is_some() { series.scale } else { base.scale()? };
+        if !base.is_tiled() {
+            return match (series.directory(0), stored_apart) {
+                (Some(0), None) => container::picture(base, scale),
+                _ => Err(Problem::Unsupported("an OME-TIFF whose largest image is not tiled".into())),
+            };
         }
-        // A pyramid may also follow in directories that the XML does not list.
-        let unlisted = images.iter().skip(1).filter(|_| all.len() == 1 && stored_apart.is_none());
-        let listed: Vec<_> = reductions.iter().map(|series| directory(series, channel)).collect::<Result<_, _>>()?;
-        container::pyramid(base, listed.into_iter().chain(unlisted), false)
-    };
-    let levels = match stored_apart {
-        None => pyramid(0)?,
-        Some([red, green, blue]) => join([pyramid(red)?, pyramid(green)?, pyramid(blue)?])?,
-    };
-    let is_scan = |series: &Series| is_as_fine(series).unwrap_or(directory(series, 0).is_ok_and(Directory::is_tiled));
-    let unread_scans = rest.into_iter().filter(|series| is_scan(series)).count();
-    let contents = Contents::new(Format::OmeTiff, levels, scale);
-    Ok(Some(Contents { magnification: slide.magnification, unread_scans, ..contents }))
+        let pyramid = |channel: u32| {
+            let base = self.directory(number, channel)?;
+            if base.has(Tag::SubIfd) {
+                return container::pyramid(base, &base.children()?, false);
+            }
+            // A pyramid may also follow in directories that the XML does not list.
+            let unlisted = self.images.iter().skip(1).filter(|_| self.all.len() == 1 && stored_apart.is_none());
+            let listed: Vec<_> =
+                reductions.iter().map(|&series| self.directory(series, channel)).collect::<Result<_, _>>()?;
+            container::pyramid(base, listed.into_iter().chain(unlisted), false)
+        };
+        let levels = match stored_apart {
+            None => pyramid(0)?,
+            Some([red, green, blue]) => join([pyramid(red)?, pyramid(green)?, pyramid(blue)?])?,
+        };
+        Ok(Contents { magnification: series.magnification, ..Contents::new(Format::OmeTiff, levels, scale) })
+    }
+}
+
+fn is_reduction(series: &Series, scan: &Series) -> bool {
+    let is_smaller = level::downsample(scan.size, series.size).is_some_and(|downsample| downsample > 1.0);
+    let is_as_fine = series.scale[0].zip(scan.scale[0]).is_some_and(|(own, scan)| own.0 < 1.5 * scan.0);
+    is_smaller && series.colours == scan.colours && !is_as_fine
 }
 
 /// Whether a series is named as a label or the like. A scan is often named after its file, which may hold any word.

@@ -30,7 +30,7 @@ impl Coding {
     ) -> Result<Decoded, Problem> {
         let (size, shrink) = (self.tile.map(|side| side as usize), shrink as usize);
         if bytes.is_empty() {
-            // The scanner skipped this tile as glass.
+            // The scanner skipped this tile, usually as glass.
             out.fill(size[0] / shrink, size[1] / shrink, WHITE);
             return Ok(Ok(()));
         }
@@ -81,6 +81,10 @@ impl TileStore for Planes {
             (pixel[1], pixel[2]) = (green[1], blue[2]);
         }
         Ok(Ok(()))
+    }
+
+    fn is_empty(&self, at: [u32; 2]) -> bool {
+        self.0.iter().any(|plane| plane.is_empty(at))
     }
 
     fn check_whole(&self) -> Result<(), Problem> {

@@ -26,13 +26,62 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
         if aperio.is_some() || hides_a_slide() {
             return Err(Problem::Unsupported("a slide whose first image is not tiled".into()));
         }
-        return picture(&first, first.scale()?);
+        let unread_scans = further_pages(&first)?;
+        return Ok(Contents { unread_scans, ..picture(&first, first.scale()?)? });
     }
-    let levels = pyramid(&first, &further(&first)?, aperio.is_some())?;
-    Ok(match aperio {
-        Some(description) => aperio::contents(description, levels),
-        None => Contents::new(Format::TiledTiff, levels, first.scale()?),
-    })
+    match aperio {
+        Some(description) => Ok(aperio::contents(description, pyramid(&first, &further(&first)?, true)?)),
+        None => tiled_scans(tiff, &first),
+    }
+}
+
+/// Each scan is followed by its own reductions, unless they are in its SubIFDs.
+fn tiled_scans(tiff: &TiffFile, first: &Directory) -> Result<Contents, Problem> {
+    let images = tiff.images()?;
+    let scan = |images: &[Directory]| {
+        let base = &images[0];
+        let levels = match base.has(Tag::SubIfd) {
+            true => pyramid(base, &base.children()?, false)?,
+            false => pyramid(base, &images[1..], false)?,
+        };
+        Ok(Contents::new(Format::TiledTiff, levels, base.scale()?))
+    };
+    let mut scans = images.chunk_by(|_, next| !is_another_scan(first, next).unwrap_or(false)).map(scan);
+    let mut contents = scans.next().unwrap_or_else(|| Err(Problem::cut_short()))?;
+    scans.try_for_each(|scan| contents.add_scan(scan))?;
+    Ok(contents)
+}
+
+/// Whether an image has the scale of the `first` and shows another place. One of the same size is taken for a focal
+/// plane unless it states another position.
+fn is_another_scan(first: &Directory, image: &Directory) -> Result<bool, Problem> {
+    const POSITION: [Tag; 2] = [Tag::Unknown(286), Tag::Unknown(287)];
+    let is_as_fine = image.scale()?[0].zip(first.scale()?[0]).is_some_and(|(own, first)| own.0 < 1.5 * first.0);
+    let position = |image: &Directory| POSITION.map(|tag| image.ratio(tag).ok().flatten());
+    // Some writers repeat the first level's resolution on the reduced ones.
+    let is_elsewhere = level::downsample(first.size()?, image.size()?).is_none() || position(image) != position(first);
+    Ok(image.is_tiled() && is_page(image)? && is_as_fine && is_elsewhere)
+}
+
+/// How many pages follow a picture in strips, other than thumbnails. They are not read.
+fn further_pages(first: &Directory) -> Result<usize, Problem> {
+    let size = first.size()?;
+    let is_reduction = |page: &Directory| {
+        page.size().is_ok_and(|page| level::downsample(size, page).is_some_and(|downsample| downsample > 1.0))
+    };
+    // The first page is whole, whatever follows it.
+    let images = first.tiff.images().unwrap_or_default();
+    Ok(images.iter().skip(1).filter(|page| is_page(page).unwrap_or(false) && !is_reduction(page)).count())
+}
+
+/// Whether an image stands on its own, and is not marked as a reduction, a mask, a label or a macro image.
+fn is_page(image: &Directory) -> Result<bool, Problem> {
+    Ok(matches!(image.number_or(Tag::NewSubfileType, 0)?, 0 | 2) && !is_label(image)?)
+}
+
+fn is_label(image: &Directory) -> Result<bool, Problem> {
+    let description = image.texts(Tag::ImageDescription)?.join("\n").to_ascii_lowercase();
+    Ok(description.lines().any(|line| line.starts_with("label") || line.starts_with("macro")))
 }
 
 /// A file's first image, which is in strips.
@@ -55,11 +104,7 @@ pub(super) fn pyramid<'a>(
     let (size, mut levels) = (base.size()?, vec![base.level(1.0, aperio)?]);
     for other in others {
         // Bit 0 marks a reduced image, 1 a page, 2 a mask and 3 a macro image.
-        if !other.is_tiled() || other.number_or(Tag::NewSubfileType, 0)? > 3 {
-            continue;
-        }
-        let description = other.texts(Tag::ImageDescription)?.join("\n").to_ascii_lowercase();
-        if description.lines().any(|line| line.starts_with("label") || line.starts_with("macro")) {
+        if !other.is_tiled() || other.number_or(Tag::NewSubfileType, 0)? > 3 || is_label(other)? {
             continue;
         }
         if let Some(downsample) = level::downsample(size, other.size()?)

@@ -148,6 +148,10 @@ impl TileStore for TiffTiles {
         self.coding.decode((&self.file, bytes), shrink, scratch, out)
     }
 
+    fn is_empty(&self, at: [u32; 2]) -> bool {
+        self.bytes(at[1] as usize * self.columns + at[0] as usize).is_empty()
+    }
+
     fn jpeg(&self, at: [u32; 2]) -> Option<Vec<u8>> {
         self.coding.jpeg((&self.file, self.bytes(at[1] as usize * self.columns + at[0] as usize)))
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::level::{Rect, View};
 
-use crate::{MicronsPerPixel, Problem, Slide, SlideError, TissueRule};
+use crate::{MicronsPerPixel, Problem, Slide, SlideError, SquareMillimetres, TissueRule};
 
 /// A stored scale this close to the one asked for is used as it is.
 const SCALE_TOLERANCE: f64 = 0.02;
@@ -12,6 +12,8 @@ const SIDES: RangeInclusive<u32> = 8..=4096;
 const MAX_CELLS: usize = 4_000_000;
 /// Stored tiles are shrunk as they are decoded only while resampling has this factor left, so that it hides the step.
 const RESAMPLING_LEFT: f64 = 4.0;
+/// A strip at the slide's edge that is narrower than this, about one nucleus, gets no tiles.
+const NARROWEST_STRIP_MICRONS: f64 = 10.0;
 
 /// How to cut a slide into tiles.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,6 +33,8 @@ pub struct Tiling {
 pub(crate) struct Grid {
     pub columns: usize,
     pub rows: usize,
+    /// The columns and rows of the regular grid. One more of either holds edge tiles, which end flush with the slide.
+    pub regular: [usize; 2],
     /// Width and height of a tile in level-0 pixels. They differ only when a small picture is one tile.
     pub tile: [u32; 2],
     /// Width and height of level 0.
@@ -38,6 +42,7 @@ pub(crate) struct Grid {
     pub slide_mpp: MicronsPerPixel,
     pub achieved_mpp: MicronsPerPixel,
     pub scale_assumed: bool,
+    pub is_picture: bool,
     pub one_tile: bool,
     pub view: View,
     /// Whether the codec's halving alone brings tiles to their output size.
@@ -83,9 +88,14 @@ impl Tiling {
         let tile = if one_tile { size } else { [side; 2] };
         // A slide's margin is glass, but a photograph is tissue to its edge: it gets a last, overlapping tile.
         let reach = if info.plain_image { side / 2 } else { 0 };
-        let [columns, rows] = size.map(|length| ((length + reach) / side).max(1) as usize);
-        if columns * rows > MAX_CELLS {
-            return Err(format!("the slide would have {} tiles, and the limit is {MAX_CELLS}", columns * rows));
+        let regular = size.map(|length| ((length + reach) / side).max(1) as usize);
+        let [columns, rows] = [0, 1].map(|axis| {
+            let strip = size[axis].saturating_sub(regular[axis] as u32 * side);
+            regular[axis] + usize::from(f64::from(strip) * slide_mpp.0 >= NARROWEST_STRIP_MICRONS)
+        });
+        let tiles = regular[0] * regular[1];
+        if tiles > MAX_CELLS {
+            return Err(format!("the slide would have {tiles} tiles, and the limit is {MAX_CELLS}"));
         }
         let side = f64::from(tile[0].max(tile[1]));
         // A small picture is stretched, not reduced.
@@ -100,11 +110,13 @@ impl Tiling {
         Ok(Grid {
             columns,
             rows,
+            regular,
             tile,
             slide: size,
             slide_mpp,
             achieved_mpp,
             scale_assumed,
+            is_picture: info.plain_image,
             one_tile,
             view,
             halved_by_codec,
@@ -116,6 +128,37 @@ impl Tiling {
 impl Grid {
     pub fn cells(&self) -> usize {
         self.columns * self.rows
+    }
+
+    pub fn size(&self) -> [usize; 2] {
+        [self.columns, self.rows]
+    }
+
+    /// Whether a cell lies beyond the regular grid.
+    pub fn is_edge(&self, cell: usize) -> bool {
+        cell % self.columns >= self.regular[0] || cell / self.columns >= self.regular[1]
+    }
+
+    /// The part of a cell's tile that no earlier tile overlaps, in level-0 pixels.
+    pub fn own_rect(&self, cell: usize) -> Rect {
+        let origin = [(cell % self.columns) as u32 * self.tile[0], (cell / self.columns) as u32 * self.tile[1]];
+        Rect { origin, size: [0, 1].map(|axis| self.tile[axis].min(self.slide[axis] - origin[axis])) }
+    }
+
+    /// The area of that part.
+    pub fn area(&self, cell: usize) -> SquareMillimetres {
+        self.slide_mpp.area(self.own_rect(cell).area() as f64)
+    }
+
+    /// What the survey judges a cell by. For an edge tile that is its strip, widened if it would hold too few pixels.
+    pub fn surveyed_rect(&self, column: usize, row: usize) -> Rect {
+        let (mut rect, strip) = (self.rect(column, row), self.own_rect(row * self.columns + column).size);
+        for axis in (0..2).filter(|&axis| [column, row][axis] >= self.regular[axis]) {
+            let overlap = self.tile[axis] - strip[axis].max(self.tile[axis] / 4);
+            rect.origin[axis] += overlap;
+            rect.size[axis] -= overlap;
+        }
+        rect
     }
 
     /// A tile's side in level-0 pixels.

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Grid;
-use crate::tissue::{Judge, Survey};
-use crate::{DropReason, MicronsPerPixel, Slide, SlideError, Tiling, spread};
+use crate::level::Rect;
+use crate::tissue::{Cell, Judge, Survey};
+use crate::{MicronsPerPixel, Slide, SlideError, Tiling, spread};
 
 /// A block's side in tiles.
 const BLOCK: usize = 8;
@@ -43,10 +45,11 @@ pub struct TilePlan {
     pub(super) grid: Grid,
     pub(super) judge: Judge,
     /// For each cell of the grid, row by row.
-    pub(super) verdicts: Vec<Result<(), DropReason>>,
+    pub(super) survey: Arc<Vec<Cell>>,
+    pub(super) unread_scans: usize,
+    /// Whether the edge tiles are among the candidates.
+    pub(super) reads_edge: bool,
     candidates: Vec<Tile>,
-    /// For each candidate, unless the survey did not see it.
-    cellularity: Vec<Option<f32>>,
     blocks: Vec<Block>,
     complete: bool,
 }
@@ -69,19 +72,20 @@ impl TilePlan {
         let grid = tiling.lay_on(slide)?;
         let rule = if grid.one_tile { tiling.tissue.for_one_tile() } else { tiling.tissue };
         let Survey { cells, judge, complete } = Survey::new(slide, &grid, rule, deadline)?;
-        let verdicts: Vec<_> = cells.iter().map(|cell| cell.verdict).collect();
 
         let block_pixels = BLOCK * grid.view.project(grid.rect(0, 0)).size[0] as usize;
         let band = BLOCK * (BAND_PIXELS / block_pixels).max(1);
         let steps =
             |range: Range<usize>, step: usize| range.clone().step_by(step).map(move |at| at..range.end.min(at + step));
         let (mut candidates, mut blocks) = (Vec::new(), Vec::new());
-        for band in steps(0..grid.columns, band) {
-            for rows in steps(0..grid.rows, BLOCK) {
+        for band in steps(0..grid.regular[0], band) {
+            for rows in steps(0..grid.regular[1], BLOCK) {
                 for columns in steps(band.clone(), BLOCK) {
                     let first = candidates.len();
                     for row in rows.clone() {
-                        for column in columns.clone().filter(|column| verdicts[row * grid.columns + column].is_ok()) {
+                        for column in
+                            columns.clone().filter(|column| cells[row * grid.columns + column].verdict.is_ok())
+                        {
                             let [x, y] = grid.rect(column, row).origin;
                             candidates.push(Tile { index: candidates.len(), x, y });
                         }
@@ -90,8 +94,49 @@ impl TilePlan {
                 }
             }
         }
-        let cellularity = candidates.iter().map(|tile| cells[grid.cell_at(tile.x, tile.y)].cellularity).collect();
-        Ok(Self { path: slide.path.clone(), grid, judge, verdicts, candidates, cellularity, blocks, complete })
+        let (path, survey, unread_scans) = (slide.path.clone(), Arc::new(cells), slide.info().unread_scans);
+        Ok(Self { path, grid, judge, survey, unread_scans, reads_edge: false, candidates, blocks, complete })
+    }
+
+    /// Adds tiles for the tissue beyond the last whole row and column. They end flush with the slide's edge, so they
+    /// overlap their neighbours, and they come after all other candidates.
+    pub fn with_edge_tiles(mut self) -> Self {
+        let is_wanted =
+            |&cell: &usize| !self.reads_edge && self.grid.is_edge(cell) && self.survey[cell].verdict.is_ok();
+        for cells in (0..self.grid.cells()).filter(is_wanted).collect::<Vec<_>>().chunks(BLOCK) {
+            let first = self.candidates.len();
+            for (index, cell) in (first..).zip(cells) {
+                let [x, y] = self.grid.rect(cell % self.grid.columns, cell / self.grid.columns).origin;
+                self.candidates.push(Tile { index, x, y });
+            }
+            self.blocks.push(Block { tiles: first..self.candidates.len() });
+        }
+        Self { reads_edge: true, ..self }
+    }
+
+    /// The candidates that [`TilePlan::with_edge_tiles`] added.
+    pub fn edge_tiles(&self) -> &[Tile] {
+        let is_regular = |tile: &Tile| !self.grid.is_edge(self.grid.cell_at(tile.x, tile.y));
+        &self.candidates[self.candidates.partition_point(is_regular)..]
+    }
+
+    /// The candidates that none of these squares of `side` level-0 pixels overlaps. Each is given by its top left.
+    pub fn candidates_outside(&self, corners: impl IntoIterator<Item = [u32; 2]>, side: u32) -> Vec<Tile> {
+        let mut is_covered = vec![false; self.grid.cells()];
+        for origin in corners {
+            let cells = Rect { origin, size: [side; 2] }.tiles(self.grid.tile);
+            for [column, row] in cells.map(|(at, _)| at.map(|index| index as usize)) {
+                if column < self.grid.columns && row < self.grid.rows {
+                    is_covered[row * self.grid.columns + column] = true;
+                }
+            }
+        }
+        self.candidates.iter().copied().filter(|tile| !is_covered[self.grid.cell_at(tile.x, tile.y)]).collect()
+    }
+
+    /// What the survey saw of a candidate.
+    pub(super) fn surveyed(&self, tile: &Tile) -> &Cell {
+        &self.survey[self.grid.cell_at(tile.x, tile.y)]
     }
 
     /// Whether the survey finished, so that this is the plan that [`TilePlan::new`] gives.
@@ -102,9 +147,10 @@ impl TilePlan {
     /// The index of every candidate, in the order to read them when time is short. Any prefix is an even sample of the
     /// slide in which a tile's chance grows with its cellularity. The same plan always gives the same order.
     pub fn by_promise(&self) -> Vec<usize> {
-        let seen = || self.cellularity.iter().flatten();
-        let mean = (seen().map(|&value| f64::from(value)).sum::<f64>() / seen().count().max(1) as f64) as f32;
-        let key = |(tile, cellularity): (&Tile, &Option<f32>)| {
+        let seen = || self.candidates.iter().filter_map(|tile| self.surveyed(tile).cellularity);
+        let mean = (seen().map(f64::from).sum::<f64>() / seen().count().max(1) as f64) as f32;
+        let key = |tile: &Tile| {
+            let cellularity = self.surveyed(tile).cellularity;
             let weight =
                 cellularity.filter(|_| mean > 0.0).map_or(1.0, |value| (value / mean).clamp(PROMISE.0, PROMISE.1));
             let cell = self.grid.cell_at(tile.x, tile.y);
@@ -112,7 +158,7 @@ impl TilePlan {
             // Positive numbers sort as their bits do, and one integer sorts fastest.
             u64::from(turn.to_bits()) << 32 | tile.index as u64
         };
-        let mut keys: Vec<u64> = self.candidates.iter().zip(&self.cellularity).map(key).collect();
+        let mut keys: Vec<u64> = self.candidates.iter().map(key).collect();
         keys.sort_unstable();
         keys.into_iter().map(|key| key as u32 as usize).collect()
     }

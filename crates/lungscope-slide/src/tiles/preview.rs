@@ -29,6 +29,7 @@ fn style(verdict: Option<Result<(), DropReason>>) -> Option<([u8; 3], f32)> {
         Err(DropReason::Black) => ([120, 120, 120], 0.4),
         Err(DropReason::Transparent) => ([120, 100, 220], 0.4),
         Err(DropReason::Unreadable) => ([220, 0, 0], 0.7),
+        Err(DropReason::Missing) => ([200, 0, 160], 0.7),
     })
 }
 
@@ -41,7 +42,7 @@ impl TileCensus {
         let dropped = self.dropped().into_iter().map(|(reason, count)| (Some(Err(reason)), count));
         let unread = Some((None, self.unread())).filter(|&(_, count)| count > 0);
         let entries: Vec<_> = [(Some(Ok(())), self.kept())].into_iter().chain(dropped).chain(unread).collect();
-        let legend_height = 2 * MARGIN + LINE * (entries.len() as u32 + 3);
+        let legend_height = 2 * MARGIN + LINE * (entries.len() as u32 + 4);
         let mut picture =
             RgbImage::from_pixel(overview.width() + LEGEND_WIDTH, overview.height().max(legend_height), Rgb(PAPER));
         imageops::replace(&mut picture, &overview, 0, 0);
@@ -67,6 +68,8 @@ impl TileCensus {
             if self.grid.scale_assumed { "scale assumed".into() } else { format!("{microns:.0} microns a side") };
         write(&mut picture, left, top + LINE, &format!("tiles of {} px", self.grid.side()));
         write(&mut picture, left, top + 2 * LINE, &scale);
+        let percent = (100.0 * self.coverage().share_read()).floor();
+        write(&mut picture, left, top + 3 * LINE, &format!("{percent}% of the tissue kept"));
         Ok(picture)
     }
 
@@ -74,10 +77,10 @@ impl TileCensus {
     fn mark_cells(&self, picture: &mut RgbImage, size: [u32; 2]) {
         let grid = &self.grid;
         let cell_pixels = f64::from(grid.side()) * f64::from(size[0]) / f64::from(grid.slide[0]);
-        let [columns, rows] = [(0, grid.columns), (1, grid.rows)].map(|(axis, count)| {
+        let [columns, rows] = [0, 1].map(|axis| {
             let cells_a_pixel = f64::from(grid.slide[axis]) / f64::from(size[axis]) / f64::from(grid.tile[axis]);
             let index = |pixel: u32| ((f64::from(pixel) + 0.5) * cells_a_pixel) as usize;
-            (0..size[axis]).map(index).take_while(|&index| index < count).collect::<Vec<_>>()
+            (0..size[axis]).map(index).take_while(|&index| index < grid.regular[axis]).collect::<Vec<_>>()
         });
         let cell = |x: usize, y: usize| Some(rows.get(y)? * grid.columns + columns.get(x)?);
         for (y, row) in rows.iter().enumerate() {

@@ -9,6 +9,7 @@ use crate::level::Rect;
 use crate::pixels::Pixels;
 use crate::region::RegionReader;
 use crate::resample::Resampler;
+use crate::tissue::Rejection;
 use crate::{DropReason, Problem, Slide, SlideError};
 
 /// Turns a tile's coordinates into its pixels.
@@ -34,6 +35,17 @@ impl<'a> Cutter<'a> {
     }
 }
 
+/// A candidate that was read and left out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DroppedTile {
+    /// Its place in [`TilePlan::candidates`].
+    pub index: usize,
+    /// Why it was left out.
+    pub reason: DropReason,
+    /// Whether it is a pen mark through which tissue shows.
+    pub(super) shows_tissue: bool,
+}
+
 /// One thread's reader of a plan's tiles. It holds some megabytes of buffers, so keep it from block to block.
 pub struct TileReader<'a> {
     plan: &'a TilePlan,
@@ -50,12 +62,18 @@ impl TileReader<'_> {
         block: &Block,
         mut visit: impl FnMut(Tile, Result<&[u8], DropReason>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.plan.candidates()[block.tiles.clone()].iter().try_for_each(|&tile| visit(tile, self.read(tile)?))
+        let tiles = &self.plan.candidates()[block.tiles.clone()];
+        tiles.iter().try_for_each(|&tile| visit(tile, self.read(tile)?.map_err(|rejection| rejection.reason)))
     }
 
-    fn read(&mut self, tile: Tile) -> Result<Result<&[u8], DropReason>, SlideError> {
-        let pixels = self.cutter.cut(tile.x, tile.y)?.or(Err(DropReason::Unreadable));
-        Ok(pixels.and_then(|pixels| self.plan.judge.verdict(pixels).map(|()| pixels.rgb.as_flattened())))
+    fn read(&mut self, tile: Tile) -> Result<Result<&[u8], Rejection>, SlideError> {
+        let Ok(pixels) = self.cutter.cut(tile.x, tile.y)? else { return Ok(Err(DropReason::Unreadable.into())) };
+        let Err(rejection) = self.plan.judge.verdict(pixels) else { return Ok(Ok(pixels.rgb.as_flattened())) };
+        // No glass is of one exact colour. Where a reduced level has tissue, such a tile was lost from the file.
+        let is_missing = matches!(rejection.reason, DropReason::Glass | DropReason::Black)
+            && self.plan.surveyed(&tile).shows_tissue()
+            && pixels.rgb.iter().all(|&pixel| pixel == pixels.rgb[0]);
+        Ok(Err(if is_missing { DropReason::Missing.into() } else { rejection }))
     }
 }
 
@@ -88,19 +106,21 @@ impl TilePlan {
         slide: &Slide,
         tiles: &[usize],
         visit: impl Fn(Tile, Result<&[u8], DropReason>) -> Result<(), E> + Sync,
-    ) -> Result<Vec<(usize, DropReason)>, E> {
+    ) -> Result<Vec<DroppedTile>, E> {
         // In the plan's order, neighbours share their stored tiles.
         let mut tiles = tiles.to_vec();
         tiles.sort_unstable();
         let workers = rayon::current_num_threads().min(tiles.len());
         let shares = Shares::new(tiles.len(), workers);
-        let work = |worker: usize| -> Result<Vec<(usize, DropReason)>, E> {
+        let work = |worker: usize| -> Result<Vec<DroppedTile>, E> {
             let (mut reader, mut dropped) = (self.reader(slide), Vec::new());
             while let Some(place) = shares.next(worker) {
                 let tile = self.candidates()[tiles[place]];
                 let pixels = reader.read(tile)?;
-                dropped.extend(pixels.err().map(|reason| (tile.index, reason)));
-                visit(tile, pixels)?;
+                if let Err(Rejection { reason, shows_tissue }) = pixels {
+                    dropped.push(DroppedTile { index: tile.index, reason, shows_tissue });
+                }
+                visit(tile, pixels.map_err(|rejection| rejection.reason))?;
             }
             Ok(dropped)
         };

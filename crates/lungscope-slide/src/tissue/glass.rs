@@ -130,7 +130,7 @@ impl Tally {
         Self(counts)
     }
 
-    fn share(&self, shade: Shade) -> f64 {
+    pub fn share(&self, shade: Shade) -> f64 {
         f64::from(self.0[shade as usize]) / f64::from(self.0.iter().sum::<u32>().max(1))
     }
 

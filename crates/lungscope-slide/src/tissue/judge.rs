@@ -3,6 +3,7 @@
 use fearless_simd::{Level, dispatch};
 
 use super::glass::{Glass, Shade, Tally, bright_share};
+use super::pen::Stain;
 use super::{blur, nuclei, pen};
 use crate::pixels::{Pixels, Rgb};
 use crate::tiles::Grid;
@@ -22,12 +23,25 @@ pub(super) fn point(lattice: &Lattice, at: usize) -> Rgb {
     [lattice[0][at], lattice[1][at], lattice[2][at]]
 }
 
+/// Why a tile is not kept.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rejection {
+    pub reason: DropReason,
+    /// Whether tissue shows through a pen mark.
+    pub shows_tissue: bool,
+}
+
+impl From<DropReason> for Rejection {
+    fn from(reason: DropReason) -> Self {
+        Self { reason, shows_tissue: false }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Judge {
-    rule: TissueRule,
+    pub rule: TissueRule,
     glass: Glass,
-    /// The slide is a section in H&E, so that other colours can only be ink.
-    mostly_he: bool,
+    stain: Stain,
     /// The size of the finest detail, in output pixels.
     detail: usize,
     /// The share of a tile that must be nuclear, if tiles of blood alone are dropped.
@@ -43,18 +57,23 @@ impl Judge {
         let area = (grid.slide_mpp.0 * f64::from(grid.side())).powi(2);
         let least_nuclear = (rule.mode == TissueMode::Smear && !grid.one_tile).then(|| nuclei::LEAST_AREA / area);
         let solid = (nuclei::SOLID_MICRONS / output_mpp).round().max(1.0) as usize;
-        Self { rule, glass, mostly_he, detail, least_nuclear, solid }
+        let stain = match rule.mode {
+            TissueMode::Smear => Stain::Smear,
+            _ if mostly_he => Stain::MostlyHe,
+            _ => Stain::OtherSection,
+        };
+        Self { rule, glass, stain, detail, least_nuclear, solid }
     }
 
-    pub fn verdict(&self, tile: &Pixels) -> Result<(), DropReason> {
+    pub fn verdict(&self, tile: &Pixels) -> Result<(), Rejection> {
         dispatch!(Level::new(), _ => self.examine(tile))
     }
 
     /// This and all that it calls are inlined, so that they are compiled for the processor's widest vectors.
     #[inline(always)]
-    fn examine(&self, tile: &Pixels) -> Result<(), DropReason> {
+    fn examine(&self, tile: &Pixels) -> Result<(), Rejection> {
         if self.rule.max_background.is_some_and(|most| bright_share(tile) > most) {
-            return Err(DropReason::Glass);
+            return Err(DropReason::Glass.into());
         }
         if self.rule.mode == TissueMode::All {
             return Ok(());
@@ -77,17 +96,22 @@ impl Judge {
         let nuclear = if self.least_nuclear.is_some() { nuclei::share(self.glass, tile, self.solid) } else { 0.0 };
         let nucleated = self.least_nuclear.map(|least| nuclear >= least);
         if self.rule.drop_pen
-&& let Some(ink) = pen::cover(&lattice, &shades, self.mostly_he, self.rule.min_share())
-// Thick blood is as smooth as ink, so nuclei in it save the tile. Blue ink would pass for nuclei itself.
-&& !(nucleated == Some(true) && nuclear < ink / 2.0)
+            && let Some(ink) = pen::cover(&lattice, &shades, self.stain, self.rule.min_share())
         {
-            return Err(DropReason::Pen);
+            // Thick blood is as smooth as ink, so nuclei in it save the tile. Blue ink would pass for nuclei itself.
+            let is_blood_with_cells = nucleated == Some(true) && nuclear < ink / 2.0;
+            let mottling = pen::mottling(tile);
+            let is_thick_cluster = nucleated == Some(true) && pen::is_thick_cluster(&lattice, mottling);
+            if !is_blood_with_cells && !is_thick_cluster {
+                return Err(Rejection { reason: DropReason::Pen, shows_tissue: mottling >= pen::TISSUE_MOTTLING });
+            }
         }
         if nucleated == Some(false) {
-            return Err(DropReason::Blood);
+            let is_blood = nuclei::has_red_cells(self.glass, &lattice);
+            return Err(if is_blood { DropReason::Blood } else { DropReason::Glass }.into());
         }
         if self.rule.drop_blur && blur::is_blurred(tile, self.detail) {
-            return Err(DropReason::Blur);
+            return Err(DropReason::Blur.into());
         }
         Ok(())
     }

@@ -16,8 +16,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use judge::Judge;
-pub(crate) use survey::Survey;
+pub(crate) use judge::{Judge, Rejection};
+pub(crate) use survey::{Cell, Survey};
 
 use crate::SquareMillimetres;
 
@@ -70,7 +70,7 @@ impl Default for TissueRule {
 }
 
 impl TissueRule {
-    fn min_share(&self) -> f64 {
+    pub(crate) fn min_share(&self) -> f64 {
         self.min_share.unwrap_or(if self.mode == TissueMode::Smear { 0.005 } else { 0.15 })
     }
 
@@ -107,7 +107,7 @@ pub enum DropReason {
     SmallFragment,
     /// A pen mark.
     Pen,
-    /// Stained, but without a nucleated cell. Only smears drop these.
+    /// Red cells, without a nucleated cell. Only smears drop these.
     Blood,
     /// Out of focus, or without any detail.
     Blur,
@@ -117,6 +117,8 @@ pub enum DropReason {
     Transparent,
     /// Some of its stored pixels could not be decoded.
     Unreadable,
+    /// A reduced level shows tissue there, but the tile itself is blank.
+    Missing,
 }
 
 impl fmt::Display for DropReason {
@@ -130,6 +132,7 @@ impl fmt::Display for DropReason {
             Self::Black => "black",
             Self::Transparent => "transparent",
             Self::Unreadable => "unreadable",
+            Self::Missing => "missing",
         })
     }
 }

@@ -2,12 +2,25 @@
 //! orange or grey-green. Mauve could be either, and counts as a nucleus.
 
 use super::glass::Glass;
+use super::judge::{Lattice, POINTS, point};
 use crate::pixels::{Pixels, Rgb};
 
 /// A third of a small lymphocyte's nucleus, in µm². A tile with less has no nucleated cell.
 pub(super) const LEAST_AREA: f64 = 10.0;
 /// Colour counts only where it fills a square of this side in µm, unlike platelets and JPEG's fringes on red cells.
 pub(super) const SOLID_MICRONS: f64 = 1.5;
+/// Red cells fill at least this share of a tile of blood. That is about three of them.
+const LEAST_BLOOD: f64 = 0.01;
+
+/// Haemoglobin is dense and holds back blue, unlike the faint violet film that the stain leaves on the glass.
+pub(super) fn has_red_cells(glass: Glass, lattice: &Lattice) -> bool {
+    let is_red_cell = |&at: &usize| {
+        let [red, green, blue] = glass.absorbed(point(lattice, at)).map(u16::from);
+        let most = red.max(green).max(blue);
+        most >= 40 && 5 * blue >= 3 * most
+    };
+    (0..POINTS).filter(is_red_cell).count() as f64 >= LEAST_BLOOD * POINTS as f64
+}
 
 #[inline(always)]
 pub(super) fn is_nuclear(glass: Glass, pixel: Rgb) -> bool {

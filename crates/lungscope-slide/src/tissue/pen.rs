@@ -3,7 +3,7 @@
 
 use super::glass::{Shade, extremes};
 use super::judge::{LATTICE, Lattice, POINTS, point};
-use crate::pixels::Rgb;
+use crate::pixels::{Pixels, Rgb};
 
 /// Neighbours on the lattice that differ by no more than this in any channel are alike.
 const ALIKE: u8 = 12;
@@ -13,6 +13,26 @@ const SMOOTH_SHARE: f64 = 0.8;
 const FOREIGN_SHARE: f64 = 0.5;
 /// The same for a deep colour. Dense nuclei come close to it, but have lighter gaps, which ink would cover too.
 const DEEP_SHARE: f64 = 0.95;
+/// The same for the colours of tissue under thin blue or black ink. Real H&E stays under 0.1.
+const VEILED_SHARE: f64 = 0.85;
+/// Three spots in a line are mottled if their second difference is over this in some channel. Averaged noise stays
+/// below it, and so does the even slope of a stroke's soft edge.
+const MOTTLED: i16 = 7;
+/// From this [`mottling`] on, tissue shows through the ink. Painted ink on glass stays under 0.1.
+pub(super) const TISSUE_MOTTLING: f64 = 0.13;
+/// The thickest clusters of a real Giemsa smear have a [`mottling`] of 0.44 and more.
+const CLUSTER_MOTTLING: f64 = 0.3;
+
+/// Which colours the slide's own stain cannot give.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Stain {
+    /// A section in H&E, so that other colours can only be ink.
+    MostlyHe,
+    /// A section in some other stain, or one with more ink than tissue.
+    OtherSection,
+    /// A smear, which may have any colour.
+    Smear,
+}
 
 /// A green or light blue, which no mixture of haematoxylin and eosin gives since both absorb green the most.
 #[inline(always)]
@@ -28,13 +48,26 @@ fn is_deep(pixel: Rgb) -> bool {
     (r.max(g) <= 70) & ((b > 2 * r.max(g) + 20) | (r.max(g).max(b) <= 55))
 }
 
+/// Tissue under thin blue ink, which lets more green through than red, or under thin black ink.
+#[inline(always)]
+fn is_veiled(pixel: Rgb) -> bool {
+    let ([r, g, b], (darkest, brightest)) = (widen(pixel), extremes(pixel));
+    ((g >= r) & (b > r + 50) & (r <= 120)) | ((brightest <= 120) & (brightest - darkest <= 35))
+}
+
+/// Tissue under green ink, which is darker and purer than the green of any stain for sections.
+fn is_dark_green(pixel: Rgb) -> bool {
+    let [r, g, b] = widen(pixel);
+    g <= 130 && g > r + 10 && 2 * g > 3 * r && 4 * g >= 3 * b
+}
+
 #[inline(always)]
 fn could_be_ink(pixel: Rgb) -> bool {
     let ([r, g, b], (darkest, brightest)) = (widen(pixel), extremes(pixel));
     let blue = (b > r + 50) & (g + 15 >= r);
     let red = (r > g + 70) & (4 * (b - g) < r - g);
     let black = (brightest < 140) & (brightest - darkest <= 20);
-    is_foreign(pixel) | is_deep(pixel) | blue | red | black
+    is_foreign(pixel) | is_deep(pixel) | is_veiled(pixel) | blue | red | black
 }
 
 #[inline(always)]
@@ -44,7 +77,7 @@ fn widen([r, g, b]: Rgb) -> [i16; 3] {
 
 /// The share of the tile that is ink, if that outweighs whatever tissue it has.
 #[inline(always)]
-pub(super) fn cover(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: bool, min_share: f64) -> Option<f64> {
+pub(super) fn cover(lattice: &Lattice, shades: &[Shade; POINTS], stain: Stain, min_share: f64) -> Option<f64> {
     let (mut inky, mut ink, mut tissue) = ([false; POINTS], 0u16, 0u16);
     for (at, inky) in inky.iter_mut().enumerate() {
         let marked = shades[at] != Shade::Glass;
@@ -53,13 +86,19 @@ pub(super) fn cover(lattice: &Lattice, shades: &[Shade; POINTS], mostly_he: bool
         tissue += u16::from(marked & !*inky);
     }
     let outweighs = ink > tissue || (ink > 0 && f64::from(tissue) < min_share * POINTS as f64);
-    let is_ink = outweighs && ((mostly_he && is_tinted(lattice)) || is_smooth(lattice, &inky));
+    let is_ink = outweighs && (is_tinted(lattice, stain) || is_smooth(lattice, &inky));
     is_ink.then(|| f64::from(ink) / POINTS as f64)
 }
 
-fn is_tinted(lattice: &Lattice) -> bool {
+fn is_tinted(lattice: &Lattice, stain: Stain) -> bool {
     let share = |is: fn(Rgb) -> bool| (0..POINTS).filter(|&at| is(point(lattice, at))).count() as f64 / POINTS as f64;
-    share(is_foreign) >= FOREIGN_SHARE || share(is_deep) >= DEEP_SHARE
+    let is_not_he =
+        || share(is_foreign) >= FOREIGN_SHARE || share(is_deep) >= DEEP_SHARE || share(is_veiled) >= VEILED_SHARE;
+    match stain {
+        Stain::MostlyHe => is_not_he() || share(is_dark_green) >= FOREIGN_SHARE,
+        Stain::OtherSection => share(is_dark_green) >= FOREIGN_SHARE,
+        Stain::Smear => false,
+    }
 }
 
 /// One direction is enough: a tile may hold only a narrow strip of a stroke's edge.
@@ -72,4 +111,35 @@ fn is_smooth(lattice: &Lattice, inky: &[bool; POINTS]) -> bool {
         }
         f64::from(alike) > SMOOTH_SHARE * f64::from(pairs)
     })
+}
+
+/// The share of the tile that has ink's colour and is faintly uneven, as it is where cells lie beneath. A felt tip
+/// leaves streaks, so the smoother of the two directions counts.
+pub(super) fn mottling(tile: &Pixels) -> f64 {
+    let side = tile.width / LATTICE / 2 + 1;
+    let spot = |at: usize| {
+        let [left, top] = [at % LATTICE, at / LATTICE].map(|step| step * tile.width / LATTICE);
+        let pixels = || (top..top + side).flat_map(|y| &tile.rgb[y * tile.width + left..][..side]);
+        let mean = |channel: usize| pixels().map(|pixel| usize::from(pixel[channel])).sum::<usize>() / (side * side);
+        Some([0, 1, 2].map(|channel| mean(channel) as u8)).filter(|&colour| could_be_ink(colour))
+    };
+    let spots: Vec<Option<Rgb>> = (0..POINTS).map(spot).collect();
+    let is_mottled = |line: [usize; 3]| {
+        let [Some(a), Some(b), Some(c)] = line.map(|at| spots[at].map(widen)) else { return false };
+        (0..3).any(|channel| (a[channel] + c[channel] - 2 * b[channel]).abs() > MOTTLED)
+    };
+    let along = |step: usize| {
+        let middles = (0..POINTS).filter(|at| (1..LATTICE - 1).contains(&(at / step % LATTICE)));
+        middles.filter(|&at| is_mottled([at - step, at, at + step])).count()
+    };
+    along(1).min(along(LATTICE)) as f64 / (POINTS - 2 * LATTICE) as f64
+}
+
+/// Whether what looks like blue ink in a smear is cells, many deep. They are mottled, and violet where ink is greenish.
+pub(super) fn is_thick_cluster(lattice: &Lattice, mottling: f64) -> bool {
+    let is_violet = |&at: &usize| {
+        let [r, g, b] = widen(point(lattice, at));
+        b > g + 30 && g <= r + 10
+    };
+    mottling >= CLUSTER_MOTTLING && 2 * (0..POINTS).filter(is_violet).count() >= POINTS
 }

@@ -23,14 +23,36 @@ pub(crate) struct Cell {
     pub verdict: Result<(), DropReason>,
     /// The share of the cell that is stained.
     pub stained: f32,
+    /// The share that has a stain's colour. Unlike `stained`, it leaves out shadows and most ink.
+    pub tissue: f32,
+    /// The share that is anything but glass.
+    pub marked: f32,
+    /// The share for which the file holds no pixels.
+    pub empty: f32,
     /// The share that is stained a colour that H&E cannot give.
     foreign: f32,
     /// The mean share of red light that nuclei absorb, or `None` if the cell was not seen.
     pub cellularity: Option<f32>,
 }
 
+/// A cell with this share of tissue is more than a few stray cells, or the fringe that a coarse view gives an edge.
+const SOLID_SHARE: f32 = 0.15;
+
+impl Cell {
+    /// Whether it is solid tissue, or may be since it was not seen.
+    pub fn may_be_solid(&self) -> bool {
+        self.tissue >= SOLID_SHARE
+    }
+
+    /// Whether it was seen to be.
+    pub fn shows_tissue(&self) -> bool {
+        self.cellularity.is_some() && self.may_be_solid()
+    }
+}
+
 /// A cell that was not seen, through damage or for want of time, is left for the reader to judge.
-const UNSEEN: Cell = Cell { verdict: Ok(()), stained: 1.0, foreign: 0.0, cellularity: None };
+const UNSEEN: Cell =
+    Cell { verdict: Ok(()), stained: 1.0, tissue: 1.0, marked: 1.0, empty: 0.0, foreign: 0.0, cellularity: None };
 
 pub(crate) struct Survey {
     /// Row by row.
@@ -45,6 +67,7 @@ impl Survey {
     pub fn new(slide: &Slide, grid: &Grid, rule: TissueRule, deadline: Option<Instant>) -> Result<Self, SlideError> {
         let mut cells = vec![UNSEEN; grid.cells()];
         if rule.mode == TissueMode::All {
+            find_empty(&mut cells, slide, grid);
             return Ok(Self { cells, judge: Judge::new(grid, rule, Glass::default(), false), complete: true });
         }
         // A lone cell of 7 µm must colour at least one pixel of a smear's survey.
@@ -53,13 +76,34 @@ impl Survey {
         let view = View::coarsest(&slide.levels, limit);
         let glass = Glass::find(slide, view)?;
         let complete = Look { slide, grid, view, glass, min_share: rule.min_share() }.fill(&mut cells, deadline)?;
+        find_empty(&mut cells, slide, grid);
         fragments::drop_small(&mut cells, grid, rule.min_fragment());
 
         let seen = || cells.iter().filter(|cell| cell.cellularity.is_some());
         let total = |share: fn(&Cell) -> f32| seen().map(|cell| f64::from(share(cell))).sum::<f64>();
         let mostly_he =
             rule.mode == TissueMode::Section && total(|cell| cell.foreign) < total(|cell| cell.stained) / 2.0;
+        let is_colourless = total(|cell| cell.tissue) < total(|cell| cell.stained) / 10.0;
+        for cell in &mut cells {
+            if is_colourless {
+                cell.tissue = cell.stained;
+            } else if mostly_he {
+                cell.tissue = (cell.tissue - cell.foreign).max(0.0);
+            }
+        }
         Ok(Self { judge: Judge::new(grid, rule, glass, mostly_he), cells, complete })
+    }
+}
+
+/// Pixels come from the level that tiles are cut from, or from a finer one where that is empty.
+fn find_empty(cells: &mut [Cell], slide: &Slide, grid: &Grid) {
+    for (number, cell) in cells.iter_mut().enumerate() {
+        let rect = grid.own_rect(number);
+        cell.empty = slide.levels[grid.view.level].empty_share(rect);
+        if cell.empty > 0.0 {
+            cell.empty =
+                slide.levels[..grid.view.level].iter().map(|level| level.empty_share(rect)).fold(cell.empty, f32::min);
+        }
     }
 }
 
@@ -77,8 +121,8 @@ impl Look<'_> {
         let Self { slide, grid, view, .. } = *self;
         let group_side = (GROUP_STORED / f64::from(view.shrink)).min(GROUP_SHRUNK);
         let group = ((group_side * view.downsample / f64::from(grid.side())) as usize).max(1);
-        let (size, bounds, cells) = ([grid.columns, grid.rows], view.bounds(&slide.levels), Mutex::new(cells));
-        let rect = |column: usize, row: usize| view.project(grid.rect(column, row));
+        let (size, bounds, cells) = (grid.size(), view.bounds(&slide.levels), Mutex::new(cells));
+        let rect = |column: usize, row: usize| view.project(grid.surveyed_rect(column, row));
         let groups = size.map(|count| count.div_ceil(group));
         spread::for_each_until(
             groups,
@@ -91,7 +135,7 @@ impl Look<'_> {
                 let whole = Rect { origin, size: [end[0] - origin[0], end[1] - origin[1]] };
                 let (region, mut seen) = (reader.read(whole)?, Vec::new());
                 for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
-                    if let Some(part) = rect(column, row).overlap(&bounds) {
+                    if let Some(part) = rect(column, row).overlap(&bounds).and_then(|part| part.overlap(&whole)) {
                         seen.push((row * grid.columns + column, self.cell(&region, whole, part)));
                     }
                 }
@@ -121,6 +165,9 @@ impl Look<'_> {
         Cell {
             verdict: tally.verdict(self.min_share),
             stained: tally.stained() as f32,
+            tissue: tally.share(Shade::Stain) as f32,
+            marked: 1.0 - tally.share(Shade::Glass) as f32,
+            empty: 0.0,
             foreign: foreign as f32 / count,
             cellularity: Some(nuclear as f32 / 255.0 / count),
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lungscope_slide::{DropReason, Slide, SlideError, TilePlan, Tiling, TissueMode};
+use lungscope_slide::{DropReason, DroppedTile, Slide, SlideError, TilePlan, Tiling, TissueMode};
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn small_tiles(mode: TissueMode) -> Tiling {
     Tiling { size: SIDE, output_size: SIDE, ..tiling(mode) }
 }
 
-fn read(plan: &TilePlan, slide: &Slide, tiles: &[usize]) -> Vec<(usize, DropReason)> {
+fn read(plan: &TilePlan, slide: &Slide, tiles: &[usize]) -> Vec<DroppedTile> {
     plan.read_some(slide, tiles, |_, _| Ok::<_, SlideError>(())).unwrap()
 }
 

@@ -77,6 +77,18 @@ impl Instance {
         self.with(tags::DIMENSION_ORGANIZATION_TYPE, "TILED_SPARSE")
     }
 
+    /// Lies so many millimetres along the glass.
+    fn at(mut self, millimetres: f64) -> Self {
+        let offset = element(tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, "DS", millimetres.to_string().as_bytes());
+        self.set(tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE, "SQ", &item(&offset));
+        self
+    }
+
+    fn painted(mut self, colour: Rgb) -> Self {
+        self.frames.fill(colour.repeat(16 * 16));
+        self
+    }
+
     fn set(&mut self, tag: Tag, vr: &str, value: &[u8]) -> &mut Self {
         self.elements.insert(tag, element(tag, vr, value));
         self
@@ -200,6 +212,39 @@ fn a_level_may_be_split_among_files_and_needs_them_all() {
     };
     assert!(pixels(&folder(&[part(4..9), part(0..4)]).open()) == picture(48, 40, section));
     assert_unopened(&folder(&[part(0..4)]).0, "lacks some of its tiles");
+}
+
+#[test]
+fn sparse_files_of_one_level_are_joined_without_a_concatenation() {
+    let part = |x| Instance::level(32, 16, 0.5).sparse(2, &[[x, 1]]);
+    assert!(pixels(&folder(&[part(1), part(17)]).open()) == picture(32, 16, section));
+}
+
+#[test]
+fn scans_of_other_places_lie_side_by_side_each_with_its_own_levels() {
+    let (first, second) = ([200, 100, 150], [90, 40, 130]);
+    let scan = |side, mpp, place, colour| Instance::level(side, side, mpp).at(place).painted(colour);
+    for others in [
+        vec![scan(64, 0.5, 15.0, second), scan(32, 1.0, 15.0, second)],
+        vec![scan(64, 0.5, 15.0, second)],
+        vec![scan(32, 1.0, 15.0, second).with(tags::IMAGE_TYPE, r"ORIGINAL\PRIMARY\VOLUME\NONE")],
+    ] {
+        let slide = folder(&[vec![scan(64, 0.5, 5.0, first)], others, vec![scan(32, 1.0, 5.0, first)]].concat()).open();
+        let expected = |x| {
+            if x < 64 {
+                first
+            } else if x < 512 {
+                [255; 3]
+            } else {
+                second
+            }
+        };
+        assert!(pixels(&slide) == picture(576, 64, |x, _| expected(x)));
+        assert!(slide.overview(288).unwrap() == picture(288, 32, |x, _| expected(2 * x)));
+    }
+    // Another focal plane is no other place.
+    let planes = folder(&[scan(64, 0.5, 5.0, first), scan(64, 0.5, 5.0, second)]).open();
+    assert!(pixels(&planes) == picture(64, 64, |_, _| first));
 }
 
 #[test]

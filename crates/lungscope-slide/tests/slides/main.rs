@@ -1,6 +1,7 @@
 //! The public interface, on generated slides.
 
 mod budget;
+mod coverage;
 mod damage;
 mod dicom;
 mod geometry;

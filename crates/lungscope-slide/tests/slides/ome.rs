@@ -1,6 +1,7 @@
 //! OME-TIFF: which series is the slide, its scale and its colours.
 
-use lungscope_slide::{Format, MicronsPerPixel, Slide};
+use lungscope_slide::UnreadCause::OtherScan;
+use lungscope_slide::{Format, MicronsPerPixel, Slide, TissueMode};
 use tiff::tags::Tag;
 
 use crate::support::*;
@@ -60,7 +61,7 @@ fn the_scale_is_read_in_its_unit() {
 }
 
 #[test]
-fn the_largest_scan_is_the_slide_and_the_label_is_never_a_level() {
+fn every_scan_is_read_and_the_label_is_never_a_level() {
     let all = [
         series("macro image", [200, 100], 0, "", ""),
         series("Label", [32, 16], 1, "", ""),
@@ -69,10 +70,27 @@ fn the_largest_scan_is_the_slide_and_the_label_is_never_a_level() {
         series("second piece", [16, 8], 4, HALF_MICRON, ""),
     ];
     let label = |width, height| Directory::raw(width, height, 16, |_, _| [0; 3]);
-    let slide = save(&all, &[label(200, 100), label(32, 16), raw([128, 64]), raw([64, 32]), label(16, 8)]).open();
-    assert_eq!(slide.info().levels.iter().map(|level| level.width).collect::<Vec<_>>(), [128, 64]);
-    assert_eq!(slide.info().unread_scans, 1);
-    assert!(pixels(&slide) == picture(128, 64, section));
+    let slide = save(&all, &[label(200, 100), label(32, 16), raw([128, 64]), raw([64, 32]), raw([16, 8])]).open();
+    assert_eq!(slide.info().levels.iter().map(|level| level.downsample).collect::<Vec<_>>(), [1.0, 2.0]);
+    assert_eq!((slide.info().scans.len(), slide.info().unread_scans), (2, 0));
+    let expected = |x, y| match (x, y) {
+        (..128, _) => section(x, y),
+        (512.., ..8) => section(x - 512, y),
+        _ => [255; 3],
+    };
+    assert!(pixels(&slide) == picture(528, 64, expected));
+}
+
+#[test]
+fn a_series_that_cannot_be_read_with_the_others_counts_as_unread() {
+    let scan = series("", [256, 256], 0, HALF_MICRON, "");
+    // One may be a label, and the other has too little detail.
+    for attributes in ["", "PhysicalSizeX='1.9'"] {
+        let file = save(&[scan.clone(), series("", [48, 16], 1, attributes, "")], &[raw([256, 256]), raw([48, 16])]);
+        assert_eq!((file.open().info().width, file.open().info().unread_scans), (256, 1));
+        let coverage = file.read(&tiling(TissueMode::Section)).unwrap().census.coverage();
+        assert_eq!((coverage.share_read(), coverage.unread_mm2.into_keys().collect()), (0.5, vec![OtherScan]));
+    }
 }
 
 #[test]

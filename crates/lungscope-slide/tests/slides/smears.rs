@@ -63,3 +63,20 @@ fn a_picture_that_is_one_tile_is_never_dropped_for_blood() {
     let file = Saved::by("a.png", |path| blood.save(path).unwrap());
     assert_eq!(file.read(&tiling(TissueMode::Smear)).unwrap().census.kept(), 1);
 }
+
+/// The verdict on a painted tile beside glass.
+fn verdict(paint: impl Fn(u32, u32) -> Rgb) -> Result<(), DropReason> {
+    let file = Directory::jpeg(3 * TILE, TILE, |x, y| if x < TILE { paint(x, y) } else { GLASS }).save();
+    file.read(&tiling(TissueMode::Smear)).unwrap().census.cells().next().unwrap().2
+}
+
+#[test]
+fn a_thick_cluster_is_kept_and_ink_of_its_colour_is_not() {
+    assert_eq!(verdict(|x, y| if in_cell(x, y, 20, 8.0) { [13, 13, 93] } else { [20, 19, 103] }), Ok(()));
+    assert_eq!(verdict(|x, y| mix([16, 16, 98], GLASS, 0.03 * noise(x, y, 1))), Err(DropReason::Pen));
+}
+
+#[test]
+fn a_faint_film_is_glass() {
+    assert_eq!(verdict(|x, y| mix([226, 224, 241], GLASS, 0.3 * noise(x / 9, y / 9, 1))), Err(DropReason::Glass));
+}
