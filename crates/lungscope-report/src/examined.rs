@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 /// How many classes the plot follows.
 const LEADERS: usize = 3;
 
-/// The progress of a reading that could stop before the slide's end.
+/// How much of a slide was read, where that may not be all of it.
 #[derive(Clone, Debug, Default)]
 pub struct Examined {
     /// How many tiles were read.

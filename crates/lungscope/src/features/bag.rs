@@ -73,6 +73,8 @@ pub(crate) struct Bag {
     pub slide_mpp: Option<f64>,
     /// For a CT training case, its features round a seed that is moved a little.
     pub moved: Option<Box<Bag>>,
+    /// How many rows at the end of its file are no part of it.
+    pub(super) rows_left_out: usize,
     /// The folder of a file that is not kept.
     pub(super) scratch: Option<tempfile::TempDir>,
     storage: Storage,
@@ -117,6 +119,7 @@ impl Bag {
             stated: Stated::default(),
             slide_mpp: None,
             moved: None,
+            rows_left_out: 0,
             scratch: None,
             storage,
         })

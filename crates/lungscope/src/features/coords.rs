@@ -62,7 +62,9 @@ pub(super) struct Coords {
 /// Where the tiles of a bag in an HDF5 file lie, if it has usable coordinates for them all.
 pub(super) fn positions(bag: &Bag) -> Result<Option<Positions>> {
     let mpp = bag.origin.as_ref().map(|origin| origin.slide.mpp).or(bag.slide_mpp);
-    Ok(Coords::read(&bag.path, Some(bag.tiles))?.and_then(|coords| coords.positions(mpp, [0; 2])))
+    let Some(mut coords) = Coords::read(&bag.path, Some(bag.tiles + bag.rows_left_out))? else { return Ok(None) };
+    coords.corners.truncate(bag.tiles);
+    Ok(coords.positions(mpp, [0; 2]))
 }
 
 impl Coords {

@@ -63,7 +63,7 @@ impl<'a> Extractor<'a> {
             context.progress.advance(weight);
             return Ok(bag);
         }
-        let cut = Cut::new(slide, &method.tiles, method.encoder.input)?;
+        let cut = Cut::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
         files::check_space(&context.features_folder(), 2 * (cut.plan.candidates().len() * self.row_bytes()) as u64)?;
         let census = cut.read(|_| true, (context, weight), |tile, pixels| spool.add(tile, pixels))?;
         spool.finish(&cut, cut.facts(&census)?, true)

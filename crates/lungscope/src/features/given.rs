@@ -4,7 +4,9 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_slide::{DropReason, MicronsPerPixel, Slide, StainNormalisation, StainNormaliser, TilePlan, Tiling};
+use lungscope_slide::{
+    DropReason, MicronsPerPixel, Slide, StainNormaliser, TilePlan, Tiling, TissueCoverage, UnreadCause,
+};
 use rayon::prelude::*;
 
 use super::bag::Bag;
@@ -45,8 +47,10 @@ fn positions(path: &Path, slide: &Slide, mpp: f64, tiles: &Tiles) -> Result<Posi
     let size = [slide.info().width, slide.info().height].map(f64::from);
     let is_inside = |corner: &[i64; 2]| (0..2).all(|axis| (0.0..size[axis]).contains(&(corner[axis] as f64)));
     let outside = positions.corners.iter().filter(|corner| !is_inside(corner)).count();
+    // Other tools open only the first of several scans.
+    let first_scan = slide.info().scans.first().map(|scan| [scan.width, scan.height].map(f64::from));
     let fits = match slide.info().origin {
-        [0, 0] => outside == 0 && coords.slide.is_none_or(|stated| stated == size),
+        [0, 0] => outside == 0 && coords.slide.is_none_or(|stated| stated == size || Some(stated) == first_scan),
         // Other tools tile the whole canvas, so a few of their tiles may start beyond the scanned bounds.
         _ => outside as f64 <= MOST_UNREADABLE * positions.corners.len() as f64,
     };
@@ -61,6 +65,17 @@ fn positions(path: &Path, slide: &Slide, mpp: f64, tiles: &Tiles) -> Result<Posi
         return Err(refuse(&format!("has tiles of {own:.0} µm, where the recipe's are {expected:.0} µm. {remedy}")));
     }
     Ok(positions)
+}
+
+/// How much of the slide's tissue the tiles at these `corners` stand for.
+fn coverage(plan: TilePlan, slide: &Slide, corners: &[[i64; 2]], side: f64) -> Result<TissueCoverage> {
+    let plan = plan.with_edge_tiles();
+    let outside = plan.candidates_outside(corners.iter().map(|corner| corner.map(|place| place as u32)), side as u32);
+    // Only their pixels tell whether the other tool left out tissue, or ink.
+    let dropped =
+        plan.read_some(slide, &outside.iter().map(|tile| tile.index).collect_vec(), |_, _| Ok::<_, Error>(()))?;
+    let census = plan.census(&(0..plan.candidates().len()).collect_vec(), &dropped)?;
+    Ok(census.coverage_without(&outside, UnreadCause::Coordinates))
 }
 
 /// The features of every tile that is listed, in that order and whether or not it is tissue. They are cached.
@@ -78,10 +93,8 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         return Ok(bag);
     }
     files::check_space(&folder, 2 * (corners.len() * extractor.row_bytes()) as u64)?;
-    let normaliser = match method.tiles.stain {
-        StainNormalisation::None => StainNormaliser::default(),
-        stain => StainNormaliser::for_slide(stain, &slide, &TilePlan::new(&slide, &own)?)?,
-    };
+    let plan = TilePlan::new(&slide, &own)?;
+    let normaliser = StainNormaliser::for_slide(method.tiles.stain, &slide, &plan)?;
     let tiling = Tiling { mpp: MicronsPerPixel(side * mpp / f64::from(own.size)), ..own };
     let encode = |&[x, y]: &[i64; 2]| {
         let mut pixels = slide.read_tile(&tiling, x as u32, y as u32).ok()?.into_raw();
@@ -111,6 +124,8 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         scale_assumed: slide.info().plain_image && case.mpp.is_none() && mpp == own.mpp.0,
         unread: 0,
         dropped: (unreadable > 0).then(|| (DropReason::Unreadable.to_string(), unreadable)).into_iter().collect(),
+        coverage: Some(coverage(plan, &slide, &kept, side)?),
+        edge: None,
     };
     let (method, precision, fingerprint) = (method.clone(), precision, files::fingerprint(&case.path)?);
     let origin = Origin { format: FEATURES_FORMAT, method, precision, slide: facts, fingerprint };

@@ -2,7 +2,7 @@
 
 pub(crate) mod bag;
 mod coords;
-mod coverage;
+pub(crate) mod coverage;
 mod encoding;
 pub(crate) mod extract;
 pub(crate) mod given;

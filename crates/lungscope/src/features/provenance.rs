@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use lungscope_nn::Architecture;
+use lungscope_slide::TissueCoverage;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, FileContext, Result};
@@ -79,8 +80,22 @@ pub(crate) struct SlideFacts {
     pub scale_assumed: bool,
     /// Tiles that there was no time to read.
     pub unread: usize,
-    /// Tiles left out, by reason.
+    /// Tiles of the regular grid that were left out, by reason.
     pub dropped: BTreeMap<String, usize>,
+    /// How much of the tissue the tiles stand for. A scan has none, and nor have the first release's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<TissueCoverage>,
+    /// Only bags in the cache have edge tiles, so that one encoding serves `embed` as well as the other commands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edge: Option<EdgeTiles>,
+}
+
+/// The tiles beyond the last whole row and column of a slide's grid.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct EdgeTiles {
+    /// How many of the bag's last rows they are.
+    pub tiles: usize,
+    pub coverage_without: TissueCoverage,
 }
 
 /// All that a feature file of ours says about itself.

@@ -90,7 +90,8 @@ pub(super) fn read_until(
         tiles,
         model.recipe.encoder.input,
         start + allowed.mul_f64(SURVEY_SHARE),
-    )?;
+    )?
+    .with_edge_tiles();
     let order = cut.plan.by_promise();
     let spools = extractors.iter().map(|extractor| Spool::new(extractor, case)).collect::<Result<Vec<_>>>()?;
     let mut examined = Examined { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };

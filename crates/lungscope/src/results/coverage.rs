@@ -1,33 +1,62 @@
 //! What a case's result says about tissue that was not read.
 
 use itertools::Itertools;
+use lungscope_report::Examined;
 
 use super::case_report::Findings;
+use crate::features::coverage::{causes, remedy};
 
 impl Findings<'_> {
-    /// The share of the slide's tiles that there was time to look at.
+    /// The share of the slide's tissue that was read.
     pub fn share_examined(&self) -> f64 {
-        self.progress
-            .filter(|progress| progress.tiles > 0)
-            .map_or(1.0, |progress| progress.read as f64 / progress.tiles as f64)
+        self.bag.coverage().map_or(1.0, |coverage| coverage.share_read())
+    }
+
+    /// The report's bar of what was read, and its plot of how the answer moved under a budget.
+    pub(super) fn examined(&self) -> Option<Examined> {
+        let (progress, read) = (self.progress.cloned(), self.bag.tiles);
+        if read == 0 || !self.bag.is_partly_read() {
+            return progress;
+        }
+        let tiles = ((read as f64 / self.share_examined()).round() as usize).max(read + 1);
+        Some(Examined { read, tiles, ..progress.unwrap_or_default() })
     }
 
     pub(super) fn coverage_note(&self) -> Option<String> {
-        let share = 100.0 * self.share_examined();
-        self.bag.is_partly_read().then(|| {
-            format!(
-                "Only {share:.1}% of the tissue was examined in the time. A tumour in the rest cannot be ruled out."
-            )
-        })
+        let coverage = self.bag.coverage().filter(|_| self.bag.is_partly_read())?;
+        // Rounded down, so that it never reads as all.
+        let share = (1000.0 * coverage.share_read()).floor() / 10.0;
+        let unread = causes(&coverage).map(|(cause, area)| format!("{} is {cause}", square_millimetres(area)));
+        let remedy = match &self.bag.origin {
+            Some(origin) if origin.slide.coverage.is_none() => {
+                "This feature file does not say where those tiles lay. Give the slide, or embed it again."
+            }
+            _ => remedy(causes(&coverage).next()?.0),
+        };
+        Some(format!(
+            "Only {share:.1}% of the tissue was examined: {}. A tumour there cannot be ruled out. {remedy}",
+            unread.format(", ")
+        ))
     }
 
     /// Rows for the report's table of facts.
     pub(super) fn coverage_facts(&self) -> Vec<(String, String)> {
         let mut facts = vec![("Tiles read".to_owned(), self.bag.tiles.to_string())];
-        if let Some(origin) = &self.bag.origin {
-            let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
-            facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
+        let Some((origin, coverage)) = self.bag.origin.as_ref().zip(self.bag.coverage()) else { return facts };
+        let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
+        facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
+        if !coverage.unread_mm2.is_empty() {
+            let unread = causes(&coverage).map(|(cause, area)| format!("{} {cause}", square_millimetres(area)));
+            facts.push(("Tissue read".into(), square_millimetres(coverage.read_mm2)));
+            facts.push(("Tissue not read".into(), unread.format(", ").to_string()));
+            facts.push(("Largest unread piece".into(), square_millimetres(coverage.largest_unread_mm2)));
         }
         facts
     }
+}
+
+/// Two figures, or more for a large area.
+fn square_millimetres(area: f64) -> String {
+    let decimals = (1.0 - area.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{area:.decimals$} mm²")
 }

@@ -2,17 +2,19 @@
 
 use std::time::Instant;
 
-use lungscope_slide::{DropReason, Slide, StainNormaliser, Tile, TileCensus, TilePlan, Tiling};
+use lungscope_slide::{
+    DroppedTile, Slide, SlideInfo, StainNormaliser, Tile, TileCensus, TilePlan, Tiling, UnreadCause,
+};
 
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::Result;
 use crate::features::h5::Positions;
-use crate::features::provenance::SlideFacts;
+use crate::features::provenance::{EdgeTiles, SlideFacts};
 use crate::recipe::Tiles;
 
 /// An image narrower than this has nothing to judge, however far it is enlarged.
-const SMALLEST_SIDE: u32 = 24;
+pub(crate) const SMALLEST_SIDE: u32 = 24;
 
 /// A slide that has been surveyed.
 pub(crate) struct Cut {
@@ -39,6 +41,11 @@ impl Cut {
         Ok(Self { normaliser: StainNormaliser::for_slide(tiles.stain, &slide, &plan)?, slide, plan, tiling })
     }
 
+    /// Also reads the tissue beyond the last whole row and column. The stain stays as it was fitted on the regular grid.
+    pub fn with_edge_tiles(self) -> Self {
+        Self { plan: self.plan.with_edge_tiles(), ..self }
+    }
+
     /// Shows `visit` each kept tile that is `wanted`, in parallel and in no set order. Progress advances by `weight`.
     pub fn read(
         &self,
@@ -58,7 +65,7 @@ impl Cut {
         &self,
         tiles: &[usize],
         visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
-    ) -> Result<Vec<(usize, DropReason)>> {
+    ) -> Result<Vec<DroppedTile>> {
         self.plan.read_some(&self.slide, tiles, |tile, pixels| self.deliver(tile, pixels.ok(), &visit))
     }
 
@@ -88,6 +95,11 @@ impl Cut {
     }
 
     pub fn facts(&self, census: &TileCensus) -> Result<SlideFacts> {
+        let edge_tiles = self.plan.edge_tiles();
+        let edge = (!edge_tiles.is_empty()).then(|| EdgeTiles {
+            tiles: edge_tiles.iter().filter(|tile| census.is_kept(tile)).count(),
+            coverage_without: census.coverage_without(edge_tiles, UnreadCause::Edge),
+        });
         Ok(SlideFacts {
             width: self.slide.info().width.into(),
             height: self.slide.info().height.into(),
@@ -97,6 +109,8 @@ impl Cut {
             scale_assumed: self.plan.scale_assumed(),
             unread: census.unread(),
             dropped: census.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
+            coverage: Some(census.coverage()),
+            edge,
         })
     }
 
@@ -113,9 +127,19 @@ pub(crate) fn open_at_scale(case: &Case, tiles: &Tiles, context: &Context) -> Re
     if let Some(stated) = slide.info().stated_mpp.map(|stated| stated.0).filter(differs) {
         context.progress.note(&format!("{}: states {stated} µm/px; using {used} as you asked", case.path.display()));
     }
-    if let others @ 1.. = slide.info().unread_scans {
-        let remedy = "only the largest is read. Export each as a slide of its own";
-        context.progress.note(&format!("{}: holds {} scans; {remedy}", case.path.display(), others + 1));
+    let SlideInfo { scans, unread_scans, .. } = slide.info();
+    if scans.len() > 1 {
+        context.progress.note(&format!(
+            "{}: holds {} scans, which are read side by side",
+            case.path.display(),
+            scans.len()
+        ));
+    }
+    if *unread_scans > 0 {
+        let (others, remedy) = (crate::counted(*unread_scans, "other image"), "Export each as a slide of its own");
+        context
+            .progress
+            .note(&format!("{}: holds {others} that cannot be read with it. {remedy}", case.path.display()));
     }
     Ok(slide)
 }

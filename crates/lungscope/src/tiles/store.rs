@@ -32,6 +32,9 @@ struct Index {
     tile_bytes: usize,
     scale_assumed: bool,
     warnings: Vec<String>,
+    /// Why the slide gave no tile, if it gave none.
+    #[serde(default)]
+    why_empty: Option<String>,
 }
 
 impl Index {
@@ -100,8 +103,13 @@ impl Order<'_> {
         let class = self.classes.tree.find(&self.case.label).and_then(|label| self.classes.leaf_of(label));
         let tiles =
             class.into_iter().flat_map(|class| (0..lesion.usable_views() as u64).map(move |view| (class, view, 0)));
-        let index =
-            Index { tiles: tiles.collect(), tile_bytes: self.tile_bytes(), scale_assumed: false, warnings: Vec::new() };
+        let index = Index {
+            tiles: tiles.collect(),
+            tile_bytes: self.tile_bytes(),
+            scale_assumed: false,
+            warnings: Vec::new(),
+            why_empty: None,
+        };
         let bytes = |view| {
             let pixels = lesion.rgb(view, self.recipe.encoder.input);
             let features = self.frozen.map(|extractor| extractor.row(&pixels)).transpose()?;
@@ -156,13 +164,15 @@ impl Order<'_> {
             arrivals.push(tile);
             file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)
         };
+        let mut why_empty = None;
         if shifts.is_none() {
             let wanted: HashMap<_, _> = tiles.iter().enumerate().map(|(tile, &(_, at, ..))| (at, tile)).collect();
-            cut.read(
+            let census = cut.read(
                 |at| wanted.contains_key(&at),
                 (context, case.weight()),
                 |tile, pixels| write(wanted[&tile.index], pixels),
             )?;
+            why_empty = Some(cut.facts(&census)?.why_no_tiles(&census.coverage()));
         } else {
             let read = |(tile, &(_, _, corner, _))| cut.read_at(corner).map_or(Ok(()), |pixels| write(tile, &pixels));
             tiles.par_iter().enumerate().try_for_each(read)?;
@@ -170,7 +180,9 @@ impl Order<'_> {
         }
         let (file, arrivals) = writer.into_inner().expect("no thread panics with the file");
         let tiles = arrivals.into_iter().zip(0..).sorted().map(|(tile, place)| (tiles[tile].0, place, tiles[tile].3));
-        let index = Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warnings };
+        let why_empty = why_empty.filter(|_| tiles.len() == 0);
+        let index =
+            Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warnings, why_empty };
         file.write_all(&index.to_bytes()).writing(path)?;
         draft.publish().map(|()| index)
     }
@@ -193,6 +205,11 @@ impl TileStore {
 
     pub fn scale_assumed(&self) -> bool {
         self.index.scale_assumed
+    }
+
+    /// In a sentence or two, why the slide gave no tile, if it gave none.
+    pub fn why_empty(&self) -> Option<&str> {
+        self.index.why_empty.as_deref()
     }
 
     pub fn read(&self, tile: usize, rgb: &mut [u8]) -> Result<()> {

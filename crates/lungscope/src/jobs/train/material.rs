@@ -7,6 +7,7 @@ use super::intake::{Admitted, Intake};
 use crate::context::Context;
 use crate::error::{Error, FileContext, Result};
 use crate::features::bag::Bag;
+use crate::features::coverage::NO_TISSUE;
 use crate::features::extract::Extractor;
 use crate::features::h5::Contents;
 use crate::features::provenance::Method;
@@ -33,7 +34,7 @@ pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> R
             _ => Bag::open(&case.path).inspect(|_| context.progress.advance(case.weight()))?,
         };
         match extractor.as_ref().map(|extractor| extractor.encoder.features()) {
-            _ if bag.tiles == 0 => Err(no_tissue(&case.path)),
+            _ if bag.tiles == 0 => Err(no_tissue(&case.path, &bag.why_inadequate(1))),
             Some(width) if width != bag.width => {
                 let cause = format!("has {} features a tile, not the encoder's {width}. Make them again", bag.width);
                 Err(Error::file(&case.path, cause))
@@ -111,15 +112,16 @@ fn own_grids(intake: &mut Intake, wanted: Wanted, context: &Context) -> Result<V
         let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
         // A tumour too small for a tile teaches nothing, but is the very case to test on.
         if store.classes().len() == 0 && has_class && labels.outlined().next().is_none() {
-            Err(no_tissue(&case.path))
+            Err(no_tissue(&case.path, store.why_empty().unwrap_or(NO_TISSUE)))
         } else {
             Ok(store)
         }
     }))
 }
 
-pub(super) fn no_tissue(path: &std::path::Path) -> Error {
-    Error::file(path, "has no tissue tiles. `lungscope tile` shows why")
+/// `why` is in whole sentences.
+pub(super) fn no_tissue(path: &std::path::Path, why: &str) -> Error {
+    Error::file(path, format!("has no tissue tiles that can be used. {why} `lungscope tile` shows what was left out"))
 }
 
 /// Loads the smallest bags until `memory` is spent. Of the rest, those without random access get a copy that has it.
