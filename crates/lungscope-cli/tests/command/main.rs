@@ -1,6 +1,7 @@
 //! Runs the real binary in scratch folders, as a user would.
 
 mod classical;
+mod coverage;
 mod ct;
 mod encoders;
 mod faults;

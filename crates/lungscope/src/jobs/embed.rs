@@ -94,7 +94,7 @@ impl Embed {
         }
         let bag = match &self.coords {
             Some(coords) => given::bag(case, coords, extractor, context)?,
-            None => extractor.bag(case, case.weight())?,
+            None => extractor.bag(case, case.weight())?.on_regular_grid(),
         };
         let origin =
             bag.origin.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;

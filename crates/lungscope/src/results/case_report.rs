@@ -164,7 +164,7 @@ impl<'a> Findings<'a> {
                 )
                 .collect(),
             }),
-            examined: self.progress.cloned(),
+            examined: self.examined(),
             notes: [notes, &model.cautions].concat(),
             facts: self.facts(),
             patterns: self.patterns(&layout),

@@ -80,7 +80,7 @@ impl Reviewed<'_> {
         let (read, unseen): (Vec<&Tile>, Vec<&Tile>) =
             plan.candidates().iter().partition(|tile| seen.contains(&[tile.x, tile.y].map(i64::from)));
         // Some reasons show only at full size. After a time budget, though, most of the rest were simply not reached.
-        let is_whole = self.entry.answer.rest.get("examined").is_none_or(|share| share == 1.0);
+        let is_whole = !self.ran_out_of_time();
         let again = unseen.iter().filter(|_| is_whole).map(|tile| tile.index).collect_vec();
         let dropped = plan.read_some(zoom.slide(), &again, |_, _| Ok::<_, Error>(()))?;
         let census = plan.census(&read.iter().map(|tile| tile.index).collect_vec(), &dropped)?;
@@ -99,6 +99,13 @@ impl Reviewed<'_> {
             corners: corners.into_iter().map(|corner: [u32; 2]| corner.map(i64::from)).collect(),
             layers: vec![Layer::named(Kind::Dropped, legend, entries)],
         }))
+    }
+
+    /// An answer that gives no cause for its unread tissue is from a release in which time was the only one.
+    fn ran_out_of_time(&self) -> bool {
+        let rest = &self.entry.answer.rest;
+        let is_partial = rest.get("examined").is_some_and(|share| share != 1.0);
+        is_partial && rest.get("unread_mm2").is_none_or(|causes| causes.get("time").is_some())
     }
 
     /// An earlier run's file of patterns may lie beside an answer that has none.
@@ -145,8 +152,7 @@ impl Reviewed<'_> {
         let model = self.judge(&case, context)?;
         case.markers.resize(model.recipe.markers.len(), None);
         let examiner = Examiner::new(&model, std::slice::from_ref(&case), None, context)?;
-        let is_partial = recorded.rest.get("examined").is_some_and(|share| share != 1.0);
-        if !may_encode && (is_partial || examiner.must_encode(&case)) {
+        if !may_encode && (self.ran_out_of_time() || examiner.must_encode(&case)) {
             return Err(Error::file(&case.path, "is not in the cache as it was read"));
         }
         let mut examined = examiner.examine(&case, None)?;

@@ -101,6 +101,8 @@ impl Lesion {
             scale_assumed: false,
             unread: 0,
             dropped,
+            coverage: None,
+            edge: None,
         }
     }
 

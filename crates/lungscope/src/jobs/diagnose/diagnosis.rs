@@ -36,8 +36,11 @@ pub struct Diagnosis {
     pub without_markers: Vec<(String, f64)>,
     /// How many tiles were encoded.
     pub tiles: usize,
-    /// The share of the tissue that there was time to look at, from 0 to 1.
+    /// The share of the tissue that was read, from 0 to 1.
     pub examined: f64,
+    /// The area of the rest, for each cause.
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub unread_mm2: std::collections::BTreeMap<lungscope_slide::UnreadCause, f64>,
     /// The result in words.
     pub explanation: String,
     /// What the reader should know about this case.

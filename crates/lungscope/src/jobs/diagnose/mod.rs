@@ -204,6 +204,7 @@ impl Diagnose {
                 .collect(),
             tiles: bag.tiles,
             examined: findings.share_examined(),
+            unread_mm2: bag.coverage().unwrap_or_default().unread_mm2.clone(),
             explanation: findings.explanation(),
             notes,
             growth: followed.as_ref().unwrap_or(&findings).growth(),

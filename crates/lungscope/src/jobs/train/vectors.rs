@@ -35,7 +35,7 @@ pub(super) fn read(
     let vectors = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
         let scope = sentinel.scope_bag(case, 0)?;
         if scope.tiles == 0 {
-            return Err(material::no_tissue(&case.path));
+            return Err(material::no_tissue(&case.path, &scope.why_inadequate(1)));
         }
         let weight = case.weight() / extractors.len() as u64;
         let vectors = extractors.iter().map(|extractor| pooled(&extractor.bag(case, weight)?));
