@@ -222,6 +222,7 @@ impl Diagnose {
             mixture: findings.mixture(),
             tiles: bag.tiles,
             examined: findings.share_examined(),
+            unread_mm2: bag.coverage().unwrap_or_default().unread_mm2.clone(),
             explanation: findings.explanation(),
             notes,
             synthetic_model: model.recipe.synthetic || follower.is_some_and(|own| own.model.recipe.synthetic),

@@ -49,7 +49,7 @@ pub(super) fn read(
     let vectors = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
         let scope = sentinel.scope_bag(case, 0)?;
         if scope.tiles == 0 {
-            return Err(material::no_tissue(&case.path));
+            return Err(material::no_tissue(&case.path, &scope.why_inadequate(1)));
         }
         let weight = case.weight() / extractors.len() as u64;
         let layer_bags: Vec<_> = extractors.iter().map(|extractor| extractor.bag(case, weight)).try_collect()?;
