@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use crate::cohort::{Case, numbered};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{FileContext, Result};
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
 use crate::review::folder::{self, Entry, aside_name};
