@@ -44,8 +44,9 @@ fn called(answers: &[Value], calls: &[&str]) -> usize {
 /// What holds for every model, however old.
 #[track_caller]
 fn assert_no_part_is_outvoted(lab: &Lab, model: &str) {
-    assert!(called(&answers(lab, model, [500, 0, 0, 0]), &["benign"]) >= 8);
-    assert!(called(&answers(lab, model, [0, 100, 0, 0]), &["ADC"]) == 10);
+    let benign = answers(lab, model, [500, 0, 0, 0]);
+    assert!(called(&benign, &["benign"]) >= 8, "{benign:?}");
+    assert_eq!(called(&answers(lab, model, [0, 100, 0, 0]), &["ADC"]), 10);
     for counts in [[495, 5, 0, 0], [1980, 0, 20, 0], [60, 40, 0, 0]] {
         let answers = answers(lab, model, counts);
         assert_eq!(called(&answers, &["benign"]), 0, "{counts:?}");
@@ -65,7 +66,7 @@ fn assert_no_part_is_outvoted(lab: &Lab, model: &str) {
 fn every_head_of_features_finds_a_small_tumour_after_training_on_pure_cases() {
     let undiluted = format!("{QUICK} --set train.learners=5 --set train.dilution=0");
     let attention = format!("{QUICK} --set train.learners=5");
-    for (tiles, options) in [(1, &*attention), (20, &attention), (20, &undiluted), (20, "--set head.kind=classical")] {
+    for (tiles, options) in [(1, &*attention), (20, &attention), (20, &undiluted), (1, "--set head.kind=classical")] {
         let lab = Lab::new();
         pure_cohort(&lab, tiles);
         lab.run(&format!("train pure.csv -o run {options}"));

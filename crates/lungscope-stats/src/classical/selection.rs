@@ -41,6 +41,15 @@ pub struct Selection {
     none_survived: bool,
 }
 
+/// The dot product, in separate sums that the compiler can make one vector: every tile of a slide passes through it.
+fn along(axis: &[f32], row: &[f64]) -> f64 {
+    let mut sums = [0.0; 16];
+    for (weights, values) in axis.chunks(sums.len()).zip(row.chunks(sums.len())) {
+        sums.iter_mut().zip(weights).zip(values).for_each(|((sum, &weight), value)| *sum += f64::from(weight) * value);
+    }
+    sums.iter().sum()
+}
+
 /// A column's mean and the inverse of its standard deviation, which is zero if it never varied.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Scale(f64, f64);
@@ -105,10 +114,9 @@ impl Selection {
     pub fn apply(&self, row: &[f32]) -> Vec<f64> {
         assert_eq!(row.len(), self.columns.len(), "a row of the fitted width");
         let row: Vec<_> = standardised(&self.columns, row).collect();
-        let along = |axis: &Vec<f32>| axis.iter().zip(&row).map(|(&weight, value)| f64::from(weight) * value).sum();
         match &self.outputs {
             Outputs::Columns(columns) => columns.iter().map(|&column| row[column]).collect(),
-            Outputs::Axes(axes) => axes.iter().map(along).collect(),
+            Outputs::Axes(axes) => axes.iter().map(|axis| along(axis, &row)).collect(),
         }
     }
 

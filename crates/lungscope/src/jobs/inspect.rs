@@ -18,6 +18,9 @@ use crate::{Recipe, files, table};
 pub const SYNTHETIC_MODEL: &str =
     "The model was trained on synthetic data. Its answers say nothing about real patients.";
 
+const LISTS_PATIENTS: &str =
+    "Its training patients' ids can be recovered from this file by guessing. Train it again before you share it.";
+
 /// Describes a slide, an image, a scan, a sheet, a feature file or a model, as a JSON object whose `kind` says which.
 /// `slide_mpp` replaces a slide's own scale. Fails if the file is none of those.
 pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Value> {
@@ -107,6 +110,7 @@ fn of_model(model: &Model) -> Value {
     let Model { recipe, classes, .. } = model;
     let markers = recipe.markers.iter().enumerate().filter(|(marker, _)| model.uses_marker(*marker));
     let synthetic = recipe.synthetic.then_some(SYNTHETIC_MODEL);
+    let lists_patients = (model.format < model::FIRST_ANONYMOUS_FORMAT).then_some(LISTS_PATIENTS);
     json!({
         "kind": "model",
         "format": model.format,
@@ -119,6 +123,6 @@ fn of_model(model: &Model) -> Value {
         "head": recipe.head.kind,
         "training_patients": model.register.patients(),
         "synthetic_model": recipe.synthetic,
-        "cautions": synthetic.into_iter().chain(model.cautions.iter().map(String::as_str)).collect_vec(),
+        "cautions": synthetic.into_iter().chain(lists_patients).chain(model.cautions.iter().map(String::as_str)).collect_vec(),
     })
 }

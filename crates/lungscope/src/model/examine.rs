@@ -114,7 +114,7 @@ impl<'a> Examiner<'a> {
             }
             Ensemble::Classical(_) => unreachable!("it was examined above"),
         };
-        let verdict = opinion.as_ref().map_or(Ok(Verdict::inadequate()), judge)?;
+        let verdict = opinion.as_ref().map_or_else(|| Ok(Verdict::inadequate(case, emptiest(&bags))), judge)?;
         let (bag, tile_probabilities) =
             (bags.swap_remove(usize::from(reads_pixels)), opinion.unwrap_or_default().tiles);
         Ok(Examined { bag, verdict, view, tile_probabilities, without_markers, progress })
@@ -136,8 +136,10 @@ impl<'a> Examiner<'a> {
                 (bags, vectors)
             }
         };
-        let (mut verdict, mut opinion) = (Verdict::inadequate(), Opinion::default());
-        if bags.iter().all(|bag| bag.tiles > 0) {
+        let mut opinion = Opinion::default();
+        let verdict = if emptiest(&bags).tiles == 0 {
+            Verdict::inadequate(case, emptiest(&bags))
+        } else {
             if !classical.fits(&vectors) {
                 return Err(Error::file(&case.path, "gives other features than the model's. Train the model again"));
             }
@@ -145,8 +147,8 @@ impl<'a> Examiner<'a> {
             if classical.columns.is_none() && safeguards.tile_rules.is_some() {
                 opinion.tiles = classical.tile_probabilities(&bags[first_read..])?;
             }
-            verdict = Verdict::new(&opinion, &bags[0], classes, safeguards)?;
-        }
+            Verdict::new(&opinion, &bags[0], classes, safeguards)?
+        };
         let (bag, tile_probabilities) = (bags.swap_remove(first_read), opinion.tiles);
         Ok(Examined {
             bag,
@@ -186,6 +188,10 @@ impl<'a> Examiner<'a> {
             }
         }
     }
+}
+
+fn emptiest(bags: &[Bag]) -> &Bag {
+    bags.iter().min_by_key(|bag| bag.tiles).expect("a case has a bag")
 }
 
 /// Puts a local copy of the model's encoder into the cache, where it will then be found.

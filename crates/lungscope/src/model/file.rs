@@ -30,6 +30,8 @@ use crate::{Recipe, files};
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here. Every earlier format must still open.
 pub(crate) const FORMAT: u64 = 3;
+/// Files of an earlier format hold hashes of their patients' ids.
+pub(crate) const FIRST_ANONYMOUS_FORMAT: u64 = 3;
 const METADATA_KEY: &str = "lungscope";
 const SIZE_LIMIT_MB: u64 = 4000;
 

@@ -24,7 +24,7 @@ use crate::features::stated::Stated;
 use crate::recipe::tree::Classes;
 use crate::{Recipe, counted};
 use attention::Member;
-pub(crate) use file::{FILE_NAME, FORMAT};
+pub(crate) use file::{FILE_NAME, FIRST_ANONYMOUS_FORMAT, FORMAT};
 use network::Network;
 use register::Register;
 use verdict::Safeguards;

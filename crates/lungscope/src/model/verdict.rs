@@ -6,6 +6,7 @@ use lungscope_stats::Conformal;
 
 use super::scope::Scope;
 use super::tile_rules::{Mixture, TileRules, by_malignancy};
+use crate::cohort::Case;
 use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::recipe::tree::{Branch, Classes, Node, likeliest};
@@ -64,6 +65,8 @@ pub(crate) struct Verdict {
     pub mixture: Option<Mixture>,
     /// The part of the slide that is unlike the training tiles, if it limits the answer.
     pub unfamiliar: Option<Unfamiliar>,
+    /// For a case without a tile, the reason in a sentence or two.
+    pub why_empty: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,10 +77,20 @@ pub(crate) enum Unfamiliar {
     Tumour,
 }
 
+/// In a sentence or two, why the case's `bag` is too little for a model that needs so many tiles.
+pub(crate) fn why_inadequate(case: &Case, bag: &Bag, needed: usize) -> String {
+    let refused = case.lesion.as_ref().filter(|lesion| lesion.is_refused);
+    match refused.and_then(|lesion| lesion.doubt.as_ref()) {
+        Some(doubt) => format!("The scan was not read: {}.", doubt.trim_end_matches('.')),
+        None if case.row.is_some() => "Most of its features are blank.".into(),
+        None => format!("{} This is not a benign result.", bag.why_inadequate(needed)),
+    }
+}
+
 impl Verdict {
-    /// For a case without a tile.
-    pub fn inadequate() -> Self {
-        Self { status: Status::Inadequate, ..Self::default() }
+    /// For a case whose `bag` has no tile.
+    pub fn inadequate(case: &Case, bag: &Bag) -> Self {
+        Self { status: Status::Inadequate, why_empty: Some(why_inadequate(case, bag, 1)), ..Self::default() }
     }
 
     /// For the case whose `bag`, in the features of the scope, gave this opinion.

@@ -117,7 +117,9 @@ fn left_out(classes: &Classes, row: &Prediction) -> Option<(String, String)> {
     let reason = match row.label {
         _ if row.outcome(classes).is_some() => return None,
         _ if label.is_empty() => "It has no label.".into(),
-        _ if row.verdict.prediction.is_none() && row.judged => "No tissue was found.".into(),
+        _ if row.verdict.prediction.is_none() && row.judged => {
+            row.verdict.why_empty.as_deref().unwrap_or("It was not read.").into()
+        }
         _ if row.verdict.prediction.is_none() => "It has no prediction.".into(),
         Some(node) if classes.covers(node) => format!("Its label, {label}, counts only in the decisions above it."),
         _ => format!("The model has no class for its label, {label}."),

@@ -11,7 +11,7 @@ use crate::features::bag::Bag;
 use crate::features::h5::Positions;
 use crate::model::Model;
 use crate::model::examine::{self, TileView};
-use crate::model::verdict::{CONFIDENCE, Verdict};
+use crate::model::verdict::{CONFIDENCE, Verdict, why_inadequate};
 use crate::recipe::tree::{Branch, Classes};
 
 const OVERVIEW_SIDE: u32 = 1200;
@@ -66,20 +66,13 @@ impl<'a> Findings<'a> {
         if let Some(explanation) = self.explanation_by_tiles(&likeliest) {
             return explanation;
         }
-        let misplaced = self.case.lesion.as_ref().filter(|own| own.is_refused).and_then(|own| own.doubt.as_ref());
         match (verdict.status, sure) {
-            _ if misplaced.is_some() => {
-                format!("The scan was not read: {}.", misplaced.into_iter().join("").trim_end_matches('.'))
-            }
-            (Status::Inadequate, _) if self.case.row.is_some() => "Most of its features are blank.".into(),
+            (Status::Inadequate, _) => why_inadequate(self.case, bag, model.safeguards.scope.fewest_tiles),
             (Status::OutOfScope, _) if self.case.row.is_some() => {
                 "It does not look like the model's training cases. Check how its features were computed.".into()
             }
             (Status::OutOfScope, _) if self.case.lesion.is_some() => {
                 "It does not look like the model's training cases. Check the seed point and the series.".into()
-            }
-            (Status::Inadequate, _) => {
-                format!("{} This is not a benign result.", bag.why_inadequate(model.safeguards.scope.fewest_tiles))
             }
             (Status::OutOfScope, _) => {
                 "It does not look like the model's training cases. Check the tissue, the stain and the scale.".into()

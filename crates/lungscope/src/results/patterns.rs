@@ -14,6 +14,9 @@ use crate::model::examine::TileView;
 use crate::model::patterns::{Composition, HIGH_GRADE_SHARE, Share};
 use crate::tiles::regions::Regions;
 
+/// Patterns are recorded in steps of 5%, so less unread tissue than that cannot change one by a whole step.
+const LEAST_READ_FOR_A_GRADE: f64 = 0.95;
+
 /// The tumour's make-up. All is empty if no tumour was found, or the case was declined.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Growth {
@@ -81,6 +84,12 @@ impl Findings<'_> {
         Composition::of(reading, self.model.recipe.patterns.as_ref()?, &self.model.classes)
     }
 
+    /// A grade rests on shares of the whole tumour, which a small unread patch hardly moves.
+    fn is_read_for_a_grade(&self) -> bool {
+        let ran_out_of_time = self.bag.origin.as_ref().is_some_and(|origin| origin.slide.unread > 0);
+        !ran_out_of_time && self.share_examined() >= LEAST_READ_FOR_A_GRADE
+    }
+
     /// Nothing unless the model is one of growth patterns.
     pub fn growth(&self) -> Option<Growth> {
         self.model.recipe.patterns.as_ref()?;
@@ -91,7 +100,7 @@ impl Findings<'_> {
         let each = || composition.shares.iter().map(|(class, share)| (names[*class].clone(), *share));
         // Stray tiles on a slide that is normal as a whole have no predominant pattern.
         let stands = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
-        let is_graded = stands && self.case.is_resection() && !self.bag.is_partly_read();
+        let is_graded = stands && self.case.is_resection() && self.is_read_for_a_grade();
         Some(Growth {
             patterns: each().map(|(name, share)| (name, share.value)).collect(),
             spread: each().map(|(name, share)| (name, [share.low, share.high])).collect(),
@@ -107,7 +116,10 @@ impl Findings<'_> {
         let crate::model::Model { recipe, classes, .. } = self.model;
         let Growth { grade, .. } = self.growth().filter(|growth| growth.predominant.is_some())?;
         let Some(grade) = grade else {
-            let specimen = self.case.remarks.specimen().filter(|_| !self.case.is_resection())?;
+            if self.case.is_resection() {
+                return Some("There is no grade, as too much of the tissue was not read.".into());
+            }
+            let specimen = self.case.remarks.specimen()?;
             return Some(format!("There is no grade, as the specimen is “{specimen}” and not “resection”."));
         };
         let high = recipe.patterns.iter().flat_map(|patterns| &patterns.high_grade);

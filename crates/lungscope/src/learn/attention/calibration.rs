@@ -5,6 +5,7 @@ use lungscope_nn::Weights;
 use lungscope_stats::{Conformal, fit_temperature};
 use rayon::prelude::*;
 
+use super::dilution::equalise_margins;
 use super::{Course, Example};
 use crate::cohort::split::Round;
 use crate::error::Result;
@@ -51,9 +52,12 @@ impl Course<'_> {
         let logits: Vec<_> = unseen.par_iter().map(|case| self.logits(&member, case)).collect::<Result<_>>()?;
         for (at, (decision, decider)) in izip!(&classes.decisions, &mut member.deciders).enumerate() {
             let answered = izip!(&logits, &unseen).filter_map(|(logits, case)| {
-                Some((&logits[at][..], classes.branch_of(decision, case.example.subject.label)?))
+                Some((logits[at].clone(), classes.branch_of(decision, case.example.subject.label)?))
             });
-            let (logits, truth): (Vec<_>, Vec<_>) = answered.unzip();
+            let (mut logits, truth): (Vec<_>, Vec<_>) = answered.unzip();
+            if self.dilutes() && classes.has_benign_beneath(decision) {
+                equalise_margins(&mut logits, &truth);
+            }
             decider.temperature =
                 fit_temperature(&logits.concat(), decision.branches.len(), &truth, &vec![1.0; truth.len()]);
         }

@@ -112,7 +112,10 @@ impl Teacher for Course<'_> {
             let opinions: HashMap<_, _> = outcome.held_out.iter().map(|(case, opinion)| (case, opinion)).collect();
             for case in &round.held_out {
                 let judge = |opinion: &Opinion| Verdict::new(opinion, &sentinel[*case], classes, &safeguards);
-                let verdict = opinions.get(case).copied().map_or(Ok(Verdict::inadequate()), judge)?;
+                let verdict = opinions
+                    .get(case)
+                    .copied()
+                    .map_or_else(|| Ok(Verdict::inadequate(self.examples[*case].case, &sentinel[*case])), judge)?;
                 rows.push(Prediction::new(self.examples[*case].case, verdict, classes));
             }
             scopes.push(safeguards.scope);
