@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
+use serde_json::{Value, json};
 
 use crate::lab::Lab;
 
@@ -45,6 +46,28 @@ impl Lab {
         file.set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30)).unwrap();
     }
 
+    /// Diagnoses `slide` into `out` with a reader's verdict, and records its fingerprint as version 0.1 did.
+    fn diagnose_as_version_0_1(&self, slide: &str) {
+        self.run(&format!("embed {slide} -o features --encoder seeded"));
+        let attributes = hdf5_pure::File::open(self.path("features/slide.h5")).unwrap().root().attrs().unwrap();
+        let origin: Value = serde_json::from_str(attributes["lungscope"].as_str().unwrap()).unwrap();
+        let sampled = &origin["fingerprint"].as_str().unwrap()[..16];
+        let answer = self.run(&format!("diagnose model {slide} -o out --json")).objects().remove(0);
+        let content = answer["source"][1].as_str().unwrap();
+        assert_ne!(content, sampled);
+        for file in ["out/slide.json", "out/sources.jsonl"] {
+            self.edit(file, |text| text.replace(content, sampled));
+        }
+        let verdict = json!({ "case": "slide", "content": sampled, "reader": "AB", "label": "SCC", "time": 0 });
+        self.write("out/verdicts.jsonl", verdict.to_string());
+    }
+
+    /// Each case in `out` with the reader's verdict.
+    fn verdicts(&self) -> Vec<String> {
+        let rows = self.rows("out/predictions_with_readers.csv");
+        rows.iter().map(|row| format!("{:.13},{}", row["case"], row["reader_AB"])).collect()
+    }
+
     fn train_on_small_slides(&self) {
         self.small_slides(12);
         self.run(&format!("train slides.csv -o model {}", Lab::HEADS));
@@ -72,6 +95,54 @@ fn slides_of_one_size_date_and_name_each_get_and_keep_their_own_results() {
         assert!(lab.contents(folder) == smiths, "{command}");
         lab.write("copy/slide.tif", lab.bytes("smith/slide.tif"));
         lab.run(&format!("{command} copy/slide.tif -o {folder}"));
+    }
+}
+
+#[test]
+fn a_slide_replaces_the_diagnosis_that_version_0_1_gave_it_and_keeps_its_verdicts() {
+    let lab = Lab::new();
+    lab.train_on_small_slides();
+    lab.slide("slide.svs", 1024, PINK, |_, _| true);
+    let mut padding = vec![0; 1 << 20];
+    Pcg32::seed_from_u64(0).fill(&mut padding[..]);
+    lab.write("slide.svs", [lab.bytes("slide.svs"), padding].concat());
+    lab.diagnose_as_version_0_1("slide.svs");
+    lab.write("copy/slide.svs", lab.bytes("slide.svs"));
+    for slide in ["slide.svs", "slide.svs", "copy/slide.svs"] {
+        lab.run(&format!("diagnose model {slide} -o out"));
+        assert_eq!(lab.verdicts(), ["slide,SCC"]);
+    }
+}
+
+#[test]
+fn a_slide_of_glass_never_takes_over_a_diagnosis_that_version_0_1_gave_its_like() {
+    let lab = Lab::new();
+    lab.train_on_small_slides();
+    lab.mostly_glass("smith/slide.tif", PINK, 1);
+    lab.diagnose_as_version_0_1("smith/slide.tif");
+    lab.mostly_glass("jones/slide.tif", PURPLE, 2);
+    lab.run("diagnose model jones/slide.tif -o out");
+    assert_eq!(lab.verdicts(), ["slide,SCC", "slide-2,"]);
+    lab.mostly_glass("smith/slide.tif", PURPLE, 3);
+    lab.run("diagnose model smith/slide.tif -o out");
+    assert_eq!(lab.verdicts(), ["slide-2,", "slide-earlier,SCC", "slide,"]);
+}
+
+#[test]
+fn annotation_files_of_one_size_and_date_are_two_files() {
+    let lab = Lab::new();
+    lab.slide("s.svs", 1024, PINK, |_, _| true);
+    for (name, side) in [("s.geojson", 512), ("s.GEOJSON", 768)] {
+        let square =
+            json!({ "type": "Polygon", "coordinates": [[[0, 0], [side, 0], [side, side], [0, side], [0, 0]]] });
+        lab.write(name, json!({ "type": "Feature", "geometry": square }).to_string());
+        File::options().write(true).open(lab.path(name)).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    }
+    if lab.bytes("s.geojson") == lab.bytes("s.GEOJSON") {
+        // The file system ignores letter case, so there is one.
+        lab.run("tile s.svs -o out");
+    } else {
+        lab.expect(1, "tile s.svs -o out").says(&["s.geojson", "s.GEOJSON"]);
     }
 }
 

@@ -204,17 +204,19 @@ fn of_jobs_that_race_only_the_one_whose_results_stand_succeeds() {
 }
 
 #[test]
-fn of_namesakes_that_are_embedded_at_once_only_the_one_that_is_kept_succeeds() {
+fn of_namesakes_that_are_embedded_or_tiled_at_once_only_the_one_that_is_kept_succeeds() {
     let lab = Lab::new();
     let slides = ["Smith/scan.svs", "Jones/scan.svs"];
     slides.iter().for_each(|slide| lab.slide(slide, 1024, [190, 110, 170], |_, _| true));
-    let embed = |slide| format!("embed {slide} -o out --encoder seeded --precision f32");
-    let jobs = slides.map(|slide| lab.start(&embed(slide)));
-    let statuses = jobs.map(|job| job.wait_with_output().unwrap().status.code().unwrap());
-    assert!(statuses == [0, 1] || statuses == [1, 0], "{statuses:?}");
-    for (slide, status) in slides.into_iter().zip(statuses) {
-        lab.expect(status, &embed(slide));
+    for job in ["embed -o out --encoder seeded --precision f32", "tile -o tiles"] {
+        let jobs = slides.map(|slide| lab.start(&format!("{job} {slide}")));
+        let statuses = jobs.map(|job| job.wait_with_output().unwrap().status.code().unwrap());
+        assert!(statuses == [0, 1] || statuses == [1, 0], "{job}: {statuses:?}");
+        for (slide, status) in slides.into_iter().zip(statuses) {
+            lab.expect(status, &format!("{job} {slide}"));
+        }
     }
+    assert!(lab.contents("tiles").keys().eq(["scan.h5", "scan.preview.png"]));
     assert!(lab.contents("out").keys().eq(["scan.h5"]));
 }
 

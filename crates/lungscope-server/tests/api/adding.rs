@@ -150,3 +150,38 @@ fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile
     let earlier = format!("Smith_new-earlier-{:.8},,", both[1].source[1]);
     assert_eq!(rows, ["Jones_new,,", "Smith_new,,", &earlier, "new,,", "other,,"]);
 }
+
+#[test]
+fn a_watcher_leaves_alone_the_slides_that_version_0_1_diagnosed() {
+    let lab = Lab::new();
+    let (context, results, old) = (&context(&lab.path("")), lab.path("results"), lab.path("scanner/old.svs"));
+    fs::create_dir(lab.path("scanner")).unwrap();
+    slide(&old, 102);
+    // Up to 512 kB, both versions record the same hash.
+    let padding = (0..1_u32 << 18).flat_map(u32::to_le_bytes);
+    fs::write(&old, Vec::from_iter(fs::read(&old).unwrap().into_iter().chain(padding))).unwrap();
+    fs::remove_dir_all(context.cache.join("features")).unwrap();
+    let [_, content] = lab.diagnose(old, "CEA=2", true).source;
+    // That version recorded the fingerprint, which the cached features still have.
+    let cached = fs::read_dir(context.cache.join("features")).unwrap().next().unwrap().unwrap().path();
+    let cached = String::from_utf8_lossy(&fs::read(cached).unwrap()).into_owned();
+    let fingerprint = &cached.split_once(r#""fingerprint":""#).unwrap().1[..16];
+    assert_ne!(content, fingerprint);
+    for file in ["old.json", "sources.jsonl"].map(|name| results.join(name)) {
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace(&content, fingerprint)).unwrap();
+    }
+
+    let job = Diagnose { model: COHORT.join("model"), ..Diagnose::default() };
+    let watch = Watch::new(lab.path("scanner"), results.clone(), job, context).unwrap();
+    let review = Review::open(Whereabouts { folder: results, ..Whereabouts::default() }, context).unwrap();
+    let start = Instant::now();
+    loop {
+        watch.look(&review);
+        assert!(watch.diagnose_next(&review, context).is_none() && start.elapsed() < Duration::from_secs(60));
+        if watch.describe(&review, context).unwrap()["waiting"] == json!([]) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    assert_eq!(lab.serve().get("cases/old").json()["lacking"], json!([]));
+}

@@ -42,11 +42,12 @@ fn existing(slide: &Path, base: &OsStr, extension: &str) -> Vec<PathBuf> {
         };
         slide.with_file_name(base).with_added_extension(extension.char_indices().map(spell).collect::<String>())
     });
-    let mut files: Vec<_> =
-        spellings.filter_map(|path| Some((path.metadata().ok().filter(|file| file.is_file())?, path))).collect();
-    // Where the file system ignores case, every spelling finds the same file.
-    files.dedup_by_key(|(file, _)| (file.len(), file.modified().ok()));
-    files.into_iter().map(|(_, path)| path).collect()
+    let mut files: Vec<_> = spellings.filter(|path| path.is_file()).collect();
+    // Only a file system that ignores case has every spelling, and then they are one file.
+    if files.len() == 1 << extension.len() {
+        files.truncate(1);
+    }
+    files
 }
 
 fn could_serve(path: &Path) -> bool {

@@ -49,12 +49,18 @@ impl Case {
         Ok([short(files::sha256([path, part.into()].concat())), content])
     }
 
+    /// Every hash of its content by which a result may know it, starting with the one in [`Case::source`].
+    pub fn content_ids(&self) -> Result<Vec<String>> {
+        if self.row.is_some() || self.lesion.is_some() {
+            let [_, content] = self.source()?;
+            return Ok(vec![content]);
+        }
+        files::content_ids(&self.path)
+    }
+
     /// Whether a result that `recorded` this hash of the content came from this case, or from a copy of its file.
     pub fn has_content(&self, recorded: &str) -> Result<bool> {
-        if self.row.is_some() || self.lesion.is_some() {
-            return Ok(self.source()?[1] == recorded);
-        }
-        files::is_recorded_as(&self.path, recorded)
+        Ok(self.content_ids()?.iter().any(|id| id == recorded))
     }
 }
 

@@ -12,6 +12,7 @@ use super::coords::SHIFT;
 use super::h5::{self, Contents, Positions};
 use super::provenance::Origin;
 use super::pt;
+use crate::cohort::Case;
 use crate::error::{Error, FileContext, Result};
 
 /// The first release with these attributes. STAMP refuses a file from a later one than itself.
@@ -56,11 +57,12 @@ impl FileLayout {
         }
     }
 
-    /// Whether the file at `path` came from another file, in another place, than `source` stands for.
-    pub(crate) fn is_anothers(path: &Path, source: &[String; 2]) -> bool {
+    /// Whether the file at `path` came from another file than the case's, in another place.
+    pub(crate) fn is_anothers(path: &Path, case: &Case) -> Result<bool> {
         let attributes = hdf5_pure::File::open_streaming(path).and_then(|file| file.root().attrs()).ok();
-        let theirs = attributes.as_ref().and_then(|all| all.get(SOURCE)?.as_str());
-        theirs.is_some_and(|theirs| source.iter().all(|hash| !theirs.contains(hash)))
+        let recorded = attributes.as_ref().and_then(|all| all.get(SOURCE)?.as_str()?.split_once(' '));
+        let Some((place, content)) = recorded else { return Ok(false) };
+        Ok(place != case.source()?[0] && !case.has_content(content)?)
     }
 
     /// Writes a bag that `origin` made. `source` has hashes of its slide's place and content.

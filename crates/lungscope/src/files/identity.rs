@@ -4,7 +4,8 @@
 //! |---|---|---|---|
 //! | [`fingerprint`] | yes | no | 512 kB |
 //! | [`digest`] | yes | yes | all |
-//! | [`cache_key`], [`content_id`] | up to 64 MB | yes | all up to 64 MB, and otherwise 512 kB |
+//! | [`cache_key`] | up to 64 MB | yes | all up to 64 MB, and otherwise 512 kB |
+//! | [`content_id`] | yes | yes | all, but 512 kB of a file over 64 MB whose samples identify it |
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -24,12 +25,14 @@ use crate::error::{FileContext, Result};
 
 const SAMPLES: u64 = 32;
 const SAMPLE_BYTES: u64 = 16 << 10;
-/// Hashing this much takes a few hundredths of a second. Of anything larger, the file system is asked instead.
+/// Hashing this much takes a few hundredths of a second. Anything larger is only sampled, where that is enough.
 const HASHED_WHOLE_BYTES: u64 = 64 << 20;
 /// What one thread hashes at a time.
 const PART_BYTES: u64 = 4 << 20;
 /// How many digits of a hash go into a [`content_id`].
 const ID_DIGITS: usize = 16;
+/// Uncompressed glass and padding have fewer different byte values than this in a sample.
+const BLANK_BYTE_VALUES: usize = 16;
 
 /// The digests that this process has worked out, by the file's [`revision`].
 static DIGESTS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -56,38 +59,36 @@ pub(crate) fn cache_key(path: &Path, settings: impl Serialize) -> Result<String>
     Ok(name_for((env!("CARGO_PKG_VERSION"), content, settings)))
 }
 
-/// What a result records of the file that it came from. Renaming the file leaves it as it is.
-///
-/// That of a large file ends with its fingerprint, by which [`is_recorded_as`] knows a copy.
+/// What a result records of the file that it came from. Renaming or copying the file leaves it as it is.
 pub(crate) fn content_id(path: &Path) -> Result<String> {
-    let files = slide_files(path);
-    if is_small(&files)? {
-        return Ok(combined(&files, digest_of_one)?[..ID_DIGITS].into());
-    }
-    let which = combined(&files, |file| Ok(name_for(which_file(&file.metadata()?)?)))?;
-    let fingerprint = combined(&files, fingerprint_of_one)?;
-    Ok([&which[..ID_DIGITS], &fingerprint[..ID_DIGITS]].concat())
+    let is_sampled = !is_small(&slide_files(path))? && has_telling_samples(path)?;
+    let hash = if is_sampled { fingerprint(path)? } else { digest(path)? };
+    Ok(hash[..ID_DIGITS].into())
 }
 
-/// Whether this is the file of which a result `recorded` the [`content_id`], or a copy of it.
+/// Every id by which a result may know the file, starting with its [`content_id`].
+///
+/// Version 0.1 recorded the fingerprint. Slides that are mostly glass can share that, so such a record is nobody's.
+pub(crate) fn content_ids(path: &Path) -> Result<Vec<String>> {
+    let mut ids = vec![content_id(path)?];
+    if has_telling_samples(path)? {
+        ids.push(fingerprint(path)?[..ID_DIGITS].into());
+    }
+    Ok(ids)
+}
+
+/// Whether this is the file that a result `recorded`, or a copy of it. Version 0.1 recorded all digits for a model.
 pub(crate) fn is_recorded_as(path: &Path, recorded: &str) -> Result<bool> {
-    if content_id(path)? == recorded {
-        return Ok(true);
-    }
-    let fingerprint = fingerprint(path)?;
-    // Version 0.1 recorded the fingerprint alone, or its start.
-    if recorded.len() >= ID_DIGITS && fingerprint.starts_with(recorded) {
-        return Ok(true);
-    }
-    Ok(recorded.get(ID_DIGITS..) == Some(&fingerprint[..ID_DIGITS]) && has_telling_samples(path)?)
+    Ok(content_ids(path)?.iter().any(|id| recorded.starts_with(id)))
 }
 
-/// Whether most samples differ from one another, as those of blank glass in an uncompressed slide do not.
+/// Whether most samples have content and differ from one another, unlike those of glass in an uncompressed slide.
 fn has_telling_samples(path: &Path) -> Result<bool> {
     let files = slide_files(path);
     let largest = files.iter().max_by_key(|file| file.metadata().map_or(0, |metadata| metadata.len()));
     let (_, samples) = samples(largest.map_or(path, PathBuf::as_path)).reading(path)?;
-    Ok(2 * samples.chunks(SAMPLE_BYTES as usize).unique().count() as u64 > SAMPLES)
+    let has_content = |sample: &&[u8]| sample.iter().unique().nth(BLANK_BYTE_VALUES).is_some();
+    Ok(2 * samples.chunks(SAMPLE_BYTES as usize).filter(has_content).unique().count() as u64 > SAMPLES)
 }
 
 fn combined(files: &[PathBuf], hash: impl Fn(&Path) -> io::Result<String>) -> Result<String> {
@@ -192,11 +193,13 @@ mod tests {
             assert_ne!(key, cache_key(&second, ()).unwrap());
             assert!(is_recorded_as(&first, &id).unwrap() && !is_recorded_as(&second, &id).unwrap());
             assert_eq!(key, cache_key(&first, ()).unwrap());
+            assert!(!is_recorded_as(&second, &fingerprint(&first).unwrap()).unwrap(), "as version 0.1 recorded it");
 
             // Longer than a tick of the file system's clock.
             std::thread::sleep(Duration::from_millis(20));
             write_glass(&first, size, 3);
             assert_ne!(key, cache_key(&first, ()).unwrap(), "edited in place, with its date put back");
+            assert_ne!(id, content_id(&first).unwrap());
 
             let id = content_id(&second).unwrap();
             fs::rename(&second, &renamed).unwrap();
@@ -211,6 +214,7 @@ mod tests {
         for words in [1 << 18, HASHED_WHOLE_BYTES as u32 / 4 + 1] {
             fs::write(&original, bytemuck::cast_slice(&Vec::from_iter(0..words))).unwrap();
             fs::copy(&original, &copy).unwrap();
+            assert_eq!(content_id(&original).unwrap(), content_id(&copy).unwrap());
             let sampled = fingerprint(&original).unwrap();
             for recorded in [&content_id(&original).unwrap(), &sampled, &sampled[..ID_DIGITS]] {
                 assert!(is_recorded_as(&copy, recorded).unwrap());

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use crate::cost::megabytes;
 use crate::error::{Error, FileContext, Result};
 pub(crate) use draft::{Draft, prepare_folder, scratch_in};
-pub(crate) use identity::{cache_key, content_id, digest, fingerprint, is_recorded_as};
+pub(crate) use identity::{cache_key, content_id, content_ids, digest, fingerprint, is_recorded_as};
 pub(crate) use lock::Lock;
 
 /// Writes `path` so that no reader, and no later run, ever sees a part of it.

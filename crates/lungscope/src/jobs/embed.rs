@@ -89,7 +89,7 @@ impl Embed {
         }
         let source = case.source()?;
         let check_is_own = || {
-            if FileLayout::is_anothers(&paths[0], &source) {
+            if FileLayout::is_anothers(&paths[0], case)? {
                 let remedy = "Give another folder, or embed both in one command";
                 return Err(Error::file(
                     &paths[0],

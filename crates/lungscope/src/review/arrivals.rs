@@ -6,7 +6,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use lungscope_slide::{Slide, slide_files};
 
-use super::sources::content_of;
 use crate::cohort::Case;
 use crate::error::Result;
 
@@ -36,8 +35,8 @@ pub(super) struct Arrival {
     pub stage: Stage,
     /// The size and date of each of the slide's files.
     pub stamps: Vec<(u64, Option<SystemTime>)>,
-    /// A copy may be given its size and date before its bytes, so these are sampled too.
-    pub content: Option<String>,
+    /// A copy may be given its size and date before its bytes, so these are hashed too. Empty until they have been.
+    pub content_ids: Vec<String>,
     /// When it was last seen to change.
     pub changed: Instant,
     /// When its sizes and dates were first seen.
@@ -56,7 +55,7 @@ impl Arrival {
                 case,
                 stage: Stage::Arriving(None),
                 stamps,
-                content: None,
+                content_ids: Vec::new(),
                 changed: now,
                 appeared: now,
                 checked: None,
@@ -76,9 +75,9 @@ impl Arrival {
     }
 
     fn check(&mut self, now: Instant) -> Result<Stage> {
-        let content = Some(content_of(&self.case)?);
-        if content != self.content {
-            (self.content, self.changed) = (content, now);
+        let content_ids = self.case.content_ids()?;
+        if content_ids != self.content_ids {
+            (self.content_ids, self.changed) = (content_ids, now);
             return Ok(Stage::Arriving(None));
         }
         Slide::check_whole(&self.case.path)?;

@@ -120,9 +120,10 @@ impl Reviewed<'_> {
         for case in candidates {
             failure.get_or_insert(match self.is_judged_file(&case) {
                 Ok(true) => return Ok(case),
-                Ok(false) => {
-                    Error::file(&case.path, "has changed since it was judged, so it is not shown. Diagnose it again")
-                }
+                Ok(false) => Error::file(
+                    &case.path,
+                    "has changed since it was judged, or may be another file, so it is not shown. Diagnose it again",
+                ),
                 Err(_) if !case.path.exists() => {
                     Error::file(&case.path, format!("is no longer where it was. {remedy}"))
                 }

@@ -11,7 +11,6 @@ use super::journal;
 use crate::cohort::Case;
 use crate::context::Context;
 use crate::error::Result;
-use crate::jobs::diagnose::source_of;
 use crate::{files, model};
 
 pub(super) const FILE_NAME: &str = "sources.jsonl";
@@ -61,11 +60,11 @@ impl Source {
         })
     }
 
-    fn with(&self, case: &Case, folder: &Path) -> Result<Self> {
-        Ok(Self {
+    fn with(&self, case: &Case, content: &str, folder: &Path) -> Self {
+        Self {
             case: case.id.clone(),
             path: relative(&case.path, folder),
-            content: content_of(case)?,
+            content: content.into(),
             patient: case.patient.clone(),
             label: case.label.clone(),
             specimen: case.remarks.specimen().map(String::from),
@@ -79,7 +78,7 @@ impl Source {
             }),
             is_row: case.row.is_some(),
             ..self.clone()
-        })
+        }
     }
 
     pub fn to_case(&self, folder: &Path) -> Case {
@@ -112,13 +111,12 @@ impl<'a> Sources<'a> {
         Ok(Self { folder, job: Source::of_job(folder, [model; 2], context)? })
     }
 
-    /// Notes where one more case is.
-    pub fn add(&self, case: &Case, context: &Context) -> Result<()> {
+    /// Notes where one more case is, with the hash of its `content` that its diagnosis has.
+    pub fn add(&self, case: &Case, content: &str, context: &Context) {
         // Some object stores cannot append, which is no reason to withhold a diagnosis.
-        if let Err(error) = journal::append(&self.folder.join(FILE_NAME), &self.job.with(case, self.folder)?) {
+        if let Err(error) = journal::append(&self.folder.join(FILE_NAME), &self.job.with(case, content, self.folder)) {
             context.progress.note(&format!("{error}. The viewer will need --slides and --model."));
         }
-        Ok(())
     }
 }
 
@@ -131,12 +129,9 @@ pub(crate) fn replace<'a>(
 ) -> Result<()> {
     let job = Source::of_job(folder, model, context)?;
     // A file that has gone since it was read costs the viewer that case, and the job nothing.
-    let lines = cases.collect_vec().into_par_iter().filter_map(|case| job.with(case, folder).ok());
+    let lines =
+        cases.collect_vec().into_par_iter().filter_map(|case| Some(job.with(case, &case.source().ok()?[1], folder)));
     files::write(&folder.join(FILE_NAME), lines.map(|source| journal::line(&source)).collect::<String>())
-}
-
-pub(super) fn content_of(case: &Case) -> Result<String> {
-    source_of(case).map(|[_, content]| content)
 }
 
 pub(super) fn model_file(model: &Path) -> PathBuf {

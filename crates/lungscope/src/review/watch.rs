@@ -106,12 +106,12 @@ impl Watch {
             let before = lock(&self.state).arrivals.get(&path).cloned();
             let stage = before.as_ref().map(|before| before.stage.clone());
             let mut arrival = Arrival::after(before, case, now);
-            if arrival.content.as_ref().is_some_and(|content| done.contains(content)) {
+            if arrival.content_ids.iter().any(|id| done.contains(id)) {
                 arrival.stage = Stage::Done;
             }
             // The other thread may have finished with it meanwhile.
             let State { arrivals, answered, .. } = &mut *lock(&self.state);
-            if let (Some(content), Stage::Done) = (&arrival.content, &arrival.stage) {
+            if let (Some(content), Stage::Done) = (arrival.content_ids.first(), &arrival.stage) {
                 answered.entry(content.clone()).or_insert(arrival.turn());
             }
             if arrivals.get(&path).map(|own| &own.stage) == stage.as_ref() {
@@ -164,7 +164,7 @@ impl Watch {
                 }
             };
         }
-        if let (Some(content), Some(Ok(_))) = (&arrival.content, &result) {
+        if let (Some(content), Some(Ok(_))) = (arrival.content_ids.first(), &result) {
             state.answered.entry(content.clone()).or_insert(arrival.turn());
         }
         result?.transpose()
@@ -173,7 +173,7 @@ impl Watch {
     /// Nothing if a copy of the slide was diagnosed while it waited.
     fn diagnose(&self, arrival: &Arrival, review: &Review, context: &Context) -> Result<Option<Diagnosis>> {
         let entries = review.fresh_entries()?;
-        if own(&entries).any(|entry| entry.content == arrival.content) {
+        if own(&entries).filter_map(|entry| entry.content.as_ref()).any(|id| arrival.content_ids.contains(id)) {
             return Ok(None);
         }
         let case = self.supplemented(&arrival.case, context)?;
@@ -230,7 +230,7 @@ impl Watch {
         // With a folder for each patient, a file's name alone says nothing.
         let nested = state.arrivals.iter().filter(|(path, _)| path.parent() != Some(&self.incoming));
         let nested: HashMap<_, _> =
-            nested.filter_map(|(path, own)| Some((own.content.clone()?, self.name(path)))).collect();
+            nested.flat_map(|(path, own)| own.content_ids.iter().map(|id| (id.clone(), self.name(path)))).collect();
         drop(state);
         let entries = review.entries()?;
         let shown = own(&entries).k_largest_by_key(FINISHED_SHOWN, |entry| entry.time).collect_vec();

@@ -25,11 +25,6 @@ use crate::review::tables::Listed;
 /// The files of a diagnosis. The JSON is last, as it is what makes a case.
 const KINDS: [&str; 4] = ["html", "geojson", "patterns.geojson", "json"];
 
-/// Hashes of the case's place and of its content. A scan must have been opened.
-pub(crate) fn source_of(case: &Case) -> Result<[String; 2]> {
-    case.source()
-}
-
 /// The diagnoses that a folder held when the job locked it.
 pub(super) struct Earlier<'a> {
     folder: &'a Path,
@@ -52,8 +47,9 @@ impl<'a> Earlier<'a> {
         let origin = |case: &Case| {
             let path = relative(&case.path, self.folder);
             let may_meet = paths.contains(&path) || !self.is_free(&case.id);
-            let [place, content] = may_meet.then(|| source_of(&*case.opened(tiles).ok()?).ok())??;
-            Some(Origin { path, place, content })
+            let case = may_meet.then(|| case.opened(tiles).ok())??;
+            let [place, _] = case.source().ok()?;
+            Some(Origin { path, place, content_ids: case.content_ids().ok()? })
         };
         let origins: Vec<_> = cases.par_iter().map(origin).collect();
 
@@ -94,6 +90,14 @@ impl<'a> Earlier<'a> {
                 None => case.id = self.current(&id).map_or(id, |entry| entry.id.clone()),
             }
         }
+    }
+
+    /// The case's [`Case::source`], with the hash of its content that the folder already has for it, if any. Readers'
+    /// verdicts refer to that hash, and an earlier version may have worked it out otherwise.
+    pub fn source(&self, case: &Case) -> Result<[String; 2]> {
+        let ([place, content], ids) = (case.source()?, case.content_ids()?);
+        let recorded = self.all(&case.id).filter_map(|entry| entry.content.clone()).find(|own| ids.contains(own));
+        Ok([place, recorded.unwrap_or(content)])
     }
 
     /// Moves aside what the folder has under `id` for other content, and gives its row under the new name.
@@ -151,12 +155,12 @@ impl<'a> Earlier<'a> {
 struct Origin {
     path: String,
     place: String,
-    content: String,
+    content_ids: Vec<String>,
 }
 
 impl Origin {
     fn has_content_of(&self, entry: &Entry) -> bool {
-        entry.content.as_ref() == Some(&self.content)
+        entry.content.as_ref().is_some_and(|content| self.content_ids.contains(content))
     }
 
     fn has_place_of(&self, entry: &Entry) -> bool {

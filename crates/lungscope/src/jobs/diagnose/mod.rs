@@ -23,7 +23,6 @@ use crate::results::predictions::Prediction;
 use crate::scans;
 pub use diagnosis::Diagnosis;
 use diagnosis::write;
-pub(crate) use earlier::source_of;
 use output::Output;
 
 /// Applies a model to slides, images, scans or stored features.
@@ -229,7 +228,7 @@ impl Diagnose {
             growth: followed.as_ref().unwrap_or(&findings).growth(),
             shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
             seed: findings.seed(grad_cam),
-            source: source_of(case)?,
+            source: output.map_or_else(|| case.source(), |output| output.source(case))?,
             report_path: None,
         };
         if let Some(output) = output {

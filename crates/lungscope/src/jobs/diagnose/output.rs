@@ -56,6 +56,11 @@ impl<'a> Output<'a> {
         Ok(Self { folder, earlier, sources, planned, added: Mutex::default() })
     }
 
+    /// The hashes of the case's place and content that its diagnosis is to record.
+    pub fn source(&self, case: &Case) -> Result<[String; 2]> {
+        self.earlier.source(case)
+    }
+
     /// Makes room for the files of a case with this `content`, and has `write` write them. Gives the report's path.
     pub fn add(
         &self,
@@ -67,7 +72,7 @@ impl<'a> Output<'a> {
         let (turn, patient) = self.planned[&case.id].clone();
         let list = |row| self.added.lock().expect("no thread panics while it adds a row").push((turn, row));
         self.earlier.set_aside(&case.id, content, context)?.into_iter().for_each(list);
-        self.sources.add(&Case { patient: patient.clone(), ..case.clone() }, context)?;
+        self.sources.add(&Case { patient: patient.clone(), ..case.clone() }, content, context);
         let report = write(self.folder)?;
         list(Listed { name: case.id.clone(), patient, label: case.label.clone() });
         self.earlier.remove_superseded(&case.id, content)?;

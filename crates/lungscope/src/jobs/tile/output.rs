@@ -18,7 +18,7 @@ use crate::cohort::{Case, PREVIEW_SUFFIX};
 use crate::error::{Error, FileContext, Result};
 use crate::features::bag::Bag;
 use crate::features::layout::{FileLayout, SOURCE};
-use crate::files;
+use crate::files::{self, Lock};
 
 /// The root attribute with a hash of all that decides the pictures.
 const TILING: &str = "lungscope_tiling";
@@ -48,7 +48,7 @@ impl<'a> Output<'a> {
         const UNKNOWN: &str = "holds tiles that do not say which case they are from. Give another folder, or delete";
         if Bag::open(&self.h5).is_ok() {
             Err(Error::file(&self.h5, "holds features, which this would replace. Give another folder"))
-        } else if FileLayout::is_anothers(&self.h5, &self.source) {
+        } else if FileLayout::is_anothers(&self.h5, self.case)? {
             let other = if self.case.lesion.is_some() { "another scan, series or seed" } else { "another slide" };
             let remedy = "Give another folder, or tile both in one command";
             Err(Error::file(&self.h5, format!("holds the tiles of {other} of that name. {remedy}")))
@@ -75,7 +75,8 @@ impl<'a> Output<'a> {
 
     /// Writes the preview and `<id>.h5`, and removes the pictures that were cut with other `settings`.
     pub fn write(&self, mut file: FileBuilder, preview: &RgbImage, settings: impl Serialize) -> Result<()> {
-        // Another run may have taken the name while the slide was being read.
+        // Jobs may share the folder, and another may have taken the name while the slide was being read.
+        let _lock = Lock::file_when_free(&self.h5)?;
         self.check_is_own()?;
         let tiling = files::name_for((&self.source[1], self.case.mpp, settings));
         if self.attribute(TILING).as_ref() != Some(&tiling) {
