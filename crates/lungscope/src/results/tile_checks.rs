@@ -23,7 +23,7 @@ impl Findings<'_> {
         mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
     }
 
-    fn leans_to_tumour(&self) -> bool {
+    pub fn leans_to_tumour(&self) -> bool {
         self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class))
     }
 

@@ -58,6 +58,8 @@ impl Reviewed<'_> {
             notes,
             rest: Map::from_iter([
                 ("tiles".into(), bag.tiles.into()),
+                ("examined".into(), findings.share_examined().into()),
+                ("suspicious_tiles".into(), verdict.suspicious.into()),
                 (SYNTHETIC_KEY.into(), model.recipe.synthetic.into()),
             ]),
             ..Answer::default()

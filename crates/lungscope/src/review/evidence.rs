@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Reviewed;
 use super::folder::Job;
-use super::layers::{Kind, Layer, Map};
+use super::layers::{Kind, Layer, Map, SUSPICIOUS};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::model::examine::Examiner;
@@ -163,14 +163,21 @@ impl Reviewed<'_> {
         let findings = Findings::new(&model, &case, &examined, None);
         let mut evidence = Evidence { has_features: true, ..Evidence::default() };
         let Some(tiles) = findings.bag.positions()? else { return Ok(evidence) };
-        for decision in findings.evidence(None, Some(&tiles))? {
-            let telling =
-                decision.telling.iter().map(|tile| json!({ "corner": tile.position, "caption": tile.caption }));
-            evidence.telling.push(Telling { name: decision.name, side: tiles.side, tiles: telling.collect() });
+        // Where the answer is a tumour, its own evidence shows these tiles.
+        let is_withheld = !recorded.is_declined() && !findings.leans_to_tumour() && findings.verdict.suspicious > 0;
+        let suspicious = findings.suspicious(None, Some(&tiles))?.filter(|_| is_withheld);
+        let marked = suspicious.as_ref().map(|suspicious| Layer::of_suspicious(&suspicious.tiles, tiles.corners.len()));
+        let suspicious = suspicious.map(|suspicious| (SUSPICIOUS.to_owned(), suspicious.most_malignant));
+        let decisions = findings.evidence(None, Some(&tiles))?.into_iter().map(|set| (set.name, set.telling));
+        for (name, shown) in suspicious.into_iter().chain(decisions) {
+            let shown = shown.iter().map(|tile| json!({ "corner": tile.position, "caption": tile.caption }));
+            evidence.telling.push(Telling { name, side: tiles.side, tiles: shown.collect() });
         }
         let kind = if model.recipe.patterns.is_some() { Kind::Patterns } else { Kind::Classes };
         let classes = findings.class_map().map(|map| Layer::of_classes(kind, &map));
-        evidence.maps.push(Map::new(tiles, findings.measurements(), classes));
+        let mut map = Map::new(tiles, findings.measurements(), classes);
+        map.layers.splice(0..0, marked);
+        evidence.maps.push(map);
         Ok(evidence)
     }
 }

@@ -16,6 +16,7 @@ use crate::files;
 const GEOJSON_LIMIT_MB: u64 = 2000;
 /// How the name of a measurement of attention starts.
 const ATTENTION: &str = "Attention: ";
+pub(super) const SUSPICIOUS: &str = "Suspicious tiles";
 
 /// Tiles of one size, with all the layers that colour them.
 #[derive(Serialize)]
@@ -70,6 +71,14 @@ impl Layer {
         };
         let legend = legend.map(|(name, colour)| Swatch { name, colour }).collect();
         Self { kind, name: name.into(), legend, entries, values: Vec::new() }
+    }
+
+    /// Marks these of so many tiles.
+    pub fn of_suspicious(suspicious: &[usize], tiles: usize) -> Self {
+        let mut entries = vec![None; tiles];
+        suspicious.iter().for_each(|&tile| entries[tile] = Some(0));
+        let legend = [("looks malignant".to_owned(), ClassMap::default().colour(0))];
+        Self { name: SUSPICIOUS.into(), ..Self::named(Kind::Classes, legend.into_iter(), entries) }
     }
 
     pub fn of_classes(kind: Kind, map: &ClassMap) -> Self {

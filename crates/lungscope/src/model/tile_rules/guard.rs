@@ -59,7 +59,8 @@ pub(crate) fn by_malignancy(tiles: &[f64], classes: &Classes) -> Vec<(usize, f64
 }
 
 impl BenignGuard {
-    /// Without calibration: a tenth of a slide at a probability of 0.54, a hundredth at 0.79, a thousandth at 0.92.
+    /// The least thresholds, and the only ones without calibration: a tenth of a slide at a probability of 0.54,
+    /// a hundredth at 0.79, a thousandth at 0.92.
     fn fixed() -> Self {
         Self { tail_start: -1.0, tail_scale: 0.5, ceiling: log_odds(ALWAYS_SUSPICIOUS), clearly_malignant: None }
     }
@@ -96,7 +97,9 @@ impl BenignGuard {
     /// The score above which this `share` of a slide is suspicious. A tile that leans to benign never is.
     fn threshold(&self, share: f64) -> f64 {
         let ceiling = self.ceiling + (SMALL_TUMOUR / share).ln().max(0.0);
-        self.tail(share).min(ceiling).max(0.0)
+        // A head whose benign scores all lie at its floor shows no tail, yet it errs more often in more tiles too.
+        let level = self.tail(share).max(Self::fixed().tail(share));
+        level.min(ceiling).max(0.0)
     }
 
     /// How many of the first of the `ranked` tiles are suspicious.
