@@ -10,7 +10,7 @@ use crate::{ClassMap, Examined, RenderError, Status, attention, overlay, page, p
 
 /// Vermilion, out of Okabe and Ito's colours.
 const SUSPICIOUS: [u8; 3] = [213, 94, 0];
-const SUSPICIOUS_OPACITY: u8 = 190;
+const SUSPICIOUS_OPACITY: u8 = 140;
 
 /// The content of a case's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default)]

@@ -33,6 +33,17 @@ fn models_of_format_2_give_the_answers_that_they_gave() {
 }
 
 #[test]
+fn a_model_of_format_3_gives_the_answer_that_it_gave_and_its_folder_knows_its_patients() {
+    let lab = Lab::new();
+    for name in ["model.safetensors", "training-patients.json", "case.npy"] {
+        lab.write(&format!("run/{name}"), stored(&format!("format-3/{name}")));
+    }
+    assert_answers(&lab, "run run/case.npy", "format-3/case.json");
+    lab.write("test.csv", "path,label,patient\nrun/case.npy,ADC,7\n");
+    lab.expect(2, "evaluate run test.csv -o test").says(&["1 patient"]);
+}
+
+#[test]
 fn a_model_and_features_of_format_1_give_the_answer_that_they_gave() {
     let lab = Lab::new();
     lab.write("model.safetensors", stored("format-1/model.safetensors"));
@@ -66,7 +77,7 @@ fn a_damaged_or_newer_model_is_refused_by_name() {
 #[test]
 fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
     let (lab, mut random) = (Lab::new(), Pcg32::seed_from_u64(0));
-    for case in ["format-1/case.h5", "format-2/case.csv", "format-2/case.nii.gz"] {
+    for case in ["format-1/case.h5", "format-2/case.csv", "format-2/case.nii.gz", "format-3/case.npy"] {
         lab.write(&case[9..], stored(case));
     }
     let mut mutated = |mut bytes: Vec<u8>, within: usize| {
@@ -82,6 +93,7 @@ fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
     };
     for (model, case) in [
         ("format-1/model", "case.h5"),
+        ("format-3/model", "case.npy"),
         ("format-2/forest", "case.csv"),
         ("format-2/rbf-svm", "case.csv"),
         ("format-2/knn", "case.csv"),

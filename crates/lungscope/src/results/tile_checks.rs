@@ -73,11 +73,15 @@ impl Findings<'_> {
         Some(format!("The slide as a whole leans to {likeliest}, but {obstacle}. This is not a benign result."))
     }
 
-    /// Says so if a tumour was found in a small part of the slide.
+    /// Says so if only a small part of the slide looks malignant.
     pub(super) fn focus_note(&self) -> Option<String> {
         let suspicious = self.verdict.suspicious;
-        if self.verdict.is_declined() || !self.leans_to_tumour() {
+        if self.verdict.is_declined() {
             return None;
+        }
+        if !self.leans_to_tumour() {
+            let note = "The probabilities are pooled over the whole slide, and understate a tumour in a part of it.";
+            return (suspicious > 0).then(|| note.into());
         }
         if self.verdict.is_overruled {
             return Some(format!("{}. The probabilities are those of the clearest of these.", self.suspicious_count()));
@@ -98,8 +102,8 @@ impl Findings<'_> {
         let caption =
             |&tile: &usize| (tile, format!("malignant {}", percent(classes.tumour_probability(self.tile(tile)))));
         let summary = match self.verdict.suspicious {
-            0 => "No tile looks malignant for a slide of this size. These come closest.".into(),
-            _ => format!("{}. These look it most.", self.suspicious_count()),
+            0 => "No tile looks malignant for a slide of this size. The highest-scoring tiles are shown.".into(),
+            _ => format!("{}. The highest-scoring tiles are shown.", self.suspicious_count()),
         };
         Ok(Some(Suspicious {
             summary,
