@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, UNIX_EPOCH};
 
+use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
 use serde_json::{Value, json};
@@ -65,7 +66,7 @@ impl Lab {
     /// Each case in `out` with the reader's verdict.
     fn verdicts(&self) -> Vec<String> {
         let rows = self.rows("out/predictions_with_readers.csv");
-        rows.iter().map(|row| format!("{:.13},{}", row["case"], row["reader_AB"])).collect()
+        rows.iter().map(|row| format!("{:.13},{}", row["case"], row["reader_AB"])).sorted().collect()
     }
 
     fn train_on_small_slides(&self) {
@@ -125,7 +126,7 @@ fn a_slide_of_glass_never_takes_over_a_diagnosis_that_version_0_1_gave_its_like(
     assert_eq!(lab.verdicts(), ["slide,SCC", "slide-2,"]);
     lab.mostly_glass("smith/slide.tif", PURPLE, 3);
     lab.run("diagnose model smith/slide.tif -o out");
-    assert_eq!(lab.verdicts(), ["slide-2,", "slide-earlier,SCC", "slide,"]);
+    assert_eq!(lab.verdicts(), ["slide,", "slide-2,", "slide-earlier,SCC"]);
 }
 
 #[test]
