@@ -38,6 +38,7 @@ pub(crate) const ROOT: Node = 0;
 
 /// A label less its letter case and word breaks. Other signs stay, as `ALK+` is not `ALK-`.
 fn label_key(name: &str) -> String {
+    let name = name.replace('−', "-");
     let words = name.split([' ', '\u{a0}', '_', '-']).join("").to_lowercase();
     let sign = |has_sign| if has_sign { "-" } else { "" };
     format!("{}{words}{}", sign(name.starts_with('-')), sign(name.ends_with('-')))
