@@ -35,3 +35,10 @@ pub struct ClassChanges {
     /// Inner labels that become one class with all that is beneath them.
     pub merge: Vec<String>,
 }
+
+impl ClassChanges {
+    /// The option that drops these classes too, as it is typed in a shell. It replaces the list, so it repeats it.
+    pub(crate) fn setting_to_drop(&self, further: &[String]) -> String {
+        format!("--set \"classes.drop={}\"", [&self.drop[..], further].concat().join(","))
+    }
+}
