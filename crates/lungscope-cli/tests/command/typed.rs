@@ -30,3 +30,21 @@ fn one_patient_in_two_spellings_cannot_cross_a_split() {
     let outcome = lab.expect(2, "train a.csv -o run");
     assert!(!outcome.says(&["rows 2, 3: patient", "rows 4, 5: patient"]).messages.contains("missing"));
 }
+
+#[test]
+fn a_point_that_may_mark_thousands_is_refused_where_the_table_has_decimal_commas() {
+    let lab = Lab::new();
+    lab.cohort("own", &["ADC", "SCC"], 10);
+    let train = format!("train own.csv -o run --overwrite --recipe rose --clinical serum.csv {QUICK}");
+    for table in
+        ["patient\tCEA\tNSE\nown-000\t1.250\t8,5\nown-001\t12\t3\n", "patient;CEA\nown-000;<1.250\nown-001;12\n"]
+    {
+        lab.write("serum.csv", table);
+        lab.expect(2, &train).says(&["row 2, column \"CEA\": \"1.250\" may be 1250 or 1.25"]);
+    }
+    for table in ["patient;CEA;NSE\nown-000;1.250;8.5\n", "patient,CEA,note\nown-000,1.250,\"Smith, J\"\n"] {
+        lab.write("serum.csv", table);
+        lab.run(&train);
+        assert!(lab.text("run/sources.jsonl").contains("\"markers\":[1.25,"));
+    }
+}

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result, some_of};
 use crate::recipe::{Marker, MarkerKind};
-use crate::table::{Table, key, number};
+use crate::table::number::{self, Notation, without_flags};
+use crate::table::{Table, key};
 
 /// One value for each of the recipe's markers: in the recipe's unit, or a category's place among its values.
 pub(crate) type MarkerValues = Vec<Option<f64>>;
@@ -43,19 +44,14 @@ fn conversion(unit: &str, marker: &Marker) -> Result<f64, String> {
     }
 }
 
-/// A value beyond the assay's range, or flagged with a star, is read as the number that it states.
-fn without_flags(text: &str) -> &str {
-    text.trim_start_matches(['<', '>', '≤', '≥', '=', '*', ' ']).trim_end_matches(['*', ' '])
-}
-
 /// A `baseline` may also be an age as DICOM or an anonymiser writes it: "062Y", "62 years" or "90+".
 fn bare(text: &str, baseline: bool) -> &str {
     let units = ["+", "Y", "y", "years", "yrs"].iter().filter(|_| baseline);
     without_flags(units.filter_map(|unit| text.strip_suffix(unit)).next().unwrap_or(text))
 }
 
-/// One cell's value; nothing if it is blank. `usual_mark` is as for [`number::parse`].
-fn value(text: &str, marker: &Marker, factor: f64, usual_mark: Option<char>) -> Result<Option<f64>, String> {
+/// One cell's value; nothing if it is blank.
+fn value(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result<Option<f64>, String> {
     let (text_in_lower_case, values) = (text.to_lowercase(), marker.values.iter().map(|value| value.to_lowercase()));
     // One hospital writes "F" for another's "female".
     let is_initial = |short: &str, long: &str| marker.baseline && short.len() == 1 && long.starts_with(short);
@@ -69,7 +65,7 @@ fn value(text: &str, marker: &Marker, factor: f64, usual_mark: Option<char>) -> 
         MarkerKind::Category => {
             Err(format!("\"{text}\" is not one of {}. Correct it, or leave it blank", marker.values.join(", ")))
         }
-        kind => match number::parse(bare(text, marker.baseline), usual_mark)? {
+        kind => match number::parse(bare(text, marker.baseline), notation)? {
             ..0.0 if kind == MarkerKind::Serum => {
                 Err("a marker cannot be negative. Leave it blank if it was not measured".into())
             }
@@ -87,7 +83,7 @@ pub(crate) fn describe(table: &Table, name: &str, baseline: bool) -> Result<Opti
     // "None" is a value of many categories.
     let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !super::known_text(cell).is_empty();
     let cells = table.rows.iter().map(|row| row.text(column)).filter(is_filled).collect_vec();
-    let numbers = cells.iter().filter(|cell| number::parse(bare(cell, baseline), Some('.')).is_ok()).count();
+    let numbers = cells.iter().filter(|cell| number::is_number(bare(cell, baseline))).count();
     let name = table.headers[column].clone();
     if 4 * numbers > 3 * cells.len() {
         return Ok(Some(Marker { name, kind: MarkerKind::Number, baseline, ..Marker::default() }));
@@ -121,8 +117,7 @@ fn misspelt(table: &Table, marker: &Marker, markers: &[Marker]) -> Option<String
         };
         marker.keys().any(|own| words.contains(&own) || is_near(&key(name), &own))
     };
-    let holds_numbers =
-        |column| table.rows.iter().any(|row| number::parse(without_flags(row.text(column)), Some('.')).is_ok());
+    let holds_numbers = |column| table.rows.iter().any(|row| number::is_number(without_flags(row.text(column))));
     let is_result = |header: &str| ["p_", "reader_"].iter().any(|prefix| header.to_lowercase().starts_with(prefix));
     let unused = table
         .headers
@@ -154,9 +149,9 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
             problems.push(format!("column \"{header}\": {cause}"));
             1.0
         });
-        let usual_mark = table.usual_mark(column, without_flags);
+        let notation = table.notation(column);
         for (values, row) in rows.iter_mut().zip(&table.rows) {
-            let read = value(row.text(column), marker, factor, usual_mark);
+            let read = value(row.text(column), marker, factor, notation);
             values[place] = read.map_err(|cause| problems.push(table.problem(row, column, cause))).ok().flatten();
         }
     }
@@ -174,7 +169,8 @@ pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[
         if values[place].is_some() {
             return Err("that marker has a value already, from the sheet, the table or this command. Keep one".into());
         }
-        values[place] = self::value(value.trim(), &markers[place], conversion(unit, &markers[place])?, None)?;
+        values[place] =
+            self::value(value.trim(), &markers[place], conversion(unit, &markers[place])?, Notation::Unstated)?;
         Ok(())
     };
     typed.iter().try_for_each(|text| set(text).map_err(|cause| Error::Request(format!("--marker {text}: {cause}"))))
@@ -184,7 +180,7 @@ pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[
 pub(crate) fn replace_typed(values: &mut MarkerValues, name: &str, text: &str, markers: &[Marker]) -> Result<()> {
     let mut replace = || -> Result<(), String> {
         let (place, unit) = recognise(markers, name.trim()).ok_or("this model has no such marker")?;
-        values[place] = value(text.trim(), &markers[place], conversion(unit, &markers[place])?, None)?;
+        values[place] = value(text.trim(), &markers[place], conversion(unit, &markers[place])?, Notation::Unstated)?;
         Ok(())
     };
     replace().map_err(|cause| Error::Request(format!("{name}: {cause}")))

@@ -6,6 +6,7 @@ mod text;
 mod workbook;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 
@@ -44,13 +45,21 @@ pub(crate) struct Table {
     pub path: PathBuf,
     pub headers: Vec<String>,
     pub rows: Vec<Row>,
+    /// A workbook has none.
+    separator: Option<u8>,
+    /// It takes a look at every cell, and few columns need to know.
+    may_have_decimal_commas: OnceLock<bool>,
 }
 
 impl Table {
     /// Reads the rows under the header, which is the row that names most of the `wanted` columns.
     pub fn read(path: &Path, wanted: &[Spellings], row_limit: usize) -> Result<Self> {
         let is_workbook = WORKBOOK_EXTENSIONS.contains(&files::extension(path).as_str());
-        let mut rows = if is_workbook { workbook::rows } else { text::rows }(path, wanted, row_limit)?;
+        let (mut rows, separator) = if is_workbook {
+            (workbook::rows(path, wanted, row_limit)?, None)
+        } else {
+            text::rows(path, wanted, row_limit).map(|(rows, separator)| (rows, Some(separator)))?
+        };
         if rows.len() > 1 + row_limit {
             return Err(too_many_rows(path, row_limit));
         }
@@ -64,7 +73,7 @@ impl Table {
         if rows.is_empty() {
             return Err(Error::file(path, "has no rows under its header. Add one row for each case"));
         }
-        Ok(Self { path: path.into(), headers, rows })
+        Ok(Self { path: path.into(), headers, rows, separator, may_have_decimal_commas: OnceLock::new() })
     }
 
     /// The column with the best of the spellings. Fails if two columns have that name.

@@ -20,8 +20,8 @@ const LINE_LIMIT_MB: usize = 1;
 const TOP_BYTES: u64 = 2 << 20;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
-/// The header and the rows under it.
-pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Result<Vec<Row>> {
+/// The header and the rows under it, and their separator.
+pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Result<(Vec<Row>, u8)> {
     files::check_size(path, LIMIT_MB)?;
     let (mut file, mut top) = (File::open(path).reading(path)?, Vec::new());
     (&mut file).take(TOP_BYTES).read_to_end(&mut top).reading(path)?;
@@ -59,7 +59,7 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
         format!("row {} has more cells than the header. Put quotes round cells that hold the separator", row.line)
     });
     Error::check_table(path, too_wide.collect())?;
-    Ok(rows)
+    Ok((rows, separator))
 }
 
 /// UTF-8, or UTF-16 with its mark, or else the code page in which Excel saves "CSV" in western Europe and America.
