@@ -89,3 +89,49 @@ fn any_recipe_can_have_a_classical_head() {
     assert!(figure(&metrics, "macro_auc") > 0.95 && metrics["contests"].as_array().unwrap().len() == 3);
     assert_eq!(lab.run("diagnose run cohort/002.0.npy --json").objects()[0]["prediction"], "SCC");
 }
+
+/// Adds a column to `cohort.csv`, whose even rows are ADC.
+fn add_column(lab: &Lab, name: &str, cell: impl Fn(usize) -> String) {
+    lab.edit("cohort.csv", |text| {
+        let cells = std::iter::once(name.to_owned()).chain((0..).map(&cell));
+        text.lines().zip(cells).map(|(line, cell)| format!("{line},{cell}\n")).collect()
+    });
+}
+
+#[test]
+fn outcomes_codes_and_text_are_left_out_and_named() {
+    let lab = Lab::new();
+    table(&lab, "cohort", 60);
+    let train = |folder: &str| lab.run(&format!("train cohort.csv --recipe ct-radiomics -o {folder}"));
+    train("plain");
+    add_column(&lab, "Survival.time", |row| format!("{}.5", 1000 - row % 2 * 500 + row));
+    add_column(&lab, "label_code", |row| (row % 2).to_string());
+    add_column(&lab, "scanner", |row| ["GE", "Siemens", "Philips"][row % 3].into());
+    let left_out = ["Survival.time (outcomes)", "label_code (codes of the diagnosis)", "scanner (text)"];
+    train("run").says(&left_out).says(&["20 columns: f0, f1"]);
+    assert!(left_out.iter().all(|part| lab.text("run/report.html").contains(part)));
+    assert_eq!(lab.text("run/predictions.csv"), lab.text("plain/predictions.csv"));
+}
+
+#[test]
+fn codes_and_row_numbers_are_refused_under_any_name_with_gaps_and_in_any_order() {
+    let lab = Lab::new();
+    table(&lab, "cohort", 60);
+    let with_gap = |row: usize, value: usize| if row == 7 { String::new() } else { value.to_string() };
+    add_column(&lab, "gap", |row| with_gap(row, row % 2));
+    add_column(&lab, "slip", |row| usize::from(row % 2 == 1 || row == 4).to_string());
+    add_column(&lab, "codes", |row| [8140, 8070, 8250, 8071][row % 4].to_string());
+    add_column(&lab, "filled", |row| if row % 2 == 0 { format!("0.{row}") } else { String::new() });
+    add_column(&lab, "Order", |row| with_gap(row, 100 + row % 2 * 30 + row / 2));
+    add_column(&lab, "voxels", |row| (500 + row * 7919 % 4001).to_string());
+    add_column(&lab, "grade", |row| (row % 3).to_string());
+    let outcome = lab.expect(2, "train cohort.csv --recipe ct-radiomics -o run");
+    outcome.says(&[
+        "\"gap\" follows",
+        "\"slip\" follows",
+        "\"codes\" follows",
+        "\"filled\" follows",
+        "\"Order\" numbers",
+    ]);
+    assert!(!outcome.messages.contains("voxels") && !outcome.messages.contains("grade"));
+}

@@ -56,3 +56,27 @@ fn a_faulty_table_is_refused_with_its_cells() {
     lab.write("table.csv", "label,guess\na,a\n");
     lab.expect(2, "score table.csv -o out").says(&["neither"]);
 }
+
+#[test]
+fn a_rating_that_is_no_diagnosis_is_refused_by_its_cell() {
+    let lab = Lab::new();
+    let table = |ratings: [&str; 4]| {
+        let rows =
+            ["ADC", "ADC", "SCC", "SCC"].iter().zip(ratings).map(|(label, own)| format!("{label},{label},{own}\n"));
+        format!("label,prediction,reader_A\n{}", String::from_iter(rows))
+    };
+    lab.write("table.csv", table(["ACD", "adenocarcinoma", "scc", "not read"]));
+    let outcome = lab.expect(2, "score table.csv -o out");
+    outcome.says(&["row 2, column \"reader_A\": \"ACD\"", "row 3, column \"reader_A\"", "row 5, column \"reader_A\""]);
+    assert!(!outcome.messages.contains("row 4"));
+    let outcome = lab.expect(2, "score table.csv -o out --recipe biopsy");
+    assert!(!outcome.says(&["row 2, column \"reader_A\"", "row 5, column"]).messages.contains("row 3"));
+    // The viewer lets a reader give any label of the tree.
+    assert_eq!(figure(&score(&table(["ADC", "SCLC", "SCC", "NSCLC"]))["readers"][0], "accuracy"), 0.5);
+}
+
+#[test]
+fn sites_are_merged_as_in_training_and_the_unicode_minus_is_a_minus() {
+    let plain = score("label,p_1,site\n1,0.9,ZURICH\n-1,1e-2,ZURICH\n1,0.4,Bern\n-1,0.6,Bern\n");
+    assert_eq!(plain, score("label,p_1,site\n1,0.9,ZURICH\n−1,1e−2,Zurich\n1,0.4,Bern\n-1,0.6,BERN\n"));
+}

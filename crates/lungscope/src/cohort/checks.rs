@@ -1,5 +1,7 @@
 //! What must be right in a labelled sheet before long work starts.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::split::{Place, Side};
@@ -43,13 +45,7 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
                 rows(cases)
             ));
         }
-    }
-    let ratings = sheet.cases.iter().flat_map(|case| case.remarks.ratings.iter().map(move |rating| (rating, case)));
-    let unknown =
-        ratings.filter(|((_, label), _)| !label.is_empty() && tree.is_some_and(|tree| tree.find(label).is_none()));
-    for ((reader, label), cases) in unknown.into_group_map().into_iter().sorted_by_key(|(rating, _)| *rating) {
-        problems
-            .push(format!("{}: reader {reader}'s \"{label}\" is no label. Correct it, or leave it blank", rows(cases)));
+        problems.extend(of_ratings(sheet, tree));
     }
     let files = sheet.cases.iter().into_group_map_by(|case| (&case.path, case.part()));
     for ((path, _), cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
@@ -61,6 +57,18 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
         }
     }
     problems
+}
+
+/// The readers' ratings that are neither a label of `tree` nor any case's, and would count as wrong answers.
+pub(crate) fn of_ratings(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
+    let labels: HashSet<_> = sheet.cases.iter().map(|case| case.label.to_lowercase()).collect();
+    let is_unknown = |rating: &str| tree.find(rating).is_none() && !labels.contains(&rating.to_lowercase());
+    let ratings = sheet.cases.iter().flat_map(|case| case.remarks.ratings.iter().map(move |rating| (rating, case)));
+    let unknown = ratings.filter(|((_, rating), _)| !rating.is_empty() && is_unknown(rating)).into_group_map();
+    let problem = |((reader, rating), cases): (&(String, String), Vec<&Case>)| {
+        format!("{}: reader {reader}'s \"{rating}\" is no label. Correct it, or leave it blank", rows(cases))
+    };
+    unknown.into_iter().sorted_by_key(|(rating, _)| *rating).map(problem).collect()
 }
 
 /// Faults in a split that the user gave: one place for each of `cases`, in the same order.

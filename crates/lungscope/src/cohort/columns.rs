@@ -29,6 +29,30 @@ pub(crate) struct FeatureRow {
     pub columns: Arc<[String]>,
     /// NaN where a cell is blank.
     pub values: Vec<f32>,
+    /// The table's other headers, which all rows share.
+    pub left_out: Arc<[(LeftOut, String)]>,
+}
+
+/// Why a column is no feature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LeftOut {
+    Outcome,
+    Diagnosis,
+    Text,
+    Baseline,
+    Descriptive,
+}
+
+impl LeftOut {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Outcome => "outcomes",
+            Self::Diagnosis => "codes of the diagnosis",
+            Self::Text => "text",
+            Self::Baseline => "clinical baselines",
+            Self::Descriptive => "identifiers and other details of the case",
+        }
+    }
 }
 
 impl FeatureRow {
@@ -39,6 +63,16 @@ impl FeatureRow {
             bytes.extend(self.name.bytes());
         }
         crate::files::sha256(bytes)
+    }
+
+    /// The columns that are no features, grouped by the reason.
+    pub fn describe_left_out(&self) -> String {
+        let groups = self.left_out.iter().sorted_by_key(|(reason, _)| *reason).chunk_by(|(reason, _)| *reason);
+        let mut groups = groups.into_iter().map(|(reason, columns)| {
+            let mut names = columns.map(|(_, name)| if name.is_empty() { "(no header)" } else { name });
+            format!("{} ({})", names.join(", "), reason.heading())
+        });
+        groups.join("; ")
     }
 
     /// Whether its values alone do not identify it. Two patients may well agree in a few grades or counts.
@@ -65,22 +99,32 @@ pub(super) fn read(
         .chain(seed::COLUMNS)
         .flatten()
         .collect_vec();
-    let is_feature = |&(column, header): &(usize, &String)| {
-        let cells =
-            table.rows.iter().map(|row| row.text(column)).filter(|cell| !number::is_missing(cell)).collect_vec();
-        let is_number = |cell: &&&str| ['.', ','].into_iter().any(|mark| number::parse(cell, Some(mark)).is_ok());
+    let why_left_out = |column: usize, header: &str| {
         let is_id = header.rsplit([' ', '_', '-', '.']).next().is_some_and(|word| word.eq_ignore_ascii_case("id"));
-        // "Id" is also a texture feature.
-        let has_role = (is_id && !key(header).contains("glcm"))
+        // "Id" is also a texture feature, and PyRadiomics describes its own run under "diagnostics".
+        let is_descriptive = (is_id && !key(header).contains("glcm"))
             || roles.contains(&&key(header).as_str())
             || remarks.has(column)
-            || markers::recognise(&recipe.markers, header).is_some();
-        // PyRadiomics describes its own run under this prefix.
-        !has_role
-            && !key(header).starts_with("diagnostics")
-            && 2 * cells.iter().filter(is_number).count() >= cells.len()
+            || key(header).starts_with("diagnostics");
+        let cells = table.rows.iter().map(|row| row.text(column)).filter(|cell| !number::is_missing(cell));
+        let (numbers, words): (Vec<_>, Vec<_>) = cells.partition(|cell| number::is_number(cell));
+        if is_descriptive {
+            Some(LeftOut::Descriptive)
+        } else if markers::recognise(&recipe.markers, header).is_some() {
+            Some(LeftOut::Baseline)
+        } else {
+            (words.len() > numbers.len()).then_some(LeftOut::Text)
+        }
     };
-    let (places, names): (Vec<_>, Vec<_>) = table.headers.iter().enumerate().filter(is_feature).unzip();
+    let (mut places, mut names, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+    for (column, header) in table.headers.iter().enumerate() {
+        if let Some(reason) = why_left_out(column, header) {
+            left_out.push((reason, header.clone()));
+        } else {
+            places.push(column);
+            names.push(header);
+        }
+    }
     if !(1..=WIDTH_LIMIT).contains(&places.len()) {
         let cause = format!("has no `path` column, and {} columns of numbers", places.len());
         return Err(Error::file(&table.path, format!("{cause}. Add the paths, or give 1 to {WIDTH_LIMIT} features")));
@@ -97,33 +141,13 @@ pub(super) fn read(
         }
     }
     let columns: Arc<[_]> = names.into_iter().cloned().collect();
+    let left_out: Arc<[_]> = left_out.into();
     let named_by = table.column(NAMES)?.or(table.column(PATIENT)?);
     let row = |(row, values): (&Row, _)| {
         let name = row.filled(named_by).filter(|name| !name.starts_with('.') && name.len() <= NAME_LIMIT);
         let name = name.map(|name| name.replace(|c: char| c.is_control() || r#"/\:*?"<>|"#.contains(c), "_"));
-        FeatureRow { name: name.unwrap_or(format!("row-{}", row.line)), columns: columns.clone(), values }
+        let name = name.unwrap_or(format!("row-{}", row.line));
+        FeatureRow { name, columns: columns.clone(), values, left_out: left_out.clone() }
     };
     Ok(table.rows.iter().zip(rows).map(row).collect())
-}
-
-/// Names each column that is the label again, or that only counts the rows, which may be sorted by label.
-pub(crate) fn giveaways(cases: &[super::Case]) -> Vec<String> {
-    let rows = cases.iter().filter_map(|case| Some((case.label.to_lowercase(), case.row.as_ref()?))).into_group_map();
-    let Some(first) = rows.values().flatten().next().filter(|_| rows.len() > 1) else { return Vec::new() };
-    let gives_away = |(column, _): &(usize, _)| {
-        let of_labels = rows.values().map(|rows| rows.iter().map(|row| row.values[*column]).all_equal_value().ok());
-        of_labels.collect::<Option<Vec<_>>>().is_some_and(|values| !values.iter().all_equal())
-    };
-    let counts_rows = |(column, _): &(usize, _)| {
-        let values = || cases.iter().filter_map(|case| Some(case.row.as_ref()?.values[*column]));
-        cases.len() >= 10 && values().all(|value| value.fract() == 0.0) && values().is_sorted_by(|a, b| a < b)
-    };
-    let counters = first.columns.iter().enumerate().filter(counts_rows);
-    let counters =
-        counters.map(|(_, name)| format!("the column \"{name}\" rises with the row, as an id does. Remove it"));
-    let found = first.columns.iter().enumerate().filter(gives_away);
-    found
-        .map(|(_, name)| format!("the column \"{name}\" follows from the label, and gives it away. Remove it"))
-        .chain(counters)
-        .collect()
 }

@@ -91,11 +91,7 @@ impl Sheet {
                 markers,
             });
         }
-        // "Leeds" and "LEEDS" are one site; as two, it would be trained on while it was held out.
-        let mut spellings = HashMap::new();
-        for case in &mut cases {
-            case.site = spellings.entry(case.site.to_lowercase()).or_insert_with(|| case.site.clone()).clone();
-        }
+        merge_site_spellings(&mut cases);
         assign_ids(&mut cases);
         Ok(Self { path: path.into(), cases, has_labels: label.is_some(), has_patients: patient.is_some(), problems })
     }
@@ -119,6 +115,14 @@ pub(crate) fn known_text(cell: &str) -> &str {
 pub(crate) fn site_of(cell: &str) -> &str {
     // A hospital's code in TCGA.
     if cell == "NA" { cell } else { known_text(cell) }
+}
+
+/// "Leeds" and "LEEDS" are one site, under its first spelling. As two, it would be trained on while it was held out.
+pub(crate) fn merge_site_spellings<'a>(cases: impl IntoIterator<Item = &'a mut Case>) {
+    let mut spellings = HashMap::new();
+    for case in cases {
+        case.site = spellings.entry(case.site.to_lowercase()).or_insert_with(|| case.site.clone()).clone();
+    }
 }
 
 /// Finds a case's file, which CLAM's sheets name without its extension.

@@ -1,5 +1,6 @@
 //! Reads a table of predictions, ours or anyone's.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -7,10 +8,11 @@ use itertools::Itertools;
 use super::predictions::Prediction;
 use crate::Recipe;
 use crate::cohort::remarks::RemarkColumns;
-use crate::cohort::{Case, known_text};
+use crate::cohort::{Case, known_text, merge_site_spellings};
 use crate::error::{Error, Result};
 use crate::model::verdict::Verdict;
-use crate::recipe::tree::{Classes, LabelTree, Node};
+use crate::recipe::BUILT_IN;
+use crate::recipe::tree::{Classes, Label, LabelTree, Node};
 use crate::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, number};
 
 const ROW_LIMIT: usize = 5_000_000;
@@ -71,7 +73,9 @@ impl Scored {
                 .is_some_and(|label| classes.tree.is_dropped(label))
         };
         let kept = table.rows.iter().positions(|row| !is_dropped(row)).collect_vec();
-        let rows = layout.rows(&kept, &classes, &mut problems)?;
+        let mut rows = layout.rows(&kept, &classes, &mut problems)?;
+        merge_site_spellings(rows.iter_mut().map(|row| &mut row.case));
+        layout.check_ratings(&classes.tree, &mut problems);
         if problems.is_empty() && rows.iter().all(|row| row.outcome(&classes).is_none()) {
             let names = classes.names().join(", ");
             problems.push(format!(
@@ -84,23 +88,54 @@ impl Scored {
     }
 }
 
+/// The `ratings` that name a diagnosis beyond a table's own `labels`, as NSCLC does beside ADC and SCC. The built-in
+/// recipes that know those labels tell it from a slip of the pen, and from another name for one of them.
+fn further_diagnoses<'a>(mut ratings: Vec<&'a str>, labels: &[Label]) -> Vec<&'a str> {
+    let Ok(own) = LabelTree::new(labels) else { return Vec::new() };
+    ratings.retain(|rating| own.find(rating).is_none());
+    if ratings.is_empty() {
+        return ratings;
+    }
+    let trees = BUILT_IN.iter().filter_map(|(name, _)| Recipe::load(name, &[]).and_then(|own| own.tree()).ok());
+    let trees = trees.filter(|tree| own.names().all(|name| tree.find(name).is_some())).collect_vec();
+    ratings.retain(|rating| {
+        let found = trees.iter().filter_map(|tree| Some((tree, tree.find(rating)?))).collect_vec();
+        !found.is_empty() && found.iter().all(|(tree, node)| own.names().all(|name| tree.find(name) != Some(*node)))
+    });
+    ratings
+}
+
 impl<'a> Layout<'a> {
     fn names_in(&self, columns: impl Iterator<Item = usize>) -> Vec<&'a str> {
         let cells = columns.flat_map(|column| self.table.rows.iter().filter_map(move |row| row.class(column)));
         cells.unique().sorted().collect()
     }
 
+    fn ratings(&self) -> Vec<&'a str> {
+        self.names_in(self.remarks.readers.iter().map(|(column, _)| *column))
+    }
+
+    /// Lists each rating that is no label. It would count as the reader's mistake, though it may be the typist's.
+    fn check_ratings(&self, tree: &LabelTree, problems: &mut Vec<String>) {
+        let unknown: HashSet<_> = self.ratings().into_iter().filter(|rating| tree.find(rating).is_none()).collect();
+        for (row, &(column, _)) in self.table.rows.iter().cartesian_product(&self.remarks.readers) {
+            if let Some(rating) = row.class(column).filter(|rating| unknown.contains(rating)) {
+                let remedy = "Correct it, leave it blank, or give a --recipe that has it";
+                let cause = format!("\"{rating}\" is not one of {}. {remedy}", tree.names().join(", "));
+                problems.push(self.table.problem(row, column, cause));
+            }
+        }
+    }
+
     fn tree(&self, recipe: Option<&Recipe>) -> Result<LabelTree> {
-        let columns = self
-            .prediction
-            .into_iter()
-            .chain([self.label])
-            .chain(self.remarks.readers.iter().map(|(column, _)| *column));
         let with_column = self.probabilities.iter().map(|own| own.class);
-        let names = with_column.clone().chain(self.names_in(columns)).collect_vec();
+        let names = with_column.clone().chain(self.names_in(self.prediction.into_iter().chain([self.label])));
+        let names = names.collect_vec();
         let mut recipe = recipe.cloned().unwrap_or_default();
         if recipe.labels.is_empty() {
             recipe.labels = LabelTree::flat_labels(names.iter().copied());
+            let further = further_diagnoses(self.ratings(), &recipe.labels);
+            recipe.labels.extend(LabelTree::flat_labels(further.into_iter()));
         }
         let whole = LabelTree::new(&recipe.labels).map_err(|cause| Error::file(&self.table.path, cause))?;
         let unknown = names.iter().unique().filter(|name| whole.find(name).is_none());

@@ -4,9 +4,9 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::plan::{Plan, Planner};
-use crate::cohort::{Case, Sheet, checks, columns};
+use crate::cohort::{Case, Sheet, checks, leakage};
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, some_of};
 use crate::features::bag::Bag;
 use crate::features::provenance::{EncoderIdentity, Method};
 use crate::features::stated::Stated;
@@ -14,7 +14,7 @@ use crate::features::weights;
 use crate::recipe::HeadKind;
 use crate::table::key;
 use crate::tiles::labels::TileLabels;
-use crate::{Recipe, files, scans};
+use crate::{Recipe, counted, files, scans};
 
 /// A case that can be trained on.
 pub(super) struct Admitted {
@@ -41,7 +41,8 @@ impl Intake {
     /// If all cases are features that say how they were made, `recipe` takes that over, so that `diagnose` does too.
     pub fn survey(sheet: &mut Sheet, recipe: &mut Recipe, planner: &Planner, context: &Context) -> Result<Self> {
         let mut problems = checks::of_labelled(sheet, Some(&planner.tree));
-        problems.extend(columns::giveaways(&sheet.cases));
+        leakage::leave_out_named_columns(&mut sheet.cases);
+        problems.extend(leakage::problems(&sheet.cases, &planner.tree));
         let (choices, mut failures) = scans::open_all(&mut sheet.cases, &recipe.tiles, true, context);
         problems.extend(choices);
         let tiling = recipe.tiling();
@@ -84,7 +85,7 @@ impl Intake {
                 "{rows}: the file holds features, and {name} learns from pixels. Give the slide or scan"
             ));
         } else if recipe.head.kind == HeadKind::Tile {
-            problems.extend(label_tiles(&mut cases, recipe, planner));
+            problems.extend(label_tiles(&mut cases, recipe, planner, context));
         }
         // With most labels unknown, the classes would be short of patients for that reason alone.
         if sheet.has_labels && (problems.is_empty() || 3 * cases.len() > 2 * sheet.cases.len()) {
@@ -121,6 +122,12 @@ impl Intake {
         }
         Error::check_table(&sheet.path, problems)?;
         failures.iter().for_each(|(_, error)| context.progress.note(&format!("leaving out {error}")));
+        if let Some(row) = cases.first().and_then(|own| own.case.row.as_ref()) {
+            let (count, names) = (counted(row.columns.len(), "column"), some_of(&*row.columns));
+            context
+                .progress
+                .note(&format!("The features are {count}: {names}. Left out: {}.", row.describe_left_out()));
+        }
         Ok(Self { cases, method, stated, failures })
     }
 
@@ -163,9 +170,9 @@ impl AsRef<Case> for Admitted {
 }
 
 /// Gives each case the labels of its tiles, and lists what stands in the way.
-fn label_tiles(admitted: &mut [Admitted], recipe: &Recipe, planner: &Planner) -> Vec<String> {
+fn label_tiles(admitted: &mut [Admitted], recipe: &Recipe, planner: &Planner, context: &Context) -> Vec<String> {
     let cases = admitted.iter().map(|admitted| &admitted.case).collect_vec();
-    let labels = match TileLabels::of_cohort(&cases, &planner.tree, &recipe.outlines) {
+    let mut labels = match TileLabels::of_cohort(&cases, &planner.tree, &recipe.outlines) {
         Ok(labels) => labels,
         Err(problems) => return problems,
     };
@@ -175,6 +182,9 @@ fn label_tiles(admitted: &mut [Admitted], recipe: &Recipe, planner: &Planner) ->
         return vec![format!(
             "has no outlines in a column annotations_{unknown}. Add it, or correct outlines.annotators"
         )];
+    }
+    if let Some(note) = TileLabels::leave_out_absent_rest(&mut labels, &cases, &planner.tree, recipe) {
+        context.progress.note(&note);
     }
     let missing = TileLabels::missing(&cases, &labels);
     admitted.iter_mut().zip(labels).for_each(|(admitted, labels)| admitted.labels = labels);
