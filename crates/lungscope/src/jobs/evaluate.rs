@@ -49,6 +49,9 @@ impl Evaluate {
         model.narrow_rows(&mut sheet.cases);
         label_from_outlines(&mut sheet, &model.recipe, &model.classes.tree);
         let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
+        if model.labels_from_sheet {
+            problems.extend(checks::of_ratings(&sheet, &model.classes.tree));
+        }
         let (choices, mut failures) = scans::open_all(&mut sheet.cases, &model.recipe.tiles, false, context);
         problems.extend(choices);
         problems.splice(0..0, overlap(&model, &sheet.cases));
