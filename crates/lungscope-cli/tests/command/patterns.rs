@@ -11,7 +11,7 @@ const PATTERNS: [(&str, [u8; 3]); 3] =
     [("lepidic", [150, 90, 200]), ("acinar", [215, 90, 110]), ("solid", [110, 80, 130])];
 const SQUAMOUS: [u8; 3] = [190, 150, 110];
 /// The test slides' own scale, at which each has 4 × 4 tiles.
-const SMALL: &str = "--encoder seeded --set tiles.mpp=0.5 --set tiles.size=256 --set encoder.input=32";
+pub const SMALL: &str = "--encoder seeded --set tiles.mpp=0.5 --set tiles.size=256 --set encoder.input=32";
 
 /// Columns of tiles: two of one pattern, one of another, and one of normal lung.
 fn tumour(lab: &Lab, name: &str, [first, second]: [usize; 2]) {
@@ -25,7 +25,7 @@ fn tumour(lab: &Lab, name: &str, [first, second]: [usize; 2]) {
 }
 
 /// `own.csv` has 24 outlined adenocarcinomas and no labels. `weak.csv` has half of them, and other slides.
-fn cohort() -> Lab {
+pub fn cohort() -> Lab {
     let (lab, mut own, mut weak) = (Lab::new(), String::from("path,patient\n"), String::from("path,label,patient\n"));
     for patient in 0..24 {
         tumour(&lab, &patient.to_string(), [patient % 3, (patient + 1 + patient / 3 % 2) % 3]);
@@ -147,6 +147,25 @@ fn a_general_outline_neither_hides_nor_invents_a_pattern() {
 
     (0..24).for_each(|slide| lab.write(&format!("{slide}.xml"), outlines(&[region("Tumor", 0, 768)])));
     lab.expect(2, &train).says(&["none of its growth patterns"]);
+}
+
+#[test]
+fn a_cohort_trains_without_normal_if_its_tissue_is_all_annotated_or_the_class_is_dropped() {
+    let lab = cohort();
+    let taught = |options: &str| {
+        lab.run(&format!("train own.csv --recipe patterns -o run --overwrite {SMALL} {options}"));
+        let has_normal = lab.rows("run/predictions.csv")[0].contains_key("p_normal");
+        assert_eq!(lab.text("run/report.html").contains("no training case of normal"), !has_normal);
+        has_normal
+    };
+    assert!(!taught("--set classes.drop=normal"));
+    // Six patients with normal tissue are enough for five folds, and one is not.
+    for (first_annotated, has_normal) in [(6, true), (1, false), (0, false)] {
+        for slide in first_annotated..24 {
+            lab.edit(&format!("{slide}.xml"), |xml| xml.replace("X='768'", "X='1024'"));
+        }
+        assert_eq!(taught(""), has_normal, "{first_annotated}");
+    }
 }
 
 #[test]

@@ -152,7 +152,10 @@ impl Splitter<'_> {
             let held_out = away.iter().copied().filter(|case| tested.contains(case)).collect();
             Round { held_out, ..self.round_without([&away[..], test_set].concat()) }
         };
-        let is_whole = |round: &Round| self.labels(&round.lessons[0].train) == self.labels(&self.all());
+        let is_whole = |round: &Round| {
+            let (train, all) = (&round.lessons[0].train, &self.all());
+            self.labels(train) == self.labels(all) && self.outlined(train) == self.outlined(all)
+        };
         (0..folds).map(round).filter(|round| !round.held_out.is_empty() && is_whole(round)).collect()
     }
 
@@ -195,7 +198,6 @@ impl Splitter<'_> {
         let patients =
             cases.iter().copied().into_group_map_by(|&case| self.subjects[case].group).into_values().sorted();
         let classes = patients.into_group_map_by(|cases| self.labels(cases)).into_iter().sorted().collect_vec();
-        let outlined = |cases: &[usize]| cases.iter().fold(0, |all, &case| all | self.subjects[case].outlined);
         let draw = |attempt| {
             let mut random = self.seed.and(format!("bag {learner} {attempt}")).generator();
             let drawn = classes
@@ -204,12 +206,17 @@ impl Splitter<'_> {
             drawn.flatten().flatten().copied().sorted().collect_vec()
         };
         // A draw that loses a class which only outlines have is made again.
-        let train = (0..100).map(draw).find(|train| outlined(train) == outlined(cases)).unwrap_or(cases.to_vec());
+        let train =
+            (0..100).map(draw).find(|train| self.outlined(train) == self.outlined(cases)).unwrap_or(cases.to_vec());
         Lesson { validation: cases.iter().copied().filter(|case| train.binary_search(case).is_err()).collect(), train }
     }
 
     fn all(&self) -> Vec<usize> {
         (0..self.subjects.len()).collect()
+    }
+
+    fn outlined(&self, cases: &[usize]) -> u64 {
+        cases.iter().fold(0, |all, &case| all | self.subjects[case].outlined)
     }
 
     pub fn labels(&self, cases: &[usize]) -> BTreeSet<Node> {

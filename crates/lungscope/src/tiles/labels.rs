@@ -1,10 +1,12 @@
 //! Which class each tile of a case has: that of the outline round it, or else the slide's.
 
 use itertools::Itertools;
+use lungscope_slide::TilePlan;
 use rayon::prelude::*;
 
 use super::regions::Regions;
 use crate::cohort::{Case, Sheet, checks};
+use crate::counted;
 use crate::error::{Error, Result};
 use crate::features::h5::Positions;
 use crate::recipe::tree::{Classes, LabelTree, Node};
@@ -81,6 +83,58 @@ impl TileLabels {
             }
         }
         Ok(labels)
+    }
+
+    /// Takes `outlines.rest` from the slides whose tissue is all annotated, and from all if too few patients are left
+    /// to learn it from. Gives a note in that case.
+    pub fn leave_out_absent_rest(
+        labels: &mut [Self],
+        cases: &[&Case],
+        tree: &LabelTree,
+        recipe: &Recipe,
+    ) -> Option<String> {
+        let rest = tree.find(&recipe.outlines.rest).filter(|&rest| !tree.is_dropped(rest))?;
+        let has_rest =
+            |own: &Self| own.outlined().contains(&rest) || matches!(own, Self::Inherited(own) if *own == rest);
+        if !labels.iter().any(has_rest) {
+            return None;
+        }
+        labels.par_iter_mut().zip(cases).for_each(|(own, case)| {
+            // A slide that cannot be read is reported when its tiles are stored.
+            if !own.has_tile_of_rest(case, recipe).unwrap_or(true) {
+                own.clear_rest();
+            }
+        });
+        let holders = labels.iter().zip(cases).filter(|(own, _)| has_rest(own));
+        let patients = holders.map(|(_, case)| case.patient_key()).unique().count();
+        if patients >= recipe.split.folds.max(2) {
+            return None;
+        }
+        labels.iter_mut().for_each(Self::clear_rest);
+        let (patients, name) = (counted(patients, "patient"), tree.name(rest));
+        Some(format!("There is tissue outside the annotations in {patients}, too few to learn {name} from it."))
+    }
+
+    /// Whether the slide has tissue outside some annotator's regions. Only the pixels tell tissue from ink or dust.
+    fn has_tile_of_rest(&self, case: &Case, recipe: &Recipe) -> Result<bool> {
+        const TILES_AT_ONCE: usize = 8;
+        for regions in self.teachers().filter(|regions| regions.rest.is_some()) {
+            let slide = case.open_slide()?;
+            let plan = TilePlan::new(&slide, &recipe.tiling())?;
+            let outside = regions.tiles_of_rest(&Positions::of(&plan, 0..plan.candidates().len()), &recipe.outlines);
+            for tiles in outside.chunks(TILES_AT_ONCE) {
+                if plan.read_some(&slide, tiles, |_, _| Ok::<_, Error>(()))?.len() < tiles.len() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn clear_rest(&mut self) {
+        if let Self::Outlined(annotators) = self {
+            annotators.iter_mut().filter(|regions| regions.teaches).for_each(|regions| regions.rest = None);
+        }
     }
 
     /// A sheet's fault if some of its cases cannot label their tiles.

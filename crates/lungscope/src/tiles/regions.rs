@@ -54,8 +54,8 @@ impl Regions {
                 settings.annotators.is_empty() || settings.annotators.iter().any(|name| key(name) == key(&annotator));
             // A tumour that nobody outlined lies somewhere in the rest.
             let is_outlined = slide.is_none() || labels.iter().flatten().any(|&label| !tree.is_benign(label));
-            let rest =
-                slide.filter(|&slide| tree.is_benign(slide)).or(tree.find(&settings.rest).filter(|_| is_outlined));
+            let rest = tree.find(&settings.rest).filter(|&rest| is_outlined && !tree.is_dropped(rest));
+            let rest = slide.filter(|&slide| tree.is_benign(slide)).or(rest);
             let is_general = |label| !settings.refine && !tree.tips().contains(&label);
             let encloses = labels.iter().map(|label| label.is_some_and(is_general)).collect();
             Ok(Self { annotator, teaches, path, annotations, labels, encloses, rest })
@@ -80,6 +80,16 @@ impl Regions {
     pub fn classes(&self, classes: &Classes) -> (Vec<Option<usize>>, Option<usize>) {
         let class = |label: &Option<Node>| classes.leaf_of((*label)?);
         (self.labels.iter().map(class).collect(), class(&self.rest))
+    }
+
+    /// The places of those `tiles` that have the label of the rest.
+    pub fn tiles_of_rest(&self, tiles: &Positions, settings: &Outlines) -> Vec<usize> {
+        let layers = self.labels.iter().zip(&self.encloses).map(|(&label, encloses)| match label {
+            _ if *encloses => Some(2),
+            label => (label == self.rest).then_some(0),
+        });
+        let (classes, _) = classify(&self.annotations, tiles, &layers.collect_vec(), 1, Some(0), settings);
+        classes.iter().positions(Option::is_some).collect()
     }
 
     /// Each tile's class, and a warning if some regions hold no tile.

@@ -14,7 +14,7 @@ use crate::counted;
 use crate::error::{Error, Result, some_of};
 use crate::model::Model;
 use crate::recipe::tree::{Classes, LabelTree, Node};
-use crate::recipe::{Recipe, Split};
+use crate::recipe::{ClassChanges, Recipe, Split};
 use crate::seeds::Seed;
 use crate::table::{PATIENT, Spellings, Table};
 
@@ -47,6 +47,7 @@ pub(super) struct Planner<'a> {
     /// The class whose growth patterns are to be learnt.
     patterns_of: Option<Node>,
     pub tree: LabelTree,
+    changes: ClassChanges,
     split: Split,
     learners: usize,
     seed: Seed,
@@ -62,6 +63,7 @@ impl<'a> Planner<'a> {
             bagging: recipe.train.bagging,
             patterns_of: recipe.patterns.as_ref().and_then(|patterns| tree.find(&patterns.follows)),
             tree,
+            changes: recipe.classes.clone(),
             split: recipe.split.clone(),
             learners: recipe.train.learners,
             seed: Seed(recipe.train.seed),
@@ -222,11 +224,13 @@ impl<'a> Planner<'a> {
                 splitter.subjects.iter().filter(|subject| subject.label == class || subject.outlined & bit(class) != 0);
             let patients = Some(holders.map(|subject| subject.group).unique().count())
                 .filter(|&patients| patients < folds.max(2))?;
-            let (name, patients, remedy) = (
-                self.tree.name(class),
-                counted(patients, "patient"),
-                "Add patients, remove the class, or lower split.folds",
-            );
+            let name = self.tree.name(class);
+            let mut remedies = vec!["Add patients".to_owned()];
+            remedies.extend((patients > 1).then(|| format!("give --set split.folds={patients}")));
+            if classes.leaves.len() > 2 {
+                remedies.push(format!("give {}", self.changes.setting_to_drop(&[name.into()])));
+            }
+            let (patients, remedy) = (counted(patients, "patient"), remedies.join(", or "));
             Some(format!("{name} has {patients}, fewer than the {} folds. {remedy}", folds.max(2)))
         });
         let few = few.collect_vec();

@@ -161,10 +161,11 @@ impl Course<'_> {
             .into_iter()
             .enumerate()
             .filter(|(class, _)| !train.iter().any(|sample| sample.class == *class));
-        let untaught = untaught.map(|(_, name)| name).join(", ");
+        let untaught = untaught.map(|(_, name)| name).collect_vec();
         if !untaught.is_empty() {
-            let remedy = "Outline larger regions on more patients, or leave the class out with classes.drop";
-            return Err(Error::Request(format!("the training patients have no tile of {untaught}. {remedy}")));
+            let (names, setting) = (untaught.join(", "), recipe.classes.setting_to_drop(&untaught));
+            let remedy = format!("Annotate larger regions on more patients, or give {setting}");
+            return Err(Error::Request(format!("the training patients have no tile of {names}. {remedy}")));
         }
         let precision = if context.precision == Precision::Int8 { Precision::Auto } else { context.precision };
         let spec = TrainerSpec {
