@@ -57,6 +57,8 @@ pub(super) enum Storage {
     Columns(Element, u64),
     /// In chunks that only the HDF5 library can find.
     Chunks(Element),
+    /// In a form that can only be decoded whole. The function gives the file's values, row after row.
+    Whole(Element, fn(&Path) -> Result<Vec<u8>>),
 }
 
 /// No file stays open, since a cohort has more bags than a process may have open files.
@@ -97,12 +99,16 @@ impl Bag {
         Ok(bag)
     }
 
-    /// A plain vector is a bag of one tile, and a leading dimension of one is a batch of one bag.
+    /// A plain vector is a bag of one tile, and further axes of length one, such as a batch of one, mean nothing.
     pub(super) fn new(path: &Path, shape: &[u64], storage: Storage) -> Result<Self> {
         let (tiles, width) = match *shape {
             [width] => (1, width),
             [tiles, width] | [1, tiles, width] => (tiles, width),
-            _ => (0, 0),
+            _ => match shape.iter().filter(|&&side| side != 1).collect::<Vec<_>>()[..] {
+                [&width] => (1, width),
+                [&tiles, &width] => (tiles, width),
+                _ => (0, 0),
+            },
         };
         if tiles > TILE_LIMIT || !(1..=WIDTH_LIMIT).contains(&width) {
             let limits = format!("up to {TILE_LIMIT} × {WIDTH_LIMIT}");
@@ -194,7 +200,15 @@ impl Bag {
                     Ok(())
                 }));
             }
-            Storage::Chunks(element) => (element, h5::chunk_reader(path)?),
+            Storage::Chunks(element) => (element, h5::chunk_reader(path, self.tiles)?),
+            Storage::Whole(element, decode) => {
+                let (values, row) = (decode(path)?, width * element.bytes());
+                let rows = move |range: Range<usize>| {
+                    let rows = values.get(range.start * row..range.end * row);
+                    rows.map(Vec::from).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+                };
+                (element, Box::new(rows))
+            }
             Storage::Rows(element, offset) => {
                 let (file, row) = (File::open(path).reading(path)?, width * element.bytes());
                 (element, Box::new(move |range| read_at(&file, offset + (range.start * row) as u64, range.len() * row)))

@@ -10,6 +10,7 @@ pub(crate) mod h5;
 mod hub;
 pub(crate) mod layout;
 mod npy;
+mod pickle;
 pub(crate) mod provenance;
 mod pt;
 pub(crate) mod stated;
