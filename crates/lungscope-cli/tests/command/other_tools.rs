@@ -12,7 +12,7 @@ fn text(value: &str) -> AttrValue {
 }
 
 /// Writes the features of one of the lab's `.npy` bags again, as TRIDENT or STAMP would have.
-fn convert(lab: &Lab, npy: &str, name: &str, tool: &str, encoder: &str, microns: f64) {
+pub fn convert(lab: &Lab, npy: &str, name: &str, tool: &str, encoder: &str, microns: f64) {
     let values: Vec<_> = lab.bytes(npy)[128..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     let (tiles, mut file) = ((values.len() / WIDTH) as u64, FileBuilder::new());
     let features = file.create_dataset(if tool == "stamp" { "feats" } else { "features" });

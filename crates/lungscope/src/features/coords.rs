@@ -40,10 +40,27 @@ impl Attributes {
         self.number("tile_size_um").or_else(|| self.number("tile_size").filter(|_| self.text("unit") == Some("um")))
     }
 
-    /// CLAM's tile side in level-0 pixels, from `coords`. It counts pixels of the level that was read.
+    /// CLAM counts pixels of the level that was read. This is their width and height in those of level 0.
+    fn clam_downsample(&self) -> Option<[f64; 2]> {
+        match self.numbers("downsample")[..] {
+            [both] => Some([both; 2]),
+            [across, down] => Some([across, down]),
+            _ => (self.0.get("patch_level")?.as_i64()? == 0).then_some([1.0; 2]),
+        }
+    }
+
+    /// CLAM's tile side in level-0 pixels, from `coords`.
     fn clam_side(&self) -> Option<f64> {
-        let at_level_0 = self.0.get("patch_level")?.as_i64()? == 0;
-        Some(self.number("patch_size")? * self.number("downsample").or(at_level_0.then_some(1.0))?)
+        Some(self.number("patch_size")? * self.clam_downsample()?[0])
+    }
+
+    /// The size at level 0 of CLAM's slide, and how far off it may be, as a reduced level's size is rounded.
+    fn clam_slide(&self) -> Option<([f64; 2], f64)> {
+        let [width, height]: [f64; 2] = self.numbers("level_dim").try_into().ok()?;
+        let [across, down] = self.clam_downsample()?;
+        // A downsample that is the mean of both axes' carries the short side's rounding over to the long one.
+        let error = (across - 1.0).abs() * f64::max(width / height, height / width);
+        Some(([width * across, height * down], error))
     }
 }
 
@@ -55,8 +72,14 @@ pub(super) struct Coords {
     in_microns: bool,
     /// How far they lie beyond our own, if we wrote them. Other tools count from the scanner's canvas.
     shift: Option<[i64; 2]>,
-    /// The slide's width and height at level 0, if the file says.
-    pub slide: Option<[f64; 2]>,
+    /// The slide's width and height at level 0, if the file says, and how far off they may be.
+    slide: Option<([f64; 2], f64)>,
+}
+
+/// How many corners an array of this shape lists. Axes of length one, such as a batch of one, mean nothing.
+pub(super) fn count_corners(shape: &[u64]) -> Option<u64> {
+    let [ref leading @ .., 2] = *shape else { return None };
+    leading.iter().filter(|&&side| side != 1).at_most_one().ok().map(|tiles| tiles.copied().unwrap_or(1))
 }
 
 /// Where the tiles of a bag in an HDF5 file lie, if it has usable coordinates for them all.
@@ -72,7 +95,7 @@ impl Coords {
     pub fn read(path: &Path, expected: Option<usize>) -> Result<Option<Self>> {
         let file = File::open_streaming(path).reading(path)?;
         let Ok(coords) = file.dataset("coords") else { return Ok(None) };
-        let [tiles, 2] = coords.shape().reading(path)?[..] else { return Ok(None) };
+        let Some(tiles) = count_corners(&coords.shape().reading(path)?) else { return Ok(None) };
         if expected.is_some_and(|expected| tiles != expected as u64) {
             return Ok(None);
         }
@@ -87,14 +110,19 @@ impl Coords {
         }
         let shift = root.0.get(SHIFT).and_then(|shift| shift.to_i64s()?.try_into().ok());
         let is_ours = own.number("mpp").is_some() && own.number(SIDE).is_some();
-        let clam = own.numbers("level_dim").try_into().ok();
+        let stated = own.number("level0_width").zip(own.number("level0_height"));
         Ok(Some(Self {
             corners,
             shift: shift.or(is_ours.then_some([0; 2])),
             side: root.stamp_side().or_else(|| own.number(SIDE)).or_else(|| own.clam_side()),
             in_microns: root.stamp_side().is_some() || file.dataset("feats").is_ok() && own.number(SIDE).is_none(),
-            slide: own.number("level0_width").zip(own.number("level0_height")).map(Into::into).or(clam),
+            slide: stated.map(|size| (size.into(), 0.0)).or_else(|| own.clam_slide()),
         }))
+    }
+
+    /// Whether they can be for a slide of this width and height.
+    pub fn allow_size(&self, size: [f64; 2]) -> bool {
+        self.slide.is_none_or(|(stated, error)| (0..2).all(|axis| (stated[axis] - size[axis]).abs() <= error))
     }
 
     /// In level-0 pixels of a slide that starts at `origin` on its canvas. Nothing if that needs the slide's `mpp` and

@@ -50,7 +50,7 @@ fn positions(path: &Path, slide: &Slide, mpp: f64, tiles: &Tiles) -> Result<Posi
     // Other tools open only the first of several scans.
     let first_scan = slide.info().scans.first().map(|scan| [scan.width, scan.height].map(f64::from));
     let fits = match slide.info().origin {
-        [0, 0] => outside == 0 && coords.slide.is_none_or(|stated| stated == size || Some(stated) == first_scan),
+        [0, 0] => outside == 0 && first_scan.into_iter().chain([size]).any(|size| coords.allow_size(size)),
         // Other tools tile the whole canvas, so a few of their tiles may start beyond the scanned bounds.
         _ => outside as f64 <= MOST_UNREADABLE * positions.corners.len() as f64,
     };

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use lungscope_slide::TilePlan;
 
 use super::bag::{Bag, Element, RawReader, Storage};
-use super::coords::{Attributes, SIDE};
+use super::coords::{Attributes, SIDE, count_corners};
 use super::provenance::{Origin, SlideFacts};
 use super::stated::Stated;
 use crate::error::{Error, FileContext, Result};
@@ -56,14 +56,11 @@ pub(super) fn open(path: &Path) -> Result<Bag> {
         _ => None,
     };
     let element = element.ok_or_else(|| Error::file(path, "does not hold floats. Save the features as float32"))?;
+    let shape = features.shape().reading(path)?;
     let storage = match features.layout().reading(path)? {
         Layout::Contiguous { address: Some(offset), .. } => Storage::Rows(element, offset),
         _ => Storage::Chunks(element),
     };
-    let shape = features.shape().reading(path)?;
-    if matches!(storage, Storage::Chunks(_)) && shape.len() != 2 {
-        return Err(Error::file(path, format!("has the shape {shape:?}. Save features as tiles × features")));
-    }
     let mut bag = Bag::new(path, &shape, storage)?;
     let root = Attributes(file.root().attrs().reading(path)?);
     bag.origin = root.text(ORIGIN).map(|json| Origin::parse(json.as_bytes(), path)).transpose()?;
@@ -73,10 +70,20 @@ pub(super) fn open(path: &Path) -> Result<Bag> {
     Ok(bag)
 }
 
-pub(super) fn chunk_reader(path: &Path) -> Result<RawReader<'static>> {
+/// Reads the rows of a bag of so many `tiles`, whichever axis counts them.
+pub(super) fn chunk_reader(path: &Path, tiles: usize) -> Result<RawReader<'static>> {
     let features = features(&File::open_streaming(path).reading(path)?, path)?;
     check_chunks(&features, path)?;
-    Ok(Box::new(move |rows| features.read_raw_rows(rows.start as u64, rows.len() as u64).map_err(io::Error::other)))
+    let shape = features.shape().reading(path)?;
+    let tile_axis = shape.iter().position(|&side| side == tiles as u64);
+    Ok(Box::new(move |rows| {
+        let (mut start, mut count) = (vec![0; shape.len()], shape.clone());
+        // A plain vector has no such axis, and is one row.
+        if let Some(axis) = tile_axis {
+            (start[axis], count[axis]) = (rows.start as u64, rows.len() as u64);
+        }
+        features.read_raw_region(&start, &count).map_err(io::Error::other)
+    }))
 }
 
 /// The library allocates what a chunk claims before it reads it, and gives zeros for one that was never written.
@@ -108,7 +115,7 @@ fn stated(file: &File, features: &Dataset, root: &Attributes) -> Stated {
 /// How many tiles a file lists, if it has their coordinates and no features.
 pub(crate) fn coordinates_only(path: &Path) -> Option<u64> {
     let file = File::open_streaming(path).ok().filter(|file| features(file, path).is_err())?;
-    file.dataset("coords").ok()?.shape().ok()?.first().copied()
+    count_corners(&file.dataset("coords").ok()?.shape().ok()?)
 }
 
 /// A file to be written; `tile` gives it positions only.

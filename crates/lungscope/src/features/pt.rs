@@ -1,10 +1,9 @@
-//! One bare tensor saved by `torch.save`, as CLAM writes it.
+//! One bare tensor or NumPy array saved by `torch.save`, as CLAM and TRIDENT write them.
 //!
-//! The libraries for this format read only dictionaries of tensors. A bare tensor's pickle is a flat list of names
-//! and numbers, so it is scanned as data; nothing in it is ever run.
+//! The libraries for this format read only dictionaries of tensors.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use itertools::Itertools;
@@ -12,20 +11,24 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::bag::{Bag, Element, Storage};
+use super::pickle::{self, Scan, Values};
 use super::provenance::Origin;
 use crate::error::{Error, FileContext, Result};
 use crate::files::Draft;
 
 const PICKLE_LIMIT: u64 = 4096;
+/// The few opcodes that follow an array's values take less. More would be a second array.
+const ARRAY_ENDING_LIMIT: u64 = 32;
 /// The entry that holds an [`Origin`], which PyTorch ignores.
 const ORIGIN: &str = "archive/lungscope.json";
 const ORIGIN_LIMIT: u64 = 1 << 20;
 
 pub(super) fn open(path: &Path) -> Result<Bag> {
     let mut archive = ZipArchive::new(File::open(path).reading(path)?).ok();
+    let locate = |archive: &mut _| locate_tensor(archive).or_else(|| Array::locate(archive).map(Array::into_stored));
     let (shape, storage) = archive.as_mut().and_then(locate).ok_or_else(|| {
         let remedy = "Save it with torch.save(features.contiguous(), path) in PyTorch 1.6 or later";
-        Error::file(path, format!("is not one whole tensor of floats. {remedy}"))
+        Error::file(path, format!("is not one whole tensor or array of floats. {remedy}"))
     })?;
     let mut bag = Bag::new(path, &shape, storage)?;
     if let Some(entry) = archive.as_mut().and_then(|archive| archive.by_name(ORIGIN).ok()) {
@@ -42,7 +45,7 @@ pub(super) fn write(path: &Path, bag: &Bag, origin: &Origin) -> Result<()> {
     let mut archive = ZipWriter::new(draft.file.as_file_mut());
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).with_alignment(64);
     for (name, bytes) in [
-        ("archive/data.pkl", &pickle(bag.tiles as u64, bag.width as u64)[..]),
+        ("archive/data.pkl", &tensor_pickle(bag.tiles as u64, bag.width as u64)[..]),
         ("archive/byteorder", b"little"),
         ("archive/version", b"3\n"),
         (ORIGIN, origin.json().as_bytes()),
@@ -58,7 +61,7 @@ pub(super) fn write(path: &Path, bag: &Bag, origin: &Origin) -> Result<()> {
 }
 
 /// `_rebuild_tensor_v2(("storage", FloatStorage, "0", "cpu", count), 0, shape, strides, False, OrderedDict())`.
-fn pickle(tiles: u64, width: u64) -> Vec<u8> {
+fn tensor_pickle(tiles: u64, width: u64) -> Vec<u8> {
     let integer = |value: u64| [&[0x8a, 8][..], &value.to_le_bytes()].concat();
     let text = |text: &str| [&b"X"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
     let pair = |first, second| [integer(first), integer(second), vec![0x86]].concat();
@@ -67,20 +70,19 @@ fn pickle(tiles: u64, width: u64) -> Vec<u8> {
     [start, &storage.concat()[..], b"tQ", &integer(0), &pair(tiles, width), &pair(width, 1), end].concat()
 }
 
-fn locate(archive: &mut ZipArchive<File>) -> Option<(Vec<u64>, Storage)> {
-    let mut find = |is_wanted: fn(&Path) -> bool| {
-        let entries = 0..archive.len();
-        let name = |entry| Some(String::from_utf8_lossy(archive.by_index_raw(entry).ok()?.name_raw()).into_owned());
-        entries.map(name).position(|name| name.is_some_and(|name| is_wanted(name.as_ref())))
-    };
-    let pickle_entry = find(|name| name.ends_with("data.pkl"))?;
+/// The pickle's entry, and enough of it to hold all but an array's values.
+fn pickle_opening(archive: &mut ZipArchive<File>) -> Option<(usize, Vec<u8>)> {
+    let (entry, mut opening) = (find_entry(archive, |name| name.ends_with("data.pkl"))?, Vec::new());
+    archive.by_index(entry).ok()?.take(PICKLE_LIMIT).read_to_end(&mut opening).ok()?;
+    Some((entry, opening))
+}
+
+fn locate_tensor(archive: &mut ZipArchive<File>) -> Option<(Vec<u64>, Storage)> {
     // Older versions name the one storage after its address, and newer ones 0.
-    let data_entry =
-        find(|name| name.iter().count() == 3 && name.iter().nth(1).is_some_and(|folder| folder == "data"))?;
-    let mut pickle = Vec::new();
-    archive.by_index(pickle_entry).ok()?.take(PICKLE_LIMIT).read_to_end(&mut pickle).ok()?;
-    let (names, numbers) = scan(&pickle)?;
-    let ["_rebuild_tensor_v2", storage, "OrderedDict"] = names[..] else { return None };
+    let is_data = |name: &Path| name.iter().count() == 3 && name.iter().nth(1).is_some_and(|folder| folder == "data");
+    let (data_entry, (_, opening)) = (find_entry(archive, is_data)?, pickle_opening(archive)?);
+    let Scan { words, numbers, has_repeats: false, .. } = pickle::scan(&opening)? else { return None };
+    let ["_rebuild_tensor_v2", "storage", storage, _key, _device, "OrderedDict"] = words[..] else { return None };
     let element = match storage {
         "HalfStorage" => Element::F16,
         "BFloat16Storage" => Element::Bf16,
@@ -106,37 +108,67 @@ fn locate(archive: &mut ZipArchive<File>) -> Option<(Vec<u64>, Storage)> {
     Some((shape.to_vec(), storage))
 }
 
-/// The global names and the integers of a protocol-2 pickle, in order. Any opcode that a tensor lacks ends the scan.
-fn scan(mut pickle: &[u8]) -> Option<(Vec<&str>, Vec<u64>)> {
-    fn integer(pickle: &mut &[u8], bytes: usize) -> Option<u64> {
-        Some(pickle.split_off(..bytes)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-    }
-    fn line<'a>(pickle: &mut &'a [u8]) -> Option<&'a str> {
-        let end = pickle.iter().position(|&byte| byte == b'\n')?;
-        str::from_utf8(pickle.split_off(..=end)?).ok().map(str::trim_end)
-    }
-    let (mut names, mut numbers) = (Vec::new(), Vec::new());
-    loop {
-        match *pickle.split_off_first()? {
-            b'.' => return Some((names, numbers)),
-            b'c' => names.push(line(&mut pickle).and(line(&mut pickle))?),
-            b'K' => numbers.push(integer(&mut pickle, 1)?),
-            b'M' => numbers.push(integer(&mut pickle, 2)?),
-            b'J' => numbers.push(integer(&mut pickle, 4)?),
-            0x8a => {
-                let bytes = integer(&mut pickle, 1).filter(|&bytes| bytes <= 8)?;
-                numbers.push(integer(&mut pickle, bytes as usize)?);
-            }
-            // Text: the storage's key and device.
-            b'X' => {
-                let length = integer(&mut pickle, 4)?;
-                pickle.split_off(..length as usize)?;
-            }
-            // The protocol's number, and memo slots.
-            0x80 | b'q' => drop(pickle.split_off_first()?),
-            // Marks, tuples, the storage reference, calls and booleans.
-            b'(' | b')' | b't' | 0x85..=0x89 | b'Q' | b'R' => {}
+fn find_entry(archive: &mut ZipArchive<File>, is_wanted: fn(&Path) -> bool) -> Option<usize> {
+    let entries = 0..archive.len();
+    let name = |entry| Some(String::from_utf8_lossy(archive.by_index_raw(entry).ok()?.name_raw()).into_owned());
+    entries.map(name).position(|name| name.is_some_and(|name| is_wanted(name.as_ref())))
+}
+
+/// A NumPy array, whose values lie within the pickle.
+struct Array {
+    shape: Vec<u64>,
+    element: Element,
+    /// Their start is counted from that of the file.
+    values: Values,
+}
+
+impl Array {
+    fn locate(archive: &mut ZipArchive<File>) -> Option<Self> {
+        let (entry, opening) = pickle_opening(archive)?;
+        let Scan { words, numbers, values, .. } = pickle::scan(&opening)?;
+        let dtype = words.iter().position(|&word| word == "dtype").filter(|_| words.contains(&"ndarray"))?;
+        let element = match words[dtype + 1..] {
+            ["f2", "<", ..] => Element::F16,
+            ["f4", "<", ..] => Element::F32,
+            ["f8", "<", ..] => Element::F64,
             _ => return None,
+        };
+        // An empty array and a version come first, and the dtype's state last.
+        let [0, 1, ref shape @ .., _, _, _, _] = numbers[..] else { return None };
+        let entry = archive.by_index_raw(entry).ok().filter(|own| own.compression() == CompressionMethod::Stored)?;
+        let values = values?;
+        let count = shape.iter().try_fold(element.bytes() as u64, |count, &side| count.checked_mul(side))?;
+        let is_alone = entry.size().checked_sub(values.start + values.length)? <= ARRAY_ENDING_LIMIT;
+        let values = Values { start: entry.data_start()? + values.start, ..values };
+        (is_alone && count <= values.length).then(|| Self { shape: shape.to_vec(), element, values })
+    }
+
+    fn into_stored(self) -> (Vec<u64>, Storage) {
+        let storage = match self.values {
+            Values { is_text: true, .. } => Storage::Whole(self.element, Self::read_text),
+            Values { is_fortran_order: true, start, .. } => Storage::Columns(self.element, start),
+            Values { start, .. } => Storage::Rows(self.element, start),
+        };
+        (self.shape, storage)
+    }
+
+    /// The rows of an array whose bytes are stored as characters.
+    fn read_text(path: &Path) -> Result<Vec<u8>> {
+        let damaged = || Error::file(path, "is damaged. Copy it or make it again");
+        let mut archive = ZipArchive::new(File::open(path).reading(path)?).reading(path)?;
+        let Self { shape, element, values } = Self::locate(&mut archive).ok_or_else(damaged)?;
+        let (mut file, mut text) = (archive.into_inner(), String::new());
+        file.seek(SeekFrom::Start(values.start)).reading(path)?;
+        file.take(values.length).read_to_string(&mut text).map_err(|_| damaged())?;
+        let bytes: Vec<u8> = text.chars().map(u8::try_from).try_collect().map_err(|_| damaged())?;
+        if bytes.len() as u64 != shape.iter().product::<u64>() * element.bytes() as u64 {
+            return Err(damaged());
         }
+        if !values.is_fortran_order {
+            return Ok(bytes);
+        }
+        let tiles = shape.into_iter().find(|&side| side > 1).unwrap_or(1) as usize;
+        let rows = (0..tiles).flat_map(|tile| bytes.chunks(element.bytes()).skip(tile).step_by(tiles));
+        Ok(rows.flatten().copied().collect())
     }
 }

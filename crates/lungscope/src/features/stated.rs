@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bag::Bag;
 use super::provenance::Method;
+use super::weights::canonical_name;
 use crate::cohort::{Case, checks};
-use crate::table::key;
 
 /// Scanners that claim one magnification differ by almost this much.
 const SCALE_TOLERANCE: f64 = 1.1;
@@ -60,10 +60,11 @@ impl Stated {
     pub fn agreed(stored: &[(&Case, Bag)], method: Option<&Method>, problems: &mut Vec<String>) -> Self {
         let all = || stored.iter().filter(|(_, bag)| bag.origin.is_none()).map(|(case, bag)| (&bag.stated, *case));
         // The usual value is the one to keep, so that the odd files are the ones named.
-        let names = all().filter_map(|(stated, _)| stated.encoder.as_ref()).sorted().dedup_with_count();
+        let names = all().filter_map(|(stated, _)| stated.encoder.as_ref()).into_group_map_by(|name| family(name));
+        let usual = names.into_values().map(|names| (names.len(), names.into_iter().max())).max();
         let sides = all().filter_map(|(stated, _)| stated.tile_microns).sorted_by(f64::total_cmp).collect_vec();
         let agreed = Self {
-            encoder: names.max().map(|(_, name)| name.clone()),
+            encoder: usual.and_then(|(_, name)| name.cloned()),
             tile_microns: sides.get(sides.len() / 2).copied(),
         };
         let tile_microns = method.map_or(agreed.tile_microns, |method| Self::of(method).tile_microns);
@@ -84,22 +85,34 @@ impl Stated {
     }
 }
 
-/// An encoder's name less its maker, a first version's number, and the hash of its own code that STAMP adds.
+/// An encoder's canonical name, less its maker, a first version's number, and the hash of its own code that STAMP adds.
 fn family(name: &str) -> String {
     let name = name.rsplit('/').next().unwrap_or(name);
     let is_hash = |end: &str| end.len() == 8 && end.bytes().all(|digit| digit.is_ascii_hexdigit());
     let name = name.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(name, |(start, _)| start);
-    key(name.trim_end_matches("_v1").trim_end_matches(".tv_in1k"))
+    canonical_name(name.trim_end_matches("_v1").trim_end_matches(".tv_in1k"))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::family;
+    use super::*;
 
     #[test]
     fn an_encoder_is_known_under_each_tools_name_and_apart_from_its_successor() {
         assert!(["uni_v1", "uni-0a1b2c3d", "MahmoodLab/UNI"].iter().all(|name| family(name) == "uni"));
         assert_eq!(family("timm/resnet50.tv_in1k"), family("resnet50"));
         assert!(["uni_v2", "uni2", "MahmoodLab/UNI2-h"].iter().all(|name| family(name) != "uni"));
+        let encoders = [
+            &["uni_v2", "uni2", "mahmood-uni2-0a1b2c3d", "MahmoodLab/UNI2-h"][..],
+            &["midnight12k", "kaiko-ai/midnight"],
+            &["virchow-full", "virchow_full", "paige-ai/Virchow"],
+            &["virchow2", "paige-ai/Virchow2"],
+            &["hoptimus0", "h_optimus_0", "bioptimus/H-optimus-0"],
+            &["conch_v1", "mahmood-conch", "MahmoodLab/CONCH"],
+            &["conch_v15", "conch_v1_5", "conch1_5"],
+            &["gigapath", "prov-gigapath/prov-gigapath"],
+        ];
+        assert!(encoders.iter().all(|names| names.iter().map(|name| family(name)).all_equal()));
+        assert!(encoders.iter().map(|names| family(names[0])).all_unique());
     }
 }

@@ -17,6 +17,7 @@ use crate::error::{Error, FileContext, Result};
 use crate::files;
 use crate::recipe::{HeadKind, Recipe};
 use foundation::Source;
+pub(crate) use presets::canonical_name;
 
 pub(crate) const RESNET50: &str = "timm/resnet50.tv_in1k";
 const RESNET50_SHA256: &str = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888";
@@ -25,7 +26,8 @@ pub(crate) const SEEDED: &str = "seeded";
 
 /// For the weights of a convolutional network.
 const SIZE_LIMIT_MB: u64 = 1000;
-const REMEDY: &str = "Try again, or copy it here and give --encoder FILE; encoder.pretrained=false does without it";
+const REMEDY: &str =
+    "Try again, or copy it here and give --encoder FILE. To train without it, give --set encoder.pretrained=false";
 
 /// Each architecture's ImageNet weights. Of those that the same weights fit, the deepest stands first.
 const IMAGENET: [(Architecture, &str); 11] = [

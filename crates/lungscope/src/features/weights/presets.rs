@@ -4,6 +4,8 @@ use std::path::Path;
 
 use lungscope_nn::{Interpolation, Pooling, Preprocessing};
 
+use crate::table::key;
+
 /// A published encoder that has a short name.
 pub(super) struct Preset {
     pub name: &'static str,
@@ -48,9 +50,24 @@ pub(super) const PRESETS: [Preset; 9] = {
     ]
 };
 
-/// Other names in common use, each with the preset's.
-const ALIASES: [(&str, &str); 5] =
-    [("univ1", "uni"), ("uni2", "uni2h"), ("univ2", "uni2h"), ("hoptimus", "hoptimus0"), ("midnight12k", "midnight")];
+/// The names that CLAM, TRIDENT, STAMP and Hugging Face have for one encoder, each after ours, as [`key`] writes them.
+const ALIASES: [(&str, &[&str]); 9] = [
+    ("uni", &["univ1", "mahmooduni"]),
+    ("uni2h", &["uni2", "univ2", "mahmooduni2"]),
+    ("virchow", &["virchowfull"]),
+    ("hoptimus0", &["hoptimus"]),
+    ("midnight", &["midnight12k"]),
+    ("conch", &["mahmoodconch"]),
+    ("conch15", &["conchv15", "mahmoodconch15"]),
+    ("gigapath", &["provgigapath"]),
+    ("resnet50", &["resnet50trunc", "resnet50layer3"]),
+];
+
+/// The one spelling of an encoder's name, whichever tool gave it and whatever the case and the punctuation.
+pub(crate) fn canonical_name(name: &str) -> String {
+    let name = key(name);
+    ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.as_str())).map_or(name, |(ours, _)| (*ours).into())
+}
 
 impl Preset {
     const fn new(
@@ -66,10 +83,10 @@ impl Preset {
 
     /// By its name or its id, whatever the case and the punctuation.
     pub fn named(name: &str) -> Option<&'static Self> {
-        let plain = |name: &str| name.replace(['-', '_'], "").to_lowercase();
-        let name = plain(name);
-        let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name.as_str(), |(_, name)| name);
-        PRESETS.iter().find(|preset| plain(preset.name) == name || plain(preset.id) == name)
+        let is_id = |preset: &Self| name.contains('/') && key(preset.id) == key(name);
+        // A path such as `./uni` is no name.
+        let is_name = |preset: &Self| !name.contains(['/', '.']) && key(preset.name) == canonical_name(name);
+        PRESETS.iter().find(|preset| is_id(preset) || is_name(preset))
     }
 
     /// The one that a `folder` is named after, as a clone or a snapshot in Hugging Face's cache is.
