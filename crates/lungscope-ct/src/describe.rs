@@ -4,10 +4,13 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::scan::Source;
+use crate::slice::AIR_HU;
 use crate::{Point, Scan};
 
 /// Positions are stored as rounded text, so gaps that differ by this share are even.
 const EVEN_WITHIN: f64 = 0.05;
+/// What stands for no number in an identity is at least this large.
+const NO_NUMBER: f32 = 1e9;
 
 /// A scan's format and geometry, to three decimals. It holds no name, id, date, UID or free text.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -83,14 +86,23 @@ impl Scan {
     pub fn identity(&self) -> String {
         let last = self.grid.slices() - 1;
         let mut counts = vec![0u32; 1 << 16];
-        for index in [last * 3 / 8, last / 2, last - last / 2, last - last * 3 / 8] {
+        for index in self.middle_slices() {
             let Ok(slice) = self.slice(index) else { continue };
             for pixel in 0..self.grid.pixels() {
-                counts[usize::from((slice.hu(pixel).round() as i16).cast_unsigned())] += 1;
+                // Padding counts as its value, since that is all that a converted copy keeps of it.
+                let value = slice.value(pixel);
+                let value = if value.abs() < NO_NUMBER { value } else { AIR_HU };
+                counts[usize::from((value.round() as i16).cast_unsigned())] += 1;
             }
         }
         let bytes: Vec<u8> = counts.iter().flat_map(|count| count.to_le_bytes()).collect();
         let hash = Sha256::new().chain_update((last as u64).to_le_bytes()).chain_update(bytes).finalize();
         hash.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Four slices about the middle, in order. They are the same whichever way the stack runs.
+    pub(crate) fn middle_slices(&self) -> [usize; 4] {
+        let last = self.grid.slices() - 1;
+        [last * 3 / 8, last / 2, last - last / 2, last - last * 3 / 8]
     }
 }

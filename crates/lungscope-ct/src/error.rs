@@ -36,7 +36,7 @@ pub enum Cause {
     #[error("this is not a CT scan ({0}); give the CT itself, in Hounsfield units")]
     NotCt(String),
     /// A known format, or a feature of one, that is not read.
-    #[error("{0} cannot be read; export it as uncompressed DICOM, or as one volume in NIfTI")]
+    #[error("{0} is unsupported; export it as uncompressed DICOM, or as one volume in NIfTI")]
     Unsupported(String),
     /// The file's structure, or a slice that was asked for, is broken.
     #[error("the file is damaged or incomplete ({0}); copy or export it again")]
@@ -76,6 +76,10 @@ impl Cause {
 
     pub(crate) fn damaged(cause: impl ToString) -> Self {
         Self::Damaged(cause.to_string())
+    }
+
+    pub(crate) fn dimensions(count: usize) -> Self {
+        Self::Unsupported(format!("an image of {count} dimensions"))
     }
 }
 

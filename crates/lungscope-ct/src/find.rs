@@ -7,6 +7,8 @@ use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use crate::dicom::{Study, study_of};
+use crate::seed::has_only_labels;
+use crate::volume::Volume;
 use crate::{Cause, Scan};
 
 /// What the name of a scan file ends in, after a dot.
@@ -50,8 +52,13 @@ pub fn find_scans(folder: &Path) -> Vec<PathBuf> {
 /// Both the name and the values must say so, so that no scan is passed over in silence.
 fn is_mask(file: &Path) -> bool {
     let name = lower_name(file);
-    ["mask", "seg", "label", "roi", "gtv"].iter().any(|word| name.contains(word))
-        && Scan::open(file, None).is_err_and(|error| matches!(error.cause, Cause::NotCt(_)))
+    if !["mask", "seg", "label", "roi", "gtv"].iter().any(|word| name.contains(word)) {
+        return false;
+    }
+    match Volume::open(file) {
+        Ok(Some(volume)) if volume.layers.count > 1 => has_only_labels(&volume),
+        _ => Scan::open(file, None).is_err_and(|error| matches!(error.cause, Cause::NotCt(_))),
+    }
 }
 
 fn part_studies(folder: &Path, images: Vec<(&Path, Study)>, with_volumes: &HashSet<&Path>, cases: &mut Vec<PathBuf>) {

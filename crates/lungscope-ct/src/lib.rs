@@ -23,6 +23,7 @@ mod dicom;
 mod error;
 mod find;
 mod grid;
+mod hounsfield;
 mod point;
 mod scan;
 mod section;
@@ -40,4 +41,4 @@ pub use seed::{SeedCheck, read_seed};
 pub use volume::write_nifti;
 
 /// Raise this with any change to the values that a scan gives, so that nothing cached from the old ones is used.
-pub const READER_VERSION: u32 = 1;
+pub const READER_VERSION: u32 = 2;

@@ -60,7 +60,7 @@ pub struct Section {
     pub height: usize,
     /// Row by row from the top.
     pub hu: Vec<f32>,
-    /// The share of pixels that lie beyond the scan. They read -1000, as air does.
+    /// The share of pixels that lie beyond the scan or in its padding. They read -1000, as air does.
     pub outside: f32,
 }
 

@@ -44,12 +44,18 @@ impl Rescale {
             false => Self::NONE,
         }
     }
+
+    pub fn apply(self, stored: f32) -> f32 {
+        stored * self.slope + self.intercept
+    }
 }
 
-/// Air, which also stands for what lies beyond the scan and for voxels that hold no number.
+/// Air, which also stands for what lies beyond the scan.
 pub(crate) const AIR_HU: f32 = -1000.0;
-/// Far past any metal, and small enough that sums of values stay finite.
-const MAX_HU: f32 = 1e9;
+/// Conversion drops the tag that names a scanner's padding and keeps its value: -1,500, -2,000, -3,024 or -32,768, or
+/// one of those read as unsigned. Values this far below air, or past the extended scale for metal, measure nothing.
+const HIGHEST_LOW_PADDING: f32 = -1500.0;
+const LOWEST_HIGH_PADDING: f32 = 31_744.0;
 
 /// Sixteen bits hold nearly every scan, and let the cache keep twice as many slices.
 enum Values {
@@ -60,6 +66,8 @@ enum Values {
 pub(crate) struct Slice {
     values: Values,
     rescale: Rescale,
+    /// For each pixel, whether the file marks it as padding. It is empty where the file marks none.
+    stated_padding: Vec<bool>,
 }
 
 impl Slice {
@@ -81,7 +89,7 @@ impl Slice {
             Sample::F32 => floats!(f32),
             Sample::F64 => Values::Float(convert(bytes, big_endian, |word| f64::from_le_bytes(word) as f32)),
         };
-        Self { values, rescale }
+        Self { values, rescale, stated_padding: Vec::new() }
     }
 
     /// From words whose low `bits`, 1 to 16, hold the value. Old scanners draw overlays in the rest.
@@ -93,40 +101,59 @@ impl Slice {
             rescale.intercept += 32768.0 * rescale.slope;
             words.map(|word| ((word << unused >> unused) ^ 0x8000).cast_signed()).collect()
         };
-        Self { values: Values::Short(values), rescale }
+        Self { values: Values::Short(values), rescale, stated_padding: Vec::new() }
+    }
+
+    pub fn with_padding(self, stated_padding: Vec<bool>) -> Self {
+        Self { stated_padding, ..self }
     }
 
     pub fn memory(&self) -> usize {
-        match &self.values {
+        let values = match &self.values {
             Values::Short(values) => size_of_val(&values[..]),
             Values::Float(values) => size_of_val(&values[..]),
-        }
+        };
+        values + self.stated_padding.len()
     }
 
-    /// A pixel's value, which may be no number.
+    /// A pixel's value, which may be padding or no number.
     pub fn value(&self, pixel: usize) -> f32 {
         let stored = match &self.values {
             Values::Short(values) => f32::from(values[pixel]),
             Values::Float(values) => values[pixel],
         };
-        stored * self.rescale.slope + self.rescale.intercept
+        self.rescale.apply(stored)
     }
 
-    pub fn hu(&self, pixel: usize) -> f32 {
+    pub fn is_stated_padding(&self, pixel: usize) -> bool {
+        self.stated_padding.get(pixel) == Some(&true)
+    }
+
+    /// A pixel's Hounsfield units, unless it is padding or no number.
+    pub fn hu(&self, pixel: usize) -> Option<f32> {
         let value = self.value(pixel);
-        if value.abs() < MAX_HU { value } else { AIR_HU }
+        let is_measured = value > HIGHEST_LOW_PADDING && value < LOWEST_HIGH_PADDING;
+        (is_measured && !self.is_stated_padding(pixel)).then_some(value)
     }
 
     /// Linear interpolation, which holds the value of the edge beyond it.
-    pub fn between(&self, [columns, rows]: [usize; 2], column: f32, row: f32) -> f32 {
+    pub fn between(&self, [columns, rows]: [usize; 2], column: f32, row: f32) -> Option<f32> {
         let neighbours = |index: f32, count: usize| {
             let first = (index as usize).min(count - 1);
             (first, (first + 1).min(count - 1), (index - first as f32).max(0.0))
         };
         let ((left, right, rightward), (top, bottom, downward)) = (neighbours(column, columns), neighbours(row, rows));
-        let mix = |from: f32, to: f32, share: f32| from + (to - from) * share;
         let along = |row: usize| mix(self.hu(row * columns + left), self.hu(row * columns + right), rightward);
         mix(along(top), along(bottom), downward)
+    }
+}
+
+/// Padding is never mixed in. As at the scan's edge, a value reaches half way to it.
+fn mix(from: Option<f32>, to: Option<f32>, share: f32) -> Option<f32> {
+    match (from, to) {
+        (Some(from), Some(to)) => Some(from + (to - from) * share),
+        _ if share < 0.5 => from,
+        _ => to,
     }
 }
 

@@ -8,18 +8,20 @@ use std::sync::{Arc, OnceLock};
 use lungscope_dicom::tags::*;
 use lungscope_dicom::{Dataset, Header, Tag, uids};
 
+use super::{codec, padding};
 use crate::error::excerpt;
 use crate::grid::{Grid, MAX_SLICES};
-use crate::slice::Rescale;
-use crate::{Cause, Point};
+use crate::slice::{Rescale, Slice};
+use crate::{Cause, CtError, Point};
 
 #[rustfmt::skip]
-const WANTED: [Tag; 36] = [
+const WANTED: [Tag; 40] = [
     SOP_CLASS_UID, MODALITY, IMAGE_TYPE, PATIENT_ID, PATIENT_NAME, STUDY_INSTANCE_UID,
     SERIES_INSTANCE_UID, SERIES_NUMBER, SERIES_DESCRIPTION,
     ACQUISITION_NUMBER, TEMPORAL_POSITION_IDENTIFIER, CONVOLUTION_KERNEL, FRAME_OF_REFERENCE_UID,
     IMAGE_POSITION_PATIENT, IMAGE_ORIENTATION_PATIENT, PIXEL_SPACING, SLICE_THICKNESS,
     BITS_STORED, PIXEL_REPRESENTATION, RESCALE_SLOPE, RESCALE_INTERCEPT, RESCALE_TYPE,
+    HIGH_BIT, PIXEL_PADDING_VALUE, PIXEL_PADDING_RANGE_LIMIT, MODALITY_LUT_SEQUENCE,
     SHARED_FUNCTIONAL_GROUPS_SEQUENCE, PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE,
     PLANE_POSITION_SEQUENCE, PLANE_ORIENTATION_SEQUENCE, PIXEL_MEASURES_SEQUENCE, PIXEL_VALUE_TRANSFORMATION_SEQUENCE,
     FRAME_CONTENT_SEQUENCE, FRAME_ACQUISITION_NUMBER, TEMPORAL_POSITION_INDEX, STACK_ID,
@@ -28,6 +30,8 @@ const WANTED: [Tag; 36] = [
 
 /// What dual-energy scanners store in place of Hounsfield units.
 const OTHER_UNITS: [&str; 7] = ["MGML", "MG/ML", "Z_EFF", "ED", "EDW", "PCT", "OD"];
+/// Two ways of rescaling one value differ by less than this.
+const ROUNDING_HU: f32 = 0.01;
 
 pub(super) enum Content {
     Ct(Vec<Image>),
@@ -52,6 +56,7 @@ pub(super) struct Image {
     pub steps: [Point; 2],
     pub thickness: Option<f64>,
     pub rescale: Rescale,
+    pub states_intercept: bool,
     /// Whatever may tell two passes over the same anatomy apart, each as a hash.
     pub passes: [u64; 6],
 }
@@ -138,7 +143,8 @@ impl Image {
         let (measures, values) = (group(PIXEL_MEASURES_SEQUENCE), group(PIXEL_VALUE_TRANSFORMATION_SEQUENCE));
 
         let kind = group(CT_IMAGE_FRAME_TYPE_SEQUENCE).text(FRAME_TYPE).or(data.text(IMAGE_TYPE)).unwrap_or_default();
-        if is_scout(kind) || values.text(RESCALE_TYPE).is_some_and(|unit| OTHER_UNITS.contains(&unit)) {
+        let unit = values.text(RESCALE_TYPE).unwrap_or_default();
+        if is_scout(kind) || OTHER_UNITS.iter().any(|other| other.eq_ignore_ascii_case(unit)) {
             return Ok(None);
         }
         let missing = |name: &str| Cause::NoGeometry(format!("it has no {name}"));
@@ -164,9 +170,20 @@ impl Image {
             hash(data.text(FRAME_OF_REFERENCE_UID)),
         ];
         let slope = values.number(RESCALE_SLOPE).filter(|&slope| slope != 0.0).unwrap_or(1.0);
-        let rescale = Rescale::new(slope, values.number(RESCALE_INTERCEPT).unwrap_or(0.0));
+        let intercept = values.number(RESCALE_INTERCEPT);
+        let rescale = Rescale::new(slope, intercept.unwrap_or(0.0));
         let thickness = measures.number(SLICE_THICKNESS).filter(|&thickness| thickness > 0.0);
-        Ok(Some(Self { file: file.clone(), frame, size, origin: origin.into(), steps, thickness, rescale, passes }))
+        Ok(Some(Self {
+            file: file.clone(),
+            frame,
+            size,
+            origin: origin.into(),
+            steps,
+            thickness,
+            rescale,
+            states_intercept: intercept.is_some(),
+            passes,
+        }))
     }
 
     /// Orders passes by their acquisition number, and otherwise as they were exported.
@@ -175,9 +192,24 @@ impl Image {
         (acquisition, self.file.path.clone(), self.frame)
     }
 
-    /// Whether this is another copy of an image at the same place.
-    pub fn repeats(&self, other: &Self) -> bool {
-        self.rescale == other.rescale && matches!((self.bytes(), other.bytes()), (Ok(own), Ok(others)) if own == others)
+    /// Whether an image of the same size holds the same Hounsfield units, however each is coded and rescaled.
+    pub fn has_same_values(&self, other: &Self) -> Result<bool, CtError> {
+        // Most copies are of the file itself, and need no decoding.
+        if self.rescale == other.rescale && matches!((self.bytes(), other.bytes()), (Ok(a), Ok(b)) if a == b) {
+            return Ok(true);
+        }
+        let (a, b) = (self.decode()?, other.decode()?);
+        let is_same = |pixel: usize| {
+            let is_padding_in_both = a.hu(pixel).is_none() && b.hu(pixel).is_none();
+            is_padding_in_both || (a.value(pixel) - b.value(pixel)).abs() < ROUNDING_HU
+        };
+        Ok((0..self.size[0] * self.size[1]).all(is_same))
+    }
+
+    pub fn decode(&self) -> Result<Slice, CtError> {
+        let slice = codec::decode(self).map_err(|cause| cause.at(&self.file.path))?;
+        let padding = padding::find(self, &slice).unwrap_or_default();
+        Ok(slice.with_padding(padding))
     }
 
     /// The pixels as they are stored.

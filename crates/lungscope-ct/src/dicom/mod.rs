@@ -1,9 +1,10 @@
 //! DICOM exports. `image` reads each file's header, `stacks` sorts the images into stacks that are never mixed,
-//! `choose` picks one, and `codec` decodes its slices.
+//! `choose` picks one, `codec` decodes its slices, and `padding` finds their pixels beyond the field of view.
 
 mod choose;
 mod codec;
 mod image;
+mod padding;
 mod stacks;
 
 use std::collections::BTreeSet;
@@ -49,17 +50,31 @@ impl Series {
             let cause = if others.is_empty() { Cause::NotAScan } else { Cause::NotCt(only()) };
             return Err(errors.into_iter().next().unwrap_or_else(|| cause.at(path)));
         }
-        let chosen = choose::choose(stacks::sort(images), choice).and_then(stacks::Stack::into_grid);
-        chosen.map(|(grid, images)| (grid, Self { images, damaged_files })).map_err(|cause| cause.at(path))
+        let stack = choose::choose(stacks::sort(images), choice).map_err(|cause| cause.at(path))?;
+        let images = stack.without_copies(path)?;
+        check_rescaling(&images)?;
+        let (first, origins) = (&images[0], images.iter().map(|image| image.origin).collect());
+        let grid = Grid::new(first.size, first.steps, origins, first.thickness.unwrap_or(1.0));
+        Ok((grid.map_err(|cause| cause.at(path))?, Self { images, damaged_files }))
     }
 
     pub fn decode(&self, index: usize) -> Result<Slice, CtError> {
-        let image = &self.images[index];
-        codec::decode(image).map_err(|cause| cause.at(&image.file.path))
+        self.images[index].decode()
     }
 
     /// The thickness that a slice states.
     pub fn thickness(&self, index: usize) -> Option<f64> {
         self.images[index].thickness
+    }
+}
+
+/// Only a few slices' values are judged, so one that has lost its rescaling must be found by its header.
+fn check_rescaling(images: &[Image]) -> Result<(), CtError> {
+    let needs_intercept = images.iter().any(|image| image.rescale.intercept != 0.0);
+    match images.iter().find(|image| needs_intercept && !image.states_intercept) {
+        Some(image) => {
+            Err(Cause::damaged("it lacks the Rescale Intercept that other slices have").at(&image.file.path))
+        }
+        None => Ok(()),
     }
 }

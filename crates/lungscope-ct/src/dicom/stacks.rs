@@ -1,12 +1,13 @@
 //! Sorting images into stacks: one patient, series, geometry and pass each.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use lungscope_dicom::tags::SERIES_INSTANCE_UID;
+use rayon::prelude::*;
 
 use super::image::{Image, Study};
-use crate::grid::Grid;
-use crate::{Cause, Point};
+use crate::{Cause, CtError, Point};
 
 /// Slices closer than this are at one place.
 const SAME_PLACE_MM: f64 = 0.01;
@@ -94,21 +95,25 @@ impl Stack {
         })
     }
 
-    /// Drops copies of a slice, and refuses slices that differ at one place.
-    pub fn into_grid(self) -> Result<(Grid, Vec<Image>), Cause> {
-        let mut images: Vec<Image> = Vec::new();
+    /// Keeps one image at each place. Fails, naming the `export`, if the others there are not copies of it.
+    pub fn without_copies(self, export: &Path) -> Result<Vec<Image>, CtError> {
+        let (mut kept, mut repeats) = (Vec::<Image>::new(), Vec::new());
         for image in self.images {
-            match images.last().filter(|last| (image.origin - last.origin).dot(self.normal) < SAME_PLACE_MM) {
-                None => images.push(image),
-                Some(last) if image.repeats(last) => {}
-                Some(last) => {
-                    let [a, b] = [last, &image].map(|image| image.file.path.display());
-                    let at = image.origin;
-                    return Err(Cause::Mixed(format!("two different slices lie at {at} ({a} and {b})")));
+            match kept.last() {
+                Some(last) if (image.origin - last.origin).dot(self.normal) < SAME_PLACE_MM => {
+                    repeats.push((kept.len() - 1, image));
                 }
+                _ => kept.push(image),
             }
         }
-        let (first, origins) = (&images[0], images.iter().map(|image| image.origin).collect());
-        Ok((Grid::new(first.size, first.steps, origins, first.thickness.unwrap_or(1.0))?, images))
+        let check = |image: &Image, repeat: &Image| {
+            if image.has_same_values(repeat)? {
+                return Ok(());
+            }
+            let [a, b] = [image, repeat].map(|image| image.file.path.display());
+            Err(Cause::Mixed(format!("two different slices lie at {} ({a} and {b})", repeat.origin)).at(export))
+        };
+        let first_error = repeats.par_iter().find_map_first(|(index, repeat)| check(&kept[*index], repeat).err());
+        first_error.map_or(Ok(kept), Err)
     }
 }

@@ -39,6 +39,10 @@ impl Scan {
         let Some((hu, in_tissue)) = self.surroundings(seed)? else {
             let text = match gap.filter(|&(_, gap)| self.grid.is_hole(gap)) {
                 Some((_, gap)) => self.missing(seed, gap),
+                None if self.grid.place(seed).is_some() => format!(
+                    "the seed {seed} lies outside the scan, in the padding beyond its field of view; {}",
+                    self.remedy(seed)?
+                ),
                 None => format!(
                     "the seed {seed} lies outside the scan, which spans {}; {}",
                     self.span(),
@@ -67,7 +71,12 @@ impl Scan {
             return Ok(None);
         }
         let ball = cube(RADIUS_MM).filter(|step| step.length() <= f64::from(RADIUS_MM));
-        let mut values: Vec<f32> = self.sample(ball.map(|step| centre + step))?.into_iter().flatten().collect();
+        let points: Vec<_> = ball.map(|step| centre + step).filter(|&point| self.grid.place(point).is_some()).collect();
+        let mut values: Vec<f32> = self.sample(points.iter().copied())?.into_iter().flatten().collect();
+        let is_mostly_padding = 2 * values.len() < points.len();
+        if is_mostly_padding {
+            return Ok(None);
+        }
         values.sort_by(f32::total_cmp);
         let hu = values[values.len() / 2];
         Ok(Some((hu, hu > AERATED_HU || self.is_enclosed(centre)?)))

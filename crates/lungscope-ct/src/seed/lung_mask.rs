@@ -16,7 +16,7 @@ const GAS_HU: f32 = -975.0;
 const FOAM_HU: f32 = -920.0;
 /// A scan this wide shows the whole chest, so that a region at its edge is seldom lung.
 const UNCROPPED_MM: f64 = 250.0;
-/// Scanners fill the corners beyond their field of view with a value below this, or with a constant one of air.
+/// Resampling blurs the edge of a scanner's padding into values below this. Other scanners pad with a constant of air.
 const PADDING_HU: f32 = -1200.0;
 /// The trachea, the oesophagus and most loops of bowel are smaller in cross-section.
 const SMALLEST_LUNG_MM2: f64 = 800.0;

@@ -15,6 +15,10 @@ const MAX_POINTS: usize = 10_000;
 const MAX_LINE_BYTES: usize = 1 << 16;
 /// The columns of a file that does not list them.
 const COLUMNS: &str = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc";
+/// Since version 5, Slicer writes each point's position status here, after the columns that its header lists.
+const STATUS_COLUMN: usize = 14;
+/// Undefined, being placed, and skipped. Such a point still has coordinates: zeros, or where it last was.
+const UNPLACED_STATUSES: [f64; 3] = [0.0, 1.0, 3.0];
 
 pub(super) fn read(path: &Path) -> Result<Vec<Seed>, Cause> {
     let unknown = || Cause::NoSeed("this is neither a point list nor a mask".into());
@@ -24,11 +28,15 @@ pub(super) fn read(path: &Path) -> Result<Vec<Seed>, Cause> {
         _ => {}
     }
     let bytes = std::fs::read(path)?;
-    match encoding_rs::UTF_8.decode(&bytes).0.trim_start() {
+    let seeds = match encoding_rs::UTF_8.decode(&bytes).0.trim_start() {
         text if text.starts_with('{') => json(text),
         text if text.lines().take(10).any(|line| line.trim_start_matches(['"', ' ']).starts_with('#')) => fcsv(text),
         _ => Err(unknown()),
+    }?;
+    if seeds.is_empty() {
+        return Err(Cause::NoSeed("it marks nothing (rulers, curves and points not yet placed do not count)".into()));
     }
+    Ok(seeds)
 }
 
 fn too_many() -> Cause {
@@ -66,6 +74,8 @@ fn fcsv(text: &str) -> Result<Vec<Seed>, Cause> {
     let columns: Vec<_> = columns.split(SEPARATORS).map(|name| name.trim_matches(is_padding).to_lowercase()).collect();
     let [x, y, z, label, description] =
         ["x", "y", "z", "label", "desc"].map(|name| columns.iter().position(|column| column == name));
+    // A header that names that column may mean something else by it.
+    let status = columns.get(STATUS_COLUMN).is_none_or(|name| is_status(name)).then_some(STATUS_COLUMN);
 
     let seed = |row: &str| {
         let separator = [b';', b'\t'].into_iter().find(|&mark| row.split(char::from(mark)).take(4).count() == 4);
@@ -73,13 +83,20 @@ fn fcsv(text: &str) -> Result<Vec<Seed>, Cause> {
         reader.has_headers(false).buffer_capacity(256).delimiter(separator.unwrap_or(b','));
         let cells = reader.from_reader(row.as_bytes()).into_records().next().and_then(Result::ok).unwrap_or_default();
         let cell = |column: Option<usize>| column.and_then(|column| cells.get(column)).unwrap_or_default();
+        if number(cell(status)).is_some_and(|status| UNPLACED_STATUSES.contains(&status)) {
+            return Ok(None);
+        }
         let [Some(x), Some(y), Some(z)] = [x, y, z].map(|column| number(cell(column))) else {
             return Err(Cause::damaged(format!("the line `{}` has no x, y and z", excerpt(row))));
         };
         let point = to_lps(Point { x, y, z }, system.unwrap_or_default())?;
-        Ok(Seed { names: vec![cell(label).into(), cell(description).into()], point: Ok(point) })
+        Ok(Some(Seed { names: vec![cell(label).into(), cell(description).into()], point: Ok(point) }))
     };
-    rows.into_iter().map(seed).collect()
+    rows.into_iter().map(seed).filter_map(Result::transpose).collect()
+}
+
+fn is_status(column: &str) -> bool {
+    column.is_empty() || column.contains("status") || column == "defined"
 }
 
 #[derive(Deserialize)]

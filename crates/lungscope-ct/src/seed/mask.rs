@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Seed;
 use crate::grid::Grid;
-use crate::volume::Volume;
+use crate::volume::{Segment, Volume};
 use crate::{Cause, Point};
 
 const MAX_LABELS: usize = 255;
@@ -16,34 +16,53 @@ const PART_SHARE: f64 = 0.05;
 struct Profiles([Vec<u32>; 3]);
 
 pub(super) fn centres(mask: &Volume) -> Result<Vec<Seed>, Cause> {
-    let (mut labels, [columns, rows]) = (BTreeMap::<u32, Profiles>::new(), mask.grid.size);
+    let seed = |(segment, profiles): (Segment, Profiles)| Seed {
+        names: names(mask, segment),
+        point: profiles.centre(&mask.grid),
+    };
+    Ok(segments(mask)?.into_iter().map(seed).collect())
+}
+
+/// Whether a volume's values are 0 and a few whole numbers.
+pub(crate) fn has_only_labels(volume: &Volume) -> bool {
+    segments(volume).is_ok()
+}
+
+fn segments(mask: &Volume) -> Result<BTreeMap<Segment, Profiles>, Cause> {
+    let (pixels, [columns, rows]) = (mask.grid.pixels(), mask.grid.size);
     let empty = || Profiles([columns, rows, mask.grid.slices()].map(|count| vec![0; count]));
-    let mut values = Vec::with_capacity(columns);
+    let mut segments = BTreeMap::new();
     for (index, slice) in mask.voxels.all()?.enumerate() {
         let slice = slice?;
-        for row in 0..rows {
-            values.clear();
-            values.extend((0..columns).map(|column| slice.value(row * columns + column)));
-            for (column, &value) in values.iter().enumerate().filter(|(_, value)| **value != 0.0 && !value.is_nan()) {
-                // A mask that was scaled to be stored comes back a little off.
-                let label = value.round();
-                if label < 0.0 || (value - label).abs() > 0.01 || labels.len() > MAX_LABELS {
-                    return Err(Cause::NoSeed("this is not a mask, whose values are 0 and a few whole numbers".into()));
-                }
-                if label > 0.0 {
-                    let Profiles(profiles) = labels.entry(label as u32).or_insert_with(empty);
-                    for (profile, place) in profiles.iter_mut().zip([column, row, index]) {
-                        profile[place] += 1;
-                    }
+        let values = (0..pixels).map(|pixel| slice.value(pixel)).enumerate();
+        for (pixel, value) in values.filter(|(_, value)| *value != 0.0 && !value.is_nan()) {
+            // A mask that was scaled to be stored comes back a little off.
+            let label = value.round();
+            if label < 0.0 || (value - label).abs() > 0.01 || segments.len() > MAX_LABELS {
+                return Err(Cause::NoSeed("this is not a mask, whose values are 0 and a few whole numbers".into()));
+            }
+            if label > 0.0 {
+                let (layer, voxel) = mask.layers.locate(index * pixels + pixel);
+                let Profiles(profiles) = segments.entry(Segment { layer, label: label as u32 }).or_insert_with(empty);
+                let places = [voxel % columns, voxel / columns % rows, voxel / pixels];
+                for (profile, place) in profiles.iter_mut().zip(places) {
+                    profile[place] += 1;
                 }
             }
         }
     }
-    let seed = |(label, profiles): (u32, Profiles)| Seed {
-        names: [Some(label.to_string()), mask.labels.get(&label).cloned()].into_iter().flatten().collect(),
-        point: profiles.centre(&mask.grid),
-    };
-    Ok(labels.into_iter().map(seed).collect())
+    Ok(segments)
+}
+
+/// Label values start again in each layer, so there a value alone may fit several segments.
+fn names(mask: &Volume, segment: Segment) -> Vec<String> {
+    let Segment { layer, label } = segment;
+    let name = mask.segment_names.get(&segment).cloned().unwrap_or_default();
+    if mask.layers.count == 1 {
+        vec![label.to_string(), name]
+    } else {
+        vec![name, format!("layer {layer} label {label}"), label.to_string()]
+    }
 }
 
 impl Profiles {

@@ -9,7 +9,10 @@ mod near_lung;
 
 use std::path::Path;
 
+use lungscope_dicom::Header;
+
 pub use check::SeedCheck;
+pub(crate) use mask::has_only_labels;
 
 use crate::error::{excerpt, list};
 use crate::volume::Volume;
@@ -24,16 +27,22 @@ struct Seed {
 }
 
 /// Reads a 3D Slicer point list (`.fcsv` or `.mrk.json`), or the centre of a mask in NIfTI, NRRD or MetaImage. Where
-/// there are several points or labels, `name` chooses one by its label, description or segment name.
+/// there are several points or labels, `name` chooses one by its label, description or segment name. A mask may
+/// keep overlapping segments in layers.
 ///
 /// Fails if the file is of another kind, damaged or empty, if no one point is chosen, or if a point list has over
 /// 16 MB or 10,000 points.
 pub fn read_seed(file: &Path, name: Option<&str>) -> Result<Point, CtError> {
     let read = || match Volume::open(file)? {
         Some(mask) => mask::centres(&mask),
+        None if is_dicom(file) => Err(Cause::NoSeed("DICOM segmentations and structure sets are unsupported".into())),
         None => markups::read(file),
     };
     read().and_then(|seeds| choose(seeds, name)).map_err(|cause| cause.at(file))
+}
+
+fn is_dicom(file: &Path) -> bool {
+    file.is_file() && matches!(Header::read_start(file, &[]), Ok(Some(_)))
 }
 
 fn choose(seeds: Vec<Seed>, name: Option<&str>) -> Result<Point, Cause> {

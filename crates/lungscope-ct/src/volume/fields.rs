@@ -10,39 +10,32 @@ use crate::error::excerpt;
 
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 
-/// Values by their names, which are in lower case without spaces.
-pub(super) struct Fields {
-    pub values: BTreeMap<String, String>,
-    /// The header's length in bytes.
-    pub end: u64,
+/// Values by their names.
+pub(super) struct Fields(pub BTreeMap<String, String>);
+
+/// The lines of a header until one `is_last` or the file ends, and their length in bytes.
+pub(super) fn read_header(path: &Path, is_last: impl Fn(&str) -> bool) -> Result<(String, u64), Cause> {
+    let mut file = BufReader::new(File::open(path)?).take(MAX_HEADER_BYTES);
+    let (mut header, mut bytes) = (String::new(), Vec::new());
+    while file.read_until(b'\n', &mut bytes)? > 0 {
+        let line = String::from_utf8_lossy(&bytes);
+        let line = line.trim_start_matches('\u{feff}').trim();
+        header.extend([line, "\n"]);
+        if is_last(line) {
+            break;
+        }
+        bytes.clear();
+    }
+    match file.limit() {
+        0 => Err(Cause::TooLarge(format!("{} MB of header", MAX_HEADER_BYTES >> 20))),
+        left => Ok((header, MAX_HEADER_BYTES - left)),
+    }
 }
 
 impl Fields {
-    /// Reads lines of a name, a `separator` and a value, until one `is_last` or the file ends.
-    pub fn read(path: &Path, separator: char, is_last: impl Fn(&str) -> bool) -> Result<Self, Cause> {
-        let mut lines = BufReader::new(File::open(path)?).take(MAX_HEADER_BYTES);
-        let (mut values, mut bytes) = (BTreeMap::new(), Vec::new());
-        while lines.read_until(b'\n', &mut bytes)? > 0 {
-            let line = String::from_utf8_lossy(&bytes);
-            let line = line.trim_start_matches('\u{feff}').trim();
-            if let Some((name, value)) = line.split_once(separator) {
-                values
-                    .insert(name.to_lowercase().replace([' ', '\t'], ""), value.trim_start_matches('=').trim().into());
-            }
-            if is_last(line) {
-                break;
-            }
-            bytes.clear();
-        }
-        match lines.limit() {
-            0 => Err(Cause::TooLarge(format!("{} MB of header", MAX_HEADER_BYTES >> 20))),
-            left => Ok(Self { values, end: MAX_HEADER_BYTES - left }),
-        }
-    }
-
     /// The first of these fields that is present.
     pub fn text(&self, names: &[&str]) -> Option<&str> {
-        names.iter().find_map(|&name| self.values.get(name)).map(String::as_str)
+        names.iter().find_map(|&name| self.0.get(name)).map(String::as_str)
     }
 
     /// A field in lower case, or nothing.
@@ -62,7 +55,7 @@ impl Fields {
         self.text(names).map(|_| self.list(names)?.try_into().map_err(|_| Self::misstated(names))).transpose()
     }
 
-    fn misstated(names: &[&str]) -> Cause {
+    pub fn misstated(names: &[&str]) -> Cause {
         Cause::damaged(format!("its `{}` is not the numbers that it should be", names[0]))
     }
 }

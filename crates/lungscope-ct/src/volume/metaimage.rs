@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::fields::{Fields, data_file};
+use super::fields::{Fields, data_file, read_header};
 use super::voxels::{Compression, Layout, Voxels};
-use super::{Volume, three_axes};
+use super::{Layers, Volume};
 use crate::error::excerpt;
 use crate::grid::Grid;
 use crate::slice::{Rescale, Sample};
@@ -17,41 +17,64 @@ pub(super) fn recognises(start: &[u8]) -> bool {
     names.any(|name| ["ObjectType", "NDims", "DimSize"].contains(&name))
 }
 
+/// Where a field has several names, they are listed in ITK's order of precedence.
 pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
-    let fields = Fields::read(path, '=', |line| line.starts_with("ElementDataFile"))?;
-    let size = three_axes(&fields.list(&["dimsize"])?)?;
-    if fields.numbers(&["elementnumberofchannels"])?.is_some_and(|[channels]| channels != 1.0) {
-        return Err(Cause::NotCt("it has several values in a voxel".into()));
-    }
-    if fields.word(&["binarydata"]) == "false" {
+    let (header, header_bytes) = read_header(path, |line| name_and_value(line).0 == "ElementDataFile")?;
+    // Names keep their case, since ITK writes a user's own `origin` or `offset` among the format's fields.
+    let fields = Fields(header.lines().map(name_and_value).map(|(name, value)| (name.into(), value.into())).collect());
+    let is_true = |names: &[&str]| fields.word(names).starts_with(['t', '1']);
+
+    let mut sizes = fields.list(&["DimSize"])?;
+    let dimensions = sizes.len();
+    let channels = fields.numbers(&["ElementNumberOfChannels"])?.filter(|&[channels]| channels != 1.0);
+    sizes.splice(..0, channels.into_iter().flatten());
+    let (size, layers) = Layers::split(&sizes, channels.map(|_| 0))?;
+    if fields.text(&["BinaryData"]).is_some() && !is_true(&["BinaryData"]) {
         return Err(Cause::Unsupported("MetaImage with its voxels as text".into()));
     }
-    let spacing = fields.numbers(&["elementspacing", "elementsize"])?;
-    let [dx, dy, dz] = spacing.ok_or(Cause::NoGeometry("it has no `ElementSpacing`".into()))?;
-    let origin = fields.numbers(&["offset", "position", "origin"])?.unwrap_or_default();
-    let directions = fields.numbers(&["transformmatrix", "rotation", "orientation"])?;
-    let [a, b, c, d, e, f, g, h, i] = directions.unwrap_or([1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]);
-    let steps = [Point::from([a, b, c]) * dx, Point::from([d, e, f]) * dy, Point::from([g, h, i]) * dz];
-    let grid = Grid::even(size, origin.into(), steps)?;
+    let [origin, across, down, onward] = geometry(&fields, dimensions)?;
+    let grid = Grid::even(size, origin, [across, down, onward])?;
 
-    let [header_size] = fields.numbers(&["headersize"])?.unwrap_or([0.0]);
+    let [header_size] = fields.numbers(&["HeaderSize"])?.unwrap_or([0.0]);
     let (file, start) =
-        match fields.text(&["elementdatafile"]).ok_or_else(|| Cause::damaged("it names no data file"))? {
-            name if name.eq_ignore_ascii_case("local") => (path.to_owned(), fields.end.max(header_size as u64)),
+        match fields.text(&["ElementDataFile"]).ok_or_else(|| Cause::damaged("it names no data file"))? {
+            name if name.eq_ignore_ascii_case("local") => (path.to_owned(), header_bytes.max(header_size as u64)),
             name => (data_file(path, name)?, header_size as u64),
         };
-    let compressed = fields.word(&["compresseddata"]) == "true";
+    let compressed = is_true(&["CompressedData"]);
     let layout = Layout {
         format: "MetaImage",
         file,
         start: (header_size >= 0.0 || compressed).then_some(start),
         compression: if compressed { Compression::Zlib } else { Compression::None },
         skipped: 0,
-        sample: sample(&fields.word(&["elementtype"]))?,
-        big_endian: fields.word(&["binarydatabyteordermsb", "elementbyteordermsb"]) == "true",
+        sample: sample(&fields.word(&["ElementType"]))?,
+        big_endian: is_true(&["BinaryDataByteOrderMSB", "ElementByteOrderMSB"]),
         rescale: Rescale::NONE,
     };
-    Ok(Volume { voxels: Voxels::new(layout, &grid)?, grid, labels: BTreeMap::new() })
+    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
+}
+
+fn name_and_value(line: &str) -> (&str, &str) {
+    let (name, value) = line.split_once(['=', ':']).unwrap_or_default();
+    (name.trim(), value.trim_start_matches('=').trim())
+}
+
+/// The origin and the step along each axis. Of three or more `dimensions`, the first three are those of space.
+fn geometry(fields: &Fields, dimensions: usize) -> Result<[Point; 4], Cause> {
+    let rows = |names: &[&str], count: usize| {
+        let numbers = fields.list(names)?;
+        if numbers.len() != count * dimensions && fields.text(names).is_some() {
+            return Err(Fields::misstated(names));
+        }
+        Ok(numbers.chunks(dimensions).map(|row| Point::from([row[0], row[1], row[2]])).collect::<Vec<_>>())
+    };
+    let spacing = rows(&["ElementSpacing", "ElementSize"], 1)?.pop();
+    let spacing = spacing.ok_or(Cause::NoGeometry("it has no `ElementSpacing`".into()))?;
+    let origin = rows(&["Origin", "Offset", "Position"], 1)?.pop().unwrap_or_default();
+    let directions = rows(&["TransformMatrix", "Rotation", "Orientation"], dimensions)?;
+    let [across, down, onward] = directions.first_chunk().copied().unwrap_or([Point::X, Point::Y, Point::Z]);
+    Ok([origin, across * spacing.x, down * spacing.y, onward * spacing.z])
 }
 
 fn sample(name: &str) -> Result<Sample, Cause> {

@@ -1,8 +1,10 @@
 //! Files that hold a whole volume. `nifti`, `nrrd` and `metaimage` each read a header, the last two through `fields`;
-//! `voxels` reads the slices of all three, through `gzip` where they are so compressed.
+//! `voxels` reads the slices of all three, through `gzip` where they are so compressed. `layers` is a mask's fourth
+//! axis.
 
 mod fields;
 mod gzip;
+mod layers;
 mod metaimage;
 mod nifti;
 mod nrrd;
@@ -20,19 +22,31 @@ pub(crate) use voxels::Voxels;
 
 use crate::Cause;
 use crate::grid::Grid;
+use layers::Layers;
 
 /// Enough to tell the formats apart, and to hold a NIfTI header.
 const START_BYTES: u64 = 540;
+const ARCHIVE_MAGICS: [&[u8]; 4] = [b"PK\x03\x04", b"BZh", b"\xFD7zXZ", b"\x28\xB5\x2F\xFD"];
 
 pub(crate) struct Volume {
     pub grid: Grid,
     pub voxels: Voxels,
-    /// The names that a 3D Slicer segmentation gives its labels.
-    pub labels: BTreeMap<u32, String>,
+    pub layers: Layers,
+    /// The names that a 3D Slicer segmentation gives its segments.
+    pub segment_names: BTreeMap<Segment, String>,
+}
+
+/// The voxels of one layer of a mask that have one value.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Segment {
+    /// From 0.
+    pub layer: usize,
+    pub label: u32,
 }
 
 impl Volume {
-    /// Reads a header, whatever the file is called. Gives nothing for a folder, or a file of another format.
+    /// Reads a header, whatever the file is called. Gives nothing for a folder, or a file of another format, and
+    /// fails for a known format that is not read.
     pub fn open(path: &Path) -> Result<Option<Self>, Cause> {
         if !path.metadata()?.is_file() {
             return Ok(None);
@@ -44,23 +58,22 @@ impl Volume {
             start.clear();
             MultiGzDecoder::new(File::open(path)?).take(START_BYTES).read_to_end(&mut start)?;
         }
+        let unsupported = |format: &str| Err(Cause::Unsupported(format.into()));
+        let is_dicom = start.get(128..132) == Some(b"DICM");
+        let is_nrrd = start.starts_with(b"NRRD000");
         match () {
             () if nifti::recognises(&start) => nifti::read(path, &start, gzipped).map(Some),
-            () if gzipped || start.get(128..132) == Some(b"DICM") => Ok(None),
-            () if start.starts_with(b"NRRD000") => nrrd::read(path).map(Some),
+            () if gzipped && (is_dicom || is_nrrd || metaimage::recognises(&start)) => {
+                unsupported("a gzipped file other than NIfTI")
+            }
+            () if is_dicom => Ok(None),
+            () if is_nrrd => nrrd::read(path).map(Some),
             () if metaimage::recognises(&start) => metaimage::read(path).map(Some),
+            () if nifti::is_detached_header(&start) => unsupported("Analyze or NIfTI as a .hdr and .img pair"),
+            () if ARCHIVE_MAGICS.iter().any(|magic| start.starts_with(magic)) => {
+                unsupported("a zip, bzip2, xz or zstd archive")
+            }
             () => Ok(None),
         }
-    }
-}
-
-/// The three sizes of a volume, which may have further axes of length one.
-fn three_axes(sizes: &[f64]) -> Result<[usize; 3], Cause> {
-    if !sizes.iter().all(|&size| size >= 1.0 && size.fract() == 0.0) {
-        return Err(Cause::damaged("its sizes are not counts"));
-    }
-    match sizes.split_first_chunk() {
-        Some((three, more)) if more.iter().all(|&size| size == 1.0) => Ok(three.map(|size| size as usize)),
-        _ => Err(Cause::Unsupported(format!("an image of {} dimensions", sizes.len()))),
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use flate2::write::GzEncoder;
 
 use super::voxels::{Compression, Layout, Voxels};
-use super::{Volume, three_axes};
+use super::{Layers, Volume};
 use crate::grid::Grid;
 use crate::slice::{Rescale, Sample};
 use crate::{Cause, CtError, Point};
@@ -69,6 +69,13 @@ pub(super) fn recognises(start: &[u8]) -> bool {
     version(start).is_some()
 }
 
+/// A header starts with its own length, also where the voxels are in a file of their own.
+pub(super) fn is_detached_header(start: &[u8]) -> bool {
+    let lengths = [ONE.length as u32, TWO.length as u32];
+    lengths.iter().any(|length| start.starts_with(&length.to_le_bytes()) || start.starts_with(&length.to_be_bytes()))
+        && start.len() >= ONE.length
+}
+
 /// Single precision holds whatever a header means, in either version.
 fn numbers<const N: usize>(header: &[u8], (at, sample): (usize, Sample), big_endian: bool) -> [f64; N] {
     let field = crate::slice::Slice::from_bytes(&header[at..][..N * sample.bytes()], sample, big_endian, Rescale::NONE);
@@ -79,7 +86,8 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
     let version = version(header).ok_or(Cause::NotAScan)?;
     let big_endian = header.starts_with(&(version.length as u32).to_be_bytes());
     let [rank, sizes @ ..] = numbers::<8>(header, version.dim, big_endian);
-    let size = three_axes(sizes.get(..rank as usize).ok_or_else(|| Cause::damaged("its sizes are not counts"))?)?;
+    let sizes = sizes.get(..rank as usize).ok_or_else(|| Cause::damaged("its sizes are not counts"))?;
+    let (size, layers) = Layers::split(sizes, None)?;
     let sample = match numbers(header, version.datatype, big_endian).map(|code| code as i32) {
         [2] => Sample::U8,
         [4] => Sample::I16,
@@ -105,7 +113,7 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
     let (file, rescale) = (path.to_owned(), Rescale::new(slope, intercept));
     let layout =
         Layout { format: "NIfTI", file, start: Some(start), compression, skipped, sample, big_endian, rescale };
-    Ok(Volume { voxels: Voxels::new(layout, &grid)?, grid, labels: BTreeMap::new() })
+    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
 }
 
 /// The origin and the step along each axis.

@@ -3,22 +3,23 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::fields::{Fields, data_file};
+use super::fields::{Fields, data_file, read_header};
 use super::voxels::{Compression, Layout, Voxels};
-use super::{Volume, three_axes};
+use super::{Layers, Segment, Volume};
 use crate::error::excerpt;
 use crate::grid::Grid;
 use crate::slice::{Rescale, Sample};
 use crate::{Cause, Point};
 
 pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
-    let fields = Fields::read(path, ':', str::is_empty)?;
-    let mut sizes = fields.list(&["sizes"])?;
-    // 3D Slicer puts a segmentation's layers first.
-    if sizes.len() == 4 && fields.word(&["spacedirections"]).starts_with("none") {
-        sizes.rotate_left(1);
+    let (header, header_bytes) = read_header(path, str::is_empty)?;
+    let (fields, key_values) = parse(&header)?;
+    let sizes = fields.list(&["sizes"])?;
+    let layer_axis = layer_axis(&fields);
+    let (size, layers) = Layers::split(&sizes, layer_axis)?;
+    if layers.count > 1 && layer_axis.is_none() {
+        return Err(Cause::dimensions(sizes.len()));
     }
-    let size = three_axes(&sizes)?;
     let [origin, across, down, onward] = geometry(&fields)?;
     let grid = Grid::even(size, origin, [across, down, onward])?;
 
@@ -32,7 +33,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
     }
     let (file, start) = match fields.text(&["datafile"]) {
         Some(name) => (data_file(path, name)?, 0),
-        None => (path.to_owned(), fields.end),
+        None => (path.to_owned(), header_bytes),
     };
     let [skipped] = fields.numbers(&["byteskip"])?.unwrap_or([0.0]);
     let layout = Layout {
@@ -45,7 +46,30 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         big_endian: fields.word(&["endian"]) == "big",
         rescale: Rescale::NONE,
     };
-    Ok(Volume { voxels: Voxels::new(layout, &grid)?, grid, labels: segment_names(&fields) })
+    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: segment_names(&key_values) })
+}
+
+/// The format's own `name: value` fields, named in lower case without spaces, and the `key:=value` pairs. Those are
+/// any program's to write, and mean nothing to the format even where a key is a field's name.
+fn parse(header: &str) -> Result<(Fields, BTreeMap<&str, &str>), Cause> {
+    let (mut fields, mut key_values) = (BTreeMap::new(), BTreeMap::new());
+    for line in header.lines().filter(|line| !line.starts_with('#')) {
+        if let Some((key, value)) = line.split_once(":=").filter(|(key, _)| !key.contains(": ")) {
+            key_values.insert(key.trim(), value.trim());
+        } else if let Some((name, value)) = line.split_once(':') {
+            let earlier = fields.insert(name.to_lowercase().replace([' ', '\t'], ""), value.trim().to_owned());
+            if earlier.is_some_and(|earlier| earlier != value.trim()) {
+                return Err(Cause::damaged(format!("it states `{}` twice, with different values", excerpt(name))));
+            }
+        }
+    }
+    Ok((Fields(fields), key_values))
+}
+
+/// The axis whose direction in space is `none`. 3D Slicer puts a segmentation's layers first.
+fn layer_axis(fields: &Fields) -> Option<usize> {
+    let directions = fields.word(&["spacedirections"]);
+    directions.split_once("none").map(|(before, _)| before.matches('(').count())
 }
 
 /// The origin and the step along each axis.
@@ -83,10 +107,17 @@ fn sample(name: &str) -> Result<Sample, Cause> {
     Ok(if unsigned { unsigned_sample } else { signed_sample })
 }
 
-fn segment_names(fields: &Fields) -> BTreeMap<u32, String> {
-    let named = |(key, label): (&String, &String)| {
-        let name = fields.values.get(&format!("{}_name", key.strip_suffix("_labelvalue")?))?;
-        Some((label.parse().ok()?, name.clone()))
+/// From 3D Slicer's `Segment0_Name`, `Segment0_LabelValue` and `Segment0_Layer`.
+fn segment_names(key_values: &BTreeMap<&str, &str>) -> BTreeMap<Segment, String> {
+    let named = |(key, name): (&&str, &&str)| {
+        let number = key.strip_prefix("Segment")?.strip_suffix("_Name")?;
+        let property = |property: &str| key_values.get(&*format!("Segment{number}_{property}")).copied();
+        let (layer, label) = match property("LabelValue") {
+            Some(label) => (property("Layer").unwrap_or("0"), label),
+            // Before version 4.11, each segment had a layer to itself.
+            None => (number, "1"),
+        };
+        Some((Segment { layer: layer.parse().ok()?, label: label.parse().ok()? }, (*name).to_owned()))
     };
-    fields.values.iter().filter_map(named).collect()
+    key_values.iter().filter_map(named).collect()
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use flate2::bufread::ZlibDecoder;
 
 use super::gzip::Members;
+use super::layers::Layers;
 use crate::Cause;
 use crate::cache::Cache;
 use crate::grid::Grid;
@@ -41,6 +42,7 @@ pub(super) struct Layout {
 pub(crate) struct Voxels {
     layout: Layout,
     start: u64,
+    /// Those of every layer.
     slices: usize,
     slice_bytes: usize,
     /// A compressed stream as the last read left it. There is none until it has been read to its end and found sound.
@@ -55,9 +57,13 @@ struct Reader {
 
 impl Voxels {
     /// Fails if the file is too short to hold the grid, so a header alone never causes a large allocation.
-    pub(super) fn new(layout: Layout, grid: &Grid) -> Result<Self, Cause> {
+    pub(super) fn new(layout: Layout, grid: &Grid, layers: Layers) -> Result<Self, Cause> {
+        if layout.start.is_none() && layout.compression != Compression::None {
+            return Err(Cause::Unsupported("compressed data with a byte skip of -1".into()));
+        }
+        let slices = grid.slices() * layers.count;
         let (length, slice_bytes) = (layout.file.metadata()?.len(), grid.pixels() * layout.sample.bytes());
-        let needed = slice_bytes as u64 * grid.slices() as u64;
+        let needed = slice_bytes as u64 * slices as u64;
         let start = layout.start.unwrap_or(length.saturating_sub(needed));
         let ratio = if layout.compression == Compression::None { 1 } else { MAX_RATIO };
         if layout.skipped > MAX_SKIPPED_BYTES
@@ -65,7 +71,7 @@ impl Voxels {
         {
             return Err(Cause::damaged("it has fewer voxels than it states"));
         }
-        Ok(Self { layout, start, slices: grid.slices(), slice_bytes, paused: Mutex::default() })
+        Ok(Self { layout, start, slices, slice_bytes, paused: Mutex::default() })
     }
 
     pub fn format(&self) -> &'static str {
@@ -96,7 +102,7 @@ impl Voxels {
         Ok(wanted.expect("the range holds the index"))
     }
 
-    /// Every slice in turn, keeping none.
+    /// Every value in the file's order, a slice's worth at a time, keeping none.
     pub fn all(&self) -> Result<impl Iterator<Item = Result<Slice, Cause>>, Cause> {
         let mut reader = self.reader(0)?;
         Ok((0..self.slices).map(move |_| self.read(&mut reader)))

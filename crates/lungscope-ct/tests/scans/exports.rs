@@ -107,6 +107,57 @@ fn different_slices_at_one_place_and_several_patients_are_refused() {
 }
 
 #[test]
+fn copies_in_another_coding_or_rescaling_are_one_slice() {
+    for syntax in SYNTAXES {
+        let folder = tempdir().unwrap();
+        export(folder.path(), chest());
+        for (index, slice) in chest().enumerate() {
+            let copy = if index % 2 == 0 { slice } else { slice.plus(100).with(RESCALE_INTERCEPT, -2148) };
+            write(&folder.path().join(format!("copy{index}")), copy.encode(syntax));
+        }
+        let scan = Scan::open(folder.path(), None).unwrap();
+        assert_shows_field(&scan, 0.0);
+        assert_eq!(scan.description().slices, 9);
+
+        let mut edited = Dicom::axial(2.0);
+        edited.frames[0][300] += 1;
+        write(&folder.path().join("edited"), edited.encode(syntax));
+        assert!(refusal(folder.path(), None).contains("two different slices"), "{syntax}");
+    }
+}
+
+#[test]
+fn a_coding_that_is_not_decoded_is_called_unsupported() {
+    let (folder, scan) = (tempdir().unwrap(), Dicom::enhanced(chest().collect()));
+    let mut with_table = scan.clone();
+    with_table.elements.insert(MODALITY_LUT_SEQUENCE, Value::Items(vec![Elements::new()]));
+    for (bytes, cause) in [
+        (scan.encode(uids::HTJ2K_LOSSLESS), "HTJ2K"),
+        (scan.encode(uids::JPEG_EXTENDED12_BIT), "lossy JPEG"),
+        (scan.encode(uids::JPEG_LOSSLESS_SV1), "other than the one that its transfer syntax states"),
+        (scan.encode("1.2.840.10008.1.2.4.999"), "1.2.840.10008.1.2.4.999"),
+        (with_table.encode(uids::EXPLICIT_VR_LITTLE_ENDIAN), "Modality LUT"),
+        (gzip(&scan.encode(uids::EXPLICIT_VR_LITTLE_ENDIAN)), "gzipped"),
+    ] {
+        let message = refusal(&write(&folder.path().join("a.dcm"), bytes), None);
+        assert!(message.contains(cause) && message.contains("is unsupported"), "{message}");
+    }
+}
+
+#[test]
+fn the_high_bit_is_followed_only_where_the_pixels_agree_with_it() {
+    for shift in [0, 4] {
+        let folder = tempdir().unwrap();
+        let shifted = chest().map(|mut slice| {
+            slice.frames[0].iter_mut().for_each(|stored| *stored <<= shift);
+            slice.with_short(HIGH_BIT, 15)
+        });
+        export(folder.path(), shifted);
+        assert_shows_field(&Scan::open(folder.path(), None).unwrap(), 0.0);
+    }
+}
+
+#[test]
 fn cases_are_found_however_they_are_nested() {
     let folder = tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
@@ -124,6 +175,8 @@ fn cases_are_found_however_they_are_nested() {
     write(&path("mixed/G.NII"), nifti(folder.path(), &cube(1.0)));
     write(&path("mixed/._G.NII"), "a companion");
     write(&path("mixed/G-mask.nii"), nifti(folder.path(), &[1; SIDE.pow(3)]));
+    let layered = NRRD.replace("24 24 24", "2 24 24 12").replace("(1,0,0)", "none (1,0,0)");
+    write(&path("mixed/G.seg.nrrd"), nrrd(&layered, &little_endian(&[1; SIDE.pow(3)])));
     write(&path("mixed/unlabelled.nii"), nifti(folder.path(), &cube(1.0)));
 
     let cases = [

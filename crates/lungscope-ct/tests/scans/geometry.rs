@@ -100,10 +100,10 @@ fn only_the_slices_needed_are_decoded_and_each_only_once() {
     let files: Vec<_> =
         chest().zip(0..).map(|(slice, name)| slice.save(&folder.path().join(format!("{name}")))).collect();
     let scan = Scan::open(folder.path(), None).unwrap();
-    files[..4].iter().chain(&files[6..]).for_each(|file| std::fs::remove_file(file).unwrap());
-    assert_eq!(hu_at(&scan, at(0.5, 0.5, 1.0)), field(at(0.5, 0.5, 1.0)));
-    files[4..6].iter().for_each(|file| std::fs::remove_file(file).unwrap());
-    assert_eq!(hu_at(&scan, at(2.5, 0.5, 2.0)), field(at(2.5, 0.5, 2.0)));
+    files[..6].iter().chain(&files[8..]).for_each(|file| std::fs::remove_file(file).unwrap());
+    assert_eq!(hu_at(&scan, at(0.5, 0.5, 5.0)), field(at(0.5, 0.5, 5.0)));
+    files[6..8].iter().for_each(|file| std::fs::remove_file(file).unwrap());
+    assert_eq!(hu_at(&scan, at(2.5, 0.5, 6.0)), field(at(2.5, 0.5, 6.0)));
 
     let far = Crop { centre: at(0.0, 0.0, 8.0), plane: Plane::Axial, side: 2, spacing_mm: 1.0 };
     assert_eq!(scan.crop(&far).unwrap_err().path, files[8]);

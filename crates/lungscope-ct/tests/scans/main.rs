@@ -6,4 +6,5 @@ mod geometry;
 mod lungs;
 mod seeds;
 mod support;
+mod values;
 mod volumes;

@@ -75,6 +75,59 @@ fn several_points_need_a_name_and_nothing_is_guessed() {
 }
 
 #[test]
+fn a_point_that_is_not_placed_is_no_seed() {
+    let folder = tempdir().unwrap();
+    let save = |text: &str| write(&folder.path().join("points"), text);
+    for status in [0, 1, 3] {
+        let list = FCSV.replace("left\",", "left\",,2,0").replace("Node,,", &format!("Node,,,{status},0"));
+        let padded = list.replace("associatedNodeID", "associatedNodeID,,");
+        for text in [&list, &padded, &list.replace("2,1,2,3", "2,,,")] {
+            assert_eq!(read_seed(&save(text), None).unwrap(), TUMOUR);
+            assert!(no_seed(&save(text), Some("Node")).contains("nothing in it is called `Node`"));
+        }
+        assert!(no_seed(&save(&list.replace(",,2,0", ",,0,0")), None).contains("not yet placed"));
+        let other_column = list.replace("associatedNodeID", "associatedNodeID,reader");
+        assert!(no_seed(&save(&other_column), None).contains("2 points could be the seed"));
+    }
+    for status in ["undefined", "preview", "missing"] {
+        let text = MARKUPS.replace("\"defined\"", &format!("\"{status}\""));
+        assert!(no_seed(&save(&text), None).contains("not yet placed"));
+    }
+}
+
+#[test]
+fn overlapping_segments_are_read_from_the_layers_of_each_format() {
+    let folder = tempdir().unwrap();
+    let (lung, mut tumour) = (vec![1; SIDE.pow(3)], vec![0; SIDE.pow(3)]);
+    tumour[(20 * SIDE + 13) * SIDE + 14] = 1;
+    let stacked = little_endian(&[&lung[..], &tumour].concat());
+    let interleaved = little_endian(&lung.iter().zip(&tumour).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
+
+    let layers_first = NRRD.replace("24 24 24", "2 24 24 24").replace("(1,0,0)", "none (1,0,0)");
+    let layers_last = NRRD.replace("24 24 24", "24 24 24 2").replace("(0,0,1)", "(0,0,1) none");
+    let segments = "Segment0_Name:=Tumour\nSegment0_Layer:=1\nSegment0_LabelValue:=1\n\
+        Segment1_Name:=Lung\nSegment1_Layer:=0\nSegment1_LabelValue:=1\n";
+    let old_segments = "Segment0_Name:=Lung\nSegment1_Name:=Tumour\n";
+    let channels = METAIMAGE.replace("ElementType", "ElementNumberOfChannels = 2\nElementType");
+    let mut nifti_header = nifti(folder.path(), &lung)[..352].to_vec();
+    (nifti_header[40], nifti_header[48]) = (4, 2);
+    for (bytes, name) in [
+        (nrrd(&format!("{layers_first}{segments}"), &interleaved), "tumour"),
+        (nrrd(&format!("{layers_first}{old_segments}").replace("raw", "gzip"), &gzip(&interleaved)), "tumour"),
+        (nrrd(&format!("{layers_last}{segments}"), &stacked), "tumour"),
+        ([channels.as_bytes(), &interleaved].concat(), "layer 1 label 1"),
+        ([nifti_header, stacked].concat(), "layer 1 label 1"),
+    ] {
+        let mask = write(&folder.path().join("mask"), bytes);
+        assert_eq!(read_seed(&mask, Some(name)).unwrap(), at(2.0, 1.0, 8.0));
+        assert!(no_seed(&mask, Some("1")).contains("2 points could be the seed"));
+        assert!(refusal(&mask, None).contains("4 dimensions"));
+    }
+    let dicom = Dicom::axial(0.0).save(&folder.path().join("seg.dcm"));
+    assert!(no_seed(&dicom, None).contains("unsupported"));
+}
+
+#[test]
 fn a_mask_gives_the_centre_of_the_chosen_label() {
     let folder = tempdir().unwrap();
     let header = format!("{NRRD}Segment0_Name:=Primary\nSegment0_LabelValue:=2\n");

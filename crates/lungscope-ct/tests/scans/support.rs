@@ -119,6 +119,11 @@ impl Dicom {
         self
     }
 
+    pub fn with_short(mut self, tag: Tag, number: u16) -> Self {
+        self.elements.insert(tag, Value::Short(number));
+        self
+    }
+
     pub fn series(self, number: u32, description: &str) -> Self {
         let numbered = self.with(SERIES_NUMBER, number).with(SERIES_INSTANCE_UID, format!("1.2.3.{number}"));
         numbered.with(SERIES_DESCRIPTION, description)
@@ -188,6 +193,8 @@ struct Writer {
     syntax: &'static str,
 }
 
+/// Pixels are coded as JPEG-LS under any of these syntaxes.
+const JPEG_FAMILY: &str = "1.2.840.10008.1.2.4.";
 const UNDEFINED: usize = u32::MAX as usize;
 const ITEM: Tag = Tag(0xFFFE, 0xE000);
 const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
@@ -240,7 +247,7 @@ impl Writer {
     }
 
     fn pixels(&mut self, frames: &[Vec<u16>]) {
-        if ![uids::RLE_LOSSLESS, uids::JPEGLS_LOSSLESS].contains(&self.syntax) {
+        if self.syntax != uids::RLE_LOSSLESS && !self.syntax.starts_with(JPEG_FAMILY) {
             self.header(PIXEL_DATA, b"OW", frames.len() * SIDE * SIDE * 2);
             return frames.iter().flatten().for_each(|&stored| self.number(stored.into(), 2));
         }

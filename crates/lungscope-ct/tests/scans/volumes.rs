@@ -43,6 +43,49 @@ fn each_format_and_layout_gives_the_same_scan() {
 }
 
 #[test]
+fn what_a_user_adds_to_a_header_never_replaces_the_formats_fields() {
+    let (folder, raw) = (tempdir().unwrap(), little_endian(&cube(1.0)));
+    let pairs = "space:=RAS\nspace origin:=(5,5,5)\nendian:=big\ndata file:=a.raw\nspace:unit:=cm\n# space: RAS\n";
+    let notes = "offset = 5 5 5\norigin = scanner\nElement Spacing = 2 2 2\nElementDataFileName = a\nElementDataFile";
+    for bytes in [
+        nrrd(&format!("{NRRD}{pairs}"), &raw),
+        nrrd(&NRRD.replace("type", &format!("{pairs}type")), &raw),
+        [METAIMAGE.replace("ElementDataFile", notes).as_bytes(), &raw].concat(),
+    ] {
+        assert_shows_field(&Scan::open(&write(&folder.path().join("a"), bytes), None).unwrap(), 0.0);
+    }
+}
+
+#[test]
+fn metaimage_is_read_in_its_rarer_spellings() {
+    let folder = tempdir().unwrap();
+    let header = "NDims = 4\nOffset = 0 0 0 0\nOrigin: -12 -12 -12 0\nElementSpacing = 1 1 1 1\nDimSize = 24 24 24 1\n\
+        TransformMatrix = 1 0 0 0 0 1 0 0 0 0 1 0 0 0 0 1\nBinaryDataByteOrderMSB = 1\nElementType = MET_SHORT\n\
+        ElementDataFile = LOCAL\n";
+    let bytes: Vec<u8> = header.bytes().chain(cube(1.0).into_iter().flat_map(i16::to_be_bytes)).collect();
+    assert_shows_field(&Scan::open(&write(&folder.path().join("a.mha"), bytes), None).unwrap(), 0.0);
+}
+
+#[test]
+fn a_valid_volume_that_is_not_read_is_called_unsupported() {
+    let (folder, raw) = (tempdir().unwrap(), little_endian(&cube(1.0)));
+    let mut detached = nifti(folder.path(), &cube(1.0))[..348].to_vec();
+    detached[344..].copy_from_slice(b"ni1\0");
+    let two_channels = METAIMAGE.replace("24 24 24", "24 24 12\nElementNumberOfChannels = 2");
+    for (bytes, cause) in [
+        (detached, ".hdr and .img"),
+        (gzip(&nrrd(NRRD, &raw)), "gzipped"),
+        (nrrd(&NRRD.replace("raw", "gzip\nbyte skip: -1"), &gzip(&raw)), "byte skip"),
+        (nrrd(&NRRD.replace("(1,0,0)", "none"), &raw), "dimensions"),
+        ([two_channels.as_bytes(), &raw].concat(), "4 dimensions"),
+        (b"PK\x03\x04".into(), "archive"),
+    ] {
+        let message = refusal(&write(&folder.path().join("a"), bytes), None);
+        assert!(message.contains(cause) && message.contains("is unsupported"), "{message}");
+    }
+}
+
+#[test]
 fn values_that_cannot_be_hounsfield_units_are_refused() {
     let folder = tempdir().unwrap();
     let masked = |hu: i16| i16::from(hu > -300);
@@ -82,6 +125,7 @@ fn headers_that_cannot_be_followed_are_refused_by_their_cause() {
         ("(0,0,1)", "(0,0,nan)", "`spacedirections` is not the numbers"),
         ("(-12,-12,-12)", "(0,1e9,0)", "origin is implausible"),
         ("left-posterior-superior", "3D-right-handed", "where it lies in the patient"),
+        ("raw", "raw\nspace: RAS", "states `space` twice"),
         ("raw", "bzip2", "encoding `bzip2`"),
         ("raw", "raw\ndata file: ../outside.raw", "outside the header's folder"),
         ("raw", "raw\ndata file: absent.raw", "`absent.raw` is not beside it"),
