@@ -3,6 +3,7 @@
 import csv
 import json
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pydicom
@@ -172,6 +173,7 @@ def assert_as_pydicom(crop, path, tolerance=0.01):
         step, (across, down) = float(spacing.PixelSpacing[0]), np.reshape(orientation.ImageOrientationPatient, (2, 3))
         centre = position.ImagePositionPatient + (across + down) * step * (image.Rows - 1) / 2
         expected = pixels * float(values.get("RescaleSlope", 1)) + float(values.get("RescaleIntercept", 0))
+        expected[pixels == image.get("PixelPaddingValue", np.nan)] = -1000
         found = crop(path, centre, ["axial"], image.Rows, step)["axial"]
         assert expected.std() > 10
         assert np.abs(found - expected[:, :: int(across[0])]).max() <= tolerance, path
@@ -184,9 +186,13 @@ def test_sample_files_decode_as_pydicom_decodes_them(data, crop, tmp_path):
         if path.name.startswith("MR"):
             with pytest.raises(AssertionError, match=r"not a CT scan \(it holds only modality MR\)"):
                 crop(path, SEED)
-            # Two letters make it CT, and leave its coding as it is.
+            # A modality and an intercept make it CT, and leave its coding as it is.
             image = pydicom.dcmread(path)
             image.Modality, path = "CT", tmp_path / path.name
+            image.save_as(path)
+            with pytest.raises(AssertionError, match=r"not a CT scan \(it has values from 127 to 2145"):
+                crop(path, SEED)
+            image.RescaleIntercept = -1024
             image.save_as(path)
         assert_as_pydicom(crop, path)
 
@@ -215,6 +221,54 @@ def test_enhanced_frames_in_several_fragments(data, crop, tmp_path, has_table):
     frames = list(generate_frames(image.PixelData, number_of_frames=2))
     image.PixelData = encapsulate(frames, fragments_per_frame=3, has_bot=has_table)
     assert_as_pydicom(crop, save(image, tmp_path / "a.dcm"))
+
+
+@pytest.mark.parametrize("syntax", [uid.HTJ2KLossless, uid.JPEG2000Lossless])
+def test_htj2k_is_called_unsupported_under_either_syntax(data, crop, tmp_path, syntax):
+    image = pydicom.dcmread(data / "dicom" / "CT_small.dcm")
+    coded = imagecodecs.htj2k_encode(image.pixel_array, reversible=True)
+    image = recode(image, uid.JPEG2000Lossless)
+    image.PixelData, image.file_meta.TransferSyntaxUID = encapsulate([bytes(coded)]), syntax
+    with pytest.raises(AssertionError, match="HTJ2K.* is unsupported"):
+        crop(save(image, tmp_path / "a.dcm"), SEED)
+
+
+def test_copies_in_every_lossless_coding_are_one_series(data, crop, slices, tmp_path):
+    slices = sorted(slices, key=lambda image: abs(image.ImagePositionPatient[2] - SEED[2]))[:4]
+    for name, syntax in CODINGS.items():
+        export([recode(image, syntax) for image in slices], tmp_path / name)
+    found = crop(tmp_path, SEED, ["axial"])
+    assert found["description"]["slices"] == 4
+    assert np.array_equal(found["axial"], crop(data / "ct" / "LUNG1-002", SEED, ["axial"])["axial"])
+
+
+def test_padding_that_simpleitk_carries_into_a_volume_reads_as_in_the_dicom(data, crop, tmp_path):
+    dicom = data / "dicom" / "693_UNCR.dcm"
+    image = sitk.ReadImage(dicom)
+    sitk.WriteImage(image, tmp_path / "a.nrrd")
+    on_the_rim = image.TransformIndexToPhysicalPoint((75, 75, 0))
+    original, converted = (crop(path, on_the_rim, ["axial"])["axial"] for path in [dicom, tmp_path / "a.nrrd"])
+    assert simpleitk_crop(image, on_the_rim, "axial").min() == -3024
+    assert original.min() >= -1024 and np.abs(original - converted).max() < 0.1
+
+
+@pytest.mark.parametrize("slope, intercept", [(1, 1024), (1, 500), (1, -1024), (2, 0), (0.1, 0), (-1, 0)])
+def test_real_scans_that_are_wrongly_rescaled_are_refused(data, crop, tmp_path, slope, intercept):
+    for name in ["LUNG1-001.nii.gz", "LUNG1-002.nii.gz", "R01-001.nii.gz"]:
+        image = sitk.Cast(sitk.ReadImage(data / "ct" / name), sitk.sitkFloat32)
+        sitk.WriteImage(image * slope + intercept, tmp_path / "a.nii")
+        with pytest.raises(AssertionError, match="not a CT scan"):
+            crop(tmp_path / "a.nii", SEED)
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "a.mha"])
+def test_a_mask_of_two_layers_as_simpleitk_writes_it(data, crop, volume, tmp_path, name):
+    layers, shapes = [volume < -400, volume > 200], sitk.LabelShapeStatisticsImageFilter()
+    sitk.WriteImage(sitk.Compose(layers), tmp_path / name)
+    shapes.ComputePerimeterOff()
+    shapes.Execute(layers[0])
+    found = crop(data / "ct" / "LUNG1-002.nii.gz", f"{tmp_path / name}#layer 0 label 1", planes=[])
+    assert list(found["seed"].values()) == pytest.approx(shapes.GetCentroid(1), abs=1e-3)
 
 
 def test_the_centre_of_a_mask_is_simpleitks(data, crop):
