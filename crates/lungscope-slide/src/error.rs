@@ -104,6 +104,7 @@ impl From<tiff::TiffError> for Problem {
     fn from(error: tiff::TiffError) -> Self {
         match error {
             tiff::TiffError::IoError(error) => error.into(),
+            tiff::TiffError::UnsupportedError(feature) => Self::Unsupported(format!("this kind of TIFF ({feature})")),
             other => Self::damaged(other),
         }
     }

@@ -46,6 +46,17 @@ pub(crate) struct Level {
 }
 
 impl Level {
+    /// Leaves out the padding of a level that reaches further than level 0, which has this size.
+    pub fn trim_to(&mut self, base: [u32; 2]) {
+        for (side, base) in [&mut self.info.width, &mut self.info.height].into_iter().zip(base) {
+            let shown = (f64::from(base) / self.info.downsample).ceil() as u32;
+            // One pixel more is a writer's rounding.
+            if *side > shown + 1 {
+                *side = shown;
+            }
+        }
+    }
+
     /// The share of a rectangle of level 0 that lies in this level's empty stored tiles.
     pub fn empty_share(&self, rect: Rect) -> f32 {
         let bounds = Rect { origin: [0, 0], size: [self.info.width, self.info.height] };
@@ -65,6 +76,36 @@ pub(crate) fn downsample(base: [u32; 2], level: [u32; 2]) -> Option<f64> {
     };
     // Scanners reduce by a whole number and round the size, which makes the ratio of sizes 4.0001 or 3.999.
     [(ratio.round(), 1.0), (ratio, 2.0)].into_iter().find(|&(ratio, slack)| fits(ratio, slack)).map(|(ratio, _)| ratio)
+}
+
+/// As [`downsample`], for a level that may be padded to whole tiles, so that the ratio of sizes misleads. `by_scale` is
+/// the ratio of the two levels' stated scales.
+pub(crate) fn padded_downsample(base: [u32; 2], level: [u32; 2], tile: [u32; 2], by_scale: Option<f64>) -> Option<f64> {
+    let covers = |factor: f64, axis: usize| {
+        let (padding, tile) = (f64::from(level[axis]) - f64::from(base[axis]) / factor, f64::from(tile[axis]));
+        // The base may be padded too.
+        -tile / factor < padding && padding <= tile
+    };
+    if let Some(by_scale) = by_scale
+        && let whole = by_scale.round()
+        && whole > 1.0
+        && (by_scale / whole - 1.0).abs() < 0.005
+        && (0..2).all(|axis| covers(whole, axis))
+    {
+        return Some(whole);
+    }
+    let by_size = downsample(base, level).filter(|downsample| downsample.is_finite());
+    let pads = |factor: u32, axis: usize| {
+        base[axis].div_ceil(factor).checked_next_multiple_of(tile[axis]) == Some(level[axis])
+    };
+    let padded = (1..20).map(|halvings| 1 << halvings).find(|&factor| (0..2).all(|axis| pads(factor, axis)));
+    match padded.map(f64::from) {
+        Some(factor) if by_size.is_none_or(|by_size| by_size.log2().fract() != 0.0) => {
+            // A level that is much of it padding could be any reduction, or a label. Finer levels stand in for it.
+            (0..2).all(|axis| f64::from(level[axis]) * factor < 1.1 * f64::from(base[axis])).then_some(factor)
+        }
+        _ => by_size,
+    }
 }
 
 /// Whether a downsample is a reduction that these levels do not have yet.

@@ -8,7 +8,7 @@ pub(crate) type Rgb = [u8; 3];
 pub(crate) const WHITE: Rgb = [255; 3];
 
 /// The JFIF transform, in 16-bit fixed point.
-pub(crate) fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
+fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
     let (cb, cr) = (i32::from(cb) - 128, i32::from(cr) - 128);
     let add = |chroma: i32| (i32::from(y) + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8;
     [add(91_881 * cr), add(-22_554 * cb - 46_802 * cr), add(116_130 * cb)]
@@ -35,6 +35,10 @@ impl Pixels {
     pub fn fill(&mut self, width: usize, height: usize, colour: Rgb) {
         self.reshape(width, height);
         self.rgb.fill(colour);
+    }
+
+    pub fn convert_from_ycbcr(&mut self) {
+        self.rgb.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
     }
 
     pub fn into_image(self) -> RgbImage {

@@ -13,6 +13,23 @@ pub(crate) const MICRONS_PER_INCH: f64 = 25_400.0;
 pub(crate) const MICRONS_PER_CENTIMETRE: f64 = 10_000.0;
 pub(crate) const MICRONS_PER_METRE: f64 = 1_000_000.0;
 
+/// The micrometres in a unit of length, by its name or symbol.
+pub(crate) fn microns_in(unit: &str) -> Option<f64> {
+    Some(match unit {
+        // The micro sign, the Greek letter, and what wrong encodings make of them.
+        "µm" | "μm" | "um" | "\u{FFFD}m" | "Âµm" | "?m" => 1.0,
+        "micron" | "microns" | "micrometer" | "micrometers" | "micrometre" | "micrometres" => 1.0,
+        "pm" => 1e-6,
+        "Å" => 1e-4,
+        "nm" | "nanometer" | "nanometre" => 1e-3,
+        "mm" | "millimeter" | "millimetre" => 1e3,
+        "cm" | "centimeter" | "centimetre" => MICRONS_PER_CENTIMETRE,
+        "m" | "meter" | "metre" => MICRONS_PER_METRE,
+        "in" | "inch" => MICRONS_PER_INCH,
+        _ => return None,
+    })
+}
+
 /// The scale that a resolution in pixels per unit states, if it states one.
 pub(crate) fn from_resolution(pixels_per_unit: f64, microns_per_unit: f64) -> Option<MicronsPerPixel> {
     from_length(microns_per_unit / pixels_per_unit)

@@ -7,18 +7,45 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
-use super::{check_complete, wrong_size};
+use super::jpeg_markers::{self, START, Statement};
+use super::{ColourSpace, check_complete, wrong_size};
 use crate::level::Decoded;
 use crate::pixels::Pixels;
 
-pub(super) const START: [u8; 2] = [0xFF, 0xD8];
+/// How the JPEG tiles of one level are stored.
+#[derive(Clone)]
+pub(crate) struct JpegTiles {
+    preamble: Vec<u8>,
+    /// What the file's tag says, which holds for tiles that say nothing.
+    pub tagged: ColourSpace,
+    /// What tiles are that have a JFIF marker and nothing surer.
+    pub with_jfif: ColourSpace,
+}
 
-/// What replaces a stored tile's start marker to make it a whole JPEG file: the tables that a TIFF's tiles share, and
-/// an Adobe marker, because RGB-coded tiles do not say so and would be taken for YCbCr.
-pub(super) fn preamble(shared_tables: &[u8], rgb_coded: bool) -> Vec<u8> {
-    let adobe: &[u8] = if rgb_coded { b"\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00" } else { b"" };
-    let tables = shared_tables.get(2..shared_tables.len().saturating_sub(2)).unwrap_or_default();
-    [&START, adobe, tables].concat()
+impl JpegTiles {
+    pub fn new(shared_tables: &[u8], tagged: ColourSpace) -> Self {
+        Self { preamble: jpeg_markers::preamble(shared_tables), tagged, with_jfif: ColourSpace::YCbCr }
+    }
+
+    pub(super) fn headroom(&self) -> usize {
+        self.preamble.len() - START.len()
+    }
+
+    /// Makes a JPEG file of the tile that follows the headroom in `bytes`, and gives what the tile had stated.
+    pub(super) fn complete(&self, bytes: &mut [u8]) -> Result<Statement, String> {
+        if !bytes[self.headroom()..].starts_with(&START) {
+            return Err("a stored tile is not JPEG".into());
+        }
+        bytes[..self.preamble.len()].copy_from_slice(&self.preamble);
+        let statement = jpeg_markers::statement(bytes);
+        let colour_space = match statement {
+            Statement::Certain(colour_space) => colour_space,
+            Statement::Jfif => self.with_jfif,
+            Statement::Nothing => self.tagged,
+        };
+        jpeg_markers::restate(bytes, colour_space);
+        Ok(statement)
+    }
 }
 
 /// Strict, or a truncated picture would be padded with grey.

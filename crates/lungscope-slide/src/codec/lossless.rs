@@ -1,9 +1,10 @@
-//! Uncompressed, LZW and deflate tiles.
+//! Uncompressed, LZW, deflate, zstd and PackBits tiles.
 
 use std::io::Read;
 
 use weezl::{BitOrder, LzwStatus};
 
+use super::BitDepth;
 use crate::level::Decoded;
 use crate::pixels::Pixels;
 
@@ -12,6 +13,8 @@ pub(crate) enum Compression {
     None,
     Lzw,
     Deflate,
+    Zstd,
+    PackBits,
 }
 
 impl Compression {
@@ -20,6 +23,8 @@ impl Compression {
             Self::None => "uncompressed",
             Self::Lzw => "LZW",
             Self::Deflate => "deflate",
+            Self::Zstd => "zstd",
+            Self::PackBits => "PackBits",
         }
     }
 
@@ -27,11 +32,9 @@ impl Compression {
     fn expand(self, mut bytes: &[u8], mut samples: &mut [u8]) -> Option<()> {
         match self {
             Self::None => bytes.read_exact(samples).ok(),
-            Self::Deflate => {
-                let mut decoder = flate2::bufread::ZlibDecoder::new(bytes);
-                // Reading on to the end checks the sum.
-                decoder.read_exact(samples).and_then(|()| decoder.read(&mut [0])).ok().map(drop)
-            }
+            Self::Deflate => read_all(flate2::bufread::ZlibDecoder::new(bytes), samples),
+            Self::Zstd => read_all(ruzstd::decoding::StreamingDecoder::new(bytes).ok()?, samples),
+            Self::PackBits => unpack_bits(bytes, samples),
             Self::Lzw => {
                 let mut decoder = weezl::decode::Decoder::with_tiff_size_switch(BitOrder::Msb, 8);
                 while !samples.is_empty() {
@@ -47,10 +50,32 @@ impl Compression {
     }
 }
 
-/// How 8-bit interleaved samples are stored.
+fn read_all(mut decoder: impl Read, samples: &mut [u8]) -> Option<()> {
+    // Reading on to the end checks the sum.
+    decoder.read_exact(samples).and_then(|()| decoder.read(&mut [0])).ok().map(drop)
+}
+
+/// The `tiff` crate does not export its own.
+fn unpack_bits(mut bytes: &[u8], mut samples: &mut [u8]) -> Option<()> {
+    while !samples.is_empty() {
+        let code = *bytes.split_off_first()? as i8;
+        let length = usize::from(code.unsigned_abs()) + 1;
+        match code {
+            0.. => samples.split_off_mut(..length)?.copy_from_slice(bytes.split_off(..length)?),
+            i8::MIN => {}
+            _ => samples.split_off_mut(..length)?.fill(*bytes.split_off_first()?),
+        }
+    }
+    Some(())
+}
+
+/// How interleaved samples are stored.
+#[derive(Clone)]
 pub(crate) struct Lossless {
     pub compression: Compression,
     pub channels: usize,
+    /// `None` for samples of one byte.
+    pub words: Option<Words>,
     /// Each sample is stored as its difference from the one to its left.
     pub differenced: bool,
     /// Zero is white.
@@ -58,21 +83,69 @@ pub(crate) struct Lossless {
     pub premultiplied: bool,
 }
 
+/// Samples of two bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Words {
+    pub big_endian: bool,
+    pub depth: BitDepth,
+}
+
 impl Lossless {
-    pub(super) fn decode(&self, bytes: &[u8], [width, height]: [usize; 2], out: &mut Pixels) -> Decoded {
-        let mut samples = vec![0; width * height * self.channels];
-        self.compression.expand(bytes, &mut samples).ok_or("a stored tile is broken or cut short")?;
-        if self.differenced {
-            for row in samples.chunks_exact_mut(width * self.channels) {
-                for at in self.channels..row.len() {
-                    row[at] = row[at].wrapping_add(row[at - self.channels]);
-                }
+    pub const RAW_RGB: Self = Self {
+        compression: Compression::None,
+        channels: 3,
+        words: None,
+        differenced: false,
+        inverted: false,
+        premultiplied: false,
+    };
+
+    pub(super) fn decode(&self, bytes: &[u8], size: [usize; 2], out: &mut Pixels) -> Decoded {
+        let mut samples = match self.words {
+            Some(words) => {
+                let samples = self.expand_words(bytes, size, words)?;
+                samples.into_iter().map(|sample| words.depth.to_8_bits(sample)).collect()
             }
-        }
+            None => {
+                let mut samples = self.expand(bytes, size, 1)?;
+                self.undo_differences(&mut samples, size[0], u8::wrapping_add);
+                samples
+            }
+        };
         if self.inverted {
             samples.iter_mut().for_each(|sample| *sample = !*sample);
         }
-        out.set_samples(width, height, &samples, self.channels, self.premultiplied);
+        out.set_samples(size[0], size[1], &samples, self.channels, self.premultiplied);
         Ok(())
+    }
+
+    /// The brightest colour sample of a tile whose samples have two bytes.
+    pub fn brightest_word(&self, bytes: &[u8], size: [usize; 2]) -> Option<u16> {
+        let samples = self.expand_words(bytes, size, self.words?).ok()?;
+        Some(BitDepth::brightest(&samples, self.channels))
+    }
+
+    fn expand(&self, bytes: &[u8], [width, height]: [usize; 2], sample_bytes: usize) -> Result<Vec<u8>, String> {
+        let mut samples = vec![0; width * height * self.channels * sample_bytes];
+        self.compression.expand(bytes, &mut samples).ok_or("a stored tile is broken or cut short")?;
+        Ok(samples)
+    }
+
+    fn expand_words(&self, bytes: &[u8], size: [usize; 2], words: Words) -> Result<Vec<u16>, String> {
+        let from_bytes = if words.big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
+        let mut samples: Vec<u16> =
+            self.expand(bytes, size, 2)?.as_chunks().0.iter().map(|&word| from_bytes(word)).collect();
+        self.undo_differences(&mut samples, size[0], u16::wrapping_add);
+        Ok(samples)
+    }
+
+    fn undo_differences<T: Copy>(&self, samples: &mut [T], width: usize, add: impl Fn(T, T) -> T) {
+        if self.differenced {
+            for row in samples.chunks_exact_mut(width * self.channels) {
+                for at in self.channels..row.len() {
+                    row[at] = add(row[at], row[at - self.channels]);
+                }
+            }
+        }
     }
 }

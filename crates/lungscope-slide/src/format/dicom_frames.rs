@@ -1,16 +1,23 @@
 //! The frames of DICOM files as the stored tiles of one level.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use lungscope_dicom::{Header, tags, uids};
 
+use super::dicom_parts::{self, SparsePart};
+use super::focal_planes;
 use super::limits::{self, MAX_TILES_IN_SLIDE, too_many_tiles};
 use super::stored::Coding;
-use crate::codec::{Codec, Compression, Lossless};
+use crate::codec::{Codec, ColourSpace, Components, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
 use crate::{LevelInfo, Problem};
+
+const JPEG_2000: [&str; 5] =
+    [uids::JPEG2000, uids::JPEG2000_LOSSLESS, uids::HTJ2K, uids::HTJ2K_LOSSLESS, uids::HTJ2K_LOSSLESS_RPCL];
 
 /// Where a tile is stored. One that was not scanned has no length.
 #[derive(Clone, Copy, Default)]
@@ -20,52 +27,89 @@ struct Place {
     file: u16,
 }
 
-/// A level that is put together from one file, or from the parts of a concatenation.
-pub(super) struct Frames {
+/// A level while it is put together from its files.
+pub(super) struct Frames<'a> {
     info: LevelInfo,
-    coding: Coding,
-    columns: usize,
-    files: Vec<File>,
-    places: Vec<Place>,
-    is_sparse: bool,
+    tile: [u32; 2],
+    /// Columns and rows.
+    grid: [usize; 2],
+    files: Vec<(File, Coding)>,
+    /// The tiles of each focal plane. The n-th frame for a place is in the n-th plane.
+    planes: Vec<Vec<Place>>,
+    sparse_parts: Vec<SparsePart>,
+    /// The stored tiles of the whole slide so far.
+    tiles_in_slide: &'a mut usize,
 }
 
 pub(super) fn tile_size(header: &Header) -> [u32; 2] {
     [tags::COLUMNS, tags::ROWS].map(|tag| header.data.number(tag).unwrap_or(0.0) as u32)
 }
 
-impl Frames {
-    /// `tiles` counts the slide's tiles so far.
-    pub fn new(header: &Header, info: LevelInfo, tiles: &mut usize) -> Result<Self, Problem> {
-        let codec = codec(header)?;
-        let coding = Coding { in_fragments: !matches!(codec, Codec::Lossless(_)), codec, tile: tile_size(header) };
-        let [columns, rows] = limits::tile_grid([info.width, info.height], coding.tile)?;
-        *tiles += columns * rows;
-        if *tiles > MAX_TILES_IN_SLIDE {
-            return Err(too_many_tiles());
-        }
-        let (files, places) = (Vec::new(), vec![Place::default(); columns * rows]);
-        Ok(Self { info, coding, columns, files, places, is_sparse: false })
+impl<'a> Frames<'a> {
+    pub fn new(tile: [u32; 2], info: LevelInfo, tiles_in_slide: &'a mut usize) -> Result<Self, Problem> {
+        let grid = limits::tile_grid([info.width, info.height], tile)?;
+        let (files, planes, sparse_parts) = Default::default();
+        let mut frames = Self { info, tile, grid, files, planes, sparse_parts, tiles_in_slide };
+        frames.add_plane()?;
+        Ok(frames)
     }
 
-    /// Adds a file's frames. The first for each place stands, so further focal planes are left out.
+    fn add_plane(&mut self) -> Result<(), Problem> {
+        focal_planes::checked_count(self.planes.len() + 1)?;
+        let tiles = self.grid[0] * self.grid[1];
+        *self.tiles_in_slide += tiles;
+        if *self.tiles_in_slide > MAX_TILES_IN_SLIDE {
+            return Err(too_many_tiles());
+        }
+        self.planes.push(vec![Place::default(); tiles]);
+        Ok(())
+    }
+
+    fn is_covered(&self) -> bool {
+        self.planes[0].iter().all(|place| place.length > 0)
+    }
+
+    /// Adds a file's frames. One that cannot be read is left out only if the level is whole without it.
     pub fn add(&mut self, path: &Path, header: &Header) -> Result<(), Problem> {
+        let codec = match codec(header) {
+            Ok(codec) if tile_size(header) == self.tile => codec,
+            _ if self.is_covered() => return Ok(()),
+            Ok(_) => return Err(Problem::Unsupported("a DICOM level whose files differ in their tiles' size".into())),
+            Err(problem) => return Err(problem),
+        };
         let frames = header.spans(path)?;
         let is_full = header.data.text(tags::DIMENSION_ORGANIZATION_TYPE) == Some("TILED_FULL");
-        let is_sparse = !is_full && (frames.len() > 1 || !header.positions.is_empty());
-        if is_sparse && header.positions.len() != frames.len() {
+        let is_sparse = !is_full && !header.positions.is_empty();
+        if (is_sparse && header.positions.len() != frames.len()) || (!is_full && !is_sparse && frames.len() > 1) {
             return Err(Problem::damaged("it does not say where each tile lies"));
         }
-        let before = header.data.number(tags::CONCATENATION_FRAME_OFFSET_NUMBER).unwrap_or(0.0) as u32;
-        for (number, frame) in frames.into_iter().enumerate() {
-            let tile = if is_sparse { self.tile_at(header.positions[number])? } else { before as usize + number };
-            if let Some(place) = self.places.get_mut(tile).filter(|place| place.length == 0) {
-                let length = (frame.end - frame.start).try_into().unwrap_or(u32::MAX);
-                *place = Place { offset: frame.start, length, file: self.files.len() as u16 };
-            }
+        let tiles: Vec<usize> = if is_sparse {
+            header.positions.iter().map(|&position| self.tile_at(position)).collect::<Result<_, _>>()?
+        } else {
+            let before = dicom_parts::frames_before(header);
+            (before..before + frames.len()).map(|frame| frame % self.planes[0].len()).collect()
+        };
+        for (&tile, frame) in tiles.iter().zip(&frames) {
+            self.place(tile, frame)?;
         }
-        self.is_sparse |= is_sparse;
-        self.files.push(File::open(path)?);
+        if is_sparse {
+            self.sparse_parts.push(SparsePart::new(header, tiles, self.grid));
+        }
+        let file = File::open(path)?;
+        let mut coding = Coding { in_fragments: !matches!(codec, Codec::Lossless(_)), codec, tile: self.tile };
+        coding.settle_colour_space(&file, frames.iter().cloned())?;
+        self.files.push((file, coding));
+        Ok(())
+    }
+
+    /// Puts a frame of the file that is being added in the first plane that lacks this tile.
+    fn place(&mut self, tile: usize, frame: &Range<u64>) -> Result<(), Problem> {
+        let plane = self.planes.iter().take_while(|plane| plane[tile].length > 0).count();
+        if plane == self.planes.len() {
+            self.add_plane()?;
+        }
+        let length = (frame.end - frame.start).try_into().unwrap_or(u32::MAX);
+        self.planes[plane][tile] = Place { offset: frame.start, length, file: self.files.len() as u16 };
         Ok(())
     }
 
@@ -74,19 +118,25 @@ impl Frames {
         let size = [self.info.width, self.info.height];
         let index = |axis: usize| {
             let pixel = u32::try_from(position[axis]).ok()?.checked_sub(1)?;
-            (pixel < size[axis] && pixel % self.coding.tile[axis] == 0)
-                .then(|| (pixel / self.coding.tile[axis]) as usize)
+            (pixel < size[axis] && pixel % self.tile[axis] == 0).then(|| (pixel / self.tile[axis]) as usize)
         };
-        let found = index(0).zip(index(1)).map(|(column, row)| row * self.columns + column);
+        let found = index(0).zip(index(1)).map(|(column, row)| row * self.grid[0] + column);
         found.ok_or_else(|| Problem::Unsupported("a DICOM slide whose tiles overlap or lie off its grid".into()))
     }
 
     pub fn into_level(self) -> Result<Level, Problem> {
-        if !self.is_sparse && self.places.iter().any(|place| place.length == 0) {
-            return Err(Problem::damaged("a level lacks some of its tiles"));
+        let covered = self.planes[0].iter().filter(|place| place.length > 0).count();
+        if covered < self.planes[0].len() {
+            dicom_parts::check_gaps(&self.sparse_parts, covered, self.grid)?;
         }
-        let (info, tile, halves_quickly) = (self.info, self.coding.tile, self.coding.codec.halves_quickly());
-        Ok(Level { info, tile, halves_quickly, store: Box::new(self) })
+        let Self { info, tile, grid, .. } = self;
+        let halves_quickly = self.files[0].1.codec.halves_quickly();
+        let files: Arc<[_]> = self.files.into();
+        let level = |places| {
+            let store = Box::new(Plane { files: Arc::clone(&files), columns: grid[0], places });
+            Level { info, tile, halves_quickly, store }
+        };
+        focal_planes::join(self.planes.into_iter().map(level).collect())
     }
 }
 
@@ -101,49 +151,58 @@ fn codec(header: &Header) -> Result<Codec, Problem> {
         return unsupported("samples other than 8-bit".into());
     }
     let is_interleaved = data.number(tags::PLANAR_CONFIGURATION).unwrap_or(0.0) == 0.0;
-    Ok(match (syntax, colours) {
-        (uids::JPEG_BASELINE8_BIT | uids::JPEG_EXTENDED12_BIT, "RGB" | "YBR_FULL" | "YBR_FULL_422") => {
-            Codec::jpeg(&[], colours == "RGB")
+    let is_jpeg = [uids::JPEG_BASELINE8_BIT, uids::JPEG_EXTENDED12_BIT].contains(&syntax);
+    let is_jpeg2000 = JPEG_2000.contains(&syntax);
+    let is_raw = [uids::EXPLICIT_VR_LITTLE_ENDIAN, uids::IMPLICIT_VR_LITTLE_ENDIAN].contains(&syntax);
+    Ok(match colours {
+        "RGB" if is_jpeg => Codec::jpeg(&[], ColourSpace::Rgb),
+        "YBR_FULL" | "YBR_FULL_422" if is_jpeg => Codec::jpeg(&[], ColourSpace::YCbCr),
+        "RGB" if is_jpeg2000 => Codec::Jpeg2000(Components::Known(ColourSpace::Rgb)),
+        // The first two name the codestream's own transform, but converters use all four with or without one.
+        "YBR_ICT" | "YBR_RCT" | "YBR_FULL" | "YBR_FULL_422" if is_jpeg2000 => {
+            Codec::Jpeg2000(Components::RgbIfTransformed)
         }
-        // The codestream undoes these two transforms itself.
-        (uids::JPEG2000 | uids::JPEG2000_LOSSLESS, "RGB" | "YBR_ICT" | "YBR_RCT") => Codec::Jpeg2000 { ycbcr: false },
-        (uids::JPEG2000 | uids::JPEG2000_LOSSLESS, "YBR_FULL" | "YBR_FULL_422") => Codec::Jpeg2000 { ycbcr: true },
-        (uids::EXPLICIT_VR_LITTLE_ENDIAN | uids::IMPLICIT_VR_LITTLE_ENDIAN, "RGB") if is_interleaved => {
-            let (compression, channels) = (Compression::None, 3);
-            Codec::Lossless(Lossless {
-                compression,
-                channels,
-                differenced: false,
-                inverted: false,
-                premultiplied: false,
-            })
+        "RGB" if is_raw && is_interleaved => Codec::Lossless(Lossless::RAW_RGB),
+        _ if [uids::JPEGLS_LOSSLESS, uids::JPEGLS_NEAR_LOSSLESS].contains(&syntax) => {
+            return unsupported("JPEG-LS compression".into());
         }
         _ => return unsupported(format!("{colours:.16} pixels in transfer syntax {syntax:.64}")),
     })
 }
 
-impl Frames {
-    fn place(&self, at: [u32; 2]) -> (&File, std::ops::Range<u64>) {
+/// One focal plane of a level.
+struct Plane {
+    files: Arc<[(File, Coding)]>,
+    columns: usize,
+    places: Vec<Place>,
+}
+
+impl Plane {
+    fn tile(&self, at: [u32; 2]) -> (&Coding, (&File, Range<u64>)) {
         let place = self.places[at[1] as usize * self.columns + at[0] as usize];
-        (&self.files[usize::from(place.file)], place.offset..place.offset + u64::from(place.length))
+        let (file, coding) = &self.files[usize::from(place.file)];
+        (coding, (file, place.offset..place.offset + u64::from(place.length)))
     }
 }
 
-impl TileStore for Frames {
+impl TileStore for Plane {
     fn codec(&self) -> &'static str {
-        self.coding.codec.name()
+        self.files[0].1.codec.name()
     }
 
     fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
-        self.coding.decode(self.place(at), shrink, scratch, out)
+        let (coding, bytes) = self.tile(at);
+        coding.decode(bytes, shrink, scratch, out)
     }
 
     fn is_empty(&self, at: [u32; 2]) -> bool {
-        self.place(at).1.is_empty()
+        let (_, (_, bytes)) = self.tile(at);
+        bytes.is_empty()
     }
 
     fn jpeg(&self, at: [u32; 2]) -> Option<Vec<u8>> {
-        self.coding.jpeg(self.place(at))
+        let (coding, bytes) = self.tile(at);
+        coding.jpeg(bytes)
     }
 
     fn check_whole(&self) -> Result<(), Problem> {

@@ -3,7 +3,7 @@
 use lungscope_dicom::{Header, tags};
 
 use super::dicom::{downsample, scale};
-use super::dicom_series::{image_type, size};
+use super::dicom_series::{is_resampled, size};
 use crate::level;
 
 /// Files whose corners are within this many µm show the same place.
@@ -37,7 +37,7 @@ fn misfit(base: &Header, file: &Header) -> Option<(bool, u64, bool)> {
     let fits = if size(&base.data) == size(&file.data) && !is_coarser(base, file) {
         distance.map_or(!is_other_pyramid, |distance| distance <= SAME_PLACE)
     } else {
-        let is_elsewhere = distance.is_some_and(|distance| distance > SAME_PLACE_REDUCED) && !is_resampled(file);
+        let is_elsewhere = distance.is_some_and(|distance| distance > SAME_PLACE_REDUCED) && !is_resampled(&file.data);
         downsample(base, file).is_some_and(|downsample| downsample > 1.1) && !is_elsewhere
     };
     let is_padded = level::downsample(size(&base.data), size(&file.data)).is_none();
@@ -48,15 +48,11 @@ fn misfit(base: &Header, file: &Header) -> Option<(bool, u64, bool)> {
 fn is_scan(first: &Header, file: &Header) -> bool {
     let is_elsewhere = microns_apart(first, file).is_some_and(|distance| distance > SAME_PLACE_REDUCED);
     let is_as_fine = scale(file).is_some() && !is_coarser(first, file);
-    is_as_fine || (!is_resampled(file) && (is_elsewhere || scale(file).is_none()))
+    is_as_fine || (!is_resampled(&file.data) && (is_elsewhere || scale(file).is_none()))
 }
 
 fn is_coarser(base: &Header, file: &Header) -> bool {
     scale(base).zip(scale(file)).is_some_and(|(base, own)| own[0].0 >= 1.5 * base[0].0)
-}
-
-fn is_resampled(file: &Header) -> bool {
-    image_type(&file.data, 3) == Some("RESAMPLED")
 }
 
 /// The distance on the glass between two files' top left corners, if both state theirs.

@@ -36,8 +36,20 @@ pub(super) fn size(data: &Dataset) -> [u32; 2] {
 }
 
 /// One of the words of the image type, counting from 0.
-pub(super) fn image_type(data: &Dataset, place: usize) -> Option<&str> {
+fn image_type(data: &Dataset, place: usize) -> Option<&str> {
     data.text(tags::IMAGE_TYPE)?.split('\\').nth(place).map(str::trim)
+}
+
+pub(super) fn is_resampled(data: &Dataset) -> bool {
+    image_type(data, 3) == Some("RESAMPLED")
+}
+
+/// Orthanc's converter states no image type unless it is given one. A label or an overview is not cut into tiles.
+fn is_level(data: &Dataset) -> bool {
+    match image_type(data, 2) {
+        Some(kind) => kind == "VOLUME",
+        None => data.number(tags::COLUMNS).is_some_and(|tile| tile < f64::from(size(data)[0])),
+    }
 }
 
 impl Member {
@@ -49,7 +61,7 @@ impl Member {
         Ok(header.map(|header| header.data).filter(is_slide).map(|data| Self {
             path: path.to_owned(),
             series: data.text(tags::SERIES_INSTANCE_UID).unwrap_or_default().to_owned(),
-            is_level: image_type(&data, 2) == Some("VOLUME"),
+            is_level: is_level(&data),
             size: size(&data),
         }))
     }

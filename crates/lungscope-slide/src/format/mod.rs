@@ -4,8 +4,11 @@ mod aperio;
 mod companions;
 mod dicom;
 mod dicom_frames;
+mod dicom_parts;
 mod dicom_scans;
 mod dicom_series;
+mod focal_planes;
+mod imagej;
 pub(crate) mod limits;
 mod mirax;
 mod ome;
@@ -15,8 +18,10 @@ mod openslide_library;
 mod plain;
 mod stored;
 mod tiff;
+mod tiff_codec;
 mod tiff_directory;
 mod tiff_file;
+mod tiff_tiles;
 mod vendors;
 
 use std::fs::File;
@@ -103,7 +108,7 @@ pub(crate) fn open(path: &Path) -> Result<Contents, Problem> {
     match (tiff, &head[..]) {
         (Some(tiff), _) => tiff::open(&tiff),
         (_, [0x89, b'P', b'N', b'G', ..]) => plain::open_png(File::open(path)?),
-        (_, [0xFF, 0xD8, 0xFF, ..]) => plain::open_jpeg(File::open(path)?, &head),
+        (_, [0xFF, 0xD8, 0xFF, ..]) => plain::open_jpeg(File::open(path)?),
         _ => Err(Problem::NotASlide),
     }
 }

@@ -8,10 +8,10 @@ use super::ome_xml::{self, Channel, Series};
 use super::stored::Planes;
 use super::tiff_directory::as_text;
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, tiff as container};
+use super::{Contents, focal_planes, plain, tiff as container};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
-use crate::{Format, Problem};
+use crate::{Format, MicronsPerPixel, Problem};
 
 const MAX_XML_MEGABYTES: u64 = 16;
 /// Words in the name of a series that is not a scan.
@@ -25,18 +25,48 @@ pub(super) fn wrote(description: &str) -> bool {
     description.contains("<OME") || description.contains(":OME ")
 }
 
-/// `description` is the place of the XML among the first directory's descriptions. `None` if the XML does not tell
-/// what this file holds.
-pub(super) fn open(tiff: &TiffFile, first: &Directory, description: usize) -> Result<Option<Contents>, Problem> {
+/// `description` is the place of the XML among the first directory's descriptions.
+pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<Series>, Problem> {
     let xml = first.bytes(Tag::ImageDescription, (MAX_XML_MEGABYTES << 20) + 1).nth(description).transpose()?;
     let xml = xml.unwrap_or_default();
     if xml.len() as u64 > MAX_XML_MEGABYTES << 20 {
         return Err(Problem::TooLarge(format!("its OME-XML is over {MAX_XML_MEGABYTES} MB")));
     }
-    let all = ome_xml::parse(&as_text(&xml))?;
+    ome_xml::parse(&as_text(&xml))
+}
+
+/// The scale of an image of this size, if the series that have that size agree on one.
+pub(super) fn scale_of(all: &[Series], size: [u32; 2]) -> Option<[Option<MicronsPerPixel>; 2]> {
+    let mut scales = all.iter().filter(|series| series.size == size).map(|series| series.scale);
+    scales.next().filter(|first| first[0].is_some() && scales.all(|other| other == *first))
+}
+
+/// XML that names no directory for any series has them in the file's order, as far as their sizes bear that out.
+fn place_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), Problem> {
+    let mut next = 0;
+    for series in all {
+        let Some(image) = images.get(next).filter(|image| image.size().ok() == Some(series.size)) else { break };
+        next = next.saturating_add(series.place_from(next, image.channels()?));
+    }
+    Ok(())
+}
+
+/// `None` if the XML does not tell what this file holds.
+pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Contents>, Problem> {
+    if all.iter().all(|series| series.is_elsewhere) {
+        return Ok(None);
+    }
+    let images = tiff.images()?;
+    if all.iter().all(|series| series.first_directory().is_none()) {
+        place_in_order(&mut all, &images)?;
+        if all.iter().any(|series| series.first_directory().is_none()) {
+            return Ok(None);
+        }
+    }
+    all.retain(|series| series.first_directory().is_some());
     let area = |&series: &usize| u64::from(all[series].size[0]) * u64::from(all[series].size[1]);
     let Some(largest) = (0..all.len()).max_by_key(area) else { return Ok(None) };
-    let file = OmeFile { images: tiff.images()?, all: &all };
+    let file = OmeFile { images, all: &all };
     let mut listed: Vec<usize> = (0..all.len()).filter(|&at| all.len() == 1 || !is_associated(&all[at])).collect();
     listed.sort_by_key(|series| Reverse(area(series)));
     let main = listed.first().copied().unwrap_or(largest);
@@ -52,7 +82,7 @@ pub(super) fn open(tiff: &TiffFile, first: &Directory, description: usize) -> Re
             (Some(_), Some(_)) => {}
             (None, None) if all[series].size == all[main].size => scans.push(series),
             // Without a scale it may be a label, which must not be shown.
-            _ => unread_scans += usize::from(file.directory(series, 0).is_ok_and(Directory::is_tiled)),
+            _ => unread_scans += usize::from(file.first(series).is_ok_and(Directory::is_tiled)),
         }
     }
     // Where there are several scans, each is followed by its own reductions.
@@ -63,7 +93,12 @@ pub(super) fn open(tiff: &TiffFile, first: &Directory, description: usize) -> Re
     };
     let mut contents = Contents { unread_scans, ..file.scan(main, &reductions(main))? };
     for &scan in &scans[1..] {
-        contents.add_scan(file.scan(scan, &reductions(scan)))?;
+        // Each image in strips would be held in memory.
+        if file.first(scan)?.is_tiled() {
+            contents.add_scan(file.scan(scan, &reductions(scan)))?;
+        } else {
+            contents.unread_scans += 1;
+        }
     }
     Ok(Some(contents))
 }
@@ -74,38 +109,60 @@ struct OmeFile<'a> {
 }
 
 impl<'a> OmeFile<'a> {
-    fn directory(&self, series: usize, channel: u32) -> Result<&Directory<'a>, Problem> {
-        let found = self.all[series].directory(channel).and_then(|number| self.images.get(number));
+    fn image(&self, number: Option<usize>) -> Result<&Directory<'a>, Problem> {
+        let found = number.and_then(|number| self.images.get(number));
         found.ok_or_else(|| Problem::damaged("an image that its OME-XML lists is missing"))
+    }
+
+    fn first(&self, series: usize) -> Result<&Directory<'a>, Problem> {
+        self.image(self.all[series].first_directory())
+    }
+
+    /// `plane` is a channel and a focal plane.
+    fn directory(&self, series: usize, plane: [u32; 2]) -> Result<&Directory<'a>, Problem> {
+        self.image(self.all[series].directory(plane, self.first(series)?.channels()?))
     }
 
     /// The pyramid of the series with this number.
     fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, Problem> {
-        let (series, base) = (&self.all[number], self.directory(number, 0)?);
+        let (series, base) = (&self.all[number], self.first(number)?);
         let stored_apart = colour_order(series, base.channels()?)?;
         let scale = if series.scale[0].is_some() { series.scale } else { base.scale()? };
+        let depths = focal_planes::checked_count(series.focal_planes.max(1) as usize)? as u32;
         if !base.is_tiled() {
-            return match (series.directory(0), stored_apart) {
-                (Some(0), None) => container::picture(base, scale),
-                _ => Err(Problem::Unsupported("an OME-TIFF whose largest image is not tiled".into())),
-            };
+            let held = depths * if stored_apart.is_some() { 3 } else { 1 };
+            plain::check_stack(base.size()?, held)?;
         }
-        let pyramid = |channel: u32| {
-            let base = self.directory(number, channel)?;
-            if base.has(Tag::SubIfd) {
+        let channel = |plane: [u32; 2]| {
+            let base = self.directory(number, plane)?;
+            if !base.is_tiled() {
+                return Ok(vec![base.level(1.0, false)?]);
+            } else if base.has(Tag::SubIfd) {
                 return container::pyramid(base, &base.children()?, false);
             }
             // A pyramid may also follow in directories that the XML does not list.
-            let unlisted = self.images.iter().skip(1).filter(|_| self.all.len() == 1 && stored_apart.is_none());
-            let listed: Vec<_> =
-                reductions.iter().map(|&series| self.directory(series, channel)).collect::<Result<_, _>>()?;
+            let is_unlisted = |image: &&Directory| image.size().ok() != base.size().ok();
+            let is_alone = self.all.len() == 1 && stored_apart.is_none() && plane[1] == 0;
+            let unlisted = self.images.iter().filter(|image| is_alone && is_unlisted(image));
+            let as_deep = reductions.iter().filter(|&&series| plane[1] < self.all[series].focal_planes.max(1));
+            let listed: Vec<_> = as_deep.map(|&series| self.directory(series, plane)).collect::<Result<_, _>>()?;
             container::pyramid(base, listed.into_iter().chain(unlisted), false)
         };
-        let levels = match stored_apart {
-            None => pyramid(0)?,
-            Some([red, green, blue]) => join([pyramid(red)?, pyramid(green)?, pyramid(blue)?])?,
+        let focal_plane = |depth: u32| match stored_apart {
+            None => channel([0, depth]),
+            Some([red, green, blue]) => {
+                join([channel([red, depth])?, channel([green, depth])?, channel([blue, depth])?])
+            }
         };
-        Ok(Contents { magnification: series.magnification, ..Contents::new(Format::OmeTiff, levels, scale) })
+        let first_plane = focal_plane(0)?;
+        let is_in_doubt = stored_apart.is_some() || series.channels.iter().any(|channel| channel.says_fluorescence);
+        if is_in_doubt && is_dark(&first_plane[first_plane.len() - 1])? {
+            return Err(Problem::NotBrightfield);
+        }
+        let further_planes: Vec<_> = (1..depths).map(focal_plane).collect::<Result<_, _>>()?;
+        let levels = focal_planes::join_pyramid(first_plane, further_planes.into_iter().flatten().collect())?;
+        let format = if base.is_tiled() { Format::OmeTiff } else { Format::StrippedTiff };
+        Ok(Contents { magnification: series.magnification, ..Contents::new(format, levels, scale) })
     }
 }
 
@@ -123,7 +180,8 @@ fn is_associated(series: &Series) -> bool {
 
 /// The channels that hold red, green and blue, or `None` if one directory holds all. Fails for fluorescence.
 fn colour_order(series: &Series, samples: u32) -> Result<Option<[u32; 3]>, Problem> {
-    if series.channels.iter().any(|channel| channel.is_fluorescent) {
+    // Converters from Zeiss's files name a dye for a brightfield channel too.
+    if series.channels.iter().any(|channel| channel.says_fluorescence && !channel.says_brightfield) {
         return Err(Problem::NotBrightfield);
     }
     if samples >= 3 {
@@ -146,7 +204,7 @@ fn primary(channel: &Channel, place: usize) -> Option<usize> {
         ("r" | "red", _) => Some(0),
         ("g" | "green", _) => Some(1),
         ("b" | "blue", _) => Some(2),
-        _ if !is_numbered => None,
+        _ if !is_numbered && !channel.says_brightfield => None,
         (_, None | Some(0xFF_FFFF)) => Some(place),
         (_, Some(rgb)) => [0xFF_0000, 0x00_FF00, 0x00_00FF].iter().position(|&primary| primary == rgb),
     }
@@ -162,11 +220,10 @@ fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, Problem> {
         store: Box::new(Planes([red.store, green.store, blue.store])),
         ..red
     };
-    let levels: Vec<Level> = red.into_iter().zip(green).zip(blue).map(join).collect();
-    if is_dark(&levels[levels.len() - 1])? { Err(Problem::NotBrightfield) } else { Ok(levels) }
+    Ok(red.into_iter().zip(green).zip(blue).map(join).collect())
 }
 
-/// Three unnamed dyes differ from three colours only in their pixels. Pure black is left out, as it may be padding.
+/// Where the XML leaves doubt, dyes differ from colours only in their pixels. Pure black is left out, as it may be padding.
 fn is_dark(level: &Level) -> Result<bool, Problem> {
     let middle = [level.info.width / 2 / level.tile[0], level.info.height / 2 / level.tile[1]];
     let mut pixels = Pixels::default();

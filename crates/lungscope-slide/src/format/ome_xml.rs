@@ -19,10 +19,14 @@ pub(super) struct Series {
     /// Colours in a pixel, whether stored together or apart.
     pub colours: u32,
     pub channels: Vec<Channel>,
-    /// Directories from one channel's first plane to the next's.
-    channel_stride: u32,
-    /// The channel and the directory of each listed plane at the first depth and time.
-    planes: Vec<(u32, u32)>,
+    pub focal_planes: u32,
+    times: u32,
+    /// The axes after X and Y, the fastest first.
+    order: String,
+    /// The channel, the focal plane and the directory of each listed plane at the first time.
+    planes: Vec<([u32; 2], u32)>,
+    /// Whether its planes may be in another file.
+    pub is_elsewhere: bool,
 }
 
 pub(super) struct Channel {
@@ -30,25 +34,49 @@ pub(super) struct Channel {
     pub name: String,
     /// RGBA.
     pub colour: Option<u32>,
-    pub is_fluorescent: bool,
+    pub says_fluorescence: bool,
+    pub says_brightfield: bool,
 }
 
 impl Series {
-    /// The number of the directory that holds a channel at the first depth and time.
-    pub fn directory(&self, channel: u32) -> Option<usize> {
-        let listed = |channel| self.planes.iter().find(|plane| plane.0 == channel).map(|plane| plane.1);
-        let number = listed(channel).or_else(|| listed(0)?.checked_add(channel.checked_mul(self.channel_stride)?));
-        number.map(|number| number as usize)
+    /// The number of the directory that holds a channel and focal plane at the first time. A directory holds `samples`
+    /// of the colours.
+    pub fn directory(&self, [channel, focal_plane]: [u32; 2], samples: u32) -> Option<usize> {
+        let listed = |wanted| self.planes.iter().find(|plane| plane.0 == wanted).map(|plane| plane.1 as usize);
+        let stride = |wanted: char| self.count_along(self.order.chars().take_while(|&axis| axis != wanted), samples);
+        let steps =
+            stride('C').saturating_mul(channel as usize).checked_add(stride('Z').saturating_mul(focal_plane as usize));
+        listed([channel, focal_plane]).or_else(|| listed([0, 0])?.checked_add(steps?))
+    }
+
+    pub fn first_directory(&self) -> Option<usize> {
+        self.directory([0, 0], 1)
+    }
+
+    /// Places the planes in order from this directory on, and gives how many directories they take.
+    pub fn place_from(&mut self, directory: usize, samples: u32) -> usize {
+        self.planes.push(([0, 0], directory as u32));
+        self.count_along("CZT".chars(), samples)
+    }
+
+    /// How many directories there are along these axes together.
+    fn count_along(&self, axes: impl Iterator<Item = char>, samples: u32) -> usize {
+        let length = |axis| match axis {
+            'C' => self.colours / samples.max(1),
+            'Z' => self.focal_planes,
+            _ => self.times,
+        };
+        axes.fold(1, |count, axis| count.saturating_mul(length(axis).max(1) as usize))
     }
 
     fn read_pixels(&mut self, pixels: &Element) -> Result<(), AnnotationProblem> {
         let size = |axis: char| count(pixels, &format!("Size{axis}"), 1);
-        (self.size, self.colours, self.channel_stride) = ([size('X')?, size('Y')?], size('C')?, 1);
-        for axis in pixels.text("DimensionOrder")?.chars().skip(2).take(2).take_while(|&axis| axis != 'C') {
-            self.channel_stride = self.channel_stride.saturating_mul(size(axis)?);
-        }
+        (self.size, self.colours) = ([size('X')?, size('Y')?], size('C')?);
+        (self.focal_planes, self.times) = (size('Z')?, size('T')?);
+        self.order = pixels.text("DimensionOrder")?.get(2..5).unwrap_or("CZT").to_owned();
         for (scale, axis) in self.scale.iter_mut().zip(['X', 'Y']) {
-            let unit = microns_in(&pixels.text(&format!("PhysicalSize{axis}Unit"))?);
+            let unit = pixels.text(&format!("PhysicalSize{axis}Unit"))?;
+            let unit = if unit.is_empty() { Some(1.0) } else { scale::microns_in(&unit) };
             let length = pixels.number(&format!("PhysicalSize{axis}")).ok();
             *scale = length.zip(unit).and_then(|(length, unit)| scale::from_length(length * unit));
         }
@@ -60,31 +88,18 @@ fn count(element: &Element, key: &str, default: u32) -> Result<u32, AnnotationPr
     if element.text(key)?.is_empty() { Ok(default) } else { Ok(element.number(key)? as u32) }
 }
 
-fn microns_in(unit: &str) -> Option<f64> {
-    Some(match unit {
-        // The micro sign, the Greek letter, and what wrong encodings make of them.
-        "" | "µm" | "μm" | "um" | "\u{FFFD}m" | "Âµm" | "?m" | "micron" | "microns" => 1.0,
-        "pm" => 1e-6,
-        "Å" => 1e-4,
-        "nm" => 1e-3,
-        "mm" => 1e3,
-        "cm" => scale::MICRONS_PER_CENTIMETRE,
-        "m" => scale::MICRONS_PER_METRE,
-        "in" => scale::MICRONS_PER_INCH,
-        _ => return None,
-    })
-}
-
 fn channel(element: &Element) -> Result<Channel, AnnotationProblem> {
-    let mut is_fluorescent = !element.text("Fluor")?.is_empty() || !element.text("ExcitationWavelength")?.is_empty();
-    for key in ["IlluminationType", "ContrastMethod"] {
-        is_fluorescent |= element.text(key)?.to_lowercase().contains("fluorescence");
+    let mut says_fluorescence = !element.text("Fluor")?.is_empty() || !element.text("ExcitationWavelength")?.is_empty();
+    let mut says_brightfield = false;
+    for key in ["IlluminationType", "ContrastMethod", "AcquisitionMode", "Name", "Fluor"] {
+        let text = element.text(key)?.to_lowercase().replace([' ', '-'], "");
+        says_fluorescence |= text.contains("fluorescence");
+        says_brightfield |= text.contains("brightfield") || text == "transmitted";
     }
     let colour = element.number("Color").ok().map(|signed| signed as i64 as u32);
-    Ok(Channel { name: element.text("Name")?.trim().to_lowercase(), colour, is_fluorescent })
+    Ok(Channel { name: element.text("Name")?.trim().to_lowercase(), colour, says_fluorescence, says_brightfield })
 }
 
-/// The series whose pixels the XML places. There are none if it is spread over several files.
 pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
     let (mut all, mut objectives, mut files, mut items) = (Vec::<Series>::new(), Vec::new(), HashSet::new(), 0);
     let mut in_image = false;
@@ -102,8 +117,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
             }
             (2, "Pixels", Some(series)) => series.read_pixels(element)?,
             (3, "Channel", Some(series)) => series.channels.push(channel(element)?),
-            (3, "TiffData", Some(series)) if count(element, "FirstZ", 0)? == 0 && count(element, "FirstT", 0)? == 0 => {
-                series.planes.push((count(element, "FirstC", 0)?, count(element, "IFD", 0)?))
+            (3, "TiffData", Some(series)) if count(element, "FirstT", 0)? == 0 => {
+                let plane = [count(element, "FirstC", 0)?, count(element, "FirstZ", 0)?];
+                series.planes.push((plane, count(element, "IFD", 0)?))
             }
             (4, "UUID", Some(_)) => drop(files.insert(element.text("FileName")?.into_owned())),
             _ => return Ok(()),
@@ -112,7 +128,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
         if items > MAX_ITEMS { Err(AnnotationProblem::TooLarge(format!("{MAX_ITEMS} items"))) } else { Ok(()) }
     });
     match walked {
-        Ok(()) => Ok(all.into_iter().filter(|series| files.len() < 2 && series.directory(0).is_some()).collect()),
+        Ok(()) => Ok(all.into_iter().map(|series| Series { is_elsewhere: files.len() > 1, ..series }).collect()),
         Err(AnnotationProblem::TooLarge(limit)) => Err(Problem::TooLarge(format!("its OME-XML has over {limit}"))),
         // The parser's own message may quote the text, which may name the patient.
         Err(_) => Err(Problem::damaged("its OME-XML is broken")),

@@ -11,7 +11,11 @@ use crate::codec::Codec;
 use crate::level::{Decoded, TileStore};
 use crate::pixels::{Pixels, WHITE};
 
+/// The most tiles that are tried in search of a readable one.
+const MAX_SAMPLES: usize = 16;
+
 /// What the stored tiles of one level have in common.
+#[derive(Clone)]
 pub(super) struct Coding {
     pub codec: Codec,
     pub tile: [u32; 2],
@@ -41,13 +45,40 @@ impl Coding {
         }
     }
 
+    /// As [`Codec::settle_colour_space`], by the longest readable one of these tiles, which has the most tissue.
+    pub fn settle_colour_space(
+        &mut self,
+        file: &File,
+        tiles: impl Iterator<Item = Range<u64>> + Clone,
+    ) -> Result<(), Problem> {
+        if !self.codec.may_be_mistagged() {
+            return Ok(());
+        }
+        let rank = |tile: &Range<u64>| (tile.end - tile.start, tile.start);
+        let mut tried = (u64::MAX, 0);
+        for _ in 0..MAX_SAMPLES {
+            let Some(tile) = tiles.clone().filter(|tile| rank(tile) < tried).max_by_key(rank) else { break };
+            tried = rank(&tile);
+            if let Ok(stored) = self.read((file, tile), &mut Vec::new())
+                && self.codec.settle_colour_space(stored, self.tile.map(|side| side as usize))?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// As [`TileStore::jpeg`].
     pub fn jpeg(&self, place: (&File, Range<u64>)) -> Option<Vec<u8>> {
         self.codec.jpeg_file(self.read(place, &mut Vec::new()).ok()?)
     }
 
     /// The tile's bytes, after the codec's headroom.
-    fn read<'a>(&self, (file, bytes): (&File, Range<u64>), scratch: &'a mut Vec<u8>) -> Result<&'a mut [u8], Problem> {
+    pub fn read<'a>(
+        &self,
+        (file, bytes): (&File, Range<u64>),
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<&'a mut [u8], Problem> {
         let length = bytes.end - bytes.start;
         // No codec makes a tile this much larger than its pixels.
         if length > 8 * u64::from(self.tile[0]) * u64::from(self.tile[1]) + (1 << 20) {
@@ -62,6 +93,23 @@ impl Coding {
     }
 }
 
+/// Makes one tile of the three grey ones that `decode` gives by their numbers.
+pub(super) fn join_planes(
+    out: &mut Pixels,
+    mut decode: impl FnMut(usize, &mut Pixels) -> Result<Decoded, Problem>,
+) -> Result<Decoded, Problem> {
+    let [mut green, mut blue] = [Pixels::default(), Pixels::default()];
+    for (plane, pixels) in [&mut *out, &mut green, &mut blue].into_iter().enumerate() {
+        if let Err(cause) = decode(plane, pixels)? {
+            return Ok(Err(cause));
+        }
+    }
+    for ((pixel, green), blue) in out.rgb.iter_mut().zip(&green.rgb).zip(&blue.rgb) {
+        (pixel[1], pixel[2]) = (green[1], blue[2]);
+    }
+    Ok(Ok(()))
+}
+
 /// Red, green and blue, each stored as a grey picture.
 pub(super) struct Planes(pub [Box<dyn TileStore>; 3]);
 
@@ -71,16 +119,7 @@ impl TileStore for Planes {
     }
 
     fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
-        let [mut green, mut blue] = [Pixels::default(), Pixels::default()];
-        for (plane, pixels) in self.0.iter().zip([&mut *out, &mut green, &mut blue]) {
-            if let Err(cause) = plane.decode(at, shrink, scratch, pixels)? {
-                return Ok(Err(cause));
-            }
-        }
-        for ((pixel, green), blue) in out.rgb.iter_mut().zip(&green.rgb).zip(&blue.rgb) {
-            (pixel[1], pixel[2]) = (green[1], blue[2]);
-        }
-        Ok(Ok(()))
+        join_planes(out, |plane, pixels| self.0[plane].decode(at, shrink, scratch, pixels))
     }
 
     fn is_empty(&self, at: [u32; 2]) -> bool {

@@ -3,36 +3,47 @@
 use tiff::tags::Tag;
 
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, aperio, ome, plain};
+use super::{Contents, aperio, focal_planes, imagej, ome, plain};
 use crate::level::{self, Level};
-use crate::{Format, MicronsPerPixel, Problem};
+use crate::{Format, Problem};
 
 pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
     let first = tiff.first()?;
     let descriptions = first.texts(Tag::ImageDescription)?;
-    let aperio = descriptions.iter().find(|text| aperio::wrote(text));
-    if let Some(place) = descriptions.iter().position(|text| aperio.is_none() && ome::wrote(text))
-        && let Some(contents) = ome::open(tiff, &first, place)?
-    {
+    let is_aperio = descriptions.iter().any(|text| aperio::wrote(text));
+    let series = match descriptions.iter().position(|text| !is_aperio && ome::wrote(text)) {
+        Some(place) => ome::read_xml(&first, place)?,
+        None => Vec::new(),
+    };
+    let scale_in_xml = ome::scale_of(&series, first.size()?);
+    if let Some(contents) = ome::open(tiff, series)? {
         return Ok(contents);
     }
-    let is_stack = descriptions.iter().any(|text| ome::wrote(text) || text.contains("\nchannels="));
+    let is_stack = descriptions.iter().any(|text| ome::wrote(text) || imagej::has_channels(text));
     if is_stack && first.channels()? < 3 {
         return Err(Problem::Unsupported("an ImageJ stack of channels, or an OME-TIFF in several files,".into()));
     }
-    if !first.is_tiled() {
+    let mut contents = if !first.is_tiled() {
         // A stripped first image may be only the thumbnail or label of a tiled one that follows.
         let hides_a_slide = || further(&first).is_ok_and(|rest| rest.iter().any(Directory::is_tiled));
-        if aperio.is_some() || hides_a_slide() {
+        if is_aperio || hides_a_slide() {
             return Err(Problem::Unsupported("a slide whose first image is not tiled".into()));
         }
-        let unread_scans = further_pages(&first)?;
-        return Ok(Contents { unread_scans, ..picture(&first, first.scale()?)? });
+        picture(&first, descriptions.iter().find_map(|text| imagej::slices(text)).unwrap_or(1))?
+    } else if is_aperio {
+        Contents::new(Format::Aperio, pyramid(&first, &further(&first)?, true)?, first.scale()?)
+    } else {
+        tiled_scans(tiff, &first)?
+    };
+    // A converter may copy a description that no longer holds, so only Aperio's own outranks the resolution tags.
+    if is_aperio || contents.scale[0].is_none() {
+        contents.magnification = descriptions.iter().find_map(|text| aperio::magnification(text));
+        if let Some(scale) = descriptions.iter().find_map(|text| aperio::scale(text)) {
+            contents.scale = [Some(scale), None];
+        }
     }
-    match aperio {
-        Some(description) => Ok(aperio::contents(description, pyramid(&first, &further(&first)?, true)?)),
-        None => tiled_scans(tiff, &first),
-    }
+    contents.scale = scale_in_xml.unwrap_or(contents.scale);
+    Ok(contents)
 }
 
 /// Each scan is followed by its own reductions, unless they are in its SubIFDs.
@@ -40,9 +51,12 @@ fn tiled_scans(tiff: &TiffFile, first: &Directory) -> Result<Contents, Problem> 
     let images = tiff.images()?;
     let scan = |images: &[Directory]| {
         let base = &images[0];
-        let levels = match base.has(Tag::SubIfd) {
-            true => pyramid(base, &base.children()?, false)?,
-            false => pyramid(base, &images[1..], false)?,
+        let levels = if base.has(Tag::SubIfd) {
+            let planes = images.iter().filter(|image| image.has(Tag::SubIfd) && image.size().ok() == base.size().ok());
+            let reductions: Vec<_> = planes.clone().map(Directory::children).collect::<Result<_, _>>()?;
+            pyramid(base, planes.skip(1).chain(reductions.iter().flatten()), false)?
+        } else {
+            pyramid(base, &images[1..], false)?
         };
         Ok(Contents::new(Format::TiledTiff, levels, base.scale()?))
     };
@@ -63,7 +77,23 @@ fn is_another_scan(first: &Directory, image: &Directory) -> Result<bool, Problem
     Ok(image.is_tiled() && is_page(image)? && is_as_fine && is_elsewhere)
 }
 
-/// How many pages follow a picture in strips, other than thumbnails. They are not read.
+/// A file's first image, which is in strips. Its first pages are so many focal planes.
+fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, Problem> {
+    let size = first.size()?;
+    let mut planes = vec![first.level(1.0, false)?];
+    let fits = |planes: usize| plain::check_stack(size, planes as u32).is_ok();
+    if focal_planes > 1 && focal_planes::checked_count(focal_planes).is_ok_and(fits) {
+        let pages = first.tiff.images().unwrap_or_default();
+        let pages =
+            pages.iter().take(focal_planes).skip(1).filter(|page| !page.is_tiled() && page.size().ok() == Some(size));
+        planes.extend(pages.filter_map(|page| page.level(1.0, false).ok()));
+    }
+    let unread_scans = further_pages(first)?.saturating_sub(planes.len() - 1);
+    let levels = vec![focal_planes::join(planes)?];
+    Ok(Contents { unread_scans, ..Contents::new(Format::StrippedTiff, levels, first.scale()?) })
+}
+
+/// How many pages follow a picture in strips, other than thumbnails.
 fn further_pages(first: &Directory) -> Result<usize, Problem> {
     let size = first.size()?;
     let is_reduction = |page: &Directory| {
@@ -84,35 +114,36 @@ fn is_label(image: &Directory) -> Result<bool, Problem> {
     Ok(description.lines().any(|line| line.starts_with("label") || line.starts_with("macro")))
 }
 
-/// A file's first image, which is in strips.
-pub(super) fn picture(first: &Directory, scale: [Option<MicronsPerPixel>; 2]) -> Result<Contents, Problem> {
-    plain::contents(first.tiff.file.try_clone()?, Format::StrippedTiff, first.size()?, scale)
-}
-
 /// Where the reduced levels are: the first directory's SubIFDs if it has any, else the directories after it.
 fn further<'a>(first: &Directory<'a>) -> Result<Vec<Directory<'a>>, Problem> {
     if first.has(Tag::SubIfd) { first.children() } else { Ok(first.tiff.images()?.split_off(1)) }
 }
 
-/// `base` and those of `others` that are reductions of it, finest first. Labels, macro images, masks, thumbnails and
-/// further focal planes are not.
+/// `base` and those of `others` that are reductions of it, finest first. Labels, macro images, masks and thumbnails are
+/// not. Images of one size and downsample are the focal planes of one level.
 pub(super) fn pyramid<'a>(
     base: &Directory,
     others: impl IntoIterator<Item = &'a Directory<'a>>,
     aperio: bool,
 ) -> Result<Vec<Level>, Problem> {
-    let (size, mut levels) = (base.size()?, vec![base.level(1.0, aperio)?]);
+    let (size, scale) = (base.size()?, base.scale()?[0]);
+    let mut levels = vec![base.level(1.0, aperio)?];
+    let mut further_planes = Vec::new();
     for other in others {
         // Bit 0 marks a reduced image, 1 a page, 2 a mask and 3 a macro image.
         if !other.is_tiled() || other.number_or(Tag::NewSubfileType, 0)? > 3 || is_label(other)? {
             continue;
         }
-        if let Some(downsample) = level::downsample(size, other.size()?)
-            && level::is_new(downsample, &levels)
-        {
+        let by_scale = other.scale()?[0].zip(scale).map(|(own, base)| own.0 / base.0);
+        let Some(downsample) = level::padded_downsample(size, other.size()?, other.tile_size()?, by_scale) else {
+            continue;
+        };
+        if level::is_new(downsample, &levels) {
             levels.push(other.level(downsample, aperio)?);
+        } else if other.channels()? == base.channels()? {
+            further_planes.extend(other.level(downsample, aperio).ok());
         }
     }
     levels.sort_by(|a, b| a.info.downsample.total_cmp(&b.info.downsample));
-    Ok(levels)
+    focal_planes::join_pyramid(levels, further_planes)
 }

@@ -1,25 +1,15 @@
-//! What one TIFF directory means: its size, its scale, and its tiles as a level.
-
-use std::fs::File;
-use std::sync::Arc;
+//! What one TIFF directory means: its size, its scale, and its pixels as a level.
 
 use tiff::tags::Tag;
 
-use super::limits;
-use super::stored::{Coding, Planes};
 use super::tiff_file::Directory;
-use crate::codec::{Codec, Compression, Lossless};
-use crate::level::{Decoded, Level, TileStore};
-use crate::pixels::Pixels;
-use crate::{LevelInfo, MicronsPerPixel, Problem, scale};
+use super::tiff_tiles::TiffTiles;
+use super::{imagej, limits, plain};
+use crate::level::Level;
+use crate::{MicronsPerPixel, Problem, scale};
 
 /// Only this much of a text or table is read.
-const MAX_TAG_BYTES: u64 = 1 << 16;
-
-const WHITE_IS_ZERO: u32 = 0;
-const BLACK_IS_ZERO: u32 = 1;
-const RGB: u32 = 2;
-const YCBCR: u32 = 6;
+pub(super) const MAX_TAG_BYTES: u64 = 1 << 16;
 
 /// Scanners write text in any encoding, and little but its ASCII matters here.
 pub(super) fn as_text(bytes: &[u8]) -> String {
@@ -40,6 +30,10 @@ impl Directory<'_> {
         limits::image_size(self.pair([Tag::ImageWidth, Tag::ImageLength])?)
     }
 
+    pub fn tile_size(&self) -> Result<[u32; 2], Problem> {
+        self.pair([Tag::TileWidth, Tag::TileLength])
+    }
+
     pub fn is_tiled(&self) -> bool {
         self.has(Tag::TileWidth)
     }
@@ -50,116 +44,32 @@ impl Directory<'_> {
 
     /// The scale across and down that the resolution tags state.
     pub fn scale(&self) -> Result<[Option<MicronsPerPixel>; 2], Problem> {
-        let unit = match self.number_or(Tag::ResolutionUnit, 2)? {
-            2 => scale::MICRONS_PER_INCH,
-            3 => scale::MICRONS_PER_CENTIMETRE,
-            _ => return Ok([None; 2]),
+        let described =
+            || Ok::<_, Problem>(self.texts(Tag::ImageDescription)?.iter().find_map(|text| imagej::unit(text)));
+        let unit = match self.number_or(Tag::ResolutionUnit, 0)? {
+            0 => described()?.or(Some(scale::MICRONS_PER_INCH)),
+            2 => Some(scale::MICRONS_PER_INCH),
+            3 => Some(scale::MICRONS_PER_CENTIMETRE),
+            // These two are tifffile's and DNG's additions to the standard.
+            4 => scale::microns_in("mm"),
+            5 => scale::microns_in("µm"),
+            _ => described()?,
         };
         let resolution = [self.ratio(Tag::XResolution)?, self.ratio(Tag::YResolution)?];
-        Ok(resolution.map(|pixels| scale::from_resolution(pixels?, unit)))
+        Ok(resolution.map(|pixels| scale::from_resolution(pixels?, unit?)))
     }
 
-    /// Reads a tiled directory's index.
+    /// Reads the index of its tiles or strips.
     pub fn level(&self, downsample: f64, aperio: bool) -> Result<Level, Problem> {
-        let ([width, height], tile) = (self.size()?, self.pair([Tag::TileWidth, Tag::TileLength])?);
-        let [columns, rows] = limits::tile_grid([width, height], tile)?;
-        let is_planar = self.channels()? > 1 && self.number_or(Tag::PlanarConfiguration, 1)? != 1;
-        let coding = Arc::new(Coding { codec: self.codec(aperio, is_planar)?, tile, in_fragments: false });
-        let listed = (columns * rows * if is_planar { 3 } else { 1 }) as u64;
-        if [Tag::TileOffsets, Tag::TileByteCounts].map(|tag| self.count(tag)) != [listed; 2] {
-            return Err(Problem::damaged("the list of tiles does not match the image's size"));
+        if self.is_tiled() {
+            return TiffTiles::new(self, aperio)?.into_level(downsample);
         }
-        let lengths = self.numbers(Tag::TileByteCounts)?.into_iter().map(|length| length.try_into().unwrap_or(!0));
-        let mut lengths: Vec<u32> = lengths.collect();
-        lengths.shrink_to_fit();
-        let index = Arc::new((self.numbers(Tag::TileOffsets)?, lengths));
-        let plane = |plane: usize| -> Box<dyn TileStore> {
-            let (file, index, coding) = (Arc::clone(&self.tiff.file), Arc::clone(&index), Arc::clone(&coding));
-            Box::new(TiffTiles { file, coding, columns, rows, plane, index })
-        };
-        let store = if is_planar { Box::new(Planes([0, 1, 2].map(plane))) } else { plane(0) };
-        let halves_quickly = coding.codec.halves_quickly();
-        Ok(Level { info: LevelInfo { width, height, downsample }, tile, halves_quickly, store })
-    }
-
-    fn codec(&self, aperio: bool, is_planar: bool) -> Result<Codec, Problem> {
-        let unsupported = |what: String| Err(Problem::Unsupported(format!("a tiled TIFF with {what}")));
-        let (photometric, channels) = match (self.number_or(Tag::PhotometricInterpretation, RGB)?, self.channels()?) {
-            (RGB, 3) if is_planar => (BLACK_IS_ZERO, 1),
-            _ if is_planar => return unsupported("separate planes other than red, green and blue".into()),
-            known @ ((BLACK_IS_ZERO, 1 | 2) | (WHITE_IS_ZERO, 1) | (RGB, 3 | 4) | (YCBCR, 3)) => known,
-            (model, channels) => return unsupported(format!("{channels} channels in colour model {model}")),
-        };
-        let bits = self.number_or(Tag::BitsPerSample, 1)?;
-        let predictor = self.number_or(Tag::Predictor, 1)?;
-        if bits != 8 || self.number_or(Tag::SampleFormat, 1)? != 1 || predictor > 2 {
-            return unsupported("samples other than unsigned 8-bit".into());
+        let size = plain::checked_size(self.size()?)?;
+        match TiffTiles::new(self, aperio) {
+            Ok(strips) => Ok(plain::level(size, "strips", move || strips.clone().join_strips())),
+            // The `image` crate has some rarer kinds of sample, and reads only a file's first image.
+            Err(Problem::Unsupported(_)) if self.is_first() => plain::other_tiff(self.tiff.file.try_clone()?, size),
+            Err(problem) => Err(problem),
         }
-        let premultiplied = self.number_or(Tag::ExtraSamples, 0)? == 1;
-        let lossless = |compression| {
-            let (channels, differenced, inverted) = (channels as usize, predictor == 2, photometric == WHITE_IS_ZERO);
-            Codec::Lossless(Lossless { compression, channels, differenced, inverted, premultiplied })
-        };
-        Ok(match (self.number_or(Tag::Compression, 1)?, photometric) {
-            (1, ..YCBCR) => lossless(Compression::None),
-            (5, ..YCBCR) => lossless(Compression::Lzw),
-            (8 | 32946, ..YCBCR) => lossless(Compression::Deflate),
-            (7, BLACK_IS_ZERO..) if channels % 2 == 1 => {
-                let tables = self.bytes(Tag::JPEGTables, MAX_TAG_BYTES).next().transpose()?;
-                Codec::jpeg(&tables.unwrap_or_default(), photometric == RGB)
-            }
-            // Aperio's 33003 is YCbCr whatever the photometric tag says. Bio-Formats uses the same number for RGB.
-            (code @ (33003..=33005 | 34712), BLACK_IS_ZERO..) => {
-                let ycbcr = if aperio { code == 33003 } else { photometric == YCBCR };
-                Codec::Jpeg2000 { ycbcr: ycbcr && !is_planar }
-            }
-            (code, _) => {
-                return unsupported(format!("compression {code} of {channels} channels in model {photometric}"));
-            }
-        })
-    }
-}
-
-struct TiffTiles {
-    file: Arc<File>,
-    coding: Arc<Coding>,
-    columns: usize,
-    rows: usize,
-    plane: usize,
-    /// The offset and the length of each tile of each plane.
-    index: Arc<(Vec<u64>, Vec<u32>)>,
-}
-
-impl TiffTiles {
-    fn bytes(&self, number: usize) -> std::ops::Range<u64> {
-        let number = self.plane * self.columns * self.rows + number;
-        let offset = self.index.0[number].min(i64::MAX as u64);
-        offset..offset + u64::from(self.index.1[number])
-    }
-}
-
-impl TileStore for TiffTiles {
-    fn codec(&self) -> &'static str {
-        self.coding.codec.name()
-    }
-
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
-        let bytes = self.bytes(at[1] as usize * self.columns + at[0] as usize);
-        self.coding.decode((&self.file, bytes), shrink, scratch, out)
-    }
-
-    fn is_empty(&self, at: [u32; 2]) -> bool {
-        self.bytes(at[1] as usize * self.columns + at[0] as usize).is_empty()
-    }
-
-    fn jpeg(&self, at: [u32; 2]) -> Option<Vec<u8>> {
-        self.coding.jpeg((&self.file, self.bytes(at[1] as usize * self.columns + at[0] as usize)))
-    }
-
-    fn check_whole(&self) -> Result<(), Problem> {
-        let written = (0..self.columns * self.rows).filter(|&number| !self.bytes(number).is_empty());
-        let last = written.max_by_key(|&number| self.bytes(number).end);
-        let last = last.ok_or_else(|| Problem::damaged("a level holds no tiles"))?;
-        self.check_tile([last % self.columns, last / self.columns].map(|place| place as u32))
     }
 }

@@ -16,12 +16,18 @@ use crate::Problem;
 
 const MAX_DIRECTORIES: usize = 1024;
 const MAX_TAGS: u64 = 1024;
+const SHORT: u64 = 3;
+const LONG: u64 = 4;
 const RATIONAL: u64 = 5;
+const FLOAT: u64 = 11;
+const DOUBLE: u64 = 12;
 
 pub(super) struct TiffFile {
     pub file: Arc<File>,
+    /// Where the TIFF starts in the file. That of EXIF data is inside a JPEG.
+    base: u64,
     length: u64,
-    big_endian: bool,
+    pub big_endian: bool,
     /// Bytes in an offset: 4, or 8 in BigTIFF.
     word: usize,
     /// How many more numbers may be read from lists, as a small file can name one long list many times.
@@ -32,6 +38,7 @@ pub(super) struct TiffFile {
 pub(super) struct Directory<'a> {
     pub tiff: &'a TiffFile,
     entries: Vec<Entry>,
+    offset: u64,
     next: u64,
 }
 
@@ -63,7 +70,13 @@ impl TiffFile {
             _ => return None,
         };
         let (word, allowance) = (if version == 42 { 4 } else { 8 }, Cell::new(2 * MAX_TILES_IN_SLIDE as u64));
-        Some(Self { file: Arc::clone(file), length, big_endian, word, allowance })
+        Some(Self { file: Arc::clone(file), base: 0, length, big_endian, word, allowance })
+    }
+
+    /// The TIFF that starts at `base` in the file's `head`, for its tags only.
+    pub fn embedded(file: &Arc<File>, head: &[u8], base: usize) -> Option<Self> {
+        let tiff = &head[base..];
+        Some(Self { base: base as u64, ..Self::new(file, tiff.len() as u64, tiff)? })
     }
 
     /// Fails unless the file reaches to the end of these bytes.
@@ -74,7 +87,7 @@ impl TiffFile {
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>, Problem> {
         self.holds(offset, length)?;
         let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(offset, &mut bytes)?;
+        self.file.read_exact_at(self.base + offset, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -99,7 +112,7 @@ impl TiffFile {
         };
         let entries = (start..).step_by(stride).zip(bytes.chunks_exact(stride)).map(entry);
         let entries = entries.filter(|entry| width(entry.kind) > 0).collect();
-        Ok(Directory { tiff: self, entries, next: self.unsigned(&bytes[bytes.len() - word..]) })
+        Ok(Directory { tiff: self, entries, offset, next: self.unsigned(&bytes[bytes.len() - word..]) })
     }
 
     fn start(&self) -> Result<u64, Problem> {
@@ -165,6 +178,10 @@ impl<'a> Directory<'a> {
         self.entries.iter().filter(move |entry| entry.tag == tag.to_u16())
     }
 
+    pub fn is_first(&self) -> bool {
+        self.tiff.start().is_ok_and(|start| start == self.offset)
+    }
+
     /// How many values the tag has; 0 if it is absent.
     pub fn count(&self, tag: Tag) -> u64 {
         self.entries(tag).next().map_or(0, |entry| entry.count)
@@ -199,13 +216,17 @@ impl<'a> Directory<'a> {
         Ok(first.map_or(default, |number| number.try_into().unwrap_or(u32::MAX)))
     }
 
-    /// The tag's value, if it is a rational.
+    /// The tag's value, if it is one number. It should be a rational, and some writers use other types.
     pub fn ratio(&self, tag: Tag) -> Result<Option<f64>, Problem> {
-        if self.entries(tag).next().is_none_or(|entry| (entry.kind, entry.count) != (RATIONAL, 1)) {
-            return Ok(None);
-        }
-        let parts = self.first_numbers(tag, 2)?;
-        Ok(Some(parts[0] as f64 / parts[1] as f64))
+        let Some(entry) = self.entries(tag).next().filter(|entry| entry.count == 1) else { return Ok(None) };
+        let bits = || self.tiff.read(entry.offset, width(entry.kind)).map(|bytes| self.tiff.unsigned(&bytes));
+        Ok(match entry.kind {
+            RATIONAL => self.first_numbers(tag, 2).map(|parts| Some(parts[0] as f64 / parts[1] as f64))?,
+            SHORT | LONG => Some(bits()? as f64),
+            FLOAT => Some(f32::from_bits(bits()? as u32).into()),
+            DOUBLE => Some(f64::from_bits(bits()?)),
+            _ => None,
+        })
     }
 
     /// The first `limit` bytes of each of the tag's entries.

@@ -295,3 +295,82 @@ fn corrupt_files_never_panic() {
         mutate(&bytes, 128..bytes.len() - instance.frames.concat().len() + 20);
     }
 }
+
+/// A level of 4 × 4 tiles, of which the file holds those with these numbers.
+fn sparse_part(tiles: impl IntoIterator<Item = i32>) -> Instance {
+    let positions: Vec<_> = tiles.into_iter().map(|tile| [tile % 4 * 16 + 1, tile / 4 * 16 + 1]).collect();
+    Instance::level(64, 64, 0.5).sparse(4, &positions)
+}
+
+#[test]
+fn a_level_that_was_cut_into_solid_parts_needs_every_one() {
+    let by_rows: Vec<_> = (0..4).map(|row| sparse_part(4 * row..4 * row + 4)).collect();
+    let by_columns: Vec<_> = (0..4).map(|column| sparse_part((column..16).step_by(4))).collect();
+    let by_blocks: Vec<_> = [0, 2, 8, 10].map(|corner| sparse_part([0, 1, 4, 5].map(|tile| corner + tile))).into();
+    for parts in [by_rows, by_columns, by_blocks] {
+        assert!(pixels(&folder(&parts).open()) == picture(64, 64, section));
+        for lost in 0..4 {
+            assert_unopened(&folder(&[&parts[..lost], &parts[lost + 1..]].concat()).0, "lacks some of its files");
+        }
+    }
+    // These leave out glass.
+    for parts in [[sparse_part([1, 2, 5]), sparse_part([9, 10, 11, 14])], [sparse_part(1..8), sparse_part(8..16)]] {
+        assert_eq!(pixels(&folder(&parts).open()).get_pixel(0, 0).0, [255; 3]);
+    }
+}
+
+#[test]
+fn a_sparse_concatenation_needs_every_part_though_it_states_no_total() {
+    let part = |(number, tiles): (u32, &[i32])| {
+        let mut part = sparse_part(tiles.iter().copied()).with(tags::CONCATENATION_UID, "1.9");
+        part.number(tags::CONCATENATION_FRAME_OFFSET_NUMBER, 3 * number);
+        part
+    };
+    let parts: Vec<_> = (0..).zip([&[0, 2, 5][..], &[6, 8, 11], &[13, 15]]).map(part).collect();
+    assert_eq!(pixels(&folder(&parts).open()).get_pixel(63, 63).0, section(63, 63));
+    for lost in 0..3 {
+        assert_unopened(&folder(&[&parts[..lost], &parts[lost + 1..]].concat()).0, "lacks some of its files");
+    }
+    assert_unopened(&folder(&parts[..1]).0, "lacks some of its files");
+}
+
+#[test]
+fn the_files_of_a_level_may_differ_in_their_coding() {
+    let slide = folder(&[sparse_part(0..8), sparse_part(8..16).jpeg(Table::Basic)]).open();
+    assert!(mean_error(&pixels(&slide), &picture(64, 64, section)) < 5.0);
+}
+
+#[test]
+fn the_sharpest_focal_plane_is_read_from_one_file_or_several() {
+    let sharp = Instance::level(32, 16, 0.5);
+    let soft = Instance { frames: Directory::raw(32, 16, 16, blurred).tiles, ..sharp.clone() };
+    let frames = [&soft, &sharp, &soft].map(|plane| plane.frames.clone()).concat();
+    let full = Instance { frames: frames.clone(), ..sharp.clone() };
+    let sparse = Instance { frames, ..sharp.clone().sparse(2, &[[1, 1], [17, 1]].repeat(3)) };
+    for files in [vec![full], vec![sparse], vec![soft, sharp]] {
+        assert!(pixels(&folder(&files).open()) == picture(32, 16, section));
+    }
+}
+
+#[test]
+fn the_scale_is_read_wherever_it_is_stated() {
+    let mut bare = Instance::level(32, 32, 0.5);
+    bare.elements.remove(&tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE);
+    for level in [bare.with(tags::PIXEL_SPACING, r"0.00025\0.00025"), bare.with(tags::IMAGED_VOLUME_WIDTH, "0.008")] {
+        assert_eq!(folder(&[level]).open().info().stated_mpp, Some(MicronsPerPixel(0.25)));
+    }
+}
+
+#[test]
+fn a_reduction_that_repeats_the_spacing_of_the_scan_is_no_second_scan() {
+    let reduced = Instance::level(32, 32, 0.5).with(tags::IMAGE_TYPE, r"DERIVED\PRIMARY\VOLUME\RESAMPLED");
+    let saved = folder(&[Instance::level(64, 64, 0.5), reduced]);
+    assert_eq!((saved.open().info().width, downsamples(&saved.0)), (64, vec![1.0, 2.0]));
+}
+
+#[test]
+fn without_an_image_type_only_tiled_images_are_levels() {
+    let untyped = |level: Instance| level.with(tags::IMAGE_TYPE, "");
+    let slide = folder(&[untyped(Instance::level(48, 32, 0.5)), untyped(Instance::level(16, 16, 0.5))]).open();
+    assert!(pixels(&slide) == picture(48, 32, section));
+}

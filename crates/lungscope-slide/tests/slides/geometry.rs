@@ -146,3 +146,54 @@ fn only_asap_counts_from_the_corner_of_the_canvas() {
     let polygon = r#"{"type": "Polygon", "coordinates": [[[50, 50], [90, 50], [50, 90], [50, 50]]]}"#;
     assert_eq!(corner(&format!(r#"{{"type": "Feature", "geometry": {polygon}}}"#)), [50.0, 50.0]);
 }
+
+#[test]
+fn a_scale_in_the_description_is_read() {
+    for (description, per_unit, expected) in [
+        ("ImageJ=1.54f\nunit=micron", 4, Some(0.25)),
+        ("ImageJ=1.54f\nunit=\\u00B5m\n", 4, Some(0.25)),
+        ("ImageJ=1.54f\nunit=mm", 2000, Some(0.5)),
+        ("ImageJ=1.54f\nunit=pixel", 1, None),
+        ("ImageJ=1.54f\nunit=inch", 300, None),
+        ("Motic V1.0.0 16x16|AppMag = 20|MPP = 0.5000", 1, Some(0.5)),
+    ] {
+        let mut tiled = Directory::raw(16, 16, 16, section);
+        tiled.describe(description).number(Tag::ResolutionUnit, 1).set(Tag::XResolution, Value::Ratio(per_unit, 1));
+        for layout in [tiled.in_strips(16), tiled] {
+            assert_eq!(layout.save().open().info().stated_mpp, expected.map(MicronsPerPixel), "{description}");
+        }
+    }
+}
+
+#[test]
+fn resolution_tags_outrank_any_description_but_the_scale_of_aperio() {
+    for (description, expected) in [("Aperio|MPP = 0.25", 0.25), ("Aperio|AppMag = 20", 0.5), ("Copy|MPP = 0.25", 0.5)]
+    {
+        let mut slide = Directory::raw(16, 16, 16, section);
+        slide.describe(description).number(Tag::ResolutionUnit, 3).number(Tag::XResolution, 20_000);
+        assert_eq!(slide.save().open().info().stated_mpp, Some(MicronsPerPixel(expected)), "{description}");
+    }
+}
+
+#[test]
+fn a_level_that_is_padded_to_whole_tiles_shows_the_right_places() {
+    // Each level is half size. Without a scale of its own, one that is much of it padding is not used.
+    for ([width, height], states_scale, downsamples) in [
+        ([80_u32, 80_u32], true, &[1.0, 2.0][..]),
+        ([112, 48], true, &[1.0, 2.0]),
+        ([80, 80], false, &[1.0]),
+        ([336, 336], false, &[1.0, 2.0]),
+        ([336, 400], false, &[1.0, 2.0]),
+    ] {
+        let paint = |x: u32, y: u32| [(x / 8 * 5) as u8, (y / 8 * 5) as u8, 128];
+        let halved = |x, y| if 2 * x < width && 2 * y < height { paint(2 * x, 2 * y) } else { [0; 3] };
+        let [columns, rows] = [width, height].map(|side| (side / 2).next_multiple_of(16));
+        let mut levels = [Directory::raw(width, height, 16, paint), Directory::raw(columns, rows, 16, halved)];
+        for (level, per_centimetre) in levels.iter_mut().zip([20_000, if states_scale { 10_000 } else { 20_000 }]) {
+            level.describe("").number(Tag::ResolutionUnit, 3).set(Tag::XResolution, Value::Ratio(per_centimetre, 1));
+        }
+        let slide = save(&levels).open();
+        assert_eq!(slide.info().levels.iter().map(|level| level.downsample).collect::<Vec<_>>(), downsamples);
+        assert!(slide.overview(width.max(height) / 2).unwrap() == picture(width / 2, height / 2, halved));
+    }
+}

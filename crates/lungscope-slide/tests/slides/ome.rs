@@ -152,3 +152,47 @@ fn corrupt_xml_never_panics() {
     let bytes = ome(&all, &[grey(0, section), grey(1, section), grey(2, section), raw([20, 12])]);
     mutate(&bytes, 6 * 256..6 * 256 + all.concat().len() + 300);
 }
+
+#[test]
+fn brightfield_may_name_a_dye_unless_its_pixels_are_dark() {
+    let channel = "<Channel Name='TL Brightfield' Fluor='Dye1' IlluminationType='Transmitted'/>";
+    let all = [series("", [40, 24], 0, "", channel)];
+    assert!(pixels(&save(&all, &[raw([40, 24])]).open()) == picture(40, 24, section));
+    assert_unopened(&save(&all, &[Directory::raw(40, 24, 16, |_, _| [9, 30, 20])]).0, "fluorescence");
+}
+
+#[test]
+fn series_that_name_no_directory_lie_in_the_order_of_the_file() {
+    let unplaced = |name, size, attributes| series(name, size, 0, attributes, "").replace("<TiffData IFD='0'/>", "");
+    let all = [unplaced("label", [32, 32], ""), unplaced("", [40, 24], HALF_MICRON)];
+    for scan in [vec![raw([40, 24])], (0..3).map(|colour| grey(colour, section)).collect()] {
+        let slide = save(&all, &[vec![raw([32, 32])], scan].concat()).open();
+        assert_eq!(slide.info().stated_mpp, Some(MicronsPerPixel(0.5)));
+        assert!(pixels(&slide) == picture(40, 24, section));
+    }
+}
+
+#[test]
+fn one_file_of_several_has_the_scale_of_its_series() {
+    let in_file = |name: &str| {
+        let place = format!("<TiffData><UUID FileName='{name}'/></TiffData>");
+        series("", [16, 16], 0, HALF_MICRON, "").replace("<TiffData IFD='0'/>", &place)
+    };
+    let slide = save(&[in_file("a.ome.tif"), in_file("b.ome.tif")], &[raw([16, 16])]).open();
+    assert_eq!(slide.info().stated_mpp, Some(MicronsPerPixel(0.5)));
+}
+
+#[test]
+fn the_sharpest_focal_plane_is_read_in_either_order_of_axes() {
+    let stack = series("", [40, 24], 0, "SizeZ='2'", "");
+    let paints = [blurred as fn(u32, u32) -> Rgb, section];
+    let by_channel: Vec<_> = (0..6).map(|at| grey(at / 2, paints[at % 2])).collect();
+    for (xml, directories) in [
+        (stack.clone(), paints.map(|paint| Directory::raw(40, 24, 16, paint)).to_vec()),
+        (stack.clone(), (0..6).map(|at| grey(at % 3, paints[at / 3])).collect()),
+        (stack.replace("XYCZT", "XYZCT"), by_channel),
+    ] {
+        let found = pixels(&save(&[xml], &directories).open());
+        assert!(mean_error(&found, &picture(40, 24, section)) < 1.0);
+    }
+}

@@ -2,6 +2,7 @@
 
 use image::DynamicImage;
 use lungscope_slide::{DropReason, Format, MicronsPerPixel, Slide, TilePlan, TissueMode};
+use tiff::tags::Tag;
 
 use crate::support::*;
 
@@ -64,4 +65,15 @@ fn transparent_areas_are_dropped_whatever_colour_they_hide() {
     let census =
         Saved::by("a.png", |path| image.save(path).unwrap()).read(&tiling(TissueMode::Section)).unwrap().census;
     assert_eq!((census.kept(), census.dropped()), (1, [(DropReason::Transparent, 2)].into()));
+}
+
+#[test]
+fn a_scale_in_exif_data_is_read() {
+    let mut tags = Directory::default();
+    tags.number(Tag::ResolutionUnit, 3).set(Tag::XResolution, Value::Ratio(40_000, 1));
+    let mut bytes = Vec::new();
+    let mut encoder = jpeg_encoder::Encoder::new(&mut bytes, 85);
+    encoder.add_exif_metadata(&tiff(&[tags])).unwrap();
+    encoder.encode(&picture(16, 16, section), 16, 16, jpeg_encoder::ColorType::Rgb).unwrap();
+    assert_eq!(Saved::bytes("a.jpg", &bytes).open().info().stated_mpp, Some(MicronsPerPixel(0.25)));
 }

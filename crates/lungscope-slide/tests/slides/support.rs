@@ -48,6 +48,17 @@ pub fn section(x: u32, y: u32) -> Rgb {
     cells(x, y, [80, 40, 130], [225, 130, 180])
 }
 
+/// The section out of focus.
+pub fn blurred(x: u32, y: u32) -> Rgb {
+    let around = (0..49).map(|at| section((x + at % 7).saturating_sub(3), (y + at / 7).saturating_sub(3)));
+    around.fold([0; 3], |sum, pixel| [0, 1, 2].map(|at| sum[at] + u32::from(pixel[at]))).map(|sum| (sum / 49) as u8)
+}
+
+pub fn mean_error(a: &RgbImage, b: &RgbImage) -> f32 {
+    assert_eq!(a.dimensions(), b.dimensions());
+    a.iter().zip(b.iter()).map(|(a, b)| f32::from(a.abs_diff(*b))).sum::<f32>() / a.len() as f32
+}
+
 pub fn picture(width: u32, height: u32, paint: impl Fn(u32, u32) -> Rgb) -> RgbImage {
     RgbImage::from_fn(width, height, |x, y| paint(x, y).into())
 }
@@ -186,6 +197,14 @@ impl Directory {
         directory
     }
 
+    /// The same directory, with its tiles taken as strips of so many rows.
+    pub fn in_strips(&self, rows: u32) -> Self {
+        let mut strips = self.clone();
+        strips.tags.retain(|&tag, _| ![Tag::TileWidth, Tag::TileLength].map(|tag| tag.to_u16()).contains(&tag));
+        strips.number(Tag::RowsPerStrip, rows);
+        strips
+    }
+
     pub fn set(&mut self, tag: Tag, value: Value) -> &mut Self {
         self.tags.insert(tag.to_u16(), value);
         self
@@ -220,8 +239,13 @@ pub fn tiff(directories: &[Directory]) -> Vec<u8> {
         let offsets = directory.tiles.iter().map(|tile| append(&mut file, tile)).collect();
         let lengths = directory.tiles.iter().map(|tile| tile.len() as u32).collect();
         let mut tags = directory.tags.clone();
-        tags.entry(Tag::TileOffsets.to_u16()).or_insert(Value::Numbers(offsets));
-        tags.entry(Tag::TileByteCounts.to_u16()).or_insert(Value::Numbers(lengths));
+        let lists = if tags.contains_key(&Tag::RowsPerStrip.to_u16()) {
+            [Tag::StripOffsets, Tag::StripByteCounts]
+        } else {
+            [Tag::TileOffsets, Tag::TileByteCounts]
+        };
+        tags.entry(lists[0].to_u16()).or_insert(Value::Numbers(offsets));
+        tags.entry(lists[1].to_u16()).or_insert(Value::Numbers(lengths));
         let each = |(tag, value)| match value {
             Value::Texts(texts) => texts.map(|text| (tag, Value::Text(text))).to_vec(),
             value => vec![(tag, value)],
