@@ -162,19 +162,21 @@ def test_vendors_match_openslide_and_the_picture(tmp_path, pixels, tiles, name):
 
 def test_every_scan_of_a_leica_slide_is_read(tmp_path, pixels, tiles):
     [level], side = write.pyramid(pixels, factors=[1]), 500 * len(pixels)
+    # OpenSlide opens several scans only beside a macro image, which spans the whole glass.
+    views = [(side, side, 0, side), (side, side, 2 * side, side), (4 * side, 3 * side, 0, 0)]
     scans = "".join(
         f'<image><pixels><dimension sizeX="1024" sizeY="1024" r="0" ifd="{at}"/></pixels>'
-        f'<view sizeX="{side}" sizeY="{side}" offsetX="{2 * at * side}" offsetY="{side}"/><scanSettings>'
+        f'<view sizeX="{width}" sizeY="{height}" offsetX="{x}" offsetY="{y}"/><scanSettings>'
         "<objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>"
         "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings></image>"
-        for at in range(2)
+        for at, (width, height, x, y) in enumerate(views)
     )
     description = (
         '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
         f'<collection sizeX="{4 * side}" sizeY="{3 * side}">{scans}</collection></scn>'
     )
     with tifffile.TiffWriter(tmp_path / "a.scn", bigtiff=True) as file:
-        for _ in range(2):
+        for _ in views:
             write.add_level(file, level, description=description, resolution=(20_000, 20_000), resolutionunit=3)
     ours, report = tiles(tmp_path / "a.scn", mode="section")
     assert len(ours) == 32 and not report["coverage"]["unread_mm2"]
