@@ -115,6 +115,18 @@ def test_jpeg_2000_under_a_shared_number_gives_the_picture(tmp_path, pixels, til
     assert mean_error(tiles(tmp_path / "a.tif")[0], pixels) <= 2
 
 
+@pytest.mark.parametrize(("transform", "levels"), [(np.asarray, 2), (ycbcr, 1)])
+def test_a_reduction_that_was_converted_to_ycbcr_twice_is_not_used(tmp_path, pixels, tiles, transform, levels):
+    halved = np.asarray(Image.fromarray(pixels[:, :512]).reduce(2))
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for picture in (pixels[:, :512], transform(halved)):
+            [level] = write.pyramid(picture, jpeg2000(ycbcr, True), [1])
+            layout = {"shape": picture.shape, "dtype": "u1", "tile": (256, 256), "photometric": "rgb"}
+            file.write(iter(level.tiles), compression=33004, **layout)
+    ours, report = tiles(tmp_path / "a.tif", slide_mpp=0.25)
+    assert len(report["slide"]["levels"]) == levels and np.abs(ours[0, 0].astype(int) - halved).mean() < 12
+
+
 def test_a_broken_htj2k_tile_is_unreadable(tmp_path, pixels, tiles):
     [level] = write.pyramid(pixels, htj2k(reversible=True), [1])
     level.tiles[1] = level.tiles[1][:5000] + b"\xff\xd9"

@@ -7,10 +7,13 @@ use super::wrong_size;
 use crate::level::Decoded;
 use crate::pixels::Pixels;
 
+const MAX_PARTS: usize = 1024;
+
 /// Decodes the components of a codestream of `size`, shrunk by up to `shrink`.
 pub(super) fn decode(header: &Header, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
     // OpenJPEG allocates whatever the header asks for.
-    if header.size != size || !(1..=4).contains(&header.channels) {
+    let parts = [0, 1].map(|axis| size[axis].div_ceil(header.part_size[axis].max(1)));
+    if header.size != size || parts[0] * parts[1] > MAX_PARTS || !(1..=4).contains(&header.channels) {
         return Err(wrong_size());
     }
     let halvings = shrink.ilog2().min(header.wavelet_levels.into());

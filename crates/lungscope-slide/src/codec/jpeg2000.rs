@@ -23,6 +23,8 @@ pub(crate) enum Components {
 pub(super) struct Header<'a> {
     pub codestream: &'a [u8],
     pub size: [usize; 2],
+    /// The size of the parts into which the codestream divides the picture.
+    pub part_size: [usize; 2],
     pub channels: usize,
     pub wavelet_levels: u8,
     is_wrapped: bool,
@@ -45,6 +47,7 @@ impl<'a> Header<'a> {
         Some(Self {
             codestream,
             size: [long(8)?.checked_sub(long(16)?)?, long(12)?.checked_sub(long(20)?)?],
+            part_size: [long(24)?, long(28)?],
             channels,
             wavelet_levels: *codestream.get(style + 9)?,
             is_wrapped: start > 0,

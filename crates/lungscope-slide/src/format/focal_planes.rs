@@ -11,9 +11,11 @@ const SHRINK_THAT_HIDES_BLUR: u32 = 8;
 /// Sharpness is measured between pixels this far apart, as neighbours differ mostly by noise.
 const REACH: usize = 2;
 /// Tiles are compared in so many blocks a side.
-const BLOCKS: usize = 4;
-/// Blur hardly moves the colours of blocks. If they differ by more levels than this, the picture is another.
-const SAME_PICTURE: u64 = 16;
+const BLOCKS: usize = 8;
+/// Blur hardly changes the blocks' brightness. In one picture they differ by less than this on average.
+const MAX_DIFFERENCE: f64 = 24.0;
+/// And they correlate at least this well.
+const MIN_CORRELATION: f64 = 0.7;
 
 pub(super) fn checked_count(planes: usize) -> Result<usize, Problem> {
     if planes > MAX_PLANES {
@@ -92,15 +94,26 @@ fn sharpness(tile: &Pixels) -> u64 {
 
 /// Files do not always say whether a further image of the same size is a focal plane, or another stain or a mask.
 fn is_same_picture(a: &Pixels, b: &Pixels) -> bool {
-    let mut differences = [[[0_i64; 3]; BLOCKS]; BLOCKS];
-    for (y, rows) in a.rgb.chunks_exact(a.width).zip(b.rgb.chunks_exact(a.width)).enumerate() {
-        let blocks = rows.0.chunks(a.width.div_ceil(BLOCKS)).zip(rows.1.chunks(a.width.div_ceil(BLOCKS)));
-        for (sums, block) in differences[y * BLOCKS / a.height].iter_mut().zip(blocks) {
-            for (ours, theirs) in block.0.iter().zip(block.1) {
-                (0..3).for_each(|colour| sums[colour] += i64::from(ours[colour]) - i64::from(theirs[colour]));
-            }
+    let (a, b) = (block_means(a), block_means(b));
+    let mean =
+        |term: &dyn Fn(f64, f64) -> f64| a.iter().zip(&b).map(|(&a, &b)| term(a, b)).sum::<f64>() / a.len() as f64;
+    let centre = [mean(&|a, _| a), mean(&|_, b| b)];
+    let covariance = mean(&|a, b| (a - centre[0]) * (b - centre[1]));
+    let variances = [mean(&|a, _| (a - centre[0]).powi(2)), mean(&|_, b| (b - centre[1]).powi(2))];
+    mean(&|a, b| (a - b).abs()) < MAX_DIFFERENCE && covariance > MIN_CORRELATION * (variances[0] * variances[1]).sqrt()
+}
+
+/// The mean of the green channel in each block.
+fn block_means(tile: &Pixels) -> Vec<f64> {
+    let mut blocks = [(0_u32, 0_u32); BLOCKS * BLOCKS];
+    let block_width = tile.width.div_ceil(BLOCKS);
+    for (y, row) in tile.rgb.chunks_exact(tile.width).enumerate() {
+        for ((sum, count), pixels) in
+            blocks[y * BLOCKS / tile.height * BLOCKS..].iter_mut().zip(row.chunks(block_width))
+        {
+            *sum += pixels.iter().map(|pixel| u32::from(pixel[1])).sum::<u32>();
+            *count += pixels.len() as u32;
         }
     }
-    let total: u64 = differences.as_flattened().as_flattened().iter().map(|sum| sum.unsigned_abs()).sum();
-    total <= SAME_PICTURE * 3 * a.rgb.len() as u64
+    blocks.into_iter().filter(|block| block.1 > 0).map(|(sum, count)| f64::from(sum) / f64::from(count)).collect()
 }

@@ -2,9 +2,11 @@
 
 use tiff::tags::Tag;
 
+use super::tiff_codec::LOSSY_JPEG_2000;
 use super::tiff_file::{Directory, TiffFile};
 use super::{Contents, aperio, focal_planes, imagej, ome, plain};
 use crate::level::{self, Level};
+use crate::pixels::Pixels;
 use crate::{Format, Problem};
 
 pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
@@ -145,5 +147,25 @@ pub(super) fn pyramid<'a>(
         }
     }
     levels.sort_by(|a, b| a.info.downsample.total_cmp(&b.info.downsample));
+    // libvips 8.14 converts each reduction to YCbCr once more than the level before, which ruins its colours.
+    if base.number_or(Tag::Compression, 1)? == LOSSY_JPEG_2000 {
+        let agrees = levels.iter().take_while(|level| has_colours_of(level, &levels[0])).count();
+        levels.truncate(agrees.max(1));
+    }
     focal_planes::join_pyramid(levels, further_planes)
+}
+
+/// Whether a reduction has the mean colour of the `base` where the base's first tile lies.
+fn has_colours_of(level: &Level, base: &Level) -> bool {
+    const TOLERANCE: f64 = 20.0;
+    let corner = [base.tile[0].min(base.info.width), base.tile[1].min(base.info.height)];
+    let mean_colour = |level: &Level| {
+        let mut tile = Pixels::default();
+        level.store.decode([0, 0], 1, &mut Vec::new(), &mut tile).ok()?.ok()?;
+        let [width, height] = corner.map(|side| (f64::from(side) / level.info.downsample).ceil() as usize);
+        let pixels = || tile.rgb.chunks_exact(tile.width).take(height).flat_map(|row| row.iter().take(width));
+        Some([0, 1, 2].map(|at| pixels().map(|pixel| f64::from(pixel[at])).sum::<f64>() / pixels().count() as f64))
+    };
+    let means = mean_colour(level).zip(mean_colour(base));
+    means.is_some_and(|(own, base)| (0..3).all(|at| (own[at] - base[at]).abs() < TOLERANCE))
 }

@@ -14,7 +14,7 @@ const YCBCR: u32 = 6;
 
 const JPEG: u32 = 7;
 const APERIO_YCBCR: u32 = 33003;
-const LOSSY_JPEG_2000: u32 = 33004;
+pub(super) const LOSSY_JPEG_2000: u32 = 33004;
 const JPEG_2000: [u32; 4] = [APERIO_YCBCR, LOSSY_JPEG_2000, 33005, 34712];
 const WEBP: [u32; 2] = [34927, 50001];
 
