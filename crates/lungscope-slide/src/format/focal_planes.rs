@@ -1,0 +1,119 @@
+//! A level that was scanned at several depths of focus. A section is not flat, so each stored tile comes from the plane
+//! in which it is sharpest.
+
+use crate::Problem;
+use crate::level::{Decoded, Level, TileStore};
+use crate::pixels::Pixels;
+
+const MAX_PLANES: usize = 128;
+/// Shrunk this much, all planes look alike.
+const SHRINK_THAT_HIDES_BLUR: u32 = 8;
+/// Sharpness is measured between pixels this far apart, as neighbours differ mostly by noise.
+const REACH: usize = 2;
+/// Tiles are compared in so many blocks a side.
+const BLOCKS: usize = 8;
+/// Blur hardly changes the blocks' brightness. In one picture they differ by less than this on average.
+const MAX_DIFFERENCE: f64 = 24.0;
+/// And they correlate at least this well.
+const MIN_CORRELATION: f64 = 0.7;
+
+pub(super) fn checked_count(planes: usize) -> Result<usize, Problem> {
+    if planes > MAX_PLANES {
+        return Err(Problem::TooLarge(format!("it has over {MAX_PLANES} focal planes")));
+    }
+    Ok(planes)
+}
+
+/// One level of one or more planes that have the same size and tiles.
+pub(super) fn join(mut planes: Vec<Level>) -> Result<Level, Problem> {
+    let first = planes.remove(0);
+    if planes.is_empty() {
+        return Ok(first);
+    }
+    checked_count(1 + planes.len())?;
+    let stores = [first.store].into_iter().chain(planes.into_iter().map(|plane| plane.store));
+    Ok(Level { store: Box::new(FocalPlanes(stores.collect())), ..first })
+}
+
+/// Joins each level with those of `further_planes` that have its size, downsample and tiles.
+pub(super) fn join_pyramid(levels: Vec<Level>, mut further_planes: Vec<Level>) -> Result<Vec<Level>, Problem> {
+    let with_planes = |level: Level| {
+        let shape = (level.info, level.tile);
+        let planes = further_planes.extract_if(.., |plane| (plane.info, plane.tile) == shape);
+        join([level].into_iter().chain(planes).collect())
+    };
+    levels.into_iter().map(with_planes).collect()
+}
+
+struct FocalPlanes(Vec<Box<dyn TileStore>>);
+
+impl TileStore for FocalPlanes {
+    fn codec(&self) -> &'static str {
+        self.0[0].codec()
+    }
+
+    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+        let mut planes = self.0.iter().filter(|plane| !plane.is_empty(at));
+        let first = planes.next().unwrap_or(&self.0[0]);
+        let mut decoded = first.decode(at, shrink, scratch, out)?;
+        if decoded.is_ok() && shrink >= SHRINK_THAT_HIDES_BLUR {
+            return Ok(decoded);
+        }
+        let mut best = if decoded.is_ok() { sharpness(out) } else { 0 };
+        let mut other = Pixels::default();
+        for plane in planes {
+            if plane.decode(at, shrink, scratch, &mut other)?.is_err() {
+                continue;
+            }
+            let own = sharpness(&other);
+            if decoded.is_err() || (own > best && is_same_picture(out, &other)) {
+                std::mem::swap(out, &mut other);
+                (decoded, best) = (Ok(()), own);
+            }
+        }
+        Ok(decoded)
+    }
+
+    fn is_empty(&self, at: [u32; 2]) -> bool {
+        self.0.iter().all(|plane| plane.is_empty(at))
+    }
+
+    fn check_whole(&self) -> Result<(), Problem> {
+        self.0.iter().try_for_each(|plane| plane.check_whole())
+    }
+}
+
+/// Brenner's focus measure on the green channel: the sum of squared differences across and down.
+fn sharpness(tile: &Pixels) -> u64 {
+    let energy = |step: usize| {
+        let pairs = tile.rgb.iter().zip(tile.rgb.get(step..).unwrap_or_default());
+        pairs.map(|(a, b)| u64::from(a[1].abs_diff(b[1])).pow(2)).sum::<u64>()
+    };
+    energy(REACH) + energy(REACH * tile.width)
+}
+
+/// Files do not always say whether a further image of the same size is a focal plane, or another stain or a mask.
+fn is_same_picture(a: &Pixels, b: &Pixels) -> bool {
+    let (a, b) = (block_means(a), block_means(b));
+    let mean =
+        |term: &dyn Fn(f64, f64) -> f64| a.iter().zip(&b).map(|(&a, &b)| term(a, b)).sum::<f64>() / a.len() as f64;
+    let centre = [mean(&|a, _| a), mean(&|_, b| b)];
+    let covariance = mean(&|a, b| (a - centre[0]) * (b - centre[1]));
+    let variances = [mean(&|a, _| (a - centre[0]).powi(2)), mean(&|_, b| (b - centre[1]).powi(2))];
+    mean(&|a, b| (a - b).abs()) < MAX_DIFFERENCE && covariance > MIN_CORRELATION * (variances[0] * variances[1]).sqrt()
+}
+
+/// The mean of the green channel in each block.
+fn block_means(tile: &Pixels) -> Vec<f64> {
+    let mut blocks = [(0_u32, 0_u32); BLOCKS * BLOCKS];
+    let block_width = tile.width.div_ceil(BLOCKS);
+    for (y, row) in tile.rgb.chunks_exact(tile.width).enumerate() {
+        for ((sum, count), pixels) in
+            blocks[y * BLOCKS / tile.height * BLOCKS..].iter_mut().zip(row.chunks(block_width))
+        {
+            *sum += pixels.iter().map(|pixel| u32::from(pixel[1])).sum::<u32>();
+            *count += pixels.len() as u32;
+        }
+    }
+    blocks.into_iter().filter(|block| block.1 > 0).map(|(sum, count)| f64::from(sum) / f64::from(count)).collect()
+}
