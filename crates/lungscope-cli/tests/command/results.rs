@@ -295,3 +295,16 @@ fn a_synthetic_model_is_named_with_each_answer_and_the_cases_are_not_called_synt
         }
     }
 }
+
+#[test]
+fn a_case_whose_json_is_damaged_keeps_its_row() {
+    let lab = Lab::new();
+    lab.write("model.safetensors", crate::stored::stored("format-3/model.safetensors"));
+    (0..2).for_each(|case| lab.bag(&format!("{case}.npy"), 12, &[], case));
+    lab.run("diagnose model.safetensors 0.npy -o out");
+    let row = lab.rows("out/predictions.csv").remove(0);
+    lab.write("out/0.json", "{");
+    lab.run("diagnose model.safetensors 1.npy -o out");
+    let rows = lab.rows("out/predictions.csv");
+    assert_eq!((rows.len(), &rows[0]), (2, &row));
+}

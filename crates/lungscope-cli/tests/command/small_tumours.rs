@@ -9,12 +9,15 @@ const LABELS: [&str; 3] = ["benign", "ADC", "SCC"];
 /// A fourth kind of tile, which no training case has.
 const FOREIGN: usize = 3;
 
+fn signal(class: usize) -> Vec<f32> {
+    match class {
+        FOREIGN => (0..WIDTH).map(|feature| if feature < 6 { signal_of(0)[feature] } else { 4.0 }).collect(),
+        _ => signal_of(class).iter().map(|value| 1.5 * value).collect(),
+    }
+}
+
 /// Writes a bag with so many tiles of each label, and then of foreign tissue.
 fn composed(lab: &Lab, name: &str, counts: [usize; 4], seed: u64) {
-    let signal = |class: usize| match class {
-        FOREIGN => (0..WIDTH).map(|feature| if feature < 6 { signal_of(0)[feature] } else { 4.0 }).collect(),
-        _ => signal_of(class).iter().map(|value| 1.5 * value).collect::<Vec<_>>(),
-    };
     let tiles: Vec<_> = (0..4).flat_map(|class| vec![signal(class); counts[class]]).collect();
     lab.bag_of(name, &tiles, seed);
 }
@@ -66,7 +69,10 @@ fn assert_no_part_is_outvoted(lab: &Lab, model: &str) {
 fn every_head_of_features_finds_a_small_tumour_after_training_on_pure_cases() {
     let undiluted = format!("{QUICK} --set train.learners=5 --set train.dilution=0");
     let attention = format!("{QUICK} --set train.learners=5");
-    for (tiles, options) in [(1, &*attention), (20, &attention), (20, &undiluted), (1, "--set head.kind=classical")] {
+    let [knn, forest] =
+        ["knn", "forest"].map(|kind| format!("--set head.kind=classical --set head.classifiers={kind}"));
+    for (tiles, options) in [(1, &attention), (20, &attention), (20, &undiluted), (1, &knn), (20, &knn), (20, &forest)]
+    {
         let lab = Lab::new();
         pure_cohort(&lab, tiles);
         lab.run(&format!("train pure.csv -o run {options}"));
@@ -80,6 +86,16 @@ fn a_model_that_was_stored_without_calibration_on_tiles_is_guarded_too() {
     let lab = Lab::new();
     lab.write("model.safetensors", stored("format-2/attention.safetensors"));
     assert_no_part_is_outvoted(&lab, "model.safetensors");
+}
+
+#[test]
+fn foreign_tissue_along_one_side_of_the_grid_is_noticed() {
+    let lab = Lab::new();
+    lab.write("model.safetensors", stored("format-2/attention.safetensors"));
+    // In rows of ten, so that an even sample of 128 tiles would lie in one column.
+    let tiles: Vec<_> = (0..1280).map(|tile| signal(if tile % 10 < 4 { FOREIGN } else { 1 })).collect();
+    lab.bag_of("side.npy", &tiles, 0);
+    assert_eq!(lab.run("diagnose model.safetensors side.npy --json").objects()[0]["status"], "out_of_scope");
 }
 
 #[test]

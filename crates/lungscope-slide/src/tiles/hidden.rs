@@ -1,7 +1,7 @@
 //! Whether tissue lies where nothing can be seen: under opaque ink, and in black, transparent or empty parts of a file.
 //!
-//! Only the surroundings can tell. Tissue that runs up to such an area does not end there, so the cells that touch it
-//! count as tissue, and so do those that have tissue in two directions. An area with glass all round is glass.
+//! Only the surroundings can tell. Tissue that runs up to such an area does not end there, so it is taken to go on
+//! for some way, and to fill the cells that have tissue in two directions. An area with glass all round is glass.
 
 use super::TileCensus;
 use super::coverage::{Loss, UnreadCause};
@@ -9,6 +9,9 @@ use crate::{DropReason, spread};
 
 /// Left, right, up and down, as steps in columns and rows.
 const DIRECTIONS: [[isize; 2]; 4] = [[-1, 0], [1, 0], [0, -1], [0, 1]];
+
+/// How far tissue is taken to go on into a hidden area. A narrow core that is cut off must still count as a loss.
+const REACH_MICRONS: f64 = 500.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sight {
@@ -21,9 +24,8 @@ enum Sight {
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     Glass,
-    /// The cell's very neighbour is tissue.
-    Touching,
-    Tissue,
+    /// With the number of hidden cells between.
+    Tissue(u32),
     SlideEdge,
 }
 
@@ -35,11 +37,12 @@ pub(super) fn infer(census: &TileCensus, losses: &mut [Option<Loss>]) {
     }
     discount_stroke_edges(census, &mut sights, losses);
     let ends = DIRECTIONS.map(|direction| ends(&sights, census.grid.size(), direction));
+    let reach = (REACH_MICRONS / (f64::from(census.grid.side()) * census.grid.slide_mpp.0)).ceil() as u32;
     for (cell, sight) in sights.into_iter().enumerate() {
         let Sight::Hidden(cause) = sight else { continue };
         let around = [0, 1, 2, 3].map(|direction| ends[direction][cell]);
         let was_read = census.verdicts[cell] == Some(Ok(())) && cause == UnreadCause::Pen;
-        if losses[cell].is_none() && !was_read && is_tissue(around, cause, census.grid.is_picture) {
+        if losses[cell].is_none() && !was_read && is_tissue(around, reach, cause, census.grid.is_picture) {
             let tissue = if cause == UnreadCause::Pen { census.survey[cell].marked } else { 1.0 };
             losses[cell] = Some(Loss { cause, unread: 1.0, tissue });
         }
@@ -89,16 +92,17 @@ fn ends(sights: &[Sight], [columns, rows]: [usize; 2], [across, down]: [isize; 2
         let Some(next) = column.zip(row).map(|(column, row)| row * columns + column) else { continue };
         ends[cell] = match (sights[next], ends[next]) {
             (Sight::Glass, _) => End::Glass,
-            (Sight::Tissue, _) => End::Touching,
-            (Sight::Hidden(_), End::Touching) => End::Tissue,
+            (Sight::Tissue, _) => End::Tissue(0),
+            (Sight::Hidden(_), End::Tissue(between)) => End::Tissue(between + 1),
             (Sight::Hidden(_), end) => end,
         };
     }
     ends
 }
 
-fn is_tissue(ends: [End; 4], cause: UnreadCause, is_picture: bool) -> bool {
-    let [left, right, up, down] = ends.map(|end| matches!(end, End::Touching | End::Tissue));
+/// `reach` is in cells.
+fn is_tissue(ends: [End; 4], reach: u32, cause: UnreadCause, is_picture: bool) -> bool {
+    let [left, right, up, down] = ends.map(|end| matches!(end, End::Tissue(_)));
     if is_picture && cause != UnreadCause::Pen {
         // The black round a microscope's field is the picture's own edge.
         return (left && right) || (up && down);
@@ -106,5 +110,6 @@ fn is_tissue(ends: [End; 4], cause: UnreadCause, is_picture: bool) -> bool {
     let directions = [left, right, up, down].into_iter().filter(|&meets_tissue| meets_tissue).count();
     // Ink from the tissue to the slide's edge leaves no sign that the tissue ends.
     let is_inked_to_edge = cause == UnreadCause::Pen && directions > 0 && !ends.contains(&End::Glass);
-    ends.contains(&End::Touching) || directions >= 2 || is_inked_to_edge
+    let is_within_reach = ends.iter().any(|end| matches!(end, End::Tissue(between) if *between < reach));
+    is_within_reach || directions >= 2 || is_inked_to_edge
 }

@@ -66,7 +66,7 @@ fn ink_counts_where_tissue_shows_through_it_or_runs_under_it() {
         assert_eq!(unread(&coverage(&[drawn(&apart, |_, _| ink)])), []);
         assert_eq!(unread(&coverage(&[drawn(&[".#xxx#.", "......."], |_, _| ink)])), [(Pen, 3.0)]);
         assert_eq!(unread(&coverage(&[drawn(&["#xxx", "#xxx"], |_, _| ink)])), [(Pen, 6.0)]);
-        assert_eq!(unread(&coverage(&[drawn(&["##xxx.", "##...."], |_, _| ink)])), [(Pen, 1.0)]);
+        assert_eq!(unread(&coverage(&[drawn(&["##xxxxxx.", "##......."], |_, _| ink)])), [(Pen, 4.0)]);
     }
 }
 
@@ -103,6 +103,13 @@ fn empty_tiles_are_unread_where_tissue_runs_into_them() {
     assert_eq!(unread(&coverage(&[with_holes(&["###", "#xx", "#xx"])])), [(Missing, 4.0)]);
     assert_eq!(unread(&coverage(&[with_holes(&["xxxxxx", "x....x", "x.##.x", "x....x"])])), []);
     assert_eq!(unread(&coverage(&[drawn(&["#xx#"], |_, _| [0; 3])])), [(Black, 2.0)]);
+}
+
+#[test]
+fn a_narrow_core_that_is_cut_off_goes_on_for_half_a_millimetre() {
+    let found = coverage(&[with_holes(&["..........", ".##xxxxxxx", ".##xxxxxxx", ".........."])]);
+    assert_eq!(unread(&found), [(Missing, 8.0)]);
+    assert!(found.largest_unread_mm2 > 0.1);
 }
 
 #[test]

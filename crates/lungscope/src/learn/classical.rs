@@ -6,7 +6,6 @@ use lungscope_stats::{Classifier, Learner, Selection, SelectionSettings, Setting
 use rayon::prelude::*;
 
 use super::{Taught, Teacher, calibrate_sets, calibration_rows, final_sets};
-use crate::Recipe;
 use crate::cohort::Case;
 use crate::cohort::split::{Lesson, Place, Round, Splitter, Subject};
 use crate::context::Context;
@@ -20,8 +19,11 @@ use crate::model::{Ensemble, softmax};
 use crate::recipe::tree::Classes;
 use crate::results::predictions::Prediction;
 use crate::seeds::Seed;
+use crate::{Recipe, scatter};
 
 const INNER_FOLDS: usize = 5;
+/// About so many tiles fit the classifier of single tiles.
+const FITTED_TILES: usize = 2048;
 
 /// One labelled case, ready to learn from.
 pub(crate) struct Example<'a> {
@@ -211,9 +213,30 @@ impl Course<'_> {
         };
         let member = |&kind| {
             let classifier = Classifier::fit(kind, &selected, &labels, classes, &settings).map_err(unfit)?;
-            Ok(Member { selection: selection.clone(), classifier, temperature: 1.0, layer })
+            Ok(Member { selection: selection.clone(), classifier, temperature: 1.0, tile_classifier: None, layer })
         };
-        head.classifiers.par_iter().map(member).collect()
+        let mut members: Vec<_> = head.classifiers.par_iter().map(member).collect::<Result<_>>()?;
+        members[0].tile_classifier = self.fit_on_tiles(&members[0], cases, &settings)?;
+        Ok(members)
+    }
+
+    /// Each tile takes its case's label. Nothing where the cases are no slides.
+    fn fit_on_tiles(&self, member: &Member, cases: &[usize], settings: &Settings) -> Result<Option<Classifier>> {
+        if self.recipe.tiles.ct.is_some() {
+            return Ok(None);
+        }
+        let (mut selected, mut labels) = (Vec::new(), Vec::new());
+        for &case in cases {
+            let (Some(bag), Some(class)) = (self.examples[case].tiles_for(member), self.class_of(case)) else {
+                return Ok(None);
+            };
+            let mut rows = Vec::new();
+            bag.gather(scatter(bag.tiles, FITTED_TILES.div_ceil(cases.len())), &mut rows)?;
+            selected.extend(rows.chunks(bag.width).map(|row| member.selection.apply(row)));
+            labels.resize(selected.len(), class);
+        }
+        let classes = self.classes.leaves.len();
+        Classifier::fit(Learner::Logistic, &selected, &labels, classes, settings).map(Some).map_err(unfit)
     }
 
     fn unseen(&self, member: &Member, cases: &[usize]) -> Unseen {

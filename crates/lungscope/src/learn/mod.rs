@@ -22,7 +22,7 @@ use crate::recipe::{Recipe, Schedule, Training};
 use crate::results::assessment::outcomes;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
-use crate::spread;
+use crate::scatter;
 
 pub(crate) trait Teacher {
     /// Learns each round, and tests it on its held-out cases.
@@ -73,7 +73,7 @@ fn calibrate_sets(cases: impl Iterator<Item = (Subject, Vec<f64>)>, classes: &Cl
 /// The features of the tiles of a validation case that calibrate the rules for tiles.
 fn calibration_rows(bag: &Bag) -> Result<Vec<f32>> {
     let mut rows = Vec::new();
-    bag.gather(spread(bag.tiles, CALIBRATION_TILES), &mut rows)?;
+    bag.gather(scatter(bag.tiles, CALIBRATION_TILES), &mut rows)?;
     Ok(rows)
 }
 

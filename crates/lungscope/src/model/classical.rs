@@ -38,6 +38,10 @@ pub(crate) struct Member {
     pub selection: Selection,
     pub classifier: Classifier,
     pub temperature: f64,
+    /// Logistic regression on single tiles, in the same selection: a learner of slides' means misjudges a tile.
+    /// Format 2 has none, and nor has a model of scans or of a table.
+    #[serde(default)]
+    pub tile_classifier: Option<Classifier>,
     /// Its place among [`Classical::layers`], if there are any.
     pub layer: usize,
 }
@@ -73,11 +77,18 @@ impl Member {
         softmax(self.logits(features).into_iter().map(|logit| logit / self.temperature))
     }
 
-    /// Tiles × classes, taking each tile's features for a case's.
+    fn of_tile(&self, features: &[f32]) -> Vec<f64> {
+        match &self.tile_classifier {
+            Some(classifier) => classifier.probabilities(&self.selection.apply(features)),
+            None => self.probabilities(features),
+        }
+    }
+
+    /// Tiles × classes.
     pub fn tile_probabilities(&self, bag: &Bag) -> Result<Vec<f64>> {
         let mut probabilities = Vec::new();
         bag.stream(|rows| {
-            probabilities.par_extend(rows.par_chunks(bag.width).flat_map_iter(|row| self.probabilities(row)));
+            probabilities.par_extend(rows.par_chunks(bag.width).flat_map_iter(|row| self.of_tile(row)));
             Ok(())
         })?;
         Ok(probabilities)

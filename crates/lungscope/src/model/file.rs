@@ -188,12 +188,14 @@ impl Parts<'_> {
         layers: Vec<Method>,
         columns: Option<Columns>,
     ) -> Result<Classical, Damage> {
-        for classical::Member { selection, classifier, temperature, layer } in &members {
+        for classical::Member { selection, classifier, temperature, tile_classifier, layer } in &members {
             // A layer's width is checked against each case's features.
             if layers.is_empty() {
                 selection.check(self.width)?;
             }
-            classifier.check(selection.kept(), self.classes.leaves.len())?;
+            for classifier in [classifier].into_iter().chain(tile_classifier) {
+                classifier.check(selection.kept(), self.classes.leaves.len())?;
+            }
             if *temperature <= 0.0 || *layer >= layers.len().max(1) {
                 return Err(MISFIT.into());
             }

@@ -5,7 +5,7 @@ use lungscope_stats::{ShrunkGaussian, quantile};
 
 use crate::error::{Error, Result};
 use crate::features::bag::Bag;
-use crate::spread;
+use crate::{scatter, spread};
 
 /// The training tiles that describe what is usual.
 const FITTED_TILES: usize = 8192;
@@ -61,7 +61,7 @@ impl Scope {
 
     /// The Mahalanobis distances from the training tiles of a sample of the bag's.
     pub fn distances(&self, bag: &Bag) -> Result<Vec<f64>> {
-        self.distances_of(bag, spread(bag.tiles, MEASURED_TILES))
+        self.distances_of(bag, scatter(bag.tiles, MEASURED_TILES))
     }
 
     fn distances_of(&self, bag: &Bag, tiles: impl Iterator<Item = usize>) -> Result<Vec<f64>> {
@@ -83,7 +83,7 @@ impl Scope {
 
     /// Whether most of these `tiles` of the bag are unlike the training tiles.
     pub fn is_mostly_unfamiliar(&self, bag: &Bag, tiles: &[usize]) -> Result<bool> {
-        let distances = self.distances_of(bag, spread(tiles.len(), MEASURED_TILES).map(|at| tiles[at]))?;
+        let distances = self.distances_of(bag, scatter(tiles.len(), MEASURED_TILES).map(|at| tiles[at]))?;
         Ok(!tiles.is_empty() && median(&distances) > self.tile_limit())
     }
 

@@ -6,6 +6,9 @@ use lungscope_report::Examined;
 use super::case_report::Findings;
 use crate::features::coverage::{causes, remedy};
 
+/// Below this share read, the reader is told even if no unread piece could hide a tumour.
+const NOTABLY_UNREAD: f64 = 0.95;
+
 impl Findings<'_> {
     /// The share of the slide's tissue that was read.
     pub fn share_examined(&self) -> f64 {
@@ -23,7 +26,8 @@ impl Findings<'_> {
     }
 
     pub(super) fn coverage_note(&self) -> Option<String> {
-        let coverage = self.bag.coverage().filter(|_| self.bag.is_partly_read())?;
+        let is_notable = self.bag.is_partly_read() || self.share_examined() < NOTABLY_UNREAD;
+        let coverage = self.bag.coverage().filter(|_| is_notable)?;
         // Rounded down, so that it never reads as all.
         let share = (1000.0 * coverage.share_read()).floor() / 10.0;
         let unread = causes(&coverage).map(|(cause, area)| format!("{} is {cause}", square_millimetres(area)));
@@ -33,10 +37,9 @@ impl Findings<'_> {
             }
             _ => remedy(causes(&coverage).next()?.0),
         };
-        Some(format!(
-            "Only {share:.1}% of the tissue was examined: {}. A tumour there cannot be ruled out. {remedy}",
-            unread.format(", ")
-        ))
+        let risk =
+            if self.bag.is_partly_read() { "A tumour there cannot be ruled out." } else { "It lies in small pieces." };
+        Some(format!("Only {share:.1}% of the tissue was examined: {}. {risk} {remedy}", unread.format(", ")))
     }
 
     /// Rows for the report's table of facts.

@@ -40,6 +40,7 @@ pub(crate) enum Job {
 
 /// One case, as its folder has it.
 #[derive(Default)]
+#[derive(Clone)]
 pub(crate) struct Entry {
     /// The folder's name within the one that was opened; empty for that one itself.
     pub set: String,
@@ -130,6 +131,12 @@ pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<Entry>> {
     let originals = entries.iter().filter(|entry| entry.name == entry.id);
     let originals: HashSet<_> = originals.map(|entry| (entry.id.clone(), entry.content.clone())).collect();
     entries.retain(|entry| entry.name == entry.id || !originals.contains(&(entry.id.clone(), entry.content.clone())));
+    // A damaged file must not take its case out of the table too.
+    let readable: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
+    let is_damaged =
+        |row: &&&Entry| !readable.contains(&row.name) && folder.join(format!("{}.json", row.name)).exists();
+    entries.extend(rows.values().filter(is_damaged).map(|row| Entry { job: Job::Diagnosis, ..Entry::clone(row) }));
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
     for entry in &mut entries {
         if let Some(row) = rows.get(&entry.name) {
             (entry.patient, entry.label, entry.row) = (row.patient.clone(), row.label.clone(), row.row);

@@ -30,7 +30,7 @@ use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 use crate::tiles::labels::TileLabels;
 use crate::tiles::store::TileStore;
-use crate::{Recipe, spread};
+use crate::{Recipe, scatter};
 use learner::Start;
 
 /// One labelled case, ready to learn from.
@@ -159,7 +159,7 @@ impl Course<'_> {
                 let (subject, Opinion { probabilities, tiles, .. }) = (self.examples[case].subject, reading.opinion);
                 outcome.validated.push((subject, probabilities.clone()));
                 let tiles = tiles.chunks(probabilities.len()).collect_vec();
-                let tiles = spread(tiles.len(), CALIBRATION_TILES).flat_map(|tile| tiles[tile]).copied().collect();
+                let tiles = scatter(tiles.len(), CALIBRATION_TILES).flat_map(|tile| tiles[tile]).copied().collect();
                 outcome.calibration.push(CalibrationCase { label: subject.label, probabilities, tiles });
             }
             // Fifty plots of a layer that learns in a second would bury the report.

@@ -33,13 +33,14 @@ pub(crate) struct MixtureRule {
 /// Two classes, each with the share of the tumour tiles for which it is the likeliest. The larger comes first.
 pub(crate) type Mixture = [(usize, f64); 2];
 
-/// The tiles that lean to tumour, each with its probabilities given that it is one.
+/// The tiles that are plainly tumour, each with its probabilities given that it is one. With a lower bar, the false
+/// positives of much benign tissue would pass for a small tumour's second subtype.
 fn tumour_tiles(tiles: &[f64], classes: &Classes) -> Vec<Vec<f64>> {
     let is_tumour = (0..classes.leaves.len()).map(|class| f64::from(classes.is_tumour(class))).collect_vec();
     let given_tumour = |tile: &[f64]| {
         let masses = || tile.iter().zip(&is_tumour).map(|(probability, counts)| probability * counts);
         let total: f64 = masses().sum();
-        (total > 0.5).then(|| masses().map(|mass| mass / total).collect())
+        (total >= CONFIDENCE).then(|| masses().map(|mass| mass / total).collect())
     };
     tiles.chunks(is_tumour.len()).filter_map(given_tumour).collect()
 }
@@ -94,14 +95,14 @@ impl MixtureRule {
 mod tests {
     use super::*;
 
-    /// So many benign, ADC and SCC tiles.
+    /// So many doubtful, ADC and SCC tiles.
     fn slide(counts: [usize; 3]) -> Vec<f64> {
-        let tiles = [[0.9, 0.09, 0.01], [0.0, 0.95, 0.05], [0.0, 0.05, 0.95]];
+        let tiles = [[0.2, 0.79, 0.01], [0.0, 0.95, 0.05], [0.0, 0.05, 0.95]];
         tiles.iter().zip(counts).flat_map(|(tile, count)| tile.repeat(count)).collect()
     }
 
     #[test]
-    fn a_second_subtype_needs_a_tenth_of_the_tumour_and_benign_tiles_do_not_count() {
+    fn a_second_subtype_needs_a_tenth_of_the_tumour_and_doubtful_tiles_do_not_count() {
         let classes = Classes::of_biopsy();
         let find = |counts| MixtureRule::fit(&[], &classes).find(&slide(counts), 2, &classes);
         assert_eq!(find([900, 10, 90]), Some([(2, 0.9), (1, 0.1)]));
