@@ -66,7 +66,8 @@ fn check_unread_tissue(lab: &Lab, options: &str) {
     slide(lab, "stray.svs", 1792, &["~bbb.pp", "bbbb.pp", "bbbb.pp", "bbb~.pp"]);
     let answer = diagnose(lab, &format!("stray.svs {options}"));
     assert!(answer["status"] == "confident" && answer["call"] == "benign", "{answer}");
-    assert!(answer["examined"].as_f64() < Some(0.9) && !notes(&answer).contains("examined"), "{answer}");
+    assert!(answer["examined"].as_f64() < Some(0.9) && notes(&answer).contains("in small pieces"), "{answer}");
+    assert!(!notes(&answer).contains("cannot be ruled out"), "{answer}");
 }
 
 #[test]

@@ -16,6 +16,10 @@ const BLOCKS: usize = 8;
 const MAX_DIFFERENCE: f64 = 24.0;
 /// And they correlate at least this well.
 const MIN_CORRELATION: f64 = 0.7;
+/// Two pages are compared in so many tiles with tissue, sought among so many.
+const TILES_COMPARED: usize = 8;
+const TILES_SEARCHED: u64 = 512;
+const DARKER_THAN_GLASS: f64 = 190.0;
 
 pub(super) fn checked_count(planes: usize) -> Result<usize, Problem> {
     if planes > MAX_PLANES {
@@ -43,6 +47,34 @@ pub(super) fn join_pyramid(levels: Vec<Level>, mut further_planes: Vec<Level>) -
         join([level].into_iter().chain(planes).collect())
     };
     levels.into_iter().map(with_planes).collect()
+}
+
+/// Whether two levels of one size show different places, judged by some stored tiles in which either has tissue.
+pub(super) fn show_different_places(first: &Level, other: &Level) -> Result<bool, Problem> {
+    if first.tile != other.tile {
+        return Ok(true);
+    }
+    let columns = u64::from(first.info.width.div_ceil(first.tile[0]));
+    let count = columns * u64::from(first.info.height.div_ceil(first.tile[1]));
+    let (mut scratch, mut tiles) = (Vec::new(), [Pixels::default(), Pixels::default()]);
+    let (mut compared, mut alike) = (0, 0);
+    for step in 0..count.min(TILES_SEARCHED) {
+        // A prime stride spreads the first few over the whole level.
+        let index = step * 1_000_003 % count;
+        let at = [(index % columns) as u32, (index / columns) as u32];
+        let [one, two] = &mut tiles;
+        if first.store.decode(at, 1, &mut scratch, one)?.and(other.store.decode(at, 1, &mut scratch, two)?).is_err() {
+            continue;
+        }
+        if [&*one, &*two].into_iter().flat_map(block_means).any(|brightness| brightness < DARKER_THAN_GLASS) {
+            compared += 1;
+            alike += usize::from(is_same_picture(one, two));
+        }
+        if compared == TILES_COMPARED {
+            break;
+        }
+    }
+    Ok(4 * alike < compared)
 }
 
 struct FocalPlanes(Vec<Box<dyn TileStore>>);

@@ -68,10 +68,14 @@ fn tiled_scans(tiff: &TiffFile, first: &Directory) -> Result<Contents, Problem> 
     Ok(contents)
 }
 
-/// Whether an image has the scale of the `first` and shows another place. One of the same size is taken for a focal
-/// plane unless it states another position.
+/// Whether an image has the scale of the `first` and shows another place. One of the same size is a focal plane
+/// unless its position or its pixels say otherwise.
 fn is_another_scan(first: &Directory, image: &Directory) -> Result<bool, Problem> {
     const POSITION: [Tag; 2] = [Tag::Unknown(286), Tag::Unknown(287)];
+    let is_twin = image.is_tiled() && is_page(image)? && image.size()? == first.size()?;
+    if is_twin && focal_planes::show_different_places(&first.level(1.0, false)?, &image.level(1.0, false)?)? {
+        return Ok(true);
+    }
     let is_as_fine = image.scale()?[0].zip(first.scale()?[0]).is_some_and(|(own, first)| own.0 < 1.5 * first.0);
     let position = |image: &Directory| POSITION.map(|tag| image.ratio(tag).ok().flatten());
     // Some writers repeat the first level's resolution on the reduced ones.

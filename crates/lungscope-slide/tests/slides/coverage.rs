@@ -175,6 +175,11 @@ fn each_page_of_a_tiled_tiff_that_shows_another_place_is_read() {
     };
     let read = save(&[page(&["##", "##"]), page(&["###"])]).read(&tiling(TissueMode::Section)).unwrap();
     assert_eq!((read.census.kept(), read.census.coverage().share_read()), (7, 1.0));
+    // Only its pixels tell a page of the same size from a focal plane.
+    for (second, kept) in [([".#", "##"], 4), (["#.", ".."], 1)] {
+        let read = save(&[page(&["#.", ".."]), page(&second)]).read(&tiling(TissueMode::Section)).unwrap();
+        assert_eq!(read.census.kept(), kept);
+    }
 }
 
 #[test]

@@ -39,8 +39,7 @@ pub(crate) enum Job {
 }
 
 /// One case, as its folder has it.
-#[derive(Default)]
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Entry {
     /// The folder's name within the one that was opened; empty for that one itself.
     pub set: String,
