@@ -78,6 +78,14 @@ pub(crate) fn downsample(base: [u32; 2], level: [u32; 2]) -> Option<f64> {
     [(ratio.round(), 1.0), (ratio, 2.0)].into_iter().find(|&(ratio, slack)| fits(ratio, slack)).map(|(ratio, _)| ratio)
 }
 
+/// The least power of two by which `base`, then padded to whole tiles, has the size of `level`.
+pub(crate) fn padded_halving(base: [u32; 2], level: [u32; 2], tile: [u32; 2]) -> Option<f64> {
+    let pads = |factor: u32, axis: usize| {
+        base[axis].div_ceil(factor).checked_next_multiple_of(tile[axis]) == Some(level[axis])
+    };
+    (1..20).map(|halvings| 1 << halvings).find(|&factor| (0..2).all(|axis| pads(factor, axis))).map(f64::from)
+}
+
 /// As [`downsample`], for a level that may be padded to whole tiles, so that the ratio of sizes misleads. `by_scale` is
 /// the ratio of the two levels' stated scales.
 pub(crate) fn padded_downsample(base: [u32; 2], level: [u32; 2], tile: [u32; 2], by_scale: Option<f64>) -> Option<f64> {
@@ -95,11 +103,7 @@ pub(crate) fn padded_downsample(base: [u32; 2], level: [u32; 2], tile: [u32; 2],
         return Some(whole);
     }
     let by_size = downsample(base, level).filter(|downsample| downsample.is_finite());
-    let pads = |factor: u32, axis: usize| {
-        base[axis].div_ceil(factor).checked_next_multiple_of(tile[axis]) == Some(level[axis])
-    };
-    let padded = (1..20).map(|halvings| 1 << halvings).find(|&factor| (0..2).all(|axis| pads(factor, axis)));
-    match padded.map(f64::from) {
+    match padded_halving(base, level, tile) {
         Some(factor) if by_size.is_none_or(|by_size| by_size.log2().fract() != 0.0) => {
             // A level that is much of it padding could be any reduction, or a label. Finer levels stand in for it.
             (0..2).all(|axis| f64::from(level[axis]) * factor < 1.1 * f64::from(base[axis])).then_some(factor)

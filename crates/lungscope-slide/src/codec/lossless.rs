@@ -81,6 +81,8 @@ pub(crate) struct Lossless {
     /// Zero is white.
     pub inverted: bool,
     pub premultiplied: bool,
+    /// The last sample has no stated meaning, and is no alpha.
+    pub has_filler: bool,
 }
 
 /// Samples of two bytes.
@@ -98,6 +100,7 @@ impl Lossless {
         differenced: false,
         inverted: false,
         premultiplied: false,
+        has_filler: false,
     };
 
     pub(super) fn decode(&self, bytes: &[u8], size: [usize; 2], out: &mut Pixels) -> Decoded {
@@ -114,6 +117,9 @@ impl Lossless {
         };
         if self.inverted {
             samples.iter_mut().for_each(|sample| *sample = !*sample);
+        }
+        if self.has_filler {
+            samples.chunks_exact_mut(self.channels).for_each(|pixel| pixel[self.channels - 1] = u8::MAX);
         }
         out.set_samples(size[0], size[1], &samples, self.channels, self.premultiplied);
         Ok(())

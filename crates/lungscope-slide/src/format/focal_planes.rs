@@ -1,6 +1,7 @@
 //! A level that was scanned at several depths of focus. A section is not flat, so each stored tile comes from the plane
 //! in which it is sharpest.
 
+use super::same_place::{BLOCKS, are_alike};
 use crate::Problem;
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
@@ -10,16 +11,6 @@ const MAX_PLANES: usize = 128;
 const SHRINK_THAT_HIDES_BLUR: u32 = 8;
 /// Sharpness is measured between pixels this far apart, as neighbours differ mostly by noise.
 const REACH: usize = 2;
-/// Tiles are compared in so many blocks a side.
-const BLOCKS: usize = 8;
-/// Blur hardly changes the blocks' brightness. In one picture they differ by less than this on average.
-const MAX_DIFFERENCE: f64 = 24.0;
-/// And they correlate at least this well.
-const MIN_CORRELATION: f64 = 0.7;
-/// Two pages are compared in so many tiles with tissue, sought among so many.
-const TILES_COMPARED: usize = 8;
-const TILES_SEARCHED: u64 = 512;
-const DARKER_THAN_GLASS: f64 = 190.0;
 
 pub(super) fn checked_count(planes: usize) -> Result<usize, Problem> {
     if planes > MAX_PLANES {
@@ -47,34 +38,6 @@ pub(super) fn join_pyramid(levels: Vec<Level>, mut further_planes: Vec<Level>) -
         join([level].into_iter().chain(planes).collect())
     };
     levels.into_iter().map(with_planes).collect()
-}
-
-/// Whether two levels of one size show different places, judged by some stored tiles in which either has tissue.
-pub(super) fn show_different_places(first: &Level, other: &Level) -> Result<bool, Problem> {
-    if first.tile != other.tile {
-        return Ok(true);
-    }
-    let columns = u64::from(first.info.width.div_ceil(first.tile[0]));
-    let count = columns * u64::from(first.info.height.div_ceil(first.tile[1]));
-    let (mut scratch, mut tiles) = (Vec::new(), [Pixels::default(), Pixels::default()]);
-    let (mut compared, mut alike) = (0, 0);
-    for step in 0..count.min(TILES_SEARCHED) {
-        // A prime stride spreads the first few over the whole level.
-        let index = step * 1_000_003 % count;
-        let at = [(index % columns) as u32, (index / columns) as u32];
-        let [one, two] = &mut tiles;
-        if first.store.decode(at, 1, &mut scratch, one)?.and(other.store.decode(at, 1, &mut scratch, two)?).is_err() {
-            continue;
-        }
-        if [&*one, &*two].into_iter().flat_map(block_means).any(|brightness| brightness < DARKER_THAN_GLASS) {
-            compared += 1;
-            alike += usize::from(is_same_picture(one, two));
-        }
-        if compared == TILES_COMPARED {
-            break;
-        }
-    }
-    Ok(4 * alike < compared)
 }
 
 struct FocalPlanes(Vec<Box<dyn TileStore>>);
@@ -126,13 +89,7 @@ fn sharpness(tile: &Pixels) -> u64 {
 
 /// Files do not always say whether a further image of the same size is a focal plane, or another stain or a mask.
 fn is_same_picture(a: &Pixels, b: &Pixels) -> bool {
-    let (a, b) = (block_means(a), block_means(b));
-    let mean =
-        |term: &dyn Fn(f64, f64) -> f64| a.iter().zip(&b).map(|(&a, &b)| term(a, b)).sum::<f64>() / a.len() as f64;
-    let centre = [mean(&|a, _| a), mean(&|_, b| b)];
-    let covariance = mean(&|a, b| (a - centre[0]) * (b - centre[1]));
-    let variances = [mean(&|a, _| (a - centre[0]).powi(2)), mean(&|_, b| (b - centre[1]).powi(2))];
-    mean(&|a, b| (a - b).abs()) < MAX_DIFFERENCE && covariance > MIN_CORRELATION * (variances[0] * variances[1]).sqrt()
+    are_alike(&block_means(a), &block_means(b))
 }
 
 /// The mean of the green channel in each block.

@@ -16,6 +16,7 @@ mod ome_xml;
 mod openslide;
 mod openslide_library;
 mod plain;
+mod same_place;
 mod stored;
 mod tiff;
 mod tiff_codec;

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use tiff::tags::Tag;
 
 use super::ome_xml::{self, Channel, Series};
+use super::same_place::shows_another_place;
 use super::stored::Planes;
 use super::tiff_directory::as_text;
 use super::tiff_file::{Directory, TiffFile};
@@ -74,7 +75,7 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
     // Older files hold each level as a series. Any other series is a scan of another part of the glass.
     let (mut scans, mut unread_scans) = (vec![main], 0);
     for &series in listed.iter().skip(1) {
-        if scans.iter().any(|&scan| is_reduction(&all[series], &all[scan])) {
+        if scans.iter().any(|&scan| file.is_reduction(series, scan)) {
             continue;
         }
         match (all[series].scale[0], all[main].scale[0]) {
@@ -88,7 +89,7 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
     // Where there are several scans, each is followed by its own reductions.
     let reductions = |scan: usize| {
         let follows = |series: usize| scans.iter().filter(|&&other| other < series).max() == Some(&scan);
-        let is_own = |&series: &usize| is_reduction(&all[series], &all[scan]) && (scans.len() == 1 || follows(series));
+        let is_own = |&series: &usize| file.is_reduction(series, scan) && (scans.len() == 1 || follows(series));
         listed.iter().copied().filter(is_own).collect::<Vec<_>>()
     };
     let mut contents = Contents { unread_scans, ..file.scan(main, &reductions(main))? };
@@ -121,6 +122,21 @@ impl<'a> OmeFile<'a> {
     /// `plane` is a channel and a focal plane.
     fn directory(&self, series: usize, plane: [u32; 2]) -> Result<&Directory<'a>, Problem> {
         self.image(self.all[series].directory(plane, self.first(series)?.channels()?))
+    }
+
+    /// Whether one series is a level of another's pyramid. Where its scale says no, as a writer may only have repeated
+    /// that, its pixels decide.
+    fn is_reduction(&self, series: usize, scan: usize) -> bool {
+        let (own, base) = (&self.all[series], &self.all[scan]);
+        let downsample = level::downsample(base.size, own.size).filter(|&downsample| downsample > 1.0);
+        let Some(downsample) = downsample.filter(|_| own.colours == base.colours) else { return false };
+        let is_as_fine = own.scale[0].zip(base.scale[0]).is_some_and(|(own, base)| own.0 < 1.5 * base.0);
+        let is_elsewhere = || {
+            let mut reduced = self.first(series)?.level(downsample, false)?;
+            reduced.info.downsample = downsample;
+            shows_another_place(&self.first(scan)?.level(1.0, false)?, &reduced)
+        };
+        !is_as_fine || is_elsewhere().is_ok_and(|is_elsewhere| !is_elsewhere)
     }
 
     /// The pyramid of the series with this number.
@@ -164,12 +180,6 @@ impl<'a> OmeFile<'a> {
         let format = if base.is_tiled() { Format::OmeTiff } else { Format::StrippedTiff };
         Ok(Contents { magnification: series.magnification, ..Contents::new(format, levels, scale) })
     }
-}
-
-fn is_reduction(series: &Series, scan: &Series) -> bool {
-    let is_smaller = level::downsample(scan.size, series.size).is_some_and(|downsample| downsample > 1.0);
-    let is_as_fine = series.scale[0].zip(scan.scale[0]).is_some_and(|(own, scan)| own.0 < 1.5 * scan.0);
-    is_smaller && series.colours == scan.colours && !is_as_fine
 }
 
 /// Whether a series is named as a label or the like. A scan is often named after its file, which may hold any word.

@@ -18,6 +18,8 @@ const MAX_STACK_PIXELS: u64 = 250_000_000;
 const MAX_JPEG_BYTES: u64 = 200 << 20;
 /// Enough of a JPEG file for its EXIF data and the segments that may come before it.
 const JPEG_HEAD_BYTES: u64 = 1 << 17;
+/// Film scanners and editors write up to 9,600 dpi, or 2.6 µm/px, into EXIF. A microscope's scale is finer.
+const COARSEST_EXIF_MPP: f64 = 2.6;
 /// The picture is served in squares of this side, like any other level.
 const TILE: usize = 256;
 
@@ -60,7 +62,8 @@ fn jfif_scale(head: &[u8]) -> [Option<MicronsPerPixel>; 2] {
 }
 
 fn exif_scale(file: &Arc<File>, head: &[u8]) -> Option<[Option<MicronsPerPixel>; 2]> {
-    TiffFile::embedded(file, head, jpeg_markers::exif_start(head)?)?.first().ok()?.scale().ok()
+    let scale = TiffFile::embedded(file, head, jpeg_markers::exif_start(head)?)?.first().ok()?.scale().ok()?;
+    scale[0].is_some_and(|scale| scale.0 < COARSEST_EXIF_MPP).then_some(scale)
 }
 
 /// A TIFF in strips whose samples our own codecs lack: CMYK, floating point, one bit or lossless YCbCr.

@@ -2,12 +2,16 @@
 
 use tiff::tags::Tag;
 
+use super::same_place::shows_another_place;
 use super::tiff_codec::LOSSY_JPEG_2000;
 use super::tiff_file::{Directory, TiffFile};
 use super::{Contents, aperio, focal_planes, imagej, ome, plain};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
 use crate::{Format, Problem};
+
+/// A further page with shorter sides than this is a thumbnail, whatever it shows.
+const THUMBNAIL_SIDE: u32 = 224;
 
 pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
     let first = tiff.first()?;
@@ -35,7 +39,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
     } else if is_aperio {
         Contents::new(Format::Aperio, pyramid(&first, &further(&first)?, true)?, first.scale()?)
     } else {
-        tiled_scans(tiff, &first)?
+        tiled_scans(tiff)?
     };
     // A converter may copy a description that no longer holds, so only Aperio's own outranks the resolution tags.
     if is_aperio || contents.scale[0].is_none() {
@@ -49,7 +53,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
 }
 
 /// Each scan is followed by its own reductions, unless they are in its SubIFDs.
-fn tiled_scans(tiff: &TiffFile, first: &Directory) -> Result<Contents, Problem> {
+fn tiled_scans(tiff: &TiffFile) -> Result<Contents, Problem> {
     let images = tiff.images()?;
     let scan = |images: &[Directory]| {
         let base = &images[0];
@@ -62,25 +66,43 @@ fn tiled_scans(tiff: &TiffFile, first: &Directory) -> Result<Contents, Problem> 
         };
         Ok(Contents::new(Format::TiledTiff, levels, base.scale()?))
     };
-    let mut scans = images.chunk_by(|_, next| !is_another_scan(first, next).unwrap_or(false)).map(scan);
+    let mut starts: Vec<usize> = Vec::new();
+    for (at, image) in images.iter().enumerate() {
+        if starts.last().is_none_or(|&base| is_another_scan(&images[base], image).unwrap_or(false)) {
+            starts.push(at);
+        }
+    }
+    let ends = starts.iter().skip(1).copied().chain([images.len()]);
+    let mut scans = starts.iter().zip(ends).map(|(&start, end)| scan(&images[start..end]));
     let mut contents = scans.next().unwrap_or_else(|| Err(Problem::cut_short()))?;
     scans.try_for_each(|scan| contents.add_scan(scan))?;
     Ok(contents)
 }
 
-/// Whether an image has the scale of the `first` and shows another place. One of the same size is a focal plane
-/// unless its position or its pixels say otherwise.
-fn is_another_scan(first: &Directory, image: &Directory) -> Result<bool, Problem> {
+/// Whether an image shows another place than the `base` before it, at about its scale. Writers repeat the base's
+/// resolution on its reductions, so one that has the shape of a reduction or a focal plane is told by its pixels.
+fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, Problem> {
     const POSITION: [Tag; 2] = [Tag::Unknown(286), Tag::Unknown(287)];
-    let is_twin = image.is_tiled() && is_page(image)? && image.size()? == first.size()?;
-    if is_twin && focal_planes::show_different_places(&first.level(1.0, false)?, &image.level(1.0, false)?)? {
-        return Ok(true);
+    let by_scale = image.scale()?[0].zip(base.scale()?[0]).map(|(own, base)| own.0 / base.0);
+    let is_alike = image.is_tiled() && is_page(image)? && image.channels()?.min(3) == base.channels()?.min(3);
+    if !is_alike || by_scale.is_some_and(|by_scale| by_scale >= 1.5) {
+        return Ok(false);
     }
-    let is_as_fine = image.scale()?[0].zip(first.scale()?[0]).is_some_and(|(own, first)| own.0 < 1.5 * first.0);
-    let position = |image: &Directory| POSITION.map(|tag| image.ratio(tag).ok().flatten());
-    // Some writers repeat the first level's resolution on the reduced ones.
-    let is_elsewhere = level::downsample(first.size()?, image.size()?).is_none() || position(image) != position(first);
-    Ok(image.is_tiled() && is_page(image)? && is_as_fine && is_elsewhere)
+    let is_moved = POSITION.into_iter().any(|tag| {
+        let [own, base] = [image, base].map(|directory| directory.ratio(tag).ok().flatten());
+        own.zip(base).is_some_and(|(own, base)| own != base)
+    });
+    let (size, own_size) = (base.size()?, image.size()?);
+    let by_shape = [level::downsample(size, own_size), level::padded_halving(size, own_size, image.tile_size()?)];
+    if is_moved || by_shape == [None; 2] {
+        return Ok(by_scale.is_some());
+    }
+    for downsample in by_shape.into_iter().flatten().filter(|&downsample| downsample >= 1.0) {
+        if !shows_another_place(&base.level(1.0, false)?, &image.level(downsample, false)?)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A file's first image, which is in strips. Its first pages are so many focal planes.
@@ -102,12 +124,26 @@ fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, Problem> 
 /// How many pages follow a picture in strips, other than thumbnails.
 fn further_pages(first: &Directory) -> Result<usize, Problem> {
     let size = first.size()?;
-    let is_reduction = |page: &Directory| {
-        page.size().is_ok_and(|page| level::downsample(size, page).is_some_and(|downsample| downsample > 1.0))
+    let whole = first.level(1.0, false)?;
+    let is_thumbnail = |page: &Directory| -> Result<bool, Problem> {
+        let own_size = page.size()?;
+        if own_size != size && own_size.iter().all(|&side| side < THUMBNAIL_SIDE) {
+            return Ok(true);
+        }
+        let Some(downsample) = level::downsample(size, own_size).filter(|&downsample| downsample > 1.0) else {
+            return Ok(false);
+        };
+        let mut reduced = page.level(downsample, false)?;
+        reduced.info.downsample = downsample;
+        Ok(!shows_another_place(&whole, &reduced)?)
     };
     // The first page is whole, whatever follows it.
     let images = first.tiff.images().unwrap_or_default();
-    Ok(images.iter().skip(1).filter(|page| is_page(page).unwrap_or(false) && !is_reduction(page)).count())
+    Ok(images
+        .iter()
+        .skip(1)
+        .filter(|page| is_page(page).unwrap_or(false) && !is_thumbnail(page).unwrap_or(false))
+        .count())
 }
 
 /// Whether an image stands on its own, and is not marked as a reduction, a mask, a label or a macro image.

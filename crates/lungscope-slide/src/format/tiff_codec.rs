@@ -67,6 +67,7 @@ impl Directory<'_> {
                 differenced: predictor == 2,
                 inverted: photometric == WHITE_IS_ZERO,
                 premultiplied: self.number_or(Tag::ExtraSamples, 0)? == 1,
+                has_filler: channels % 2 == 0 && self.number_or(Tag::ExtraSamples, 2)? == 0,
             }),
             (_, BLACK_IS_ZERO..) if code == JPEG && channels % 2 == 1 => {
                 let tables = self.bytes(Tag::JPEGTables, MAX_TAG_BYTES).next().transpose()?;

@@ -183,6 +183,20 @@ fn each_page_of_a_tiled_tiff_that_shows_another_place_is_read() {
 }
 
 #[test]
+fn a_page_of_half_the_size_that_repeats_the_scale_is_a_level_only_if_it_shows_the_same_tissue() {
+    let with_scale = |mut page: Directory| {
+        page.describe("").number(Tag::ResolutionUnit, 3).set(Tag::XResolution, Value::Ratio(20_000, 1));
+        page
+    };
+    let paint = |x: u32, y: u32| if x % 256 < 160 && y < 256 { section(x, y) } else { GLASS };
+    let base = with_scale(Directory::jpeg(1024, 512, paint));
+    let reduced = with_scale(Directory::jpeg(512, 256, |x, y| paint(2 * x, 2 * y)));
+    for (second, kept) in [(reduced, 4), (with_scale(drawn(&["##"], section)), 6)] {
+        assert_eq!(save(&[base.clone(), second]).read(&tiling(TissueMode::Section)).unwrap().census.kept(), kept);
+    }
+}
+
+#[test]
 fn further_pages_of_a_picture_count_as_unread() {
     let file = Saved::by("a.tif", |path| {
         let mut encoder = tiff::encoder::TiffEncoder::new(std::fs::File::create(path).unwrap()).unwrap();

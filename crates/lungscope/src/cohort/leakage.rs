@@ -15,11 +15,11 @@ use crate::recipe::tree::{LabelTree, Node};
 /// In a header's words. Those that also occur in the names of image features count only as the whole header.
 static OUTCOME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[
-        r"\b(\w*survival\w*|surv(time|days|months|ived)?|(os|pfs|dfs|rfs|dss|efs|lrfs|dmfs)(time|days|months|status|event)?)\b",
-        r"\b(pfi|dfi|ttp|fu|futime|fustat|follow ?up\w*|(days|months|years|time) (to|until)|last (contact|seen|visit))\b",
+        r"\b(\w*survival\w*|surv(time|days|months|ived)?|(os|pfs|dfs|rfs|dss|efs|lrfs|dmfs)(time|days|months|years|status|event)?)\b",
+        r"\b(pfi|dfi|ttp|tte|stime|fu|futime|fustat|follow ?up\w*|(days|months|years|time) (to|until)|last (contact|seen|visit))\b",
         r"\b(dead\w*|death\w*|died|deceased|alive|vital ?status|mortality|events?|censor\w*|outcomes?|prognosis)\b",
         r"\b(recurrence\w*|recurred|relapse\w*|progression\w*|progressed|responder|(treatment|best|recist) response)\b",
-        r"^(status|time|days|months|response|recist)$",
+        r"^(status|time|days|months|response|recist|time (in )?(days|months|years))$",
     ])
 });
 static DIAGNOSIS: LazyLock<Regex> = LazyLock::new(|| {
@@ -92,6 +92,8 @@ pub(crate) fn problems(cases: &[Case], tree: &LabelTree) -> Vec<String> {
             || codes_label(cells.iter().map(|&(_, label, value)| (label, value.is_nan())))
         {
             "follows from the label, and gives it away"
+        } else if sorts_by_label(filled().map(|&(_, label, value)| (value, label)).collect()) {
+            "has whole numbers in the order of the label, as an id may"
         } else {
             numbering(&filled().map(|&(.., value)| value).collect_vec())?
         };
@@ -119,6 +121,17 @@ fn determines<From: Copy + Eq + Hash, To: Copy + Eq + Hash>(pairs: &[(From, To)]
     guessing > 0 && groups.into_values().map(errors).sum::<usize>() * GUESSING_ERRORS_PER_SLIP <= guessing
 }
 
+/// Whether these are whole numbers that seldom repeat, and sorting by them brings each label's rows together.
+fn sorts_by_label(mut cells: Vec<(f32, Node)>) -> bool {
+    cells.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let values = cells.iter().map(|(value, _)| *value);
+    let is_id_like = values.clone().all(|value| value.fract() == 0.0) && 10 * values.dedup().count() >= 9 * cells.len();
+    let labels = cells.iter().map(|(_, label)| *label);
+    let (runs, classes) = (labels.clone().dedup().count(), labels.unique().count());
+    let slips = cells.len() / (2 * GUESSING_ERRORS_PER_SLIP);
+    cells.len() >= 2 * FEWEST_VALUES && is_id_like && classes > 1 && runs <= classes + slips
+}
+
 /// Says how the values number their rows, if they do.
 fn numbering(values: &[f32]) -> Option<&'static str> {
     let is_whole = |value: &f32| value.fract() == 0.0;
@@ -141,6 +154,15 @@ fn numbering(values: &[f32]) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_with_gaps_or_a_repeat_is_found_by_the_order_that_it_gives_the_labels() {
+        let column =
+            |value: fn(usize) -> f32, label: fn(usize) -> Node| (0..60).map(|row| (value(row), label(row))).collect();
+        assert!(sorts_by_label(column(|row| (37 * row.max(1)) as f32, |row| row / 30)));
+        assert!(!sorts_by_label(column(|row| (37 * row) as f32, |row| row / 7 % 2)));
+        assert!(!sorts_by_label(column(|row| row as f32 + 0.5, |row| row / 30)));
+    }
 
     #[test]
     fn outcomes_and_diagnoses_are_known_by_name_and_image_features_are_not() {

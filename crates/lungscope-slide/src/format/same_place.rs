@@ -1,0 +1,94 @@
+//! Tells a further image of a file from a reduction or a focal plane of the first by its pixels, where the tags do not.
+
+use std::collections::HashMap;
+
+use crate::Problem;
+use crate::level::Level;
+use crate::pixels::Pixels;
+
+/// Pictures are compared in so many blocks a side.
+pub(super) const BLOCKS: usize = 8;
+/// Blur and reduction hardly change the blocks' brightness. In one picture they differ by less than this on average.
+const MAX_DIFFERENCE: f64 = 24.0;
+/// And they correlate at least this well.
+const MIN_CORRELATION: f64 = 0.7;
+/// Two images are compared in so many patches with tissue, sought among so many.
+const PATCHES_COMPARED: usize = 8;
+const PATCHES_SEARCHED: u64 = 256;
+const PATCH_SIDE: u32 = 256;
+const DARKER_THAN_GLASS: f64 = 190.0;
+/// Beyond this a block has too few pixels to judge, and nobody scans so small a part in the same shape.
+const MAX_DOWNSAMPLE: f64 = 8.5;
+
+/// Whether two pictures with these mean brightnesses of their blocks are one.
+pub(super) fn are_alike(a: &[f64], b: &[f64]) -> bool {
+    let mean =
+        |term: &dyn Fn(f64, f64) -> f64| a.iter().zip(b).map(|(&a, &b)| term(a, b)).sum::<f64>() / a.len() as f64;
+    let centre = [mean(&|a, _| a), mean(&|_, b| b)];
+    let covariance = mean(&|a, b| (a - centre[0]) * (b - centre[1]));
+    let variances = [mean(&|a, _| (a - centre[0]).powi(2)), mean(&|_, b| (b - centre[1]).powi(2))];
+    mean(&|a, b| (a - b).abs()) < MAX_DIFFERENCE && covariance > MIN_CORRELATION * (variances[0] * variances[1]).sqrt()
+}
+
+/// Whether `other`, taken at its downsample, shows other tissue than `base` does.
+pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, Problem> {
+    if other.info.downsample > MAX_DOWNSAMPLE {
+        return Ok(false);
+    }
+    let side = PATCH_SIDE.min(base.info.width).min(base.info.height).max(1);
+    let columns = u64::from(base.info.width / side);
+    let count = columns * u64::from(base.info.height / side);
+    let (mut compared, mut alike) = (0, 0);
+    for step in 0..count.min(PATCHES_SEARCHED) {
+        // A prime stride spreads the first few over the whole image.
+        let index = step * 1_000_003 % count;
+        let corner = [(index % columns) as u32 * side, (index / columns) as u32 * side];
+        let Some((one, two)) = block_means(base, corner, side)?.zip(block_means(other, corner, side)?) else {
+            continue;
+        };
+        if one.iter().chain(&two).any(|&brightness| brightness < DARKER_THAN_GLASS) {
+            compared += 1;
+            alike += usize::from(are_alike(&one, &two));
+        }
+        if compared == PATCHES_COMPARED {
+            break;
+        }
+    }
+    Ok(4 * alike < compared)
+}
+
+/// The mean of the green channel in each block of a square of level-0 pixels. Nothing if a part of it is unreadable.
+fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, Problem> {
+    let reduced = |length: u32| (f64::from(length) / level.info.downsample) as u32;
+    let (start, side) = (corner.map(reduced), reduced(side));
+    let fits = start[0] + side <= level.info.width && start[1] + side <= level.info.height;
+    if !fits || (side as usize) < BLOCKS {
+        return Ok(None);
+    }
+    let mut tiles = HashMap::new();
+    for row in start[1] / level.tile[1]..=(start[1] + side - 1) / level.tile[1] {
+        for column in start[0] / level.tile[0]..=(start[0] + side - 1) / level.tile[0] {
+            let mut pixels = Pixels::default();
+            if level.store.decode([column, row], 1, &mut Vec::new(), &mut pixels)?.is_err() {
+                return Ok(None);
+            }
+            tiles.insert([column, row], pixels);
+        }
+    }
+    let mut blocks = [(0.0, 0.0); BLOCKS * BLOCKS];
+    // Some 8 × 8 pixels of a block are enough for its mean.
+    let step = (side as usize / (8 * BLOCKS)).max(1);
+    for down in (0..side).step_by(step) {
+        for across in (0..side).step_by(step) {
+            let (x, y) = (start[0] + across, start[1] + down);
+            let tile = &tiles[&[x / level.tile[0], y / level.tile[1]]];
+            let at = (y % level.tile[1]) as usize * tile.width + (x % level.tile[0]) as usize;
+            let Some(pixel) = tile.rgb.get(at) else { return Ok(None) };
+            let [column, row] = [across, down].map(|offset| offset as usize * BLOCKS / side as usize);
+            let (sum, count) = &mut blocks[row * BLOCKS + column];
+            *sum += f64::from(pixel[1]);
+            *count += 1.0;
+        }
+    }
+    Ok(Some(blocks.iter().map(|(sum, count)| sum / count).collect()))
+}
