@@ -24,7 +24,9 @@ test("the slide view shows the report's answer and tiles, with a true scale, by 
   const layers = page.getByLabel("Layer");
   await says(layers, /Attention: benign or malignant\n.*\nAttention: LUAD, LUSC or NSCLC-NOS\nDropped tiles/);
   const report = readFileSync(at("demo/diagnosis/synthetic-169.html"), "utf8");
-  const corners = [...report.matchAll(/<small>x (\d+), y (\d+)/g)].map(([, x, y]) => [Number(x), Number(y)]);
+  const [suspicious = "", attended = ""] = report.split("Where the model looked");
+  assert.equal(suspicious.match(/<small>x /g)?.length, 6);
+  const corners = [...attended.matchAll(/<small>x (\d+), y (\d+)/g)].map(([, x, y]) => [Number(x), Number(y)]);
   assert.equal(corners.length, 18);
 
   // The second telling tile of the second decision.
