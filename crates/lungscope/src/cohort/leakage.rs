@@ -92,10 +92,12 @@ pub(crate) fn problems(cases: &[Case], tree: &LabelTree) -> Vec<String> {
             || codes_label(cells.iter().map(|&(_, label, value)| (label, value.is_nan())))
         {
             "follows from the label, and gives it away"
+        } else if let Some(cause) = numbering(&filled().map(|&(.., value)| value).collect_vec()) {
+            cause
         } else if sorts_by_label(filled().map(|&(_, label, value)| (value, label)).collect()) {
             "has whole numbers in the order of the label, as an id may"
         } else {
-            numbering(&filled().map(|&(.., value)| value).collect_vec())?
+            return None;
         };
         Some(format!("the column \"{name}\" {cause}. Remove it"))
     };
