@@ -43,7 +43,7 @@ fn words(finding: GpuFinding) -> String {
             100.0 * trial.distance,
             trial.batch,
             trial.start_up.as_secs_f64(),
-            trial.tiles_a_second
+            trial.tiles_per_second
         ),
         GpuFinding::Slide(tiles, precision, time) => format!(
             "\nFrom a slide's file to its features in {precision}: {tiles} tiles in {:.1} s, or {:.0} a second.",

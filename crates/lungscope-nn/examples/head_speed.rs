@@ -6,7 +6,7 @@
 use std::time::Instant;
 use std::{env, fs, thread};
 
-use lungscope_nn::{AdamW, Batch, Cpu, HeadSpec, HeadTrainer, Projection};
+use lungscope_nn::{AdamW, BagBatch, Cpu, HeadSpec, HeadTrainer, Projection};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (Some(folder), Some(threads)) = (env::args().nth(1), env::args().nth(2)) else {
@@ -32,7 +32,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let lessons = bags.iter().zip([[1.0, 0.0], [0.0, 1.0]].iter().cycle()).cycle().take(steps);
             scope.spawn(move || {
                 for (rows, targets) in lessons {
-                    trainer.step(&Batch { rows, lengths: &[rows.len() / features], targets, ..Batch::default() }, 2e-4);
+                    trainer.step(
+                        &BagBatch { rows, lengths: &[rows.len() / features], targets, ..BagBatch::default() },
+                        2e-4,
+                    );
                 }
             });
         }

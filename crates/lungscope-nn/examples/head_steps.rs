@@ -4,7 +4,7 @@
 
 use std::{env, fs};
 
-use lungscope_nn::{AdamW, Batch, Cpu, Head, HeadSpec, HeadTrainer, Tensor, Weights};
+use lungscope_nn::{AdamW, AttentionHead, BagBatch, Cpu, HeadSpec, HeadTrainer, Tensor, Weights};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, spec, batch, output] = &env::args().collect::<Vec<_>>()[..] else {
@@ -15,13 +15,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [rows, lengths, extras, targets] = ["rows", "lengths", "extras", "targets"].map(|name| given[name].values());
     let lengths: Vec<_> = lengths.iter().map(|&length| length as usize).collect();
     let (batch, start) =
-        (Batch { rows, lengths: &lengths, log_weights: &[], extras, targets }, spec.seeded_weights(1)?);
+        (BagBatch { rows, lengths: &lengths, log_weights: &[], extras, targets }, spec.seeded_weights(1)?);
 
-    let head = Head::new(&cpu, &spec, &start)?;
+    let head = AttentionHead::new(&cpu, &spec, &start)?;
     let (mut scores, mut logits, mut tile_logits, mut rest) = (Vec::new(), Vec::new(), Vec::new(), rows);
     for (index, length) in lengths.iter().enumerate() {
         let rows = rest.split_off(..length * spec.features).ok_or("too few rows")?;
-        let (mut bag, extras) = (head.bag(), &extras[index * spec.extras..][..spec.extras]);
+        let (mut bag, extras) = (head.pool(), &extras[index * spec.extras..][..spec.extras]);
         for chunk in rows.chunks(50 * spec.features) {
             let tiles = bag.push(chunk);
             tile_logits.extend(head.tile_logits(&tiles, extras));

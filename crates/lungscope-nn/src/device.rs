@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, Network, Objective, Value, View};
 use crate::optimiser::Update;
-use crate::{Error, Pending, Weights};
+use crate::{Error, PendingFeatures, Weights};
 
 /// The number format of an encoder's weights and activations. Sums are always 32 bits wide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -132,12 +132,12 @@ pub trait Frozen: Send + Sync {
     fn encode(&self, rgb: &[u8], features: &mut [f32]);
 
     /// Hands a tile to a card. A network that runs on the calling thread gives nothing.
-    fn begin(&self, _rgb: &[u8]) -> Option<Pending> {
+    fn submit(&self, _rgb: &[u8]) -> Option<PendingFeatures> {
         None
     }
 
     /// The model of that card.
-    fn card(&self) -> Option<&str> {
+    fn gpu(&self) -> Option<&str> {
         None
     }
 

@@ -13,7 +13,7 @@ const CHUNK: usize = 192;
 
 /// The bags of one training step. Calls panic if the lengths of these slices disagree, or a bag is empty.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Batch<'a> {
+pub struct BagBatch<'a> {
     /// The tiles of every bag, one after another: tiles × features.
     pub rows: &'a [f32],
     /// How many tiles each bag has.
@@ -26,7 +26,7 @@ pub struct Batch<'a> {
     pub targets: &'a [f32],
 }
 
-impl Batch<'_> {
+impl BagBatch<'_> {
     fn feed<T>(&self, seed: u32, run: impl FnOnce(&Feed) -> T) -> T {
         let equal = vec![0.0; self.lengths.iter().sum()];
         let log_weights = if self.log_weights.is_empty() { &equal } else { self.log_weights };
@@ -79,7 +79,7 @@ impl HeadTrainer {
     }
 
     /// Updates the weights once, and returns the loss before the update.
-    pub fn step(&mut self, batch: &Batch, learning_rate: f32) -> f32 {
+    pub fn step(&mut self, batch: &BagBatch, learning_rate: f32) -> f32 {
         batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, self.progress.advance(learning_rate)))
     }
 
@@ -90,13 +90,13 @@ impl HeadTrainer {
 }
 
 /// A trained head. Calls run on the calling thread, and panic if a slice's length does not suit the spec.
-pub struct Head {
+pub struct AttentionHead {
     spec: HeadSpec,
     attend: Box<dyn Program>,
     classify: Box<dyn Program>,
 }
 
-impl Head {
+impl AttentionHead {
     /// Fails if the spec is beyond its limits or the weights do not fit it.
     pub fn new(device: &dyn Device, spec: &HeadSpec, weights: &Weights) -> Result<Self, Error> {
         spec.check()?;
@@ -112,12 +112,12 @@ impl Head {
     }
 
     /// Starts an empty bag.
-    pub fn bag(&self) -> Bag<'_> {
-        Bag { head: self, highest: f64::NEG_INFINITY, total: 0.0, sums: Vec::new() }
+    pub fn pool(&self) -> AttentionPool<'_> {
+        AttentionPool { head: self, highest: f64::NEG_INFINITY, total: 0.0, sums: Vec::new() }
     }
 
     /// The logits that each of the `tiles` would get as a bag by itself, with one bag's `extras`: tiles × classes.
-    pub fn tile_logits(&self, tiles: &Attended, extras: &[f32]) -> Vec<f32> {
+    pub fn tile_logits(&self, tiles: &TileAttention, extras: &[f32]) -> Vec<f32> {
         let width = self.spec.projection.map_or(self.spec.features, |projection| projection.width);
         let of_chunk = |embeddings: &[f32]| {
             let segments = &[1; CHUNK][..embeddings.len() / width];
@@ -133,31 +133,31 @@ impl Head {
 
 /// Tiles that have been through a head's attention.
 #[derive(Debug, Default)]
-pub struct Attended {
+pub struct TileAttention {
     /// Each tile's attention score before the softmax.
     pub scores: Vec<f32>,
     embeddings: Vec<f32>,
 }
 
 /// A bag whose tiles arrive a few at a time. Its memory does not grow with them.
-pub struct Bag<'a> {
-    head: &'a Head,
+pub struct AttentionPool<'a> {
+    head: &'a AttentionHead,
     /// The highest score so far. `total` and `sums` weight each tile by `exp(score - highest)`.
     highest: f64,
     total: f64,
     sums: Vec<f64>,
 }
 
-impl Bag<'_> {
+impl AttentionPool<'_> {
     /// Adds tiles.
-    pub fn push(&mut self, rows: &[f32]) -> Attended {
+    pub fn push(&mut self, rows: &[f32]) -> TileAttention {
         self.push_weighted(rows, &[])
     }
 
     /// Adds tiles whose `log_weights` are added to their scores. Empty weights are all equal.
-    pub fn push_weighted(&mut self, rows: &[f32], log_weights: &[f32]) -> Attended {
+    pub fn push_weighted(&mut self, rows: &[f32], log_weights: &[f32]) -> TileAttention {
         let features = self.head.spec.features;
-        let mut attended = Attended::default();
+        let mut attended = TileAttention::default();
         let mut log_weights = log_weights.chunks(CHUNK);
         for rows in rows.chunks(CHUNK * features) {
             let tiles = rows.len() / features;

@@ -2,7 +2,7 @@
 //!
 //! An [`Architecture`] or a [`HeadSpec`] describes a graph whose parameters are named in [`Weights`]. A [`Device`],
 //! the [`Cpu`] or [`Cuda`], compiles the two into something that runs: an [`Encoder`] turns a tile's pixels into features,
-//! a [`HeadTrainer`] learns gated attention over bags of features, and a [`Head`] applies what it learnt.
+//! a [`HeadTrainer`] learns gated attention over bags of features, and a [`AttentionHead`] applies what it learnt.
 //! A [`NetworkTrainer`] learns the weights of an encoder itself, and a [`Probe`] looks into one of its layers.
 //! A [`TransformerConfig`] reads a published vision transformer, which is then an architecture like any other.
 
@@ -22,14 +22,14 @@ mod trainer;
 mod weights;
 
 pub use cpu::{Cpu, Isa};
-pub use cuda::{Cuda, Pending, Trial};
+pub use cuda::{Cuda, GpuBenchmark, PendingFeatures};
 pub use device::{Device, Precision};
 pub use encoder::{Encoder, EncoderSpec};
 pub use error::Error;
-pub use head::{Attended, Bag, Batch, Head, HeadTrainer};
+pub use head::{AttentionHead, AttentionPool, BagBatch, HeadTrainer, TileAttention};
 pub use models::{Architecture, HeadSpec, Pooling, Preprocessing, Projection, Transformer, TransformerConfig};
 pub use optimiser::{AdamW, Optimiser};
-pub use probe::{Heat, Probe};
+pub use probe::{Heatmap, Probe};
 pub use resample::Interpolation;
 pub use trainer::{NetworkTrainer, TrainerSpec};
 pub use weights::{Tensor, Weights};

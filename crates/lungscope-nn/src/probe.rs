@@ -15,7 +15,7 @@ const PIXELS_AT_ONCE: usize = 1 << 15;
 
 /// How much each pixel of a layer's map speaks for a class.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Heat {
+pub struct Heatmap {
     /// The side of the map, which covers the tile.
     pub side: usize,
     /// Line by line from the top. They are never negative, and are not scaled to any range.
@@ -76,7 +76,7 @@ impl Probe {
     /// The Grad-CAM of the sum of the logits, each times its class's weight.
     ///
     /// Panics unless `rgb` holds one tile, and the network has a classifier, with a weight here for each class.
-    pub fn grad_cam(&self, rgb: &[u8], class_weights: &[f32]) -> Heat {
+    pub fn grad_cam(&self, rgb: &[u8], class_weights: &[f32]) -> Heatmap {
         let batch = ImageBatch { given: class_weights, ..ImageBatch::tiles(rgb, self.side) };
         assert!(
             batch.images == 1 && self.classes > 0 && class_weights.len() == self.classes,
@@ -84,6 +84,6 @@ impl Probe {
         );
         let results = self.views.run(GRAD_CAM, &batch);
         let heat = |pixel: &[f32]| pixel.iter().zip(&results[1]).map(|(a, b)| a * b).sum::<f32>().max(0.0);
-        Heat { side: self.layer.side(), values: results[0].chunks(self.width()).map(heat).collect() }
+        Heatmap { side: self.layer.side(), values: results[0].chunks(self.width()).map(heat).collect() }
     }
 }

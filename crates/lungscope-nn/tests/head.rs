@@ -1,6 +1,6 @@
 //! Attention heads on every instruction set that this machine has.
 
-use lungscope_nn::{AdamW, Batch, Cpu, Head, HeadSpec, HeadTrainer, Projection, Tensor, Weights};
+use lungscope_nn::{AdamW, AttentionHead, BagBatch, Cpu, HeadSpec, HeadTrainer, Projection, Tensor, Weights};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -59,13 +59,13 @@ fn streaming_matches_a_naive_head_however_the_bag_is_cut() {
             let (weights, rows, extras) =
                 (spec.seeded_weights(1).unwrap(), numbers(tiles * 21, 2), numbers(spec.extras, 3));
             let (head, (scores, logits)) =
-                (Head::new(&cpu, &spec, &weights).unwrap(), naive(&spec, &weights, &rows, &extras));
-            let mut bag = head.bag();
+                (AttentionHead::new(&cpu, &spec, &weights).unwrap(), naive(&spec, &weights, &rows, &extras));
+            let mut bag = head.pool();
             assert_eq!((bag.push(&[]).scores, bag.finish(&extras)), (vec![], None));
             assert_close(&rows.chunks(chunk * 21).flat_map(|rows| bag.push(rows).scores).collect::<Vec<_>>(), &scores);
             assert_close(&bag.finish(&extras).unwrap(), &logits);
             let alone: Vec<_> = rows.chunks(21).flat_map(|row| naive(&spec, &weights, row, &extras).1).collect();
-            assert_close(&head.tile_logits(&head.bag().push(&rows), &extras), &alone);
+            assert_close(&head.tile_logits(&head.pool().push(&rows), &extras), &alone);
         }
     }
 }
@@ -75,17 +75,17 @@ fn huge_scores_do_not_overflow() {
     let spec = spec(None, 0.0, 0);
     let (mut weights, rows) = (spec.seeded_weights(1).unwrap(), numbers(300 * 21, 2));
     weights.tensors.insert("attention.score.weight".into(), Tensor::new(vec![1, 33], vec![1e6; 33]));
-    let head = Head::new(&Cpu::all()[0], &spec, &weights).unwrap();
-    let mut bag = head.bag();
+    let head = AttentionHead::new(&Cpu::all()[0], &spec, &weights).unwrap();
+    let mut bag = head.pool();
     let scores = bag.push(&rows).scores;
     let best = (0..300).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap();
-    assert_close(&bag.finish(&[]).unwrap(), &head.tile_logits(&head.bag().push(&rows[best * 21..][..21]), &[]));
+    assert_close(&bag.finish(&[]).unwrap(), &head.tile_logits(&head.pool().push(&rows[best * 21..][..21]), &[]));
 }
 
 #[test]
 fn gradients_match_finite_differences_with_dropout() {
     let (rows, extras) = (numbers(131 * 21, 4), numbers(6, 5));
-    let batch = Batch {
+    let batch = BagBatch {
         rows: &rows,
         lengths: &[1, 103, 27],
         log_weights: &numbers(131, 6),
@@ -121,9 +121,10 @@ fn a_weighted_tile_counts_as_its_copies() {
     let (weights, rows) = (spec.seeded_weights(1).unwrap(), numbers(2 * 21, 2));
     let copied = [&rows[..21], &rows[21..].repeat(5)].concat();
     let gradients =
-        |batch: Batch| Batch { targets: &[0., 1., 0.], ..batch }.gradients(&Cpu::all()[0], &spec, &weights, 0);
-    let weighted = gradients(Batch { rows: &rows, lengths: &[2], log_weights: &[0.0, 5f32.ln()], ..Batch::default() });
-    let repeated = gradients(Batch { rows: &copied, lengths: &[6], ..Batch::default() }).unwrap();
+        |batch: BagBatch| BagBatch { targets: &[0., 1., 0.], ..batch }.gradients(&Cpu::all()[0], &spec, &weights, 0);
+    let weighted =
+        gradients(BagBatch { rows: &rows, lengths: &[2], log_weights: &[0.0, 5f32.ln()], ..BagBatch::default() });
+    let repeated = gradients(BagBatch { rows: &copied, lengths: &[6], ..BagBatch::default() }).unwrap();
     for (name, gradient) in weighted.unwrap().tensors {
         assert_close(gradient.values(), repeated.tensors[&name].values());
     }
@@ -142,17 +143,19 @@ fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
             HeadTrainer::new(&cpu, &spec, &spec.seeded_weights(0).unwrap(), AdamW::with_decay(0.01), seed).unwrap();
         for step in 0..600 {
             let (rows, targets) = (bag(step), [0, 1, 2].map(|class| f32::from(step % 3 == class)));
-            trainer
-                .step(&Batch { rows: &rows, lengths: &[rows.len() / 21], targets: &targets, ..Batch::default() }, 5e-3);
+            trainer.step(
+                &BagBatch { rows: &rows, lengths: &[rows.len() / 21], targets: &targets, ..BagBatch::default() },
+                5e-3,
+            );
         }
         trainer.weights()
     };
     let weights = train(1);
     assert!(weights == train(1) && weights != train(2));
-    let head = Head::new(&cpu, &spec, &weights).unwrap();
+    let head = AttentionHead::new(&cpu, &spec, &weights).unwrap();
     let first = |values: Vec<f32>| (0..values.len()).max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap();
     let right = (1000..1100).filter(|&seed| {
-        let mut unseen = head.bag();
+        let mut unseen = head.pool();
         first(unseen.push(&bag(seed)).scores) == 2 && first(unseen.finish(&[]).unwrap()) == seed as usize % 3
     });
     assert!(right.count() >= 90);

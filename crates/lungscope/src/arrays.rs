@@ -103,7 +103,7 @@ impl Features {
         context.stage("Encoding", tiles as u64, || {
             pixels.par_chunks(tile_bytes).zip(values.par_chunks_mut(width)).try_for_each(|(tile, row)| {
                 context.progress.advance(1);
-                encoder.begin(tile).wait().map(|features| row.copy_from_slice(&features)).map_err(Error::engine)
+                encoder.submit(tile).wait().map(|features| row.copy_from_slice(&features)).map_err(Error::engine)
             })
         })?;
         Ok(Self { values, width })

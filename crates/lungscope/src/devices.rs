@@ -32,7 +32,7 @@ impl DeviceChoice {
                 progress.note(&format!(
                     "Encoding on {}. The GPU code is experimental, so each encoder must first agree with the CPU. \
                      Heads, training and Grad-CAM run on the CPU.",
-                    cuda.cards().join(", ")
+                    cuda.gpus().join(", ")
                 ));
                 Ok(Box::new(cuda))
             }
@@ -43,7 +43,7 @@ impl DeviceChoice {
 
     /// Says so if `auto` leaves a card idle. Waking the driver can take a second, so it is for long jobs.
     pub fn mention_idle_card(self, progress: &dyn Progress) {
-        if let Some(Ok(cards)) = (self == Self::Auto).then(Cuda::visible_cards) {
+        if let Some(Ok(cards)) = (self == Self::Auto).then(Cuda::visible_gpus) {
             progress.note(&format!("Using the CPU, not {}. --device cuda tries the experimental GPU code.", cards[0]));
         }
     }

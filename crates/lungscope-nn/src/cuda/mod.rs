@@ -18,8 +18,8 @@ mod trial;
 
 use std::sync::Arc;
 
-pub use queue::Pending;
-pub use trial::Trial;
+pub use queue::PendingFeatures;
+pub use trial::GpuBenchmark;
 
 use crate::device::{Beginning, Constants, Frozen, ImageTraining, Lesson, Program, Training, Views};
 use crate::graph::{Graph, Network, Objective, Value, View};
@@ -55,12 +55,12 @@ impl Cuda {
     }
 
     /// The cards in use, in words.
-    pub fn cards(&self) -> Vec<String> {
+    pub fn gpus(&self) -> Vec<String> {
         self.cards.iter().map(ToString::to_string).collect()
     }
 
     /// Every card that the driver shows, in words. Fails, with the remedy, if there is none.
-    pub fn visible_cards() -> Result<Vec<String>, Error> {
+    pub fn visible_gpus() -> Result<Vec<String>, Error> {
         Ok(Card::all()?.iter().map(ToString::to_string).collect())
     }
 

@@ -29,14 +29,14 @@ const MOST_PINNED_BYTES: usize = 64 << 20;
 type Answer = Result<Vec<f32>, Error>;
 
 /// The features of a tile that an encoder has been handed.
-pub struct Pending(State);
+pub struct PendingFeatures(State);
 
 enum State {
     Ready(Answer),
     Waiting(Receiver<Answer>),
 }
 
-impl Pending {
+impl PendingFeatures {
     /// Features that are here already.
     pub fn ready(features: Vec<f32>) -> Self {
         Self(State::Ready(Ok(features)))
@@ -115,12 +115,12 @@ impl Queue {
     }
 
     /// Waits only if every slot is taken. Panics unless the tile has the encoder's side.
-    pub fn hand_over(&self, rgb: &[u8]) -> Pending {
+    pub fn hand_over(&self, rgb: &[u8]) -> PendingFeatures {
         let slot = self.free.lock().expect("no thread panics with the slots").recv().expect("the lanes are running");
         slot.copy_from_slice(rgb);
         let (reply, answer) = mpsc::sync_channel(1);
         self.jobs.as_ref().and_then(|jobs| jobs.send((slot, reply)).ok()).expect("the lanes are running");
-        Pending(State::Waiting(answer))
+        PendingFeatures(State::Waiting(answer))
     }
 }
 
@@ -181,11 +181,11 @@ impl Frozen for Queue {
         }
     }
 
-    fn begin(&self, rgb: &[u8]) -> Option<Pending> {
+    fn submit(&self, rgb: &[u8]) -> Option<PendingFeatures> {
         Some(self.hand_over(rgb))
     }
 
-    fn card(&self) -> Option<&str> {
+    fn gpu(&self) -> Option<&str> {
         Some(&self.model)
     }
 

@@ -17,7 +17,7 @@ use crate::{
 
 /// How one network did in one precision.
 #[derive(Clone, Copy, Debug)]
-pub struct Trial {
+pub struct GpuBenchmark {
     /// The relative L2 distance from the CPU's f32, on the worst of a few procedural tiles.
     pub distance: f32,
     /// Tiles in a batch.
@@ -25,10 +25,10 @@ pub struct Trial {
     /// From prepared weights in memory until the cards have passed their check.
     pub start_up: Duration,
     /// From pixels in memory to features in memory.
-    pub tiles_a_second: f64,
+    pub tiles_per_second: f64,
 }
 
-impl Trial {
+impl GpuBenchmark {
     /// Every convolutional architecture and two transformers, each with its usual side. If they must be `small`, the
     /// sides are odd and near the least, the transformers are narrow, and networks with no layer of their own are left
     /// out.
@@ -78,20 +78,20 @@ impl Cuda {
     /// Tries a network on tiles of some `side` in each precision, and times it for about so `long`.
     ///
     /// Fails if the side is beyond the network's limits. A trial fails if a card does, or disagrees with the CPU.
-    pub fn trials(
+    pub fn benchmarks(
         &self,
         architecture: Architecture,
         side: usize,
         long: Duration,
-    ) -> Result<impl Iterator<Item = (Precision, Result<Trial, Error>)>, Error> {
+    ) -> Result<impl Iterator<Item = (Precision, Result<GpuBenchmark, Error>)>, Error> {
         let network = EncoderSpec::new(architecture, side, Precision::F32).network()?;
-        let weights = Trial::weights(architecture);
+        let weights = GpuBenchmark::weights(architecture);
         let sample = Sample::new(&network, &weights, self.cpu)?;
         let trial = move |precision| {
             let ((plan, constants), began) = (Plan::new(&network, precision, Some(&weights))?, Instant::now());
             let queue = Queue::start(&self.cards, plan, constants, &sample)?;
             let (start_up, distance, batch) = (began.elapsed(), queue.agreement.distance, queue.batch);
-            Ok(Trial { distance, batch, start_up, tiles_a_second: rate(&queue, &sample.tiles[0], long)? })
+            Ok(GpuBenchmark { distance, batch, start_up, tiles_per_second: rate(&queue, &sample.tiles[0], long)? })
         };
         Ok(self.precisions().into_iter().map(move |precision| (precision, trial(precision))))
     }

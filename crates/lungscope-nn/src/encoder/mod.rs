@@ -7,7 +7,7 @@ use crate::device::{Constants, Frozen};
 use crate::error::within;
 use crate::graph::Network;
 use crate::resample::Resizer;
-use crate::{Architecture, Device, Error, Pending, Precision, Transformer, Weights, seal};
+use crate::{Architecture, Device, Error, PendingFeatures, Precision, Transformer, Weights, seal};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
 const FORMAT_VERSION: u32 = 4;
@@ -118,18 +118,18 @@ impl Encoder {
     }
 
     /// The model of the card that it runs on, unless it runs on the CPU.
-    pub fn card(&self) -> Option<&str> {
-        self.frozen.card()
+    pub fn gpu(&self) -> Option<&str> {
+        self.frozen.gpu()
     }
 
     /// As [`Self::encode`], but a card works on the tile while the caller goes on, and its failure is an error.
-    pub fn begin(&self, rgb: &[u8]) -> Pending {
+    pub fn submit(&self, rgb: &[u8]) -> PendingFeatures {
         let resized = self.resizer.as_ref().map(|resizer| resizer.resize(rgb));
         let rgb = resized.as_deref().unwrap_or(rgb);
-        self.frozen.begin(rgb).unwrap_or_else(|| {
+        self.frozen.submit(rgb).unwrap_or_else(|| {
             let mut features = vec![0.0; self.features()];
             self.frozen.encode(rgb, &mut features);
-            Pending::ready(features)
+            PendingFeatures::ready(features)
         })
     }
 

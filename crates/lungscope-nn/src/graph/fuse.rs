@@ -1,6 +1,6 @@
 //! Turns a residual network into the few large layers that the fastest inference runs.
 //!
-//! Batch norm folds into the convolution before it. Bias, residual, ReLU and pooling join that convolution too.
+//! BagBatch norm folds into the convolution before it. Bias, residual, ReLU and pooling join that convolution too.
 //! Two convolutions that are added become one with two branches, so that every result left in memory comes from a ReLU
 //! and needs no sign. A graph with any other pattern stays as it is.
 

@@ -1,6 +1,6 @@
 //! What turns a tile's pixels into features: a whole encoder, or a network as far as one of its layers.
 
-use lungscope_nn::{Encoder, Pending, Precision, Probe, Weights};
+use lungscope_nn::{Encoder, PendingFeatures, Precision, Probe, Weights};
 
 use super::provenance::EncoderIdentity;
 use super::weights;
@@ -33,14 +33,14 @@ impl Encoding {
         }
     }
 
-    pub fn card(&self) -> Option<&str> {
-        if let Self::Whole(encoder) = self { encoder.card() } else { None }
+    pub fn gpu(&self) -> Option<&str> {
+        if let Self::Whole(encoder) = self { encoder.gpu() } else { None }
     }
 
-    pub fn begin(&self, rgb: &[u8]) -> Pending {
+    pub fn submit(&self, rgb: &[u8]) -> PendingFeatures {
         match self {
-            Self::Whole(encoder) => encoder.begin(rgb),
-            Self::Layer(probe) => Pending::ready(probe.features(rgb)),
+            Self::Whole(encoder) => encoder.submit(rgb),
+            Self::Layer(probe) => PendingFeatures::ready(probe.features(rgb)),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_nn::{Encoder, Pending, Weights};
+use lungscope_nn::{Encoder, PendingFeatures, Weights};
 use lungscope_slide::Tile;
 use rayon::prelude::*;
 use tempfile::SpooledTempFile;
@@ -88,7 +88,7 @@ impl<'a> Extractor<'a> {
 
     /// One tile's features. Fails only on a GPU.
     pub fn row(&self, pixels: &[u8]) -> Result<Vec<f32>> {
-        self.encoder.begin(pixels).wait().map_err(Error::engine)
+        self.encoder.submit(pixels).wait().map_err(Error::engine)
     }
 
     /// All that decides a tile's features.
@@ -99,7 +99,7 @@ impl<'a> Extractor<'a> {
     /// The precision, and the card if there is one, since each model rounds in its own way.
     fn arithmetic(&self) -> String {
         let precision = self.encoder.precision();
-        self.encoder.card().map_or_else(|| precision.to_string(), |card| format!("{precision} on {card}"))
+        self.encoder.gpu().map_or_else(|| precision.to_string(), |card| format!("{precision} on {card}"))
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -130,13 +130,13 @@ impl<'a> Extractor<'a> {
 
     /// One tile says nothing about a card, where a whole batch takes as long and decoding may be the slower side.
     fn time_for(&self, tiles: usize) -> Option<Duration> {
-        if self.encoder.card().is_some() {
+        if self.encoder.gpu().is_some() {
             return None;
         }
         let pixels = vec![128; 3 * self.method.encoder.input.pow(2) as usize];
         let trials = (0..3).map(|_| {
             let start = Instant::now();
-            self.encoder.begin(&pixels);
+            self.encoder.submit(&pixels);
             start.elapsed()
         });
         Some(trials.min()?.mul_f64(tiles as f64 / rayon::current_num_threads() as f64))
@@ -151,7 +151,7 @@ pub(crate) struct Spool<'a> {
     /// The rows, and the tile of each.
     rows: Mutex<(SpooledTempFile, Vec<usize>)>,
     /// The tiles that a card is still working on, oldest first.
-    pending: Mutex<VecDeque<(Tile, Pending)>>,
+    pending: Mutex<VecDeque<(Tile, PendingFeatures)>>,
 }
 
 impl<'a> Spool<'a> {
@@ -163,7 +163,7 @@ impl<'a> Spool<'a> {
 
     /// Adds a tile without waiting for a card, so that the thread can decode the next, and writes what is ready.
     fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
-        let (begun, mut ready) = (self.extractor.encoder.begin(pixels), Vec::new());
+        let (begun, mut ready) = (self.extractor.encoder.submit(pixels), Vec::new());
         let mut pending = self.pending.lock().expect("no thread panics with the spool");
         pending.push_back((tile, begun));
         while pending.front_mut().is_some_and(|(_, oldest)| oldest.is_ready()) {
@@ -175,10 +175,10 @@ impl<'a> Spool<'a> {
 
     /// Adds a tile, and gives its features.
     pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
-        self.write(tile, self.extractor.encoder.begin(pixels))
+        self.write(tile, self.extractor.encoder.submit(pixels))
     }
 
-    fn write(&self, tile: Tile, row: Pending) -> Result<Vec<f32>> {
+    fn write(&self, tile: Tile, row: PendingFeatures) -> Result<Vec<f32>> {
         let row = row.wait().map_err(|cause| Error::file(&self.case.path, cause))?;
         let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics with the spool");
         arrivals.push(tile.index);

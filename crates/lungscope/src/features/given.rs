@@ -99,7 +99,7 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
     let encode = |&[x, y]: &[i64; 2]| {
         let mut pixels = slide.read_tile(&tiling, x as u32, y as u32).ok()?.into_raw();
         normaliser.apply(&mut pixels);
-        Some(([x, y], extractor.encoder.begin(&pixels)))
+        Some(([x, y], extractor.encoder.submit(&pixels)))
     };
     let (mut rows, mut kept) = (tempfile::tempfile_in(&folder).writing(&folder)?, Vec::new());
     let weight = case.weight();

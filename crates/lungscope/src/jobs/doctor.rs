@@ -15,7 +15,7 @@ pub fn doctor(context: &Context) -> Value {
     let cached = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
     let free = context.cache.ancestors().find_map(|folder| fs4::available_space(folder).ok());
     let weights = weights::default_weights(context).map(|path| path.display().to_string());
-    let cards = Cuda::visible_cards();
+    let cards = Cuda::visible_gpus();
     // Without a card the libraries are of no use, and they are slow to load.
     let libraries = if cards.is_ok() { Cuda::libraries() } else { Vec::new() };
     let libraries = libraries.into_iter().map(|(name, version)| match version {

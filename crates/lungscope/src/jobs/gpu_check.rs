@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lungscope_nn::{Architecture, Cuda, Encoder, Precision, Trial};
+use lungscope_nn::{Architecture, Cuda, Encoder, GpuBenchmark, Precision};
 
 use crate::cohort::{self, Supplements};
 use crate::context::Context;
@@ -33,7 +33,7 @@ pub enum GpuFinding {
     /// The cards in use, once the libraries were loaded in this time.
     Cards(Vec<String>, Duration),
     /// A network, on tiles of this side and in this precision.
-    Network(Architecture, usize, Precision, Trial),
+    Network(Architecture, usize, Precision, GpuBenchmark),
     /// So many tiles went from a slide's file to a file of features, in this precision and time.
     Slide(usize, Precision, Duration),
 }
@@ -43,10 +43,10 @@ impl GpuCheck {
     pub fn run(&self, context: &Context, mut done: impl FnMut(Result<GpuFinding>)) -> Result<()> {
         let began = Instant::now();
         let cuda = self.device.cuda()?;
-        done(Ok(GpuFinding::Cards(cuda.cards(), began.elapsed())));
+        done(Ok(GpuFinding::Cards(cuda.gpus(), began.elapsed())));
         let long = Duration::from_secs(if self.quick { 0 } else { 2 });
-        for (architecture, side) in Trial::networks(self.quick) {
-            for (precision, trial) in cuda.trials(architecture, side, long).map_err(Error::engine)? {
+        for (architecture, side) in GpuBenchmark::networks(self.quick) {
+            for (precision, trial) in cuda.benchmarks(architecture, side, long).map_err(Error::engine)? {
                 let failure = |cause| Error::Request(format!("{architecture} in {precision}: {cause}"));
                 done(trial.map(|trial| GpuFinding::Network(architecture, side, precision, trial)).map_err(failure));
             }
@@ -68,7 +68,7 @@ impl GpuCheck {
             cohort::gather_slides(&slides, &recipe, &context.features_folder(), &Supplements::default(), context)?;
 
         let spec = weights::spec(ENCODER, input, context.precision);
-        let encoder = Encoder::new(cuda, &spec, &Trial::weights(ENCODER)).map_err(Error::engine)?;
+        let encoder = Encoder::new(cuda, &spec, &GpuBenchmark::weights(ENCODER)).map_err(Error::engine)?;
         // These are not quite the weights that this names, but the cache is thrown away.
         let method = Method { tiles: recipe.tiles, encoder: weights::seeded(weights::SEEDED, ENCODER, input) };
         let (extractor, weight) = (Extractor::new(method, encoder, context)?, cases[0].weight());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
-use lungscope_nn::{Attended, Device, Head, HeadSpec, Weights};
+use lungscope_nn::{AttentionHead, Device, HeadSpec, TileAttention, Weights};
 use rayon::prelude::*;
 
 use super::fusion::Fusion;
@@ -25,7 +25,7 @@ pub(crate) struct Decider {
     /// Whether it pools only the tiles that the first decision takes for tumour.
     pub pools_tumour_only: bool,
     pub weights: Vec<Weights>,
-    heads: Vec<Head>,
+    heads: Vec<AttentionHead>,
 }
 
 impl Decider {
@@ -36,7 +36,7 @@ impl Decider {
         fusion: Fusion,
         weights: Vec<Weights>,
     ) -> Result<Self, lungscope_nn::Error> {
-        let heads = weights.iter().map(|weights| Head::new(device, &spec, weights)).try_collect()?;
+        let heads = weights.iter().map(|weights| AttentionHead::new(device, &spec, weights)).try_collect()?;
         Ok(Self { spec, fusion, temperature: 1.0, pools_tumour_only: false, weights, heads })
     }
 
@@ -45,7 +45,7 @@ impl Decider {
     }
 
     /// Each tile's branch probabilities by itself and without markers, from some heads and what each made of the tiles.
-    fn tile_probabilities(&self, heads: &[Head], attended: &[Attended]) -> Vec<Vec<f64>> {
+    fn tile_probabilities(&self, heads: &[AttentionHead], attended: &[TileAttention]) -> Vec<Vec<f64>> {
         let extras = self.fusion.extras(&[]);
         let logits = mean_logits(izip!(heads, attended).map(|(head, tiles)| head.tile_logits(tiles, &extras)));
         logits.chunks(self.spec.classes).map(|tile| self.probabilities(tile)).collect()
@@ -64,7 +64,7 @@ pub(crate) struct Member {
 
 /// One head's progress through a bag.
 struct Pool<'a> {
-    bag: lungscope_nn::Bag<'a>,
+    bag: lungscope_nn::AttentionPool<'a>,
     scores: Vec<f32>,
 }
 
@@ -80,7 +80,7 @@ pub(crate) struct MemberReading<'a> {
 impl<'a> MemberReading<'a> {
     pub fn start(member: &'a Member, learners: Range<usize>, classes: &'a Classes) -> Self {
         let start = |decider: &'a Decider| {
-            decider.heads[learners.clone()].iter().map(|head| Pool { bag: head.bag(), scores: Vec::new() }).collect()
+            decider.heads[learners.clone()].iter().map(|head| Pool { bag: head.pool(), scores: Vec::new() }).collect()
         };
         Self { pools: member.deciders.iter().map(start).collect(), member, learners, classes }
     }

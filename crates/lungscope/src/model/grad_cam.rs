@@ -1,7 +1,7 @@
 //! Which parts of a tile or a CT view spoke for a tile model's answer.
 
 use itertools::Itertools;
-use lungscope_nn::{Heat, Precision, Probe};
+use lungscope_nn::{Heatmap, Precision, Probe};
 
 use super::network::{self, Classifier, Network};
 use super::{Ensemble, Model};
@@ -42,11 +42,11 @@ impl GradCam {
     }
 
     /// What speaks for `class` against the others, from 0 to 1 within this picture.
-    pub fn heat(&self, rgb: &[u8], class: usize) -> Heat {
+    pub fn heat(&self, rgb: &[u8], class: usize) -> Heatmap {
         // Softmax ignores what all logits share, so training leaves that part as noise.
         let against = -1.0 / (self.classes - 1) as f32;
         let contrast = (0..self.classes).map(|own| if own == class { 1.0 } else { against }).collect_vec();
-        let add = |mut sum: Heat, own: Heat| {
+        let add = |mut sum: Heatmap, own: Heatmap| {
             sum.values.iter_mut().zip(own.values).for_each(|(sum, value)| *sum += value);
             sum
         };

@@ -1,4 +1,4 @@
-//! Batch norm and its gradients. Each is a sum over the pixels or a linear map of each channel.
+//! BagBatch norm and its gradients. Each is a sum over the pixels or a linear map of each channel.
 //!
 //! Moments hold every mean and then every variance. Sums hold every gain's gradient and then every bias's.
 

@@ -1,6 +1,6 @@
 //! Trains one gated-attention head for one decision.
 
-use lungscope_nn::{AdamW, Batch, Head, HeadSpec, HeadTrainer, Tensor, Weights};
+use lungscope_nn::{AdamW, AttentionHead, BagBatch, HeadSpec, HeadTrainer, Tensor, Weights};
 use rand::Rng;
 use rand::seq::{SliceRandom, index};
 
@@ -91,7 +91,7 @@ impl Task<'_> {
                 extras.extend(self.fusion.extras(&markers.collect::<Vec<_>>()));
                 targets.extend(&rows_of_targets[branch]);
             }
-            trainer.step(&Batch { rows, lengths, log_weights, extras, targets }, rate(settings, step, steps));
+            trainer.step(&BagBatch { rows, lengths, log_weights, extras, targets }, rate(settings, step, steps));
             if (step + 1) % steps_per_epoch != 0 {
                 continue;
             }
@@ -127,9 +127,9 @@ impl Task<'_> {
         cases: impl Iterator<Item = &'e Example<'e>>,
         context: &Context,
     ) -> Result<Vec<Vec<f64>>> {
-        let head = Head::new(context.device, &self.spec, weights).map_err(diverged)?;
+        let head = AttentionHead::new(context.device, &self.spec, weights).map_err(diverged)?;
         let logits = |Example { case, bag, .. }: &Example| {
-            let mut pool = head.bag();
+            let mut pool = head.pool();
             bag.stream(|rows| {
                 self.scaling.apply(rows);
                 pool.push(rows);

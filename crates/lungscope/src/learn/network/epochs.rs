@@ -208,7 +208,7 @@ impl Run<'_> {
         let buffer = || vec![0; self.tile_bytes()];
         let logits = self.validation.par_iter().map_init(buffer, |rgb, sample| {
             sample.store.read(sample.tile, rgb)?;
-            Ok(classifier.logits(&encoder.begin(rgb).wait().map_err(diverged)?))
+            Ok(classifier.logits(&encoder.submit(rgb).wait().map_err(diverged)?))
         });
         logits.collect()
     }

@@ -1,7 +1,7 @@
 //! Trains only the last layer, on the features of a frozen encoder that has run once for all learners.
 
 use itertools::{Itertools, izip};
-use lungscope_nn::{AdamW, Batch, HeadSpec, HeadTrainer, Weights};
+use lungscope_nn::{AdamW, BagBatch, HeadSpec, HeadTrainer, Weights};
 use rayon::prelude::*;
 
 use super::checkpoint::Epoch;
@@ -49,8 +49,12 @@ impl Run<'_> {
                 let mut rows = samples.iter().map(features).collect_vec().concat();
                 scaling.apply(&mut rows);
                 let targets = samples.iter().flat_map(|sample| &rows_of_targets[sample.class]).copied().collect_vec();
-                let batch =
-                    Batch { rows: &rows, lengths: &vec![1; samples.len()], targets: &targets, ..Batch::default() };
+                let batch = BagBatch {
+                    rows: &rows,
+                    lengths: &vec![1; samples.len()],
+                    targets: &targets,
+                    ..BagBatch::default()
+                };
                 loss +=
                     f64::from(trainer.step(&batch, rate(settings, epochs.len() * steps + step, self.epochs() * steps)));
             }
