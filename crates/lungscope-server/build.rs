@@ -8,7 +8,8 @@ const INPUTS: [&str; 5] = ["package.json", "package-lock.json", ".npmrc", "build
 const OUTPUTS: [&str; 3] = ["index.html", "viewer.js", "viewer.css"];
 
 fn main() -> io::Result<()> {
-    let (web, out) = (Path::new("../../web"), PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")));
+    let web = Path::new("../../web");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     INPUTS.iter().for_each(|name| println!("cargo::rerun-if-changed={}", web.join(name).display()));
     let failure = bundle(web, &out).err().map(|cause| cause.to_string().replace(['\r', '\n'], " "));
     if let Some(failure) = &failure {

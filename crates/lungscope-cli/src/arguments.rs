@@ -309,7 +309,8 @@ pub struct Seed {
 
 impl Seed {
     pub fn with(self, others: impl Into<Supplements>) -> Supplements {
-        let (name, series) = (self.seed_name.unwrap_or_default(), self.series.unwrap_or_default());
+        let name = self.seed_name.unwrap_or_default();
+        let series = self.series.unwrap_or_default();
         Supplements { seeding: Seeding { point: self.seed_point, file: self.seed, name, series }, ..others.into() }
     }
 }

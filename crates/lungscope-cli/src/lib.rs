@@ -105,19 +105,22 @@ fn run(
             overwrite,
             cluster,
         } => {
-            let (output, supplements) = (output.folder, Supplements { by: groups.by, ..extras.into() });
+            let output = output.folder;
+            let supplements = Supplements { by: groups.by, ..extras.into() };
             let recipe = method.recipe(&supplements)?;
             let job = Train { sheet, recipe, output, splits, init, supplements, one_patient_per_row, overwrite };
             cluster.train(&job, program, context, terminal)?.into_iter().for_each(show_assessment);
         }
         Command::Evaluate { model, sheet, output, extras, groups } => {
-            let (output, supplements) = (output.folder, Supplements { by: groups.by, ..extras.into() });
+            let output = output.folder;
+            let supplements = Supplements { by: groups.by, ..extras.into() };
             show_assessment(
                 Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder }.run(context)?,
             );
         }
         Command::Diagnose { model, inputs, output, then, specimen, json, budget, markers, layer, seed, extras } => {
-            let (inputs, supplements) = (inputs.paths, seed.with(extras));
+            let inputs = inputs.paths;
+            let supplements = seed.with(extras);
             let job = Diagnose {
                 model: model.path,
                 inputs,

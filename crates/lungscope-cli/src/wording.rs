@@ -5,7 +5,8 @@ use lungscope::{Assessment, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, Tile
 use serde_json::Value;
 
 pub fn assessment(assessment: &Assessment) -> String {
-    let (report, overall) = (&assessment.report, &assessment.report.overall);
+    let report = &assessment.report;
+    let overall = &assessment.report.overall;
     let unseen = report.sites.as_ref().and_then(|sites| sites.unseen.as_ref());
     let figures = [
         ("Accuracy", Some(overall.accuracy)),
@@ -21,14 +22,16 @@ pub fn assessment(assessment: &Assessment) -> String {
         figures.into_iter().filter_map(|(name, estimate)| Some(format!("  {name:<18}{}\n", interval(estimate?)?)));
     let rivals = report.contests.iter().filter(|contest| contest.contenders.len() > 1).map(|contest| {
         let rows = contest.contenders.iter().filter_map(|row| {
-            let (name, p) =
-                (format!("{}{}", row.name, if row.is_baseline { " alone" } else { "" }), row.discrimination.p_value);
+            let name = format!("{}{}", row.name, if row.is_baseline { " alone" } else { "" });
+            let p = row.discrimination.p_value;
             let p = if p < 0.001 { "< 0.001".into() } else { format!("{p:.3}") };
             Some(format!("    {name:<21} {}, p {p}\n", interval(row.discrimination.auc)?))
         });
         format!("  AUC of {}\n{}", contest.name, rows.format(""))
     });
-    let (title, figures, path) = (&report.title, figures.chain(rivals).format(""), assessment.report_path.display());
+    let title = &report.title;
+    let figures = figures.chain(rivals).format("");
+    let path = assessment.report_path.display();
     let caution = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
     format!("{title}: {} cases, {} patients\n{figures}{caution}  Report: {path}", overall.cases, overall.patients)
 }
@@ -50,7 +53,8 @@ pub fn comparison(compared: &Compared) -> String {
             ));
         }
         for pair in &level.comparison.pairs {
-            let ([first, second], test) = (pair.runs.map(|run| &level.runs[run]), pair.macro_auc);
+            let [first, second] = pair.runs.map(|run| &level.runs[run]);
+            let test = pair.macro_auc;
             lines.push(format!(
                 "  {first} less {second}: AUC {}, Holm's p {}",
                 show(test.difference.value),

@@ -38,7 +38,8 @@ pub struct Description {
 impl Scan {
     /// The format and geometry.
     pub fn description(&self) -> Description {
-        let (grid, [low, high]) = (&self.grid, self.bounds());
+        let grid = &self.grid;
+        let [low, high] = self.bounds();
         let gaps_mm = [f64::min, f64::max].map(|extreme| grid.gaps().fold(grid.usual_gap, extreme));
         let run = grid.origins[grid.slices() - 1] - grid.origins[0];
         let tilt = run.cross(grid.normal).length().atan2(run.dot(grid.normal).abs());
@@ -68,8 +69,8 @@ impl Scan {
     /// The z of each axial section worth showing, from feet to head: the slices themselves where they are near axial.
     pub fn slice_positions(&self) -> Vec<f64> {
         let grid = &self.grid;
-        let (centre, lean) =
-            (grid.size.map(|count| (count - 1) as f64 / 2.0), |axis: usize| grid.steps[axis].unit().z.abs());
+        let centre = grid.size.map(|count| (count - 1) as f64 / 2.0);
+        let lean = |axis: usize| grid.steps[axis].unit().z.abs();
         let upright = usize::from(lean(1) > lean(0));
         let mut positions: Vec<f64> = if grid.normal.z.abs() >= lean(upright) {
             (0..grid.slices()).map(|slice| grid.point(slice, centre).z).collect()

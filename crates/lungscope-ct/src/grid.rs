@@ -118,7 +118,8 @@ impl Grid {
         let height = point.dot(self.normal);
         let (first, gap) = self.slab(height);
         let onward = (height - self.heights[first]) / gap;
-        let (next, hole) = (self.origins.get(first + 1), self.is_hole(gap));
+        let next = self.origins.get(first + 1);
+        let hole = self.is_hole(gap);
         let inside = match next {
             Some(_) if hole => onward.abs().min((1.0 - onward).abs()) * gap <= self.usual_gap / 2.0,
             Some(_) => (-0.5..1.5).contains(&onward),

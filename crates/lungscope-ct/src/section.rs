@@ -109,7 +109,8 @@ impl Scan {
 
     /// The scan's whole extent in the plane that passes `through` a point, with square pixels. Fails as a crop does.
     pub fn overview(&self, plane: Plane, through: Point, longest_side: usize) -> Result<(Section, View), CtError> {
-        let ([low, high], axes) = (self.bounds(), plane.axes());
+        let [low, high] = self.bounds();
+        let axes = plane.axes();
         let to_middle = (low + high) * 0.5 - through;
         let centre = axes.iter().fold(through, |centre, &axis| centre + axis * axis.dot(to_middle));
         let extent = axes.map(|axis| axis.dot(high - low).abs());

@@ -38,10 +38,12 @@ impl Rescale {
 
     /// Writers put a slope of zero, or no number at all, where they mean none.
     pub fn new(slope: f64, intercept: f64) -> Self {
-        let (slope, intercept) = (slope as f32, intercept as f32);
-        match slope.is_normal() {
-            true => Self { slope, intercept: if intercept.is_finite() { intercept } else { 0.0 } },
-            false => Self::NONE,
+        let slope = slope as f32;
+        let intercept = intercept as f32;
+        if slope.is_normal() {
+            Self { slope, intercept: if intercept.is_finite() { intercept } else { 0.0 } }
+        } else {
+            Self::NONE
         }
     }
 
@@ -94,7 +96,8 @@ impl Slice {
 
     /// From words whose low `bits`, 1 to 16, hold the value. Old scanners draw overlays in the rest.
     pub fn from_words(words: Vec<u16>, bits: u32, signed: bool, mut rescale: Rescale) -> Self {
-        let (words, unused) = (words.into_iter(), 16 - bits);
+        let words = words.into_iter();
+        let unused = 16 - bits;
         let values = if signed {
             words.map(|word| (word << unused).cast_signed() >> unused).collect()
         } else {
@@ -142,7 +145,8 @@ impl Slice {
             let first = (index as usize).min(count - 1);
             (first, (first + 1).min(count - 1), (index - first as f32).max(0.0))
         };
-        let ((left, right, rightward), (top, bottom, downward)) = (neighbours(column, columns), neighbours(row, rows));
+        let (left, right, rightward) = neighbours(column, columns);
+        let (top, bottom, downward) = neighbours(row, rows);
         let along = |row: usize| mix(self.hu(row * columns + left), self.hu(row * columns + right), rightward);
         mix(along(top), along(bottom), downward)
     }
@@ -159,8 +163,9 @@ fn mix(from: Option<f32>, to: Option<f32>, share: f32) -> Option<f32> {
 
 pub(crate) fn convert<const N: usize, T>(bytes: &[u8], big_endian: bool, from_le: impl Fn([u8; N]) -> T) -> Vec<T> {
     let words = bytes.as_chunks::<N>().0.iter();
-    match big_endian {
-        true => words.map(|word| from_le(std::array::from_fn(|byte| word[N - 1 - byte]))).collect(),
-        false => words.map(|&word| from_le(word)).collect(),
+    if big_endian {
+        words.map(|word| from_le(std::array::from_fn(|byte| word[N - 1 - byte]))).collect()
+    } else {
+        words.map(|&word| from_le(word)).collect()
     }
 }

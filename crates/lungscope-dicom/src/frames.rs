@@ -34,7 +34,8 @@ impl Header {
             let offsets = self.offsets(path, &mut stream, count as usize)?;
             return encapsulated(&mut stream, &offsets, count as usize);
         };
-        let (count, each) = (count as u64, (rows * columns * samples * bits / 8.0).ceil() as u64);
+        let count = count as u64;
+        let each = (rows * columns * samples * bits / 8.0).ceil() as u64;
         if each == 0 || each.saturating_mul(count) > u64::from(length).min(stream.end() - pixels.start) {
             return Err(damaged("it has fewer pixels than it states"));
         }
@@ -47,7 +48,8 @@ impl Header {
     /// Passes the basic offset table, and gives where it or the extended one says that each frame starts. Gives nothing
     /// if neither fits.
     fn offsets(&self, path: &Path, stream: &mut Stream, count: usize) -> io::Result<Vec<u64>> {
-        let (mut table, table_bytes) = (Vec::new(), next_fragment(stream)?.unwrap_or(0));
+        let mut table = Vec::new();
+        let table_bytes = next_fragment(stream)?.unwrap_or(0);
         let offsets: Vec<u64> = if table_bytes == 4 * count as u64 {
             stream.append(table_bytes, &mut table)?;
             table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word).into()).collect()
@@ -111,7 +113,8 @@ fn check_deflated_end(stream: &mut Stream, length: u32) -> io::Result<()> {
 ///
 /// Fails if the bytes are not whole fragments.
 pub fn join_fragments(span: &mut [u8]) -> io::Result<usize> {
-    let (mut read, mut joined) = (0, 0);
+    let mut read = 0;
+    let mut joined = 0;
     while read < span.len() {
         let length = match span[read..].as_chunks().0 {
             [ITEM_BYTES, length, ..] => Some(u32::from_le_bytes(*length) as usize),
@@ -144,7 +147,8 @@ fn encapsulated(stream: &mut Stream, offsets: &[u64], count: usize) -> io::Resul
     let first = stream.position();
     stream.skip(offsets.last().copied().unwrap_or(0))?;
     // Where each fragment starts, and whether it has a JPEG or JPEG 2000 start marker.
-    let (mut fragments, mut end) = (Vec::new(), stream.position());
+    let mut fragments = Vec::new();
+    let mut end = stream.position();
     while let Some(length) = next_fragment(stream)? {
         if fragments.len() == MAX_FRAGMENTS {
             return Err(damaged(format!("its pixels are in over {MAX_FRAGMENTS} pieces")));

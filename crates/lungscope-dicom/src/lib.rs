@@ -76,7 +76,8 @@ impl Header {
         };
         let mut walk = Walk::new(&mut stream, wanted);
         let (data, pixels) = walk.up_to_pixels(coding, last)?;
-        let (transfer_syntax, positions) = (stated.unwrap_or(unstated).to_owned(), walk.positions);
+        let transfer_syntax = stated.unwrap_or(unstated).to_owned();
+        let positions = walk.positions;
         Ok(Some(Self { transfer_syntax, data, positions, pixels, deflated_from }))
     }
 

@@ -70,7 +70,8 @@ pub(crate) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(stream: &'a mut Stream, wanted: &'a [Tag]) -> Self {
-        let (characters, positions) = (SpecificCharacterSet::default(), Vec::new());
+        let characters = SpecificCharacterSet::default();
+        let positions = Vec::new();
         Self { stream, wanted, characters, elements: 0, kept_bytes: 0, positions, in_frame_groups: false }
     }
 
@@ -85,8 +86,11 @@ impl<'a> Walk<'a> {
     }
 
     pub fn up_to_pixels(&mut self, coding: Coding, stop_after: Tag) -> io::Result<(Dataset, Option<PixelData>)> {
-        let (mut kept, mut pixels, mut last) = (Vec::new(), None, Tag(0, 0));
-        let (mut extended_table, mut is_slide) = (None, false);
+        let mut kept = Vec::new();
+        let mut pixels = None;
+        let mut last = Tag(0, 0);
+        let mut extended_table = None;
+        let mut is_slide = false;
         while pixels.is_none() && self.stream.peek::<1>()?.is_some() {
             let element = self.next(coding)?;
             if element.tag == tags::EXTENDED_OFFSET_TABLE {
@@ -195,7 +199,8 @@ impl<'a> Walk<'a> {
         if depth > MAX_DEPTH {
             return Err(damaged(format!("its sequences nest over {MAX_DEPTH} deep")));
         }
-        let (mut items, end) = (Vec::new(), self.end_after(length));
+        let mut items = Vec::new();
+        let end = self.end_after(length);
         while self.stream.position() < end {
             let item = self.next(coding)?;
             match (item.tag, item.len.get()) {
@@ -213,7 +218,8 @@ impl<'a> Walk<'a> {
     }
 
     fn item(&mut self, length: Option<u32>, coding: Coding, depth: usize, keep: bool) -> io::Result<Dataset> {
-        let (mut kept, end) = (Vec::new(), self.end_after(length));
+        let mut kept = Vec::new();
+        let end = self.end_after(length);
         while self.stream.position() < end {
             let element = self.next(coding)?;
             match element.tag {

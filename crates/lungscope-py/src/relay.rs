@@ -77,8 +77,11 @@ pub fn run<T: Send>(
     listener: &Bound<PyAny>,
     job: impl FnOnce(&Context) -> lungscope::Result<T> + Send,
 ) -> PyResult<T> {
-    let (python, caller) = (listener.py(), thread::current());
-    let (events, stop, is_over) = (Events::default(), AtomicBool::new(false), AtomicBool::new(false));
+    let python = listener.py();
+    let caller = thread::current();
+    let events = Events::default();
+    let stop = AtomicBool::new(false);
+    let is_over = AtomicBool::new(false);
     // Not the global pool, whose threads a forked process would wait for in vain.
     let pool = machine.pool().map_err(raise)?;
     thread::scope(|scope| {

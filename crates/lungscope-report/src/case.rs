@@ -191,7 +191,8 @@ impl CaseReport {
 impl Evidence {
     fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
         let mapped = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
-        let (values, tiles) = (self.attention.len(), layout.tiles.len());
+        let values = self.attention.len();
+        let tiles = layout.tiles.len();
         if mapped.is_some() && values != tiles {
             return Err(RenderError::Attention { decision: self.name.clone(), values, tiles });
         }

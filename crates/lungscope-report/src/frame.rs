@@ -76,7 +76,8 @@ impl Frame {
     pub fn pins(&self, positions: &[Option<[i64; 2]>], side: f64) -> Vec<Pin> {
         let centre =
             |tile: [i64; 2]| [0, 1].map(|axis| self.in_view(tile[axis] as f64 + side / 2.0 - self.origin[axis]));
-        let (side, view) = (self.in_view(side), self.view());
+        let side = self.in_view(side);
+        let view = self.view();
         let clearance = side * 0.71 + PIN_RADIUS + 4.0;
         let mut pins: Vec<Pin> = Vec::new();
         for (index, own) in positions.iter().enumerate().filter_map(|(index, tile)| Some((index, centre((*tile)?)))) {
@@ -87,8 +88,8 @@ impl Frame {
                     && pins.iter().all(|pin| distance(pin.label) > 2.2 * PIN_RADIUS)
             };
             let mut around = (0..96).map(|step| {
-                let (reach, angle) =
-                    (clearance + f64::from(step / 16) * PIN_RADIUS, f64::from(step) * TAU / 16.0 - FRAC_PI_4);
+                let reach = clearance + f64::from(step / 16) * PIN_RADIUS;
+                let angle = f64::from(step) * TAU / 16.0 - FRAC_PI_4;
                 [own[0] + reach * angle.cos(), own[1] + reach * angle.sin()]
             });
             // A large tile has room for its own number.

@@ -52,8 +52,10 @@ fn write(
         return invalid(format!("the measurement “{name}” has {} values for {} tiles", values.len(), tiles.len()));
     }
     let features = tiles.iter().enumerate().map(|(index, &[x, y])| {
-        let (left, top) = (x as f64, y as f64);
-        let (right, bottom) = (left + side, top + side);
+        let left = x as f64;
+        let top = y as f64;
+        let right = left + side;
+        let bottom = top + side;
         let ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]];
         let values = measurements.iter().map(|&(name, values)| (name, values[index]));
         Feature {

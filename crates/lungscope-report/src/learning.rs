@@ -38,7 +38,8 @@ impl LearningCurve {
                 self.epochs.iter().zip(1..).filter_map(|(epoch, number)| Some((f64::from(number), value(epoch)?)));
             values.filter(|(_, value)| value.is_finite()).collect()
         };
-        let (training, validation) = (series(|epoch| Some(epoch.training_loss)), series(|epoch| epoch.validation_loss));
+        let training = series(|epoch| Some(epoch.training_loss));
+        let validation = series(|epoch| epoch.validation_loss);
         let highest = |series: &[(f64, f64)]| series.iter().fold(1e-6, |high, &(_, value)| value.max(high));
         let loss = highest(&validation).min(HEADROOM * highest(&training)).max(highest(&training));
         let top = (loss / round_step(loss)).ceil() * round_step(loss);

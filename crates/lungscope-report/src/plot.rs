@@ -28,7 +28,8 @@ impl Plot {
     /// The plots of a page from [`CohortReport::html`](crate::CohortReport::html) or
     /// [`ComparisonReport::html`](crate::ComparisonReport::html), in order.
     pub fn all_in(html: &str) -> Vec<Self> {
-        let (style, mut plots) = (style(), Vec::new());
+        let style = style();
+        let mut plots = Vec::new();
         for section in html.split("<section").skip(1) {
             let drawings: Vec<_> =
                 section.match_indices("<svg").filter_map(|(at, _)| Drawing::at(section, at)).collect();
@@ -84,8 +85,11 @@ impl<'a> Drawing<'a> {
         let lines = headings.iter().map(|line| (0.0, line)).chain(entries.iter().map(|(_, line)| (28.0, line)));
         let width =
             lines.map(|(indent, line)| 4.0 + indent + LETTER * line.chars().count() as f64).fold(width + 4.0, f64::max);
-        let (above, below) = (LINE * headings.len() as f64 + 3.0, LINE * entries.len() as f64);
-        let (margin, first, whole) = (left + 2.0, top - above, above + height + below);
+        let above = LINE * headings.len() as f64 + 3.0;
+        let below = LINE * entries.len() as f64;
+        let margin = left + 2.0;
+        let first = top - above;
+        let whole = above + height + below;
         let mut svg = format!(
             "{START} viewBox=\"{left} {first} {width:.0} {whole}\" width=\"{:.0}mm\" height=\"{:.0}mm\" \
              font-family=\"Helvetica, Arial, sans-serif\">\n<title>{}</title>\n<style>\n{style}</style>\n\
@@ -96,7 +100,8 @@ impl<'a> Drawing<'a> {
             self.body
         );
         for (line, heading) in (1..).zip(&headings) {
-            let (y, weight) = (first + LINE * f64::from(line), if line == 1 { "bold" } else { "normal" });
+            let y = first + LINE * f64::from(line);
+            let weight = if line == 1 { "bold" } else { "normal" };
             writeln!(svg, "<text x=\"{margin}\" y=\"{y}\" font-weight=\"{weight}\">{heading}</text>").ok()?;
         }
         for (line, (stroke, name)) in (0..).zip(&entries) {

@@ -112,7 +112,8 @@ fn map_of(report: &CaseReport) -> Vec<Vec<u8>> {
 #[test]
 fn tiles_lie_at_their_own_coordinates_even_in_the_far_corner() {
     // Neither the slide nor a pixel of the map is a whole number of tiles.
-    let (size, side) = ([100_003_u64, 70_001], 448.9);
+    let size = [100_003_u64, 70_001];
+    let side = 448.9;
     let tiles = vec![[0, 0], [50_117, 33_333], [99_554, 69_552]];
     let mut report = mapped(Some(size), side, tiles.clone(), vec![0.1, 0.2, 0.7]);
     let map = map_of(&report);

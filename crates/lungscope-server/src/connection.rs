@@ -35,7 +35,8 @@ pub(crate) struct Door {
 
 impl Door {
     pub async fn admit(self, listener: TcpListener) -> Infallible {
-        let (door, places) = (Arc::new(self), Arc::new(Semaphore::new(CONNECTIONS)));
+        let door = Arc::new(self);
+        let places = Arc::new(Semaphore::new(CONNECTIONS));
         loop {
             let place = places.clone().acquire_owned().await;
             let Ok((stream, _)) = listener.accept().await else {

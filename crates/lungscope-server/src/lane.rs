@@ -26,7 +26,8 @@ pub(crate) struct Lane(SyncSender<(Route, Bytes, oneshot::Sender<Reply>)>);
 impl Lane {
     pub fn open<'scope>(scope: &'scope Scope<'scope, '_>, desk: &'scope Desk, size: Size) -> Self {
         let (lane, queue) = sync_channel(size.queue);
-        let (lane, queue) = (Self(lane), Arc::new(Mutex::new(queue)));
+        let lane = Self(lane);
+        let queue = Arc::new(Mutex::new(queue));
         for queue in vec![queue; size.workers] {
             scope.spawn(move || {
                 own_pool(size.threads);

@@ -76,7 +76,8 @@ impl Server {
         let _within = runtime.enter();
         self.listener.set_nonblocking(true).map_err(cannot_start)?;
         let listener = tokio::net::TcpListener::from_std(self.listener).map_err(cannot_start)?;
-        let (threads, desk) = (rayon::current_num_threads(), &Desk { review, watch, context });
+        let threads = rayon::current_num_threads();
+        let desk = &Desk { review, watch, context };
         thread::scope(|scope| {
             if let Some(watch) = watch {
                 scope.spawn(move || {

@@ -27,7 +27,9 @@ fn run(arguments: &[String]) -> Result<Value, Box<dyn Error>> {
     let classes: Vec<_> = regions.iter().map(|region| names.binary_search(region.names.first()?).ok()).collect();
     match rest {
         [side, columns, rows] => {
-            let (side, columns, rows): (u32, u32, u32) = (side.parse()?, columns.parse()?, rows.parse()?);
+            let side: u32 = side.parse()?;
+            let columns: u32 = columns.parse()?;
+            let rows: u32 = rows.parse()?;
             let tiles: Vec<_> = (0..rows).flat_map(|y| (0..columns).map(move |x| [x * side, y * side])).collect();
             let start = Instant::now();
             let coverage = annotations.coverage(&tiles, side, &classes, names.len(), 0.5);

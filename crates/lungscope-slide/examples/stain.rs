@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [slide, output, method, rest @ ..] = &arguments[..] else {
         return Err("usage: stain SLIDE PICTURE METHOD [STRENGTH SEED]".into());
     };
-    let (slide, method) = (Slide::open(Path::new(slide), None)?, from_value(json!(method))?);
+    let slide = Slide::open(Path::new(slide), None)?;
+    let method = from_value(json!(method))?;
     let mut picture = slide.overview(1500)?;
     let normaliser = if slide.info().plain_image {
         StainNormaliser::fit(method, &picture)

@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let picture = Slide::open(Path::new(picture), None)?.overview(4096)?;
     write_svs(Path::new(out), width.parse()?, height.parse()?, MicronsPerPixel(mpp.parse()?), |left, top, rgb| {
         for (at, pixel) in (0..).zip(rgb.chunks_exact_mut(3)) {
-            let (x, y) = (left + at % SVS_TILE_SIDE, top + at / SVS_TILE_SIDE);
+            let x = left + at % SVS_TILE_SIDE;
+            let y = top + at / SVS_TILE_SIDE;
             pixel.copy_from_slice(&picture.get_pixel(x % picture.width(), y % picture.height()).0);
         }
     })?;

@@ -40,7 +40,8 @@ impl DeepZoom {
 
     /// The `.dzi` file.
     pub fn descriptor(&self) -> String {
-        let ([width, height], side) = (self.size(0), self.side);
+        let [width, height] = self.size(0);
+        let side = self.side;
         format!(
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Image xmlns=\"http://schemas.microsoft.com/deepzoom/2008\" \
              Format=\"jpeg\" Overlap=\"0\" TileSize=\"{side}\"><Size Width=\"{width}\" Height=\"{height}\"/></Image>\n"
@@ -71,7 +72,8 @@ impl DeepZoom {
             unread => unread.insert(self.read(summit, [0, 0], self.size(summit))?),
         };
         let factor = 1 << (halvings - summit);
-        let ([x, y], [width, height]) = (origin.map(|at| at * factor), size.map(|side| side * factor));
+        let [x, y] = origin.map(|at| at * factor);
+        let [width, height] = size.map(|side| side * factor);
         let part = imageops::crop_imm(picture, x, y, width, height);
         Ok(Some(jpeg(&imageops::thumbnail(&*part, size[0], size[1]))))
     }
@@ -133,7 +135,8 @@ fn jpeg(picture: &RgbImage) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(32 << 10);
     let mut encoder = Encoder::new(&mut bytes, QUALITY);
     encoder.set_sampling_factor(SamplingFactor::F_2_2);
-    let (width, height) = (picture.width() as u16, picture.height() as u16);
+    let width = picture.width() as u16;
+    let height = picture.height() as u16;
     encoder.encode(picture, width, height, ColorType::Rgb).expect("the picture is small and has a pixel");
     bytes
 }

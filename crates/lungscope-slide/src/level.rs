@@ -90,7 +90,8 @@ pub(crate) fn padded_halving(base: [u32; 2], level: [u32; 2], tile: [u32; 2]) ->
 /// the ratio of the two levels' stated scales.
 pub(crate) fn padded_downsample(base: [u32; 2], level: [u32; 2], tile: [u32; 2], by_scale: Option<f64>) -> Option<f64> {
     let covers = |factor: f64, axis: usize| {
-        let (padding, tile) = (f64::from(level[axis]) - f64::from(base[axis]) / factor, f64::from(tile[axis]));
+        let padding = f64::from(level[axis]) - f64::from(base[axis]) / factor;
+        let tile = f64::from(tile[axis]);
         // The base may be padded too.
         -tile / factor < padding && padding <= tile
     };

@@ -28,12 +28,14 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
     if contents.other_scans.is_empty() {
         return contents;
     }
-    let (others, mpp) = (std::mem::take(&mut contents.other_scans), contents.scale[0]);
+    let others = std::mem::take(&mut contents.other_scans);
+    let mpp = contents.scale[0];
     let first = Contents::new(contents.format, std::mem::take(&mut contents.levels), contents.scale);
     let stored_tile = first.levels[0].tile;
     // A scan that starts on a stored tile's corner is read without copying.
     let step = (1..=16).map(|tiles| tiles * stored_tile[0]).find(|step| step % GAP == 0).unwrap_or(stored_tile[0]);
-    let (mut scans, mut canvas) = (Vec::<Scan>::new(), [0; 2]);
+    let mut scans = Vec::<Scan>::new();
+    let mut canvas = [0; 2];
     for scan in [first].into_iter().chain(others) {
         let ratio = mpp.zip(scan.scale[0]).map(|(first, own)| first.0 / own.0);
         let reduction = ratio.filter(|ratio| (ratio - 1.0).abs() > SCALE_TOLERANCE).unwrap_or(1.0);
@@ -50,7 +52,8 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
     }
     let scans: Arc<[Scan]> = scans.into();
     let level = |first: &Level| {
-        let (tile, downsample) = (first.tile, first.info.downsample);
+        let tile = first.tile;
+        let downsample = first.info.downsample;
         let [width, height] = canvas.map(|side| ((f64::from(side) / downsample) as u32).max(1));
         let store = Box::new(MosaicLevel { scans: Arc::clone(&scans), tile, downsample });
         Level { info: LevelInfo { width, height, downsample }, tile, halves_quickly: first.halves_quickly, store }

@@ -45,19 +45,22 @@ impl Slide {
         // Small pieces spread better, and large ones decode fewer stored tiles twice.
         let side = if deadline.is_some() { PIECE / view.shrink } else { PIECE };
         let step = ((f64::from(side) * view.downsample / downsample) as u32).max(1);
-        let (whole, pieces) = (Rect { origin: [0, 0], size }, size.map(|side| side.div_ceil(step) as usize));
+        let whole = Rect { origin: [0, 0], size };
+        let pieces = size.map(|side| side.div_ceil(step) as usize);
         let piece = |at: [usize; 2]| {
             let rect = Rect { origin: at.map(|index| index as u32 * step), size: [step; 2] };
             rect.overlap(&whole).expect("every piece starts inside the picture")
         };
 
-        let (mut picture, mut colours) = (Pixels::default(), vec![None; pieces[0] * pieces[1]]);
+        let mut picture = Pixels::default();
+        let mut colours = vec![None; pieces[0] * pieces[1]];
         picture.fill(size[0] as usize, size[1] as usize, WHITE);
         let shared = Mutex::new((&mut picture, &mut colours));
         let state = || (RegionReader::new(self, view), Resampler::default());
         spread::for_each_until(pieces, deadline, LEAST_PIECES, state, |(reader, resampler), at| {
             let piece = piece(at);
-            let (origin, end) = (to_source(piece.origin), to_source(piece.end()));
+            let origin = to_source(piece.origin);
+            let end = to_source(piece.end());
             let region = reader.read(Rect { origin, size: [0, 1].map(|axis| (end[axis] - origin[axis]).max(1)) })?;
             let small = resampler.resize(region.pixels, piece.size);
             let (picture, colours) = &mut *shared.lock().expect("pasting does not panic");

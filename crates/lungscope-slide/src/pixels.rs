@@ -9,7 +9,8 @@ pub(crate) const WHITE: Rgb = [255; 3];
 
 /// The JFIF transform, in 16-bit fixed point.
 fn ycbcr_to_rgb([y, cb, cr]: Rgb) -> Rgb {
-    let (cb, cr) = (i32::from(cb) - 128, i32::from(cr) - 128);
+    let cb = i32::from(cb) - 128;
+    let cr = i32::from(cr) - 128;
     let add = |chroma: i32| (i32::from(y) + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8;
     [add(91_881 * cr), add(-22_554 * cb - 46_802 * cr), add(116_130 * cb)]
 }
@@ -70,7 +71,8 @@ impl Pixels {
             self.transparent.resize(self.rgb.len(), false);
         }
         for row in 0..size[1] {
-            let (to, from) = ((to[1] + row) * self.width + to[0], (from[1] + row) * source.width + from[0]);
+            let to = (to[1] + row) * self.width + to[0];
+            let from = (from[1] + row) * source.width + from[0];
             self.rgb[to..][..size[0]].copy_from_slice(&source.rgb[from..][..size[0]]);
             if !source.transparent.is_empty() {
                 self.transparent[to..][..size[0]].copy_from_slice(&source.transparent[from..][..size[0]]);
@@ -90,7 +92,9 @@ impl Pixels {
 
     #[inline(always)]
     fn shrink_by(&mut self, factor: usize) {
-        let (width, height, area) = (self.width / factor, self.height / factor, (factor * factor) as u16);
+        let width = self.width / factor;
+        let height = self.height / factor;
+        let area = (factor * factor) as u16;
         let mut columns = vec![[0u16; 3]; self.width];
         for y in 0..height {
             columns.fill([0; 3]);

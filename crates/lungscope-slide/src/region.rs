@@ -115,7 +115,8 @@ impl<'a> RegionReader<'a> {
         let capacity = (CACHE_BYTES / (3 * level.tile[0] as usize * level.tile[1] as usize)).clamp(2, 256);
         let mut pixels =
             if self.cache.len() >= capacity { self.cache.remove(0).pixels } else { std::mem::take(&mut self.spare) };
-        let (key, mut decoded) = ((self.view.level, self.view.shrink, at), Ok(()));
+        let key = (self.view.level, self.view.shrink, at);
+        let mut decoded = Ok(());
         if let Some(known) = self.shared.and_then(|shared| shared.get(key)) {
             pixels.clone_from(&known);
         } else {
@@ -132,8 +133,10 @@ impl<'a> RegionReader<'a> {
 
     /// Scanners sometimes leave a tile of a reduced level empty though it has tissue. It is redrawn from a finer level.
     fn decode(&mut self, rect: Rect, at: [u32; 2], pixels: &mut Pixels) -> Result<Decoded, SlideError> {
-        let (slide, view) = (self.slide, self.view);
-        let (finer, store) = (&slide.levels[..view.level], &slide.levels[view.level].store);
+        let slide = self.slide;
+        let view = self.view;
+        let finer = &slide.levels[..view.level];
+        let store = &slide.levels[view.level].store;
         let on_slide = rect.reduced(1.0 / view.downsample);
         if store.is_empty(at) && finer.iter().rev().any(|level| level.empty_share(on_slide) < 1.0) {
             pixels.fill(rect.size[0] as usize, rect.size[1] as usize, WHITE);

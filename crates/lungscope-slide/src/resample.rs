@@ -63,7 +63,8 @@ impl Resampler {
 fn halve(source: &Pixels, out: &mut Pixels) {
     let length = 3 * source.width;
     let row = |y: usize| &source.rgb.as_flattened()[y * length..][..length];
-    let (mut down, mut across) = (vec![0; length], vec![0; length]);
+    let mut down = vec![0; length];
+    let mut across = vec![0; length];
     for (y, out) in out.rgb.chunks_exact_mut(source.width / 2).enumerate() {
         match 2 * y {
             0 => mix_edge([row(0), row(1), row(2)], &mut down),

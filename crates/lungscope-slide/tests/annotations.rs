@@ -79,7 +79,8 @@ fn imagescope_has_shapes_names_and_holes_in_their_own_layer() {
 
 #[test]
 fn qupath_is_read_in_each_of_its_forms() {
-    let (outer, hole) = (square(0.0, 0.0, 100.0), square(10.0, 10.0, 20.0));
+    let outer = square(0.0, 0.0, 100.0);
+    let hole = square(10.0, 10.0, 20.0);
     let mut old_cell = feature("Polygon", json!([outer]), json!(null));
     old_cell["id"] = json!("PathCellObject");
     let features = json!([

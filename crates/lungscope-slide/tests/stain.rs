@@ -14,7 +14,8 @@ const REDDISH: [[f64; 3]; 2] = [[0.75, 1.00, 0.52], [0.30, 1.10, 0.70]];
 fn stained([first, second]: [[f64; 3]; 2]) -> Vec<u8> {
     let mut random = Pcg64Mcg::seed_from_u64(0);
     let pixel = |_| {
-        let (amount, mix) = (random.random_range(0.7..1.8), random.random_range(-0.2..1.2_f64).clamp(0.0, 1.0));
+        let amount = random.random_range(0.7..1.8);
+        let mix = random.random_range(-0.2..1.2_f64).clamp(0.0, 1.0);
         [0, 1, 2].map(|i| (240.0 * (-amount * (mix * first[i] + (1.0 - mix) * second[i])).exp() - 0.5) as u8)
     };
     (0..96 * 96).flat_map(pixel).collect()
@@ -50,7 +51,8 @@ fn augmentation_grows_with_its_strength_and_spares_glass() {
         augment_stain(&mut rgb, strength, &mut Pcg64Mcg::seed_from_u64(seed));
         rgb
     };
-    let (tile, every_level) = (stained(BLUISH), Vec::from_iter((0..=255).cycle().take(3 * 257)));
+    let tile = stained(BLUISH);
+    let every_level = Vec::from_iter((0..=255).cycle().take(3 * 257));
     let glass: Vec<u8> = (220..=255).cycle().take(3 * 101).collect();
     for seed in 0..20 {
         let [slight, marked] = [0.05, 0.2].map(|strength| distance(&varied(tile.clone(), strength, seed), &tile));

@@ -57,8 +57,10 @@ impl Balance {
             let p_value = chi_squared_tail(spread / variance, groups.len() - 1)?;
             return Some(Self { test: BalanceTest::KruskalWallis, p_value });
         };
-        let (small, large) = (first.len().min(second.len()), first.len().max(second.len()));
-        let (pairs, lead) = (small as f64 * large as f64, rank_sum(first).abs());
+        let small = first.len().min(second.len());
+        let large = first.len().max(second.len());
+        let pairs = small as f64 * large as f64;
+        let lead = rank_sum(first).abs();
         let p_value = if small <= EXACT_SIZE && all.windows(2).all(|pair| pair[0] < pair[1]) {
             2.0 * exact_tail(small, large, (pairs / 2.0 - lead).round() as usize)
         } else {
@@ -104,7 +106,8 @@ fn chi_squared_tail(statistic: f64, freedom: usize) -> Option<f64> {
 /// The chance that Mann-Whitney's U is at most `u`. Its counts are the coefficients of a Gaussian binomial, which is
 /// built up by one factor (1 − q^(large + i)) / (1 − q^i) for each member i of the small group.
 fn exact_tail(small: usize, large: usize, u: usize) -> f64 {
-    let (mut counts, mut orders) = (vec![0.0; u + 1], 1.0);
+    let mut counts = vec![0.0; u + 1];
+    let mut orders = 1.0;
     counts[0] = 1.0;
     for member in 1..=small {
         (large + member..=u).rev().for_each(|at| counts[at] -= counts[at - large - member]);

@@ -87,8 +87,8 @@ impl Patients {
         let passes = repeats(self.of_case.len()).div_ceil(LANES);
         let replicates =
             generators(seed, passes).flat_map_iter(|mut random| measure(&self.draw(&mut random))).collect();
-        let (effective, strata) =
-            (self.effective(), self.strata.iter().filter(|stratum| !stratum.is_empty()).count() as f64);
+        let effective = self.effective();
+        let strata = self.strata.iter().filter(|stratum| !stratum.is_empty()).count() as f64;
         let design =
             Design { evenness: effective / self.count as f64, shortfall: 1.0 / (1.0 - strata / effective).max(0.5) };
         Resampled { observed, replicates, design }

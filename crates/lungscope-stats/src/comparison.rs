@@ -75,7 +75,8 @@ impl PairedAucs {
     fn led_by(leaders: usize, runs: &[Outcomes]) -> Vec<Self> {
         let ranked: Vec<_> = runs.par_iter().map(RankedRun::new).collect();
         let test = |pair: [usize; 2]| {
-            let (a, b) = (ranked[pair[0]].as_ref()?, ranked[pair[1]].as_ref()?);
+            let a = ranked[pair[0]].as_ref()?;
+            let b = ranked[pair[1]].as_ref()?;
             let both: Vec<_> =
                 a.classes.iter().zip(&b.classes).map(|(a, b)| Some([a.as_ref()?, b.as_ref()?])).collect();
             (runs[pair[0]].classes == runs[pair[1]].classes && a.ids == b.ids).then(|| Self {
@@ -116,14 +117,16 @@ struct ClassAuc {
 
 impl RankedRun {
     fn new(run: &Outcomes) -> Option<Self> {
-        let (probabilities, classes) = (run.probabilities.as_ref()?, run.classes.len());
+        let probabilities = run.probabilities.as_ref()?;
+        let classes = run.classes.len();
         let mut ids = run.patient.clone();
         ids.sort_unstable();
         ids.dedup();
         let place: Vec<usize> = run.patient.iter().map(|id| ids.partition_point(|other| other < id)).collect();
 
         let patients = Patients::new(&run.patient, &run.truth, classes);
-        let (mut places, mut rows) = (vec![0; ids.len()], vec![0.0; ids.len()]);
+        let mut places = vec![0; ids.len()];
+        let mut rows = vec![0.0; ids.len()];
         for (&patient, &place) in patients.of_case.iter().zip(&place) {
             places[patient as usize] = place;
             rows[place] += 1.0;
@@ -154,7 +157,9 @@ impl ClassAuc {
         }
         cases.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         // For a patient's negatives and positives: how many, and how many pairs with the other side are in order.
-        let (mut counts, mut wins, mut below) = (vec![[0.0; 2]; patients], vec![[0.0; 2]; patients], [0.0; 2]);
+        let mut counts = vec![[0.0; 2]; patients];
+        let mut wins = vec![[0.0; 2]; patients];
+        let mut below = [0.0; 2];
         for tied in cases.chunk_by(|a, b| a.0 == b.0) {
             let here = sizes(tied);
             let in_order = [total[1] - below[1] - here[1] / 2.0, below[0] + here[0] / 2.0];
@@ -197,7 +202,8 @@ impl AucDifference {
         if variance > ROUNDING * ROUNDING {
             // Welch's degrees of freedom, with the classes as his groups.
             let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
-            let (t, error) = (student(variance * variance / spread), variance.sqrt());
+            let t = student(variance * variance / spread);
+            let error = variance.sqrt();
             let reach = t.inverse_cdf(1.0 - TAIL) * error;
             result.difference.low = Some((value - reach).max(-1.0));
             result.difference.high = Some((value + reach).min(1.0));

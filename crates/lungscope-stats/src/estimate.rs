@@ -36,7 +36,8 @@ impl Estimate {
         let patients = Patients::new(&ids, &vec![0; ids.len()], 1);
         let counted = Vec::from_iter(patients.of_case.iter().zip(counts).filter(|case| case.1).map(|case| *case.0));
         let shares = patients.resample(seed, |weights| {
-            let (part, whole) = (weights.total(&counted), weights.total(&patients.of_case));
+            let part = weights.total(&counted);
+            let whole = weights.total(&patients.of_case);
             std::array::from_fn(|lane| part[lane] / whole[lane])
         });
         shares.estimate(0.0, patients.count as f64, |&share| share)

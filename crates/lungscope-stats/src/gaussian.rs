@@ -135,7 +135,8 @@ fn shrunk_covariance(rows: &[f32], mean: &[f64]) -> Mat<f64> {
     for block in rows.chunks(BLOCK_ROWS * width) {
         let centred = Mat::from_fn(width, block.len() / width, |at, row| f64::from(block[row * width + at]) - mean[at]);
         fourth_moment += centred.col_iter().map(|row| row.squared_norm_l2().powi(2)).sum::<f64>() / count;
-        let (left, right) = (centred.as_ref(), centred.transpose());
+        let left = centred.as_ref();
+        let right = centred.transpose();
         matmul(
             &mut covariance,
             TriangularLower,

@@ -37,6 +37,7 @@ fn sorted_finite(values: &[f64]) -> Vec<f64> {
 
 fn of_sorted(sorted: &[f64], share: f64) -> Option<f64> {
     let position = share.clamp(0.0, 1.0) * sorted.len().checked_sub(1)? as f64;
-    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    let below = sorted[position.floor() as usize];
+    let above = sorted[position.ceil() as usize];
     Some(below + (above - below) * position.fract())
 }

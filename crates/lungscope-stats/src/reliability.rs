@@ -79,7 +79,8 @@ impl Confident {
     /// As [`Summary::of`](crate::Summary::of) does.
     pub fn by_threshold(outcomes: &Outcomes, seed: u64) -> Vec<Self> {
         let Some(probabilities) = &outcomes.probabilities else { return Vec::new() };
-        let (classes, all) = (outcomes.classes.len(), outcomes.truth.len());
+        let classes = outcomes.classes.len();
+        let all = outcomes.truth.len();
         let point = |step: usize| {
             let threshold = step as f64 / THRESHOLDS as f64;
             let sure = (0..all).filter(|&case| probabilities[case * classes + outcomes.predicted[case]] >= threshold);

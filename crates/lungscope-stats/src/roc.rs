@@ -31,7 +31,9 @@ impl Ranking {
             return None;
         }
         cases.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-        let (mut positives, mut negatives, mut corners) = (Vec::new(), Vec::new(), vec![(0, 0)]);
+        let mut positives = Vec::new();
+        let mut negatives = Vec::new();
+        let mut corners = vec![(0, 0)];
         for tied in cases.chunk_by(|a, b| a.0 == b.0) {
             for &(_, positive, patient) in tied {
                 if positive { &mut positives } else { &mut negatives }.push(patient);
@@ -48,7 +50,9 @@ impl Ranking {
 
     /// The area in each replicate; a tie counts half.
     pub fn auc(&self, weights: &Weights) -> [f64; LANES] {
-        let (mut area, mut height, mut width) = ([0.0; LANES], [0.0; LANES], [0.0; LANES]);
+        let mut area = [0.0; LANES];
+        let mut height = [0.0; LANES];
+        let mut width = [0.0; LANES];
         for step in self.corners.windows(2) {
             let rise = weights.total(&self.positives[step[0].0..step[1].0]);
             let run = weights.total(&self.negatives[step[0].1..step[1].1]);
@@ -63,7 +67,8 @@ impl Ranking {
 
     /// Every corner of the curve.
     pub fn curve(&self) -> Vec<RocPoint> {
-        let (positives, negatives) = (self.positives.len() as f64, self.negatives.len() as f64);
+        let positives = self.positives.len() as f64;
+        let negatives = self.negatives.len() as f64;
         let point = |&(hits, alarms): &(usize, usize)| RocPoint {
             fpr: alarms as f64 / negatives,
             tpr: hits as f64 / positives,

@@ -88,7 +88,8 @@ impl Summary {
     /// # Panics
     /// If the lists of `outcomes` disagree in length, or index a class that is not named.
     pub fn of(outcomes: &Outcomes, seed: u64) -> Self {
-        let (cases, classes) = (outcomes.truth.len(), outcomes.classes.len());
+        let cases = outcomes.truth.len();
+        let classes = outcomes.classes.len();
         assert!(outcomes.predicted.len() == cases && outcomes.patient.len() == cases, "one entry a case");
         assert!(outcomes.probabilities.as_ref().is_none_or(|all| all.len() == cases * classes), "one row a case");
 
@@ -145,7 +146,9 @@ struct ClassCases {
 
 impl ClassCases {
     fn new(outcomes: &Outcomes, patients: &Patients, class: usize) -> Self {
-        let (mut hits, mut misses, mut false_alarms) = (Vec::new(), Vec::new(), Vec::new());
+        let mut hits = Vec::new();
+        let mut misses = Vec::new();
+        let mut false_alarms = Vec::new();
         let cases = || outcomes.truth.iter().map(|&truth| truth == class).zip(&patients.of_case);
         for ((actual, &patient), &predicted) in cases().zip(&outcomes.predicted) {
             match (actual, predicted == class) {
@@ -204,7 +207,8 @@ fn kappas(tallies: &Resampled<Tally>, patients: &Patients) -> [Kappa; 2] {
     let all = &tallies.observed;
     let own: Vec<_> = all.classes.iter().map(|class| (class.actual / all.cases, class.called / all.cases)).collect();
     let pooled: Vec<_> = all.pooled_shares().collect();
-    let (informative, independent) = (informative_patients(patients.count, &pooled), patients.effective());
+    let informative = informative_patients(patients.count, &pooled);
+    let independent = patients.effective();
     [
         Kappa::new(tallies, Tally::cohen_kappa, informative, cohen_null_variance(&own) / independent),
         Kappa::new(tallies, Tally::fleiss_kappa, informative, fleiss_null_variance(&pooled) / independent),

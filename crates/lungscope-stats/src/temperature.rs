@@ -26,7 +26,8 @@ pub fn fit_temperature(logits: &[f64], classes: usize, truth: &[usize], weights:
         return 1.0;
     }
     let count = effective_count(&weights);
-    let (scale, doubt) = (count / weights.iter().sum::<f64>(), 1.0 / (count + 2.0));
+    let scale = count / weights.iter().sum::<f64>();
+    let doubt = 1.0 / (count + 2.0);
 
     // The loss is convex in 1 / T, so its slope there changes sign once.
     let slope = |temperature: f64| {

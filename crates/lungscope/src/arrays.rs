@@ -31,7 +31,8 @@ impl TissueTiles {
     /// or if the encoder is unknown.
     pub fn find(path: &Path, mpp: Option<f64>, recipe: &Recipe, context: &Context) -> Result<Self> {
         let case = Case { path: path.into(), mpp, ..Case::default() };
-        let (slide, side) = (open_at_scale(&case, &recipe.tiles, context)?, weights::identify(recipe, context)?.input);
+        let slide = open_at_scale(&case, &recipe.tiles, context)?;
+        let side = weights::identify(recipe, context)?.input;
         let cut = Cut::new(slide, &recipe.tiles, side)?;
         let kept = Mutex::new(Vec::new());
         context.stage("Tiling", case.weight(), || {
@@ -92,13 +93,15 @@ impl Features {
         if let lungscope_nn::Architecture::Transformer(_) = identity.architecture {
             identity.input = side.clamp(16, 1024) as u32;
         }
-        let (input, tile_bytes) = (identity.input as usize, 3 * side * side);
+        let input = identity.input as usize;
+        let tile_bytes = 3 * side * side;
         if side != input || !pixels.len().is_multiple_of(tile_bytes) {
             let remedy = "Resize them, or set encoder.input";
             return Err(Error::Request(format!("the encoder takes tiles of {input} px, not {side}. {remedy}")));
         }
         let encoder = weights::load(&identity, context)?;
-        let (tiles, width) = (pixels.len() / tile_bytes, encoder.features());
+        let tiles = pixels.len() / tile_bytes;
+        let width = encoder.features();
         let mut values = vec![0.0; tiles * width];
         context.stage("Encoding", tiles as u64, || {
             pixels.par_chunks(tile_bytes).zip(values.par_chunks_mut(width)).try_for_each(|(tile, row)| {

@@ -95,7 +95,8 @@ impl Context<'_> {
         work: impl Fn(&C) -> T + Sync,
         mut done: impl FnMut(usize, T),
     ) {
-        let (cases, mut places): (Vec<_>, _) = (places.iter().map(|&place| &cases[place]).collect(), places.iter());
+        let cases: Vec<_> = places.iter().map(|&place| &cases[place]).collect();
+        let mut places = places.iter();
         let done = |_, result| done(*places.next().expect("there is a place for each case"), result);
         self.for_each_case(stage, &cases, |case| work(case), done);
     }

@@ -29,7 +29,8 @@ fn damaged(sound: &[u8], random: &mut Pcg32) -> Vec<u8> {
 
 /// Some copies must be refused and some read, or the damage would prove little.
 fn survives(name: &str, sound: &[u8], read: fn(&Path) -> Result<()>) {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), Pcg32::seed_from_u64(0));
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = Pcg32::seed_from_u64(0);
     let path = folder.path().join(name);
     let attempt = |bytes: &[u8]| {
         std::fs::write(&path, bytes).unwrap();
@@ -72,7 +73,8 @@ fn numpy_files() {
 #[test]
 fn pytorch_files() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
-    let (origin, folder) = (Bag::open(&stored).unwrap().origin.unwrap(), tempfile::tempdir().unwrap());
+    let origin = Bag::open(&stored).unwrap().origin.unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let bag = Bag::in_memory(Path::new(""), 4, vec![1.0; 12]);
     crate::FileLayout::Clam.write(&bag, &origin, &[], folder.path(), "a").unwrap();
     survives("a.pt", &std::fs::read(folder.path().join("pt_files/a.pt")).unwrap(), features);

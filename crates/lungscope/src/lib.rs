@@ -85,7 +85,8 @@ fn scatter(count: usize, most: usize) -> impl Iterator<Item = usize> {
     const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
     let taken = count.min(most);
     (0..taken).map(move |step| {
-        let (start, end) = (step * count / taken, (step + 1) * count / taken);
+        let start = step * count / taken;
+        let end = (step + 1) * count / taken;
         start + ((step as f64 * GOLDEN_RATIO).fract() * (end - start) as f64) as usize
     })
 }

@@ -18,7 +18,8 @@ pub fn table(lab: &Lab, name: &str, rows: usize) {
         };
         let mut values: Vec<_> = (0..20).map(value).collect();
         values[2 + row % 18].clear();
-        let (label, sex) = (["ADC", "SCC"][row % 2], ["male", "female"][usize::from(row % 3 == 0)]);
+        let label = ["ADC", "SCC"][row % 2];
+        let sex = ["male", "female"][usize::from(row % 3 == 0)];
         text += &format!("{row},{name}/{row},{label},{sex},{},{}\n", row % 2, values.join(","));
     }
     lab.write(&format!("{name}.csv"), text);
@@ -31,7 +32,8 @@ fn a_table_of_features_is_a_cohort_whose_columns_are_matched_by_name() {
     lab.edit("cohort.csv", |text| text.replacen(",ADC,", ",NA,", 1));
     let trained = lab.run("train cohort.csv --recipe ct-radiomics --set split.folds=5 -o run");
     trained.says(&["row 2, for want of a label"]);
-    let (metrics, page) = (lab.json("run/metrics.json"), lab.text("run/report.html"));
+    let metrics = lab.json("run/metrics.json");
+    let page = lab.text("run/report.html");
     let contenders = metrics["contests"][0]["contenders"].as_array().unwrap();
     assert!(contenders.len() == 5 && contenders[..4].iter().all(|own| figure(own, "auc") > 0.95));
     assert!(page.contains("of the 20 columns") && page.contains("Classical learners"));

@@ -15,11 +15,13 @@ fn slide(lab: &Lab, name: &str, width: u32, rows: &[&str]) {
     let paint = |left: u32, top: u32, rgb: &mut [u8]| {
         let kind = rows[top as usize / 256].as_bytes()[left as usize / 256];
         for (at, pixel) in (0..).zip(rgb.as_chunks_mut::<3>().0) {
-            let (x, y) = (left + at % 256, top + at / 256);
+            let x = left + at % 256;
+            let y = top + at / 256;
             let seed = name.bytes().chain((x / 8 + 1000 * (y / 8)).to_le_bytes());
             let hash = seed
                 .fold(0, |hash: u64, byte| (hash ^ hash >> 29 ^ u64::from(byte)).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-            let (shade, wave) = (((hash >> 40) % 70) as u8, (35.0 + 30.0 * (x as f32 / 20.0).sin()) as u8);
+            let shade = ((hash >> 40) % 70) as u8;
+            let wave = (35.0 + 30.0 * (x as f32 / 20.0).sin()) as u8;
             *pixel = match kind {
                 b'b' => BENIGN.map(|channel| channel - shade),
                 b'T' => TUMOUR.map(|channel| channel - shade),
@@ -30,12 +32,14 @@ fn slide(lab: &Lab, name: &str, width: u32, rows: &[&str]) {
             };
         }
     };
-    let (height, mpp) = (256 * rows.len() as u32, lungscope_slide::MicronsPerPixel(0.5));
+    let height = 256 * rows.len() as u32;
+    let mpp = lungscope_slide::MicronsPerPixel(0.5);
     lungscope_slide::write_svs(&lab.path(name), width, height, mpp, paint).unwrap();
 }
 
 fn trained(options: &str) -> Lab {
-    let (lab, mut sheet) = (Lab::new(), String::from("path,label,patient\n"));
+    let lab = Lab::new();
+    let mut sheet = String::from("path,label,patient\n");
     for patient in 0..60 {
         slide(&lab, &format!("{patient}.svs"), 512, &[["bb", "TT"][patient % 2]; 2]);
         sheet += &format!("{patient}.svs,{},{patient}\n", ["benign", "ADC"][patient % 2]);
@@ -56,7 +60,8 @@ fn notes(answer: &Value) -> String {
 fn check_unread_tissue(lab: &Lab, options: &str) {
     // Under a third is lost, so that it is the size of the piece that counts.
     for (name, lost, words) in [("blur", "~~~", "out of focus"), ("pen", "iii", "under ink")] {
-        let (row, rest) = (format!("bbb.{lost}"), "bbbbbbb");
+        let row = format!("bbb.{lost}");
+        let rest = "bbbbbbb";
         slide(lab, &format!("{name}.svs"), 1792, &[&row, &row, &row, "bbb....", rest, rest]);
         let answer = diagnose(lab, &format!("{name}.svs {options}"));
         assert!(answer["status"] == "uncertain" && answer["call"].is_null(), "{answer}");
@@ -77,7 +82,8 @@ fn unread_tissue_bars_a_benign_call_of_an_attention_model_in_every_form() {
     check_unread_tissue(&lab, "-o out");
     assert!(lab.text("out/blur.html").contains("26 of 35 tiles"));
     lab.run("embed blur.svs --encoder seeded -o features");
-    let (stored, direct) = (diagnose(&lab, "features/blur.h5"), lab.json("out/blur.json"));
+    let stored = diagnose(&lab, "features/blur.h5");
+    let direct = lab.json("out/blur.json");
     assert!(stored["call"].is_null() && stored["examined"] == direct["examined"] && notes(&stored) == notes(&direct));
 
     slide(&lab, "tumour.svs", 1536, &["TTT~~~"; 3]);

@@ -30,10 +30,11 @@ impl Lab {
     pub fn scans(&self, name: &str, labels: &[&str], patients: u64) {
         let mut sheet = String::from("path,label,patient,seed_x,seed_y,seed_z,Age,Gender\n");
         for patient in 0..patients {
-            let (class, path) = (patient as usize % labels.len(), format!("{name}/{patient:03}.nii.gz"));
+            let class = patient as usize % labels.len();
+            let path = format!("{name}/{patient:03}.nii.gz");
             self.scan(&path, 7.0 + 6.0 * class as f64 + (patient % 5) as f64 / 2.0, 1000 * name.len() as u64 + patient);
-            let (age, sex) =
-                (50 + patient % 11 + 20 * u64::from(labels[class] == "SCC"), ["F", "M"][patient as usize / 6 % 2]);
+            let age = 50 + patient % 11 + 20 * u64::from(labels[class] == "SCC");
+            let sex = ["F", "M"][patient as usize / 6 % 2];
             sheet += &format!("{path},{},{name}-{patient},20,6,-30,{age},{sex}\n", labels[class]);
         }
         self.write(&format!("{name}.csv"), sheet);
@@ -45,7 +46,8 @@ fn the_demo_learns_its_phantoms_and_shows_the_evidence() {
     let lab = Lab::new();
     assert!(lab.run("demo --recipe ct -o demo").results.contains("sex alone"));
     assert!(figure(&lab.json("demo/model/metrics.json"), "macro_auc") > 0.95);
-    let (case, page) = (lab.json("demo/diagnosis/synthetic-057.json"), lab.text("demo/diagnosis/synthetic-057.html"));
+    let case = lab.json("demo/diagnosis/synthetic-057.json");
+    let page = lab.text("demo/diagnosis/synthetic-057.html");
     assert_eq!((&case["prediction"], &case["tiles"]), (&"SCC".into(), &15.into()));
     assert_eq!(case["seed"]["grad_cam"].as_array().unwrap().len(), 3);
     for part in ["Where the seed lies", "Grad-CAM at the layer", "95% interval", "age alone gave"] {
@@ -188,7 +190,8 @@ fn a_seed_far_from_any_lung_gets_no_subtype_from_any_head() {
     // A shoulder: muscle under the room's air.
     let mut random = Pcg32::seed_from_u64(0);
     let voxel = |at: usize| random.random_range(-30..30) + if at / 50 % 50 < 20 { -1000 } else { 40 };
-    let (hu, origin) = (Vec::from_iter((0..50 * 50 * 24).map(voxel)), Point::from([-49.0; 3]));
+    let hu = Vec::from_iter((0..50 * 50 * 24).map(voxel));
+    let origin = Point::from([-49.0; 3]);
     lungscope_ct::write_nifti(&lab.path("shoulder.nii.gz"), [50, 50, 24], [2.0; 3], origin, &hu).unwrap();
     let with_shoulder = |sheet: &str| lab.text(sheet) + "shoulder.nii.gz,ADC,another,20,6,-30,60,F\n";
     lab.scans("external", &["ADC", "SCC"], 4);

@@ -23,7 +23,9 @@ fn weights(seed: u64) -> Vec<u8> {
     for (layer, shape) in block.map(|(name, shape)| (format!("blocks.0.{name}"), shape)).chain(ends) {
         shapes.extend([(format!("{layer}.bias"), vec![shape[0]]), (format!("{layer}.weight"), shape)]);
     }
-    let (mut header, mut data, mut random) = (json!({}), Vec::new(), rand_pcg::Pcg32::seed_from_u64(seed));
+    let mut header = json!({});
+    let mut data = Vec::new();
+    let mut random = rand_pcg::Pcg32::seed_from_u64(seed);
     for (name, shape) in shapes {
         let start = data.len();
         data.extend((0..shape.iter().product()).flat_map(|_| random.random_range(-1.0..1.0_f32).to_le_bytes()));
@@ -46,7 +48,8 @@ fn one_slide() -> Lab {
 
 #[test]
 fn a_model_needs_only_its_transformers_weights() {
-    let (lab, mut sheet) = (Lab::new(), String::from("path,label,patient\n"));
+    let lab = Lab::new();
+    let mut sheet = String::from("path,label,patient\n");
     save(&lab, "vit", 0);
     save(&lab, "other", 1);
     for patient in 0..16 {
@@ -103,8 +106,10 @@ fn a_folder_is_followed_as_it_changes_and_its_faults_are_named() {
 
 /// Answers each request, in lower case, with a status and headers, and a body. Gives its address and the requests.
 fn serve(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, seen) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let (address, log) = (format!("http://{}", listener.local_addr().unwrap()), seen.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let log = seen.clone();
     std::thread::spawn(move || {
         for mut connection in listener.incoming().flatten() {
             let lines = BufReader::new(&connection).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
@@ -156,16 +161,20 @@ fn a_token_goes_only_to_the_hub_that_asks_for_it() {
 
 #[test]
 fn no_part_of_a_transformer_is_kept() {
-    let (lab, whole) = (one_slide(), weights(0).len());
+    let lab = one_slide();
+    let whole = weights(0).len();
     for (head, expected) in [
         ("200 OK".to_owned(), "cut short"),
         (format!("200 OK\r\nContent-Length: {whole}"), "cut short"),
         ("200 OK\r\nContent-Length: 99000000000".into(), "over the limit"),
         ("404 Not Found".into(), "no such file"),
     ] {
-        let (hub, _) = serve(move |request| match request.contains("config.json") {
-            true => ("200 OK".into(), CONFIG.into()),
-            false => (head.clone(), weights(0)[..whole - 1].into()),
+        let (hub, _) = serve(move |request| {
+            if request.contains("config.json") {
+                ("200 OK".into(), CONFIG.into())
+            } else {
+                (head.clone(), weights(0)[..whole - 1].into())
+            }
         });
         finish(2, &mut from_hub(&lab, &hub)).says(&["model.safetensors", expected]);
         assert!(!lab.path(".cache/weights").exists());

@@ -34,9 +34,11 @@ impl Trial {
             lab.run(&format!("train earlier.csv -o model {} --cache other", Lab::HEADS));
         }
         // The other precisions take longer to prepare than all the rest.
-        let (command, start) = (format!("{command} -o out --precision f32"), Instant::now());
+        let command = format!("{command} -o out --precision f32");
+        let start = Instant::now();
         lab.run(&command);
-        let (duration, cached) = (start.elapsed(), lab.contents(".cache").into_keys().collect());
+        let duration = start.elapsed();
+        let cached = lab.contents(".cache").into_keys().collect();
         Self { expected: results(&lab, "out"), lab, command, cached, duration }
     }
 
@@ -52,7 +54,8 @@ impl Trial {
 
     /// No file may pass so many blocks. One that would is an error or, if that `is_fatal`, kills the process mid-write.
     fn with_room_for(&self, blocks: u32, is_fatal: bool, options: &str) -> Output {
-        let (own, mut shell) = (self.lab.command(&format!("{} {options}", self.command)), Command::new("sh"));
+        let own = self.lab.command(&format!("{} {options}", self.command));
+        let mut shell = Command::new("sh");
         let trap = if is_fatal { "" } else { "trap '' XFSZ;" };
         shell.arg("-c").arg(format!("{trap} ulimit -c 0; ulimit -f {blocks}; exec \"$@\"")).arg("sh");
         shell.arg(own.get_program()).args(own.get_args()).current_dir(self.lab.path(""));
@@ -98,7 +101,8 @@ impl Trial {
         self.start_afresh();
         let outcomes = (0..).map(|step| self.with_room_for(1 << (2 * step), is_fatal, ""));
         let failures = outcomes.take_while(|outcome| !outcome.status.success()).map(|outcome| {
-            let (messages, status) = (String::from_utf8_lossy(&outcome.stderr), outcome.status.code());
+            let messages = String::from_utf8_lossy(&outcome.stderr);
+            let status = outcome.status.code();
             let is_explained = matches!(status, Some(1 | 2)) && messages.contains("free space");
             assert!(if is_fatal { status.is_none() } else { is_explained }, "{}: {messages}", self.command);
             // The table of all cases lists those that are done, as the exit status says.
@@ -123,11 +127,14 @@ impl Trial {
 
     fn survives_losing_a_slide(&self, random: &mut Pcg32) {
         self.start_afresh();
-        let (slide, away, child) = (self.lab.path("slides/9.svs"), self.lab.path("away"), self.spawn(&self.command));
+        let slide = self.lab.path("slides/9.svs");
+        let away = self.lab.path("away");
+        let child = self.spawn(&self.command);
         std::thread::sleep(self.duration.mul_f64(random.random_range(0.0..0.4)));
         fs::rename(&slide, &away).unwrap();
         let outcome = child.wait_with_output().unwrap();
-        let (messages, status) = (String::from_utf8_lossy(&outcome.stderr), outcome.status.code());
+        let messages = String::from_utf8_lossy(&outcome.stderr);
+        let status = outcome.status.code();
         assert!(status == Some(0) || matches!(status, Some(1 | 2)) && messages.contains("9.svs"), "{messages}");
         fs::rename(away, slide).unwrap();
         self.check_running_again_finishes();
@@ -144,7 +151,8 @@ fn results(lab: &Lab, folder: &str) -> Files {
 }
 
 fn survives_every_fault(command: &str) {
-    let (trial, mut random) = (Trial::of(command), Pcg32::seed_from_u64(command.len() as u64));
+    let trial = Trial::of(command);
+    let mut random = Pcg32::seed_from_u64(command.len() as u64);
     trial.survives_kills(&mut random);
     trial.survives_a_full_disk(true);
     trial.survives_a_full_disk(false);
@@ -215,7 +223,8 @@ fn a_slide_replaced_under_its_name_size_and_date_is_read_again() {
         lab.slide(name, 2560, colour, |_, _| true);
         lab.bytes(name)
     });
-    let (size, date) = (first.len().max(second.len()) as u64, std::time::SystemTime::now());
+    let size = first.len().max(second.len()) as u64;
+    let date = std::time::SystemTime::now();
     let embed = |bytes: &[u8], cache: &str| {
         lab.write("slide.svs", bytes);
         let file = File::options().write(true).open(lab.path("slide.svs")).unwrap();

@@ -16,7 +16,8 @@ fn trained() -> (Lab, Vec<u8>, Value) {
     lab.cohort("own", &["ADC", "SCC"], 12);
     lab.run(&format!("train own.csv -o run {QUICK}"));
     lab.bag("new.npy", TILES, &signal_of(0), 1);
-    let (bytes, expected) = (lab.bytes("new.npy").split_off(128), probabilities(&lab, "new.npy"));
+    let bytes = lab.bytes("new.npy").split_off(128);
+    let expected = probabilities(&lab, "new.npy");
     (lab, bytes, expected)
 }
 
@@ -84,7 +85,8 @@ fn axes_of_length_one_cost_neither_the_features_nor_their_positions() {
     let (lab, bytes, expected) = trained();
     let values = Vec::from_iter(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)));
     let corners = Vec::from_iter((0..TILES as i64).flat_map(|tile| [0, 256 * tile]));
-    let (tiles, width) = (TILES as u64, WIDTH as u64);
+    let tiles = TILES as u64;
+    let width = WIDTH as u64;
     for shape in [&[1, tiles, width][..], &[tiles, 1, width], &[tiles, width, 1, 1], &[1, 1, tiles, width]] {
         for is_chunked in [false, true] {
             let mut file = FileBuilder::new();

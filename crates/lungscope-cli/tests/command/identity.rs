@@ -20,7 +20,8 @@ impl Lab {
         const WIDTH: u32 = 256;
         const HEIGHT: u32 = 36 * 256;
         const PIXELS_AT: u32 = 256;
-        let (size, mut random) = (3 * WIDTH * HEIGHT, Pcg32::seed_from_u64(noise));
+        let size = 3 * WIDTH * HEIGHT;
+        let mut random = Pcg32::seed_from_u64(noise);
         let tags = [
             (256, WIDTH),
             (257, HEIGHT),
@@ -82,7 +83,8 @@ fn slides_of_one_size_date_and_name_each_get_and_keep_their_own_results() {
     lab.mostly_glass("smith/slide.tif", PINK, 1);
     lab.mostly_glass("jones/slide.tif", PURPLE, 2);
     let answer = |arguments: &str| lab.run(&format!("diagnose model {arguments} --json")).objects().remove(0);
-    let (smith, jones) = (answer("smith/slide.tif -o out"), answer("jones/slide.tif -o out"));
+    let smith = answer("smith/slide.tif -o out");
+    let jones = answer("jones/slide.tif -o out");
     assert_ne!(smith["probabilities"], jones["probabilities"]);
     assert_eq!(jones["probabilities"], answer("jones/slide.tif --cache empty")["probabilities"]);
     assert_eq!(lab.json("out/slide.json")["probabilities"], smith["probabilities"]);

@@ -100,7 +100,8 @@ impl Lab {
 
     /// The same with a signal for each tile.
     pub fn bag_of(&self, name: &str, signals: &[Vec<f32>], seed: u64) {
-        let (tiles, mut random) = (signals.len(), Pcg32::seed_from_u64(seed));
+        let tiles = signals.len();
+        let mut random = Pcg32::seed_from_u64(seed);
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({tiles}, {WIDTH}), }}");
         let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes()].concat();
         for at in 0..tiles * WIDTH {

@@ -59,9 +59,10 @@ fn the_demo_learns_and_every_command_in_the_manual_runs() {
             Some("embed") => "--encoder seeded",
             _ => "",
         };
-        match arguments.starts_with("serve") {
-            true => starts_serving(&lab, arguments),
-            false => lab.write(saved, lab.run(&format!("{arguments} {offline}")).results),
+        if arguments.starts_with("serve") {
+            starts_serving(&lab, arguments)
+        } else {
+            lab.write(saved, lab.run(&format!("{arguments} {offline}")).results)
         }
         seen.push(command);
     }

@@ -22,7 +22,8 @@ pub fn outlines(regions: &[String]) -> String {
 
 /// Slides of 4 × 4 tiles, five of each class. A tumour fills the left half, and is outlined in a file beside the slide.
 fn cohort(tumours: usize) -> Lab {
-    let (lab, mut sheet) = (Lab::new(), String::from("path,label,patient\n"));
+    let lab = Lab::new();
+    let mut sheet = String::from("path,label,patient\n");
     for patient in 0..5 * (tumours + 1) {
         let (label, colour) = TUMOURS[..tumours].get(patient % (tumours + 1)).copied().unwrap_or(("normal", STROMA));
         lab.painted(&format!("{patient}.svs"), 1024, |x, _| Some(if x < 512 { colour } else { STROMA }));
@@ -109,7 +110,8 @@ fn faults_in_outlines_are_listed_before_training() {
 
 #[test]
 fn a_tumour_too_small_for_a_tile_is_still_tested_and_a_new_patient_joins_a_reused_split() {
-    let (lab, train) = (cohort(1), format!("train own.csv {SMALL} --set train.epochs=1 --set split.folds=2"));
+    let lab = cohort(1);
+    let train = format!("train own.csv {SMALL} --set train.epochs=1 --set split.folds=2");
     lab.write("0.xml", outlines(&[region("", 0, 100)]));
     lab.run(&format!("{train} -o run")).says(&["0.xml: these regions are too small"]);
     assert_eq!(lab.rows("run/predictions.csv").len(), 10);

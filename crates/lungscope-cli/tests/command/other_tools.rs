@@ -14,7 +14,8 @@ fn text(value: &str) -> AttrValue {
 /// Writes the features of one of the lab's `.npy` bags again, as TRIDENT or STAMP would have.
 pub fn convert(lab: &Lab, npy: &str, name: &str, tool: &str, encoder: &str, microns: f64) {
     let values: Vec<_> = lab.bytes(npy)[128..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
-    let (tiles, mut file) = ((values.len() / WIDTH) as u64, FileBuilder::new());
+    let tiles = (values.len() / WIDTH) as u64;
+    let mut file = FileBuilder::new();
     let features = file.create_dataset(if tool == "stamp" { "feats" } else { "features" });
     features.with_f32_data(&values).with_shape(&[tiles, WIDTH as u64]);
     if tool == "trident" {
@@ -134,8 +135,8 @@ fn a_tcga_download_trains_and_its_frozen_normals_are_called_a_confounder() {
     let lab = Lab::new();
     let mut samples = String::from("File ID\tFile Name\tData Type\tProject ID\tCase ID\tSample ID\tSample Type\n");
     for case in 0..24 {
-        let (patient, id) =
-            (format!("TCGA-0{}-{case:04}", case / 12), format!("{case:08}-0000-0000-0000-000000000000"));
+        let patient = format!("TCGA-0{}-{case:04}", case / 12);
+        let id = format!("{case:08}-0000-0000-0000-000000000000");
         let name = format!("{patient}-{}.{id}", ["01Z-00-DX1", "11A-01-TS1"][case % 2]);
         lab.bag(&format!("gdc/{id}/{name}.npy"), 12, &crate::lab::signal_of(case % 2), case as u64);
         samples += &format!("{id}\t{name}.svs\tSlide Image\tTCGA-LUAD\t{patient}, {patient}\t\t\n");

@@ -26,7 +26,9 @@ fn tumour(lab: &Lab, name: &str, [first, second]: [usize; 2]) {
 
 /// `own.csv` has 24 outlined adenocarcinomas and no labels. `weak.csv` has half of them, and other slides.
 pub fn cohort() -> Lab {
-    let (lab, mut own, mut weak) = (Lab::new(), String::from("path,patient\n"), String::from("path,label,patient\n"));
+    let lab = Lab::new();
+    let mut own = String::from("path,patient\n");
+    let mut weak = String::from("path,label,patient\n");
     for patient in 0..24 {
         tumour(&lab, &patient.to_string(), [patient % 3, (patient + 1 + patient / 3 % 2) % 3]);
         own += &format!("{patient}.svs,p{patient}\n");
@@ -100,7 +102,8 @@ fn the_published_stages_run_with_ten_learners_and_pretraining_patients_only_trai
             .map(|row| (row["patient"].clone(), row["fold"].clone()))
             .collect()
     };
-    let (first, second) = (places("first"), places("second"));
+    let first = places("first");
+    let second = places("second");
     let shared: Vec<_> = second.iter().filter_map(|(patient, place)| Some((first.get(patient)?, place))).collect();
     assert!(shared.len() == 12 && shared.iter().all(|(before, after)| before == after));
 
@@ -180,7 +183,8 @@ fn renumbered_patients_are_known_by_their_files() {
 
 #[test]
 fn annotators_are_compared_with_each_other_and_with_the_model() {
-    let (lab, mut sheet) = (cohort(), String::from("path,patient,annotations_Ada,annotations_Bo\n"));
+    let lab = cohort();
+    let mut sheet = String::from("path,patient,annotations_Ada,annotations_Bo\n");
     for patient in 0..24 {
         lab.write(&format!("bo/{patient}.xml"), lab.text(&format!("{patient}.xml")).replace("solid", "acinar"));
         sheet += &format!("{patient}.svs,{patient},{patient}.xml,bo/{patient}.xml\n");

@@ -49,7 +49,8 @@ fn a_model_file_cannot_confirm_an_id_but_its_folder_can() {
     lab.run(&format!("train own.csv -o first {QUICK}"));
     lab.cohort("more", &["ADC", "SCC"], 30);
     lab.run(&format!("train more.csv -o run --init first {QUICK}"));
-    let (register, model) = (lab.json("run/training-patients.json"), lab.bytes("run/model.safetensors"));
+    let register = lab.json("run/training-patients.json");
+    let model = lab.bytes("run/model.safetensors");
     for register in [&register, &register["earlier"]] {
         let digests = register["patients"].as_array().unwrap();
         assert!(digests.len() == 30 && !digests.iter().any(|digest| holds(&model, digest.as_str().unwrap())));

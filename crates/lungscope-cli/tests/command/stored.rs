@@ -76,7 +76,8 @@ fn a_damaged_or_newer_model_is_refused_by_name() {
 
 #[test]
 fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
-    let (lab, mut random) = (Lab::new(), Pcg32::seed_from_u64(0));
+    let lab = Lab::new();
+    let mut random = Pcg32::seed_from_u64(0);
     for case in ["format-1/case.h5", "format-2/case.csv", "format-2/case.nii.gz", "format-3/case.npy"] {
         lab.write(&case[9..], stored(case));
     }

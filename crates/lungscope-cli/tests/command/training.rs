@@ -27,7 +27,8 @@ fn add_column(lab: &Lab, sheet: &str, header: &str, cell: impl Fn(&str, usize) -
 #[test]
 fn every_case_is_held_out_once_with_its_patient_and_under_the_recipes_names() {
     let lab = trained(&["Normal", "luad", "squamous cell carcinoma"]);
-    let (predictions, splits) = (lab.rows("run/predictions.csv"), lab.rows("run/splits.csv"));
+    let predictions = lab.rows("run/predictions.csv");
+    let splits = lab.rows("run/splits.csv");
     assert!(
         lab.text("run/predictions.csv").starts_with("case,patient,label,prediction,call,status,p_benign,p_ADC,p_SCC\n")
     );
@@ -251,9 +252,11 @@ fn a_model_that_can_only_learn_the_site_is_shown_up_on_unseen_sites() {
 fn markers_decide_a_subtype_that_the_cells_do_not_show_but_never_malignancy() {
     let lab = Lab::new();
     let mut random = Pcg32::seed_from_u64(0);
-    let (mut sheet, mut serum) = ("path,label,patient\n".to_owned(), "Patient ID;CEA (pg/ml);NSE\n".to_owned());
+    let mut sheet = "path,label,patient\n".to_owned();
+    let mut serum = "Patient ID;CEA (pg/ml);NSE\n".to_owned();
     for patient in 0..90 {
-        let (class, nse) = (patient % 3, random.random_range(5..15));
+        let class = patient % 3;
+        let nse = random.random_range(5..15);
         lab.bag(&format!("{patient}.npy"), 12, &signal_of(class.min(1)), patient as u64);
         sheet += &format!("{patient}.npy,{},{patient:03}\n", ["benign", "LUAD", "SCLC"][class]);
         serum +=
@@ -272,7 +275,9 @@ fn markers_decide_a_subtype_that_the_cells_do_not_show_but_never_malignancy() {
         )
         .unwrap()
     };
-    let (low, missing, high) = (with("--marker NSE=6"), with(""), with("--marker nse=120"));
+    let low = with("--marker NSE=6");
+    let missing = with("");
+    let high = with("--marker nse=120");
     assert!(low["SCLC"] < missing["SCLC"] && missing["SCLC"] < high["SCLC"]);
     assert_eq!(low["benign"], high["benign"]);
     lab.expect(2, "diagnose run new.npy --marker NES=6").says(&["NES", "NSE"]);

@@ -54,7 +54,8 @@ fn a_class_with_too_few_patients_is_never_ruled_out() {
 
 #[test]
 fn a_marker_that_one_class_never_has_tells_the_model_nothing() {
-    let (lab, mut random) = (Lab::new(), Pcg32::seed_from_u64(0));
+    let lab = Lab::new();
+    let mut random = Pcg32::seed_from_u64(0);
     let mut sheet = String::from("path,label,patient,CEA\n");
     for patient in 0..240 {
         // Tumours look alike. CEA is high in one subtype and never measured in the other.
@@ -71,8 +72,8 @@ fn a_marker_that_one_class_never_has_tells_the_model_nothing() {
 #[test]
 fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance() {
     let lab = Lab::new();
-    let (mut sheet, mut table) =
-        ("path,label,patient,Specimen,reader_Ada\n".to_owned(), "patient;Smoking;Age;ward\n".to_owned());
+    let mut sheet = "path,label,patient,Specimen,reader_Ada\n".to_owned();
+    let mut table = "patient;Smoking;Age;ward\n".to_owned();
     for patient in 0..80 {
         let class = patient % 2;
         lab.bag(&format!("{patient}.npy"), 6, &[], patient as u64);
@@ -116,7 +117,8 @@ fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance()
 
 #[test]
 fn a_budget_reads_part_of_a_slide_without_clearing_it_and_with_time_to_spare_reads_all() {
-    let (lab, mut sheet) = (Lab::new(), String::from("path,label,patient\n"));
+    let lab = Lab::new();
+    let mut sheet = String::from("path,label,patient\n");
     let colours = [[235, 150, 195], [170, 110, 200]];
     for patient in 0..50 {
         lab.slide(&format!("{patient}.svs"), 512, colours[patient % 2], |_, _| true);
@@ -127,7 +129,8 @@ fn a_budget_reads_part_of_a_slide_without_clearing_it_and_with_time_to_spare_rea
     let diagnose = |arguments: &str| lab.run(&format!("diagnose run --json {arguments}")).objects().remove(0);
 
     lab.slide("small.svs", 768, colours[0], |_, _| true);
-    let (limited, unlimited) = (diagnose("small.svs --budget 1h --cache one"), diagnose("small.svs --cache two"));
+    let limited = diagnose("small.svs --budget 1h --cache one");
+    let unlimited = diagnose("small.svs --cache two");
     assert_eq!((&limited, &limited["status"], &limited["examined"]), (&unlimited, &"confident".into(), &1.0.into()));
 
     // 147,456 tiles, which no processor reads in a second on one thread.

@@ -69,7 +69,8 @@ impl Candidate {
         let number = data.number(SERIES_NUMBER).map(|number| number as i64);
         let [description, uid] =
             [SERIES_DESCRIPTION, SERIES_INSTANCE_UID].map(|tag| excerpt(data.text(tag).unwrap_or("")));
-        let (name, slices) = (number.map(|number| number.to_string()).unwrap_or_default(), stack.gaps().count() + 1);
+        let name = number.map(|number| number.to_string()).unwrap_or_default();
+        let slices = stack.gaps().count() + 1;
         Self { stack, number, name, description, uid, slices }
     }
 

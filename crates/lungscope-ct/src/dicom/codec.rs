@@ -94,9 +94,12 @@ pub(super) fn decode(image: &Image) -> Result<Slice, Cause> {
     let big_endian = header.is_big_endian() || header.transfer_syntax == GE_BIG_ENDIAN_PIXELS;
     let bytes = image.bytes()?;
     let pixels = image.size[0] * image.size[1];
-    let whole = |sample: Sample| match bytes.len() == pixels * sample.bytes() {
-        true => Ok(Slice::from_bytes(&bytes, sample, big_endian, image.rescale)),
-        false => Err(wrong_size()),
+    let whole = |sample: Sample| {
+        if bytes.len() == pixels * sample.bytes() {
+            Ok(Slice::from_bytes(&bytes, sample, big_endian, image.rescale))
+        } else {
+            Err(wrong_size())
+        }
     };
 
     let (words, bits) = match (codec, allocated) {
@@ -125,7 +128,8 @@ fn rle(bytes: &[u8], pixels: usize, planes: usize) -> Result<Vec<u16>, Cause> {
     if table[0] != planes {
         return Err(wrong_size());
     }
-    let (mut words, mut plane) = (vec![0u16; pixels], Vec::with_capacity(pixels));
+    let mut words = vec![0u16; pixels];
+    let mut plane = Vec::with_capacity(pixels);
     for index in 1..=planes {
         let end = if index == planes { bytes.len() } else { table[index + 1] };
         let mut runs = bytes.get(table[index]..end).ok_or_else(wrong_size)?;
@@ -204,7 +208,8 @@ fn jpeg_2000(bytes: &[u8], size: [usize; 2]) -> Result<Words, Cause> {
     check_complete(bytes)?;
     // Some writers wrap the codestream in JP2 boxes, against the standard.
     let start = bytes.windows(4).position(|start| start == [0xFF, 0x4F, 0xFF, 0x51]).ok_or_else(wrong_size)?;
-    let (codestream, settings) = (&bytes[start..], DecodeSettings { strict: true, ..DecodeSettings::default() });
+    let codestream = &bytes[start..];
+    let settings = DecodeSettings { strict: true, ..DecodeSettings::default() };
     let [0, 1, depth] = codestream.get(DEPTH_BYTE - 2..=DEPTH_BYTE).ok_or_else(wrong_size)? else {
         return Err(wrong_size());
     };
@@ -225,7 +230,8 @@ fn jpeg_2000(bytes: &[u8], size: [usize; 2]) -> Result<Words, Cause> {
     let mut context = DecoderContext::default();
     let decoded = image.decode(&mut context).map_err(Cause::damaged)?;
     // The library shifts signed samples up as if they were unsigned.
-    let (shift, highest) = (if depth & 0x80 == 0 { 0 } else { 1 << (bits - 1) }, ((1u32 << bits) - 1) as f32);
+    let shift = if depth & 0x80 == 0 { 0 } else { 1 << (bits - 1) };
+    let highest = ((1u32 << bits) - 1) as f32;
     let word = |&sample: &f32| ((sample.clamp(0.0, highest) + 0.5) as u16).wrapping_sub(shift);
     Ok((decoded.components()[0].samples().iter().map(word).collect(), bits))
 }

@@ -140,7 +140,8 @@ impl Image {
             [data.items(PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE).get(frame), data.item(SHARED_FUNCTIONAL_GROUPS_SEQUENCE)];
         // An enhanced file keeps in a frame's own or in shared groups what a plain one keeps at its top level.
         let group = |tag| groups.iter().flatten().find_map(|group| group.item(tag)).unwrap_or(data);
-        let (measures, values) = (group(PIXEL_MEASURES_SEQUENCE), group(PIXEL_VALUE_TRANSFORMATION_SEQUENCE));
+        let measures = group(PIXEL_MEASURES_SEQUENCE);
+        let values = group(PIXEL_VALUE_TRANSFORMATION_SEQUENCE);
 
         let kind = group(CT_IMAGE_FRAME_TYPE_SEQUENCE).text(FRAME_TYPE).or(data.text(IMAGE_TYPE)).unwrap_or_default();
         let unit = values.text(RESCALE_TYPE).unwrap_or_default();
@@ -198,7 +199,8 @@ impl Image {
         if self.rescale == other.rescale && matches!((self.bytes(), other.bytes()), (Ok(a), Ok(b)) if a == b) {
             return Ok(true);
         }
-        let (a, b) = (self.decode()?, other.decode()?);
+        let a = self.decode()?;
+        let b = other.decode()?;
         let is_same = |pixel: usize| {
             let is_padding_in_both = a.hu(pixel).is_none() && b.hu(pixel).is_none();
             is_padding_in_both || (a.value(pixel) - b.value(pixel)).abs() < ROUNDING_HU

@@ -35,7 +35,9 @@ impl Series {
             return Err(Cause::TooLarge(format!("{MAX_FILES} files")).at(path));
         }
         let contents: Vec<_> = files.par_iter().map(|file| image::read(file).map_err(|cause| cause.at(file))).collect();
-        let (mut images, mut others, mut errors) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut images = Vec::new();
+        let mut others = BTreeSet::new();
+        let mut errors = Vec::new();
         for content in contents {
             match content {
                 Ok(Content::Ct(found)) => images.extend(found),
@@ -53,7 +55,8 @@ impl Series {
         let stack = choose::choose(stacks::sort(images), choice).map_err(|cause| cause.at(path))?;
         let images = stack.without_copies(path)?;
         check_rescaling(&images)?;
-        let (first, origins) = (&images[0], images.iter().map(|image| image.origin).collect());
+        let first = &images[0];
+        let origins = images.iter().map(|image| image.origin).collect();
         let grid = Grid::new(first.size, first.steps, origins, first.thickness.unwrap_or(1.0));
         Ok((grid.map_err(|cause| cause.at(path))?, Self { images, damaged_files }))
     }

@@ -14,7 +14,8 @@ const HIGHEST_HU: f32 = 3071.0;
 /// For each pixel, whether it is padding. Gives nothing for an image that states no padding value.
 pub(super) fn find(image: &Image, slice: &Slice) -> Option<Vec<bool>> {
     let [first, last] = stored_limits(&image.file.header.data)?.map(|stored| image.rescale.apply(stored));
-    let (low, high) = (first.min(last), first.max(last));
+    let low = first.min(last);
+    let high = first.max(last);
     let rounding = image.rescale.slope.abs() / 2.0;
     let [columns, rows] = image.size;
     let matches = (0..columns * rows).map(|pixel| (low - rounding..high + rounding).contains(&slice.value(pixel)));
@@ -57,7 +58,8 @@ fn connected_to_edge(mut candidates: Vec<bool>, [columns, rows]: [usize; 2]) -> 
         visit(place, &mut pending);
     }
     while let Some([column, row]) = pending.pop() {
-        let (left, above) = (column.saturating_sub(1), row.saturating_sub(1));
+        let left = column.saturating_sub(1);
+        let above = row.saturating_sub(1);
         for neighbour in [[left, row], [column + 1, row], [column, above], [column, row + 1]] {
             visit(neighbour, &mut pending);
         }

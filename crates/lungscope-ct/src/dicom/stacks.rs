@@ -90,14 +90,16 @@ impl Stack {
         let mut spans: Vec<_> = spans.into_values().filter(|[start, end]| end - start >= SAME_PLACE_MM).collect();
         spans.sort_by(|a, b| a[0].total_cmp(&b[0]));
         spans.windows(2).any(|pair| {
-            let ([start, end], [next_start, next_end]) = (pair[0], pair[1]);
+            let [start, end] = pair[0];
+            let [next_start, next_end] = pair[1];
             end.min(next_end) - next_start > (end - start).min(next_end - next_start) / 2.0
         })
     }
 
     /// Keeps one image at each place. Fails, naming the `export`, if the others there are not copies of it.
     pub fn without_copies(self, export: &Path) -> Result<Vec<Image>, CtError> {
-        let (mut kept, mut repeats) = (Vec::<Image>::new(), Vec::new());
+        let mut kept = Vec::<Image>::new();
+        let mut repeats = Vec::new();
         for image in self.images {
             match kept.last() {
                 Some(last) if (image.origin - last.origin).dot(self.normal) < SAME_PLACE_MM => {

@@ -48,10 +48,12 @@ impl Scan {
     pub(super) fn lung_in_plane(&self, centre: Point) -> Result<Vec<Point>, CtError> {
         let [low, high] = self.bounds();
         let steps = |low: f64, high: f64, centre: f64| {
-            let (low, high) = (low.max(centre - REACH_MM), high.min(centre + REACH_MM));
+            let low = low.max(centre - REACH_MM);
+            let high = high.min(centre + REACH_MM);
             (0..((high - low) / PIXEL_MM) as usize).map(move |step| low + (step as f64 + 0.5) * PIXEL_MM)
         };
-        let (columns, rows) = (steps(low.x, high.x, centre.x), steps(low.y, high.y, centre.y));
+        let columns = steps(low.x, high.x, centre.x);
+        let rows = steps(low.y, high.y, centre.y);
         let points: Vec<_> = rows.flat_map(|y| columns.clone().map(move |x| Point { x, y, z: centre.z })).collect();
         let image = Image { width: columns.len(), hu: self.sample(points.iter().copied())? };
         Ok(image.without_padding().lung().into_iter().map(|pixel| points[pixel]).collect())
@@ -61,7 +63,8 @@ impl Scan {
 impl Image {
     /// The pixel and the eight round it, or fewer at the image's edge.
     fn neighbourhood(&self, pixel: usize) -> impl Iterator<Item = usize> + use<> {
-        let (width, height) = (self.width, self.hu.len() / self.width);
+        let width = self.width;
+        let height = self.hu.len() / self.width;
         let round = |at: usize, count: usize| at.saturating_sub(1)..count.min(at + 2);
         let columns = round(pixel % width, width);
         round(pixel / width, height).flat_map(move |row| columns.clone().map(move |column| row * width + column))
@@ -130,7 +133,8 @@ impl Image {
 
     /// For each pixel, whether less than a chest wall parts it from the `outside` air in front of it or behind it.
     fn shallow_beneath(&self, outside: &[Region]) -> Vec<bool> {
-        let (mut is_outside, mut is_shallow) = (vec![false; self.hu.len()], vec![false; self.hu.len()]);
+        let mut is_outside = vec![false; self.hu.len()];
+        let mut is_shallow = vec![false; self.hu.len()];
         outside.iter().flat_map(|region| &region.pixels).for_each(|&pixel| is_outside[pixel] = true);
         let mut follow = |line: &mut dyn Iterator<Item = usize>| {
             let mut wall_mm = f64::INFINITY;

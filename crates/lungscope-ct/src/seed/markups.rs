@@ -57,7 +57,9 @@ fn to_lps(point: Point, system: &str) -> Result<Point, Cause> {
 fn fcsv(text: &str) -> Result<Vec<Seed>, Cause> {
     const SEPARATORS: [char; 3] = [',', ';', '\t'];
     let is_padding = |letter: char| SEPARATORS.contains(&letter) || letter == '"' || letter.is_whitespace();
-    let (mut system, mut columns, mut rows) = (None, COLUMNS, Vec::new());
+    let mut system = None;
+    let mut columns = COLUMNS;
+    let mut rows = Vec::new();
     for line in text.split(['\n', '\r']) {
         let bare = line.trim_matches(is_padding);
         match bare.strip_prefix('#').map(|comment| comment.split_once('=').unwrap_or_default()) {
@@ -132,9 +134,12 @@ fn json(text: &str) -> Result<Vec<Seed>, Cause> {
     if text.matches('{').count() > 2 * MAX_POINTS {
         return Err(too_many());
     }
-    let document: Document = serde_json::from_str(text).map_err(|error| match text.contains("\"markups\"") {
-        true => Cause::damaged(format!("line {} is not as 3D Slicer writes it", error.line())),
-        false => Cause::NoSeed("this JSON has no `markups`".into()),
+    let document: Document = serde_json::from_str(text).map_err(|error| {
+        if text.contains("\"markups\"") {
+            Cause::damaged(format!("line {} is not as 3D Slicer writes it", error.line()))
+        } else {
+            Cause::NoSeed("this JSON has no `markups`".into())
+        }
     })?;
     let mut seeds = Vec::new();
     // A box's one point is its centre. The points of rulers, angles and curves lie on a tumour's edge.

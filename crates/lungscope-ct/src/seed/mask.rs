@@ -29,7 +29,8 @@ pub(crate) fn has_only_labels(volume: &Volume) -> bool {
 }
 
 fn segments(mask: &Volume) -> Result<BTreeMap<Segment, Profiles>, Cause> {
-    let (pixels, [columns, rows]) = (mask.grid.pixels(), mask.grid.size);
+    let pixels = mask.grid.pixels();
+    let [columns, rows] = mask.grid.size;
     let empty = || Profiles([columns, rows, mask.grid.slices()].map(|count| vec![0; count]));
     let mut segments = BTreeMap::new();
     for (index, slice) in mask.voxels.all()?.enumerate() {
@@ -71,7 +72,8 @@ impl Profiles {
         let onward = grid.origins.get(1).map_or(Point::default(), |&next| next - grid.origins[0]);
         let mut centre = grid.origins[0];
         for (profile, step) in self.0.iter().zip([grid.steps[0], grid.steps[1], onward]) {
-            let (mut before, mut last) = (0.0, 0);
+            let mut before = 0.0;
+            let mut last = 0;
             for (place, &count) in profile.iter().enumerate().filter(|(_, count)| **count > 0) {
                 let empty_mm = (place - last).saturating_sub(1) as f64 * step.length();
                 if empty_mm > APART_MM && (PART_SHARE..=1.0 - PART_SHARE).contains(&before) {

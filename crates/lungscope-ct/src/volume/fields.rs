@@ -16,7 +16,8 @@ pub(super) struct Fields(pub BTreeMap<String, String>);
 /// The lines of a header until one `is_last` or the file ends, and their length in bytes.
 pub(super) fn read_header(path: &Path, is_last: impl Fn(&str) -> bool) -> Result<(String, u64), Cause> {
     let mut file = BufReader::new(File::open(path)?).take(MAX_HEADER_BYTES);
-    let (mut header, mut bytes) = (String::new(), Vec::new());
+    let mut header = String::new();
+    let mut bytes = Vec::new();
     while file.read_until(b'\n', &mut bytes)? > 0 {
         let line = String::from_utf8_lossy(&bytes);
         let line = line.trim_start_matches('\u{feff}').trim();
@@ -66,7 +67,8 @@ pub(super) fn data_file(header: &Path, name: &str) -> Result<PathBuf, Cause> {
     if name.starts_with("LIST") || (name.contains('%') && name.contains(' ')) {
         return Err(Cause::Unsupported("a volume with a file for each slice".into()));
     }
-    let (relative, name) = (PathBuf::from(name.replace('\\', "/")), excerpt(name));
+    let relative = PathBuf::from(name.replace('\\', "/"));
+    let name = excerpt(name);
     if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Err(Cause::Unsupported(format!("a data file outside the header's folder (`{name}`)")));
     }

@@ -38,7 +38,8 @@ impl Layers {
 
     /// The layer and the voxel of the value at this position in the file.
     pub fn locate(self, position: usize) -> (usize, usize) {
-        let (runs_before, within_run) = (position / self.run, position % self.run);
+        let runs_before = position / self.run;
+        let within_run = position % self.run;
         (runs_before % self.count, runs_before / self.count * self.run + within_run)
     }
 }

@@ -104,13 +104,14 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
     let [origin, across, down, onward] = geometry(header, version, big_endian)?;
     let grid = Grid::even(size, origin, [across, down, onward])?;
 
-    let ([offset], [slope, intercept]) =
-        (numbers(header, version.vox_offset, big_endian), numbers(header, version.scl, big_endian));
+    let [offset] = numbers(header, version.vox_offset, big_endian);
+    let [slope, intercept] = numbers(header, version.scl, big_endian);
     // Four bytes after the header say whether it has extensions.
     let offset = (offset as u64).max(version.length as u64 + 4);
     let (compression, start, skipped) =
         if gzipped { (Compression::Gzip, 0, offset) } else { (Compression::None, offset, 0) };
-    let (file, rescale) = (path.to_owned(), Rescale::new(slope, intercept));
+    let file = path.to_owned();
+    let rescale = Rescale::new(slope, intercept);
     let layout =
         Layout { format: "NIfTI", file, start: Some(start), compression, skipped, sample, big_endian, rescale };
     Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
@@ -160,7 +161,8 @@ pub fn write_nifti(
 ) -> Result<(), CtError> {
     assert_eq!(hu.len(), size.iter().product::<usize>(), "one value a voxel");
     let [columns, rows, slices] = size.map(|count| i16::try_from(count).expect("a size that NIfTI-1 can hold"));
-    let ([dx, dy, dz], Point { x, y, z }) = (spacing_mm, origin.mirrored());
+    let [dx, dy, dz] = spacing_mm;
+    let Point { x, y, z } = origin.mirrored();
     let shorts = |values: &[i16]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
     let floats = |values: &[f64]| values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect::<Vec<_>>();
     let mut header = [0; ONE.length + 4];

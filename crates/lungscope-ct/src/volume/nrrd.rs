@@ -52,7 +52,8 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
 /// The format's own `name: value` fields, named in lower case without spaces, and the `key:=value` pairs. Those are
 /// any program's to write, and mean nothing to the format even where a key is a field's name.
 fn parse(header: &str) -> Result<(Fields, BTreeMap<&str, &str>), Cause> {
-    let (mut fields, mut key_values) = (BTreeMap::new(), BTreeMap::new());
+    let mut fields = BTreeMap::new();
+    let mut key_values = BTreeMap::new();
     for line in header.lines().filter(|line| !line.starts_with('#')) {
         if let Some((key, value)) = line.split_once(":=").filter(|(key, _)| !key.contains(": ")) {
             key_values.insert(key.trim(), value.trim());

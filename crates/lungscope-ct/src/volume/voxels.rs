@@ -62,7 +62,8 @@ impl Voxels {
             return Err(Cause::Unsupported("compressed data with a byte skip of -1".into()));
         }
         let slices = grid.slices() * layers.count;
-        let (length, slice_bytes) = (layout.file.metadata()?.len(), grid.pixels() * layout.sample.bytes());
+        let length = layout.file.metadata()?.len();
+        let slice_bytes = grid.pixels() * layout.sample.bytes();
         let needed = slice_bytes as u64 * slices as u64;
         let start = layout.start.unwrap_or(length.saturating_sub(needed));
         let ratio = if layout.compression == Compression::None { 1 } else { MAX_RATIO };
@@ -92,7 +93,8 @@ impl Voxels {
         if let Some(slice) = cache.get(index) {
             return Ok(slice);
         }
-        let (end, mut wanted) = (if paused.is_some() { index + 1 } else { self.slices }, None);
+        let end = if paused.is_some() { index + 1 } else { self.slices };
+        let mut wanted = None;
         let mut reader = paused.take().filter(|reader| reader.next <= index).map_or_else(|| self.reader(0), Ok)?;
         for next in reader.next..end {
             let slice = cache.keep(next, self.read(&mut reader).inspect_err(|_| cache.clear())?);

@@ -25,9 +25,11 @@ const TOKENS: [&[u8]; 16] = [
 fn mutate(bytes: &mut Vec<u8>, random: &mut impl Rng) {
     // Headers come first, and are where a change does the most.
     let reach = if random.random() { bytes.len().min(700) } else { bytes.len() };
-    let (start, token) = (random.random_range(0..=reach), TOKENS.choose(random).unwrap().iter().copied());
+    let start = random.random_range(0..=reach);
+    let token = TOKENS.choose(random).unwrap().iter().copied();
     let span = |length: usize| start..bytes.len().min(start + length);
-    let (same, any) = (span(token.len()), span(random.random_range(0..24)));
+    let same = span(token.len());
+    let any = span(random.random_range(0..24));
     match random.random_range(0..10) {
         0 => bytes.truncate(start),
         1 => drop(bytes.splice(any, token)),
@@ -55,7 +57,8 @@ fn use_as_seed(path: &Path) -> Result<(), CtError> {
 #[test]
 fn mutated_files_are_read_or_refused() {
     let rounds = std::env::var("MUTATIONS").map_or(200, |rounds| rounds.parse().unwrap());
-    let (folder, raw) = (tempdir().unwrap(), little_endian(&cube(1.0)));
+    let folder = tempdir().unwrap();
+    let raw = little_endian(&cube(1.0));
     let enhanced = Dicom::enhanced(chest().take(3).collect());
     let volumes = [nifti(folder.path(), &cube(1.0)), nrrd(NRRD, &raw), [METAIMAGE.as_bytes(), &raw].concat()];
     let mask = nrrd(&format!("{NRRD}Segment0_Name:=Tumour\nSegment0_LabelValue:=1\n"), &little_endian(&[1; 48]));
@@ -64,7 +67,8 @@ fn mutated_files_are_read_or_refused() {
     let scans = SYNTAXES.map(|syntax| enhanced.encode(syntax)).into_iter().chain(volumes);
     let scans = scans.map(|bytes| (bytes, use_as_scan as Use));
     let seeds = [FCSV, MARKUPS, &mask].map(|text| (Vec::from(text), use_as_seed as Use));
-    let (path, mut random) = (folder.path().join("mutated"), rand_pcg::Pcg64::seed_from_u64(rounds));
+    let path = folder.path().join("mutated");
+    let mut random = rand_pcg::Pcg64::seed_from_u64(rounds);
     for (sound, read) in scans.chain(seeds) {
         read(&write(&path, &sound)).unwrap();
         let refused = (0..rounds).filter(|_| {
@@ -118,7 +122,8 @@ fn headers_past_the_limits_are_refused() {
 
 #[test]
 fn a_deflated_slice_must_end_where_it_says() {
-    let (folder, syntax) = (tempdir().unwrap(), uids::DEFLATED_EXPLICIT_VR_LITTLE_ENDIAN);
+    let folder = tempdir().unwrap();
+    let syntax = uids::DEFLATED_EXPLICIT_VR_LITTLE_ENDIAN;
     let whole = Dicom::axial(0.0).encode(syntax);
     // The preamble, and one element that names the syntax.
     let (meta, deflated) = whole.split_at(132 + 8 + syntax.len());

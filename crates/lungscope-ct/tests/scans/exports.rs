@@ -128,7 +128,8 @@ fn copies_in_another_coding_or_rescaling_are_one_slice() {
 
 #[test]
 fn a_coding_that_is_not_decoded_is_called_unsupported() {
-    let (folder, scan) = (tempdir().unwrap(), Dicom::enhanced(chest().collect()));
+    let folder = tempdir().unwrap();
+    let scan = Dicom::enhanced(chest().collect());
     let mut with_table = scan.clone();
     with_table.elements.insert(MODALITY_LUT_SEQUENCE, Value::Items(vec![Elements::new()]));
     for (bytes, cause) in [

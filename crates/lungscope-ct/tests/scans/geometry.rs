@@ -23,8 +23,10 @@ fn turned_axes(random: &mut impl Rng) -> [Point; 3] {
 fn oblique_leaning_and_uneven_stacks_give_the_true_values() {
     let mut random = rand_pcg::Pcg64::seed_from_u64(1);
     for _ in 0..30 {
-        let (folder, [across, down, normal]) = (tempdir().unwrap(), turned_axes(&mut random));
-        let (spacings, lean) = ([(); 2].map(|()| random.random_range(1.0..2.0)), random.random_range(-0.4..0.4));
+        let folder = tempdir().unwrap();
+        let [across, down, normal] = turned_axes(&mut random);
+        let spacings = [(); 2].map(|()| random.random_range(1.0..2.0));
+        let lean = random.random_range(-0.4..0.4);
         let heights = (-5..=5).map(|step| f64::from(step) * 3.0 + random.random_range(-1.2..1.2));
         export(
             folder.path(),

@@ -38,8 +38,10 @@ fn trunk(point: Point) -> i16 {
 
 /// The part of the trunk that lies within `reach` of `centre`, with noise.
 fn scan_of(centre: Point, reach: [f64; 3]) -> (Scan, TempDir) {
-    let (spacing, folder) = ([2.0, 2.0, 5.0], tempdir().unwrap());
-    let (size, origin) = ([0, 1, 2].map(|axis| (2.0 * reach[axis] / spacing[axis]) as usize), centre - reach.into());
+    let spacing = [2.0, 2.0, 5.0];
+    let folder = tempdir().unwrap();
+    let size = [0, 1, 2].map(|axis| (2.0 * reach[axis] / spacing[axis]) as usize);
+    let origin = centre - reach.into();
     let mut random = rand_pcg::Pcg64::seed_from_u64(0);
     let hu = |voxel: usize| {
         let index = [voxel % size[0], voxel / size[0] % size[1], voxel / size[0] / size[1]];
@@ -86,7 +88,8 @@ fn a_wide_or_half_open_cavity_passes_and_lung_beside_a_wall_does_not() {
             let [x, y, z] = [voxel % 50, voxel / 50 % 50, voxel / 2500].map(|index| 2.0 * index as f64 - 49.0);
             if is_wall((x * x + y * y + z * z).sqrt(), z) { 30 } else { -900 }
         };
-        let (path, hu) = (folder.path().join("cavity.nii.gz"), Vec::from_iter((0..125_000).map(hu)));
+        let path = folder.path().join("cavity.nii.gz");
+        let hu = Vec::from_iter((0..125_000).map(hu));
         write_nifti(&path, [50; 3], [2.0; 3], Point::from([-49.0; 3]), &hu).unwrap();
         Scan::open(&path, None).unwrap().check_seed(Point::default()).unwrap().doubt
     };

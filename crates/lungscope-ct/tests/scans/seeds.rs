@@ -98,7 +98,8 @@ fn a_point_that_is_not_placed_is_no_seed() {
 #[test]
 fn overlapping_segments_are_read_from_the_layers_of_each_format() {
     let folder = tempdir().unwrap();
-    let (lung, mut tumour) = (vec![1; SIDE.pow(3)], vec![0; SIDE.pow(3)]);
+    let lung = vec![1; SIDE.pow(3)];
+    let mut tumour = vec![0; SIDE.pow(3)];
     tumour[(20 * SIDE + 13) * SIDE + 14] = 1;
     let stacked = little_endian(&[&lung[..], &tumour].concat());
     let interleaved = little_endian(&lung.iter().zip(&tumour).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
@@ -148,8 +149,11 @@ fn a_mask_gives_the_centre_of_the_chosen_label() {
 #[test]
 fn a_seed_in_air_or_outside_is_noticed_and_its_mirror_is_tried() {
     let folder = tempdir().unwrap();
-    let (solid, glass, cavity) = (at(20.0, 20.0, 0.0), at(-10.0, 35.0, 0.0), at(50.0, 0.0, 0.0));
-    let (size, origin) = ([50, 40, 20], at(-30.0, -30.0, -20.0));
+    let solid = at(20.0, 20.0, 0.0);
+    let glass = at(-10.0, 35.0, 0.0);
+    let cavity = at(50.0, 0.0, 0.0);
+    let size = [50, 40, 20];
+    let origin = at(-30.0, -30.0, -20.0);
     let hu = |voxel: usize| {
         let point = origin + Point::from([voxel % 50, voxel / 50 % 40, voxel / 2000].map(|index| index as f64)) * 2.0;
         let from = |centre: Point| <[f64; 3]>::from(point - centre).iter().map(|mm| mm * mm).sum::<f64>().sqrt();

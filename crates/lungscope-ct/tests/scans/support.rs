@@ -269,9 +269,12 @@ impl Writer {
 fn rle(frame: &[u16]) -> Vec<u8> {
     let [high, low] = [8, 0].map(|shift| {
         let plane: Vec<u8> = frame.iter().map(|stored| (stored >> shift) as u8).collect();
-        let run = |row: &[u8]| match row.iter().all(|&byte| byte == row[0]) {
-            true => vec![(257 - SIDE) as u8, row[0]],
-            false => [&[SIDE as u8 - 1], row].concat(),
+        let run = |row: &[u8]| {
+            if row.iter().all(|&byte| byte == row[0]) {
+                vec![(257 - SIDE) as u8, row[0]]
+            } else {
+                [&[SIDE as u8 - 1], row].concat()
+            }
         };
         plane.chunks(SIDE).flat_map(run).collect::<Vec<u8>>()
     });

@@ -87,7 +87,8 @@ fn values_that_cannot_be_a_chest_are_refused_in_dicom_as_in_a_volume() {
 
 #[test]
 fn one_slice_that_has_lost_its_rescaling_is_named() {
-    let (folder, mut bare) = (tempdir().unwrap(), Dicom::axial(10.0));
+    let folder = tempdir().unwrap();
+    let mut bare = Dicom::axial(10.0);
     export(folder.path(), chest());
     bare.elements.remove(&RESCALE_INTERCEPT);
     let file = bare.save(&folder.path().join("bare"));
@@ -150,7 +151,8 @@ fn padding_that_no_tag_states_is_known_by_its_value() {
 
 #[test]
 fn a_slice_of_padding_is_not_mixed_into_its_neighbour() {
-    let (folder, mut values) = (tempdir().unwrap(), cube(1.0));
+    let folder = tempdir().unwrap();
+    let mut values = cube(1.0);
     values[..5 * PIXELS].fill(-3024);
     let scan = Scan::open(&write(&folder.path().join("a.nii"), nifti(folder.path(), &values)), None).unwrap();
     assert_eq!(hu_at(&scan, at(0.0, 0.0, -7.25)), field(at(0.0, 0.0, -7.0)));

@@ -13,7 +13,8 @@ use crate::support::*;
 fn each_format_and_layout_gives_the_same_scan() {
     let folder = tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let (values, raw) = (cube(1.0), little_endian(&cube(1.0)));
+    let values = cube(1.0);
+    let raw = little_endian(&cube(1.0));
     write(&path("data/voxels.raw"), [b"skipped", &raw[..]].concat());
     let big_floats: Vec<u8> = values.iter().flat_map(|&value| f32::from(value).to_be_bytes()).collect();
     let in_ras = NRRD
@@ -44,7 +45,8 @@ fn each_format_and_layout_gives_the_same_scan() {
 
 #[test]
 fn what_a_user_adds_to_a_header_never_replaces_the_formats_fields() {
-    let (folder, raw) = (tempdir().unwrap(), little_endian(&cube(1.0)));
+    let folder = tempdir().unwrap();
+    let raw = little_endian(&cube(1.0));
     let pairs = "space:=RAS\nspace origin:=(5,5,5)\nendian:=big\ndata file:=a.raw\nspace:unit:=cm\n# space: RAS\n";
     let notes = "offset = 5 5 5\norigin = scanner\nElement Spacing = 2 2 2\nElementDataFileName = a\nElementDataFile";
     for bytes in [
@@ -68,7 +70,8 @@ fn metaimage_is_read_in_its_rarer_spellings() {
 
 #[test]
 fn a_valid_volume_that_is_not_read_is_called_unsupported() {
-    let (folder, raw) = (tempdir().unwrap(), little_endian(&cube(1.0)));
+    let folder = tempdir().unwrap();
+    let raw = little_endian(&cube(1.0));
     let mut detached = nifti(folder.path(), &cube(1.0))[..348].to_vec();
     detached[344..].copy_from_slice(b"ni1\0");
     let two_channels = METAIMAGE.replace("24 24 24", "24 24 12\nElementNumberOfChannels = 2");
@@ -101,7 +104,8 @@ fn values_that_cannot_be_hounsfield_units_are_refused() {
 
 #[test]
 fn a_scan_whose_first_slices_are_blank_is_still_ct() {
-    let (folder, mut values) = (tempdir().unwrap(), cube(1.0));
+    let folder = tempdir().unwrap();
+    let mut values = cube(1.0);
     values[..5 * SIDE * SIDE].fill(0);
     let file = write(&folder.path().join("a.nii.gz"), gzip(&nifti(folder.path(), &values)));
     assert_shows_field(&Scan::open(&file, None).unwrap(), 0.0);
@@ -162,13 +166,14 @@ fn damage_far_from_the_first_slices_of_a_large_compressed_volume_is_refused() {
         write_nifti(&path, SIZE, [1.0; 3], at(0.0, 0.0, 0.0), &volume(value)).unwrap();
         std::fs::read(&path).unwrap()
     };
-    let (raw, resized) = (little_endian(&volume(-800)), |header: &str| header.replace("24 24 24", "512 512 40"));
+    let raw = little_endian(&volume(-800));
+    let resized = |header: &str| header.replace("24 24 24", "512 512 40");
     let mut zlib = ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     zlib.write_all(&raw).unwrap();
     let metaimage = resized(METAIMAGE).replace("ElementDataFile", "CompressedData = True\nElementDataFile");
     type Read = fn(&Path) -> Result<(), CtError>;
-    let (as_scan, as_mask): (Read, Read) =
-        (|path| Scan::open(path, None).map(drop), |path| read_seed(path, None).map(drop));
+    let as_scan: Read = |path| Scan::open(path, None).map(drop);
+    let as_mask: Read = |path| read_seed(path, None).map(drop);
     // With each, how far from the end its checksum starts.
     for (sound, checksum, read) in [
         (nifti(-800), 8, as_scan),

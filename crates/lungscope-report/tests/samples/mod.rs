@@ -86,7 +86,8 @@ pub fn tile_cohort(classes: &[&str]) -> CohortReport {
     tiles.patient = tiles.patient.iter().map(|patient| patient % 46).collect();
     let curve = |name: &str, epochs: usize, kept: Option<usize>| {
         let epoch = |at: usize| {
-            let (loss, wobble) = (0.2 + 1.3 * (-4.0 * at as f64 / epochs as f64).exp(), 0.04 * (at as f64 * 2.0).sin());
+            let loss = 0.2 + 1.3 * (-4.0 * at as f64 / epochs as f64).exp();
+            let wobble = 0.04 * (at as f64 * 2.0).sin();
             Epoch {
                 training_loss: if at == 7 { f64::NAN } else { loss },
                 validation_loss: kept
@@ -113,7 +114,8 @@ pub fn tile_cohort(classes: &[&str]) -> CohortReport {
 
 pub fn on_site_case() -> CaseReport {
     let mut report = case([24_000, 17_000], 448);
-    let (alone, fused) = ([0.004, 0.58, 0.31, 0.045, 0.06, 0.001], [0.004, 0.93, 0.03, 0.015, 0.02, 0.001]);
+    let alone = [0.004, 0.58, 0.31, 0.045, 0.06, 0.001];
+    let fused = [0.004, 0.93, 0.03, 0.015, 0.02, 0.001];
     let classes = CYTOLOGY.iter().zip(alone).zip(fused).map(|((&name, alone), fused)| (name.into(), alone, fused));
     let step = |at: usize| {
         let doubt = (-(at as f64) / 5.0).exp() * (1.0 + 0.3 * (at as f64).sin());
@@ -286,7 +288,8 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
 
 fn tissue(size: [u32; 2], is_tissue: impl Fn(f64, f64) -> bool) -> RgbImage {
     RgbImage::from_fn(size[0], size[1], |x, y| {
-        let (x, y) = (f64::from(x), f64::from(y));
+        let x = f64::from(x);
+        let y = f64::from(y);
         let nuclei = ((x / 3.0 + (y / 7.0).sin()).sin() * (y / 3.0 + (x / 9.0).cos()).sin()).max(0.0);
         let stained = [226.0 - 130.0 * nuclei, 160.0 - 110.0 * nuclei, 200.0 - 60.0 * nuclei];
         image::Rgb(if is_tissue(x / f64::from(size[0]), y / f64::from(size[1])) {

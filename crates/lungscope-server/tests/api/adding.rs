@@ -110,7 +110,8 @@ fn a_synthetic_model_is_named_even_when_it_is_gone() {
 #[test]
 fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile() {
     let lab = Lab::new();
-    let (context, results) = (&context(&lab.path("")), lab.path("results"));
+    let context = &context(&lab.path(""));
+    let results = lab.path("results");
     let arrive = |name: &str, patient| {
         fs::create_dir_all(lab.path(name).parent().unwrap()).unwrap();
         slide(&lab.path(name), patient);
@@ -154,7 +155,9 @@ fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile
 #[test]
 fn a_watcher_leaves_alone_the_slides_that_version_0_1_diagnosed() {
     let lab = Lab::new();
-    let (context, results, old) = (&context(&lab.path("")), lab.path("results"), lab.path("scanner/old.svs"));
+    let context = &context(&lab.path(""));
+    let results = lab.path("results");
+    let old = lab.path("scanner/old.svs");
     fs::create_dir(lab.path("scanner")).unwrap();
     slide(&old, 102);
     // Up to 512 kB, both versions record the same hash.

@@ -57,7 +57,8 @@ fn deep_zoom_levels_halve_to_one_pixel_and_whole_stored_tiles_are_sent_as_they_a
         let picture = Slide::open(&lab.path("tile.jpg"), None).unwrap();
         assert_eq!([picture.info().width, picture.info().height], size, "{tile}");
     }
-    let (sent, file) = (client.get("cases/new/slide_files/10/2_1.jpeg").body, fs::read(lab.path("new.svs")).unwrap());
+    let sent = client.get("cases/new/slide_files/10/2_1.jpeg").body;
+    let file = fs::read(lab.path("new.svs")).unwrap();
     assert!(file.windows(1000).any(|stored| sent.ends_with(stored)) && !sent.windows(4).any(|name| name == b"JFIF"));
 }
 
@@ -79,7 +80,8 @@ fn only_the_very_slide_that_was_judged_is_shown_wherever_it_is() {
     let bare = lab.serve();
     assert_eq!(bare.get("cases/new").json()["lacking"].as_array().unwrap().len(), 2);
     assert_eq!(bare.get("cases/new/evidence").json()["maps"], maps);
-    let (folder, model) = (lab.path("results"), Some(COHORT.join("model")));
+    let folder = lab.path("results");
+    let model = Some(COHORT.join("model"));
     let told = lab.serve_with(Whereabouts { folder, model, slides: vec![lab.path("archive")] });
     assert_eq!(told.get("cases/new").json()["lacking"], json!([]));
     assert!(!fs::read_to_string(lab.path("results/new.json")).unwrap().contains("new.svs"));

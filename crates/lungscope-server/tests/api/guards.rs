@@ -8,7 +8,8 @@ use crate::lab::{Lab, slide};
 #[test]
 fn it_listens_on_loopback_and_needs_this_runs_token() {
     let lab = Lab::new();
-    let (client, other) = (lab.serve(), lab.serve());
+    let client = lab.serve();
+    let other = lab.serve();
     assert!(client.host.starts_with("127.0.0.1:") && client.token.len() == 32);
     let ask = |path: String| client.send(&format!("GET {path}"), &format!("Host: {}\r\n", client.host), "");
     for token in ["", &other.token, &client.token[..31], &format!("{}0", client.token)] {
@@ -29,7 +30,8 @@ fn it_listens_on_loopback_and_needs_this_runs_token() {
 fn another_sites_name_or_page_is_refused_even_with_the_token() {
     let lab = Lab::new();
     let client = lab.serve();
-    let (own, body) = (&client.host, r#"{"reader":"A","label":"LUAD"}"#);
+    let own = &client.host;
+    let body = r#"{"reader":"A","label":"LUAD"}"#;
     let ask = |headers: String| {
         let start = format!("POST /{}/api/cases/new/verdict", client.token);
         client.send(&start, &format!("{headers}Content-Length: {}\r\n", body.len()), body).status
@@ -82,7 +84,8 @@ fn it_serves_its_own_cases_and_no_other_file() {
 fn requests_and_connections_are_bounded() {
     let lab = Lab::new();
     let client = lab.serve();
-    let (start, host) = (format!("POST /{}/api/cases/new/verdict", client.token), format!("Host: {}\r\n", client.host));
+    let start = format!("POST /{}/api/cases/new/verdict", client.token);
+    let host = format!("Host: {}\r\n", client.host);
     assert_eq!(client.send(&start, &format!("{host}Content-Length: 99999999999\r\n"), "").status, 413);
     let chunk = format!("4001\r\n{}\r\n0\r\n\r\n", " ".repeat(0x4001));
     assert_eq!(client.send(&start, &format!("{host}Transfer-Encoding: chunked\r\n"), &chunk).status, 413);

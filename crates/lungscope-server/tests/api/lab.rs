@@ -70,7 +70,8 @@ impl Lab {
     }
 
     pub fn diagnose(&self, slide: PathBuf, marker: &str, is_kept: bool) -> Diagnosis {
-        let (output, markers) = (is_kept.then(|| self.path("results")), vec![marker.into()]);
+        let output = is_kept.then(|| self.path("results"));
+        let markers = vec![marker.into()];
         let job = Diagnose { model: COHORT.join("model"), inputs: vec![slide], output, markers, ..Diagnose::default() };
         let mut found = None;
         job.run(&context(self.0.path()), |diagnosis| found = Some(diagnosis.unwrap())).unwrap();
@@ -82,7 +83,8 @@ impl Lab {
     }
 
     pub fn serve_with(&self, place: Whereabouts) -> Client {
-        let (server, context) = (Server::bind(0).unwrap(), context(self.0.path()));
+        let server = Server::bind(0).unwrap();
+        let context = context(self.0.path());
         let review = Review::open(place, &context).unwrap();
         let address = server.address();
         let (host, token) = address.strip_prefix("http://").unwrap().trim_end_matches('/').split_once('/').unwrap();
@@ -121,7 +123,8 @@ impl Client {
 
     /// `start` is the method and the path, and each of `headers` ends its own line.
     pub fn send(&self, start: &str, headers: &str, body: &str) -> Response {
-        let (mut stream, mut bytes) = (self.connect(), Vec::new());
+        let mut stream = self.connect();
+        let mut bytes = Vec::new();
         // A server that refuses may hang up before it has heard the end.
         stream.write_all(format!("{start} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n{body}").as_bytes()).ok();
         stream.read_to_end(&mut bytes).ok();

@@ -19,7 +19,9 @@ struct Shape {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
-    let (mut shapes, mut parents, mut vertices) = (Vec::new(), HashMap::<String, String>::new(), 0);
+    let mut shapes = Vec::new();
+    let mut parents = HashMap::<String, String>::new();
+    let mut vertices = 0;
     xml::walk(text, |element, _| {
         match element.name() {
             "Annotation" => shapes.push(Shape {

@@ -53,7 +53,8 @@ impl Annotations {
             let top = f64::from(tiles[members[0]][1]);
             let lefts = members.iter().map(|&tile| i64::from(tiles[tile][0]) * STEPS as i64).collect();
             let row = Row { lefts, side: (side * STEPS) as i64 };
-            let (mut by_class, mut inside) = (Vec::from_iter((0..classes).map(|_| Vec::new())), Vec::new());
+            let mut by_class = Vec::from_iter((0..classes).map(|_| Vec::new()));
+            let mut inside = Vec::new();
             for (region, shape) in shapes.iter().enumerate() {
                 if shape.top < top + side && shape.bottom > top {
                     let spans = shape.spans(top, side);
@@ -73,7 +74,8 @@ impl Annotations {
         let rows: Vec<&[usize]> = order.chunk_by(|&a, &b| tiles[a][1] == tiles[b][1]).collect();
         let measured: Vec<_> = rows.par_iter().map(|members| measure(members)).collect();
 
-        let (shares, tiles_inside) = (vec![0.0; tiles.len() * classes], vec![0; shapes.len()]);
+        let shares = vec![0.0; tiles.len() * classes];
+        let tiles_inside = vec![0; shapes.len()];
         let mut coverage = Coverage { classes, shares, tiles_inside };
         for (members, (shares, inside)) in rows.into_iter().zip(measured) {
             for (&tile, shares) in members.iter().zip(shares.chunks(classes.max(1))) {

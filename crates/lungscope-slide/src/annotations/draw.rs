@@ -68,7 +68,8 @@ impl Annotations {
 /// The pixels of an edge that fall within a picture of `size`.
 fn pixels_along([from, to]: [[f64; 2]; 2], size: [f64; 2]) -> impl Iterator<Item = [u32; 2]> {
     let long = usize::from((to[1] - from[1]).abs() > (to[0] - from[0]).abs());
-    let (low, high) = (from[long].min(to[long]), from[long].max(to[long]));
+    let low = from[long].min(to[long]);
+    let high = from[long].max(to[long]);
     (low as u32..high.ceil().min(size[long]) as u32).filter_map(move |step| {
         let along = ((f64::from(step) + 0.5 - from[long]) / (to[long] - from[long])).clamp(0.0, 1.0);
         let point = [0, 1].map(|axis| from[axis] + along * (to[axis] - from[axis]));

@@ -37,7 +37,8 @@ struct Shape {
 
 pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
     let mut layers: Vec<Layer> = Vec::new();
-    let (mut shapes, mut vertices) = (0, 0);
+    let mut shapes = 0;
+    let mut vertices = 0;
     xml::walk(text, |element, depth| {
         match (element.name(), depth, layers.last_mut()) {
             ("Annotation", ..) => layers.push(Layer { name: element.label("Name")?, ..Layer::default() }),

@@ -65,7 +65,9 @@ pub(super) fn parse(mut text: String) -> Result<Vec<Region>, AnnotationProblem> 
             text.replace_range(at..from, "0.0");
         }
     }
-    let (mut collector, mut count, mut any) = (Collector::default(), 0, false);
+    let mut collector = Collector::default();
+    let mut count = 0;
+    let mut any = false;
     let mut add_feature = |raw: &RawValue| {
         count += 1;
         any |= add(raw, &mut collector).map_err(|problem| match problem {
@@ -139,7 +141,8 @@ fn add(raw: &RawValue, collector: &mut Collector) -> Result<bool, AnnotationProb
         return Ok(false);
     }
     let geometry = if object.kind == "Feature" { object.geometry.map(read).transpose()? } else { Some(object) };
-    let (mut parts, mut lists) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut lists = 0;
     let mut add_parts = |geometry: Object| add_polygons(&geometry, &mut parts, &mut lists);
     match geometry {
         Some(all) if all.kind == "GeometryCollection" => for_each_member(all.features, |one| add_parts(read(one)?))?,

@@ -46,8 +46,10 @@ impl<'a> IndexedRing<'a> {
         let mut crossings: Vec<(i64, i32)> = Vec::new();
         for (run, _) in runs(self.ring).zip(&self.runs).filter(|&(_, &extent)| reaches(extent)) {
             for edge in run.windows(2) {
-                let ([x0, y0], [x1, y1]) = (edge[0], edge[1]);
-                let (from, to) = (first_line_below(y0), first_line_below(y1));
+                let [x0, y0] = edge[0];
+                let [x1, y1] = edge[1];
+                let from = first_line_below(y0);
+                let to = first_line_below(y1);
                 crossings.extend((from.min(to)..from.max(to)).map(|line| {
                     let along = ((top + (line as f64 + 0.5) * spacing - y0) / (y1 - y0)).clamp(0.0, 1.0);
                     let x = ((x0 + along * (x1 - x0)) * STEPS) as i64;
@@ -56,7 +58,9 @@ impl<'a> IndexedRing<'a> {
             }
         }
         crossings.sort_unstable_by_key(|&(at, _)| at);
-        let (mut spans, mut start, mut winding) = (Vec::with_capacity(crossings.len() / 2), 0, 0);
+        let mut spans = Vec::with_capacity(crossings.len() / 2);
+        let mut start = 0;
+        let mut winding = 0;
         for (at, turn) in crossings {
             if winding == 0 {
                 start = at;

@@ -43,9 +43,14 @@ pub(super) fn opening(path: &Path, limit: u64) -> io::Result<String> {
 
 /// Counts the words that stand for a region or a vertex, as the three programs write them. The parsers count exactly.
 fn look_through(path: &Path) -> Result<(), Problem> {
-    let (mut file, mut decoder) = (File::open(path)?, UTF_8.new_decoder());
-    let (mut bytes, mut text) = (Vec::new(), String::with_capacity(4 * CHUNK_BYTES));
-    let (mut first, mut regions, mut vertices, mut has_cells) = (None, 0, 0, false);
+    let mut file = File::open(path)?;
+    let mut decoder = UTF_8.new_decoder();
+    let mut bytes = Vec::new();
+    let mut text = String::with_capacity(4 * CHUNK_BYTES);
+    let mut first = None;
+    let mut regions = 0;
+    let mut vertices = 0;
+    let mut has_cells = false;
     while file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut bytes)? > 0 {
         let _ = decoder.decode_to_string(&bytes, &mut text, false);
         // What follows the last separator may be half a word, and waits for the next chunk.

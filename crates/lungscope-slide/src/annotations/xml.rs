@@ -58,7 +58,8 @@ pub(crate) fn walk(
     text: &str,
     mut visit: impl FnMut(&Element, usize) -> Result<(), AnnotationProblem>,
 ) -> Result<(), AnnotationProblem> {
-    let (mut reader, mut depth) = (Reader::from_str(text), 0);
+    let mut reader = Reader::from_str(text);
+    let mut depth = 0;
     let mut read = || loop {
         match reader.read_event().map_err(damaged)? {
             Event::Start(_) if depth == MAX_DEPTH => {

@@ -23,12 +23,14 @@ pub(super) fn decode(header: &Header, size: [usize; 2], shrink: usize, out: &mut
     let channels = image.components().len();
     let mut samples = vec![0; width * height * channels];
     for (channel, component) in image.components().iter().enumerate() {
-        let (columns, rows) = (component.width() as usize, component.height() as usize);
+        let columns = component.width() as usize;
+        let rows = component.height() as usize;
         if columns * rows == 0 || component.precision() != 8 || component.is_signed() {
             return Err(wrong_size());
         }
         // Chroma may be subsampled.
-        let (across, down) = (width.div_ceil(columns), height.div_ceil(rows));
+        let across = width.div_ceil(columns);
+        let down = height.div_ceil(rows);
         for (y, row) in samples.chunks_exact_mut(width * channels).enumerate() {
             let stored = &component.data()[y / down * columns..][..columns];
             for (pixels, &value) in row.chunks_mut(across * channels).zip(stored) {

@@ -105,7 +105,8 @@ fn decode_components(bytes: &[u8], is_ycbcr: bool, size: [usize; 2], shrink: usi
     let mut context = DecoderContext::default();
     let decoded = image.decode(&mut context).map_err(|error| error.to_string())?;
     let samples = decoded.data_u8().expect("nothing cancels decoding");
-    let (width, height) = (image.width() as usize, image.height() as usize);
+    let width = image.width() as usize;
+    let height = image.height() as usize;
     if samples.len() != width * height * channels
         || width * size[1] != height * size[0]
         || !size[0].is_multiple_of(width)

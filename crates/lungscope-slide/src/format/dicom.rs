@@ -47,7 +47,8 @@ pub(super) fn open(files: &[PathBuf]) -> Result<Contents, Problem> {
     let outline =
         |path: &PathBuf| Header::read_start(path, &WANTED[..WANTED.len() - 1])?.ok_or_else(Problem::cut_short);
     let headers: Vec<Header> = files.iter().map(outline).collect::<Result<_, Problem>>()?;
-    let (scans, mut tiles) = (dicom_scans::group(&headers), 0);
+    let scans = dicom_scans::group(&headers);
+    let mut tiles = 0;
     let mut contents = scan(files, &headers, &scans[0], &mut tiles)?;
     for members in &scans[1..] {
         contents.add_scan(scan(files, &headers, members, &mut tiles))?;
@@ -57,7 +58,8 @@ pub(super) fn open(files: &[PathBuf]) -> Result<Contents, Problem> {
 
 /// The pyramid that the files with these numbers make. `tiles` counts the slide's stored tiles so far.
 fn scan(files: &[PathBuf], headers: &[Header], members: &[usize], tiles: &mut usize) -> Result<Contents, Problem> {
-    let (base, mut levels) = (&headers[members[0]], Vec::<Level>::new());
+    let base = &headers[members[0]];
+    let mut levels = Vec::<Level>::new();
     for &number in members {
         let header = &headers[number];
         let downsample = match downsample(base, header) {

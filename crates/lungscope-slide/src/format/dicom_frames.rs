@@ -142,7 +142,8 @@ impl<'a> Frames<'a> {
 
 fn codec(header: &Header) -> Result<Codec, Problem> {
     let unsupported = |what: String| Err(Problem::Unsupported(format!("a DICOM slide with {what}")));
-    let (data, syntax) = (&header.data, header.transfer_syntax.as_str());
+    let data = &header.data;
+    let syntax = header.transfer_syntax.as_str();
     let colours = data.text(tags::PHOTOMETRIC_INTERPRETATION).unwrap_or_default();
     if data.number(tags::SAMPLES_PER_PIXEL) != Some(3.0) {
         return Err(Problem::NotBrightfield);

@@ -62,6 +62,7 @@ fn microns_apart(a: &Header, b: &Header) -> Option<u64> {
         let offsets = [tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM];
         Some(offsets.map(|tag| origin.number(tag).unwrap_or(0.0)))
     };
-    let (a, b) = (corner(a)?, corner(b)?);
+    let a = corner(a)?;
+    let b = corner(b)?;
     Some((1000.0 * (a[0] - b[0]).hypot(a[1] - b[1])) as u64)
 }

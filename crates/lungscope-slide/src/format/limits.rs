@@ -24,7 +24,8 @@ fn within(size: [u32; 2], limit: u32, what: &str) -> Result<[u32; 2], Problem> {
 
 /// The columns and rows of stored tiles in a level.
 pub(crate) fn tile_grid(size: [u32; 2], tile: [u32; 2]) -> Result<[usize; 2], Problem> {
-    let (size, tile) = (image_size(size)?, within(tile, MAX_TILE_SIDE, "a stored tile")?);
+    let size = image_size(size)?;
+    let tile = within(tile, MAX_TILE_SIDE, "a stored tile")?;
     let [columns, rows] = [0, 1].map(|axis| size[axis].div_ceil(tile[axis]) as usize);
     if columns.saturating_mul(rows) > MAX_TILES_IN_LEVEL { Err(too_many_tiles()) } else { Ok([columns, rows]) }
 }

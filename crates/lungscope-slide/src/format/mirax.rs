@@ -38,7 +38,8 @@ pub(super) fn check_whole(slide: &Path) -> Result<(), Problem> {
     let root = words(VERSION_BYTES + setting("SLIDE_ID")?.len() as u64, 1)?[0];
     // Each level is a chain of pages. A page is a count, the next page, and four numbers for each image.
     let mut pending = words(root, (count("HIER_0_COUNT")? as usize).min(MAX_PAGES))?;
-    let (mut pages, mut images) = (0, 0);
+    let mut pages = 0;
+    let mut images = 0;
     while let Some(page) = pending.pop() {
         let head = words(page, 2)?;
         (pages, images) = (pages + 1, images + head[0]);

@@ -65,7 +65,8 @@ pub(crate) struct Contents {
 
 impl Contents {
     pub fn new(format: Format, levels: Vec<Level>, scale: [Option<MicronsPerPixel>; 2]) -> Self {
-        let (other_scans, scans) = (Vec::new(), Vec::new());
+        let other_scans = Vec::new();
+        let scans = Vec::new();
         Self { format, levels, scale, magnification: None, origin: [0; 2], other_scans, scans, unread_scans: 0 }
     }
 
@@ -87,7 +88,8 @@ impl Contents {
 
 /// A file's start, and the file as a TIFF if it is one.
 fn peek(path: &Path) -> Result<(Vec<u8>, Option<TiffFile>), Problem> {
-    let (file, mut head) = (Arc::new(File::open(path)?), Vec::new());
+    let file = Arc::new(File::open(path)?);
+    let mut head = Vec::new();
     (&*file).take(HEAD_BYTES).read_to_end(&mut head)?;
     (&*file).rewind()?;
     let tiff = TiffFile::new(&file, file.metadata()?.len(), &head);

@@ -73,7 +73,8 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
     let main = listed.first().copied().unwrap_or(largest);
 
     // Older files hold each level as a series. Any other series is a scan of another part of the glass.
-    let (mut scans, mut unread_scans) = (vec![main], 0);
+    let mut scans = vec![main];
+    let mut unread_scans = 0;
     for &series in listed.iter().skip(1) {
         if scans.iter().any(|&scan| file.is_reduction(series, scan)) {
             continue;
@@ -127,7 +128,8 @@ impl<'a> OmeFile<'a> {
     /// Whether one series is a level of another's pyramid. Where its scale says no, as a writer may only have repeated
     /// that, its pixels decide.
     fn is_reduction(&self, series: usize, scan: usize) -> bool {
-        let (own, base) = (&self.all[series], &self.all[scan]);
+        let own = &self.all[series];
+        let base = &self.all[scan];
         let downsample = level::downsample(base.size, own.size).filter(|&downsample| downsample > 1.0);
         let Some(downsample) = downsample.filter(|_| own.colours == base.colours) else { return false };
         let is_as_fine = own.scale[0].zip(base.scale[0]).is_some_and(|(own, base)| own.0 < 1.5 * base.0);
@@ -141,7 +143,8 @@ impl<'a> OmeFile<'a> {
 
     /// The pyramid of the series with this number.
     fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, Problem> {
-        let (series, base) = (&self.all[number], self.first(number)?);
+        let series = &self.all[number];
+        let base = self.first(number)?;
         let stored_apart = colour_order(series, base.channels()?)?;
         let scale = if series.scale[0].is_some() { series.scale } else { base.scale()? };
         let depths = focal_planes::checked_count(series.focal_planes.max(1) as usize)? as u32;

@@ -101,7 +101,10 @@ fn channel(element: &Element) -> Result<Channel, AnnotationProblem> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
-    let (mut all, mut objectives, mut files, mut items) = (Vec::<Series>::new(), Vec::new(), HashSet::new(), 0);
+    let mut all = Vec::<Series>::new();
+    let mut objectives = Vec::new();
+    let mut files = HashSet::new();
+    let mut items = 0;
     let mut in_image = false;
     let walked = xml::walk(text, |element, depth| {
         in_image = if depth == 1 { element.name() == "Image" } else { in_image };

@@ -45,7 +45,8 @@ pub(super) fn open(path: &Path, format: Format) -> Result<Contents, Problem> {
     let background = background.map_or(WHITE, |rgb| [16, 8, 0].map(|shift| (rgb >> shift) as u8));
 
     let state = RwLock::new((handle, HashMap::new()));
-    let (source, mut levels) = (Arc::new(Source { path: path.to_owned(), format, background, state }), Vec::new());
+    let source = Arc::new(Source { path: path.to_owned(), format, background, state });
+    let mut levels = Vec::new();
     for (level, ((full, stated), tile)) in (0..).zip(stored.into_iter().zip(tiles)) {
         // OpenSlide averages the two ratios of rounded sizes, and so gives 4.0003 for 4.
         let rounded = level::downsample(whole, as_size(full)).filter(|downsample| downsample.fract() == 0.0);

@@ -132,7 +132,8 @@ impl Handle {
     /// Each level's size and downsample, finest first.
     pub fn levels(&self) -> Vec<([i64; 2], f64)> {
         let level = |level: i32| {
-            let (mut width, mut height) = (0, 0);
+            let mut width = 0;
+            let mut height = 0;
             // SAFETY: the handle is open, and the pointers are to live numbers.
             let downsample = unsafe {
                 (self.library.level_size)(self.raw, level, &mut width, &mut height);

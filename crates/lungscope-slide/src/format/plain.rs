@@ -98,7 +98,8 @@ fn decode(file: &File, format: ImageFormat) -> Result<Pixels, Problem> {
         ImageError::Unsupported(feature) => Problem::Unsupported(format!("this kind of image ({feature})")),
         other => Problem::damaged(other),
     })?;
-    let (width, height) = (image.width() as usize, image.height() as usize);
+    let width = image.width() as usize;
+    let height = image.height() as usize;
     let (samples, channels) = samples_of(image);
     let mut pixels = Pixels::default();
     pixels.set_samples(width, height, &samples, channels, false);
@@ -107,7 +108,8 @@ fn decode(file: &File, format: ImageFormat) -> Result<Pixels, Problem> {
 
 /// Interleaved 8-bit samples, and how many make a pixel.
 fn samples_of(image: DynamicImage) -> (Vec<u8>, usize) {
-    let (channels, has_alpha) = (usize::from(image.color().channel_count()), image.color().has_alpha());
+    let channels = usize::from(image.color().channel_count());
+    let has_alpha = image.color().has_alpha();
     match image.as_flat_samples_u16().map(|words| words.samples) {
         Some(words) => {
             let depth = BitDepth::holding(BitDepth::brightest(words, channels));

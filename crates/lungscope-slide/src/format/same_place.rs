@@ -38,7 +38,8 @@ pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, P
     let side = PATCH_SIDE.min(base.info.width).min(base.info.height).max(1);
     let columns = u64::from(base.info.width / side);
     let count = columns * u64::from(base.info.height / side);
-    let (mut compared, mut alike) = (0, 0);
+    let mut compared = 0;
+    let mut alike = 0;
     for step in 0..count.min(PATCHES_SEARCHED) {
         // A prime stride spreads the first few over the whole image.
         let index = step * 1_000_003 % count;
@@ -60,7 +61,8 @@ pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, P
 /// The mean of the green channel in each block of a square of level-0 pixels. Nothing if a part of it is unreadable.
 fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, Problem> {
     let reduced = |length: u32| (f64::from(length) / level.info.downsample) as u32;
-    let (start, side) = (corner.map(reduced), reduced(side));
+    let start = corner.map(reduced);
+    let side = reduced(side);
     let fits = start[0] + side <= level.info.width && start[1] + side <= level.info.height;
     if !fits || (side as usize) < BLOCKS {
         return Ok(None);
@@ -80,7 +82,8 @@ fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<
     let step = (side as usize / (8 * BLOCKS)).max(1);
     for down in (0..side).step_by(step) {
         for across in (0..side).step_by(step) {
-            let (x, y) = (start[0] + across, start[1] + down);
+            let x = start[0] + across;
+            let y = start[1] + down;
             let tile = &tiles[&[x / level.tile[0], y / level.tile[1]]];
             let at = (y % level.tile[1]) as usize * tile.width + (x % level.tile[0]) as usize;
             let Some(pixel) = tile.rgb.get(at) else { return Ok(None) };

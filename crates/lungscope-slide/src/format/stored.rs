@@ -32,7 +32,8 @@ impl Coding {
         scratch: &mut Vec<u8>,
         out: &mut Pixels,
     ) -> Result<Decoded, Problem> {
-        let (size, shrink) = (self.tile.map(|side| side as usize), shrink as usize);
+        let size = self.tile.map(|side| side as usize);
+        let shrink = shrink as usize;
         if bytes.is_empty() {
             // The scanner skipped this tile, usually as glass.
             out.fill(size[0] / shrink, size[1] / shrink, WHITE);

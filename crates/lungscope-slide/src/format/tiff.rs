@@ -92,7 +92,8 @@ fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, Problem>
         let [own, base] = [image, base].map(|directory| directory.ratio(tag).ok().flatten());
         own.zip(base).is_some_and(|(own, base)| own != base)
     });
-    let (size, own_size) = (base.size()?, image.size()?);
+    let size = base.size()?;
+    let own_size = image.size()?;
     let by_shape = [level::downsample(size, own_size), level::padded_halving(size, own_size, image.tile_size()?)];
     if is_moved || by_shape == [None; 2] {
         return Ok(by_scale.is_some());
@@ -168,7 +169,8 @@ pub(super) fn pyramid<'a>(
     others: impl IntoIterator<Item = &'a Directory<'a>>,
     aperio: bool,
 ) -> Result<Vec<Level>, Problem> {
-    let (size, scale) = (base.size()?, base.scale()?[0]);
+    let size = base.size()?;
+    let scale = base.scale()?[0];
     let mut levels = vec![base.level(1.0, aperio)?];
     let mut further_planes = Vec::new();
     for other in others {

@@ -69,7 +69,8 @@ impl TiffFile {
             [b'M', b'M', 0, version @ (42 | 43), ..] => (true, version),
             _ => return None,
         };
-        let (word, allowance) = (if version == 42 { 4 } else { 8 }, Cell::new(2 * MAX_TILES_IN_SLIDE as u64));
+        let word = if version == 42 { 4 } else { 8 };
+        let allowance = Cell::new(2 * MAX_TILES_IN_SLIDE as u64);
         Some(Self { file: Arc::clone(file), base: 0, length, big_endian, word, allowance })
     }
 
@@ -97,15 +98,18 @@ impl TiffFile {
     }
 
     fn directory(&self, offset: u64) -> Result<Directory<'_>, Problem> {
-        let (word, counter) = (self.word, if self.word == 4 { 2 } else { 8 });
+        let word = self.word;
+        let counter = if self.word == 4 { 2 } else { 8 };
         let count = self.unsigned(&self.read(offset, counter)?);
         if !(1..=MAX_TAGS).contains(&count) {
             return Err(Problem::damaged(format!("an image has {count} tags, and must have 1 to {MAX_TAGS}")));
         }
-        let (start, stride) = (offset + counter, 4 + 2 * word);
+        let start = offset + counter;
+        let stride = 4 + 2 * word;
         let bytes = self.read(start, count * stride as u64 + word as u64)?;
         let entry = |(at, bytes): (u64, &[u8])| {
-            let (kind, count) = (self.unsigned(&bytes[2..4]), self.unsigned(&bytes[4..4 + word]));
+            let kind = self.unsigned(&bytes[2..4]);
+            let count = self.unsigned(&bytes[4..4 + word]);
             let is_inline = count.saturating_mul(width(kind)) <= word as u64;
             let offset = if is_inline { at + 4 + word as u64 } else { self.unsigned(&bytes[4 + word..]) };
             Entry { tag: self.unsigned(&bytes[..2]) as u16, kind, count, offset }
@@ -133,7 +137,9 @@ impl TiffFile {
 
     /// These directories and those that they lead on to, each once.
     fn follow(&self, offsets: Vec<u64>) -> Result<Vec<Directory<'_>>, Problem> {
-        let (mut pending, mut seen, mut directories) = (VecDeque::from(offsets), vec![0], Vec::new());
+        let mut pending = VecDeque::from(offsets);
+        let mut seen = vec![0];
+        let mut directories = Vec::new();
         while let Some(offset) = pending.pop_front() {
             if !seen.contains(&offset) {
                 check_count(seen.len())?;
@@ -158,7 +164,8 @@ impl TiffFile {
                 self.holds(entry.offset, entry.count.saturating_mul(width(entry.kind)))?;
             }
             for tags in [[Tag::TileOffsets, Tag::TileByteCounts], [Tag::StripOffsets, Tag::StripByteCounts]] {
-                let (offsets, lengths) = (directory.numbers(tags[0])?, directory.numbers(tags[1])?);
+                let offsets = directory.numbers(tags[0])?;
+                let lengths = directory.numbers(tags[1])?;
                 offsets.into_iter().zip(lengths).try_for_each(|(offset, length)| self.holds(offset, length))?;
             }
         }
@@ -204,7 +211,8 @@ impl<'a> Directory<'a> {
     }
 
     pub fn numbers(&self, tag: Tag) -> Result<Vec<u64>, Problem> {
-        let (count, allowance) = (self.count(tag), &self.tiff.allowance);
+        let count = self.count(tag);
+        let allowance = &self.tiff.allowance;
         let left = allowance.get().checked_sub(count).filter(|_| count <= MAX_TILES_IN_SLIDE as u64);
         allowance.set(left.ok_or_else(too_many_tiles)?);
         self.first_numbers(tag, count)

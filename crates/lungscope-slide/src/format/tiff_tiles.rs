@@ -34,7 +34,8 @@ pub(super) struct TiffTiles {
 
 impl TiffTiles {
     pub fn new(directory: &Directory, aperio: bool) -> Result<Self, Problem> {
-        let (size, is_tiled) = (directory.size()?, directory.is_tiled());
+        let size = directory.size()?;
+        let is_tiled = directory.is_tiled();
         let (tile, [columns, rows], lists) = if is_tiled {
             let tile = directory.tile_size()?;
             (tile, limits::tile_grid(size, tile)?, [Tag::TileOffsets, Tag::TileByteCounts])
@@ -52,7 +53,8 @@ impl TiffTiles {
         let lengths = directory.numbers(lists[1])?.into_iter().map(|length| length.try_into().unwrap_or(!0));
         let mut lengths: Vec<u32> = lengths.collect();
         lengths.shrink_to_fit();
-        let (file, offsets) = (Arc::clone(&directory.tiff.file), directory.numbers(lists[0])?);
+        let file = Arc::clone(&directory.tiff.file);
+        let offsets = directory.numbers(lists[0])?;
         if !is_tiled {
             // A strip may be as large as the picture, so its length is checked before memory is taken for it.
             offsets
@@ -66,7 +68,8 @@ impl TiffTiles {
     pub fn into_level(mut self, downsample: f64) -> Result<Level, Problem> {
         self.settle()?;
         let info = LevelInfo { width: self.size[0], height: self.size[1], downsample };
-        let (tile, halves_quickly) = (self.coding.tile, self.coding.codec.halves_quickly());
+        let tile = self.coding.tile;
+        let halves_quickly = self.coding.codec.halves_quickly();
         Ok(Level { info, tile, halves_quickly, store: Box::new(self) })
     }
 
@@ -74,7 +77,9 @@ impl TiffTiles {
     pub fn join_strips(mut self) -> Result<Pixels, Problem> {
         self.settle()?;
         let [width, height] = self.size.map(|side| side as usize);
-        let (mut whole, mut strip, mut scratch) = (Pixels::default(), Pixels::default(), Vec::new());
+        let mut whole = Pixels::default();
+        let mut strip = Pixels::default();
+        let mut scratch = Vec::new();
         for row in 0..self.rows {
             if self.is_empty([0, row as u32]) {
                 return Err(Problem::damaged("a strip is empty"));

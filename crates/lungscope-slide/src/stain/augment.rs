@@ -19,7 +19,8 @@ const WELL_STAINED: f32 = 1.0;
 pub fn augment_stain(rgb: &mut [u8], strength: f32, rng: &mut impl Rng) {
     let strength = f64::from(clip(strength, 1.0));
     let mut draw = |reach: f64| [(); 3].map(|()| reach * (2.0 * rng.random::<f64>() - 1.0));
-    let (gains, offsets) = (draw(strength), draw(strength / 2.0));
+    let gains = draw(strength);
+    let offsets = draw(strength / 2.0);
     let basis = stain_basis(STAINS.map(unit));
     let change = Affine::new(product(basis, gains, inverse(basis)), times(basis, offsets));
     let glass = density(GLASS) as f32;

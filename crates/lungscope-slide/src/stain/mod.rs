@@ -74,7 +74,9 @@ impl StainNormaliser {
             return Ok(Self::default());
         }
         let candidates = plan.candidates().len();
-        let (count, mut reader, mut sample) = (candidates.min(SAMPLE_TILES), plan.reader(slide), Vec::<Rgb>::new());
+        let count = candidates.min(SAMPLE_TILES);
+        let mut reader = plan.reader(slide);
+        let mut sample = Vec::<Rgb>::new();
         for index in (0..count).map(|pick| (2 * pick + 1) * candidates / (2 * count)) {
             reader.read_block(&crate::Block { tiles: index..index + 1 }, |_, rgb| {
                 let pixels = rgb.unwrap_or_default().as_chunks().0;

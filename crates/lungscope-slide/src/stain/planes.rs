@@ -23,7 +23,8 @@ static BRIGHTNESS: LazyLock<Curve> = LazyLock::new(|| Curve::new(-0.1, 5.6, |den
 
 /// Replaces each pixel's optical densities by what `change` makes of them.
 pub(super) fn map_densities(rgb: &mut [u8], change: impl Fn(Colour) -> Colour) {
-    let (densities, brightness) = (&*DENSITIES, &*BRIGHTNESS);
+    let densities = &*DENSITIES;
+    let brightness = &*BRIGHTNESS;
     recolour(
         rgb,
         |value| densities[usize::from(value)],

@@ -46,7 +46,8 @@ impl Reinhard {
 
     pub fn apply(&self, rgb: &mut [u8]) {
         let [to_cones, from_cones] = [CONES, inverse(CONES)].map(|matrix| Affine::new(matrix, [0.0; 3]));
-        let (logarithm, power) = (&*LOGARITHM, &*POWER);
+        let logarithm = &*LOGARITHM;
+        let power = &*POWER;
         recolour(rgb, f32::from, |planes| {
             let before = planes.clone();
             planes.map(|_, colour| to_cones.of(colour));
@@ -54,7 +55,8 @@ impl Reinhard {
             planes.map(|_, logarithms| self.0.of(logarithms));
             planes.look_up(power);
             planes.map(|at, cones| {
-                let (old, new) = (before.get(at), from_cones.of(cones));
+                let old = before.get(at);
+                let new = from_cones.of(cones);
                 let darkest = clip(old[0], clip(old[1], old[2]));
                 let share = clip((f32::from(GLASS) - darkest) * FADE.recip(), 1.0);
                 let mix = |channel: usize| old[channel] + share * (new[channel] - old[channel]);

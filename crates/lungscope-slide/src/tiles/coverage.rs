@@ -124,7 +124,8 @@ impl TileCensus {
     }
 
     fn measure(&self, losses: Vec<Option<Loss>>) -> TissueCoverage {
-        let (grid, mut coverage) = (&self.grid, TissueCoverage::default());
+        let grid = &self.grid;
+        let mut coverage = TissueCoverage::default();
         for (cell, loss) in losses.iter().enumerate() {
             let unread = loss.map_or(0.0, |loss| f64::from(loss.unread));
             if let Some(loss) = loss {

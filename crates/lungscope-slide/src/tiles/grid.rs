@@ -67,7 +67,8 @@ impl Tiling {
     }
 
     fn lay(&self, slide: &Slide, known: Option<MicronsPerPixel>) -> Result<Grid, String> {
-        let (info, slide_mpp) = (slide.info(), known.unwrap_or(self.mpp));
+        let info = slide.info();
+        let slide_mpp = known.unwrap_or(self.mpp);
         let wanted = self.mpp.0 / slide_mpp.0;
         let stored = View::stored(&slide.levels, wanted * (1.0 + SCALE_TOLERANCE));
         // The level itself needs no resampling, and an exact half or quarter of it very little.
@@ -106,7 +107,8 @@ impl Tiling {
         let assumed_whole = one_tile && known.is_none();
         let achieved_mpp =
             if assumed_whole { self.mpp } else { MicronsPerPixel(slide_mpp.0 * side / f64::from(self.size)) };
-        let (scale_assumed, output_size) = (known.is_none(), self.output_size);
+        let scale_assumed = known.is_none();
+        let output_size = self.output_size;
         Ok(Grid {
             columns,
             rows,
@@ -152,7 +154,8 @@ impl Grid {
 
     /// What the survey judges a cell by. For an edge tile that is its strip, widened if it would hold too few pixels.
     pub fn surveyed_rect(&self, column: usize, row: usize) -> Rect {
-        let (mut rect, strip) = (self.rect(column, row), self.own_rect(row * self.columns + column).size);
+        let mut rect = self.rect(column, row);
+        let strip = self.own_rect(row * self.columns + column).size;
         for axis in (0..2).filter(|&axis| [column, row][axis] >= self.regular[axis]) {
             let overlap = self.tile[axis] - strip[axis].max(self.tile[axis] / 4);
             rect.origin[axis] += overlap;

@@ -50,7 +50,8 @@ pub(super) fn infer(census: &TileCensus, losses: &mut [Option<Loss>]) {
 }
 
 fn sight(census: &TileCensus, cell: usize, loss: Option<Loss>) -> Sight {
-    let (seen, verdict) = (&census.survey[cell], census.verdicts[cell]);
+    let seen = &census.survey[cell];
+    let verdict = census.verdicts[cell];
     match verdict {
         Some(Err(DropReason::Pen)) => Sight::Hidden(UnreadCause::Pen),
         Some(Err(DropReason::Black)) => Sight::Hidden(UnreadCause::Black),

@@ -77,7 +77,8 @@ impl TilePlan {
         let band = BLOCK * (BAND_PIXELS / block_pixels).max(1);
         let steps =
             |range: Range<usize>, step: usize| range.clone().step_by(step).map(move |at| at..range.end.min(at + step));
-        let (mut candidates, mut blocks) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut blocks = Vec::new();
         for band in steps(0..grid.regular[0], band) {
             for rows in steps(0..grid.regular[1], BLOCK) {
                 for columns in steps(band.clone(), BLOCK) {
@@ -94,7 +95,9 @@ impl TilePlan {
                 }
             }
         }
-        let (path, survey, unread_scans) = (slide.path.clone(), Arc::new(cells), slide.info().unread_scans);
+        let path = slide.path.clone();
+        let survey = Arc::new(cells);
+        let unread_scans = slide.info().unread_scans;
         Ok(Self { path, grid, judge, survey, unread_scans, reads_edge: false, candidates, blocks, complete })
     }
 

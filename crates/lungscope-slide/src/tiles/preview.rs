@@ -48,7 +48,8 @@ impl TileCensus {
         imageops::replace(&mut picture, &overview, 0, 0);
         self.mark_cells(&mut picture, overview.dimensions().into());
 
-        let (left, mut top) = (overview.width() + MARGIN, MARGIN);
+        let left = overview.width() + MARGIN;
+        let mut top = MARGIN;
         for (verdict, count) in entries {
             let (colour, tint) = style(verdict).unwrap_or(([225; 3], 0.0));
             for (x, y) in (0..SWATCH).flat_map(|y| (0..SWATCH).map(move |x| (x, y))) {
@@ -107,7 +108,8 @@ pub(crate) fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opa
 }
 
 pub(crate) fn write(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
-    let (weight, height) = (FontWeight::Regular, RasterHeight::Size20);
+    let weight = FontWeight::Regular;
+    let height = RasterHeight::Size20;
     let glyphs = text.chars().filter_map(|letter| get_raster(letter, weight, height));
     for (left, glyph) in (left..).step_by(get_raster_width(weight, height)).zip(glyphs) {
         for (y, row) in (top..).zip(glyph.raster()) {

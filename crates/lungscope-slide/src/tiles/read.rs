@@ -113,7 +113,8 @@ impl TilePlan {
         let workers = rayon::current_num_threads().min(tiles.len());
         let shares = Shares::new(tiles.len(), workers);
         let work = |worker: usize| -> Result<Vec<DroppedTile>, E> {
-            let (mut reader, mut dropped) = (self.reader(slide), Vec::new());
+            let mut reader = self.reader(slide);
+            let mut dropped = Vec::new();
             while let Some(place) = shares.next(worker) {
                 let tile = self.candidates()[tiles[place]];
                 let pixels = reader.read(tile)?;

@@ -21,7 +21,8 @@ pub(super) fn is_blurred(tile: &Pixels, detail: usize) -> bool {
         return false;
     }
     let fine = energy(tile, detail * REACHES[0]);
-    let (middle, coarse) = (energy(tile, detail * REACHES[1]), energy(tile, detail * REACHES[2]));
+    let middle = energy(tile, detail * REACHES[1]);
+    let coarse = energy(tile, detail * REACHES[2]);
     middle.max(coarse) < FEATURELESS || (middle < SOFT * coarse && middle - fine < BLURRED * coarse)
 }
 
@@ -29,7 +30,8 @@ pub(super) fn is_blurred(tile: &Pixels, detail: usize) -> bool {
 /// It goes as near the edge as it can, or a cell there would count as coarse detail only.
 #[inline(always)]
 fn energy(tile: &Pixels, reach: usize) -> f64 {
-    let (bytes, stride) = (tile.rgb.as_flattened(), 3 * tile.width);
+    let bytes = tile.rgb.as_flattened();
+    let stride = 3 * tile.width;
     let mut sum = 0.0;
     for row in 0..ROWS {
         let start = (reach + row * (tile.height - 2 * reach - 1) / (ROWS - 1)) * stride;

@@ -23,7 +23,8 @@ impl Default for Glass {
 impl Glass {
     /// Looks at stored tiles scattered over the slide for patches that are bright, flat and nearly colourless.
     pub fn find(slide: &Slide, view: View) -> Result<Self, SlideError> {
-        let (bounds, tile) = (view.bounds(&slide.levels), view.tile(&slide.levels));
+        let bounds = view.bounds(&slide.levels);
+        let tile = view.tile(&slide.levels);
         let [columns, rows] = [0, 1].map(|axis| u64::from(bounds.size[axis].div_ceil(tile[axis])));
         let count = columns * rows;
         let mut reader = RegionReader::new(slide, view);
@@ -90,7 +91,8 @@ fn empty_patches(pixels: &Pixels) -> impl Iterator<Item = Rgb> {
     let corners =
         (0..pixels.height / PATCH).flat_map(move |y| (0..pixels.width / PATCH).map(move |x| y * pixels.width + x));
     corners.filter_map(|corner| {
-        let (mut low, mut high) = ([255u8; 3], [0u8; 3]);
+        let mut low = [255u8; 3];
+        let mut high = [0u8; 3];
         for pixel in (0..PATCH).flat_map(|row| &pixels.rgb[corner * PATCH + row * pixels.width..][..PATCH]) {
             low = [0, 1, 2].map(|channel| low[channel].min(pixel[channel]));
             high = [0, 1, 2].map(|channel| high[channel].max(pixel[channel]));

@@ -80,7 +80,8 @@ impl TissueRule {
 
     /// The rule for a picture that someone chose and that is one tile: only glass or black drops it.
     pub(crate) fn for_one_tile(&self) -> Self {
-        let (min_share, min_fragment_mm2) = (Some(self.min_share().min(0.02)), Some(SquareMillimetres(0.0)));
+        let min_share = Some(self.min_share().min(0.02));
+        let min_fragment_mm2 = Some(SquareMillimetres(0.0));
         Self { mode: self.mode, min_share, min_fragment_mm2, max_background: None, drop_pen: false, drop_blur: false }
     }
 

@@ -37,7 +37,9 @@ pub(super) fn is_nuclear(glass: Glass, pixel: Rgb) -> bool {
 /// The share of a tile that is nuclear at all four corners of a square of `solid` pixels.
 #[inline(always)]
 pub(super) fn share(glass: Glass, tile: &Pixels, solid: usize) -> f64 {
-    let (mut above, mut here, mut nuclear) = (vec![false; tile.width], vec![false; tile.width], 0);
+    let mut above = vec![false; tile.width];
+    let mut here = vec![false; tile.width];
+    let mut nuclear = 0;
     for row in tile.rgb.chunks_exact(tile.width).step_by(solid) {
         for (mark, &pixel) in here.iter_mut().zip(row) {
             *mark = is_nuclear(glass, pixel);

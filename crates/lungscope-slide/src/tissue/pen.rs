@@ -51,7 +51,8 @@ fn is_deep(pixel: Rgb) -> bool {
 /// Tissue under thin blue ink, which lets more green through than red, or under thin black ink.
 #[inline(always)]
 fn is_veiled(pixel: Rgb) -> bool {
-    let ([r, g, b], (darkest, brightest)) = (widen(pixel), extremes(pixel));
+    let [r, g, b] = widen(pixel);
+    let (darkest, brightest) = extremes(pixel);
     ((g >= r) & (b > r + 50) & (r <= 120)) | ((brightest <= 120) & (brightest - darkest <= 35))
 }
 
@@ -63,7 +64,8 @@ fn is_dark_green(pixel: Rgb) -> bool {
 
 #[inline(always)]
 fn could_be_ink(pixel: Rgb) -> bool {
-    let ([r, g, b], (darkest, brightest)) = (widen(pixel), extremes(pixel));
+    let [r, g, b] = widen(pixel);
+    let (darkest, brightest) = extremes(pixel);
     let blue = (b > r + 50) & (g + 15 >= r);
     let red = (r > g + 70) & (4 * (b - g) < r - g);
     let black = (brightest < 140) & (brightest - darkest <= 20);
@@ -78,7 +80,9 @@ fn widen([r, g, b]: Rgb) -> [i16; 3] {
 /// The share of the tile that is ink, if that outweighs whatever tissue it has.
 #[inline(always)]
 pub(super) fn cover(lattice: &Lattice, shades: &[Shade; POINTS], stain: Stain, min_share: f64) -> Option<f64> {
-    let (mut inky, mut ink, mut tissue) = ([false; POINTS], 0u16, 0u16);
+    let mut inky = [false; POINTS];
+    let mut ink = 0u16;
+    let mut tissue = 0u16;
     for (at, inky) in inky.iter_mut().enumerate() {
         let marked = shades[at] != Shade::Glass;
         *inky = marked & could_be_ink(point(lattice, at));
@@ -104,7 +108,8 @@ fn is_tinted(lattice: &Lattice, stain: Stain) -> bool {
 /// One direction is enough: a tile may hold only a narrow strip of a stroke's edge.
 fn is_smooth(lattice: &Lattice, inky: &[bool; POINTS]) -> bool {
     [1, LATTICE].into_iter().any(|step| {
-        let (mut pairs, mut alike) = (0u32, 0u32);
+        let mut pairs = 0u32;
+        let mut alike = 0u32;
         for at in (step..POINTS).filter(|&at| (step > 1 || at % LATTICE > 0) && (inky[at] || inky[at - step])) {
             pairs += 1;
             alike += u32::from(lattice.iter().all(|channel| channel[at].abs_diff(channel[at - step]) <= ALIKE));

@@ -121,7 +121,9 @@ impl Look<'_> {
         let Self { slide, grid, view, .. } = *self;
         let group_side = (GROUP_STORED / f64::from(view.shrink)).min(GROUP_SHRUNK);
         let group = ((group_side * view.downsample / f64::from(grid.side())) as usize).max(1);
-        let (size, bounds, cells) = (grid.size(), view.bounds(&slide.levels), Mutex::new(cells));
+        let size = grid.size();
+        let bounds = view.bounds(&slide.levels);
+        let cells = Mutex::new(cells);
         let rect = |column: usize, row: usize| view.project(grid.surveyed_rect(column, row));
         let groups = size.map(|count| count.div_ceil(group));
         spread::for_each_until(
@@ -131,9 +133,11 @@ impl Look<'_> {
             || RegionReader::new(slide, view),
             |reader, at| {
                 let [columns, rows] = [0, 1].map(|axis| at[axis] * group..size[axis].min((at[axis] + 1) * group));
-                let (origin, end) = (rect(columns.start, rows.start).origin, rect(columns.end - 1, rows.end - 1).end());
+                let origin = rect(columns.start, rows.start).origin;
+                let end = rect(columns.end - 1, rows.end - 1).end();
                 let whole = Rect { origin, size: [end[0] - origin[0], end[1] - origin[1]] };
-                let (region, mut seen) = (reader.read(whole)?, Vec::new());
+                let region = reader.read(whole)?;
+                let mut seen = Vec::new();
                 for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
                     if let Some(part) = rect(column, row).overlap(&bounds).and_then(|part| part.overlap(&whole)) {
                         seen.push((row * grid.columns + column, self.cell(&region, whole, part)));
@@ -150,8 +154,9 @@ impl Look<'_> {
         if region.damage.iter().any(|(damaged, _)| damaged.overlap(&cell).is_some()) {
             return UNSEEN;
         }
-        let (pixels, [left, top], [width, height]) =
-            (region.pixels, cell.offset_in(&whole), cell.size.map(|side| side as usize));
+        let pixels = region.pixels;
+        let [left, top] = cell.offset_in(&whole);
+        let [width, height] = cell.size.map(|side| side as usize);
         let rows = || (top..top + height).map(|y| y * pixels.width + left).map(|start| start..start + width);
         let mut colours = Vec::with_capacity(width * height);
         rows().for_each(|row| colours.extend_from_slice(&pixels.rgb[row]));
@@ -161,7 +166,8 @@ impl Look<'_> {
             let hidden = shades.iter_mut().zip(rows().flatten()).filter(|&(_, at)| pixels.transparent[at]);
             hidden.for_each(|(shade, _)| *shade = Shade::Transparent);
         }
-        let (tally, count) = (dispatch!(Level::new(), _ => Tally::of(&shades)), shades.len() as f32);
+        let tally = dispatch!(Level::new(), _ => Tally::of(&shades));
+        let count = shades.len() as f32;
         Cell {
             verdict: tally.verdict(self.min_share),
             stained: tally.stained() as f32,
@@ -177,7 +183,8 @@ impl Look<'_> {
 /// Gives each colour its shade. Returns how many are foreign to H&E, and the red light that nuclei absorb.
 #[inline(always)]
 fn sort(glass: Glass, colours: &[Rgb], shades: &mut [Shade]) -> (u32, u32) {
-    let (mut foreign, mut nuclear) = (0, 0);
+    let mut foreign = 0;
+    let mut nuclear = 0;
     for (shade, &colour) in shades.iter_mut().zip(colours) {
         *shade = glass.shade(colour);
         foreign += u32::from((*shade == Shade::Stain) & pen::is_foreign(colour));

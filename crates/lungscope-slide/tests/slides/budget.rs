@@ -43,8 +43,10 @@ fn promising_tiles_come_first_and_every_region_is_met_early() {
 fn reading_in_batches_gives_the_census_of_reading_all() {
     let mut directory = Directory::jpeg(6 * TILE, 2 * TILE, |x, y| if x < 5 * TILE { section(x, y) } else { GLASS });
     directory.tiles[0].truncate(900);
-    let (file, tiling) = (directory.save(), tiling(TissueMode::Section));
-    let (slide, Read { plan, census: whole, .. }) = (file.open(), file.read(&tiling).unwrap());
+    let file = directory.save();
+    let tiling = tiling(TissueMode::Section);
+    let slide = file.open();
+    let Read { plan, census: whole, .. } = file.read(&tiling).unwrap();
     let order = plan.by_promise();
     let dropped: Vec<_> = order.chunks(3).flat_map(|batch| read(&plan, &slide, batch)).collect();
     let census = plan.census(&order, &dropped).unwrap();
@@ -80,7 +82,8 @@ fn a_late_overview_is_coarse_but_whole() {
         (0..48 * 24).map(|at| if at % 48 < 16 { directory.tiles[0].clone() } else { Vec::new() }).collect();
     directory.number(tiff::tags::Tag::ImageWidth, 48 * TILE).number(tiff::tags::Tag::ImageLength, 24 * TILE);
     let slide = directory.save().open();
-    let (full, late) = (slide.overview(192).unwrap(), slide.overview_until(192, Instant::now()).unwrap());
+    let full = slide.overview(192).unwrap();
+    let late = slide.overview_until(192, Instant::now()).unwrap();
     let agreeing = late.pixels().zip(full.pixels()).filter(|(a, b)| a[1].abs_diff(b[1]) < 10).count();
     assert!(agreeing * 10 > full.pixels().len() * 8);
     assert!((0..96).all(|y| late.get_pixel(0, y)[1] < 110 && late.get_pixel(191, y)[1] == 255));

@@ -50,7 +50,8 @@ fn assert_shows(directory: &Directory, expected: &RgbImage, tolerance: f32) {
 fn jpeg_tagged_rgb_shows_its_colours_however_it_was_coded() {
     let brown = |x, y| cells(x, y, [110, 70, 40], [200, 205, 225]);
     for paint in [section, brown, |_, _| GLASS] {
-        let (expected, transformed) = (picture(SIDE, SIDE, paint), picture(SIDE, SIDE, |x, y| ycbcr(paint(x, y))));
+        let expected = picture(SIDE, SIDE, paint);
+        let transformed = picture(SIDE, SIDE, |x, y| ycbcr(paint(x, y)));
         let rgb_coded = jfif(&expected, ColorType::Ycbcr, SamplingFactor::F_1_1);
         let subsampled = jfif(&transformed, ColorType::Ycbcr, SamplingFactor::F_2_2);
         let full = jfif(&transformed, ColorType::Ycbcr, SamplingFactor::F_1_1);
@@ -62,7 +63,8 @@ fn jpeg_tagged_rgb_shows_its_colours_however_it_was_coded() {
 
 #[test]
 fn the_viewer_is_given_a_jpeg_that_states_its_true_colours() {
-    let (expected, mut tile) = (picture(TILE, TILE, section), Vec::new());
+    let expected = picture(TILE, TILE, section);
+    let mut tile = Vec::new();
     let mut encoder = Encoder::new(&mut tile, 98);
     encoder.set_sampling_factor(SamplingFactor::F_1_1);
     encoder.encode(&expected, TILE as u16, TILE as u16, ColorType::Ycbcr).unwrap();

@@ -47,7 +47,8 @@ fn bad_descriptions_are_refused() {
 #[test]
 fn bad_tags_are_refused() {
     let good = good();
-    let (number, text) = (|number| Value::Numbers(vec![number]), |text: &str| Value::Text(text.into()));
+    let number = |number| Value::Numbers(vec![number]);
+    let text = |text: &str| Value::Text(text.into());
     for (tag, value, expected) in [
         (Tag::ImageWidth, number(0), "damaged"),
         (Tag::ImageWidth, number(9 * TILE), "damaged"),
@@ -90,7 +91,8 @@ fn sizes_past_the_limits_are_refused() {
 
 #[test]
 fn other_files_are_refused() {
-    let (slide, photograph) = (tiff(&[good()]), jpeg(&picture(300, 300, section)));
+    let slide = tiff(&[good()]);
+    let photograph = jpeg(&picture(300, 300, section));
     let png = std::fs::read(&Saved::by("a.png", |path| picture(300, 300, section).save(path).unwrap()).0).unwrap();
     let mut huge = photograph.clone();
     let frame = huge.windows(2).position(|marker| marker == [0xFF, 0xC0]).unwrap();
@@ -117,7 +119,8 @@ fn other_files_are_refused() {
 #[test]
 fn a_slide_without_a_scale_opens_and_takes_an_override() {
     for description in ["Aperio", "Aperio|MPP = 0.005", "Aperio|AppMag = 20|MPP = 5"] {
-        let (file, tiling) = (good().describe(description).save(), tiling(TissueMode::Section));
+        let file = good().describe(description).save();
+        let tiling = tiling(TissueMode::Section);
         let scale = |given: Option<f64>| Slide::open(&file.0, given.map(MicronsPerPixel)).unwrap().scale_for(&tiling);
         assert!(scale(None).is_err() && scale(Some(50.0)).is_err() && scale(Some(f64::NAN)).is_err());
         assert_eq!(scale(Some(0.25)).unwrap(), MicronsPerPixel(0.25));
@@ -225,7 +228,8 @@ fn corrupt_bytes_never_panic() {
         plain("a.tif"),
         jpeg(&picture(70, 40, section)),
     ];
-    let (mut rng, file) = (Pcg64::seed_from_u64(7), Saved::bytes("a", b""));
+    let mut rng = Pcg64::seed_from_u64(7);
+    let file = Saved::bytes("a", b"");
     let small = lungscope_slide::Tiling { size: 32, output_size: 24, ..tiling(TissueMode::Section) };
     for good in files {
         let mut refused = 0;

@@ -113,7 +113,8 @@ impl Instance {
         all.text(tags::NUMBER_OF_FRAMES, &self.frames.len().to_string());
         let mut pixels = element(tags::PIXEL_DATA, "OB", &self.frames.concat());
         if let Some(table) = self.table {
-            let (mut offsets, mut fragments) = (Vec::new(), Vec::new());
+            let mut offsets = Vec::new();
+            let mut fragments = Vec::new();
             for frame in &self.frames {
                 offsets.extend(&(fragments.len() as u64).to_le_bytes()[..if table == Table::Basic { 4 } else { 8 }]);
                 fragments.extend([item(&frame[..100]), item(&frame[100..])].concat());
@@ -163,7 +164,8 @@ fn a_folder_or_any_file_of_its_series_is_the_same_slide() {
 
 #[test]
 fn slides_that_share_a_folder_stay_apart() {
-    let (base, reduced) = (Instance::level(32, 32, 0.5), Instance::level(16, 16, 1.0));
+    let base = Instance::level(32, 32, 0.5);
+    let reduced = Instance::level(16, 16, 1.0);
     let ct = base.with(tags::SOP_CLASS_UID, uids::CT_IMAGE_STORAGE);
     let saved = folder(&[reduced, base.clone(), base.with(tags::SERIES_INSTANCE_UID, "1.3"), ct]);
     let files: Vec<PathBuf> = (0..4).map(|name| saved.0.join(name.to_string())).collect();
@@ -177,7 +179,8 @@ fn slides_that_share_a_folder_stay_apart() {
 #[test]
 fn frames_are_found_with_either_table_or_none() {
     let read = |table| pixels(&folder(&[Instance::level(48, 40, 0.5).jpeg(table)]).open());
-    let (found, expected) = (read(Table::Empty), picture(48, 40, section));
+    let found = read(Table::Empty);
+    let expected = picture(48, 40, section);
     assert!(
         found.iter().zip(expected.iter()).map(|(a, b)| usize::from(a.abs_diff(*b))).sum::<usize>() < 10 * found.len()
     );
@@ -222,7 +225,8 @@ fn sparse_files_of_one_level_are_joined_without_a_concatenation() {
 
 #[test]
 fn scans_of_other_places_lie_side_by_side_each_with_its_own_levels() {
-    let (first, second) = ([200, 100, 150], [90, 40, 130]);
+    let first = [200, 100, 150];
+    let second = [90, 40, 130];
     let scan = |side, mpp, place, colour| Instance::level(side, side, mpp).at(place).painted(colour);
     for others in [
         vec![scan(64, 0.5, 15.0, second), scan(32, 1.0, 15.0, second)],
@@ -274,7 +278,8 @@ fn bad_series_are_refused() {
 fn a_series_is_whole_only_with_its_finest_level_and_all_its_bytes() {
     for table in [Table::Empty, Table::Basic] {
         let levels = [Instance::level(32, 32, 0.5).jpeg(table), Instance::level(16, 16, 1.0)];
-        let (saved, bytes) = (folder(&levels), levels[0].bytes());
+        let saved = folder(&levels);
+        let bytes = levels[0].bytes();
         assert!(Slide::check_whole(&saved.0).is_ok());
         for length in (0..bytes.len() - 12).step_by(23) {
             // Cut short, and then at its full length before it has its bytes.

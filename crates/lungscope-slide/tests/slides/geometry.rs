@@ -51,7 +51,8 @@ fn exact_halving_is_bilinear_resampling() {
 
 #[test]
 fn resolution_tags_give_the_scale_unless_they_are_for_print() {
-    let (inch, centimetre) = (2, 3);
+    let inch = 2;
+    let centimetre = 3;
     for (unit, across, down, expected) in [
         (centimetre, 20_000, 20_000, Some(0.5)),
         (inch, 101_600, 101_600, Some(0.25)),

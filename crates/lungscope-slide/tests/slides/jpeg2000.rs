@@ -24,7 +24,8 @@ fn whole_tile(reduction: u32) -> Tiling {
 fn subsampled_ycbcr_is_read_at_every_size() {
     let slide = slide_of(RAMP).open();
     for reduction in [1, 2, 4, 8] {
-        let (side, ramp) = (64 / reduction, |at: u32| (4 * at * reduction + 2 * (reduction - 1)) as u8);
+        let side = 64 / reduction;
+        let ramp = |at: u32| (4 * at * reduction + 2 * (reduction - 1)) as u8;
         let expected = picture(side, side, |x, y| [ramp(x), ramp(y), 128]);
         let mean_error = |picture: image::RgbImage| {
             picture.iter().zip(expected.iter()).map(|(a, b)| u32::from(a.abs_diff(*b))).sum::<u32>() / (3 * side * side)
@@ -46,7 +47,8 @@ fn a_tile_cut_short_is_unreadable_even_with_an_end_marker() {
 
 #[test]
 fn corrupt_tiles_never_panic() {
-    let (mut rng, mut unreadable) = (Pcg64::seed_from_u64(1), 0);
+    let mut rng = Pcg64::seed_from_u64(1);
+    let mut unreadable = 0;
     for _ in 0..1500 {
         let mut tile = RAMP.to_vec();
         for _ in 0..rng.random_range(1..4) {

@@ -112,7 +112,8 @@ fn colours_that_are_stored_apart_are_joined() {
 
 #[test]
 fn fluorescence_is_refused() {
-    let (bright, dark) = ([0, 1, 2].map(|at| grey(at, section)), [0, 1, 2].map(|at| grey(at, |_, _| [9, 30, 20])));
+    let bright = [0, 1, 2].map(|at| grey(at, section));
+    let dark = [0, 1, 2].map(|at| grey(at, |_, _| [9, 30, 20]));
     for (channels, directories) in [
         ("<Channel Name='DAPI'/><Channel Name='FITC'/><Channel Name='Cy3'/>", &bright[..]),
         ("<Channel Name='Red' Fluor='Cy5'/><Channel Name='Green'/><Channel Name='Blue'/>", &bright),

@@ -25,7 +25,8 @@ fn every_way_of_reading_gives_the_same_tiles() {
         assert_eq!(tiles.len(), 18 * 11);
         pool(5).install(|| (0..3).into_par_iter().for_each(|_| assert!(file.read(&tiling).unwrap().tiles == tiles)));
 
-        let (mut reader, mut backwards) = (plan.reader(&slide), BTreeMap::new());
+        let mut reader = plan.reader(&slide);
+        let mut backwards = BTreeMap::new();
         for block in plan.blocks().iter().rev() {
             let keep = |tile: lungscope_slide::Tile, pixels: Result<&[u8], _>| {
                 assert!(backwards.insert((tile.x, tile.y), pixels.unwrap().to_vec()).is_none());
@@ -44,7 +45,8 @@ fn every_way_of_reading_gives_the_same_tiles() {
 fn a_few_neighbouring_tiles_occupy_every_thread() {
     let slide = Directory::raw(512, 512, 256, section).save().open();
     let plan = TilePlan::new(&slide, &tiling(TissueMode::Section)).unwrap();
-    let (all_four, threads) = (Barrier::new(4), Mutex::new(HashSet::new()));
+    let all_four = Barrier::new(4);
+    let threads = Mutex::new(HashSet::new());
     let meet = |_, _: Result<&[u8], _>| {
         all_four.wait();
         threads.lock().unwrap().insert(std::thread::current().id());
@@ -57,7 +59,8 @@ fn a_few_neighbouring_tiles_occupy_every_thread() {
 #[test]
 fn the_visitors_error_stops_the_reading() {
     let slide = Directory::raw(1024, 512, 256, section).save().open();
-    let (plan, calls) = (TilePlan::new(&slide, &tiling(TissueMode::Section)).unwrap(), AtomicUsize::new(0));
+    let plan = TilePlan::new(&slide, &tiling(TissueMode::Section)).unwrap();
+    let calls = AtomicUsize::new(0);
     let fail = |_, _: Result<&[u8], _>| -> Result<(), Box<dyn Error + Send + Sync>> {
         calls.fetch_add(1, Ordering::Relaxed);
         Err("the disk is full".into())

@@ -73,7 +73,8 @@ pub fn tiling(mode: TissueMode) -> Tiling {
 }
 
 pub fn jpeg(picture: &RgbImage) -> Vec<u8> {
-    let (mut bytes, [width, height]) = (Vec::new(), [picture.width() as u16, picture.height() as u16]);
+    let mut bytes = Vec::new();
+    let [width, height] = [picture.width() as u16, picture.height() as u16];
     jpeg_encoder::Encoder::new(&mut bytes, 85).encode(picture, width, height, jpeg_encoder::ColorType::Rgb).unwrap();
     bytes
 }
@@ -99,7 +100,8 @@ impl Saved {
 
     pub fn read(&self, tiling: &Tiling) -> Result<Read, SlideError> {
         let slide = Slide::open(&self.0, None)?;
-        let (plan, tiles) = (TilePlan::new(&slide, tiling)?, Mutex::new(BTreeMap::new()));
+        let plan = TilePlan::new(&slide, tiling)?;
+        let tiles = Mutex::new(BTreeMap::new());
         let census = plan.read_tiles(&slide, |tile, pixels| {
             tiles.lock().unwrap().extend(pixels.map(|pixels| ((tile.x, tile.y), pixels.to_vec())));
             Ok::<_, SlideError>(())
@@ -128,12 +130,15 @@ pub fn overwrite(path: &Path, bytes: &[u8]) {
 
 /// Changes a few bytes of a good file many times over. Some results must be refused, some read, and none may panic.
 pub fn mutate(good: &[u8], within: std::ops::Range<usize>) {
-    let (mut rng, file, mut refused) = (Pcg64::seed_from_u64(good.len() as u64), Saved::bytes("a", b""), 0);
+    let mut rng = Pcg64::seed_from_u64(good.len() as u64);
+    let file = Saved::bytes("a", b"");
+    let mut refused = 0;
     let rounds = std::env::var("LUNGSCOPE_MUTATIONS").map_or(1000, |rounds| rounds.parse().unwrap());
     for _ in 0..rounds {
         let mut bytes = good.to_vec();
         for _ in 0..rng.random_range(1..4) {
-            let (at, from) = (rng.random_range(within.clone()), rng.random_range(within.clone()));
+            let at = rng.random_range(within.clone());
+            let from = rng.random_range(within.clone());
             match rng.random_range(0..8) {
                 0 => bytes[at..good.len().min(at + 4)].fill(255),
                 1 => bytes.copy_within(from..from + 4.min(good.len() - at.max(from)), at),
@@ -234,7 +239,8 @@ pub fn tiff(directories: &[Directory]) -> Vec<u8> {
         (file.len() - bytes.len()) as u32
     }
     let words = |numbers: &[u32]| numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>();
-    let (mut file, mut link) = (b"II*\0\0\0\0\0".to_vec(), 4);
+    let mut file = b"II*\0\0\0\0\0".to_vec();
+    let mut link = 4;
     for directory in directories {
         let offsets = directory.tiles.iter().map(|tile| append(&mut file, tile)).collect();
         let lengths = directory.tiles.iter().map(|tile| tile.len() as u32).collect();

@@ -139,7 +139,8 @@ fn fragments_are_measured_in_square_millimetres() {
     // A speck of 0.003 mm², and a biopsy crumb of 0.016 mm² that lies across four tiles.
     let within = |x: u32, y: u32, corner: u32, side: u32| x.min(y) >= corner && x.max(y) < corner + side;
     let paint = |x, y| if within(x, y, 64, 112) || within(x, y, 896, 256) { section(x, y) } else { GLASS };
-    let (file, mut tiling) = (Directory::jpeg(1280, 1280, paint).save(), tiling(Section));
+    let file = Directory::jpeg(1280, 1280, paint).save();
+    let mut tiling = tiling(Section);
     for (least, kept, specks) in [(None, 4, Some(1)), (Some(0.0), 5, None), (Some(0.03), 0, Some(5))] {
         tiling.tissue.min_fragment_mm2 = least.map(SquareMillimetres);
         let census = file.read(&tiling).unwrap().census;

@@ -11,10 +11,12 @@ fn a_region_shows_the_place_that_was_asked_for() {
     // Red and green tell the place, to four level-0 pixels.
     let ramp = |scale: u32| move |x: u32, y: u32| [(x * scale / 4) as u8, (y * scale / 4) as u8, 9];
     let file = save(&[Directory::raw(1000, 1000, 48, ramp(1)), Directory::raw(250, 250, 48, ramp(4))]);
-    let (slide, mut rng) = (file.open(), Pcg64::seed_from_u64(1));
+    let slide = file.open();
+    let mut rng = Pcg64::seed_from_u64(1);
     for _ in 0..200 {
         let origin = [(); 2].map(|()| rng.random_range(0..500));
-        let (size, output) = (rng.random_range(1..480), rng.random_range(20..60));
+        let size = rng.random_range(1..480);
+        let output = rng.random_range(20..60);
         let region = slide.read_region(origin, [size; 2], [output; 2]).unwrap();
         for (x, y, pixel) in region.enumerate_pixels() {
             for (axis, at) in [x, y].into_iter().enumerate() {
@@ -28,7 +30,8 @@ fn a_region_shows_the_place_that_was_asked_for() {
 #[test]
 fn a_region_at_full_size_is_as_stored_and_white_outside() {
     let file = Directory::raw(1100, 200, 48, section).save();
-    let (slide, expected) = (file.open(), |x, y| if x < 1100 && y < 200 { section(x, y) } else { [255; 3] });
+    let slide = file.open();
+    let expected = |x, y| if x < 1100 && y < 200 { section(x, y) } else { [255; 3] };
     for _twice in 0..2 {
         let region = slide.read_region([30, 150], [2200, 70], [2200, 70]).unwrap();
         assert!(region == picture(2200, 70, |x, y| expected(x + 30, y + 150)));

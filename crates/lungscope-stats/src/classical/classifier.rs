@@ -119,10 +119,8 @@ impl Classifier {
         let inputs = rows[0].len();
         require(rows.iter().flatten().all(|value| value.abs() <= LARGEST), FitError::NotFinite)?;
         let size = |class: &usize| labels.iter().filter(|&label| label == class).count();
-        let weight = |class| match settings.weigh_classes {
-            true => rows.len() as f64 / (present.len() * size(class)) as f64,
-            false => 1.0,
-        };
+        let weight =
+            |class| if settings.weigh_classes { rows.len() as f64 / (present.len() * size(class)) as f64 } else { 1.0 };
         let training = Training {
             rows,
             labels: labels.iter().map(|label| present.partition_point(|class| class < label)).collect(),
@@ -148,7 +146,8 @@ impl Classifier {
             Fitted::Forest(forest) => forest.votes(row, self.present.len()),
             Fitted::Logistic(logistic) => logistic.probabilities(row),
         };
-        let (total, mut all) = (shares.iter().sum::<f64>(), vec![0.0; self.classes]);
+        let total = shares.iter().sum::<f64>();
+        let mut all = vec![0.0; self.classes];
         self.present.iter().zip(shares).for_each(|(&class, share)| all[class] = share / total);
         all
     }

@@ -25,8 +25,10 @@ impl Components {
         let wide = table.ncols() > table.nrows();
         let products = lower_products(if wide { table.transpose() } else { table });
         let eigen = products.self_adjoint_eigen(Side::Lower).map_err(|_| FitError::NoSpread)?;
-        let (values, vectors) = (eigen.S().column_vector().reverse_rows(), eigen.U().reverse_cols());
-        let (total, mut explained) = (values.sum(), 0.0);
+        let values = eigen.S().column_vector().reverse_rows();
+        let vectors = eigen.U().reverse_cols();
+        let total = values.sum();
+        let mut explained = 0.0;
         let needed = |&&value: &&f64| {
             let short = explained <= variance * total && value > LEAST_SHARE * total;
             explained += value;

@@ -116,8 +116,10 @@ impl Grower<'_> {
     fn best_split(&mut self, members: &[usize], counts: &[u32]) -> Option<(usize, usize, usize)> {
         let total: i64 = counts.iter().map(|&count| i64::from(count)).sum();
         let squares: i64 = counts.iter().map(|&count| i64::from(count).pow(2)).sum();
-        let (mut best, mut purest) = (None, 0.0);
-        let (mut order, mut below) = (Vec::with_capacity(members.len()), vec![0; counts.len()]);
+        let mut best = None;
+        let mut purest = 0.0;
+        let mut order = Vec::with_capacity(members.len());
+        let mut below = vec![0; counts.len()];
         for tried in 0..self.columns.len() {
             if best.is_some() && tried >= self.columns.len().isqrt() {
                 break;
@@ -129,10 +131,13 @@ impl Grower<'_> {
             order.extend(members.iter().map(|&row| u64::from(self.ranks[column][row]) << 32 | row as u64));
             order.sort_unstable();
             below.fill(0);
-            let (mut size, mut squares_below, mut squares_above) = (0, 0, squares);
+            let mut size = 0;
+            let mut squares_below = 0;
+            let mut squares_above = squares;
             for pair in order.windows(2) {
                 let [row, next] = [pair[0], pair[1]].map(|key| key as u32 as usize);
-                let (class, times) = (self.training.labels[row], i64::from(self.drawn[row]));
+                let class = self.training.labels[row];
+                let times = i64::from(self.drawn[row]);
                 squares_below += times * (2 * below[class] + times);
                 squares_above -= times * (2 * (i64::from(counts[class]) - below[class]) - times);
                 below[class] += times;

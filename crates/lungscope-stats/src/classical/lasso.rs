@@ -12,7 +12,8 @@ const NEWCOMERS: usize = 128;
 /// Minimises |y − Xw|² / 2n + α|w|₁ for a centred `table`, given each column's covariance with y.
 pub(super) fn weights(table: MatRef<f64>, covariances: ColRef<f64>, alpha: f64) -> Col<f64> {
     let rows = table.nrows() as f64;
-    let (mut weights, mut set) = (Col::<f64>::zeros(table.ncols()), Vec::new());
+    let mut weights = Col::<f64>::zeros(table.ncols());
+    let mut set = Vec::new();
     // Each round lowers the loss, and only rounding could bring a set back.
     for _ in 0..table.ncols() {
         let pull = covariances - table.transpose() * (table * &weights) / rows;

@@ -16,7 +16,8 @@ pub(super) struct Logistic(Vec<Vec<f64>>);
 
 impl Logistic {
     pub fn fit(training: &Training) -> Self {
-        let (rows, classes) = (training.rows, training.class_weights.len());
+        let rows = training.rows;
+        let classes = training.class_weights.len();
         let inputs = rows[0].len();
         // Centring moves only the intercept, and makes the problem well conditioned.
         let mean = |at| rows.iter().map(|row| row[at]).sum::<f64>() / rows.len() as f64;
@@ -97,7 +98,8 @@ impl Problem<'_> {
     /// Roughly the gradient over the Hessian, whose `diagonal` evens out the scales of the inputs.
     fn newton_step(&self, shares: &Mat<f64>, gradient: &Mat<f64>, diagonal: &Mat<f64>) -> Mat<f64> {
         let evening = zip!(diagonal).map(|faer::unzip!(value)| 1.0 / value.max(f64::EPSILON));
-        let (mut step, mut left) = (Mat::zeros(gradient.nrows(), gradient.ncols()), gradient.clone());
+        let mut step = Mat::zeros(gradient.nrows(), gradient.ncols());
+        let mut left = gradient.clone();
         let mut direction = times(&evening, &left);
         let mut size = inner(&left, &direction);
         let enough = size * 1e-3;

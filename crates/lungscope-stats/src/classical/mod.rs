@@ -61,7 +61,8 @@ fn dot(first: &[f64], second: &[f64]) -> f64 {
 
 /// In separate sums, which the compiler can make vectors.
 fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
-    let ((first, first_rest), (second, second_rest)) = (first.as_chunks::<8>(), second.as_chunks::<8>());
+    let (first, first_rest) = first.as_chunks::<8>();
+    let (second, second_rest) = second.as_chunks::<8>();
     let add =
         |sums: [f64; 8], (a, b): (&[f64; 8], &[f64; 8])| std::array::from_fn(|at| sums[at] + (a[at] - b[at]).powi(2));
     let rest = first_rest.iter().zip(second_rest).map(|(a, b)| (a - b).powi(2));

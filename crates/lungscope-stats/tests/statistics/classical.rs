@@ -23,7 +23,8 @@ fn single(rows: &[Vec<f64>]) -> Vec<Vec<f32>> {
 fn every_learner_finds_the_classes_and_gives_an_absent_one_nothing() {
     for present in [&[1, 3][..], &[0, 2, 3]] {
         let labels = present.repeat(30);
-        let (train, test) = (table(&labels, 5, 4.0, 0), table(&labels, 5, 4.0, 1));
+        let train = table(&labels, 5, 4.0, 0);
+        let test = table(&labels, 5, 4.0, 1);
         for learner in LEARNERS {
             let classifier = Classifier::fit(learner, &train, &labels, 4, &Settings::default()).unwrap();
             assert_eq!(classifier.check(5, 4), Ok(()));
@@ -56,7 +57,8 @@ fn labels_unrelated_to_the_features_give_chance_through_the_whole_chain() {
 #[test]
 fn weighing_classes_finds_more_of_a_rare_one() {
     let labels = [0, 0, 0, 0, 0, 0, 0, 0, 0, 1].repeat(20);
-    let (train, rare) = (table(&labels, 2, 1.0, 0), table(&[1; 200], 2, 1.0, 1));
+    let train = table(&labels, 2, 1.0, 0);
+    let rare = table(&[1; 200], 2, 1.0, 1);
     for learner in LEARNERS {
         let [plain, weighed] = [false, true].map(|weigh_classes| {
             let settings = Settings { weigh_classes, ..Settings::default() };
@@ -99,7 +101,8 @@ fn a_penalty_that_leaves_nothing_keeps_the_best_and_says_so() {
     rows.iter_mut().for_each(|row| row.push(row[2]));
     for variance in [0.0, 0.95] {
         let fit = |alpha| Selection::fit(&rows, &labels, 5, &SelectionSettings { variance, alpha }).unwrap();
-        let (usual, harsh) = (fit(0.01), fit(9.0));
+        let usual = fit(0.01);
+        let harsh = fit(9.0);
         assert!(!usual.none_survived() && harsh.none_survived() && harsh.kept() == 1);
         assert!(harsh.apply(&rows[0]) > harsh.apply(&rows[1]) && harsh.check(5).is_ok());
     }
@@ -111,7 +114,8 @@ fn what_cannot_be_fitted_is_refused() {
         let selection = Selection::fit(&single(rows), labels, 2, &SelectionSettings::default());
         (selection.err(), Classifier::fit(Learner::Knn, rows, labels, 2, &Settings::default()).err())
     };
-    let (one, two) = (vec![1.0], vec![2.0]);
+    let one = vec![1.0];
+    let two = vec![2.0];
     assert_eq!(fit(&[], &[]), (Some(FitError::OneClass), Some(FitError::OneClass)));
     assert_eq!(fit(&[one.clone(), two.clone()], &[0, 2]), (Some(FitError::Shape), Some(FitError::Shape)));
     assert_eq!(fit(&[one, vec![]], &[0, 1]), (Some(FitError::Shape), Some(FitError::Shape)));

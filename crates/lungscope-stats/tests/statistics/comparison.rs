@@ -20,7 +20,8 @@ fn runs(seed: u64, patients_a_class: usize, tiles: f64, skills: [f64; 2]) -> [Ou
     for patient in 0..CLASSES * patients_a_class {
         let own = [(); CLASSES].map(|()| [normal(), normal(), normal()]);
         for _ in 0..(tiles * (0.8 * normal()).exp()).ceil() as usize {
-            let (truth, shared) = (patient % CLASSES, [(); CLASSES].map(|()| normal()));
+            let truth = patient % CLASSES;
+            let shared = [(); CLASSES].map(|()| normal());
             for (index, run) in runs.iter_mut().enumerate() {
                 let mut noise = |class: usize| (own[class][index] + own[class][2] + shared[class] + normal()) / 2.0;
                 let row = [0, 1, 2].map(|class| noise(class) + skills[index] * f64::from(class == truth));
@@ -76,7 +77,8 @@ fn intervals_over_the_tiles_of_few_patients_hold_the_truth() {
     for patients in [2, 4, 10] {
         let rates = rates(600, |seed| {
             let summary = Summary::of(&runs(seed, patients, 15.0, [1.2; 2])[0], seed);
-            let (auc, class) = (true_auc(1.2), &summary.classes[0]);
+            let auc = true_auc(1.2);
+            let class = &summary.classes[0];
             let figures =
                 [(summary.accuracy, accuracy), (class.recall, accuracy), (summary.macro_auc, auc), (class.auc, auc)];
             figures.map(|(estimate, truth)| holds(estimate, truth))

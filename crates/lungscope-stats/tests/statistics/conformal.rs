@@ -36,7 +36,9 @@ impl World {
         let mut random = Pcg64Mcg::seed_from_u64(0);
         let mut kept = [0.0; 3];
         for _ in 0..TRIALS {
-            let (mut truth, mut probabilities, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+            let mut truth = Vec::new();
+            let mut probabilities = Vec::new();
+            let mut ids = Vec::new();
             for (id, class) in (0..3).flat_map(|class| vec![class; patients[class]]).enumerate() {
                 for case in self.patient(class, &mut random) {
                     truth.push(class);

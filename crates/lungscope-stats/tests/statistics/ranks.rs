@@ -19,9 +19,11 @@ fn an_empty_group_has_no_pairs_and_the_others_keep_their_places() {
 
 #[test]
 fn more_cases_of_the_same_patients_are_no_more_evidence() {
-    let (scores, positive) = ([0.9, 0.8, 0.7, 0.3, 0.2, 0.1], [true, true, true, false, false, false]);
+    let scores = [0.9, 0.8, 0.7, 0.3, 0.2, 0.1];
+    let positive = [true, true, true, false, false, false];
     let of = |patients: Vec<usize>| Discrimination::of(&scores.repeat(5), &positive.repeat(5), &patients, 0).unwrap();
-    let (few, many) = (of([0, 1, 2, 3, 4, 5].repeat(5)), of((0..30).collect()));
+    let few = of([0, 1, 2, 3, 4, 5].repeat(5));
+    let many = of((0..30).collect());
     assert!((few.p_value - 0.1).abs() < 1e-12 && !few.predictive && many.predictive && few.auc.low < many.auc.low);
     assert_eq!(Discrimination::of(&[0.1, f64::NAN], &[true, false], &[0, 1], 0), None);
 }

@@ -22,7 +22,8 @@ fn outcomes(classes: usize, truth: &[usize], predicted: &[usize]) -> Outcomes {
 /// Few cases, many ties, and patients with several classes.
 fn untidy(seed: u64) -> Outcomes {
     let mut random = Pcg64Mcg::seed_from_u64(seed);
-    let (cases, classes) = (random.random_range(1..40), random.random_range(2..6));
+    let cases = random.random_range(1..40);
+    let classes = random.random_range(2..6);
     let mut draw = |count, limit| -> Vec<usize> { (0..count).map(|_| random.random_range(0..limit)).collect() };
     let probabilities = Some(draw(cases * classes, 6).into_iter().map(|step| step as f64 / 5.0).collect());
     let patient = draw(cases, 15).into_iter().map(|id| usize::MAX - id).collect();

@@ -36,7 +36,8 @@ pub(super) fn run<T: DeserializeOwned>(
     context: &Context,
 ) -> Result<BTreeMap<usize, Result<T>>> {
     slurm.check()?;
-    let (mut settled, mut errors) = (BTreeMap::new(), HashMap::new());
+    let mut settled = BTreeMap::new();
+    let mut errors = HashMap::new();
     for attempt in 1.. {
         if pending.is_empty() {
             break;
@@ -47,7 +48,8 @@ pub(super) fn run<T: DeserializeOwned>(
         Order::new(job.clone(), stage, tasks.clone(), context).write(folder.path())?;
         let array = Array::submit(slurm, folder.path(), count, context)?;
         let title = format!("Slurm job {}", array.id);
-        let (noun, again) = (stage.to_string(), if attempt > 1 { " again" } else { "" });
+        let noun = stage.to_string();
+        let again = if attempt > 1 { " again" } else { "" };
         let units = counted(pending.len(), noun.trim_end_matches('s'));
         context.progress.note(&format!("{title}: submitted {units}{again}, as {}.", counted(count, "task")));
         let Ending { outcomes, states } =
@@ -89,11 +91,15 @@ fn wait<T: DeserializeOwned>(
     tasks: &[Vec<Named>],
     context: &Context,
 ) -> Result<Ending<T>> {
-    let (mut outcomes, mut states, mut status) = (HashMap::new(), HashMap::new(), String::new());
+    let mut outcomes = HashMap::new();
+    let mut states = HashMap::new();
+    let mut status = String::new();
     let start = Instant::now();
-    let (mut answered, mut last_busy) = (start, start);
+    let mut answered = start;
+    let mut last_busy = start;
     loop {
-        let (asked, pause) = (Instant::now(), (start.elapsed() / 10).clamp(TICK, LONGEST_PAUSE));
+        let asked = Instant::now();
+        let pause = (start.elapsed() / 10).clamp(TICK, LONGEST_PAUSE);
         while asked.elapsed() < pause {
             thread::sleep(TICK);
             // This is where a job can be stopped.

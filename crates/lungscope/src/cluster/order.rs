@@ -58,7 +58,8 @@ impl Task {
     /// `names` are all of the stage's units, as this machine finds them.
     pub(super) fn work<U: Units>(&self, units: &U, names: &[String]) -> Result<()> {
         let places: HashMap<_, _> = names.iter().zip(0..).collect();
-        let (mut own, mut numbers) = (Vec::new(), HashMap::new());
+        let mut own = Vec::new();
+        let mut numbers = HashMap::new();
         for (number, name) in &self.units {
             if let Some(&place) = places.get(name) {
                 own.push(place);

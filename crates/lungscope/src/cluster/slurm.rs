@@ -61,7 +61,8 @@ pub(super) struct Array {
 impl Array {
     /// Has `tasks` tasks do the order in `folder`, whose name is unique and becomes the array's.
     pub fn submit(slurm: &Slurm, folder: &Path, tasks: usize, context: &Context) -> Result<Self> {
-        let (script, name) = (folder.join("task.sh"), folder.file_name().unwrap_or_default().to_string_lossy());
+        let script = folder.join("task.sh");
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
         files::write(&script, SCRIPT)?;
         let mut array = Self { selection: vec![format!("--name={name}")], folder: folder.into(), id: String::new() };
         let mut sbatch = Command::new("sbatch");
@@ -106,7 +107,8 @@ pub(super) fn has_ended(state: &str) -> bool {
 
 /// A user's `SQUEUE_PARTITION`, say, would hide the array, and it would pass for finished.
 fn without_defaults(program: &str) -> Command {
-    let (mut command, prefix) = (Command::new(program), format!("{}_", program.to_uppercase()));
+    let mut command = Command::new(program);
+    let prefix = format!("{}_", program.to_uppercase());
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(&prefix)) {
         command.env_remove(name);
     }

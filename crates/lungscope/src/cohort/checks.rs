@@ -49,7 +49,9 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
     }
     let files = sheet.cases.iter().into_group_map_by(|case| (&case.path, case.part()));
     for ((path, _), cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
-        let (repeated, rows, shown) = (cases.len() > 1, rows(cases), path.display());
+        let repeated = cases.len() > 1;
+        let rows = rows(cases);
+        let shown = path.display();
         if !path.exists() {
             problems.push(format!("{rows}: {shown} is missing. Paths start at the sheet's folder"));
         } else if repeated {

@@ -58,7 +58,9 @@ pub(super) fn join(
                 let Some(value) = *value else { continue };
                 let earlier = *own.get_or_insert(value);
                 if (earlier - value).abs() > 1e-6 * earlier.abs() && ambiguous.insert(row.text(patient)) {
-                    let (line, name, patient) = (row.line, &marker.name, row.text(patient));
+                    let line = row.line;
+                    let name = &marker.name;
+                    let patient = row.text(patient);
                     problems.push(format!("row {line}: {patient} has another {name} elsewhere. Keep one"));
                 }
             }

@@ -116,7 +116,9 @@ pub(super) fn read(
             (words.len() > numbers.len()).then_some(LeftOut::Text)
         }
     };
-    let (mut places, mut names, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+    let mut places = Vec::new();
+    let mut names = Vec::new();
+    let mut left_out = Vec::new();
     for (column, header) in table.headers.iter().enumerate() {
         if let Some(reason) = why_left_out(column, header) {
             left_out.push((reason, header.clone()));

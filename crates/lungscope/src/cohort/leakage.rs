@@ -129,7 +129,8 @@ fn sorts_by_label(mut cells: Vec<(f32, Node)>) -> bool {
     let values = cells.iter().map(|(value, _)| *value);
     let is_id_like = values.clone().all(|value| value.fract() == 0.0) && 10 * values.dedup().count() >= 9 * cells.len();
     let labels = cells.iter().map(|(_, label)| *label);
-    let (runs, classes) = (labels.clone().dedup().count(), labels.unique().count());
+    let runs = labels.clone().dedup().count();
+    let classes = labels.unique().count();
     let slips = cells.len() / (2 * GUESSING_ERRORS_PER_SLIP);
     cells.len() >= 2 * FEWEST_VALUES && is_id_like && classes > 1 && runs <= classes + slips
 }
@@ -141,7 +142,8 @@ fn numbering(values: &[f32]) -> Option<&'static str> {
         return None;
     }
     let (least, most) = values.iter().copied().minmax().into_option()?;
-    let (count, range) = (values.len() as f64, f64::from(most - least) + 1.0);
+    let count = values.len() as f64;
+    let range = f64::from(most - least) + 1.0;
     let is_dense = range == count || count * (count - 1.0) / (2.0 * range) >= EXPECTED_REPEATS;
     if values.is_sorted_by(|a, b| a < b) {
         Some("rises with the row, as an id does")

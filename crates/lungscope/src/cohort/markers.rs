@@ -52,7 +52,8 @@ fn bare(text: &str, baseline: bool) -> &str {
 
 /// One cell's value; nothing if it is blank.
 fn value(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result<Option<f64>, String> {
-    let (text_in_lower_case, values) = (text.to_lowercase(), marker.values.iter().map(|value| value.to_lowercase()));
+    let text_in_lower_case = text.to_lowercase();
+    let values = marker.values.iter().map(|value| value.to_lowercase());
     // One hospital writes "F" for another's "female".
     let is_initial = |short: &str, long: &str| marker.baseline && short.len() == 1 && long.starts_with(short);
     let is_alike = |value: &String| is_initial(value, &text_in_lower_case) || is_initial(&text_in_lower_case, value);

@@ -30,7 +30,8 @@ pub(crate) fn name_of(path: &Path) -> String {
 
 /// The file's name after its folder's, by which namesakes are told apart.
 pub(crate) fn with_folder(path: &Path) -> String {
-    let (folder, name) = (path.parent().and_then(Path::file_name), name_of(path));
+    let folder = path.parent().and_then(Path::file_name);
+    let name = name_of(path);
     folder.map_or(name.clone(), |folder| format!("{}_{name}", folder.to_string_lossy()))
 }
 

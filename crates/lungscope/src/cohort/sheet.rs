@@ -39,7 +39,10 @@ impl Sheet {
             && (table.column(PATH)?.is_none() || columns::is_from_pyradiomics(&table));
         let file = (!is_features).then(|| table.required_column(PATH)).transpose()?;
         let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
-        let (label, patient, site, split) = (label?, patient?, site?, split?);
+        let label = label?;
+        let patient = patient?;
+        let site = site?;
+        let split = split?;
         let named = table.prefixed("annotations_");
         let annotators = table
             .column(ANNOTATIONS)?
@@ -55,10 +58,12 @@ impl Sheet {
         let reads_scans = recipe.tiles.ct.is_some() && !is_features;
         let seedings = reads_scans.then(|| Seeding::read_columns(&table, folder, &mut problems)).transpose()?;
         let features = is_features.then(|| columns::read(&table, recipe, by, &mut problems)).transpose()?;
-        let (mut seedings, mut features) = (seedings.into_iter().flatten(), features.into_iter().flatten());
+        let mut seedings = seedings.into_iter().flatten();
+        let mut features = features.into_iter().flatten();
         let mut cases = Vec::new();
         for (index, (row, markers)) in table.rows.iter().zip(markers).enumerate() {
-            let (seeding, features) = (seedings.next().unwrap_or_default(), features.next());
+            let seeding = seedings.next().unwrap_or_default();
+            let features = features.next();
             if let Some(file) = file.filter(|&file| row.filled(file).is_none()) {
                 problems.push(table.problem(row, file, "is empty. Give the case's file, or remove the row"));
                 continue;

@@ -153,7 +153,8 @@ impl Splitter<'_> {
             Round { held_out, ..self.round_without([&away[..], test_set].concat()) }
         };
         let is_whole = |round: &Round| {
-            let (train, all) = (&round.lessons[0].train, &self.all());
+            let train = &round.lessons[0].train;
+            let all = &self.all();
             self.labels(train) == self.labels(all) && self.outlined(train) == self.outlined(all)
         };
         (0..folds).map(round).filter(|round| !round.held_out.is_empty() && is_whole(round)).collect()

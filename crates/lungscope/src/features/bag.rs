@@ -171,7 +171,8 @@ impl Bag {
 
     /// Shows `visit` all rows in order, a chunk at a time. It may change them.
     pub fn stream(&self, mut visit: impl FnMut(&mut [f32]) -> Result<()>) -> Result<()> {
-        let (mut reader, mut rows) = (self.reader()?, Vec::new());
+        let mut reader = self.reader()?;
+        let mut rows = Vec::new();
         for start in (0..self.tiles).step_by(CHUNK_ROWS) {
             rows.clear();
             reader(start..self.tiles.min(start + CHUNK_ROWS), &mut rows)?;
@@ -192,7 +193,8 @@ impl Bag {
 
     /// Opens the file, and gives a function that appends a range of rows.
     fn reader(&self) -> Result<RowReader<'_>> {
-        let (path, width) = (&self.path, self.width);
+        let path = &self.path;
+        let width = self.width;
         let (element, mut raw): (_, RawReader) = match self.storage {
             Storage::Memory(ref rows) => {
                 return Ok(Box::new(move |range, out| {
@@ -202,7 +204,8 @@ impl Bag {
             }
             Storage::Chunks(element) => (element, h5::chunk_reader(path, self.tiles)?),
             Storage::Whole(element, decode) => {
-                let (values, row) = (decode(path)?, width * element.bytes());
+                let values = decode(path)?;
+                let row = width * element.bytes();
                 let rows = move |range: Range<usize>| {
                     let rows = values.get(range.start * row..range.end * row);
                     rows.map(Vec::from).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
@@ -210,7 +213,8 @@ impl Bag {
                 (element, Box::new(rows))
             }
             Storage::Rows(element, offset) => {
-                let (file, row) = (File::open(path).reading(path)?, width * element.bytes());
+                let file = File::open(path).reading(path)?;
+                let row = width * element.bytes();
                 (element, Box::new(move |range| read_at(&file, offset + (range.start * row) as u64, range.len() * row)))
             }
             Storage::Columns(element, offset) => {

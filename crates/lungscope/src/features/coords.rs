@@ -102,7 +102,8 @@ impl Coords {
         if tiles > TILE_LIMIT {
             return Err(Error::file(path, format!("lists over {TILE_LIMIT} tiles, the limit. Cut larger tiles")));
         }
-        let (root, own) = (Attributes(file.root().attrs().reading(path)?), Attributes(coords.attrs().reading(path)?));
+        let root = Attributes(file.root().attrs().reading(path)?);
+        let own = Attributes(coords.attrs().reading(path)?);
         check_chunks(&coords, path)?;
         let corners = coords.read_f64().reading(path)?.as_chunks().0.to_vec();
         if !corners.as_flattened().iter().all(|place| place.abs() < 1e9) {
@@ -129,10 +130,8 @@ impl Coords {
     /// there is none, or if the side cannot be told.
     pub fn positions(&self, mpp: Option<f64>, origin: [u32; 2]) -> Option<Positions> {
         // STAMP's first files give no side, and count in a unit of their own.
-        let (unit, side) = match self.in_microns {
-            true => (mpp?, self.side?),
-            false => (1.0, self.side.or_else(|| self.usual_step())?),
-        };
+        let (unit, side) =
+            if self.in_microns { (mpp?, self.side?) } else { (1.0, self.side.or_else(|| self.usual_step())?) };
         let shift = self.shift.unwrap_or(origin.map(i64::from));
         let place =
             |corner: &[f64; 2]| [0, 1].map(|axis| ((corner[axis] / unit).round() as i64).saturating_sub(shift[axis]));

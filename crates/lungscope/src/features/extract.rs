@@ -70,10 +70,12 @@ impl<'a> Extractor<'a> {
     }
 
     fn encode_views(&self, lesion: &Lesion, path: &Path) -> Result<()> {
-        let (method, precision) = (self.method.clone(), self.arithmetic());
+        let method = self.method.clone();
+        let precision = self.arithmetic();
         let encode = |view| self.row(&lesion.rgb(view, method.encoder.input));
         let rows = (0..lesion.usable_views()).into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
-        let (slide, fingerprint) = (Lesion::facts(&method.tiles), lesion.fingerprint.clone());
+        let slide = Lesion::facts(&method.tiles);
+        let fingerprint = lesion.fingerprint.clone();
         let origin = Origin { format: FEATURES_FORMAT, method, precision, slide, fingerprint };
         Contents { origin: Some(&origin), ..Contents::default() }.write_with_features(
             path,
@@ -121,7 +123,8 @@ impl<'a> Extractor<'a> {
             return Ok(());
         };
         let bytes = (tiles * encoders * self.row_bytes()) as u64;
-        let (cache, disk) = (self.context.cache.display(), cost::megabytes(bytes));
+        let cache = self.context.cache.display();
+        let disk = cost::megabytes(bytes);
         let time = self.time_for(tiles * encoders).map(|time| format!(", and about {}", cost::duration(time)));
         let time = time.unwrap_or_default();
         self.context.progress.note(&format!("Encoding about {tiles} tiles needs {disk} in {cache}{time}."));
@@ -157,13 +160,15 @@ pub(crate) struct Spool<'a> {
 impl<'a> Spool<'a> {
     pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
         let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
-        let (cached, rows) = (extractor.cache_entry(case)?, Mutex::new((file, Vec::new())));
+        let cached = extractor.cache_entry(case)?;
+        let rows = Mutex::new((file, Vec::new()));
         Ok(Self { extractor, case, cached, rows, pending: Mutex::default() })
     }
 
     /// Adds a tile without waiting for a card, so that the thread can decode the next, and writes what is ready.
     fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
-        let (begun, mut ready) = (self.extractor.encoder.submit(pixels), Vec::new());
+        let begun = self.extractor.encoder.submit(pixels);
+        let mut ready = Vec::new();
         let mut pending = self.pending.lock().expect("no thread panics with the spool");
         pending.push_back((tile, begun));
         while pending.front_mut().is_some_and(|(_, oldest)| oldest.is_ready()) {
@@ -199,7 +204,8 @@ impl<'a> Spool<'a> {
         let (mut rows, arrivals) = rows.into_inner().expect("no thread panics with the spool");
         let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
         let positions = Positions::of(&cut.plan, kept.iter().map(|&(tile, _)| tile));
-        let (precision, fingerprint) = (extractor.arithmetic(), files::fingerprint(&case.path)?);
+        let precision = extractor.arithmetic();
+        let fingerprint = files::fingerprint(&case.path)?;
         let origin =
             Origin { format: FEATURES_FORMAT, method: extractor.method.clone(), precision, slide, fingerprint };
         let contents =

@@ -80,13 +80,15 @@ fn coverage(plan: TilePlan, slide: &Slide, corners: &[[i64; 2]], side: f64) -> R
 
 /// The features of every tile that is listed, in that order and whether or not it is tissue. They are cached.
 pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Context) -> Result<Bag> {
-    let (listed, (method, precision)) = (locate(given, &case.id)?, extractor.identity());
+    let listed = locate(given, &case.id)?;
+    let (method, precision) = extractor.identity();
     let slide = open_at_scale(case, &method.tiles, context)?;
     let own = method.tiles.tiling(method.encoder.input);
     let mpp = slide.scale_for(&own)?.0;
     let Positions { corners, side } = positions(&listed, &slide, mpp, &method.tiles)?;
     let key = || case.cache_key((method, &precision, &corners, side));
-    let (first_key, folder) = (key()?, context.features_folder());
+    let first_key = key()?;
+    let folder = context.features_folder();
     let cached = folder.join(format!("{first_key}.h5"));
     if let Ok(bag) = Bag::open(&cached) {
         context.progress.advance(case.weight());
@@ -101,7 +103,8 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         normaliser.apply(&mut pixels);
         Some(([x, y], extractor.encoder.submit(&pixels)))
     };
-    let (mut rows, mut kept) = (tempfile::tempfile_in(&folder).writing(&folder)?, Vec::new());
+    let mut rows = tempfile::tempfile_in(&folder).writing(&folder)?;
+    let mut kept = Vec::new();
     let weight = case.weight();
     for batch in corners.chunks(BATCH) {
         let (read, pending): (Vec<_>, Vec<_>) = batch.par_iter().filter_map(encode).unzip();
@@ -127,9 +130,12 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         coverage: Some(coverage(plan, &slide, &kept, side)?),
         edge: None,
     };
-    let (method, precision, fingerprint) = (method.clone(), precision, files::fingerprint(&case.path)?);
+    let method = method.clone();
+    let precision = precision;
+    let fingerprint = files::fingerprint(&case.path)?;
     let origin = Origin { format: FEATURES_FORMAT, method, precision, slide: facts, fingerprint };
-    let (shape, positions) = ([kept.len(), extractor.encoder.features()], Positions { corners: kept, side });
+    let shape = [kept.len(), extractor.encoder.features()];
+    let positions = Positions { corners: kept, side };
     let contents = Contents { grid: Some((&positions, own.size, &origin.slide)), origin: Some(&origin) };
     let copy = |out: &mut dyn Write| rows.rewind().and_then(|()| io::copy(&mut rows, out)).map(drop).writing(&cached);
     contents.write_with_features(&cached, shape, copy)?;

@@ -77,7 +77,8 @@ pub(super) fn chunk_reader(path: &Path, tiles: usize) -> Result<RawReader<'stati
     let shape = features.shape().reading(path)?;
     let tile_axis = shape.iter().position(|&side| side == tiles as u64);
     Ok(Box::new(move |rows| {
-        let (mut start, mut count) = (vec![0; shape.len()], shape.clone());
+        let mut start = vec![0; shape.len()];
+        let mut count = shape.clone();
         // A plain vector has no such axis, and is one row.
         if let Some(axis) = tile_axis {
             (start[axis], count[axis]) = (rows.start as u64, rows.len() as u64);
@@ -89,7 +90,8 @@ pub(super) fn chunk_reader(path: &Path, tiles: usize) -> Result<RawReader<'stati
 /// The library allocates what a chunk claims before it reads it, and gives zeros for one that was never written.
 pub(super) fn check_chunks(dataset: &Dataset, path: &Path) -> Result<()> {
     let Layout::Chunked { chunk_shape, .. } = dataset.layout().reading(path)? else { return Ok(()) };
-    let (size, shape) = (std::fs::metadata(path).reading(path)?.len(), dataset.shape().reading(path)?);
+    let size = std::fs::metadata(path).reading(path)?.len();
+    let shape = dataset.shape().reading(path)?;
     let across = shape.iter().zip(&chunk_shape).map(|(whole, &part)| whole.div_ceil(part.max(1)));
     let needed = across.fold(1, u64::saturating_mul);
     let values = chunk_shape.iter().copied().fold(1, u64::saturating_mul);
@@ -104,7 +106,8 @@ pub(super) fn check_chunks(dataset: &Dataset, path: &Path) -> Result<()> {
 /// TRIDENT states a magnification and no scale. Ten times is 1 µm/px.
 fn stated(file: &File, features: &Dataset, root: &Attributes) -> Stated {
     let of = |dataset: &Dataset| Attributes(dataset.attrs().unwrap_or_default());
-    let (own, coords) = (of(features), file.dataset("coords").map(|coords| of(&coords)).unwrap_or_default());
+    let own = of(features);
+    let coords = file.dataset("coords").map(|coords| of(&coords)).unwrap_or_default();
     let trident_side = || Some(coords.number("patch_size")? * 10.0 / coords.number("target_magnification")?);
     Stated {
         encoder: own.text("encoder").or(root.text("extractor")).map(String::from),

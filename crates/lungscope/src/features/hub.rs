@@ -124,7 +124,8 @@ fn request(url: &str, hub: &str) -> Result<Body, Failure> {
         .build()
         .new_agent();
     let is_refusal = |response: &Response<Body>| [401, 403].contains(&response.status().as_u16());
-    let (mut response, mut asked) = (agent.get(url).call()?, Vec::new());
+    let mut response = agent.get(url).call()?;
+    let mut asked = Vec::new();
     // A model that was renamed asks again at its new address.
     while is_refusal(&response) {
         let asker = response.get_uri().to_string();
@@ -151,7 +152,8 @@ fn receive(body: Body, id: &str, file: &str, context: &Context) -> Result<Vec<u8
         return Err(Failure::TooLarge);
     }
     context.stage(&format!("Downloading {file} of {id}"), length, || {
-        let (mut body, mut bytes) = (body.into_reader().take(SIZE_LIMIT_MB << 20), Vec::new());
+        let mut body = body.into_reader().take(SIZE_LIMIT_MB << 20);
+        let mut bytes = Vec::new();
         while let received @ 1.. = body.by_ref().take(1 << 20).read_to_end(&mut bytes)? {
             context.progress.advance(received as u64);
         }

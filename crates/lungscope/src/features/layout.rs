@@ -67,11 +67,13 @@ impl FileLayout {
 
     /// Writes a bag that `origin` made. `source` has hashes of its slide's place and content.
     pub(crate) fn write(self, bag: &Bag, origin: &Origin, source: &[String], folder: &Path, id: &str) -> Result<()> {
-        let (paths, positions) = (self.paths(folder, id), bag.positions()?);
+        let paths = self.paths(folder, id);
+        let positions = bag.positions()?;
         if self == Self::Clam {
             pt::write(&paths[1], bag, origin)?;
         }
-        let (path, mut builder) = (&paths[0], Contents { grid: None, origin: Some(origin) }.builder());
+        let path = &paths[0];
+        let mut builder = Contents { grid: None, origin: Some(origin) }.builder();
         builder.set_attr(SOURCE, VarLenString(source.join(" ")));
         if let Some(mut positions) = positions {
             let shift = origin.slide.origin.map(i64::from);
@@ -90,7 +92,9 @@ impl FileLayout {
     }
 
     fn add_coords(self, builder: &mut FileBuilder, positions: &Positions, origin: &Origin, id: &str) {
-        let (Positions { corners, side }, slide, size) = (positions, &origin.slide, origin.method.tiles.size);
+        let Positions { corners, side } = positions;
+        let slide = &origin.slide;
+        let size = origin.method.tiles.size;
         let text = |text: &str| VarLenString(text.into());
         let own = match self {
             Self::Trident => {
@@ -142,8 +146,10 @@ mod tests {
     #[test]
     fn other_tools_count_from_the_canvas_and_we_from_the_scanned_bounds() {
         let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
-        let (bag, folder) = (Bag::open(&stored).unwrap(), tempfile::tempdir().unwrap());
-        let (mut origin, ours) = (bag.origin.clone().unwrap(), bag.positions().unwrap().unwrap().corners);
+        let bag = Bag::open(&stored).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let mut origin = bag.origin.clone().unwrap();
+        let ours = bag.positions().unwrap().unwrap().corners;
         origin.slide.origin = [0, 7000];
         for (layout, unit) in
             [(FileLayout::Trident, 1.0), (FileLayout::Clam, 1.0), (FileLayout::Stamp, origin.slide.mpp)]
@@ -154,7 +160,8 @@ mod tests {
             assert_eq!((theirs[1] / unit).round() as i64, ours[0][1] + 7000);
             assert_eq!(Bag::open(path).unwrap().positions().unwrap().unwrap().corners, ours);
         }
-        let (path, mut foreign) = (folder.path().join("b.h5"), FileBuilder::new());
+        let path = folder.path().join("b.h5");
+        let mut foreign = FileBuilder::new();
         foreign.create_dataset("coords").with_i64_data(&[5, 7000, 5, 7256]).with_shape(&[2, 2]);
         foreign.write(&path).unwrap();
         let found = Coords::read(&path, None).unwrap().unwrap().positions(None, [0, 7000]).unwrap();

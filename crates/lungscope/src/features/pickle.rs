@@ -22,8 +22,10 @@ pub(super) struct Values {
 
 /// Scans to the end, or to an array's values. Any opcode that neither a tensor nor an array has ends it with nothing.
 pub(super) fn scan(whole: &[u8]) -> Option<Scan<'_>> {
-    let (mut pickle, mut scan) = (whole, Scan::default());
-    let (mut has_dtype, mut flag) = (false, false);
+    let mut pickle = whole;
+    let mut scan = Scan::default();
+    let mut has_dtype = false;
+    let mut flag = false;
     loop {
         match *pickle.split_off_first()? {
             b'.' => return Some(scan),
@@ -39,7 +41,8 @@ pub(super) fn scan(whole: &[u8]) -> Option<Scan<'_>> {
             opcode @ (0x8c | b'X' | b'C' | b'B') => {
                 let length = integer(&mut pickle, if matches!(opcode, 0x8c | b'C') { 1 } else { 4 })?;
                 if has_dtype {
-                    let (start, is_text) = ((whole.len() - pickle.len()) as u64, matches!(opcode, 0x8c | b'X'));
+                    let start = (whole.len() - pickle.len()) as u64;
+                    let is_text = matches!(opcode, 0x8c | b'X');
                     return Some(Scan {
                         values: Some(Values { start, length, is_text, is_fortran_order: flag }),
                         ..scan

@@ -57,9 +57,12 @@ impl fmt::Display for Method {
 impl Method {
     /// Says how `self` differs from `expected`, if it does.
     pub fn difference_from(&self, expected: &Self) -> Option<String> {
-        (self != expected).then(|| match self.to_string() == expected.to_string() {
-            true => format!("was made by {self}, but with other weights or another rule for tissue or stain"),
-            false => format!("was made by {self}, not {expected}"),
+        (self != expected).then(|| {
+            if self.to_string() == expected.to_string() {
+                format!("was made by {self}, but with other weights or another rule for tissue or stain")
+            } else {
+                format!("was made by {self}, not {expected}")
+            }
         })
     }
 }

@@ -66,13 +66,15 @@ fn tensor_pickle(tiles: u64, width: u64) -> Vec<u8> {
     let text = |text: &str| [&b"X"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
     let pair = |first, second| [integer(first), integer(second), vec![0x86]].concat();
     let storage = [text("storage"), b"ctorch\nFloatStorage\n".into(), text("0"), text("cpu"), integer(tiles * width)];
-    let (start, end) = (b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n((", b"\x89ccollections\nOrderedDict\n)RtR.");
+    let start = b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n((";
+    let end = b"\x89ccollections\nOrderedDict\n)RtR.";
     [start, &storage.concat()[..], b"tQ", &integer(0), &pair(tiles, width), &pair(width, 1), end].concat()
 }
 
 /// The pickle's entry, and enough of it to hold all but an array's values.
 fn pickle_opening(archive: &mut ZipArchive<File>) -> Option<(usize, Vec<u8>)> {
-    let (entry, mut opening) = (find_entry(archive, |name| name.ends_with("data.pkl"))?, Vec::new());
+    let entry = find_entry(archive, |name| name.ends_with("data.pkl"))?;
+    let mut opening = Vec::new();
     archive.by_index(entry).ok()?.take(PICKLE_LIMIT).read_to_end(&mut opening).ok()?;
     Some((entry, opening))
 }
@@ -80,7 +82,8 @@ fn pickle_opening(archive: &mut ZipArchive<File>) -> Option<(usize, Vec<u8>)> {
 fn locate_tensor(archive: &mut ZipArchive<File>) -> Option<(Vec<u64>, Storage)> {
     // Older versions name the one storage after its address, and newer ones 0.
     let is_data = |name: &Path| name.iter().count() == 3 && name.iter().nth(1).is_some_and(|folder| folder == "data");
-    let (data_entry, (_, opening)) = (find_entry(archive, is_data)?, pickle_opening(archive)?);
+    let data_entry = find_entry(archive, is_data)?;
+    let (_, opening) = pickle_opening(archive)?;
     let Scan { words, numbers, has_repeats: false, .. } = pickle::scan(&opening)? else { return None };
     let ["_rebuild_tensor_v2", "storage", storage, _key, _device, "OrderedDict"] = words[..] else { return None };
     let element = match storage {
@@ -157,7 +160,8 @@ impl Array {
         let damaged = || Error::file(path, "is damaged. Copy it or make it again");
         let mut archive = ZipArchive::new(File::open(path).reading(path)?).reading(path)?;
         let Self { shape, element, values } = Self::locate(&mut archive).ok_or_else(damaged)?;
-        let (mut file, mut text) = (archive.into_inner(), String::new());
+        let mut file = archive.into_inner();
+        let mut text = String::new();
         file.seek(SeekFrom::Start(values.start)).reading(path)?;
         file.take(values.length).read_to_string(&mut text).map_err(|_| damaged())?;
         let bytes: Vec<u8> = text.chars().map(u8::try_from).try_collect().map_err(|_| damaged())?;

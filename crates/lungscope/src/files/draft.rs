@@ -74,7 +74,8 @@ pub(crate) fn scratch_in(folder: &Path) -> Result<TempDir> {
 fn sweep(folder: &Path) {
     let exclusive = File::open(folder).ok().filter(|folder| folder.try_lock().is_ok());
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let path = entry.path();
         let is_old = || {
             let modified = entry.metadata().and_then(|draft| draft.modified());
             modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))

@@ -104,7 +104,8 @@ fn is_small(files: &[PathBuf]) -> Result<bool> {
 /// The file's size, and its samples end to end. A small file is read whole.
 fn samples(path: &Path) -> io::Result<(u64, Vec<u8>)> {
     let mut file = File::open(path)?;
-    let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
+    let size = file.metadata()?.len();
+    let mut bytes = Vec::new();
     if size <= SAMPLES * SAMPLE_BYTES {
         file.take(size).read_to_end(&mut bytes)?;
     } else {
@@ -126,12 +127,14 @@ fn digest_of_one(path: &Path) -> io::Result<String> {
     if size <= SAMPLES * SAMPLE_BYTES {
         return fingerprint_of_one(path);
     }
-    let (revision, digests) = (revision(path)?, || DIGESTS.lock().unwrap_or_else(PoisonError::into_inner));
+    let revision = revision(path)?;
+    let digests = || DIGESTS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(known) = digests().get(&revision) {
         return Ok(known.clone());
     }
     let hash_part = |part: u64| {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(PART_BYTES.min(size) as usize));
+        let mut file = File::open(path)?;
+        let mut bytes = Vec::with_capacity(PART_BYTES.min(size) as usize);
         file.seek(SeekFrom::Start(part * PART_BYTES))?;
         file.take(PART_BYTES).read_to_end(&mut bytes).map(|_| sha256(bytes))
     };
@@ -189,7 +192,8 @@ mod tests {
             write_glass(&second, size, 2);
             assert_eq!(fingerprint(&first).unwrap(), fingerprint(&second).unwrap());
             assert_ne!(digest(&first).unwrap(), digest(&second).unwrap());
-            let (key, id) = (cache_key(&first, ()).unwrap(), content_id(&first).unwrap());
+            let key = cache_key(&first, ()).unwrap();
+            let id = content_id(&first).unwrap();
             assert_ne!(key, cache_key(&second, ()).unwrap());
             assert!(is_recorded_as(&first, &id).unwrap() && !is_recorded_as(&second, &id).unwrap());
             assert_eq!(key, cache_key(&first, ()).unwrap());

@@ -169,7 +169,9 @@ mod tests {
 
     #[test]
     fn there_is_one_holder_though_each_removes_the_file() {
-        let (folder, holders, turns) = (tempfile::tempdir().unwrap(), AtomicUsize::new(0), AtomicUsize::new(0));
+        let folder = tempfile::tempdir().unwrap();
+        let holders = AtomicUsize::new(0);
+        let turns = AtomicUsize::new(0);
         let contend = || {
             for _lock in (0..2000).filter_map(|_| Lock::folder(folder.path()).ok()) {
                 assert_eq!(holders.fetch_add(1, Ordering::SeqCst), 0);

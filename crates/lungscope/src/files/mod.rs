@@ -62,7 +62,8 @@ pub(crate) fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Res
 pub(crate) fn check_space(folder: &Path, needed: u64) -> Result<()> {
     let free = fs4::available_space(folder).reading(folder)?;
     if free < needed {
-        let (free, needed) = (megabytes(free), megabytes(needed));
+        let free = megabytes(free);
+        let needed = megabytes(needed);
         let cause = format!("has {free} free, and {needed} is needed. Make room, or give --cache DIR");
         return Err(Error::Storage { path: folder.into(), cause });
     }

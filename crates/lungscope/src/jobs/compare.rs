@@ -69,7 +69,8 @@ impl Run {
         let places = self.places.iter().cartesian_product(&other.places).flat_map(|(own, others)| {
             own.iter().filter(|(patient, place)| others.get(*patient).is_some_and(|other| other != *place))
         });
-        let (moved, names) = (places.count(), format!("{} and {}", other.name, self.name));
+        let moved = places.count();
+        let names = format!("{} and {}", other.name, self.name);
         if moved > 0 {
             let cause = format!("{names} have different splits: {} moved", counted(moved, "patient"));
             return Err(Error::Request(format!("{cause}. Train {} again with --splits {}", self.name, other.name)));

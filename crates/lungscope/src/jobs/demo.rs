@@ -80,7 +80,8 @@ impl Demo {
         }
         let kind = if name == "ct" { "scans" } else { "slides" };
         files::prepare_folder(&self.output.join(kind))?;
-        let (trained, tested) = (TRAINING_PATIENTS * classes, (TRAINING_PATIENTS + TEST_PATIENTS) * classes);
+        let trained = TRAINING_PATIENTS * classes;
+        let tested = (TRAINING_PATIENTS + TEST_PATIENTS) * classes;
         // The new case is of the second class: on slides an adenocarcinoma, whose report has every decision in it.
         let patients = (0..tested).chain([tested + 1]).collect_vec();
         let rows = context.stage(&format!("Generating synthetic {kind}"), patients.len() as u64, || {
@@ -101,7 +102,9 @@ impl Demo {
             Train { sheet: train, recipe, output: model.clone(), overwrite: true, ..Train::default() }.run(context)?;
         let output = self.output.join("evaluation");
         let evaluation = Evaluate { model: model.clone(), sheet: test, output, ..Evaluate::default() }.run(context)?;
-        let (inputs, output, mut diagnosis) = (vec![new], Some(self.output.join("diagnosis")), None);
+        let inputs = vec![new];
+        let output = Some(self.output.join("diagnosis"));
+        let mut diagnosis = None;
         Diagnose { model, inputs, output, ..Diagnose::default() }.run(context, |result| diagnosis = Some(result))?;
         Ok(DemoResults { training, evaluation, diagnosis: diagnosis.expect("one slide gives one result")? })
     }
@@ -112,14 +115,17 @@ impl Demo {
             "ct" => format!("scans/synthetic-{patient:03}.nii.gz"),
             _ => format!("slides/synthetic-{patient:03}.svs"),
         };
-        let (path, mut random) = (self.output.join(&name), Seed(patient as u64).and("serum").generator());
+        let path = self.output.join(&name);
+        let mut random = Seed(patient as u64).and("serum").generator();
         let row = |label, site| format!("{name},{label},synthetic-{patient:03},synthetic-site-{}", site + 1);
         if recipe == "biopsy" {
-            let ((label, pattern), site) = (SECTIONS[patient % SECTIONS.len()], patient % SITES);
+            let (label, pattern) = SECTIONS[patient % SECTIONS.len()];
+            let site = patient % SITES;
             return Section::new(pattern, site, patient as u64).write(&path).map(|()| row(label, site));
         }
         if recipe == "ct" {
-            let ((label, nodule), is_squamous) = (NODULES[patient % NODULES.len()], patient % NODULES.len() == 1);
+            let (label, nodule) = NODULES[patient % NODULES.len()];
+            let is_squamous = patient % NODULES.len() == 1;
             let Point { x, y, z } = chest::write(&path, nodule, patient as u64)?;
             let age = random.random_range(48..82);
             let sex = if random.random_bool(if is_squamous { 0.7 } else { 0.45 }) { "male" } else { "female" };
@@ -127,11 +133,12 @@ impl Demo {
             return Ok(format!("{},{x:.1},{y:.1},{z:.1},{age},{sex},{smoking}", row(label, patient % SITES)));
         }
         if recipe == "patterns" {
-            let (site, label) =
-                (patient / resection::CLASSES % SITES, if resection::has_tumour(patient) { "" } else { "normal" });
+            let site = patient / resection::CLASSES % SITES;
+            let label = if resection::has_tumour(patient) { "" } else { "normal" };
             return resection::write(&path, site, patient).map(|()| row(label, site) + ",resection");
         }
-        let ((label, cells, raised), site) = (SMEARS[patient % SMEARS.len()], patient / SMEARS.len() % SITES);
+        let (label, cells, raised) = SMEARS[patient % SMEARS.len()];
+        let site = patient / SMEARS.len() % SITES;
         smear::write(&path, cells, site, patient as u64)?;
         let specimen = if random.random() { "TBNA" } else { "TBB" };
         let levels = MARKERS.map(|(marker, usual)| {

@@ -102,7 +102,9 @@ impl Evaluate {
             coverage: Some(analyses::coverage(&model.classes, &rows, &model.safeguards.conformal)),
             ..assessment::assess(&model.classes, &rows)
         };
-        let (recipe, classes, cases) = (&model.recipe, &model.classes, rows.iter().map(|row| &row.case).collect_vec());
+        let recipe = &model.recipe;
+        let classes = &model.classes;
+        let cases = rows.iter().map(|row| &row.case).collect_vec();
         let baselines = baseline_answers(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
         Field { recipe, classes, rows: &rows, variants: &[], baselines }.add_to(&mut report);
         tiles::publish(
@@ -149,7 +151,8 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
     for (at, marker) in model.recipe.markers.iter().enumerate().filter(|(at, _)| model.uses_marker(*at)) {
         let missing = sheet.cases.iter().filter(|case| case.markers[at].is_none()).count();
         if 2 * missing > sheet.cases.len() {
-            let (name, cases) = (&marker.name, counted(sheet.cases.len(), "case"));
+            let name = &marker.name;
+            let cases = counted(sheet.cases.len(), "case");
             doubts.push(format!(
                 "The model uses {name}, which is missing for {missing} of {cases}. Its column must be called {name}."
             ));

@@ -71,7 +71,8 @@ impl GpuCheck {
         let encoder = Encoder::new(cuda, &spec, &GpuBenchmark::weights(ENCODER)).map_err(Error::engine)?;
         // These are not quite the weights that this names, but the cache is thrown away.
         let method = Method { tiles: recipe.tiles, encoder: weights::seeded(weights::SEEDED, ENCODER, input) };
-        let (extractor, weight) = (Extractor::new(method, encoder, context)?, cases[0].weight());
+        let extractor = Extractor::new(method, encoder, context)?;
+        let weight = cases[0].weight();
         let began = Instant::now();
         let bag = context.stage("Encoding it", weight, || extractor.bag(&cases[0], weight))?;
         Ok(GpuFinding::Slide(bag.tiles, extractor.encoder.precision(), began.elapsed()))

@@ -32,9 +32,8 @@ pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result
     } else if case.is_stored_features() {
         of_features(path)
     } else {
-        of_slide(&case).or_else(|not_a_slide| match path.is_dir() || lungscope_ct::is_scan_file(path) {
-            true => of_scan(&case),
-            false => Err(not_a_slide),
+        of_slide(&case).or_else(|not_a_slide| {
+            if path.is_dir() || lungscope_ct::is_scan_file(path) { of_scan(&case) } else { Err(not_a_slide) }
         })
     }
 }

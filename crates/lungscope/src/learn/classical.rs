@@ -74,13 +74,16 @@ impl Teacher for Course<'_> {
     }
 
     fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
-        let (classes, kinds) = (self.classes, &self.recipe.head.classifiers);
+        let classes = self.classes;
+        let kinds = &self.recipe.head.classifiers;
         let fitted = self.context.stage(stage, rounds.len() as u64, || {
             let fit = |round| self.fit_round(round).inspect(|_| self.context.progress.advance(1));
             rounds.par_iter().map(fit).collect::<Result<Vec<_>>>()
         })?;
         let held_out = |round: usize, kind: usize| self.unseen(&fitted[round][kind].member, &rounds[round].held_out);
-        let (mut members, mut sets, mut rows) = (Vec::new(), Vec::new(), vec![Vec::new(); kinds.len()]);
+        let mut members = Vec::new();
+        let mut sets = Vec::new();
+        let mut rows = vec![Vec::new(); kinds.len()];
         let mut calibration = Vec::new();
         for (number, round) in rounds.iter().enumerate() {
             let (scope, columns) = self.scope(&round.lessons[0])?;
@@ -197,7 +200,8 @@ impl Course<'_> {
 
     /// Each kind of learner, on one selection of features.
     fn fit(&self, cases: &[usize], layer: usize) -> Result<Vec<Member>> {
-        let (head, classes) = (&self.recipe.head, self.classes.leaves.len());
+        let head = &self.recipe.head;
+        let classes = self.classes.leaves.len();
         let rows = cases.iter().map(|&case| self.examples[case].features[layer].clone()).collect_vec();
         let labels = cases.iter().filter_map(|&case| self.class_of(case)).collect_vec();
         let selection =
@@ -225,7 +229,8 @@ impl Course<'_> {
         if self.recipe.tiles.ct.is_some() {
             return Ok(None);
         }
-        let (mut selected, mut labels) = (Vec::new(), Vec::new());
+        let mut selected = Vec::new();
+        let mut labels = Vec::new();
         for &case in cases {
             let (Some(bag), Some(class)) = (self.examples[case].tiles_for(member), self.class_of(case)) else {
                 return Ok(None);

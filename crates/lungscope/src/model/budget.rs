@@ -83,7 +83,8 @@ pub(super) fn read_until(
     extractors: &[Extractor],
     context: &Context,
 ) -> Result<(Vec<Bag>, Examined)> {
-    let (start, tiles) = (Instant::now(), &model.recipe.tiles);
+    let start = Instant::now();
+    let tiles = &model.recipe.tiles;
     let allowed = deadline.saturating_duration_since(start);
     let cut = Cut::until(
         open_at_scale(case, tiles, context)?,
@@ -95,11 +96,15 @@ pub(super) fn read_until(
     let order = cut.plan.by_promise();
     let spools = extractors.iter().map(|extractor| Spool::new(extractor, case)).collect::<Result<Vec<_>>>()?;
     let mut examined = Examined { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
-    let (mut running, mut dropped, mut advanced) = (Running::start(model), Vec::new(), 0);
+    let mut running = Running::start(model);
+    let mut dropped = Vec::new();
+    let mut advanced = 0;
     // The heads read the whole bag once more at the end, so their time so far is kept back too.
-    let (mut reserve, mut batch) = (REPORT_TIME + allowed / 100, 2 * rayon::current_num_threads());
+    let mut reserve = REPORT_TIME + allowed / 100;
+    let mut batch = 2 * rayon::current_num_threads();
     while batch > 0 && examined.read < order.len() {
-        let (began, tiles) = (Instant::now(), &order[examined.read..order.len().min(examined.read + batch)]);
+        let began = Instant::now();
+        let tiles = &order[examined.read..order.len().min(examined.read + batch)];
         let rows = Mutex::new(vec![Vec::new(); spools.len()]);
         dropped.extend(cut.read_some(tiles, |tile, pixels| {
             let own = spools.iter().map(|spool| spool.encode(tile, pixels)).collect::<Result<Vec<_>>>()?;
@@ -111,11 +116,13 @@ pub(super) fn read_until(
             Ok(())
         })?);
         examined.read += tiles.len();
-        let (encoded, rows) = (Instant::now(), rows.into_inner().expect("no thread panics with the rows"));
+        let encoded = Instant::now();
+        let rows = rows.into_inner().expect("no thread panics with the rows");
         if !rows[0].is_empty() {
             let probabilities = running.update(&rows, model, case);
             let leading = model.classes.predict(&probabilities);
-            let (share, name) = (100.0 * examined.read as f64 / order.len() as f64, &examined.classes[leading]);
+            let share = 100.0 * examined.read as f64 / order.len() as f64;
+            let name = &examined.classes[leading];
             context
                 .progress
                 .report(&format!("{share:.1}% read, leaning to {name} ({:.0}%)", 100.0 * probabilities[leading]));

@@ -102,7 +102,8 @@ impl<'a> Examiner<'a> {
         let (opinion, view) = match ensemble {
             _ if bags.iter().any(|bag| bag.tiles == 0) => (None, TileView::Nothing),
             Ensemble::Attention(members) => {
-                let (reading, bagging) = (Reading::of(members, classes, &bags[0])?, model.recipe.train.bagging);
+                let reading = Reading::of(members, classes, &bags[0])?;
+                let bagging = model.recipe.train.bagging;
                 if case.markers.iter().enumerate().any(|(at, value)| value.is_some() && model.uses_marker(at)) {
                     without_markers = Some(judge(&reading.opinion(&[], bagging))?);
                 }
@@ -115,8 +116,8 @@ impl<'a> Examiner<'a> {
             Ensemble::Classical(_) => unreachable!("it was examined above"),
         };
         let verdict = opinion.as_ref().map_or_else(|| Ok(Verdict::inadequate(case, emptiest(&bags))), judge)?;
-        let (bag, tile_probabilities) =
-            (bags.swap_remove(usize::from(reads_pixels)), opinion.unwrap_or_default().tiles);
+        let bag = bags.swap_remove(usize::from(reads_pixels));
+        let tile_probabilities = opinion.unwrap_or_default().tiles;
         Ok(Examined { bag, verdict, view, tile_probabilities, without_markers, progress })
     }
 
@@ -149,7 +150,8 @@ impl<'a> Examiner<'a> {
             }
             Verdict::new(&opinion, &bags[0], classes, safeguards)?
         };
-        let (bag, tile_probabilities) = (bags.swap_remove(first_read), opinion.tiles);
+        let bag = bags.swap_remove(first_read);
+        let tile_probabilities = opinion.tiles;
         Ok(Examined {
             bag,
             verdict,
@@ -177,7 +179,8 @@ impl<'a> Examiner<'a> {
             (true, Ensemble::Classical(classical)) if !classical.layers.is_empty() => refuse(PIXELS_NEEDED),
             (true, _) => {
                 self.context.progress.advance(case.weight());
-                let (mut bag, Model { stated, method, recipe, .. }) = (Bag::open(&case.path)?, self.model);
+                let mut bag = Bag::open(&case.path)?;
+                let Model { stated, method, recipe, .. } = self.model;
                 bag.slide_mpp = case.mpp;
                 let difference = match self.model.width() {
                     width if bag.width != width => Some(format!("has {} features a tile, not {width}", bag.width)),

@@ -211,7 +211,8 @@ impl Parts<'_> {
 
 impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
-        let (file, width) = (&mut Weights::default(), self.width());
+        let file = &mut Weights::default();
+        let width = self.width();
         add(file, "scope.mean".into(), &[width], self.safeguards.scope.usual.mean());
         add(file, "scope.whitening".into(), &[width, width], self.safeguards.scope.usual.whitening());
         let ensemble = match &self.ensemble {
@@ -307,7 +308,8 @@ impl Model {
             }
             _ => return Err(MISFIT.into()),
         };
-        let (mean, whitening) = (parts.tensor("scope.mean", &[width])?, parts.tensor("scope.whitening", &[width; 2])?);
+        let mean = parts.tensor("scope.mean", &[width])?;
+        let whitening = parts.tensor("scope.whitening", &[width; 2])?;
         let scope = Scope {
             usual: ShrunkGaussian::from_parts(mean, whitening)?,
             limit: header.scope_limit,

@@ -24,7 +24,8 @@ impl GradCam {
             let refusal = "--layer is for Grad-CAM, which needs a model whose head.kind is tile. Leave it out";
             return layer.map_or(Ok(None), |_| Err(Error::Request(refusal.into())));
         };
-        let (architecture, input) = (networks[0].method.encoder.architecture, model.recipe.encoder.input);
+        let architecture = networks[0].method.encoder.architecture;
+        let input = model.recipe.encoder.input;
         if layer.is_none() && architecture.layers().is_empty() {
             return Ok(None);
         }

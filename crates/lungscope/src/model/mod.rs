@@ -100,11 +100,13 @@ impl Model {
                 facts.push(("Model", format!("{heads} a decision, from {patients} patients")));
             }
             Ensemble::Classical(own) => {
-                let (head, selection) = (&self.recipe.head, &own.members[0].selection);
+                let head = &self.recipe.head;
+                let selection = &own.members[0].selection;
                 let layer = if own.layers.is_empty() { String::new() } else { format!(" of {}", head.layer) };
                 let features =
                     own.columns.as_ref().map_or(format!("features{layer}"), |own| counted(own.names.len(), "column"));
-                let (kept, components) = (selection.kept(), counted(selection.components(), "component"));
+                let kept = selection.kept();
+                let components = counted(selection.components(), "component");
                 facts.extend(own.columns.as_ref().map(|own| ("Columns", own.names.join(", "))));
                 facts.retain(|(name, _)| own.columns.is_none() || *name != "Encoder");
                 facts.push((

@@ -52,7 +52,8 @@ impl Classifier {
 
 /// In separate sums, which the compiler can make one vector.
 fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, rest_of_a), (b, rest_of_b)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let (a, rest_of_a) = a.as_chunks::<16>();
+    let (b, rest_of_b) = b.as_chunks::<16>();
     let sums = a.iter().zip(b).fold([0.0; 16], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
     sums.into_iter().chain(rest_of_a.iter().zip(rest_of_b).map(|(a, b)| a * b)).sum()
 }
@@ -74,9 +75,10 @@ impl Network {
     }
 
     pub fn extractor<'a>(&self, context: &'a Context) -> Result<Extractor<'a>> {
-        let encoder = match self.has_own_encoder() {
-            true => weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?,
-            false => weights::load(&self.method.encoder, context)?,
+        let encoder = if self.has_own_encoder() {
+            weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?
+        } else {
+            weights::load(&self.method.encoder, context)?
         };
         Extractor::new(self.method.clone(), encoder, context)
     }
@@ -145,10 +147,14 @@ impl Reading {
     ) -> Result<Self> {
         let of_each = networks.map(|(network, bag)| Ok((network, network.tile_probabilities(bag)?)));
         let (networks, tiles_of_each): (Vec<_>, Vec<_>) = of_each.collect::<Result<_>>()?;
-        let (tiles, width) = (mean(tiles_of_each.iter().cloned()), classes.leaves.len());
-        let class = |(tile, mean): (usize, &[f64])| match recipe.train.bagging {
-            true => vote(tiles_of_each.iter().map(|own| &own[tile * width..][..width]), mean, classes),
-            false => classes.predict(mean),
+        let tiles = mean(tiles_of_each.iter().cloned());
+        let width = classes.leaves.len();
+        let class = |(tile, mean): (usize, &[f64])| {
+            if recipe.train.bagging {
+                vote(tiles_of_each.iter().map(|own| &own[tile * width..][..width]), mean, classes)
+            } else {
+                classes.predict(mean)
+            }
         };
         let of_tiles = tiles.chunks(width).enumerate().map(class).collect_vec();
         let learners = networks

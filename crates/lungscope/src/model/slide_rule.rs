@@ -125,7 +125,8 @@ impl SlideRule {
         let subtypes = (0..shares.len()).filter(|&class| classes.is_tumour(class)).collect_vec();
         let calibrated =
             softmax(subtypes.iter().map(|&class| (shares[class] + LEAST_SHARE).ln() / self.subtype_temperature));
-        let (tumour, mut probabilities) = (classes.tumour_probability(probabilities), probabilities.to_vec());
+        let tumour = classes.tumour_probability(probabilities);
+        let mut probabilities = probabilities.to_vec();
         subtypes.iter().zip(calibrated).for_each(|(&class, share)| probabilities[class] = tumour * share);
         probabilities
     }

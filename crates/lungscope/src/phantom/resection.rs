@@ -35,8 +35,10 @@ pub(crate) fn has_tumour(patient: usize) -> bool {
 /// Writes the slide, and beside it its outlines as QuPath would.
 pub(crate) fn write(path: &Path, site: usize, patient: usize) -> Result<()> {
     let mut random = Seed(patient as u64).generator();
-    let (seed, stain) = (random.random(), stain(site, &mut random));
-    let (first, step) = (patient % CLASSES % PATTERNS.len(), random.random_range(1..PATTERNS.len()));
+    let seed = random.random();
+    let stain = stain(site, &mut random);
+    let first = patient % CLASSES % PATTERNS.len();
+    let step = random.random_range(1..PATTERNS.len());
     let border = TUMOUR_STARTS + random.random_range(0.6..0.8) * (WIDTH as f32 - TUMOUR_STARTS);
     let bands = [(first, TUMOUR_STARTS..border), ((first + step) % PATTERNS.len(), border..WIDTH as f32)]
         .map(|(at, span)| (PATTERNS[at], span));

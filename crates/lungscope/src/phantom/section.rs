@@ -78,7 +78,8 @@ impl Section {
         canvas.fill(self.lesion, |at| self.in_lesion(at));
         let edges: Vec<_> = (0..SVS_TILE_SIDE).map(|column| self.edges((origin[0] + column) as f32)).collect();
         for (at, pixel) in canvas.pixels.iter_mut().enumerate() {
-            let ((top, bottom), y) = (edges[at % edges.len()], origin[1] as usize + at / edges.len());
+            let (top, bottom) = edges[at % edges.len()];
+            let y = origin[1] as usize + at / edges.len();
             if !(top..bottom).contains(&(y as f32)) {
                 *pixel = GLASS;
             }

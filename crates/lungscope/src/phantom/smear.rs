@@ -27,7 +27,9 @@ impl Cells {
 
 pub(crate) fn write(path: &Path, tumour: Option<Cells>, site: usize, patient: u64) -> Result<()> {
     let mut random = Seed(patient).generator();
-    let (seed, stain, tumour_share) = (random.random(), stain(site, &mut random), random.random_range(0.25..0.5));
+    let seed = random.random();
+    let stain = stain(site, &mut random);
+    let tumour_share = random.random_range(0.25..0.5);
     let paint = |x, y, rgb: &mut [u8]| {
         let mut canvas = Canvas::new([x, y], GLASS, seed);
         canvas.scatter(34.0, 0.5, |canvas, centre, random| {

@@ -78,7 +78,8 @@ pub(crate) fn unguaranteed(classes: &Classes, conformal: &Conformal) -> Option<S
     let names = classes.names().into_iter().zip(conformal.classes()).enumerate();
     let few = names.filter(|(class, _)| !conformal.is_guaranteed(*class));
     let few = few.map(|(_, (name, own))| format!("{name} ({})", counted(own.patients, "patient"))).join(", ");
-    let (rate, needed) = (100.0 * conformal.error_rate(), Conformal::patients_needed(conformal.error_rate()));
+    let rate = 100.0 * conformal.error_rate();
+    let needed = Conformal::patients_needed(conformal.error_rate());
     (!few.is_empty()).then(|| {
         format!("The model never rules out {few}, so it gives no confident call of another class. At an error rate of {rate}%, that takes {needed} calibration patients of the class.")
     })

@@ -52,12 +52,14 @@ impl<'a> Findings<'a> {
     /// The result in a sentence or two.
     pub fn explanation(&self) -> String {
         let Self { model, verdict, bag, .. } = self;
-        let (classes, path) = (&model.classes, self.path());
+        let classes = &model.classes;
+        let path = self.path();
         let chance = |&(branch, probability): &(&Branch, f64)| {
             format!("{} ({})", classes.tree.name(branch.shown), percent(probability))
         };
         let sure = path.iter().find(|(branch, _)| Some(branch.shown) == verdict.call).map(chance);
-        let (likeliest, needed) = (path.last().map(chance).unwrap_or_default(), percent(CONFIDENCE));
+        let likeliest = path.last().map(chance).unwrap_or_default();
+        let needed = percent(CONFIDENCE);
         let others =
             verdict.possible.iter().positions(|&possible| possible).filter(|&class| Some(class) != verdict.prediction);
         let others = others.map(|class| classes.tree.name(classes.leaves[class])).join(", ");

@@ -25,7 +25,8 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelT
     let labels = groups.keys().map(|(_, label)| *label).sorted().dedup().collect_vec();
     for (&place, &label) in places.iter().cartesian_product(&labels) {
         let entries = groups.get(&(place, label)).map_or(&[][..], Vec::as_slice);
-        let (split, class) = (heading(place), tree.name(label));
+        let split = heading(place);
+        let class = tree.name(label);
         report.splits.push(SplitCount {
             split: split.clone(),
             class: class.into(),

@@ -68,7 +68,8 @@ impl Field<'_> {
         {
             return None;
         }
-        let (names, last) = (classes.names(), classes.leaves.len() - 1);
+        let names = classes.names();
+        let last = classes.leaves.len() - 1;
         let is_lacking =
             |row: &&Prediction| !row.case.label.is_empty() && !row.label.is_some_and(|label| classes.covers(label));
         let lacking = rows.iter().filter(is_lacking).map(|row| row.label_name(classes)).unique().join(", ");

@@ -17,7 +17,8 @@ impl Findings<'_> {
 
     /// The report's bar of what was read, and its plot of how the answer moved under a budget.
     pub(super) fn examined(&self) -> Option<Examined> {
-        let (progress, read) = (self.progress.cloned(), self.bag.tiles);
+        let progress = self.progress.cloned();
+        let read = self.bag.tiles;
         if read == 0 || !self.bag.is_partly_read() {
             return progress;
         }

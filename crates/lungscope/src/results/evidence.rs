@@ -22,11 +22,12 @@ impl Findings<'_> {
         else {
             return None;
         };
-        let (classes, count) = (&self.model.classes, self.model.classes.leaves.len());
+        let classes = &self.model.classes;
+        let count = self.model.classes.leaves.len();
         let tiles = reading.classes.clone();
         let share = |class| tiles.iter().filter(|&&tile| tile == class).count() as f64 / tiles.len() as f64;
-        let (shares, background) =
-            ((0..count).map(share).collect(), (0..count).find(|&class| !classes.is_tumour(class)));
+        let shares = (0..count).map(share).collect();
+        let background = (0..count).find(|&class| !classes.is_tumour(class));
         Some(ClassMap { classes: classes.names(), tiles, shares, background })
     }
 
@@ -80,7 +81,8 @@ impl Findings<'_> {
     /// The evidence for the decisions on the likeliest path. A tile model has one set, for its class.
     /// A mixed tumour has a set for each of its subtypes too.
     pub fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
-        let (classes, path) = (&self.model.classes, self.path());
+        let classes = &self.model.classes;
+        let path = self.path();
         if self.verdict.is_declined() || self.case.lesion.is_some() {
             return Ok(Vec::new());
         }

@@ -54,7 +54,8 @@ impl Findings<'_> {
     }
 
     pub fn seed(&self, grad_cam: Option<&GradCam>) -> Option<SeedFindings> {
-        let ((lesion, settings), recipe) = (self.lesion()?, &self.model.recipe);
+        let (lesion, settings) = self.lesion()?;
+        let recipe = &self.model.recipe;
         let heat = |(view, plane): (usize, &Plane)| {
             let heat = grad_cam?.heat(&lesion.rgb(view, recipe.encoder.input), self.explained()?);
             Some(CropHeat { plane: plane.to_string(), side: heat.side, values: heat.values })
@@ -104,11 +105,10 @@ impl Findings<'_> {
     pub fn crops(&self, seed: &SeedFindings, grad_cam: Option<&GradCam>) -> Option<Closeups> {
         let (lesion, CtViews { planes, lowest_hu, highest_hu, .. }) = self.lesion()?;
         let closeup = |view: usize| Closeup {
-            caption: match seed.grad_cam.get(view).is_some_and(|heat| heat.values.iter().all(|&value| value == 0.0)) {
-                true => {
-                    format!("{}: no part spoke for it, so the answer rests on what is absent", lesion.views[view].0)
-                }
-                false => lesion.views[view].0.clone(),
+            caption: if seed.grad_cam.get(view).is_some_and(|heat| heat.values.iter().all(|&value| value == 0.0)) {
+                format!("{}: no part spoke for it, so the answer rests on what is absent", lesion.views[view].0)
+            } else {
+                lesion.views[view].0.clone()
             },
             picture: square(CROP_SIDE, lesion.rgb(view, CROP_SIDE)),
             heat: seed.grad_cam.get(view).map(|heat| heat.values.clone()).unwrap_or_default(),
@@ -137,7 +137,8 @@ impl Findings<'_> {
             };
             Some(Closeup { caption: format!("Tile {}", at + 1), heat: grad_cam.heat(&picture, class).values, picture })
         });
-        let (title, pictures) = ("Within the tiles".into(), pictures.collect());
+        let title = "Within the tiles".into();
+        let pictures = pictures.collect();
         Ok(self.grad_cam_note(grad_cam).map(|note| Closeups { title, note, pictures }))
     }
 

@@ -14,7 +14,8 @@ pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Pred
     if patients.values().all(|cases| cases.len() == 1) {
         return (None, None);
     }
-    let (mut merged, mut conflicts) = (Vec::new(), Vec::new());
+    let mut merged = Vec::new();
+    let mut conflicts = Vec::new();
     for (_, cases) in patients.iter().sorted_by_key(|(patient, _)| *patient) {
         let Some(label) = label(classes, cases.iter().filter_map(|row| row.label)) else {
             conflicts.push(&cases[0].case.patient);
@@ -49,7 +50,8 @@ fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
     let mean =
         (0..classes.leaves.len()).map(|class| cases.iter().map(|case| case[class]).sum::<f64>() / cases.len() as f64);
     let mean = mean.collect_vec();
-    let (least, usual) = (cases.iter().map(|case| benign_share(case)).fold(1.0, f64::min), benign_share(&mean));
+    let least = cases.iter().map(|case| benign_share(case)).fold(1.0, f64::min);
+    let usual = benign_share(&mean);
     let rescale = |(class, value): (usize, &f64)| match is_benign(&class) {
         _ if least >= usual => *value,
         true => value * least / usual,

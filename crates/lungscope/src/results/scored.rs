@@ -153,8 +153,8 @@ impl<'a> Layout<'a> {
     fn classes(&self, tree: LabelTree, problems: &mut Vec<String>) -> Classes {
         let nodes = |names: Vec<&str>| names.into_iter().filter_map(|name| tree.find(name)).collect_vec();
         let with_column = nodes(self.probabilities.iter().map(|own| own.class).collect());
-        let (labelled, predicted) =
-            (nodes(self.names_in([self.label].into_iter())), nodes(self.names_in(self.prediction.into_iter())));
+        let labelled = nodes(self.names_in([self.label].into_iter()));
+        let predicted = nodes(self.names_in(self.prediction.into_iter()));
         let total = |row| self.probabilities.iter().map(|own| own.values[row]).sum::<Option<f64>>();
         let complete =
             with_column.len() > 1 && (0..self.table.rows.len()).filter_map(total).all(|total| total > 1.0 - ROUNDING);
@@ -184,7 +184,9 @@ impl<'a> Layout<'a> {
         if self.probabilities.iter().all(|own| own.values[index].is_none()) && (!has_prediction || nodes.is_empty()) {
             return Vec::new();
         }
-        let (mut given, mut total, mut dropped) = (vec![None; classes.leaves.len()], 0.0, false);
+        let mut given = vec![None; classes.leaves.len()];
+        let mut total = 0.0;
+        let mut dropped = false;
         for (own, node) in self.probabilities.iter().zip(nodes) {
             match own.values[index] {
                 Some(value) if (0.0..=1.0 + 1e-6).contains(&value) => {
@@ -205,9 +207,14 @@ impl<'a> Layout<'a> {
     }
 
     fn rows(&self, kept: &[usize], classes: &Classes, problems: &mut Vec<String>) -> Result<Vec<Prediction>> {
-        let (table, tree) = (self.table, &classes.tree);
+        let table = self.table;
+        let tree = &classes.tree;
         let [id, patient, site, status, call] = [CASE, PATIENT, SITE, STATUS, CALL].map(|name| table.column(name));
-        let (id, patient, site, status, call) = (id?, patient?, site?, status?, call?);
+        let id = id?;
+        let patient = patient?;
+        let site = site?;
+        let status = status?;
+        let call = call?;
         let nodes = self.probabilities.iter().map(|own| tree.find(own.class)).collect_vec();
         // A status speaks of the classes that the model had.
         let has_own_classes =

@@ -67,7 +67,8 @@ pub(crate) fn cautions(sites: &Sites) -> Vec<String> {
 
 /// Says so if the model did notably worse on sites that it had not seen.
 pub(crate) fn unseen_site_caution(usual: &Summary, unseen: &Summary, statuses: &Statuses) -> Option<String> {
-    let (usual, unseen) = (usual.macro_auc.value?, unseen.macro_auc.value?);
+    let usual = usual.macro_auc.value?;
+    let unseen = unseen.macro_auc.value?;
     let confident = statuses.counts.iter().find(|(status, _)| *status == Status::Confident)?.1;
     let right = statuses.confident_accuracy.value.map_or(String::new(), |accuracy| {
         format!(", and {:.0}% of its {confident} confident calls were right", 100.0 * accuracy)

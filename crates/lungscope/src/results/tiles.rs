@@ -51,11 +51,13 @@ impl TilePredictions {
         classes: &Classes,
         recipe: &Recipe,
     ) -> Result<Self> {
-        let (positions, width) = (bag.positions()?.unwrap_or_default(), classes.leaves.len());
+        let positions = bag.positions()?.unwrap_or_default();
+        let width = classes.leaves.len();
         let learners = &reading.tiles_of_each[..if recipe.train.bagging { reading.tiles_of_each.len() } else { 0 }];
         let tile = |(at, truth): (usize, Option<usize>)| {
             let row = |tiles: &Vec<f64>| tiles[at * width..][..width].to_vec();
-            let (corner, predicted) = (positions.corners[at], reading.classes[at]);
+            let corner = positions.corners[at];
+            let predicted = reading.classes[at];
             Some(Tile {
                 corner,
                 truth: truth?,
@@ -94,7 +96,8 @@ pub(crate) fn publish(
     classes: &Classes,
     recipe: &Recipe,
 ) -> Result<()> {
-    let (path, names) = (folder.join(FILE_NAME), classes.names());
+    let path = folder.join(FILE_NAME);
+    let names = classes.names();
     let tiles = cases.iter().flat_map(|own| own.labelled.iter().map(|tile| (&own.case, tile))).collect_vec();
     if tiles.is_empty() {
         std::fs::remove_file(path).ok();

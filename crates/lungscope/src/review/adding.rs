@@ -9,7 +9,8 @@ use crate::{Diagnose, Diagnosis};
 impl Review {
     /// Runs `job` on `case`, into the folder called `set`.
     pub(super) fn diagnose(&self, job: Diagnose, case: Case, set: &str, context: &Context) -> Result<Diagnosis> {
-        let (_adding, mut result) = (lock(&self.adding), None);
+        let _adding = lock(&self.adding);
+        let mut result = None;
         let job = Diagnose { output: Some(self.place.folder.join(set)), ..job };
         job.run_case(case, context, |own| result = Some(own))?;
         self.forget_listing();

@@ -38,7 +38,9 @@ impl Reviewed<'_> {
     /// The answer in `findings` that were made just now, with other markers or another seed than the recorded one's.
     pub(super) fn afresh(&self, findings: &Findings) -> Result<Answer> {
         let Findings { model, verdict, bag, .. } = findings;
-        let (classes, names, fingerprint) = (&model.classes, model.classes.names(), bag.fingerprint()?);
+        let classes = &model.classes;
+        let names = model.classes.names();
+        let fingerprint = bag.fingerprint()?;
         let mut notes = [findings.notes(&fingerprint), model.cautions.clone()].concat();
         if self.entry.job == Job::HeldOut {
             let flattery = findings.training_note(&fingerprint);

@@ -119,7 +119,8 @@ mod tests {
         let path = folder.path().join("slide.svs");
         write_svs(&path, 1500, 600, MicronsPerPixel(0.5), |x, _, rgb| rgb.fill((x / 8) as u8)).unwrap();
         let whole = fs::read(&path).unwrap();
-        let (mut now, mut arrival) = (Instant::now(), None);
+        let mut now = Instant::now();
+        let mut arrival = None;
         let mut after = |seconds: u32| {
             for _ in 0..seconds {
                 now += Duration::from_secs(1);

@@ -73,7 +73,8 @@ impl Reviewed<'_> {
     ///
     /// Fails without the slide and the model, whose recipe says what is dropped.
     pub fn dropped(&self, context: &Context) -> Result<Value> {
-        let (zoom, model) = (self.slide()?, self.model(context)?);
+        let zoom = self.slide()?;
+        let model = self.model(context)?;
         let plan = TilePlan::new(zoom.slide(), &model.recipe.tiling())?;
         let seen = self.findings(context)?.maps.into_iter().take(1).flat_map(|map| map.corners);
         let seen: HashSet<_> = seen.collect();
@@ -117,7 +118,8 @@ impl Reviewed<'_> {
         let seed = match self.entry.job {
             Job::Diagnosis | Job::Unread => self.entry.answer.rest.get("seed").cloned(),
             Job::HeldOut | Job::Test => {
-                let (mut answer, classes) = (self.read_scan(None, context)?, &self.model(context)?.classes);
+                let mut answer = self.read_scan(None, context)?;
+                let classes = &self.model(context)?.classes;
                 self.entry.answer.check_agrees(&answer.probabilities_of(classes).unwrap_or_default(), classes)?;
                 answer.rest.remove("seed")
             }
@@ -147,7 +149,8 @@ impl Reviewed<'_> {
 
     /// Fails unless the model gives the recorded answer again, so that no map ever belongs to another answer.
     fn work_out(&self, may_encode: bool, context: &Context) -> Result<Evidence> {
-        let (context, recorded) = (&self.as_then(context), &self.entry.answer);
+        let context = &self.as_then(context);
+        let recorded = &self.entry.answer;
         let mut case = self.locate()?;
         let model = self.judge(&case, context)?;
         case.markers.resize(model.recipe.markers.len(), None);

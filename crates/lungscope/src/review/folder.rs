@@ -190,8 +190,10 @@ fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<Entry>> {
             1 => id,
             _ => format!("{id} (row {})", row.line),
         };
-        let (set, folder, patient, label) =
-            (set.into(), folder.into(), row.text(patient).into(), row.text(label).into());
+        let set = set.into();
+        let folder = folder.into();
+        let patient = row.text(patient).into();
+        let label = row.text(label).into();
         Entry {
             set,
             folder,

@@ -184,7 +184,8 @@ impl Reviewed<'_> {
         let context = Context { progress: &Silent, ..context.clone() };
         let then = self.entry.source.as_ref().map(|source| {
             let precision = source.precision.parse().ok().filter(|own| context.device.precisions().contains(own));
-            let (cache, precision) = (self.entry.folder.join(&source.cache), precision.unwrap_or(context.precision));
+            let cache = self.entry.folder.join(&source.cache);
+            let precision = precision.unwrap_or(context.precision);
             Context { cache, precision, ..context.clone() }
         });
         then.filter(|then| then.features_folder().is_dir()).unwrap_or(context)

@@ -32,7 +32,8 @@ impl Reviewed<'_> {
     /// Fails on a name or a value that the model cannot take, or without the case's file and its model.
     pub fn answer_with(&self, typed: &BTreeMap<String, String>, context: &Context) -> Result<Value> {
         let pooled = self.review.pooled.get_or_make(&self.identity(), || self.pool(&self.as_then(context)))?;
-        let ((model, case, examined), reading) = (pooled.borrow_owner(), pooled.borrow_dependent());
+        let (model, case, examined) = pooled.borrow_owner();
+        let reading = pooled.borrow_dependent();
         let mut case = case.clone();
         for (name, value) in typed {
             markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;

@@ -141,7 +141,8 @@ impl Review {
     ///
     /// Fails if the folder or its readers' verdicts cannot be read.
     pub fn cases(&self, context: &Context) -> Result<Value> {
-        let (entries, mut cases) = (self.entries()?, Vec::new());
+        let entries = self.entries()?;
+        let mut cases = Vec::new();
         for entries in entries.chunk_by(|one, other| one.set == other.set) {
             let verdicts = readers::Verdicts::read(&entries[0].folder)?;
             for entry in entries {
@@ -220,10 +221,11 @@ impl Reviewed<'_> {
         // Opened afresh, so that a slide that was replaced meanwhile is noticed.
         review.slides.forget(&self.identity());
         review.scans.forget(&self.identity());
-        let (model, picture) =
-            (self.model(context), if self.is_scan() { self.describe_scan() } else { self.describe_slide() });
+        let model = self.model(context);
+        let picture = if self.is_scan() { self.describe_scan() } else { self.describe_slide() };
         let lacking = [model.as_ref().err(), picture.as_ref().err()].into_iter().flatten().map(Error::without_folder);
-        let (lacking, model) = (lacking.collect_vec(), model.ok());
+        let lacking = lacking.collect_vec();
+        let model = model.ok();
         let classes = model.as_ref().map(|model| &model.classes);
         let mut answer = entry.answer.clone().with_tree(classes);
         answer.notes.extend(model.iter().flat_map(|model| model.cautions.clone()));
@@ -253,7 +255,8 @@ impl Reviewed<'_> {
     }
 
     fn describe_slide(&self) -> Result<Value> {
-        let (zoom, given) = (self.slide()?, self.locate()?.mpp);
+        let zoom = self.slide()?;
+        let given = self.locate()?.mpp;
         let info = zoom.slide().info();
         Ok(json!({ "width": info.width, "height": info.height, "mpp": given.or(info.stated_mpp.map(|mpp| mpp.0)) }))
     }

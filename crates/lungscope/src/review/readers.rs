@@ -91,7 +91,8 @@ impl Verdicts {
         let mut table = CsvWriter::new(out);
         table.row(header.iter().map(|name| Cell::Text(name)))?;
         for entry in entries {
-            let (answer, label) = (&entry.answer, |reader| self.label(entry, reader).unwrap_or_default());
+            let answer = &entry.answer;
+            let label = |reader| self.label(entry, reader).unwrap_or_default();
             let status = answer.status.map(|status| status.to_string());
             let own = [&answer.prediction, &answer.call, &status].map(|text| text.as_deref().unwrap_or_default());
             let texts = [&*entry.name, &entry.patient, reference.map_or(&*entry.label, label)].into_iter().chain(own);
@@ -111,7 +112,8 @@ pub(crate) fn write_table(folder: &Path) -> Result<()> {
     // A reader cannot wait for a job to release the folder. Whoever writes last must have read last, though.
     let path = folder.join(TABLE);
     let _lock = Lock::file_when_free(&path)?;
-    let (verdicts, entries) = (Verdicts::read(folder)?, folder::read(folder, "")?);
+    let verdicts = Verdicts::read(folder)?;
+    let entries = folder::read(folder, "")?;
     files::write_with(&path, |out| verdicts.write(&entries, &[], None, out))
 }
 
@@ -121,7 +123,8 @@ impl Review {
     ///
     /// Fails if there is no such folder or reader, or the verdicts cannot be read.
     pub fn export(&self, folder: &str, reference: Option<&str>) -> Result<Vec<u8>> {
-        let (all, mut table) = (self.entries()?, Vec::new());
+        let all = self.entries()?;
+        let mut table = Vec::new();
         let entries = all.iter().filter(|entry| entry.set == folder && entry.job != Job::Unread).cloned().collect_vec();
         let Some(first) = entries.first() else {
             let folders = all.iter().map(|entry| format!("“{}”", entry.set)).unique().join(", ");

@@ -58,7 +58,8 @@ impl Reviewed<'_> {
     /// Fails as [`Reviewed::answer_at`] does, or if the folder is a cohort's or cannot be written.
     pub fn diagnose_at(&self, [x, y, z]: [f64; 3], context: &Context) -> Result<String> {
         let Self { review, entry } = self;
-        let (mut case, (model, _)) = (self.locate_scan()?, self.model_in(None, context)?);
+        let mut case = self.locate_scan()?;
+        let (model, _) = self.model_in(None, context)?;
         case.seeding = Seeding { point: Some(Point { x, y, z }), series: case.seeding.series, ..Seeding::default() };
         if entry.job != Job::Unread {
             // The folder does not know the names of the scans that still wait for a seed.
@@ -80,7 +81,8 @@ impl Reviewed<'_> {
     }
 
     pub(super) fn describe_scan(&self) -> Result<Value> {
-        let (scan, coordinates) = (self.scan()?, |Point { x, y, z }| [x, y, z]);
+        let scan = self.scan()?;
+        let coordinates = |Point { x, y, z }| [x, y, z];
         let case = self.locate()?;
         Ok(json!({
             "bounds": scan.bounds().map(coordinates),

@@ -152,7 +152,8 @@ fn canonical(path: &Path) -> PathBuf {
 
 /// The way from `folder` to `path`, with the separator that every system reads.
 pub(crate) fn relative(path: &Path, folder: &Path) -> String {
-    let (path, folder) = (resolved(path), canonical(folder));
+    let path = resolved(path);
+    let folder = canonical(folder);
     let shared = path.components().zip(folder.components()).take_while(|(own, other)| own == other).count();
     if shared == 0 {
         // On another drive.

@@ -183,7 +183,8 @@ impl Watch {
 
     /// The case with the scale that was typed, and the markers that the clinical table has for it by now.
     fn supplemented(&self, case: &Case, context: &Context) -> Result<Case> {
-        let (supplements, markers) = (&self.job.supplements, &self.model.recipe.markers);
+        let supplements = &self.job.supplements;
+        let markers = &self.model.recipe.markers;
         let apply = |supplements: &Supplements| -> Result<Case> {
             // The table knows the slide by its file's name, whatever namesakes it has.
             let mut joined = Case { id: name_of(&case.path), markers: vec![None; markers.len()], ..case.clone() };
@@ -201,7 +202,8 @@ impl Watch {
     ///
     /// Fails if the results folder cannot be read.
     pub fn describe(&self, review: &Review, context: &Context) -> Result<Value> {
-        let (now, classes) = (Instant::now(), &self.model.classes);
+        let now = Instant::now();
+        let classes = &self.model.classes;
         let state = lock(&self.state);
         let reading = state.reading.as_ref().map(|(path, Examined { read, tiles, steps, .. })| {
             let so_far = steps.last().map(|(_, probabilities)| {

@@ -58,7 +58,8 @@ impl std::fmt::Debug for Lesion {
 impl Lesion {
     /// The views alone, with nothing said of the seed.
     fn cut(scan: &Scan, seed: Point, tiles: &Tiles) -> Result<Self> {
-        let (mut views, mut outside) = (Vec::new(), 0.0);
+        let mut views = Vec::new();
+        let mut outside = 0.0;
         if let Some(settings) = &tiles.ct {
             for (name, crop) in settings.crops(seed, tiles.size) {
                 let section = scan.crop(&crop)?;
@@ -68,7 +69,10 @@ impl Lesion {
         }
         let Description { format, slices, spacing_mm: [.., gap], .. } = scan.description();
         let slices = format!("{format}, {} {gap} mm apart", crate::counted(slices, "slice"));
-        let (fingerprint, doubt, moved, scan) = (scan.identity(), None, None, None);
+        let fingerprint = scan.identity();
+        let doubt = None;
+        let moved = None;
+        let scan = None;
         Ok(Self {
             seed,
             hu: f32::NAN,
@@ -104,7 +108,8 @@ impl Lesion {
 
     /// A view is described as a very small and very coarse slide.
     pub fn facts(tiles: &Tiles) -> SlideFacts {
-        let (side, mpp) = (tiles.size.into(), 1000.0 * tiles.ct.as_ref().map_or(0.0, |ct| ct.spacing));
+        let side = tiles.size.into();
+        let mpp = 1000.0 * tiles.ct.as_ref().map_or(0.0, |ct| ct.spacing);
         let dropped = Default::default();
         SlideFacts {
             width: side,
@@ -164,7 +169,8 @@ impl Case {
 impl Extractor<'_> {
     /// The case's bag, with that of a moved seed where there is one, for a model's scope to be fitted on.
     pub fn scope_bag(&self, case: &Case, weight: u64) -> Result<Bag> {
-        let (mut bag, lesion) = (self.bag(case, weight)?, case.lesion.as_ref().and_then(|own| own.moved.clone()));
+        let mut bag = self.bag(case, weight)?;
+        let lesion = case.lesion.as_ref().and_then(|own| own.moved.clone());
         bag.moved =
             lesion.map(|own| self.bag(&Case { lesion: Some(own), ..case.clone() }, 0)).transpose()?.map(Box::new);
         Ok(bag)
@@ -179,7 +185,9 @@ pub(crate) fn open_all(
     teach: bool,
     context: &Context,
 ) -> (Vec<String>, Vec<(String, Error)>) {
-    let (mut problems, mut failures, mut opened) = (Vec::new(), Vec::new(), Vec::new());
+    let mut problems = Vec::new();
+    let mut failures = Vec::new();
+    let mut opened = Vec::new();
     if tiles.ct.is_none() {
         return (problems, failures);
     }

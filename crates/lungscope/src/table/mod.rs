@@ -91,7 +91,8 @@ impl Table {
 
     pub fn required_column(&self, spellings: Spellings) -> Result<usize> {
         self.column(spellings)?.ok_or_else(|| {
-            let (name, found) = (spellings[0], crate::error::some_of(&self.headers));
+            let name = spellings[0];
+            let found = crate::error::some_of(&self.headers);
             Error::file(&self.path, format!("has no `{name}` column (it has: {found}). Add or rename one"))
         })
     }

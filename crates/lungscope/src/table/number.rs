@@ -38,7 +38,9 @@ fn with_plain_minus(text: &str) -> Cow<'_, str> {
 /// The decimal mark that `text` proves. `5,902` and `5.902` prove nothing: either may be thousands.
 fn proven_mark(text: &str) -> Option<char> {
     let at = text.rfind([',', '.'])?;
-    let (whole, mark, fraction) = (&text[..at], text.as_bytes()[at] as char, &text[at + 1..]);
+    let whole = &text[..at];
+    let mark = text.as_bytes()[at] as char;
+    let fraction = &text[at + 1..];
     if whole.contains(mark) {
         return Some(other_mark(mark));
     }
@@ -84,7 +86,8 @@ pub(crate) fn parse(text: &str, notation: Notation) -> Result<f64, String> {
 }
 
 fn ambiguous(text: &str) -> String {
-    let (thousands, decimal) = (text.replace([',', '.'], ""), text.replace(',', "."));
+    let thousands = text.replace([',', '.'], "");
+    let decimal = text.replace(',', ".");
     // Three decimals would be ambiguous again.
     let decimal = decimal.strip_suffix('0').map_or(format!("{decimal}0"), String::from);
     format!("\"{text}\" may be {thousands} or {decimal}. Write one of those")

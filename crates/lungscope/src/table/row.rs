@@ -91,7 +91,8 @@ pub(crate) fn within(folder: &Path, name: &str) -> PathBuf {
         return folder.join(name);
     }
     Path::new(&name).iter().fold(folder.into(), |path: PathBuf, part| {
-        let (joined, apart) = (path.join(part), path.join(String::from_iter(part.to_string_lossy().nfd())));
+        let joined = path.join(part);
+        let apart = path.join(String::from_iter(part.to_string_lossy().nfd()));
         if !joined.exists() && apart.exists() { apart } else { joined }
     })
 }

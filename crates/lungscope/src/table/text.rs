@@ -23,7 +23,8 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header and the rows under it, and their separator.
 pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Result<(Vec<Row>, u8)> {
     files::check_size(path, LIMIT_MB)?;
-    let (mut file, mut top) = (File::open(path).reading(path)?, Vec::new());
+    let mut file = File::open(path).reading(path)?;
+    let mut top = Vec::new();
     (&mut file).take(TOP_BYTES).read_to_end(&mut top).reading(path)?;
     let opening = decoded(&top, path)?;
     let header =
@@ -31,7 +32,8 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
     let best = first_best(SEPARATORS.map(header), |(_, (_, named))| *named).filter(|(_, (_, named))| *named > 0);
     let (separator, (titles, _)) = best.ok_or_else(|| no_header(path, wanted))?;
 
-    let (mut census, mut bytes) = (Census::default(), top.clone());
+    let mut census = Census::default();
+    let mut bytes = top.clone();
     while !bytes.is_empty() {
         match top[..] {
             [0xff, 0xfe, ..] => census.add(bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit))),

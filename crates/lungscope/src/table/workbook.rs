@@ -45,7 +45,9 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
 /// The first filled rows, cell by cell. As a whole range, one stray cell in a far corner would take gigabytes.
 fn streamed(book: &mut Xlsx<impl Read + Seek>, name: &str, most: usize) -> Result<Vec<Row>, XlsxError> {
     let mut reader = book.worksheet_cells_reader(name)?;
-    let (mut rows, mut line, mut cells) = (Vec::new(), 0, Vec::new());
+    let mut rows = Vec::new();
+    let mut line = 0;
+    let mut cells = Vec::new();
     while rows.len() < most {
         let Some(cell) = reader.next_cell()? else { break };
         let (row, column) = cell.get_position();

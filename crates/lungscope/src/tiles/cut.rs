@@ -136,7 +136,8 @@ pub(crate) fn open_at_scale(case: &Case, tiles: &Tiles, context: &Context) -> Re
         ));
     }
     if *unread_scans > 0 {
-        let (others, remedy) = (crate::counted(*unread_scans, "other image"), "Export each as a slide of its own");
+        let others = crate::counted(*unread_scans, "other image");
+        let remedy = "Export each as a slide of its own";
         context
             .progress
             .note(&format!("{}: holds {others} that cannot be read with it. {remedy}", case.path.display()));

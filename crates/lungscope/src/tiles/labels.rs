@@ -111,7 +111,8 @@ impl TileLabels {
             return None;
         }
         labels.iter_mut().for_each(Self::clear_rest);
-        let (patients, name) = (counted(patients, "patient"), tree.name(rest));
+        let patients = counted(patients, "patient");
+        let name = tree.name(rest);
         Some(format!("There is tissue outside the annotations in {patients}, too few to learn {name} from it."))
     }
 

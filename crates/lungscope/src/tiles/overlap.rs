@@ -36,7 +36,8 @@ pub(crate) fn shifts_needed(counts: &[usize]) -> Vec<usize> {
 
 /// The tiles of the grid with the `shift`-th shift that lie wholly on the `tissue` tiles.
 pub(crate) fn shifted(tissue: &Positions, shift: usize) -> Positions {
-    let (side, [right, down]) = (tissue.side as i64, SHIFTS[shift]);
+    let side = tissue.side as i64;
+    let [right, down] = SHIFTS[shift];
     let is_tissue: std::collections::HashSet<_> = tissue.corners.iter().collect();
     let covered = |[x, y]: [i64; 2]| {
         itertools::iproduct!(0..=right.min(1), 0..=down.min(1)).map(move |(a, b)| [x + a * side, y + b * side])

@@ -154,8 +154,8 @@ pub(crate) fn classify(
     settings: &Outlines,
 ) -> (Vec<Option<usize>>, Coverage) {
     let corners = tiles.corners.iter().map(|corner| corner.map(|at| at as u32)).collect_vec();
-    let (layers, least) =
-        (of_regions.iter().map(|class| class.or(Some(count))).collect_vec(), settings.min_inside as f32);
+    let layers = of_regions.iter().map(|class| class.or(Some(count))).collect_vec();
+    let least = settings.min_inside as f32;
     let coverage = annotations.coverage(&corners, tiles.side as u32, &layers, count + 2, least);
     let of_tile = |tile| {
         let shares = coverage.shares(tile);

@@ -130,7 +130,8 @@ impl Order<'_> {
                 .filter_map(move |(class, at, corner)| Some((class?, at, corner, overlap)));
             (tiles, warnings)
         };
-        let (mut tiles, mut warnings) = (Vec::new(), Vec::new());
+        let mut tiles = Vec::new();
+        let mut warnings = Vec::new();
         match shifts {
             None => {
                 let (own, found) = labelled(&tissue, 0);
@@ -220,7 +221,8 @@ impl TileStore {
 
 fn read_index(path: &Path) -> io::Result<Index> {
     let file = File::open(path)?;
-    let (mut length, cut_short) = ([0; 8], || io::Error::from(io::ErrorKind::UnexpectedEof));
+    let mut length = [0; 8];
+    let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
     let end = file.metadata()?.len().checked_sub(8).ok_or_else(cut_short)?;
     files::read_at(&file, end, &mut length)?;
     let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(cut_short)?;

@@ -16,15 +16,18 @@ type Point = [f64; 4];
 
 /// A weight for each column of `table`, and the bias.
 pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> (Vec<f64>, f64) {
-    let (rows, inputs) = (members.len(), table.ncols());
+    let rows = members.len();
+    let inputs = table.ncols();
     let signed =
         |row: usize, at| f64::from(members[row].1) * if at < inputs { table[(members[row].0, at)] } else { 1.0 };
     let signed = Mat::from_fn(rows, inputs + 1, signed);
     let half = |member: &Member| costs[usize::from(member.1 < 0)] / 2.0;
     let mut points: Vec<Point> = members.iter().map(|member| [half(member), half(member), 1.0, 2.0]).collect();
-    let (mut weights, mut infeasible) = (Col::<f64>::zeros(inputs + 1), 1.0);
+    let mut weights = Col::<f64>::zeros(inputs + 1);
+    let mut infeasible = 1.0;
     for _ in 0..MOST_STEPS {
-        let (gap, duals) = (points.iter().map(gap).sum::<f64>(), Col::from_fn(rows, |row| points[row][0]));
+        let gap = points.iter().map(gap).sum::<f64>();
+        let duals = Col::from_fn(rows, |row| points[row][0]);
         if gap < TOLERANCE * duals.sum() && infeasible < TOLERANCE {
             break;
         }
@@ -41,13 +44,15 @@ pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> 
         // Newton's step towards each row's two products being `aims`.
         let newton = |aims: &dyn Fn(usize) -> [f64; 2]| {
             let eased = Col::from_fn(rows, |row| {
-                let ([dual, room, ..], [first, second]) = (points[row], aims(row));
+                let [dual, room, ..] = points[row];
+                let [first, second] = aims(row);
                 ease[row] * (1.0 - decisions[row] + first / dual - second / room)
             });
             let step = factor.solve(&pull + signed.transpose() * &eased);
             let changes = &signed * &step;
             let of_row = |row: usize| {
-                let ([dual, room, margin, hinge], [first, second]) = (points[row], aims(row));
+                let [dual, room, margin, hinge] = points[row];
+                let [first, second] = aims(row);
                 let rise = eased[row] - ease[row] * changes[row];
                 [rise, -rise, (first - margin * rise) / dual - margin, (second + hinge * rise) / room - hinge]
             };

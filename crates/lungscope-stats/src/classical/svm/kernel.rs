@@ -18,13 +18,16 @@ const BLOCK: usize = 64;
 
 /// A weight for every row of the kernel, and the bias.
 pub(super) fn solve(kernel: &Kernel, members: Vec<Member>, [first, second]: [f64; 2]) -> (Vec<f64>, f64) {
-    let (count, signs) = (members.len(), Vec::from_iter(members.iter().map(|member| member.1)));
-    let (mut alphas, mut weights) = (vec![0.0; count], vec![0.0; kernel.table.nrows()]);
+    let count = members.len();
+    let signs = Vec::from_iter(members.iter().map(|member| member.1));
+    let mut alphas = vec![0.0; count];
+    let mut weights = vec![0.0; kernel.table.nrows()];
     libsvm_rs::set_quiet(true);
     let own = |&(row, _): &Member| kernel.gamma.map_or(kernel.squares[row], |_| 1.0);
     let diagonal = members.iter().map(own).collect();
     let matrix = Box::new(Signed { kernel, members: members.clone(), diagonal, column: Vec::new() });
-    let (variant, linear) = (SolverVariant::Standard, vec![-1.0; count]);
+    let variant = SolverVariant::Standard;
+    let linear = vec![-1.0; count];
     let solution = Solver::solve(variant, count, matrix, &linear, &signs, &mut alphas, first, second, TOLERANCE, true);
     members.iter().zip(alphas).for_each(|(&(row, sign), alpha)| weights[row] = alpha * f64::from(sign));
     (weights, -solution.rho)
@@ -46,7 +49,8 @@ impl<'a> Kernel<'a> {
     }
 
     pub fn row(&self, row: usize) -> Cow<'_, [f32]> {
-        let (count, start) = (self.table.nrows(), row / BLOCK * BLOCK);
+        let count = self.table.nrows();
+        let start = row / BLOCK * BLOCK;
         let Some(block) = self.blocks.get(row / BLOCK) else { return self.compute(row, 1).into() };
         block.get_or_init(|| self.compute(start, BLOCK.min(count - start)))[(row - start) * count..][..count].into()
     }

@@ -47,7 +47,8 @@ struct Machine {
 
 impl Svm {
     pub fn fit(training: &Training, radial: bool) -> Self {
-        let (rows, values) = (training.rows, training.rows.concat());
+        let rows = training.rows;
+        let values = training.rows.concat();
         let table = MatRef::from_row_major_slice(&values, rows.len(), rows[0].len());
         // scikit-learn's `gamma="scale"`.
         let spread = table.ncols() as f64 * values.iter().population_variance();
@@ -65,9 +66,10 @@ impl Svm {
         let used = |&row: &usize| machines.iter().any(|machine| machine.weights[row] != 0.0);
         let support: Vec<_> = (0..rows.len()).filter(used).collect();
         for Machine { weights, .. } in &mut machines {
-            *weights = match radial {
-                true => support.iter().map(|&row| weights[row]).collect(),
-                false => (faer::RowRef::from_slice(weights) * table).iter().copied().collect(),
+            *weights = if radial {
+                support.iter().map(|&row| weights[row]).collect()
+            } else {
+                (faer::RowRef::from_slice(weights) * table).iter().copied().collect()
             };
         }
         let basis = |gamma| Basis { gamma, vectors: support.iter().map(|&row| rows[row].clone()).collect() };
@@ -83,7 +85,8 @@ impl Svm {
         if let [only] = &self.machines[..] {
             return vec![first(only), 1.0 - first(only)];
         }
-        let (mut wins, mut shares) = (vec![vec![0.0; classes]; classes], vec![0.0; classes]);
+        let mut wins = vec![vec![0.0; classes]; classes];
+        let mut shares = vec![0.0; classes];
         for ([a, b], machine) in pairs(classes).zip(&self.machines) {
             wins[a][b] = first(machine).clamp(1e-7, 1.0 - 1e-7);
             wins[b][a] = 1.0 - wins[a][b];

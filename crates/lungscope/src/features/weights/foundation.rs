@@ -53,7 +53,8 @@ impl Source {
 
     /// Says which encoder it is under the recipe's settings. Its weights are then on this machine.
     pub fn identify(&self, recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
-        let (choice, preset) = (&recipe.encoder, self.preset());
+        let choice = &recipe.encoder;
+        let preset = self.preset();
         let Described { mut transformer, sha256 } = self.described(preset, context)?;
         if !choice.pretrained || (recipe.head.kind == HeadKind::Tile && choice.frozen < 1.0) {
             return Err(self.refuse("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1"));
@@ -72,9 +73,10 @@ impl Source {
                 .note("encoder.input does not apply to a vision transformer; encoder.side sets what it sees.");
         }
         if let Some(Preset { id, licence, tile, .. }) = preset {
-            let advice = match (recipe.tiles.size, recipe.tiles.mpp) == (*tile, MPP) {
-                true => String::new(),
-                false => format!(" It is meant for other tiles: --set tiles.size={tile} --set tiles.mpp={MPP}."),
+            let advice = if (recipe.tiles.size, recipe.tiles.mpp) == (*tile, MPP) {
+                String::new()
+            } else {
+                format!(" It is meant for other tiles: --set tiles.size={tile} --set tiles.mpp={MPP}.")
             };
             context.progress.note(&format!("The encoder is {id}, under {licence}.{advice}"));
         }

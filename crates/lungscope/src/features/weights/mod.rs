@@ -46,7 +46,8 @@ const IMAGENET: [(Architecture, &str); 11] = [
 
 /// Says which encoder the recipe names. Its weights are then in the cache, so a local file need be named only once.
 pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
-    let (choice, name) = (&recipe.encoder, recipe.encoder.name.to_lowercase());
+    let choice = &recipe.encoder;
+    let name = recipe.encoder.name.to_lowercase();
     let identity = |name: &str, architecture, sha256| {
         let architecture = match architecture {
             // A head on frozen features reads ResNet-50 where CLAM does.
@@ -211,7 +212,8 @@ pub(crate) fn prepare<W: std::borrow::Borrow<Weights>>(
     context: &Context,
     weights: impl FnOnce() -> Result<W>,
 ) -> Result<Encoder> {
-    let (device, spec) = (context.device, spec(identity.architecture, identity.input, context.precision));
+    let device = context.device;
+    let spec = spec(identity.architecture, identity.input, context.precision);
     let key = files::sha256(format!("{} {}", identity.sha256, spec.cache_key(device)));
     let prepared = context.cache.join("encoders").join(&key[..32]);
     if let Some(encoder) = fs::read(&prepared).ok().and_then(|bytes| Encoder::from_bytes(device, &spec, &bytes).ok()) {

@@ -79,7 +79,8 @@ pub(super) fn write(
     let [html, json] = ["html", "json"].map(|kind| folder.join(format!("{}.{kind}", diagnosis.case)));
     let write_tiles = |findings: &Findings, kind: &str| -> Result<Option<Positions>> {
         let Some(positions) = findings.bag.positions()? else { return Ok(None) };
-        let (measurements, Positions { corners, side }) = (findings.measurements(), &positions);
+        let measurements = findings.measurements();
+        let Positions { corners, side } = &positions;
         let measurements = measurements.iter().map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
         files::write_with(&folder.join(format!("{}.{kind}", diagnosis.case)), |out| match findings.class_map() {
             Some(map) => write_classified_geojson(out, corners, *side, &measurements, &map),

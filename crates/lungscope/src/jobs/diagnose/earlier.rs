@@ -54,7 +54,8 @@ impl<'a> Earlier<'a> {
         let origins: Vec<_> = cases.par_iter().map(origin).collect();
 
         // First the cases that the folder knows, whose id would otherwise depend on the namesakes beside them.
-        let (mut claimed, mut new) = (HashSet::new(), Vec::new());
+        let mut claimed = HashSet::new();
+        let mut new = Vec::new();
         let listed: HashSet<_> = cases.iter().map(|case| case.id.to_lowercase()).collect();
         for (case, origin) in cases.iter_mut().zip(&origins) {
             let known = origin.as_ref().and_then(|origin| {
@@ -80,7 +81,8 @@ impl<'a> Earlier<'a> {
             let id = numbered(&case.id).filter(is_unlisted).find(|id| fits(id) && claimed.insert(id.to_lowercase()));
             let id = id.expect("the numbers never end");
             if id != case.id && origin.is_some() {
-                let (folder, path) = (self.folder.display(), case.path.display());
+                let folder = self.folder.display();
+                let path = case.path.display();
                 context.progress.note(&format!("in {folder}, {}.json is another's, so {path} is {id}", case.id));
             }
             let same = origin.as_ref().and_then(|own| self.all(&id).find(|entry| own.is_same_case(case, entry)));
@@ -95,7 +97,8 @@ impl<'a> Earlier<'a> {
     /// The case's [`Case::source`], with the hash of its content that the folder already has for it, if any. Readers'
     /// verdicts refer to that hash, and an earlier version may have worked it out otherwise.
     pub fn source(&self, case: &Case) -> Result<[String; 2]> {
-        let ([place, content], ids) = (case.source()?, case.content_ids()?);
+        let [place, content] = case.source()?;
+        let ids = case.content_ids()?;
         let recorded = self.all(&case.id).filter_map(|entry| entry.content.clone()).find(|own| ids.contains(own));
         Ok([place, recorded.unwrap_or(content)])
     }

@@ -166,12 +166,12 @@ impl Diagnose {
         deadline: Option<Instant>,
     ) -> Result<Diagnosis> {
         let case = &*case.opened(&examiner.model.recipe.tiles)?;
-        let (model, examined) = (examiner.model, examiner.examine(case, deadline)?);
-        let (findings, row) = (
-            Findings::new(model, case, &examined, deadline),
-            Prediction::new(case, examined.verdict.clone(), &model.classes),
-        );
-        let (bag, without_markers) = (findings.bag, findings.without_markers);
+        let model = examiner.model;
+        let examined = examiner.examine(case, deadline)?;
+        let findings = Findings::new(model, case, &examined, deadline);
+        let row = Prediction::new(case, examined.verdict.clone(), &model.classes);
+        let bag = findings.bag;
+        let without_markers = findings.without_markers;
         let predicted =
             row.verdict.prediction.filter(|_| !row.verdict.is_declined()).map(|class| model.classes.leaves[class]);
         let follower = sequel.filter(|(_, after)| predicted == Some(*after)).map(|(follower, _)| follower);

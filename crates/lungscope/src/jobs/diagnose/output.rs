@@ -38,7 +38,8 @@ impl<'a> Output<'a> {
         context: &Context,
     ) -> Result<Self> {
         prepare_unused_folder(folder, &job.inputs)?;
-        let (earlier, tree) = (Earlier::read(folder)?, &model.classes.tree);
+        let earlier = Earlier::read(folder)?;
+        let tree = &model.classes.tree;
         let names = cases.iter().map(|case| case.id.clone()).collect_vec();
         earlier.assign_ids(cases, &model.recipe.tiles, context);
         let mut planned = HashMap::new();

@@ -102,7 +102,8 @@ impl MakeSheet {
         let home = self.output.parent().filter(|home| *home != Path::new("")).unwrap_or(Path::new("."));
         files::prepare_folder(home)?;
         let [folder, home] = [&self.folder, home].map(|path| path.canonicalize().reading(path));
-        let (folder, home) = (folder?, home?);
+        let folder = folder?;
+        let home = home?;
         let start = pathdiff::diff_paths(&folder, &home).unwrap_or(folder);
         let table = self.table.as_ref().and_then(|table| table.canonicalize().ok()?.parent().map(PathBuf::from));
         // Outlines are named from the table's folder, and must now be named from the sheet's.
@@ -147,7 +148,8 @@ fn notes(entries: &[Entry]) -> impl Iterator<Item = String> {
     let of_tumours = labels("tumour").unique().collect_vec();
     let shared = labels("normal").filter(|label| !label.is_empty() && of_tumours.contains(label)).collect_vec();
     let normal = (!shared.is_empty()).then(|| {
-        let (slides, labels) = (counted(shared.len(), "slide"), some_of(shared.iter().unique()));
+        let slides = counted(shared.len(), "slide");
+        let labels = some_of(shared.iter().unique());
         format!("The barcode says normal tissue for {slides} labelled {labels}. Check the rows whose tissue is normal.")
     });
     patients.into_iter().chain(normal)

@@ -88,7 +88,10 @@ fn from_table(table: &Table, folder: &Path, found: &[PathBuf]) -> Result<Listing
     let [label, patient, site, tissue, preparation, gdc_file, project, kind, sample] =
         [LABEL, PATIENT, SITE, TISSUE, PREPARATION, GDC_FILE, GDC_PROJECT, GDC_KIND, GDC_TISSUE]
             .map(|own| table.column(own));
-    let (own, gdc_file, kind, sample) = ([label?, patient?, site?, tissue?, preparation?], gdc_file?, kind?, sample?);
+    let own = [label?, patient?, site?, tissue?, preparation?];
+    let gdc_file = gdc_file?;
+    let kind = kind?;
+    let sample = sample?;
     let project = gdc_file.and(project?);
     // A data frame's index has no header, and the GDC's other columns describe files.
     let is_kept = |&at: &usize| at != file && !own.contains(&Some(at)) && !table.headers[at].is_empty();

@@ -11,18 +11,22 @@ use crate::scans::{Lesion, picture};
 
 /// `case` has been opened. A doubtful seed is still cut, since the picture is how to find the fault.
 pub(super) fn write(case: &Case, job: &Tile, context: &Context) -> Result<Tiled> {
-    let (tiles, output) = (&job.recipe.tiles, Output::of(case, &job.output)?);
+    let tiles = &job.recipe.tiles;
+    let output = Output::of(case, &job.output)?;
     let (Some(lesion @ Lesion { scan: Some(scan), .. }), Some(settings)) = (case.lesion.as_deref(), &tiles.ct) else {
         unreachable!("an opened scan has its lesion")
     };
     lesion.doubt.iter().for_each(|doubt| context.progress.note(&format!("{}: {doubt}", case.path.display())));
-    let (mut hu, mut centres, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    let mut hu = Vec::new();
+    let mut centres = Vec::new();
+    let mut names = Vec::new();
     for (name, crop) in settings.crops(lesion.seed, tiles.size) {
         hu.extend(scan.crop(&crop)?.hu);
         centres.extend([crop.centre.x, crop.centre.y, crop.centre.z]);
         names.push(name);
     }
-    let (views, side) = (names.len() as u64, tiles.size.into());
+    let views = names.len() as u64;
+    let side = tiles.size.into();
     let mut file = FileBuilder::new();
     let dataset = file.create_dataset("hu").with_f32_data(&hu).with_shape(&[views, side, side]);
     dataset.set_attr("spacing_mm", AttrValue::F64(settings.spacing));

@@ -93,7 +93,8 @@ impl Tile {
         if case.is_scan(tiles) {
             return crops::write(&*case.opened(tiles)?, self, context);
         }
-        let (slide, output) = (open_at_scale(case, tiles, context)?, Output::of(case, &self.output)?);
+        let slide = open_at_scale(case, tiles, context)?;
+        let output = Output::of(case, &self.output)?;
         let outlines = find_annotations(case)?
             .into_iter()
             .next()
@@ -102,7 +103,8 @@ impl Tile {
         // Tiles are judged at the encoder's size, so that these are the ones that `embed` keeps.
         let cut = Cut::new(slide, tiles, self.recipe.encoder.input)?;
         let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
-        let (kept, outside) = (Mutex::new(Vec::new()), Mutex::new(0));
+        let kept = Mutex::new(Vec::new());
+        let outside = Mutex::new(0);
         // Writing the pictures takes far longer than judging the tiles.
         let pictures_weight = if self.images { case.weight() / 4 * 3 } else { 0 };
         let census = cut.read(
@@ -117,7 +119,8 @@ impl Tile {
                 Ok(())
             },
         )?;
-        let (mut facts, mut preview) = (cut.facts(&census)?, census.preview(&cut.slide)?);
+        let mut facts = cut.facts(&census)?;
+        let mut preview = census.preview(&cut.slide)?;
         if let Some((_, annotations)) = &outlines {
             facts
                 .dropped

@@ -22,12 +22,14 @@ use crate::recipe::{HeadKind, Split};
 pub(super) fn open(path: &Path, recipe: &mut Recipe, context: &Context) -> Result<Model> {
     let model = Model::open(path, context.device)?;
     if let (HeadKind::Classical, Ensemble::Networks(networks)) = (recipe.head.kind, &model.ensemble) {
-        let (theirs, layers) = (model.recipe.clone(), networks[0].method.encoder.architecture.layers());
+        let theirs = model.recipe.clone();
+        let layers = networks[0].method.encoder.architecture.layers();
         if recipe.head.layer.is_empty() {
             recipe.head.layer = layers.last().cloned().unwrap_or_default();
         }
         if !layers.iter().any(|layer| layer.eq_ignore_ascii_case(&recipe.head.layer)) {
-            let (layer, known) = (&recipe.head.layer, layers.join(", "));
+            let layer = &recipe.head.layer;
+            let known = layers.join(", ");
             return Err(Error::file(path, format!("has no layer \"{layer}\". Set head.layer to one of {known}")));
         }
         (recipe.tiles, recipe.encoder, recipe.split) = (theirs.tiles, theirs.encoder, theirs.split);
@@ -37,7 +39,8 @@ pub(super) fn open(path: &Path, recipe: &mut Recipe, context: &Context) -> Resul
         }
         return Ok(model);
     }
-    let (own, theirs) = (&recipe.head, &model.recipe.head);
+    let own = &recipe.head;
+    let theirs = &model.recipe.head;
     let architecture = model.method.as_ref().map(|method| method.encoder.architecture);
     let misfit = match (own.kind, &model.ensemble, architecture) {
         (HeadKind::Classical, ..) => Some("has no network to take features from. Give a tile model".into()),

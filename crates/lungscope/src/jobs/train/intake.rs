@@ -56,7 +56,8 @@ impl Intake {
             }
         };
         let opened: Vec<_> = sheet.cases.par_iter().map(open).collect();
-        let (mut cases, mut stored) = (Vec::new(), Vec::new());
+        let mut cases = Vec::new();
+        let mut stored = Vec::new();
         for (case, opened) in sheet.cases.iter().zip(opened) {
             let (fingerprint, bag) = match opened {
                 Ok(opened) => opened,
@@ -80,7 +81,8 @@ impl Intake {
         let needs_pixels = recipe.head.kind == HeadKind::Tile
             || (recipe.head.kind == HeadKind::Classical && !recipe.head.layer.is_empty());
         if needs_pixels && !features.is_empty() {
-            let (rows, name) = (checks::rows(features), &recipe.name);
+            let rows = checks::rows(features);
+            let name = &recipe.name;
             problems.push(format!(
                 "{rows}: the file holds features, and {name} learns from pixels. Give the slide or scan"
             ));
@@ -123,7 +125,8 @@ impl Intake {
         Error::check_table(&sheet.path, problems)?;
         failures.iter().for_each(|(_, error)| context.progress.note(&format!("leaving out {error}")));
         if let Some(row) = cases.first().and_then(|own| own.case.row.as_ref()) {
-            let (count, names) = (counted(row.columns.len(), "column"), some_of(&*row.columns));
+            let count = counted(row.columns.len(), "column");
+            let names = some_of(&*row.columns);
             context
                 .progress
                 .note(&format!("The features are {count}: {names}. Left out: {}.", row.describe_left_out()));

@@ -62,7 +62,8 @@ pub(super) fn stores(
     if recipe.outlines.overlap {
         let mut counts = vec![0; classes.leaves.len()];
         stores.iter().flat_map(|own| own[0].classes()).for_each(|class| counts[class] += 1);
-        let (shifts, mut overlapping) = (overlap::shifts_needed(&counts), Vec::new());
+        let shifts = overlap::shifts_needed(&counts);
+        let mut overlapping = Vec::new();
         let store = |own: &Admitted| Order { shifts: Some(&shifts), ..wanted.of(own) }.store(context);
         context.for_each_case("Storing overlapping tiles", &intake.cases, store, |_, store| overlapping.push(store));
         stores.iter_mut().zip(overlapping).try_for_each(|(own, store)| store.map(|store| own.push(store)))?;
@@ -102,7 +103,8 @@ fn own_grids(intake: &mut Intake, wanted: Wanted, context: &Context) -> Result<V
     });
     if let Some((tiles, own)) = tiles.zip(uncached.first()) {
         let bytes = (tiles * wanted.of(own).tile_bytes()) as u64;
-        let (disk, cache) = (cost::megabytes(bytes), context.cache.display());
+        let disk = cost::megabytes(bytes);
+        let cache = context.cache.display();
         let more = if recipe.outlines.overlap { ", and overlapping ones more" } else { "" };
         context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}{more}."));
         files::check_space(&context.tiles_folder(), bytes)?;
@@ -158,7 +160,8 @@ mod tests {
     #[test]
     fn a_chunked_bag_that_does_not_fit_in_memory_is_sampled_from_a_copy() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, values) = (folder.path().join("chunked.h5"), (0..3000).map(|value| value as f32).collect_vec());
+        let path = folder.path().join("chunked.h5");
+        let values = (0..3000).map(|value| value as f32).collect_vec();
         let mut file = FileBuilder::new();
         file.create_dataset("features").with_f32_data(&values).with_shape(&[1000, 3]).with_chunks(&[7, 3]);
         file.write(&path).unwrap();
@@ -170,7 +173,8 @@ mod tests {
             progress: &crate::Silent,
         };
 
-        let (mut bag, mut rows) = (Bag::open(&path).unwrap(), Vec::new());
+        let mut bag = Bag::open(&path).unwrap();
+        let mut rows = Vec::new();
         assert!(!bag.has_random_access());
         make_quick(std::iter::once(&mut bag), 0, &context).unwrap();
         assert!(bag.has_random_access() && bag.path != path);

@@ -78,14 +78,16 @@ impl Train {
         self.check_no_other_results_are_lost()?;
         let mut recipe = self.recipe.clone();
         let earlier = self.init.as_deref().map(|path| heritage::open(path, &mut recipe, context)).transpose()?;
-        let (earlier, context) = (earlier.as_ref(), &scans::with_fitting_precision(context, &recipe.tiles));
+        let earlier = earlier.as_ref();
+        let context = &scans::with_fitting_precision(context, &recipe.tiles);
         let mut sheet = self.read_sheet(&mut recipe, context)?;
         let planner = Planner::new(&recipe, self.splits.as_deref(), earlier)?;
         let mut intake = Intake::survey(&mut sheet, &mut recipe, &planner, context)?;
         assessment::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
         files::prepare_folder(&self.output)?;
 
-        let (recipe, workshop) = (&recipe, self.output.join(WORKSHOP));
+        let recipe = &recipe;
+        let workshop = self.output.join(WORKSHOP);
         let part = &Part { job: self, role, context, failed };
         part.slides(&intake, recipe, || Ok(intake.plan(&planner, &sheet)?.classes))?;
         let (model, report, rows) = match recipe.head.kind {
@@ -204,11 +206,13 @@ impl Train {
             let labels = sheet.cases.iter().map(|case| case.label.as_str()).filter(|label| !label.is_empty());
             recipe.labels = LabelTree::flat_labels(labels.sorted());
         }
-        let (tree, listed) = (recipe.tree()?, sheet.cases.len());
+        let tree = recipe.tree()?;
+        let listed = sheet.cases.len();
         label_from_outlines(&mut sheet, recipe, &tree);
         sheet.cases.retain(|case| !tree.find(&case.label).is_some_and(|label| tree.is_dropped(label)));
         if sheet.cases.len() < listed {
-            let (cases, classes) = (counted(listed - sheet.cases.len(), "case"), recipe.classes.drop.join(", "));
+            let cases = counted(listed - sheet.cases.len(), "case");
+            let classes = recipe.classes.drop.join(", ");
             context.progress.note(&format!("The recipe drops {classes}, and with that {cases}."));
         }
         Ok(sheet)

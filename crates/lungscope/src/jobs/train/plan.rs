@@ -103,7 +103,8 @@ impl<'a> Planner<'a> {
             if let Some(class) =
                 classes.leaf_of(label).map(|class| classes.leaves[class]).filter(|&class| class != label)
             {
-                let (name, class_name) = (self.tree.name(label), self.tree.name(class));
+                let name = self.tree.name(label);
+                let class_name = self.tree.name(class);
                 notes.push(format!(
                     "{name} is learnt as {class_name}, since no other kind of {class_name} is labelled."
                 ));
@@ -230,7 +231,8 @@ impl<'a> Planner<'a> {
             if classes.leaves.len() > 2 {
                 remedies.push(format!("give {}", self.changes.setting_to_drop(&[name.into()])));
             }
-            let (patients, remedy) = (counted(patients, "patient"), remedies.join(", or "));
+            let patients = counted(patients, "patient");
+            let remedy = remedies.join(", or ");
             Some(format!("{name} has {patients}, fewer than the {} folds. {remedy}", folds.max(2)))
         });
         let few = few.collect_vec();
@@ -270,7 +272,8 @@ fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
     for keys in [&cases.iter().map(|case| case.patient_key()).collect_vec()[..], &same_file_keys(cases, fingerprints)] {
         let mut seen = HashMap::new();
         for (case, key) in keys.iter().enumerate() {
-            let (own, other) = (first(&links, case), first(&links, *seen.entry(key).or_insert(case)));
+            let own = first(&links, case);
+            let other = first(&links, *seen.entry(key).or_insert(case));
             links[own.max(other)] = own.min(other);
         }
     }
@@ -280,8 +283,10 @@ fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
 pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, Place>> {
     let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
     let table = Table::read(&path, &[PATIENT, FOLD], SPLIT_ROW_LIMIT)?;
-    let (patient, fold) = (table.required_column(PATIENT)?, table.required_column(FOLD)?);
-    let (mut places, mut problems) = (HashMap::new(), Vec::new());
+    let patient = table.required_column(PATIENT)?;
+    let fold = table.required_column(FOLD)?;
+    let mut places = HashMap::new();
+    let mut problems = Vec::new();
     for row in &table.rows {
         match row.text(fold).parse() {
             Ok(place) if *places.entry(patient_key(row.text(patient))).or_insert(place) == place => {}

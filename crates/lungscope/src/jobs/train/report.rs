@@ -59,7 +59,8 @@ impl Cohort<'_> {
         report.cautions.extend(plan.notes.iter().cloned());
         let assumed = sizes.iter().filter(|size| size.scale_assumed).count();
         if assumed > 0 {
-            let (images, mpp) = (counted(assumed, "image"), recipe.tiles.mpp);
+            let images = counted(assumed, "image");
+            let mpp = recipe.tiles.mpp;
             report.cautions.push(format!("No scale is stated in {images}; {mpp} µm/px was assumed."));
         }
         if recipe.head.kind == HeadKind::Tile && recipe.tiles.ct.is_none() {
@@ -95,7 +96,8 @@ impl Cohort<'_> {
 
     /// Sets the model beside its variants and the baselines. Gives the result in a sentence, for each case's report.
     pub fn add_contests(&self, report: &mut CohortReport, Taught { rows, variants, .. }: &Taught) -> Option<String> {
-        let (classes, cohort) = (&self.plan.classes, self.cases.iter().map(|own| &own.case).collect_vec());
+        let classes = &self.plan.classes;
+        let cohort = self.cases.iter().map(|own| &own.case).collect_vec();
         let answers = self.plan.rounds.iter().flat_map(|round| {
             let held_out = round.held_out.iter().map(|&case| cohort[case]).collect_vec();
             baseline_answers(&self.baselines(round.taught().into_iter()), &held_out, &cohort, classes)
@@ -105,7 +107,8 @@ impl Cohort<'_> {
 
     /// Gives a caution if the final model has a class without its guarantee.
     pub fn add_coverage(&self, report: &mut CohortReport, taught: &Taught, progress: &dyn Progress) -> Option<String> {
-        let (classes, conformal) = (&self.plan.classes, &taught.safeguards.conformal);
+        let classes = &self.plan.classes;
+        let conformal = &taught.safeguards.conformal;
         // The held-out calls rest on each round's own calibration, so the table shows the weakest of those.
         let weakest = taught.sets.iter().min_by_key(|sets| sets.classes().iter().map(|own| own.patients).min());
         report.coverage = weakest.map(|sets| analyses::coverage(classes, &taught.rows, sets));
@@ -127,7 +130,8 @@ impl Cohort<'_> {
         usual: &[Prediction],
         teacher: &dyn Teacher,
     ) -> Result<Option<String>> {
-        let (classes, rounds) = (&self.plan.classes, &self.plan.site_rounds);
+        let classes = &self.plan.classes;
+        let rounds = &self.plan.site_rounds;
         let Some(sites) = report.sites.as_mut().filter(|sites| sites.names.len() > 1) else { return Ok(None) };
         if rounds.is_empty() || !self.recipe.split.by_site {
             let reason = if rounds.is_empty() {

@@ -55,8 +55,10 @@ impl Part<'_> {
         if !self.role.shares(Stage::Slides) {
             return Ok(());
         }
-        let (context, cases) = (self.context, intake.cases.iter().filter(|own| !own.case.is_stored_features()));
-        let (cases, classes) = (cases.collect_vec(), &classes()?);
+        let context = self.context;
+        let cases = intake.cases.iter().filter(|own| !own.case.is_stored_features());
+        let cases = cases.collect_vec();
+        let classes = &classes()?;
         let mut slides = Slides { cases: Vec::new(), recipe, classes, sentinel: None, frozen: None, context };
         if let Some(method) =
             intake.method.as_ref().filter(|_| !cases.is_empty() && recipe.head.kind != HeadKind::Classical)
@@ -86,7 +88,8 @@ impl Part<'_> {
         let by_site = if recipe.split.by_site { &plan.site_rounds[..] } else { &[] };
         let folds = [&plan.rounds[..], by_site].into_iter();
         let folds = folds.flat_map(|rounds| (0..teacher.parts(rounds)).map(move |part| (rounds, part)));
-        let (folds, mut failure) = (Folds { teacher, folds: folds.collect() }, None);
+        let folds = Folds { teacher, folds: folds.collect() };
+        let mut failure = None;
         let shared =
             self.role.share(self.order(), &folds, self.context, |outcome| failure = failure.take().or(outcome.err()));
         failure.map_or(shared, |error| Err(error.into()))

@@ -35,7 +35,8 @@ pub(super) struct Ready<'a> {
 impl Train {
     /// Learns and tests, and writes the files that only `train` has.
     pub(super) fn teach(&self, teacher: &dyn Teacher, ready: Ready, part: &Part) -> Result<Finished, Halt> {
-        let (Ready { recipe, intake, plan, sizes, earlier }, context) = (ready, part.context);
+        let Ready { recipe, intake, plan, sizes, earlier } = ready;
+        let context = part.context;
         plan.notes.iter().for_each(|note| context.progress.note(note));
         part.folds(teacher, plan, recipe)?;
         let mut taught = teacher.teach("Training", &plan.rounds)?;

@@ -13,13 +13,15 @@ use crate::results::predictions::Prediction;
 
 /// `rows` are the model's own predictions, in the order of the sheet.
 pub(super) fn run(course: &Course, rounds: &[Round], rows: &[Prediction]) -> Result<Vec<Ablation>> {
-    let (classes, mut ablations) = (course.classes, Vec::new());
+    let classes = course.classes;
+    let mut ablations = Vec::new();
     // Without a tree, or without the cells, markers have to speak at every decision.
     let mut everywhere = course.recipe.clone();
     everywhere.markers.iter_mut().for_each(|marker| marker.decisions.clear());
 
     if course.examples.iter().any(|example| example.case.markers.iter().any(Option::is_some)) {
-        let (mut no_markers, mut no_cells) = (course.recipe.clone(), everywhere.clone());
+        let mut no_markers = course.recipe.clone();
+        let mut no_cells = everywhere.clone();
         no_markers.markers.clear();
         (no_cells.head.projection, no_cells.head.attention, no_cells.train.max_tiles, no_cells.train.case_shift) =
             (0, 1, 1, 0.0);

@@ -68,13 +68,16 @@ impl Task<'_> {
         let batch = settings.batch.min(self.cases.len());
         let steps_per_epoch = self.cases.len().div_ceil(batch).max(settings.min_steps_per_epoch);
         let steps = settings.epochs * steps_per_epoch;
-        let (mut buffers, mut losses, mut kept) = (Step::default(), Vec::new(), None);
+        let mut buffers = Step::default();
+        let mut losses = Vec::new();
+        let mut kept = None;
         for step in 0..steps {
             let Step { rows, lengths, log_weights, extras, targets } = &mut buffers;
             [&mut *rows, &mut *log_weights, &mut *extras, &mut *targets].into_iter().for_each(Vec::clear);
             lengths.clear();
             for (example, branch) in cases.by_ref().take(batch) {
-                let (first, tiles) = (rows.len(), example.bag.tiles);
+                let first = rows.len();
+                let tiles = example.bag.tiles;
                 let drawn = ((tiles as f64 * settings.tile_share).ceil() as usize).max(FEWEST_TILES);
                 let drawn = drawn.min(settings.max_tiles).min(tiles);
                 example.bag.gather(index::sample(&mut random, tiles, drawn), rows)?;
@@ -146,7 +149,8 @@ impl Task<'_> {
         let inherited = self.earlier.iter().flat_map(|earlier| earlier.tensors.clone());
         weights.tensors.extend(inherited.filter(|(name, _)| !name.starts_with("classifier.")));
         let classifier = weights.tensors.get_mut("classifier.weight").expect("every head has a classifier");
-        let (shape, mut values) = (classifier.shape().to_vec(), classifier.values().to_vec());
+        let shape = classifier.shape().to_vec();
+        let mut values = classifier.values().to_vec();
         values.chunks_mut(shape[1]).for_each(|row| row[shape[1] - self.spec.extras..].fill(0.0));
         *classifier = Tensor::new(shape, values);
         Ok(weights)

@@ -16,11 +16,13 @@ impl Course<'_> {
     pub(super) fn keep_round(&self, stage: &str, rounds: &[Round], round: usize) -> Result<()> {
         files::prepare_folder(self.workshop)?;
         let (scaling, fusions) = self.inputs(&rounds[round]);
-        let (settings, decisions) = (&self.recipe.train, &self.classes.decisions);
+        let settings = &self.recipe.train;
+        let decisions = &self.classes.decisions;
         let heads = decisions.len() * settings.learners;
         self.context.stage(stage, (heads * settings.epochs) as u64, || {
             (0..heads).into_par_iter().with_max_len(1).try_for_each(|head| {
-                let (decision, learner) = (head / settings.learners, head % settings.learners);
+                let decision = head / settings.learners;
+                let learner = head % settings.learners;
                 let seed = self.seed(round, decision, learner);
                 self.learn(&rounds[round], learner, &decisions[decision], &scaling, &fusions[decision], seed).map(drop)
             })
@@ -50,7 +52,8 @@ impl Course<'_> {
         };
         let cases = [task.cases, task.validation].map(|cases| cases.iter().map(describe).collect::<Vec<_>>());
         let benign = task.benign.iter().map(|&example| describe(&(example, 0))).collect::<Vec<_>>();
-        let (earlier, scaling) = (task.earlier.map(weights::hash), &task.scaling.gain);
+        let earlier = task.earlier.map(weights::hash);
+        let scaling = &task.scaling.gain;
         let method = (env!("CARGO_PKG_VERSION"), self.recipe, task.fusion, task.seed.0, self.is_blind);
         files::name_for((method, scaling, earlier, cases, benign))
     }

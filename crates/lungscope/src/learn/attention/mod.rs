@@ -127,7 +127,8 @@ impl Course<'_> {
     /// A member for each round, with its calibration.
     fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<(Member, Calibration)>> {
         let inputs: Vec<_> = rounds.par_iter().map(|round| self.inputs(round)).collect();
-        let (decisions, learners) = (self.classes.decisions.len(), self.recipe.train.learners);
+        let decisions = self.classes.decisions.len();
+        let learners = self.recipe.train.learners;
         let tasks = itertools::iproduct!(0..rounds.len(), 0..decisions, 0..learners).collect_vec();
         let learnt = self.context.stage(stage, (tasks.len() * self.recipe.train.epochs) as u64, || {
             let learn = |&(round, decision, learner): &(usize, usize, usize)| {
@@ -217,7 +218,9 @@ impl Course<'_> {
                 &members[round.start].deciders[model.classes.decisions.iter().position(is_same).unwrap_or(0)].weights;
             Some(&heads[learner % heads.len()])
         });
-        let (spec, tree, benign) = (self.spec(decision, fusion), &self.classes.tree, &self.diluents(lesson, decision));
+        let spec = self.spec(decision, fusion);
+        let tree = &self.classes.tree;
+        let benign = &self.diluents(lesson, decision);
         let task = head::Task { cases, validation, benign, tree, earlier, spec, fusion, scaling, seed };
         self.kept_or_trained(&task)
     }

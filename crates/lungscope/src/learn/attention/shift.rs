@@ -88,7 +88,8 @@ fn differences(groups: &[Group], size: impl Fn(f32) -> f32) -> Vec<Vec<f32>> {
 }
 
 fn weighted_mean<'a>(rows: impl Iterator<Item = (f32, &'a Vec<f32>)>) -> Vec<f32> {
-    let (mut sums, mut total) = (Vec::new(), 0.0);
+    let mut sums = Vec::new();
+    let mut total = 0.0;
     for (weight, row) in rows {
         sums.resize(row.len(), 0.0);
         izip!(&mut sums, row).for_each(|(sum, value)| *sum += weight * value);

@@ -49,7 +49,8 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// Goes on from the last checkpoint. Gives the last epoch's network or, with early stopping, the best one's.
     pub fn train(&self, stage: &str, pretrained: Option<&Weights>) -> Result<(Weights, Vec<Epoch>)> {
-        let (settings, device) = (&self.recipe.train, self.context.device);
+        let settings = &self.recipe.train;
+        let device = self.context.device;
         let [progress_path, kept_path] = ["progress", "kept"].map(|kind| self.checkpoint.with_extension(kind));
         let resumed = checkpoint::load_progress(&progress_path, |state| {
             NetworkTrainer::from_bytes(device, &self.spec, state).ok()
@@ -69,7 +70,9 @@ impl Run<'_> {
         let work = self.epochs().saturating_sub(epochs.len()) * self.steps_per_epoch();
         // A jittered stain is never the same twice.
         let mut memo = (trainer.frozen_size() > 0 && settings.stain_jitter == 0.0).then(Memo::default);
-        let (mut kept, mut is_kept_saved, mut next_checkpoint) = (None, true, Instant::now());
+        let mut kept = None;
+        let mut is_kept_saved = true;
+        let mut next_checkpoint = Instant::now();
         self.context.stage(stage, work as u64, || {
             while epochs.len() < self.epochs() && !self.has_stalled(&epochs) {
                 let loss = self.run_epoch(&mut trainer, epochs.len(), memo.as_mut())?;
@@ -123,7 +126,8 @@ impl Run<'_> {
 
     /// One epoch's batches. They are even, as a last one of a tile or two would upset batch norm.
     pub fn batches(&self, epoch: usize) -> impl Iterator<Item = Vec<Sample<'_>>> {
-        let (mut order, mut random) = (self.train.clone(), Seed(self.spec.seed).and(epoch).generator());
+        let mut order = self.train.clone();
+        let mut random = Seed(self.spec.seed).and(epoch).generator();
         let per_pass = order.len().div_ceil(self.recipe.train.batch);
         (0..self.steps_per_epoch()).map(move |step| {
             let batch = step % per_pass;
@@ -141,7 +145,8 @@ impl Run<'_> {
     /// Gives the mean loss. Every draw follows from the epoch's number, so none needs saving.
     fn run_epoch(&self, trainer: &mut NetworkTrainer, epoch: usize, mut memo: Option<&mut Memo>) -> Result<f64> {
         let settings = &self.recipe.train;
-        let (mut random, steps) = (Seed(self.spec.seed).and(epoch).and("augment").generator(), self.steps_per_epoch());
+        let mut random = Seed(self.spec.seed).and(epoch).and("augment").generator();
+        let steps = self.steps_per_epoch();
         let rows = targets(self.train.iter().map(|sample| sample.class), self.spec.classes, settings.class_weights);
         let mut total = 0.0;
         for (step, samples) in self.batches(epoch).enumerate() {
@@ -217,7 +222,8 @@ impl Run<'_> {
     pub fn score(&self, logits: &[Vec<f64>]) -> Option<(f64, f64)> {
         let classes = || self.validation.iter().map(|sample| sample.class);
         let rows = targets(classes(), self.spec.classes, self.recipe.train.class_weights);
-        let (mut loss, mut right) = (0.0, 0.0);
+        let mut loss = 0.0;
+        let mut right = 0.0;
         for (logits, class) in logits.iter().zip(classes()) {
             loss -= f64::from(rows[class][class]) * softmax(logits.iter().copied())[class].max(1e-12).ln();
             right += f64::from(likeliest(logits) == class);

@@ -91,7 +91,8 @@ impl<'a> Start<'a> {
 impl Course<'_> {
     /// Trains the learner of this `number`.
     pub(super) fn learn(&self, stage: &str, lesson: &Lesson, number: usize, start: &Start) -> Result<Learnt> {
-        let (run, mut method) = (self.run(lesson, number, start)?, start.method.clone());
+        let run = self.run(lesson, number, start)?;
+        let mut method = start.method.clone();
         let width = method.encoder.architecture.features();
         let (weights, epochs, logits) = match &start.frozen {
             Some(Frozen { features, is_stored, .. }) => {
@@ -139,8 +140,8 @@ impl Course<'_> {
         for (draw, &case) in cases.iter().enumerate() {
             // A patient whom bagging draws twice counts twice, up to the cap each time.
             let repeat = cases[..draw].iter().rev().take_while(|&&earlier| earlier == case).count();
-            let (example, patient) =
-                (&self.examples[case], self.examples[case].subject.group + repeat * self.examples.len());
+            let example = &self.examples[case];
+            let patient = self.examples[case].subject.group + repeat * self.examples.len();
             for store in example.stores.iter().take(if overlapping { usize::MAX } else { 1 }) {
                 let of_tile = |(tile, class)| {
                     (Sample { store, tile, class }, Candidate { class, patient, overlap: store.overlap(tile) })
@@ -163,7 +164,8 @@ impl Course<'_> {
             .filter(|(class, _)| !train.iter().any(|sample| sample.class == *class));
         let untaught = untaught.map(|(_, name)| name).collect_vec();
         if !untaught.is_empty() {
-            let (names, setting) = (untaught.join(", "), recipe.classes.setting_to_drop(&untaught));
+            let names = untaught.join(", ");
+            let setting = recipe.classes.setting_to_drop(&untaught);
             let remedy = format!("Annotate larger regions on more patients, or give {setting}");
             return Err(Error::Request(format!("the training patients have no tile of {names}. {remedy}")));
         }
@@ -189,7 +191,8 @@ impl Course<'_> {
 
     /// The temperature for tiles, and the share of benign validation tiles that are then taken for tumour.
     fn calibrate(&self, logits: &[Vec<f64>], validation: &[Sample]) -> (f64, f64) {
-        let (classes, truth) = (self.classes, validation.iter().map(|sample| sample.class).collect_vec());
+        let classes = self.classes;
+        let truth = validation.iter().map(|sample| sample.class).collect_vec();
         let temperature = fit_temperature(&logits.concat(), classes.leaves.len(), &truth, &vec![1.0; truth.len()]);
         let benign = logits
             .iter()

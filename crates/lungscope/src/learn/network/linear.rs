@@ -19,9 +19,12 @@ pub(super) fn encode(store: &TileStore, extractor: &Extractor) -> Result<Vec<f32
     let mut rows = vec![0.0; store.classes().len() * width];
     rows.par_chunks_mut(width).enumerate().try_for_each_init(
         || vec![0; store.tile_bytes()],
-        |rgb, (tile, row)| match store.holds_features {
-            true => store.read(tile, bytemuck::cast_slice_mut(row)),
-            false => store.read(tile, rgb).and_then(|()| extractor.row(rgb)).map(|own| row.copy_from_slice(&own)),
+        |rgb, (tile, row)| {
+            if store.holds_features {
+                store.read(tile, bytemuck::cast_slice_mut(row))
+            } else {
+                store.read(tile, rgb).and_then(|()| extractor.row(rgb)).map(|own| row.copy_from_slice(&own))
+            }
         },
     )?;
     Ok(rows)
@@ -33,16 +36,20 @@ impl Run<'_> {
         &self,
         features: &(dyn Fn(&Sample) -> &'f [f32] + Sync),
     ) -> Result<(Weights, Vec<Epoch>)> {
-        let (settings, classes, width) = (&self.recipe.train, self.spec.classes, features(&self.train[0]).len());
+        let settings = &self.recipe.train;
+        let classes = self.spec.classes;
+        let width = features(&self.train[0]).len();
         let scaling = Scaling::fit(&[&Moments::of_rows(self.train.iter().map(features))], self.recipe.head.standardise);
         // Attention over a bag of one tile is that tile.
         let spec = HeadSpec { features: width, projection: None, attention: 1, extras: 0, classes };
-        let (start, optimiser) =
-            (spec.seeded_weights(self.spec.seed).map_err(diverged)?, AdamW::with_decay(settings.weight_decay as f32));
+        let start = spec.seeded_weights(self.spec.seed).map_err(diverged)?;
+        let optimiser = AdamW::with_decay(settings.weight_decay as f32);
         let mut trainer =
             HeadTrainer::new(self.context.device, &spec, &start, optimiser, self.spec.seed).map_err(diverged)?;
         let rows_of_targets = targets(self.train.iter().map(|sample| sample.class), classes, settings.class_weights);
-        let (mut epochs, mut kept, steps) = (Vec::new(), Weights::default(), self.steps_per_epoch());
+        let mut epochs = Vec::new();
+        let mut kept = Weights::default();
+        let steps = self.steps_per_epoch();
         while epochs.len() < self.epochs() && !self.has_stalled(&epochs) {
             let mut loss = 0.0;
             for (step, samples) in self.batches(epochs.len()).enumerate() {

@@ -28,7 +28,8 @@ impl Memo {
     ) -> Result<Vec<f32>> {
         let key = |(sample, orientation): &(Sample, u8)| (sample.store.path.clone(), sample.tile, *orientation);
         let new = tiles.iter().filter(|tile| !self.outputs.contains_key(&key(tile))).unique_by(|tile| key(tile));
-        let (new, size) = (new.copied().collect_vec(), trainer.frozen_size());
+        let new = new.copied().collect_vec();
+        let size = trainer.frozen_size();
         let computed = if new.is_empty() { None } else { trainer.frozen_outputs(&pixels(&new)?) };
         self.outputs.extend(new.iter().map(key).zip(computed.unwrap_or_default().chunks(size).map(Vec::from)));
         let outputs = tiles.iter().map(|tile| &self.outputs[&key(tile)][..]).collect_vec().concat();

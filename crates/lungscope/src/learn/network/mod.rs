@@ -75,7 +75,8 @@ impl Teacher for Course<'_> {
     }
 
     fn learn_part(&self, stage: &str, rounds: &[Round], part: usize) -> Result<()> {
-        let (round, learner) = (&rounds[part / self.recipe.train.learners], part % self.recipe.train.learners);
+        let round = &rounds[part / self.recipe.train.learners];
+        let learner = part % self.recipe.train.learners;
         self.learn(stage, &round.lessons[learner], part + 1, &Start::of(self, round.start)?).map(drop)
     }
 
@@ -90,7 +91,9 @@ impl Teacher for Course<'_> {
             }
         }
 
-        let (mut scopes, mut sets, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut scopes = Vec::new();
+        let mut sets = Vec::new();
+        let mut rows = Vec::new();
         for (number, (round, outcome)) in rounds.iter().zip(&outcomes).enumerate() {
             // One network's validation patients are too few to rule a class out, so folds lend each other theirs.
             let others = outcomes
@@ -150,13 +153,15 @@ impl Course<'_> {
     fn teach_round(&self, stage: &str, round: &Round, [place, rounds]: [usize; 2], start: &Start) -> Result<Outcome> {
         let Self { recipe, classes, .. } = *self;
         let total = rounds * recipe.train.learners;
-        let (mut outcome, mut bags) = (Outcome::default(), Vec::new());
+        let mut outcome = Outcome::default();
+        let mut bags = Vec::new();
         for (lesson, number) in round.lessons.iter().zip(place * recipe.train.learners + 1..) {
             let which = if total > 1 { format!(" {number} of {total}") } else { String::new() };
             let learnt = self.learn(&format!("{stage}{which}"), lesson, number, start)?;
             for &case in lesson.validation.iter().filter(|&&case| learnt.bags[case].tiles > 0) {
                 let reading = Reading::of([(&learnt.network, &learnt.bags[case])].into_iter(), recipe, classes)?;
-                let (subject, Opinion { probabilities, tiles, .. }) = (self.examples[case].subject, reading.opinion);
+                let subject = self.examples[case].subject;
+                let Opinion { probabilities, tiles, .. } = reading.opinion;
                 outcome.validated.push((subject, probabilities.clone()));
                 let tiles = tiles.chunks(probabilities.len()).collect_vec();
                 let tiles = scatter(tiles.len(), CALIBRATION_TILES).flat_map(|tile| tiles[tile]).copied().collect();
@@ -184,7 +189,8 @@ impl Course<'_> {
         extractor: &Extractor<'e>,
         bag: fn(&Extractor<'e>, &Case, u64) -> Result<Bag>,
     ) -> Result<Vec<Bag>> {
-        let (cases, mut bags) = (self.examples.iter().map(|example| example.case).collect_vec(), Vec::new());
+        let cases = self.examples.iter().map(|example| example.case).collect_vec();
+        let mut bags = Vec::new();
         self.context.for_each_case(
             "Reading all tissue",
             &cases,

@@ -111,7 +111,8 @@ mod tests {
 
     #[test]
     fn what_pure_tumours_show_is_no_second_subtype() {
-        let (classes, tiles) = (Classes::of_biopsy(), slide([0, 20, 80]));
+        let classes = Classes::of_biopsy();
+        let tiles = slide([0, 20, 80]);
         let pure = CalibrationCase { label: classes.leaves[2], probabilities: vec![0.0, 0.05, 0.95], tiles };
         assert_eq!(MixtureRule::fit(&vec![pure.clone(); 20], &classes).find(&pure.tiles, 2, &classes), None);
     }

@@ -86,7 +86,8 @@ impl LabelTree {
                 })
                 .collect()
         };
-        let (dropped, merged) = (find(&changes.drop)?, find(&changes.merge)?);
+        let dropped = find(&changes.drop)?;
+        let merged = find(&changes.merge)?;
         if let Some(&tip) = merged.iter().find(|&&node| tree.children(node).next().is_none()) {
             return Err(format!(
                 "classes.merge names {}, which has nothing beneath it; name the label above",
