@@ -14,7 +14,7 @@ const NO_NUMBER: f32 = 1e9;
 
 /// A scan's format and geometry, to three decimals. It holds no name, id, date, UID or free text.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Description {
+pub struct ScanDescription {
     /// `DICOM`, `NIfTI`, `NRRD` or `MetaImage`.
     pub format: &'static str,
     /// Columns and rows of a slice.
@@ -37,7 +37,7 @@ pub struct Description {
 
 impl Scan {
     /// The format and geometry.
-    pub fn description(&self) -> Description {
+    pub fn description(&self) -> ScanDescription {
         let grid = &self.grid;
         let [low, high] = self.bounds();
         let gaps_mm = [f64::min, f64::max].map(|extreme| grid.gaps().fold(grid.usual_gap, extreme));
@@ -48,7 +48,7 @@ impl Scan {
             Source::Dicom(series) => ("DICOM", series.damaged_files),
             Source::Volume(voxels) => (voxels.format(), 0),
         };
-        Description {
+        ScanDescription {
             format,
             size: grid.size,
             slices: grid.slices(),

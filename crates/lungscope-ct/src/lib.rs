@@ -31,7 +31,7 @@ mod seed;
 mod slice;
 mod volume;
 
-pub use describe::Description;
+pub use describe::ScanDescription;
 pub use error::{Cause, CtError};
 pub use find::{EXTENSIONS, find_scans, is_scan_file};
 pub use point::{ParsePointError, Point};

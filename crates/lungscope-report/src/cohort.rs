@@ -27,7 +27,7 @@ pub struct CohortReport {
     /// What the model made of labels that it has no class for.
     pub label_spread: Option<crate::LabelSpread>,
     /// Accuracy among the cases that reach each probability.
-    pub by_confidence: Vec<lungscope_stats::Confident>,
+    pub by_confidence: Vec<lungscope_stats::SelectiveAccuracy>,
     /// The figures with each patient counted once.
     pub by_patient: Option<Summary>,
     /// The figures of a tile model, with each labelled tile counted once.

@@ -32,9 +32,9 @@ fn run(arguments: &[String]) -> Result<Value, Box<dyn Error>> {
             let rows: u32 = rows.parse()?;
             let tiles: Vec<_> = (0..rows).flat_map(|y| (0..columns).map(move |x| [x * side, y * side])).collect();
             let start = Instant::now();
-            let coverage = annotations.coverage(&tiles, side, &classes, names.len(), 0.5);
+            let coverage = annotations.overlap(&tiles, side, &classes, names.len(), 0.5);
             let seconds = start.elapsed().as_secs_f64();
-            let shares: Vec<_> = (0..tiles.len()).map(|tile| coverage.shares(tile)).collect();
+            let shares: Vec<_> = (0..tiles.len()).map(|tile| coverage.class_fractions(tile)).collect();
             Ok(json!({ "classes": names, "seconds": seconds, "shares": shares, "inside": coverage.tiles_inside() }))
         }
         [slide, picture] => {

@@ -15,12 +15,12 @@ pub struct SlideError {
     /// The file at fault.
     pub path: PathBuf,
     /// The cause and the remedy.
-    pub problem: Problem,
+    pub problem: SlideProblem,
 }
 
 /// The cause of a [`SlideError`].
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum SlideProblem {
     /// The system would not read or write the file.
     #[error("{0}; check the path, its permissions and its drive")]
     Io(io::Error),
@@ -76,7 +76,7 @@ pub enum Problem {
     },
 }
 
-impl Problem {
+impl SlideProblem {
     pub(crate) fn at(self, path: &Path) -> SlideError {
         SlideError { path: path.to_owned(), problem: self }
     }
@@ -90,7 +90,7 @@ impl Problem {
     }
 }
 
-impl From<io::Error> for Problem {
+impl From<io::Error> for SlideProblem {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::cut_short(),
@@ -100,7 +100,7 @@ impl From<io::Error> for Problem {
     }
 }
 
-impl From<tiff::TiffError> for Problem {
+impl From<tiff::TiffError> for SlideProblem {
     fn from(error: tiff::TiffError) -> Self {
         match error {
             tiff::TiffError::IoError(error) => error.into(),

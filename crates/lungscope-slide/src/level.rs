@@ -2,7 +2,7 @@
 
 use crate::pixels::Pixels;
 
-use crate::{LevelInfo, Problem};
+use crate::{LevelInfo, SlideProblem};
 
 /// Tiles in TIFF are multiples of this, so they shrink by it without remainder.
 const MAX_SHRINK: u32 = 16;
@@ -12,7 +12,13 @@ pub(crate) trait TileStore: Send + Sync {
     fn codec(&self) -> &'static str;
 
     /// Decodes one stored tile at 1/`shrink` of its side. The outer error fails the slide, the inner only this tile.
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem>;
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem>;
 
     /// Whether the file holds no bytes for a stored tile, which then decodes as white.
     fn is_empty(&self, _at: [u32; 2]) -> bool {
@@ -26,10 +32,10 @@ pub(crate) trait TileStore: Send + Sync {
 
     /// Fails if tiles are still to come. A copy may have its full length before it has its bytes, so the tile that
     /// was written last is decoded.
-    fn check_whole(&self) -> Result<(), Problem>;
+    fn check_whole(&self) -> Result<(), SlideProblem>;
 
-    fn check_tile(&self, at: [u32; 2]) -> Result<(), Problem> {
-        self.decode(at, 1, &mut Vec::new(), &mut Pixels::default())?.map_err(Problem::Damaged)
+    fn check_tile(&self, at: [u32; 2]) -> Result<(), SlideProblem> {
+        self.decode(at, 1, &mut Vec::new(), &mut Pixels::default())?.map_err(SlideProblem::Damaged)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A [`Slide`] is an open file. A [`Tiling`] says at what scale to cut it and what counts as tissue. The two meet in a
 //! [`TilePlan`], which surveys the slide at low resolution and lists the tiles worth reading.
-//! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCensus`] of what was kept and why.
+//! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCounts`] of what was kept and why.
 //! Its [`TissueCoverage`] says how much of the tissue that is.
 //!
 //! [`Annotations`] tell which tiles lie in outlined regions, and a [`StainNormaliser`] recolours a slide's tiles.
@@ -32,13 +32,13 @@ mod units;
 mod write;
 mod zoom;
 
-pub use annotations::{AnnotationProblem, Annotations, Coverage, Part, Region, Ring};
+pub use annotations::{AnnotationOverlap, AnnotationProblem, Annotations, Polygon, Region, Ring};
 pub use deep_zoom::DeepZoom;
-pub use error::{Problem, SlideError};
+pub use error::{SlideError, SlideProblem};
 pub use format::{EXTENSIONS, is_dicom_slide, one_per_slide, openslide_version, slide_files};
 pub use slide::{Format, LevelInfo, ScanInfo, Slide, SlideInfo};
 pub use stain::{ORIENTATIONS, StainNormalisation, StainNormaliser, augment_stain, orient};
-pub use tiles::{Block, DroppedTile, Tile, TileCensus, TilePlan, TileReader, Tiling, TissueCoverage, UnreadCause};
+pub use tiles::{DroppedTile, Tile, TileBlock, TileCounts, TilePlan, TileReader, Tiling, TissueCoverage, UnreadCause};
 pub use tissue::{DropReason, TissueMode, TissueRule};
 pub use units::{MicronsPerPixel, SquareMillimetres};
 pub use write::{SVS_TILE_SIDE, write_svs};

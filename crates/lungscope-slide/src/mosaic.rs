@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::format::{Contents, limits};
 use crate::level::{Decoded, Level, Rect, TileStore, View};
 use crate::pixels::{Pixels, WHITE};
-use crate::{LevelInfo, Problem, ScanInfo, Slide};
+use crate::{LevelInfo, ScanInfo, Slide, SlideProblem};
 
 /// Scans are at least this many pixels apart, and start at a multiple of it, as the usual tiles do.
 const GAP: u32 = 256;
@@ -128,7 +128,13 @@ impl TileStore for MosaicLevel {
         self.scans[0].slide.info().codec
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem> {
         if let Some((store, at)) = self.as_stored(at) {
             return store.decode(at, shrink, scratch, out);
         }
@@ -155,7 +161,7 @@ impl TileStore for MosaicLevel {
         self.as_stored(at).and_then(|(store, at)| store.jpeg(at))
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         self.scans.iter().flat_map(|scan| &scan.slide.levels).try_for_each(|level| level.store.check_whole())
     }
 }

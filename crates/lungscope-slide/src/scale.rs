@@ -1,6 +1,6 @@
 //! Which scale to believe. A slide's scale is never guessed.
 
-use crate::{MicronsPerPixel, Problem, SlideInfo};
+use crate::{MicronsPerPixel, SlideInfo, SlideProblem};
 
 const PLAUSIBLE: std::ops::RangeInclusive<f64> = 0.1..=10.0;
 /// Scanners give about 10 µm/px divided by the objective's power. Doublers and binning move that twofold.
@@ -41,23 +41,26 @@ pub(crate) fn from_length(microns: f64) -> Option<MicronsPerPixel> {
 }
 
 /// The scale of level 0, or `None` for a plain image that has none.
-pub(crate) fn resolve(info: &SlideInfo, given: Option<MicronsPerPixel>) -> Result<Option<MicronsPerPixel>, Problem> {
+pub(crate) fn resolve(
+    info: &SlideInfo,
+    given: Option<MicronsPerPixel>,
+) -> Result<Option<MicronsPerPixel>, SlideProblem> {
     let Some(scale) = given.or(info.stated_mpp) else {
-        return if info.plain_image { Ok(None) } else { Err(Problem::NoScale) };
+        return if info.plain_image { Ok(None) } else { Err(SlideProblem::NoScale) };
     };
     if !PLAUSIBLE.contains(&scale.0) {
-        return Err(Problem::ImplausibleScale(scale));
+        return Err(SlideProblem::ImplausibleScale(scale));
     }
     if given.is_none() {
         if let Some(power) = info.magnification
             && !(1.0 / MAGNIFICATION_SLACK..=MAGNIFICATION_SLACK).contains(&(scale.0 * power / 10.0))
         {
-            return Err(Problem::ContradictoryScale(scale, format!("the magnification of {power}×")));
+            return Err(SlideProblem::ContradictoryScale(scale, format!("the magnification of {power}×")));
         }
         if let Some(vertical) = info.stated_mpp_y
             && (vertical.0 / scale.0 - 1.0).abs() > SQUARE_TOLERANCE
         {
-            return Err(Problem::ContradictoryScale(scale, format!("the vertical scale of {vertical}")));
+            return Err(SlideProblem::ContradictoryScale(scale, format!("the vertical scale of {vertical}")));
         }
     }
     Ok(Some(scale))

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::level::Level;
 use crate::region::SharedTiles;
-use crate::{MicronsPerPixel, Problem, SlideError, Tiling, format, mosaic, scale};
+use crate::{MicronsPerPixel, SlideError, SlideProblem, Tiling, format, mosaic, scale};
 
 /// A slide or plain image, open for reading from any number of threads.
 pub struct Slide {
@@ -165,7 +165,7 @@ impl Slide {
     /// Tells a finished slide from one that is still being written or copied, at the cost of its header and one tile
     /// of each level. A writer that pauses between two levels leaves a whole slide, so also wait for it to be still.
     ///
-    /// Fails as [`Slide::open`] does, or with [`Problem::Damaged`] if any tile's bytes are not there yet.
+    /// Fails as [`Slide::open`] does, or with [`SlideProblem::Damaged`] if any tile's bytes are not there yet.
     pub fn check_whole(path: &Path) -> Result<(), SlideError> {
         format::check_whole(path).map_err(|problem| problem.at(path))
     }
@@ -183,11 +183,11 @@ impl Slide {
         Ok(tiling.lay_on(self)?.slide_mpp)
     }
 
-    pub(crate) fn known_scale(&self) -> Result<Option<MicronsPerPixel>, Problem> {
+    pub(crate) fn known_scale(&self) -> Result<Option<MicronsPerPixel>, SlideProblem> {
         scale::resolve(&self.info, self.scale_override)
     }
 
-    pub(crate) fn error(&self, problem: Problem) -> SlideError {
+    pub(crate) fn error(&self, problem: SlideProblem) -> SlideError {
         problem.at(&self.path)
     }
 }

@@ -11,7 +11,7 @@ use tiff::encoder::{DirectoryEncoder, TiffEncoder, TiffKindBig};
 use tiff::tags::{CompressionMethod, PhotometricInterpretation, Tag};
 
 use crate::pixels::{Pixels, WHITE};
-use crate::{MicronsPerPixel, Problem, SlideError};
+use crate::{MicronsPerPixel, SlideError, SlideProblem};
 
 /// The side of the tiles that [`write_svs`] has painted.
 pub const SVS_TILE_SIDE: u32 = 256;
@@ -42,9 +42,9 @@ pub fn write_svs(
     paint: impl Fn(u32, u32, &mut [u8]) + Sync,
 ) -> Result<(), SlideError> {
     let partial = path.with_added_extension("part");
-    let write = || -> Result<(), Problem> {
+    let write = || -> Result<(), SlideProblem> {
         if width == 0 || height == 0 {
-            return Err(Problem::Io(io::Error::other("a slide needs at least one pixel")));
+            return Err(SlideProblem::Io(io::Error::other("a slide needs at least one pixel")));
         }
         let mut file = BufWriter::new(File::create(&partial)?);
         write_pyramid(&mut file, [width, height], mpp, &paint)?;

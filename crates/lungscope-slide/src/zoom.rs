@@ -9,7 +9,7 @@ use crate::level::{Decoded, Rect, View};
 use crate::pixels::{Pixels, WHITE};
 use crate::region::{Region, RegionReader};
 use crate::resample::Resampler;
-use crate::{Problem, Slide, SlideError};
+use crate::{Slide, SlideError, SlideProblem};
 
 const MAX_OUTPUT_SIDE: u32 = 4096;
 /// A region is made of pieces of about this many source pixels a side, so that no level is held whole.
@@ -31,7 +31,7 @@ impl Slide {
                 && origin[axis] <= 1 << 22
         };
         if !(0..2).all(fits) {
-            return Err(self.error(Problem::BadRegion));
+            return Err(self.error(SlideProblem::BadRegion));
         }
         let reduction = [0, 1].map(|axis| f64::from(size[axis]) / f64::from(output[axis]));
         let view = View::coarsest(&self.levels, reduction[0].min(reduction[1]) * SLACK);
@@ -73,7 +73,7 @@ impl Slide {
         let corners = corners.map(|corner| corner.map(|place| place / view.downsample));
         let paste = |pixels: &Pixels| picture.paste(offset, pixels, [0, 0], [pixels.width, pixels.height]);
         match self.draw(view, corners, size, paste) {
-            Err(SlideError { problem: Problem::BadRegion, .. }) => {
+            Err(SlideError { problem: SlideProblem::BadRegion, .. }) => {
                 Ok(Err("no level is coarse enough to draw it".into()))
             }
             drawn => drawn,
@@ -104,7 +104,7 @@ impl Slide {
             reach.max(end[axis].ceil() as u32) - origin[axis]
         });
         if size.iter().any(|&side| side > MAX_OUTPUT_SIDE) {
-            return Err(self.error(Problem::BadRegion));
+            return Err(self.error(SlideProblem::BadRegion));
         }
         let mut reader = RegionReader::sharing(self, view);
         let Region { pixels: source, damage } = reader.read(Rect { origin, size })?;

@@ -53,8 +53,8 @@ fn names(annotations: &Annotations) -> Vec<String> {
 fn areas(annotations: &Annotations) -> Vec<u32> {
     let tiles: Vec<_> = (0..400).map(|tile| [tile % 20 * 10, tile / 20 * 10]).collect();
     let classes: Vec<_> = (0..annotations.regions().len()).map(Some).collect();
-    let coverage = annotations.coverage(&tiles, 10, &classes, classes.len(), 0.5);
-    let area = |class| (0..tiles.len()).map(|tile| coverage.shares(tile)[class]).sum::<f32>() * 100.0;
+    let coverage = annotations.overlap(&tiles, 10, &classes, classes.len(), 0.5);
+    let area = |class| (0..tiles.len()).map(|tile| coverage.class_fractions(tile)[class]).sum::<f32>() * 100.0;
     (0..classes.len()).map(|class| (area(class) / 10.0).round() as u32 * 10).collect()
 }
 
@@ -222,8 +222,8 @@ fn mutated_files_are_measured_or_refused() {
             }
             try_read(words.concat()).is_ok_and(|annotations| {
                 let classes = vec![Some(0); annotations.regions().len()];
-                let coverage = annotations.coverage(&[[0, 0], [16, 0]], 16, &classes, 1, 0.5);
-                assert!((0..2).all(|tile| (0.0..=1.0).contains(&coverage.shares(tile)[0])));
+                let coverage = annotations.overlap(&[[0, 0], [16, 0]], 16, &classes, 1, 0.5);
+                assert!((0..2).all(|tile| (0.0..=1.0).contains(&coverage.class_fractions(tile)[0])));
                 true
             })
         });
@@ -235,7 +235,7 @@ fn mutated_files_are_measured_or_refused() {
 fn the_file_beside_a_slide_is_found_among_others() {
     let folder = tempfile::tempdir().unwrap();
     let put = |name: &str, content: String| fs::write(folder.path().join(name), content).unwrap();
-    let beside = |slide: &str| Annotations::beside(&folder.path().join(slide));
+    let beside = |slide: &str| Annotations::find_sidecar(&folder.path().join(slide));
     let tile = feature("Polygon", json!([square(0.0, 0.0, 9.0)]), json!({"objectType": "tile"}));
     put("a.1.geojson", json!({"type": "FeatureCollection", "features": [tile]}).to_string());
     put("a.1.json", json!({"case": "a.1", "notes": ["Features were stored"]}).to_string());
@@ -268,7 +268,7 @@ fn shares_of_tangled_outlines_match_counting_points() {
         // Some tiles share a row and overlap.
         let tiles: Vec<_> = (0..12).map(|_| [random.random_range(0..200), 37 * random.random_range(0..5)]).collect();
         let classes = [Some(1), Some(0), None, Some(1)];
-        let coverage = read(Value::from_iter(features).to_string()).coverage(&tiles, 50, &classes, 2, 0.5);
+        let coverage = read(Value::from_iter(features).to_string()).overlap(&tiles, 50, &classes, 2, 0.5);
 
         let share = |tile: [u32; 2], regions: &[usize]| {
             let place = |step: u32, axis: usize| f64::from(tile[axis]) + f64::from(step) + 0.5;
@@ -281,7 +281,10 @@ fn shares_of_tangled_outlines_match_counting_points() {
         };
         for (index, &tile) in tiles.iter().enumerate() {
             let expected = [share(tile, &[1]), share(tile, &[0, 3])];
-            assert!(coverage.shares(index).iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.02), "seed {seed}");
+            assert!(
+                coverage.class_fractions(index).iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.02),
+                "seed {seed}"
+            );
         }
         let shares: Vec<f32> = tiles.iter().map(|&tile| share(tile, &[2])).collect();
         let [least, most] = [0.52, 0.48].map(|limit| shares.iter().filter(|&&share| share >= limit).count());
@@ -293,10 +296,10 @@ fn shares_of_tangled_outlines_match_counting_points() {
 fn a_tile_that_fills_a_region_exactly_is_wholly_inside() {
     let annotations = read(feature("Polygon", json!([square(10.0, 10.0, 10.0)]), json!({})).to_string());
     let tiles: Vec<_> = (0..9).map(|tile| [tile % 3 * 10, tile / 3 * 10]).collect();
-    let coverage = annotations.coverage(&tiles, 10, &[Some(0)], 1, 1.0);
-    assert!((0..9).all(|tile| coverage.shares(tile) == [f32::from(tile == 4)]));
+    let coverage = annotations.overlap(&tiles, 10, &[Some(0)], 1, 1.0);
+    assert!((0..9).all(|tile| coverage.class_fractions(tile) == [f32::from(tile == 4)]));
     assert_eq!(coverage.tiles_inside(), [1]);
-    assert_eq!(annotations.coverage(&[], 10, &[None], 0, 1.0).tiles_inside(), [0]);
+    assert_eq!(annotations.overlap(&[], 10, &[None], 0, 1.0).tiles_inside(), [0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::io;
 use std::time::Instant;
 
-use lungscope_stats::{Classifier, Learner, Selection, SelectionSettings, Settings};
+use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, Selection, SelectionSettings};
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
@@ -17,7 +17,7 @@ struct Request {
     labels: Vec<usize>,
     classes: usize,
     selection: SelectionSettings,
-    fits: Vec<(Learner, Settings)>,
+    fits: Vec<(ClassifierKind, ClassifierSettings)>,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

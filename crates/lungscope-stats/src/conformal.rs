@@ -79,7 +79,7 @@ impl Conformal {
     }
 
     /// Whether a value read from a file could have come from [`Self::fit`] with so many `classes`.
-    pub fn is_sound(&self, classes: usize) -> bool {
+    pub fn is_valid(&self, classes: usize) -> bool {
         let highest = |class| f64::from(self.is_guaranteed(class));
         is_rate(self.error_rate)
             && self.classes.len() == classes

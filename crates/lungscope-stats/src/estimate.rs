@@ -31,7 +31,7 @@ pub(crate) struct Design {
 
 impl Estimate {
     /// The share of `cases`, given as (whether it counts, patient), that count. It is undefined without any.
-    pub fn share(cases: impl IntoIterator<Item = (bool, usize)>, seed: u64) -> Self {
+    pub fn proportion(cases: impl IntoIterator<Item = (bool, usize)>, seed: u64) -> Self {
         let (counts, ids): (Vec<bool>, Vec<usize>) = cases.into_iter().unzip();
         let patients = Patients::new(&ids, &vec![0; ids.len()], 1);
         let counted = Vec::from_iter(patients.of_case.iter().zip(counts).filter(|case| case.1).map(|case| *case.0));

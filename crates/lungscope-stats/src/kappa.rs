@@ -9,7 +9,7 @@ use crate::bootstrap::Resampled;
 /// Landis and Koch's names for the strength of agreement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Band {
+pub enum KappaBand {
     /// Below 0.
     Poor,
     /// Up to 0.2.
@@ -24,7 +24,7 @@ pub enum Band {
     AlmostPerfect,
 }
 
-impl Band {
+impl KappaBand {
     fn of(kappa: f64) -> Self {
         // Rounded, so that an exact 0.6 is not lifted into the next band by its last bit.
         match (kappa * 1e9).round() / 1e9 {
@@ -47,7 +47,7 @@ pub struct Kappa {
     /// Two-sided, against agreement by chance alone.
     pub p_value: Option<f64>,
     /// The value in words.
-    pub band: Option<Band>,
+    pub band: Option<KappaBand>,
 }
 
 impl Kappa {
@@ -62,7 +62,7 @@ impl Kappa {
         // A rater who always gives one answer leaves no variance but rounding error, and nothing to test.
         let testable = estimate.value.filter(|_| null_variance > 1e-14);
         let p_value = testable.map(|value| erfc(value.abs() / (2.0 * null_variance).sqrt()));
-        Self { estimate, p_value, band: estimate.value.map(Band::of) }
+        Self { estimate, p_value, band: estimate.value.map(KappaBand::of) }
     }
 }
 

@@ -48,7 +48,7 @@ impl Reliability {
         let bins = members.into_iter().filter(|(_, cases)| !cases.is_empty()).map(|(sum, cases)| ReliabilityBin {
             cases: cases.len(),
             probability: sum / cases.len() as f64,
-            accuracy: Estimate::share(cases, seed),
+            accuracy: Estimate::proportion(cases, seed),
         });
         let bins: Vec<_> = bins.collect();
         let cases: usize = bins.iter().map(|bin| bin.cases).sum();
@@ -60,7 +60,7 @@ impl Reliability {
 
 /// The predictions that were given at least some probability: one point of accuracy against confidence.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Confident {
+pub struct SelectiveAccuracy {
     /// That probability.
     pub threshold: f64,
     /// How many there are.
@@ -71,7 +71,7 @@ pub struct Confident {
     pub accuracy: Estimate,
 }
 
-impl Confident {
+impl SelectiveAccuracy {
     /// A point at every twentieth of probability that a case reaches, from the last that every top class reaches
     /// up to 0.95. There is none without probabilities.
     ///
@@ -86,7 +86,7 @@ impl Confident {
             let sure = (0..all).filter(|&case| probabilities[case * classes + outcomes.predicted[case]] >= threshold);
             let judged = |case: usize| (outcomes.predicted[case] == outcomes.truth[case], outcomes.patient[case]);
             let cases = sure.clone().count();
-            let accuracy = (cases > 0).then(|| Estimate::share(sure.map(judged), seed))?;
+            let accuracy = (cases > 0).then(|| Estimate::proportion(sure.map(judged), seed))?;
             Some(Self { threshold, cases, share: cases as f64 / all as f64, accuracy })
         };
         (THRESHOLDS / classes.max(1)..THRESHOLDS).filter_map(point).collect()

@@ -195,7 +195,12 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
     let coverage = |(place, &name): (usize, &&str)| {
         let patients = [140, 61, 7][place % 3];
         let covered = (0..patients).map(|patient| (patients < 19 || patient % [25, 6][place % 3] > 0, patient));
-        ClassCoverage { name: name.into(), patients, guaranteed: patients >= 19, covered: Estimate::share(covered, 0) }
+        ClassCoverage {
+            name: name.into(),
+            patients,
+            guaranteed: patients >= 19,
+            covered: Estimate::proportion(covered, 0),
+        }
     };
     let sexes = groups().map(|(split, class)| {
         let counts = vec![("female".into(), 20 + class.len()), ("male".into(), 31)];

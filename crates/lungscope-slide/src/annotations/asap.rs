@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use super::region::{Collector, Part, Region, Ring, check_limits, unless_numbered};
+use super::region::{Collector, Polygon, Region, Ring, check_limits, unless_numbered};
 use super::{AnnotationProblem, damaged, xml};
 
 const NO_GROUP: &str = "None";
@@ -49,7 +49,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
         let groups = successors(Some(&shape.group), |&group| parents.get(group)).map(String::as_str);
         let groups = groups.take_while(|&group| group != NO_GROUP).take(GROUP_LEVELS);
         let names = groups.chain([unless_numbered(&shape.name, "Annotation")]);
-        collector.add(names, vec![Part { outline, holes: Vec::new() }])?;
+        collector.add(names, vec![Polygon { outline, holes: Vec::new() }])?;
     }
     Ok(collector.regions)
 }

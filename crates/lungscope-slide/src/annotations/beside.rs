@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::{AnnotationProblem, Annotations, text};
-use crate::{Problem, SlideError};
+use crate::{SlideError, SlideProblem};
 
 const EXTENSIONS: [&str; 3] = ["xml", "geojson", "json"];
 /// Enough to hold the first feature of a file of tiles.
@@ -16,7 +16,7 @@ impl Annotations {
     /// A damaged annotation file is not, so that [`Annotations::read`] can say what is wrong with it.
     ///
     /// Fails if several files could serve.
-    pub fn beside(slide: &Path) -> Result<Option<PathBuf>, SlideError> {
+    pub fn find_sidecar(slide: &Path) -> Result<Option<PathBuf>, SlideError> {
         let stem = slide.file_stem().map(Path::new);
         let before_ome = stem.filter(|stem| stem.extension().is_some_and(|end| end.eq_ignore_ascii_case("ome")));
         let mut bases = vec![slide.file_name(), slide.file_stem(), before_ome.and_then(Path::file_stem)];
@@ -27,7 +27,7 @@ impl Annotations {
             .collect();
         if found.len() > 1 {
             let names: Vec<_> = found.iter().filter_map(|path| path.file_name()).map(OsStr::to_string_lossy).collect();
-            return Err(Problem::from(AnnotationProblem::Ambiguous(names.join(", "))).at(slide));
+            return Err(SlideProblem::from(AnnotationProblem::Ambiguous(names.join(", "))).at(slide));
         }
         Ok(found.pop())
     }
@@ -52,8 +52,10 @@ fn existing(slide: &Path, base: &OsStr, extension: &str) -> Vec<PathBuf> {
 
 fn could_serve(path: &Path) -> bool {
     match Annotations::read(path).map_err(|error| error.problem) {
-        Err(Problem::Annotations(AnnotationProblem::NotAnnotations | AnnotationProblem::NoAnnotationObjects)) => false,
-        Err(Problem::Annotations(AnnotationProblem::TooLarge(_))) => {
+        Err(SlideProblem::Annotations(AnnotationProblem::NotAnnotations | AnnotationProblem::NoAnnotationObjects)) => {
+            false
+        }
+        Err(SlideProblem::Annotations(AnnotationProblem::TooLarge(_))) => {
             !text::opening(path, OPENING_BYTES).is_ok_and(|opening| opening.contains(r#""objectType":"tile""#))
         }
         _ => true,

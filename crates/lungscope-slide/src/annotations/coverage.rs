@@ -5,19 +5,19 @@ use rayon::prelude::*;
 use super::spans::{IndexedRing, LINES, STEPS, Spans};
 use super::{Annotations, Region};
 
-/// Tiles measured against regions, by [`Annotations::coverage`].
+/// Tiles measured against regions, by [`Annotations::overlap`].
 #[derive(Debug, Clone, PartialEq)]
-pub struct Coverage {
+pub struct AnnotationOverlap {
     classes: usize,
     /// Tile by tile.
     shares: Vec<f32>,
     tiles_inside: Vec<usize>,
 }
 
-impl Coverage {
+impl AnnotationOverlap {
     /// The share of a tile's area that each class covers, from 0 to 1. Overlapping regions of one class count once,
     /// and those of different classes count for each.
-    pub fn shares(&self, tile: usize) -> &[f32] {
+    pub fn class_fractions(&self, tile: usize) -> &[f32] {
         &self.shares[tile * self.classes..][..self.classes]
     }
 
@@ -30,19 +30,19 @@ impl Coverage {
 impl Annotations {
     /// Measures square `tiles`, each given by x and y of its top left and all by their `side`, in level-0 pixels.
     /// `region_classes` has for each region a class below `classes`, or none. `least_share` serves
-    /// [`Coverage::tiles_inside`]. Runs on rayon's current pool, row of tiles by row.
+    /// [`AnnotationOverlap::tiles_inside`]. Runs on rayon's current pool, row of tiles by row.
     ///
     /// A share is exactly 0 or 1 for a tile wholly outside or inside, and within 1/128 for each edge through it.
     ///
     /// Panics unless `region_classes` is as long as [`Annotations::regions`].
-    pub fn coverage(
+    pub fn overlap(
         &self,
         tiles: &[[u32; 2]],
         side: u32,
         region_classes: &[Option<usize>],
         classes: usize,
         least_share: f32,
-    ) -> Coverage {
+    ) -> AnnotationOverlap {
         assert_eq!(region_classes.len(), self.regions.len(), "each region has a class or none");
         let shapes: Vec<Shape> = self.regions.iter().map(Shape::new).collect();
         let mut order: Vec<usize> = (0..tiles.len()).collect();
@@ -76,7 +76,7 @@ impl Annotations {
 
         let shares = vec![0.0; tiles.len() * classes];
         let tiles_inside = vec![0; shapes.len()];
-        let mut coverage = Coverage { classes, shares, tiles_inside };
+        let mut coverage = AnnotationOverlap { classes, shares, tiles_inside };
         for (members, (shares, inside)) in rows.into_iter().zip(measured) {
             for (&tile, shares) in members.iter().zip(shares.chunks(classes.max(1))) {
                 coverage.shares[tile * classes..][..classes].copy_from_slice(shares);

@@ -13,7 +13,7 @@ const NO_CLASS: [u8; 3] = [130; 3];
 const LEGEND_LETTERS: usize = 28;
 
 impl Annotations {
-    /// [`TileCensus::preview`](crate::TileCensus::preview)'s picture of `slide` with the outlines on it, each in the
+    /// [`TileCounts::preview`](crate::TileCounts::preview)'s picture of `slide` with the outlines on it, each in the
     /// colour of its class and named in the legend. `region_classes` has for each region a place in `class_names`.
     pub fn draw_on(
         &self,

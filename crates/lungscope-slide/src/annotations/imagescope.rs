@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::region::{Collector, Part, Region, Ring, check_limits, unless_numbered};
+use super::region::{Collector, Polygon, Region, Ring, check_limits, unless_numbered};
 use super::{AnnotationProblem, damaged, xml};
 
 /// Enough to keep an ellipse's area within 0.01%.
@@ -80,7 +80,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
             let holes = near.into_iter().cloned().collect();
             let description = shape.description.as_deref().unwrap_or("");
             let names = [&shape.text, unless_numbered(&layer.name, "Layer"), &value, name, description];
-            collector.add(names, vec![Part { outline, holes }])?;
+            collector.add(names, vec![Polygon { outline, holes }])?;
         }
     }
     Ok(collector.regions)

@@ -16,10 +16,10 @@ pub(crate) mod xml;
 
 use std::path::Path;
 
-pub use coverage::Coverage;
-pub use region::{Part, Region, Ring};
+pub use coverage::AnnotationOverlap;
+pub use region::{Polygon, Region, Ring};
 
-use crate::{Problem, SlideError};
+use crate::{SlideError, SlideProblem};
 
 const EXPORT_AGAIN: &str = "save or export the annotations again";
 
@@ -62,7 +62,7 @@ impl Annotations {
     /// Fails if the file is missing, of another format or damaged, or has over 256 MB, 50,000 regions,
     /// 5,000,000 vertices or 32 levels of XML.
     pub fn read(path: &Path) -> Result<Self, SlideError> {
-        let read = || -> Result<Self, Problem> { Ok(Self::parse(text::read(path)?)?) };
+        let read = || -> Result<Self, SlideProblem> { Ok(Self::parse(text::read(path)?)?) };
         read().map_err(|problem| problem.at(path))
     }
 
@@ -81,7 +81,7 @@ impl Annotations {
     }
 
     /// These regions on a slide whose level 0 starts at [`crate::SlideInfo::origin`].
-    pub fn counted_from(mut self, origin: [u32; 2]) -> Self {
+    pub fn relative_to(mut self, origin: [u32; 2]) -> Self {
         let parts = self.regions.iter_mut().filter(|_| self.on_canvas).flat_map(|region| &mut region.parts);
         parts.for_each(|part| part.outline.count_from(origin.map(f64::from)));
         self

@@ -8,7 +8,7 @@ use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::region::{Collector, Part, Region, Ring, check_limits};
+use super::region::{Collector, Polygon, Region, Ring, check_limits};
 use super::{AnnotationProblem, damaged};
 
 const MAX_CLASSIFICATION_BYTES: usize = 1 << 16;
@@ -162,12 +162,12 @@ fn add(raw: &RawValue, collector: &mut Collector) -> Result<bool, AnnotationProb
 }
 
 /// `lists` counts those that the feature has opened so far, nearly all of which are vertices.
-fn add_polygons(geometry: &Object, parts: &mut Vec<Part>, lists: &mut usize) -> Result<(), AnnotationProblem> {
+fn add_polygons(geometry: &Object, parts: &mut Vec<Polygon>, lists: &mut usize) -> Result<(), AnnotationProblem> {
     let mut add_polygon = |raw: &RawValue| {
         let polygon: Vec<Vec<Position>> = read(raw)?;
         let mut rings = polygon.into_iter().map(|ring| Ring::new(ring.into_iter().map(|point| point.0).collect()));
         let Some(outline) = rings.next().transpose()?.flatten() else { return Ok(()) };
-        parts.push(Part { outline, holes: rings.filter_map(Result::transpose).collect::<Result<_, _>>()? });
+        parts.push(Polygon { outline, holes: rings.filter_map(Result::transpose).collect::<Result<_, _>>()? });
         Ok(())
     };
     let mut coordinates = || {

@@ -14,12 +14,12 @@ pub struct Region {
     /// What the file calls it, likeliest to be its class first. Empty for an unnamed region.
     pub names: Vec<String>,
     /// Its separate pieces; never empty.
-    pub parts: Vec<Part>,
+    pub parts: Vec<Polygon>,
 }
 
 /// The inside of an outline, less its holes.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Part {
+pub struct Polygon {
     /// The outer edge.
     pub outline: Ring,
     /// What is cut out. Holes may overlap each other and reach beyond the outline.
@@ -89,7 +89,7 @@ impl Collector {
     pub fn add<'a>(
         &mut self,
         names: impl IntoIterator<Item = &'a str>,
-        parts: Vec<Part>,
+        parts: Vec<Polygon>,
     ) -> Result<(), AnnotationProblem> {
         let mut region = Region { names: Vec::new(), parts };
         for name in names.into_iter().map(str::trim).filter(|name| !name.is_empty()).take(8) {

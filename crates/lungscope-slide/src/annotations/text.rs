@@ -10,14 +10,14 @@ use memchr::memmem::find_iter;
 
 use super::AnnotationProblem;
 use super::region::check_limits;
-use crate::Problem;
+use crate::SlideProblem;
 
 const MAX_MEGABYTES: u64 = 256;
 /// Whatever a file of up to this size holds, the parsers refuse it quickly enough.
 const SMALL_BYTES: u64 = 16 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
 
-pub(super) fn read(path: &Path) -> Result<String, Problem> {
+pub(super) fn read(path: &Path) -> Result<String, SlideProblem> {
     let file = path.metadata()?;
     match file.len() {
         // Opening a pipe would wait for ever.
@@ -42,7 +42,7 @@ pub(super) fn opening(path: &Path, limit: u64) -> io::Result<String> {
 }
 
 /// Counts the words that stand for a region or a vertex, as the three programs write them. The parsers count exactly.
-fn look_through(path: &Path) -> Result<(), Problem> {
+fn look_through(path: &Path) -> Result<(), SlideProblem> {
     let mut file = File::open(path)?;
     let mut decoder = UTF_8.new_decoder();
     let mut bytes = Vec::new();

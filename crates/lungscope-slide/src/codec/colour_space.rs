@@ -1,6 +1,6 @@
 //! Tells RGB from YCbCr by the pixels, for files whose tags and data disagree.
 
-use crate::Problem;
+use crate::SlideProblem;
 use crate::pixels::{Pixels, Rgb};
 
 /// A stain darkens red, green and blue together, so green and blue follow red with a slope near 1. Cb and Cr hardly
@@ -20,7 +20,7 @@ pub(crate) enum ColourSpace {
 
 impl ColourSpace {
     /// Judges a tile that was decoded without any colour transform.
-    pub fn of(components: &Pixels) -> Result<Self, Problem> {
+    pub fn of(components: &Pixels) -> Result<Self, SlideProblem> {
         let mean =
             |value: &dyn Fn(&Rgb) -> f64| components.rgb.iter().map(value).sum::<f64>() / components.rgb.len() as f64;
         let centre = [0, 1, 2].map(|at| mean(&|pixel| pixel[at].into()));
@@ -32,7 +32,7 @@ impl ColourSpace {
         }
         let slope = (covariance[1] + covariance[2]) / 2.0 / covariance[0];
         if AMBIGUOUS_SLOPE.contains(&slope) {
-            return Err(Problem::Unsupported("an image whose tags and data disagree on RGB or YCbCr".into()));
+            return Err(SlideProblem::Unsupported("an image whose tags and data disagree on RGB or YCbCr".into()));
         }
         Ok(if slope < AMBIGUOUS_SLOPE.start { Self::YCbCr } else { Self::Rgb })
     }

@@ -16,7 +16,7 @@ use jpeg_markers::Statement;
 pub(crate) use jpeg2000::Components;
 pub(crate) use lossless::{Compression, Lossless, Words};
 
-use crate::Problem;
+use crate::SlideProblem;
 use crate::level::Decoded;
 use crate::pixels::Pixels;
 
@@ -75,7 +75,7 @@ impl Codec {
 
     /// Where the tags and a tile's own header leave the colour space in doubt, decides it by that tile's pixels.
     /// Gives `false` for a broken tile, which decides nothing.
-    pub fn settle_colour_space(&mut self, bytes: &[u8], size: [usize; 2]) -> Result<bool, Problem> {
+    pub fn settle_colour_space(&mut self, bytes: &[u8], size: [usize; 2]) -> Result<bool, SlideProblem> {
         let is_in_doubt = match self {
             Self::Jpeg(tiles) => tiles.complete(&mut bytes.to_vec()).ok().map(|stated| stated == Statement::Jfif),
             Self::Jpeg2000(tagged) => jpeg2000::Header::read(bytes).map(|tile| tile.colour_space(*tagged).is_none()),

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{dicom_series, mirax};
-use crate::Problem;
+use crate::SlideProblem;
 
 const MAX_FILES_IN_FOLDER: usize = 50_000;
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
@@ -72,12 +72,12 @@ fn beside(path: &Path) -> Vec<PathBuf> {
 }
 
 /// A folder's own files by name, less the hidden ones that file managers leave.
-pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
+pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, SlideProblem> {
     let mut files = Vec::new();
     for entry in fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })? {
         let name = entry?.file_name();
         if files.len() == MAX_FILES_IN_FOLDER {
-            return Err(Problem::Crowded(format!("over {MAX_FILES_IN_FOLDER} files")));
+            return Err(SlideProblem::Crowded(format!("over {MAX_FILES_IN_FOLDER} files")));
         }
         files.extend((!name.as_encoded_bytes().starts_with(b".")).then(|| folder.join(name)));
     }
@@ -87,7 +87,7 @@ pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
 }
 
 /// The keys and values of an INI file, whatever their sections.
-pub(super) fn settings(path: &Path) -> Result<Vec<(String, String)>, Problem> {
+pub(super) fn settings(path: &Path) -> Result<Vec<(String, String)>, SlideProblem> {
     let mut bytes = Vec::new();
     // Opening a pipe would wait for ever.
     if path.is_file() {

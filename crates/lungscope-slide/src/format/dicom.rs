@@ -9,7 +9,7 @@ use super::dicom_series::{is_resampled, size};
 use super::limits::MAX_TILE_SIDE;
 use super::{Contents, dicom_parts, dicom_scans};
 use crate::level::{self, Level};
-use crate::{Format, LevelInfo, MicronsPerPixel, Problem};
+use crate::{Format, LevelInfo, MicronsPerPixel, SlideProblem};
 
 const MAX_FILES: usize = 256;
 const WANTED: [Tag; 23] = [
@@ -39,14 +39,14 @@ const WANTED: [Tag; 23] = [
 ];
 
 /// `files` are those of one series' levels, finest first.
-pub(super) fn open(files: &[PathBuf]) -> Result<Contents, Problem> {
+pub(super) fn open(files: &[PathBuf]) -> Result<Contents, SlideProblem> {
     if files.len() > MAX_FILES {
-        return Err(Problem::TooLarge(format!("its series has over {MAX_FILES} files")));
+        return Err(SlideProblem::TooLarge(format!("its series has over {MAX_FILES} files")));
     }
     // The last tag wanted is the costly one, and is read only from the files that are used.
     let outline =
-        |path: &PathBuf| Header::read_start(path, &WANTED[..WANTED.len() - 1])?.ok_or_else(Problem::cut_short);
-    let headers: Vec<Header> = files.iter().map(outline).collect::<Result<_, Problem>>()?;
+        |path: &PathBuf| Header::read_start(path, &WANTED[..WANTED.len() - 1])?.ok_or_else(SlideProblem::cut_short);
+    let headers: Vec<Header> = files.iter().map(outline).collect::<Result<_, SlideProblem>>()?;
     let scans = dicom_scans::group(&headers);
     let mut tiles = 0;
     let mut contents = scan(files, &headers, &scans[0], &mut tiles)?;
@@ -57,7 +57,7 @@ pub(super) fn open(files: &[PathBuf]) -> Result<Contents, Problem> {
 }
 
 /// The pyramid that the files with these numbers make. `tiles` counts the slide's stored tiles so far.
-fn scan(files: &[PathBuf], headers: &[Header], members: &[usize], tiles: &mut usize) -> Result<Contents, Problem> {
+fn scan(files: &[PathBuf], headers: &[Header], members: &[usize], tiles: &mut usize) -> Result<Contents, SlideProblem> {
     let base = &headers[members[0]];
     let mut levels = Vec::<Level>::new();
     for &number in members {
@@ -83,15 +83,15 @@ fn scan(files: &[PathBuf], headers: &[Header], members: &[usize], tiles: &mut us
     Ok(Contents { magnification: power.filter(|&power| power > 0.0), ..contents })
 }
 
-fn whole_header(path: &Path) -> Result<Header, Problem> {
-    Header::read(path, &WANTED)?.ok_or_else(Problem::cut_short)
+fn whole_header(path: &Path) -> Result<Header, SlideProblem> {
+    Header::read(path, &WANTED)?.ok_or_else(SlideProblem::cut_short)
 }
 
 /// Levels arrive in any order, and the coarse ones make a slide of their own. Only the scanned one is not resampled.
-pub(super) fn check_finest(finest: &Path) -> Result<(), Problem> {
+pub(super) fn check_finest(finest: &Path) -> Result<(), SlideProblem> {
     let header = Header::read_start(finest, &[tags::IMAGE_TYPE])?;
     if header.is_some_and(|header| is_resampled(&header.data)) {
-        return Err(Problem::damaged("its finest level is missing"));
+        return Err(SlideProblem::damaged("its finest level is missing"));
     }
     Ok(())
 }

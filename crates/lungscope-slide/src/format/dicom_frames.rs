@@ -14,7 +14,7 @@ use super::stored::Coding;
 use crate::codec::{Codec, ColourSpace, Components, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
-use crate::{LevelInfo, Problem};
+use crate::{LevelInfo, SlideProblem};
 
 const JPEG_2000: [&str; 5] =
     [uids::JPEG2000, uids::JPEG2000_LOSSLESS, uids::HTJ2K, uids::HTJ2K_LOSSLESS, uids::HTJ2K_LOSSLESS_RPCL];
@@ -46,7 +46,7 @@ pub(super) fn tile_size(header: &Header) -> [u32; 2] {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(tile: [u32; 2], info: LevelInfo, tiles_in_slide: &'a mut usize) -> Result<Self, Problem> {
+    pub fn new(tile: [u32; 2], info: LevelInfo, tiles_in_slide: &'a mut usize) -> Result<Self, SlideProblem> {
         let grid = limits::tile_grid([info.width, info.height], tile)?;
         let (files, planes, sparse_parts) = Default::default();
         let mut frames = Self { info, tile, grid, files, planes, sparse_parts, tiles_in_slide };
@@ -54,7 +54,7 @@ impl<'a> Frames<'a> {
         Ok(frames)
     }
 
-    fn add_plane(&mut self) -> Result<(), Problem> {
+    fn add_plane(&mut self) -> Result<(), SlideProblem> {
         focal_planes::checked_count(self.planes.len() + 1)?;
         let tiles = self.grid[0] * self.grid[1];
         *self.tiles_in_slide += tiles;
@@ -70,18 +70,20 @@ impl<'a> Frames<'a> {
     }
 
     /// Adds a file's frames. One that cannot be read is left out only if the level is whole without it.
-    pub fn add(&mut self, path: &Path, header: &Header) -> Result<(), Problem> {
+    pub fn add(&mut self, path: &Path, header: &Header) -> Result<(), SlideProblem> {
         let codec = match codec(header) {
             Ok(codec) if tile_size(header) == self.tile => codec,
             _ if self.is_covered() => return Ok(()),
-            Ok(_) => return Err(Problem::Unsupported("a DICOM level whose files differ in their tiles' size".into())),
+            Ok(_) => {
+                return Err(SlideProblem::Unsupported("a DICOM level whose files differ in their tiles' size".into()));
+            }
             Err(problem) => return Err(problem),
         };
         let frames = header.spans(path)?;
         let is_full = header.data.text(tags::DIMENSION_ORGANIZATION_TYPE) == Some("TILED_FULL");
         let is_sparse = !is_full && !header.positions.is_empty();
         if (is_sparse && header.positions.len() != frames.len()) || (!is_full && !is_sparse && frames.len() > 1) {
-            return Err(Problem::damaged("it does not say where each tile lies"));
+            return Err(SlideProblem::damaged("it does not say where each tile lies"));
         }
         let tiles: Vec<usize> = if is_sparse {
             header.positions.iter().map(|&position| self.tile_at(position)).collect::<Result<_, _>>()?
@@ -103,7 +105,7 @@ impl<'a> Frames<'a> {
     }
 
     /// Puts a frame of the file that is being added in the first plane that lacks this tile.
-    fn place(&mut self, tile: usize, frame: &Range<u64>) -> Result<(), Problem> {
+    fn place(&mut self, tile: usize, frame: &Range<u64>) -> Result<(), SlideProblem> {
         let plane = self.planes.iter().take_while(|plane| plane[tile].length > 0).count();
         if plane == self.planes.len() {
             self.add_plane()?;
@@ -114,17 +116,17 @@ impl<'a> Frames<'a> {
     }
 
     /// The number of the tile whose top left pixel is here, counting pixels from 1.
-    fn tile_at(&self, position: [i32; 2]) -> Result<usize, Problem> {
+    fn tile_at(&self, position: [i32; 2]) -> Result<usize, SlideProblem> {
         let size = [self.info.width, self.info.height];
         let index = |axis: usize| {
             let pixel = u32::try_from(position[axis]).ok()?.checked_sub(1)?;
             (pixel < size[axis] && pixel % self.tile[axis] == 0).then(|| (pixel / self.tile[axis]) as usize)
         };
         let found = index(0).zip(index(1)).map(|(column, row)| row * self.grid[0] + column);
-        found.ok_or_else(|| Problem::Unsupported("a DICOM slide whose tiles overlap or lie off its grid".into()))
+        found.ok_or_else(|| SlideProblem::Unsupported("a DICOM slide whose tiles overlap or lie off its grid".into()))
     }
 
-    pub fn into_level(self) -> Result<Level, Problem> {
+    pub fn into_level(self) -> Result<Level, SlideProblem> {
         let covered = self.planes[0].iter().filter(|place| place.length > 0).count();
         if covered < self.planes[0].len() {
             dicom_parts::check_gaps(&self.sparse_parts, covered, self.grid)?;
@@ -140,13 +142,13 @@ impl<'a> Frames<'a> {
     }
 }
 
-fn codec(header: &Header) -> Result<Codec, Problem> {
-    let unsupported = |what: String| Err(Problem::Unsupported(format!("a DICOM slide with {what}")));
+fn codec(header: &Header) -> Result<Codec, SlideProblem> {
+    let unsupported = |what: String| Err(SlideProblem::Unsupported(format!("a DICOM slide with {what}")));
     let data = &header.data;
     let syntax = header.transfer_syntax.as_str();
     let colours = data.text(tags::PHOTOMETRIC_INTERPRETATION).unwrap_or_default();
     if data.number(tags::SAMPLES_PER_PIXEL) != Some(3.0) {
-        return Err(Problem::NotBrightfield);
+        return Err(SlideProblem::NotBrightfield);
     }
     if data.number(tags::BITS_ALLOCATED) != Some(8.0) {
         return unsupported("samples other than 8-bit".into());
@@ -191,7 +193,13 @@ impl TileStore for Plane {
         self.files[0].1.codec.name()
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem> {
         let (coding, bytes) = self.tile(at);
         coding.decode(bytes, shrink, scratch, out)
     }
@@ -206,7 +214,7 @@ impl TileStore for Plane {
         coding.jpeg(bytes)
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         let last = (0..self.places.len()).max_by_key(|&tile| (self.places[tile].file, self.places[tile].offset));
         let last = last.expect("a level has tiles");
         self.check_tile([last % self.columns, last / self.columns].map(|place| place as u32))

@@ -4,7 +4,7 @@ use lungscope_dicom::{Header, tags};
 
 use super::dicom::downsample;
 use super::dicom_series::size;
-use crate::Problem;
+use crate::SlideProblem;
 
 fn concatenation(header: &Header) -> Option<&str> {
     header.data.text(tags::CONCATENATION_UID)
@@ -19,13 +19,13 @@ fn frame_count(header: &Header) -> usize {
     header.data.number(tags::NUMBER_OF_FRAMES).unwrap_or(1.0) as u32 as usize
 }
 
-fn lacks_files() -> Problem {
-    Problem::damaged("a level lacks some of its files")
+fn lacks_files() -> SlideProblem {
+    SlideProblem::damaged("a level lacks some of its files")
 }
 
 /// The numbers of the files that hold tiles or focal planes of the same level as `member`. Usually that is the one
 /// file. Fails if a concatenation is not all there.
-pub(super) fn of_level(headers: &[Header], scan: &[usize], member: usize) -> Result<Vec<usize>, Problem> {
+pub(super) fn of_level(headers: &[Header], scan: &[usize], member: usize) -> Result<Vec<usize>, SlideProblem> {
     let geometry = |number: usize| (size(&headers[number].data), downsample(&headers[scan[0]], &headers[number]));
     let alike: Vec<usize> = scan.iter().copied().filter(|&other| geometry(other) == geometry(member)).collect();
     let mut parts = Vec::new();
@@ -41,7 +41,7 @@ pub(super) fn of_level(headers: &[Header], scan: &[usize], member: usize) -> Res
 }
 
 /// The parts of one concatenation in order, without copies.
-fn concatenated(headers: &[Header], uid: &str) -> Result<Vec<usize>, Problem> {
+fn concatenated(headers: &[Header], uid: &str) -> Result<Vec<usize>, SlideProblem> {
     let mut parts: Vec<_> = (0..headers.len()).filter(|&part| concatenation(&headers[part]) == Some(uid)).collect();
     let identity = |&part: &usize| (frames_before(&headers[part]), headers[part].data.text(tags::SOP_INSTANCE_UID));
     parts.sort_by_key(identity);
@@ -102,9 +102,13 @@ impl SparsePart {
 
 /// For a level of which only so many tiles are `covered`: fails unless the rest can be glass that was not scanned.
 /// DICOM does not tell that from a lost file, so the shapes of the files that are there decide.
-pub(super) fn check_gaps(parts: &[SparsePart], covered: usize, [columns, rows]: [usize; 2]) -> Result<(), Problem> {
+pub(super) fn check_gaps(
+    parts: &[SparsePart],
+    covered: usize,
+    [columns, rows]: [usize; 2],
+) -> Result<(), SlideProblem> {
     let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
-        return Err(Problem::damaged("a level lacks some of its tiles"));
+        return Err(SlideProblem::damaged("a level lacks some of its tiles"));
     };
     if parts.iter().all(|part| part.is_counted) {
         return Ok(());

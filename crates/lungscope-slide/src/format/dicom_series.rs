@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use lungscope_dicom::{Dataset, Header, Tag, tags, uids};
 
 use super::companions::files_in;
-use crate::Problem;
+use crate::SlideProblem;
 
 const WANTED: [Tag; 5] = [
     tags::IMAGE_TYPE,
@@ -54,7 +54,7 @@ fn is_level(data: &Dataset) -> bool {
 
 impl Member {
     /// `None` for anything but a whole-slide image.
-    pub fn read(path: &Path) -> Result<Option<Self>, Problem> {
+    pub fn read(path: &Path) -> Result<Option<Self>, SlideProblem> {
         // Opening a pipe would wait for ever.
         let header = if path.is_file() { Header::read_start(path, &WANTED)? } else { None };
         let is_slide = |data: &Dataset| data.text(tags::SOP_CLASS_UID) == Some(SLIDE);
@@ -76,7 +76,7 @@ const SLIDE: &str = uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
 
 /// The files that hold the levels of the slide that a file or folder names, finest first and never none. `None` if it
 /// names no DICOM slide.
-pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
+pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, SlideProblem> {
     let named = Member::read(path)?;
     let files = match &named {
         // Without a series, nothing shows that a neighbour is the same patient's.
@@ -93,12 +93,12 @@ pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
     }
     let Some(first) = members.first() else { return Ok(None) };
     if members[1..].iter().any(|member| member.series != first.series || member.series.is_empty()) {
-        return Err(Problem::Crowded("several DICOM slides".into()));
+        return Err(SlideProblem::Crowded("several DICOM slides".into()));
     }
     members.retain(|member| member.is_level);
     members.sort_by(|a, b| a.rank().cmp(&b.rank()));
     if members.is_empty() {
-        return Err(Problem::damaged("its series has a label or an overview, and no scan"));
+        return Err(SlideProblem::damaged("its series has a label or an overview, and no scan"));
     }
     Ok(Some(members.into_iter().map(|member| member.path).collect()))
 }

@@ -2,7 +2,7 @@
 //! in which it is sharpest.
 
 use super::same_place::{BLOCKS, are_alike};
-use crate::Problem;
+use crate::SlideProblem;
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
 
@@ -12,15 +12,15 @@ const SHRINK_THAT_HIDES_BLUR: u32 = 8;
 /// Sharpness is measured between pixels this far apart, as neighbours differ mostly by noise.
 const REACH: usize = 2;
 
-pub(super) fn checked_count(planes: usize) -> Result<usize, Problem> {
+pub(super) fn checked_count(planes: usize) -> Result<usize, SlideProblem> {
     if planes > MAX_PLANES {
-        return Err(Problem::TooLarge(format!("it has over {MAX_PLANES} focal planes")));
+        return Err(SlideProblem::TooLarge(format!("it has over {MAX_PLANES} focal planes")));
     }
     Ok(planes)
 }
 
 /// One level of one or more planes that have the same size and tiles.
-pub(super) fn join(mut planes: Vec<Level>) -> Result<Level, Problem> {
+pub(super) fn join(mut planes: Vec<Level>) -> Result<Level, SlideProblem> {
     let first = planes.remove(0);
     if planes.is_empty() {
         return Ok(first);
@@ -31,7 +31,7 @@ pub(super) fn join(mut planes: Vec<Level>) -> Result<Level, Problem> {
 }
 
 /// Joins each level with those of `further_planes` that have its size, downsample and tiles.
-pub(super) fn join_pyramid(levels: Vec<Level>, mut further_planes: Vec<Level>) -> Result<Vec<Level>, Problem> {
+pub(super) fn join_pyramid(levels: Vec<Level>, mut further_planes: Vec<Level>) -> Result<Vec<Level>, SlideProblem> {
     let with_planes = |level: Level| {
         let shape = (level.info, level.tile);
         let planes = further_planes.extract_if(.., |plane| (plane.info, plane.tile) == shape);
@@ -47,7 +47,13 @@ impl TileStore for FocalPlanes {
         self.0[0].codec()
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem> {
         let mut planes = self.0.iter().filter(|plane| !plane.is_empty(at));
         let first = planes.next().unwrap_or(&self.0[0]);
         let mut decoded = first.decode(at, shrink, scratch, out)?;
@@ -73,7 +79,7 @@ impl TileStore for FocalPlanes {
         self.0.iter().all(|plane| plane.is_empty(at))
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         self.0.iter().try_for_each(|plane| plane.check_whole())
     }
 }

@@ -8,7 +8,7 @@ use positioned_io::ReadAt;
 
 use super::companions::settings;
 use super::limits::{MAX_TILES_IN_SLIDE, too_many_tiles};
-use crate::Problem;
+use crate::SlideProblem;
 
 /// The index opens with a version such as "01.02", and then the slide's id.
 const VERSION_BYTES: u64 = 5;
@@ -20,17 +20,18 @@ pub(super) fn data_folder(slide: &Path) -> PathBuf {
 }
 
 /// Fails unless every image that the index lists for the pyramid lies within its data file.
-pub(super) fn check_whole(slide: &Path) -> Result<(), Problem> {
+pub(super) fn check_whole(slide: &Path) -> Result<(), SlideProblem> {
     let folder = data_folder(slide);
     let settings: HashMap<_, _> = settings(&folder.join("Slidedat.ini"))?.into_iter().collect();
-    let setting = |key: &str| settings.get(key).ok_or_else(|| Problem::damaged(format!("Slidedat.ini lacks {key}")));
-    let count = |key: &str| setting(key)?.parse::<u32>().map_err(Problem::damaged);
+    let setting =
+        |key: &str| settings.get(key).ok_or_else(|| SlideProblem::damaged(format!("Slidedat.ini lacks {key}")));
+    let count = |key: &str| setting(key)?.parse::<u32>().map_err(SlideProblem::damaged);
     let length =
         |file: u32| Ok(fs::metadata(folder.join(setting(&format!("FILE_{file}"))?)).map_or(0, |file| file.len()));
-    let lengths: Vec<u64> = (0..count("FILE_COUNT")?).map(length).collect::<Result<_, Problem>>()?;
+    let lengths: Vec<u64> = (0..count("FILE_COUNT")?).map(length).collect::<Result<_, SlideProblem>>()?;
 
     let index = File::open(folder.join(setting("INDEXFILE")?))?;
-    let words = |offset: u64, count: usize| -> Result<Vec<u64>, Problem> {
+    let words = |offset: u64, count: usize| -> Result<Vec<u64>, SlideProblem> {
         let mut bytes = vec![[0; 4]; count];
         index.read_exact_at(offset, bytes.as_flattened_mut())?;
         Ok(bytes.into_iter().map(|word| u32::from_le_bytes(word).into()).collect())
@@ -48,7 +49,7 @@ pub(super) fn check_whole(slide: &Path) -> Result<(), Problem> {
         }
         for &[_, offset, length, file] in words(page + 8, 4 * head[0] as usize)?.as_chunks().0 {
             if lengths.get(file as usize).is_none_or(|&held| offset + length > held) {
-                return Err(Problem::cut_short());
+                return Err(SlideProblem::cut_short());
             }
         }
         pending.extend(Some(head[1]).filter(|&next| next > 0));

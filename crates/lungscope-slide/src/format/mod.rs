@@ -36,7 +36,7 @@ pub use openslide_library::openslide_version;
 use tiff_file::TiffFile;
 
 use crate::level::Level;
-use crate::{Format, MicronsPerPixel, Problem, ScanInfo};
+use crate::{Format, MicronsPerPixel, ScanInfo, SlideProblem};
 
 /// The file extensions of the formats that are read, in lower case. DICOM files have any name: see
 /// [`is_dicom_slide`].
@@ -76,10 +76,12 @@ impl Contents {
     }
 
     /// One of a kind that is not read is counted. A damaged one fails the slide, which may still be arriving.
-    fn add_scan(&mut self, scan: Result<Self, Problem>) -> Result<(), Problem> {
+    fn add_scan(&mut self, scan: Result<Self, SlideProblem>) -> Result<(), SlideProblem> {
         match scan {
             Ok(scan) => self.other_scans.push(scan),
-            Err(Problem::Unsupported(_) | Problem::NotBrightfield | Problem::TooLarge(_)) => self.unread_scans += 1,
+            Err(SlideProblem::Unsupported(_) | SlideProblem::NotBrightfield | SlideProblem::TooLarge(_)) => {
+                self.unread_scans += 1
+            }
             Err(problem) => return Err(problem),
         }
         Ok(())
@@ -87,7 +89,7 @@ impl Contents {
 }
 
 /// A file's start, and the file as a TIFF if it is one.
-fn peek(path: &Path) -> Result<(Vec<u8>, Option<TiffFile>), Problem> {
+fn peek(path: &Path) -> Result<(Vec<u8>, Option<TiffFile>), SlideProblem> {
     let file = Arc::new(File::open(path)?);
     let mut head = Vec::new();
     (&*file).take(HEAD_BYTES).read_to_end(&mut head)?;
@@ -96,13 +98,13 @@ fn peek(path: &Path) -> Result<(Vec<u8>, Option<TiffFile>), Problem> {
     Ok((head, tiff))
 }
 
-pub(crate) fn open(path: &Path) -> Result<Contents, Problem> {
+pub(crate) fn open(path: &Path) -> Result<Contents, SlideProblem> {
     // Opening a pipe would wait for ever.
     let is_file = path.metadata()?.is_file();
     if let Some(levels) = dicom_series::levels_of(path)? {
         return dicom::open(&levels);
     } else if !is_file {
-        return Err(Problem::NotASlide);
+        return Err(SlideProblem::NotASlide);
     }
     let (head, tiff) = peek(path)?;
     if let Some(format) = vendors::recognise(path, &head, tiff.as_ref())? {
@@ -112,11 +114,11 @@ pub(crate) fn open(path: &Path) -> Result<Contents, Problem> {
         (Some(tiff), _) => tiff::open(&tiff),
         (_, [0x89, b'P', b'N', b'G', ..]) => plain::open_png(File::open(path)?),
         (_, [0xFF, 0xD8, 0xFF, ..]) => plain::open_jpeg(File::open(path)?),
-        _ => Err(Problem::NotASlide),
+        _ => Err(SlideProblem::NotASlide),
     }
 }
 
-pub(crate) fn check_whole(path: &Path) -> Result<(), Problem> {
+pub(crate) fn check_whole(path: &Path) -> Result<(), SlideProblem> {
     let Contents { format, levels, other_scans, .. } = open(path)?;
     let other_levels = other_scans.into_iter().flat_map(|scan| scan.levels);
     levels.into_iter().chain(other_levels).try_for_each(|level| level.store.check_whole())?;

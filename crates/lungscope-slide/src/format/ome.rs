@@ -12,7 +12,7 @@ use super::tiff_file::{Directory, TiffFile};
 use super::{Contents, focal_planes, plain, tiff as container};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
-use crate::{Format, MicronsPerPixel, Problem};
+use crate::{Format, MicronsPerPixel, SlideProblem};
 
 const MAX_XML_MEGABYTES: u64 = 16;
 /// Words in the name of a series that is not a scan.
@@ -27,11 +27,11 @@ pub(super) fn wrote(description: &str) -> bool {
 }
 
 /// `description` is the place of the XML among the first directory's descriptions.
-pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<Series>, Problem> {
+pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<Series>, SlideProblem> {
     let xml = first.bytes(Tag::ImageDescription, (MAX_XML_MEGABYTES << 20) + 1).nth(description).transpose()?;
     let xml = xml.unwrap_or_default();
     if xml.len() as u64 > MAX_XML_MEGABYTES << 20 {
-        return Err(Problem::TooLarge(format!("its OME-XML is over {MAX_XML_MEGABYTES} MB")));
+        return Err(SlideProblem::TooLarge(format!("its OME-XML is over {MAX_XML_MEGABYTES} MB")));
     }
     ome_xml::parse(&as_text(&xml))
 }
@@ -43,7 +43,7 @@ pub(super) fn scale_of(all: &[Series], size: [u32; 2]) -> Option<[Option<Microns
 }
 
 /// XML that names no directory for any series has them in the file's order, as far as their sizes bear that out.
-fn place_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), Problem> {
+fn place_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), SlideProblem> {
     let mut next = 0;
     for series in all {
         let Some(image) = images.get(next).filter(|image| image.size().ok() == Some(series.size)) else { break };
@@ -53,7 +53,7 @@ fn place_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), Proble
 }
 
 /// `None` if the XML does not tell what this file holds.
-pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Contents>, Problem> {
+pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Contents>, SlideProblem> {
     if all.iter().all(|series| series.is_elsewhere) {
         return Ok(None);
     }
@@ -111,17 +111,17 @@ struct OmeFile<'a> {
 }
 
 impl<'a> OmeFile<'a> {
-    fn image(&self, number: Option<usize>) -> Result<&Directory<'a>, Problem> {
+    fn image(&self, number: Option<usize>) -> Result<&Directory<'a>, SlideProblem> {
         let found = number.and_then(|number| self.images.get(number));
-        found.ok_or_else(|| Problem::damaged("an image that its OME-XML lists is missing"))
+        found.ok_or_else(|| SlideProblem::damaged("an image that its OME-XML lists is missing"))
     }
 
-    fn first(&self, series: usize) -> Result<&Directory<'a>, Problem> {
+    fn first(&self, series: usize) -> Result<&Directory<'a>, SlideProblem> {
         self.image(self.all[series].first_directory())
     }
 
     /// `plane` is a channel and a focal plane.
-    fn directory(&self, series: usize, plane: [u32; 2]) -> Result<&Directory<'a>, Problem> {
+    fn directory(&self, series: usize, plane: [u32; 2]) -> Result<&Directory<'a>, SlideProblem> {
         self.image(self.all[series].directory(plane, self.first(series)?.channels()?))
     }
 
@@ -142,7 +142,7 @@ impl<'a> OmeFile<'a> {
     }
 
     /// The pyramid of the series with this number.
-    fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, Problem> {
+    fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, SlideProblem> {
         let series = &self.all[number];
         let base = self.first(number)?;
         let stored_apart = colour_order(series, base.channels()?)?;
@@ -176,7 +176,7 @@ impl<'a> OmeFile<'a> {
         let first_plane = focal_plane(0)?;
         let is_in_doubt = stored_apart.is_some() || series.channels.iter().any(|channel| channel.says_fluorescence);
         if is_in_doubt && is_dark(&first_plane[first_plane.len() - 1])? {
-            return Err(Problem::NotBrightfield);
+            return Err(SlideProblem::NotBrightfield);
         }
         let further_planes: Vec<_> = (1..depths).map(focal_plane).collect::<Result<_, _>>()?;
         let levels = focal_planes::join_pyramid(first_plane, further_planes.into_iter().flatten().collect())?;
@@ -192,10 +192,10 @@ fn is_associated(series: &Series) -> bool {
 }
 
 /// The channels that hold red, green and blue, or `None` if one directory holds all. Fails for fluorescence.
-fn colour_order(series: &Series, samples: u32) -> Result<Option<[u32; 3]>, Problem> {
+fn colour_order(series: &Series, samples: u32) -> Result<Option<[u32; 3]>, SlideProblem> {
     // Converters from Zeiss's files name a dye for a brightfield channel too.
     if series.channels.iter().any(|channel| channel.says_fluorescence && !channel.says_brightfield) {
-        return Err(Problem::NotBrightfield);
+        return Err(SlideProblem::NotBrightfield);
     }
     if samples >= 3 {
         return Ok(None);
@@ -206,7 +206,7 @@ fn colour_order(series: &Series, samples: u32) -> Result<Option<[u32; 3]>, Probl
         [Some(red), Some(green), Some(blue)] if (series.colours, samples) == (3, 1) => {
             Ok(Some([red, green, blue].map(|channel| channel as u32)))
         }
-        _ => Err(Problem::NotBrightfield),
+        _ => Err(SlideProblem::NotBrightfield),
     }
 }
 
@@ -224,10 +224,10 @@ fn primary(channel: &Channel, place: usize) -> Option<usize> {
 }
 
 /// Makes one pyramid of the red, green and blue ones.
-fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, Problem> {
+fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, SlideProblem> {
     let shapes = |levels: &[Level]| levels.iter().map(|level| (level.info, level.tile)).collect::<Vec<_>>();
     if shapes(&red) != shapes(&green) || shapes(&red) != shapes(&blue) {
-        return Err(Problem::damaged("its colours differ in size"));
+        return Err(SlideProblem::damaged("its colours differ in size"));
     }
     let join = |((red, green), blue): ((Level, Level), Level)| Level {
         store: Box::new(Planes([red.store, green.store, blue.store])),
@@ -237,7 +237,7 @@ fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, Problem> {
 }
 
 /// Where the XML leaves doubt, dyes differ from colours only in their pixels. Pure black is left out, as it may be padding.
-fn is_dark(level: &Level) -> Result<bool, Problem> {
+fn is_dark(level: &Level) -> Result<bool, SlideProblem> {
     let middle = [level.info.width / 2 / level.tile[0], level.info.height / 2 / level.tile[1]];
     let mut pixels = Pixels::default();
     let is_readable = level.store.decode(middle, 1, &mut Vec::new(), &mut pixels)?.is_ok();

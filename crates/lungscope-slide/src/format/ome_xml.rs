@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::annotations::xml::{self, Element};
-use crate::{AnnotationProblem, MicronsPerPixel, Problem, scale};
+use crate::{AnnotationProblem, MicronsPerPixel, SlideProblem, scale};
 
 /// Images, channels, runs of planes and objectives together.
 const MAX_ITEMS: usize = 10_000;
@@ -100,7 +100,7 @@ fn channel(element: &Element) -> Result<Channel, AnnotationProblem> {
     Ok(Channel { name: element.text("Name")?.trim().to_lowercase(), colour, says_fluorescence, says_brightfield })
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
+pub(super) fn parse(text: &str) -> Result<Vec<Series>, SlideProblem> {
     let mut all = Vec::<Series>::new();
     let mut objectives = Vec::new();
     let mut files = HashSet::new();
@@ -132,8 +132,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, Problem> {
     });
     match walked {
         Ok(()) => Ok(all.into_iter().map(|series| Series { is_elsewhere: files.len() > 1, ..series }).collect()),
-        Err(AnnotationProblem::TooLarge(limit)) => Err(Problem::TooLarge(format!("its OME-XML has over {limit}"))),
+        Err(AnnotationProblem::TooLarge(limit)) => Err(SlideProblem::TooLarge(format!("its OME-XML has over {limit}"))),
         // The parser's own message may quote the text, which may name the patient.
-        Err(_) => Err(Problem::damaged("its OME-XML is broken")),
+        Err(_) => Err(SlideProblem::damaged("its OME-XML is broken")),
     }
 }

@@ -8,21 +8,21 @@ use super::openslide_library::Handle;
 use super::{Contents, limits};
 use crate::level::{self, Decoded, Level, TileStore};
 use crate::pixels::{Pixels, Rgb, WHITE};
-use crate::{Format, LevelInfo, MicronsPerPixel, Problem};
+use crate::{Format, LevelInfo, MicronsPerPixel, SlideProblem};
 
 /// The side of the squares that a level is read in, if its own tiles are unknown or of an awkward size.
 const TILE: u32 = 256;
 /// Each unreadable tile costs a reopening, which can take a second.
 const MAX_BAD_TILES: usize = 200;
 
-pub(super) fn open(path: &Path, format: Format) -> Result<Contents, Problem> {
+pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem> {
     let handle = Handle::open(path, format)?;
     // As a generic TIFF, its tiles would be misplaced or its label taken for the slide.
     if handle.property("openslide.vendor").is_none_or(|vendor| vendor == "generic-tiff") {
-        return Err(Problem::RefusedByOpenSlide(format, "it does not recognise the scanner's header".into()));
+        return Err(SlideProblem::RefusedByOpenSlide(format, "it does not recognise the scanner's header".into()));
     }
     if handle.property("mirax.GENERAL.SLIDE_TYPE").is_some_and(|kind| kind.contains("FLUORESCENCE")) {
-        return Err(Problem::NotBrightfield);
+        return Err(SlideProblem::NotBrightfield);
     }
     let number = |name: &str| {
         let value = handle.property(&format!("openslide.{name}"))?.parse().ok();
@@ -78,7 +78,7 @@ struct Source {
 
 impl Source {
     /// The outer error fails the slide, the inner only this square.
-    fn read(&self, level: i32, corner: [i64; 2], size: [u32; 2]) -> Result<Result<Vec<u32>, String>, Problem> {
+    fn read(&self, level: i32, corner: [i64; 2], size: [u32; 2]) -> Result<Result<Vec<u32>, String>, SlideProblem> {
         {
             let (handle, failures) = &*self.state.read().expect("reading does not panic");
             if let Some(cause) = failures.get(&(level, corner)) {
@@ -91,7 +91,7 @@ impl Source {
         // An error disables the handle for all threads, so it may be another square's. Only a read made alone tells.
         let (handle, failures) = &mut *self.state.write().expect("reading does not panic");
         if failures.len() > MAX_BAD_TILES {
-            return Err(Problem::damaged(format!("over {MAX_BAD_TILES} stored tiles are unreadable")));
+            return Err(SlideProblem::damaged(format!("over {MAX_BAD_TILES} stored tiles are unreadable")));
         }
         if handle.error().is_some() {
             *handle = Handle::open(&self.path, self.format)?;
@@ -117,7 +117,7 @@ impl TileStore for Squares {
         "read by OpenSlide"
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, SlideProblem> {
         let place = |axis: usize| (self.start[axis] + f64::from(at[axis] * self.tile[axis])) * self.stated;
         let argb = self.source.read(self.level, [0, 1].map(|axis| place(axis).round() as i64), self.tile)?;
         Ok(argb.map(|argb| {
@@ -129,7 +129,7 @@ impl TileStore for Squares {
         }))
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         self.check_tile(self.last)
     }
 }

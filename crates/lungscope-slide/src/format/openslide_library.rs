@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::Problem;
+use crate::SlideProblem;
 
 /// Names the library's file or folder, where the system would not find it.
 const VARIABLE: &str = "LUNGSCOPE_OPENSLIDE";
@@ -106,16 +106,16 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    pub fn open(path: &Path, format: crate::Format) -> Result<Self, Problem> {
-        let library = Library::get().map_err(|remedy| Problem::NoOpenSlide(format, remedy))?;
-        let name = CString::new(path.as_os_str().as_encoded_bytes()).map_err(Problem::damaged)?;
+    pub fn open(path: &Path, format: crate::Format) -> Result<Self, SlideProblem> {
+        let library = Library::get().map_err(|remedy| SlideProblem::NoOpenSlide(format, remedy))?;
+        let name = CString::new(path.as_os_str().as_encoded_bytes()).map_err(SlideProblem::damaged)?;
         // SAFETY: the name is a C string.
         let raw = unsafe { (library.open)(name.as_ptr()) };
         if raw.is_null() {
-            return Err(Problem::RefusedByOpenSlide(format, "it does not recognise the file".into()));
+            return Err(SlideProblem::RefusedByOpenSlide(format, "it does not recognise the file".into()));
         }
         let handle = Self { library, raw };
-        handle.error().map_or(Ok(handle), |cause| Err(Problem::RefusedByOpenSlide(format, cause)))
+        handle.error().map_or(Ok(handle), |cause| Err(SlideProblem::RefusedByOpenSlide(format, cause)))
     }
 
     pub fn error(&self) -> Option<String> {

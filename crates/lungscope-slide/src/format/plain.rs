@@ -11,7 +11,7 @@ use super::tiff_file::TiffFile;
 use crate::codec::{BitDepth, jpeg, jpeg_markers};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::{Pixels, WHITE};
-use crate::{Format, LevelInfo, MicronsPerPixel, Problem, scale};
+use crate::{Format, LevelInfo, MicronsPerPixel, SlideProblem, scale};
 
 const MAX_PIXELS: u64 = 50_000_000;
 const MAX_STACK_PIXELS: u64 = 250_000_000;
@@ -23,8 +23,8 @@ const COARSEST_EXIF_MPP: f64 = 2.6;
 /// The picture is served in squares of this side, like any other level.
 const TILE: usize = 256;
 
-pub(super) fn open_png(file: File) -> Result<Contents, Problem> {
-    let reader = png::Decoder::new(BufReader::new(&file)).read_info().map_err(Problem::damaged)?;
+pub(super) fn open_png(file: File) -> Result<Contents, SlideProblem> {
+    let reader = png::Decoder::new(BufReader::new(&file)).read_info().map_err(SlideProblem::damaged)?;
     let (width, height) = reader.info().size();
     let stated = reader.info().pixel_dims.filter(|dims| dims.unit == png::Unit::Meter);
     let resolution = stated.map_or([0, 0], |dims| [dims.xppu, dims.yppu]);
@@ -34,18 +34,18 @@ pub(super) fn open_png(file: File) -> Result<Contents, Problem> {
     Ok(Contents::new(Format::Png, vec![level], scale))
 }
 
-pub(super) fn open_jpeg(file: File) -> Result<Contents, Problem> {
+pub(super) fn open_jpeg(file: File) -> Result<Contents, SlideProblem> {
     let file = Arc::new(file);
     let head = read_start(&file, JPEG_HEAD_BYTES)?;
     let mut scale = jfif_scale(&head);
     if scale[0].is_none() {
         scale = exif_scale(&file, &head).unwrap_or_default();
     }
-    let size = checked_size(jpeg::size(from_start(&file)?).map_err(Problem::damaged)?)?;
+    let size = checked_size(jpeg::size(from_start(&file)?).map_err(SlideProblem::damaged)?)?;
     let load = move || {
         let mut pixels = Pixels::default();
         let bytes = read_start(&file, MAX_JPEG_BYTES)?;
-        jpeg::decode(&bytes, size.map(|side| side as usize), 1, &mut pixels).map_err(Problem::Damaged)?;
+        jpeg::decode(&bytes, size.map(|side| side as usize), 1, &mut pixels).map_err(SlideProblem::Damaged)?;
         Ok(pixels)
     };
     Ok(Contents::new(Format::Jpeg, vec![level(size, "JPEG", load)], scale))
@@ -67,7 +67,7 @@ fn exif_scale(file: &Arc<File>, head: &[u8]) -> Option<[Option<MicronsPerPixel>;
 }
 
 /// A TIFF in strips whose samples our own codecs lack: CMYK, floating point, one bit or lossless YCbCr.
-pub(super) fn other_tiff(file: File, size: [u32; 2]) -> Result<Level, Problem> {
+pub(super) fn other_tiff(file: File, size: [u32; 2]) -> Result<Level, SlideProblem> {
     let load = move || {
         let mut decoder = tiff::decoder::Decoder::new(from_start(&file)?)?;
         if !matches!(decoder.colortype(), Ok(tiff::ColorType::YCbCr(8))) {
@@ -82,21 +82,21 @@ pub(super) fn other_tiff(file: File, size: [u32; 2]) -> Result<Level, Problem> {
     Ok(level(size, "strips", load))
 }
 
-fn from_start(mut file: &File) -> Result<BufReader<&File>, Problem> {
+fn from_start(mut file: &File) -> Result<BufReader<&File>, SlideProblem> {
     file.rewind()?;
     Ok(BufReader::new(file))
 }
 
-fn read_start(file: &File, limit: u64) -> Result<Vec<u8>, Problem> {
+fn read_start(file: &File, limit: u64) -> Result<Vec<u8>, SlideProblem> {
     let mut bytes = Vec::new();
     from_start(file)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-fn decode(file: &File, format: ImageFormat) -> Result<Pixels, Problem> {
+fn decode(file: &File, format: ImageFormat) -> Result<Pixels, SlideProblem> {
     let image = ImageReader::with_format(from_start(file)?, format).decode().map_err(|error| match error {
-        ImageError::Unsupported(feature) => Problem::Unsupported(format!("this kind of image ({feature})")),
-        other => Problem::damaged(other),
+        ImageError::Unsupported(feature) => SlideProblem::Unsupported(format!("this kind of image ({feature})")),
+        other => SlideProblem::damaged(other),
     })?;
     let width = image.width() as usize;
     let height = image.height() as usize;
@@ -121,24 +121,26 @@ fn samples_of(image: DynamicImage) -> (Vec<u8>, usize) {
 }
 
 /// Fails for a picture that is too large to hold in memory.
-pub(super) fn checked_size([width, height]: [u32; 2]) -> Result<[u32; 2], Problem> {
+pub(super) fn checked_size([width, height]: [u32; 2]) -> Result<[u32; 2], SlideProblem> {
     match u64::from(width) * u64::from(height) {
-        0 => Err(Problem::damaged("the image has no size")),
+        0 => Err(SlideProblem::damaged("the image has no size")),
         1..=MAX_PIXELS => Ok([width, height]),
         _ => {
             let limit = MAX_PIXELS / 1_000_000;
             let cause =
                 format!("the image is {width} × {height} px, and without tiles the limit is {limit} megapixels");
-            Err(Problem::TooLarge(cause))
+            Err(SlideProblem::TooLarge(cause))
         }
     }
 }
 
 /// Fails if so many channels and focal planes of a picture are too large to hold in memory.
-pub(super) fn check_stack([width, height]: [u32; 2], planes: u32) -> Result<(), Problem> {
+pub(super) fn check_stack([width, height]: [u32; 2], planes: u32) -> Result<(), SlideProblem> {
     if planes > 1 && u64::from(width) * u64::from(height) * u64::from(planes) > MAX_STACK_PIXELS {
         let limit = MAX_STACK_PIXELS / 1_000_000;
-        return Err(Problem::TooLarge(format!("its {planes} planes in strips have over {limit} megapixels together")));
+        return Err(SlideProblem::TooLarge(format!(
+            "its {planes} planes in strips have over {limit} megapixels together"
+        )));
     }
     Ok(())
 }
@@ -147,7 +149,7 @@ pub(super) fn check_stack([width, height]: [u32; 2], planes: u32) -> Result<(), 
 pub(super) fn level(
     [width, height]: [u32; 2],
     codec: &'static str,
-    load: impl Fn() -> Result<Pixels, Problem> + Send + Sync + 'static,
+    load: impl Fn() -> Result<Pixels, SlideProblem> + Send + Sync + 'static,
 ) -> Level {
     let store = Box::new(WholeImage { load, codec, size: [width as usize, height as usize], pixels: OnceLock::new() });
     Level { info: LevelInfo { width, height, downsample: 1.0 }, tile: [TILE as u32; 2], halves_quickly: false, store }
@@ -157,25 +159,25 @@ struct WholeImage<Load> {
     load: Load,
     codec: &'static str,
     size: [usize; 2],
-    pixels: OnceLock<Result<Pixels, Problem>>,
+    pixels: OnceLock<Result<Pixels, SlideProblem>>,
 }
 
-impl<Load: Fn() -> Result<Pixels, Problem> + Send + Sync> TileStore for WholeImage<Load> {
+impl<Load: Fn() -> Result<Pixels, SlideProblem> + Send + Sync> TileStore for WholeImage<Load> {
     fn codec(&self) -> &'static str {
         self.codec
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         self.check_tile([0, 0])
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(&self, at: [u32; 2], shrink: u32, _: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, SlideProblem> {
         let whole = match self.pixels.get_or_init(&self.load) {
             Ok(whole) if [whole.width, whole.height] == self.size => whole,
-            Ok(_) => return Err(Problem::damaged("its size changed while it was read")),
-            Err(Problem::Unsupported(what)) => return Err(Problem::Unsupported(what.clone())),
-            Err(Problem::Damaged(cause)) => return Err(Problem::damaged(cause)),
-            Err(other) => return Err(Problem::damaged(other)),
+            Ok(_) => return Err(SlideProblem::damaged("its size changed while it was read")),
+            Err(SlideProblem::Unsupported(what)) => return Err(SlideProblem::Unsupported(what.clone())),
+            Err(SlideProblem::Damaged(cause)) => return Err(SlideProblem::damaged(cause)),
+            Err(other) => return Err(SlideProblem::damaged(other)),
         };
         let origin = at.map(|index| index as usize * TILE);
         let size = [0, 1].map(|axis| TILE.min(self.size[axis] - origin[axis]));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::Problem;
+use crate::SlideProblem;
 use crate::level::Level;
 use crate::pixels::Pixels;
 
@@ -31,7 +31,7 @@ pub(super) fn are_alike(a: &[f64], b: &[f64]) -> bool {
 }
 
 /// Whether `other`, taken at its downsample, shows other tissue than `base` does.
-pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, Problem> {
+pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, SlideProblem> {
     if other.info.downsample > MAX_DOWNSAMPLE {
         return Ok(false);
     }
@@ -59,7 +59,7 @@ pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, P
 }
 
 /// The mean of the green channel in each block of a square of level-0 pixels. Nothing if a part of it is unreadable.
-fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, Problem> {
+fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, SlideProblem> {
     let reduced = |length: u32| (f64::from(length) / level.info.downsample) as u32;
     let start = corner.map(reduced);
     let side = reduced(side);

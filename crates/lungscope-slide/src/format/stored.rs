@@ -6,7 +6,7 @@ use std::ops::Range;
 use lungscope_dicom::join_fragments;
 use positioned_io::ReadAt;
 
-use crate::Problem;
+use crate::SlideProblem;
 use crate::codec::Codec;
 use crate::level::{Decoded, TileStore};
 use crate::pixels::{Pixels, WHITE};
@@ -31,7 +31,7 @@ impl Coding {
         shrink: u32,
         scratch: &mut Vec<u8>,
         out: &mut Pixels,
-    ) -> Result<Decoded, Problem> {
+    ) -> Result<Decoded, SlideProblem> {
         let size = self.tile.map(|side| side as usize);
         let shrink = shrink as usize;
         if bytes.is_empty() {
@@ -41,7 +41,7 @@ impl Coding {
         }
         match self.read((file, bytes), scratch) {
             Ok(stored) => Ok(self.codec.decode(stored, size, shrink, out)),
-            Err(Problem::Damaged(cause)) => Ok(Err(cause)),
+            Err(SlideProblem::Damaged(cause)) => Ok(Err(cause)),
             Err(problem) => Err(problem),
         }
     }
@@ -51,7 +51,7 @@ impl Coding {
         &mut self,
         file: &File,
         tiles: impl Iterator<Item = Range<u64>> + Clone,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), SlideProblem> {
         if !self.codec.may_be_mistagged() {
             return Ok(());
         }
@@ -79,11 +79,11 @@ impl Coding {
         &self,
         (file, bytes): (&File, Range<u64>),
         scratch: &'a mut Vec<u8>,
-    ) -> Result<&'a mut [u8], Problem> {
+    ) -> Result<&'a mut [u8], SlideProblem> {
         let length = bytes.end - bytes.start;
         // No codec makes a tile this much larger than its pixels.
         if length > 8 * u64::from(self.tile[0]) * u64::from(self.tile[1]) + (1 << 20) {
-            return Err(Problem::damaged("a stored tile has an impossible length"));
+            return Err(SlideProblem::damaged("a stored tile has an impossible length"));
         }
         let start = self.codec.headroom();
         scratch.resize(start + length as usize, 0);
@@ -97,8 +97,8 @@ impl Coding {
 /// Makes one tile of the three grey ones that `decode` gives by their numbers.
 pub(super) fn join_planes(
     out: &mut Pixels,
-    mut decode: impl FnMut(usize, &mut Pixels) -> Result<Decoded, Problem>,
-) -> Result<Decoded, Problem> {
+    mut decode: impl FnMut(usize, &mut Pixels) -> Result<Decoded, SlideProblem>,
+) -> Result<Decoded, SlideProblem> {
     let [mut green, mut blue] = [Pixels::default(), Pixels::default()];
     for (plane, pixels) in [&mut *out, &mut green, &mut blue].into_iter().enumerate() {
         if let Err(cause) = decode(plane, pixels)? {
@@ -119,7 +119,13 @@ impl TileStore for Planes {
         self.0[0].codec()
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem> {
         join_planes(out, |plane, pixels| self.0[plane].decode(at, shrink, scratch, pixels))
     }
 
@@ -127,7 +133,7 @@ impl TileStore for Planes {
         self.0.iter().any(|plane| plane.is_empty(at))
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         self.0.iter().try_for_each(|plane| plane.check_whole())
     }
 }

@@ -8,12 +8,12 @@ use super::tiff_file::{Directory, TiffFile};
 use super::{Contents, aperio, focal_planes, imagej, ome, plain};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
-use crate::{Format, Problem};
+use crate::{Format, SlideProblem};
 
 /// A further page with shorter sides than this is a thumbnail, whatever it shows.
 const THUMBNAIL_SIDE: u32 = 224;
 
-pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
+pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     let first = tiff.first()?;
     let descriptions = first.texts(Tag::ImageDescription)?;
     let is_aperio = descriptions.iter().any(|text| aperio::wrote(text));
@@ -27,13 +27,13 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
     }
     let is_stack = descriptions.iter().any(|text| ome::wrote(text) || imagej::has_channels(text));
     if is_stack && first.channels()? < 3 {
-        return Err(Problem::Unsupported("an ImageJ stack of channels, or an OME-TIFF in several files,".into()));
+        return Err(SlideProblem::Unsupported("an ImageJ stack of channels, or an OME-TIFF in several files,".into()));
     }
     let mut contents = if !first.is_tiled() {
         // A stripped first image may be only the thumbnail or label of a tiled one that follows.
         let hides_a_slide = || further(&first).is_ok_and(|rest| rest.iter().any(Directory::is_tiled));
         if is_aperio || hides_a_slide() {
-            return Err(Problem::Unsupported("a slide whose first image is not tiled".into()));
+            return Err(SlideProblem::Unsupported("a slide whose first image is not tiled".into()));
         }
         picture(&first, descriptions.iter().find_map(|text| imagej::slices(text)).unwrap_or(1))?
     } else if is_aperio {
@@ -53,7 +53,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, Problem> {
 }
 
 /// Each scan is followed by its own reductions, unless they are in its SubIFDs.
-fn tiled_scans(tiff: &TiffFile) -> Result<Contents, Problem> {
+fn tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     let images = tiff.images()?;
     let scan = |images: &[Directory]| {
         let base = &images[0];
@@ -74,14 +74,14 @@ fn tiled_scans(tiff: &TiffFile) -> Result<Contents, Problem> {
     }
     let ends = starts.iter().skip(1).copied().chain([images.len()]);
     let mut scans = starts.iter().zip(ends).map(|(&start, end)| scan(&images[start..end]));
-    let mut contents = scans.next().unwrap_or_else(|| Err(Problem::cut_short()))?;
+    let mut contents = scans.next().unwrap_or_else(|| Err(SlideProblem::cut_short()))?;
     scans.try_for_each(|scan| contents.add_scan(scan))?;
     Ok(contents)
 }
 
 /// Whether an image shows another place than the `base` before it, at about its scale. Writers repeat the base's
 /// resolution on its reductions, so one that has the shape of a reduction or a focal plane is told by its pixels.
-fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, Problem> {
+fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, SlideProblem> {
     const POSITION: [Tag; 2] = [Tag::Unknown(286), Tag::Unknown(287)];
     let by_scale = image.scale()?[0].zip(base.scale()?[0]).map(|(own, base)| own.0 / base.0);
     let is_alike = image.is_tiled() && is_page(image)? && image.channels()?.min(3) == base.channels()?.min(3);
@@ -107,7 +107,7 @@ fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, Problem>
 }
 
 /// A file's first image, which is in strips. Its first pages are so many focal planes.
-fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, Problem> {
+fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, SlideProblem> {
     let size = first.size()?;
     let mut planes = vec![first.level(1.0, false)?];
     let fits = |planes: usize| plain::check_stack(size, planes as u32).is_ok();
@@ -123,10 +123,10 @@ fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, Problem> 
 }
 
 /// How many pages follow a picture in strips, other than thumbnails.
-fn further_pages(first: &Directory) -> Result<usize, Problem> {
+fn further_pages(first: &Directory) -> Result<usize, SlideProblem> {
     let size = first.size()?;
     let whole = first.level(1.0, false)?;
-    let is_thumbnail = |page: &Directory| -> Result<bool, Problem> {
+    let is_thumbnail = |page: &Directory| -> Result<bool, SlideProblem> {
         let own_size = page.size()?;
         if own_size != size && own_size.iter().all(|&side| side < THUMBNAIL_SIDE) {
             return Ok(true);
@@ -148,17 +148,17 @@ fn further_pages(first: &Directory) -> Result<usize, Problem> {
 }
 
 /// Whether an image stands on its own, and is not marked as a reduction, a mask, a label or a macro image.
-fn is_page(image: &Directory) -> Result<bool, Problem> {
+fn is_page(image: &Directory) -> Result<bool, SlideProblem> {
     Ok(matches!(image.number_or(Tag::NewSubfileType, 0)?, 0 | 2) && !is_label(image)?)
 }
 
-fn is_label(image: &Directory) -> Result<bool, Problem> {
+fn is_label(image: &Directory) -> Result<bool, SlideProblem> {
     let description = image.texts(Tag::ImageDescription)?.join("\n").to_ascii_lowercase();
     Ok(description.lines().any(|line| line.starts_with("label") || line.starts_with("macro")))
 }
 
 /// Where the reduced levels are: the first directory's SubIFDs if it has any, else the directories after it.
-fn further<'a>(first: &Directory<'a>) -> Result<Vec<Directory<'a>>, Problem> {
+fn further<'a>(first: &Directory<'a>) -> Result<Vec<Directory<'a>>, SlideProblem> {
     if first.has(Tag::SubIfd) { first.children() } else { Ok(first.tiff.images()?.split_off(1)) }
 }
 
@@ -168,7 +168,7 @@ pub(super) fn pyramid<'a>(
     base: &Directory,
     others: impl IntoIterator<Item = &'a Directory<'a>>,
     aperio: bool,
-) -> Result<Vec<Level>, Problem> {
+) -> Result<Vec<Level>, SlideProblem> {
     let size = base.size()?;
     let scale = base.scale()?[0];
     let mut levels = vec![base.level(1.0, aperio)?];

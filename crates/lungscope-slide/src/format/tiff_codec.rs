@@ -4,7 +4,7 @@ use tiff::tags::Tag;
 
 use super::tiff_directory::MAX_TAG_BYTES;
 use super::tiff_file::Directory;
-use crate::Problem;
+use crate::SlideProblem;
 use crate::codec::{BitDepth, Codec, ColourSpace, Components, Compression, Lossless, Words};
 
 const WHITE_IS_ZERO: u32 = 0;
@@ -31,17 +31,17 @@ fn lossless(code: u32) -> Option<Compression> {
 
 impl Directory<'_> {
     /// Whether each colour has tiles or strips of its own.
-    pub fn is_planar(&self) -> Result<bool, Problem> {
+    pub fn is_planar(&self) -> Result<bool, SlideProblem> {
         Ok(self.channels()? > 1 && self.number_or(Tag::PlanarConfiguration, 1)? != 1)
     }
 
-    pub fn is_tagged_ycbcr(&self) -> Result<bool, Problem> {
+    pub fn is_tagged_ycbcr(&self) -> Result<bool, SlideProblem> {
         Ok(self.number_or(Tag::PhotometricInterpretation, RGB)? == YCBCR)
     }
 
     /// The codec of one tile or strip, which is grey if the colours are stored apart.
-    pub fn codec(&self, aperio: bool) -> Result<Codec, Problem> {
-        let unsupported = |what: String| Err(Problem::Unsupported(format!("a TIFF with {what}")));
+    pub fn codec(&self, aperio: bool) -> Result<Codec, SlideProblem> {
+        let unsupported = |what: String| Err(SlideProblem::Unsupported(format!("a TIFF with {what}")));
         let is_planar = self.is_planar()?;
         let (photometric, channels) = match (self.number_or(Tag::PhotometricInterpretation, RGB)?, self.channels()?) {
             (RGB | YCBCR, 3) if is_planar => (BLACK_IS_ZERO, 1),

@@ -12,7 +12,7 @@ use positioned_io::ReadAt;
 use tiff::tags::Tag;
 
 use super::limits::{MAX_TILES_IN_SLIDE, too_many_tiles};
-use crate::Problem;
+use crate::SlideProblem;
 
 const MAX_DIRECTORIES: usize = 1024;
 const MAX_TAGS: u64 = 1024;
@@ -81,11 +81,11 @@ impl TiffFile {
     }
 
     /// Fails unless the file reaches to the end of these bytes.
-    pub fn holds(&self, offset: u64, length: u64) -> Result<(), Problem> {
-        if offset.saturating_add(length) <= self.length { Ok(()) } else { Err(Problem::cut_short()) }
+    pub fn holds(&self, offset: u64, length: u64) -> Result<(), SlideProblem> {
+        if offset.saturating_add(length) <= self.length { Ok(()) } else { Err(SlideProblem::cut_short()) }
     }
 
-    fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>, Problem> {
+    fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>, SlideProblem> {
         self.holds(offset, length)?;
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(self.base + offset, &mut bytes)?;
@@ -97,12 +97,12 @@ impl TiffFile {
         if self.big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) }
     }
 
-    fn directory(&self, offset: u64) -> Result<Directory<'_>, Problem> {
+    fn directory(&self, offset: u64) -> Result<Directory<'_>, SlideProblem> {
         let word = self.word;
         let counter = if self.word == 4 { 2 } else { 8 };
         let count = self.unsigned(&self.read(offset, counter)?);
         if !(1..=MAX_TAGS).contains(&count) {
-            return Err(Problem::damaged(format!("an image has {count} tags, and must have 1 to {MAX_TAGS}")));
+            return Err(SlideProblem::damaged(format!("an image has {count} tags, and must have 1 to {MAX_TAGS}")));
         }
         let start = offset + counter;
         let stride = 4 + 2 * word;
@@ -119,24 +119,24 @@ impl TiffFile {
         Ok(Directory { tiff: self, entries, offset, next: self.unsigned(&bytes[bytes.len() - word..]) })
     }
 
-    fn start(&self) -> Result<u64, Problem> {
+    fn start(&self) -> Result<u64, SlideProblem> {
         match self.unsigned(&self.read(self.word as u64, self.word as u64)?) {
-            0 => Err(Problem::damaged("it holds no image")),
+            0 => Err(SlideProblem::damaged("it holds no image")),
             offset => Ok(offset),
         }
     }
 
-    pub fn first(&self) -> Result<Directory<'_>, Problem> {
+    pub fn first(&self) -> Result<Directory<'_>, SlideProblem> {
         self.directory(self.start()?)
     }
 
     /// The file's images in order, without their SubIFDs.
-    pub fn images(&self) -> Result<Vec<Directory<'_>>, Problem> {
+    pub fn images(&self) -> Result<Vec<Directory<'_>>, SlideProblem> {
         self.follow(vec![self.start()?])
     }
 
     /// These directories and those that they lead on to, each once.
-    fn follow(&self, offsets: Vec<u64>) -> Result<Vec<Directory<'_>>, Problem> {
+    fn follow(&self, offsets: Vec<u64>) -> Result<Vec<Directory<'_>>, SlideProblem> {
         let mut pending = VecDeque::from(offsets);
         let mut seen = vec![0];
         let mut directories = Vec::new();
@@ -153,7 +153,7 @@ impl TiffFile {
     }
 
     /// Fails unless every directory, every value and every tile or strip is within the file.
-    pub fn check_whole(&self) -> Result<(), Problem> {
+    pub fn check_whole(&self) -> Result<(), SlideProblem> {
         let mut directories = self.images()?;
         for image in 0..directories.len() {
             directories.extend(directories[image].children()?);
@@ -173,9 +173,9 @@ impl TiffFile {
     }
 }
 
-fn check_count(directories: usize) -> Result<(), Problem> {
+fn check_count(directories: usize) -> Result<(), SlideProblem> {
     if directories > MAX_DIRECTORIES {
-        return Err(Problem::TooLarge(format!("it holds over {MAX_DIRECTORIES} images")));
+        return Err(SlideProblem::TooLarge(format!("it holds over {MAX_DIRECTORIES} images")));
     }
     Ok(())
 }
@@ -199,18 +199,18 @@ impl<'a> Directory<'a> {
     }
 
     /// Up to `limit` of the tag's values, a rational counting as two.
-    fn first_numbers(&self, tag: Tag, limit: u64) -> Result<Vec<u64>, Problem> {
+    fn first_numbers(&self, tag: Tag, limit: u64) -> Result<Vec<u64>, SlideProblem> {
         let Some(entry) = self.entries(tag).next() else { return Ok(Vec::new()) };
         let (width, count) = match entry.kind {
             1 | 3 | 4 | 13 | 16 | 18 => (width(entry.kind), entry.count),
             RATIONAL => (4, entry.count.saturating_mul(2)),
-            _ => return Err(Problem::damaged(format!("tag {} is not a whole number", entry.tag))),
+            _ => return Err(SlideProblem::damaged(format!("tag {} is not a whole number", entry.tag))),
         };
         let bytes = self.tiff.read(entry.offset, count.min(limit) * width)?;
         Ok(bytes.chunks_exact(width as usize).map(|bytes| self.tiff.unsigned(bytes)).collect())
     }
 
-    pub fn numbers(&self, tag: Tag) -> Result<Vec<u64>, Problem> {
+    pub fn numbers(&self, tag: Tag) -> Result<Vec<u64>, SlideProblem> {
         let count = self.count(tag);
         let allowance = &self.tiff.allowance;
         let left = allowance.get().checked_sub(count).filter(|_| count <= MAX_TILES_IN_SLIDE as u64);
@@ -219,13 +219,13 @@ impl<'a> Directory<'a> {
     }
 
     /// The tag's first value.
-    pub fn number_or(&self, tag: Tag, default: u32) -> Result<u32, Problem> {
+    pub fn number_or(&self, tag: Tag, default: u32) -> Result<u32, SlideProblem> {
         let first = self.first_numbers(tag, 1)?.pop();
         Ok(first.map_or(default, |number| number.try_into().unwrap_or(u32::MAX)))
     }
 
     /// The tag's value, if it is one number. It should be a rational, and some writers use other types.
-    pub fn ratio(&self, tag: Tag) -> Result<Option<f64>, Problem> {
+    pub fn ratio(&self, tag: Tag) -> Result<Option<f64>, SlideProblem> {
         let Some(entry) = self.entries(tag).next().filter(|entry| entry.count == 1) else { return Ok(None) };
         let bits = || self.tiff.read(entry.offset, width(entry.kind)).map(|bytes| self.tiff.unsigned(&bytes));
         Ok(match entry.kind {
@@ -238,12 +238,12 @@ impl<'a> Directory<'a> {
     }
 
     /// The first `limit` bytes of each of the tag's entries.
-    pub fn bytes(&self, tag: Tag, limit: u64) -> impl Iterator<Item = Result<Vec<u8>, Problem>> {
+    pub fn bytes(&self, tag: Tag, limit: u64) -> impl Iterator<Item = Result<Vec<u8>, SlideProblem>> {
         self.entries(tag).map(move |entry| self.tiff.read(entry.offset, entry.count.min(limit)))
     }
 
     /// Its SubIFDs.
-    pub fn children(&self) -> Result<Vec<Directory<'a>>, Problem> {
+    pub fn children(&self) -> Result<Vec<Directory<'a>>, SlideProblem> {
         self.tiff.follow(self.first_numbers(Tag::SubIfd, MAX_DIRECTORIES as u64 + 1)?)
     }
 }

@@ -12,7 +12,7 @@ use super::tiff_file::Directory;
 use crate::codec::{BitDepth, Codec, ColourSpace, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::{Pixels, WHITE};
-use crate::{LevelInfo, Problem};
+use crate::{LevelInfo, SlideProblem};
 
 /// The bit depth of a tiled image is judged from about so many of its pixels.
 const SAMPLED_PIXELS: usize = 4 << 20;
@@ -33,7 +33,7 @@ pub(super) struct TiffTiles {
 }
 
 impl TiffTiles {
-    pub fn new(directory: &Directory, aperio: bool) -> Result<Self, Problem> {
+    pub fn new(directory: &Directory, aperio: bool) -> Result<Self, SlideProblem> {
         let size = directory.size()?;
         let is_tiled = directory.is_tiled();
         let (tile, [columns, rows], lists) = if is_tiled {
@@ -48,7 +48,7 @@ impl TiffTiles {
         let planes = directory.is_planar()?.then_some(tagged);
         let listed = (columns * rows * if planes.is_some() { 3 } else { 1 }) as u64;
         if lists.map(|tag| directory.count(tag)) != [listed; 2] {
-            return Err(Problem::damaged("the list of tiles or strips does not match the image's size"));
+            return Err(SlideProblem::damaged("the list of tiles or strips does not match the image's size"));
         }
         let lengths = directory.numbers(lists[1])?.into_iter().map(|length| length.try_into().unwrap_or(!0));
         let mut lengths: Vec<u32> = lengths.collect();
@@ -65,7 +65,7 @@ impl TiffTiles {
         Ok(Self { file, coding, size, columns, rows, is_tiled, planes, offsets, lengths })
     }
 
-    pub fn into_level(mut self, downsample: f64) -> Result<Level, Problem> {
+    pub fn into_level(mut self, downsample: f64) -> Result<Level, SlideProblem> {
         self.settle()?;
         let info = LevelInfo { width: self.size[0], height: self.size[1], downsample };
         let tile = self.coding.tile;
@@ -74,7 +74,7 @@ impl TiffTiles {
     }
 
     /// The whole of an image in strips.
-    pub fn join_strips(mut self) -> Result<Pixels, Problem> {
+    pub fn join_strips(mut self) -> Result<Pixels, SlideProblem> {
         self.settle()?;
         let [width, height] = self.size.map(|side| side as usize);
         let mut whole = Pixels::default();
@@ -82,9 +82,9 @@ impl TiffTiles {
         let mut scratch = Vec::new();
         for row in 0..self.rows {
             if self.is_empty([0, row as u32]) {
-                return Err(Problem::damaged("a strip is empty"));
+                return Err(SlideProblem::damaged("a strip is empty"));
             }
-            self.decode([0, row as u32], 1, &mut scratch, &mut strip)?.map_err(Problem::Damaged)?;
+            self.decode([0, row as u32], 1, &mut scratch, &mut strip)?.map_err(SlideProblem::Damaged)?;
             if self.rows == 1 {
                 return Ok(strip);
             } else if row == 0 {
@@ -97,7 +97,7 @@ impl TiffTiles {
     }
 
     /// Reads from the pixels what the tags do not reliably say.
-    fn settle(&mut self) -> Result<(), Problem> {
+    fn settle(&mut self) -> Result<(), SlideProblem> {
         self.settle_bit_depth();
         let mut coding = self.coding.clone();
         coding.settle_colour_space(&self.file, self.full_tiles().map(|number| self.bytes(0, number)))?;
@@ -108,7 +108,7 @@ impl TiffTiles {
             let mut components = Pixels::default();
             let decode = |plane, pixels: &mut Pixels| self.decode_plane(plane, number, 1, &mut Vec::new(), pixels);
             if join_planes(&mut components, decode)?.is_err() {
-                return Err(Problem::Unsupported(
+                return Err(SlideProblem::Unsupported(
                     "a TIFF whose separate planes of YCbCr are subsampled or broken".into(),
                 ));
             }
@@ -165,7 +165,7 @@ impl TiffTiles {
         shrink: u32,
         scratch: &mut Vec<u8>,
         out: &mut Pixels,
-    ) -> Result<Decoded, Problem> {
+    ) -> Result<Decoded, SlideProblem> {
         let tile = [self.coding.tile[0], self.height_of(number)];
         if tile != self.coding.tile {
             let short = Coding { tile, ..self.coding.clone() };
@@ -183,7 +183,13 @@ impl TileStore for TiffTiles {
         self.coding.codec.name()
     }
 
-    fn decode(&self, at: [u32; 2], shrink: u32, scratch: &mut Vec<u8>, out: &mut Pixels) -> Result<Decoded, Problem> {
+    fn decode(
+        &self,
+        at: [u32; 2],
+        shrink: u32,
+        scratch: &mut Vec<u8>,
+        out: &mut Pixels,
+    ) -> Result<Decoded, SlideProblem> {
         let mut decode =
             |plane, pixels: &mut Pixels| self.decode_plane(plane, self.number(at), shrink, scratch, pixels);
         let Some(planes) = self.planes else { return decode(0, out) };
@@ -202,11 +208,11 @@ impl TileStore for TiffTiles {
         self.planes.is_none().then(|| self.coding.jpeg((&self.file, self.bytes(0, self.number(at)))))?
     }
 
-    fn check_whole(&self) -> Result<(), Problem> {
+    fn check_whole(&self) -> Result<(), SlideProblem> {
         (0..self.plane_count()).try_for_each(|plane| {
             let written = (0..self.columns * self.rows).filter(|&number| !self.bytes(plane, number).is_empty());
             let last = written.max_by_key(|&number| self.bytes(plane, number).end);
-            let last = last.ok_or_else(|| Problem::damaged("a level holds no tiles"))?;
+            let last = last.ok_or_else(|| SlideProblem::damaged("a level holds no tiles"))?;
             self.check_tile([last % self.columns, last / self.columns].map(|place| place as u32))
         })
     }

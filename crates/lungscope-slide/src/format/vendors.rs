@@ -6,7 +6,7 @@ use std::path::Path;
 use tiff::tags::Tag;
 
 use super::tiff_file::TiffFile;
-use crate::{Format, Problem};
+use crate::{Format, SlideProblem};
 
 /// A format for OpenSlide, or the name of one to refuse.
 type Verdict = Result<Format, &'static str>;
@@ -32,12 +32,12 @@ const BY_TIFF_TEXT: &[(Tag, &str, Verdict)] = &[
 ];
 
 /// The file's format, if it is one for OpenSlide. Fails for a format that is known and not read.
-pub(super) fn recognise(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Format>, Problem> {
+pub(super) fn recognise(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Format>, SlideProblem> {
     let verdict = judge(path, head, tiff)?.transpose();
-    verdict.map_err(|name| Problem::Unsupported(format!("the {name} format")))
+    verdict.map_err(|name| SlideProblem::Unsupported(format!("the {name} format")))
 }
 
-fn judge(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Verdict>, Problem> {
+fn judge(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Verdict>, SlideProblem> {
     let extension = path.extension().unwrap_or_default();
     if let Some(known) = BY_EXTENSION.iter().find(|known| extension.eq_ignore_ascii_case(known.0)) {
         return Ok(Some(known.1));

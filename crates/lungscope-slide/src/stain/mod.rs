@@ -78,7 +78,7 @@ impl StainNormaliser {
         let mut reader = plan.reader(slide);
         let mut sample = Vec::<Rgb>::new();
         for index in (0..count).map(|pick| (2 * pick + 1) * candidates / (2 * count)) {
-            reader.read_block(&crate::Block { tiles: index..index + 1 }, |_, rgb| {
+            reader.read_block(&crate::TileBlock { tiles: index..index + 1 }, |_, rgb| {
                 let pixels = rgb.unwrap_or_default().as_chunks().0;
                 // An odd step does not keep to the same columns of a tile, whose side is even.
                 sample.extend(pixels.iter().step_by(pixels.len().div_ceil(PIXELS_A_TILE) | 1));

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::{DroppedTile, Grid, Tile, TilePlan};
 use crate::tissue::Cell;
-use crate::{DropReason, Problem, SlideError};
+use crate::{DropReason, SlideError, SlideProblem};
 
 const MAX_UNREADABLE_PERCENT: usize = 20;
 
 /// The verdict on every cell of a slide's grid. Its counts are of the regular grid; edge tiles show in its coverage.
 #[derive(Debug, Clone)]
-pub struct TileCensus {
+pub struct TileCounts {
     pub(super) grid: Grid,
     /// Row by row; `None` for a cell that passed the survey and was not read.
     pub(super) verdicts: Vec<Option<Result<(), DropReason>>>,
@@ -28,14 +28,14 @@ impl TilePlan {
     /// The census after reading only the candidates in `read`, of which [`TilePlan::read_some`] found `dropped`.
     ///
     /// Fails if over 20% of the tissue tiles that were read are unreadable.
-    pub fn census(&self, read: &[usize], dropped: &[DroppedTile]) -> Result<TileCensus, SlideError> {
+    pub fn tile_counts(&self, read: &[usize], dropped: &[DroppedTile]) -> Result<TileCounts, SlideError> {
         let cell = |index: usize| self.grid.cell_at(self.candidates()[index].x, self.candidates()[index].y);
         let mut verdicts: Vec<_> = self.survey.iter().map(|cell| cell.verdict.err().map(Err)).collect();
         let kept = read.iter().map(|&index| (index, Ok(())));
         for (index, verdict) in kept.chain(dropped.iter().map(|tile| (tile.index, Err(tile.reason)))) {
             verdicts[cell(index)] = Some(verdict);
         }
-        let census = TileCensus {
+        let census = TileCounts {
             grid: self.grid.clone(),
             verdicts,
             survey: Arc::clone(&self.survey),
@@ -48,13 +48,13 @@ impl TilePlan {
         let unreadable = count(DropReason::Unreadable);
         let tissue = unreadable + census.kept() + count(DropReason::Blur) + count(DropReason::Blood);
         if unreadable * 100 > tissue * MAX_UNREADABLE_PERCENT {
-            return Err(Problem::TooManyBadTiles { unreadable, tissue }.at(&self.path));
+            return Err(SlideProblem::TooManyBadTiles { unreadable, tissue }.at(&self.path));
         }
         Ok(census)
     }
 }
 
-impl TileCensus {
+impl TileCounts {
     /// The column, row and verdict of each cell of the regular grid.
     fn regular(&self) -> impl Iterator<Item = (usize, usize, Option<Result<(), DropReason>>)> {
         let [columns, rows] = self.grid.regular;

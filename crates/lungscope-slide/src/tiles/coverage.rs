@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Tile, TileCensus, hidden};
+use super::{Tile, TileCounts, hidden};
 use crate::{DropReason, spread};
 
 /// Why some tissue was not read.
@@ -77,7 +77,7 @@ pub(super) struct Loss {
     pub tissue: f32,
 }
 
-impl TileCensus {
+impl TileCounts {
     /// How much of the tissue was read.
     pub fn coverage(&self) -> TissueCoverage {
         self.measure(self.losses())

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::level::{Rect, View};
 
-use crate::{MicronsPerPixel, Problem, Slide, SlideError, SquareMillimetres, TissueRule};
+use crate::{MicronsPerPixel, Slide, SlideError, SlideProblem, SquareMillimetres, TissueRule};
 
 /// A stored scale this close to the one asked for is used as it is.
 const SCALE_TOLERANCE: f64 = 0.02;
@@ -53,7 +53,7 @@ pub(crate) struct Grid {
 impl Tiling {
     pub(crate) fn lay_on(&self, slide: &Slide) -> Result<Grid, SlideError> {
         let known = slide.known_scale().map_err(|problem| slide.error(problem))?;
-        self.check().and_then(|()| self.lay(slide, known)).map_err(|cause| slide.error(Problem::BadTiling(cause)))
+        self.check().and_then(|()| self.lay(slide, known)).map_err(|cause| slide.error(SlideProblem::BadTiling(cause)))
     }
 
     fn check(&self) -> Result<(), String> {

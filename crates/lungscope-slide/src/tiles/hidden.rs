@@ -3,7 +3,7 @@
 //! Only the surroundings can tell. Tissue that runs up to such an area does not end there, so it is taken to go on
 //! for some way, and to fill the cells that have tissue in two directions. An area with glass all round is glass.
 
-use super::TileCensus;
+use super::TileCounts;
 use super::coverage::{Loss, UnreadCause};
 use crate::{DropReason, spread};
 
@@ -30,7 +30,7 @@ enum End {
 }
 
 /// Adds the hidden tissue to `losses`, which holds what each cell's own pixels showed.
-pub(super) fn infer(census: &TileCensus, losses: &mut [Option<Loss>]) {
+pub(super) fn infer(census: &TileCounts, losses: &mut [Option<Loss>]) {
     let mut sights: Vec<Sight> = (0..losses.len()).map(|cell| sight(census, cell, losses[cell])).collect();
     if !sights.iter().any(|sight| matches!(sight, Sight::Hidden(_))) {
         return;
@@ -49,7 +49,7 @@ pub(super) fn infer(census: &TileCensus, losses: &mut [Option<Loss>]) {
     }
 }
 
-fn sight(census: &TileCensus, cell: usize, loss: Option<Loss>) -> Sight {
+fn sight(census: &TileCounts, cell: usize, loss: Option<Loss>) -> Sight {
     let seen = &census.survey[cell];
     let verdict = census.verdicts[cell];
     match verdict {
@@ -65,7 +65,7 @@ fn sight(census: &TileCensus, cell: usize, loss: Option<Loss>) -> Sight {
 
 /// A pen stroke lies on the coverslip, so its edges are soft and pale, and pass for blurred or even for sharp tissue.
 /// A cell beside ink is believed only if it also touches tissue that is clear of the ink.
-fn discount_stroke_edges(census: &TileCensus, sights: &mut [Sight], losses: &mut [Option<Loss>]) {
+fn discount_stroke_edges(census: &TileCounts, sights: &mut [Sight], losses: &mut [Option<Loss>]) {
     let around = |cell: usize| spread::around(cell, census.grid.size());
     let is_beside_ink = |cell: usize| around(cell).any(|near| census.verdicts[near] == Some(Err(DropReason::Pen)));
     let is_clear_tissue = |cell: usize| sights[cell] == Sight::Tissue && !is_beside_ink(cell);

@@ -10,9 +10,9 @@ pub(crate) mod preview;
 mod read;
 mod share;
 
-pub use census::TileCensus;
+pub use census::TileCounts;
 pub use coverage::{TissueCoverage, UnreadCause};
 pub(crate) use grid::Grid;
 pub use grid::Tiling;
-pub use plan::{Block, Tile, TilePlan};
+pub use plan::{Tile, TileBlock, TilePlan};
 pub use read::{DroppedTile, TileReader};

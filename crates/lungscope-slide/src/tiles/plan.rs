@@ -33,7 +33,7 @@ pub struct Tile {
 
 /// The candidates in a square of up to 8 × 8 neighbouring tiles.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Block {
+pub struct TileBlock {
     /// Their places in [`TilePlan::candidates`]; never empty.
     pub tiles: Range<usize>,
 }
@@ -50,7 +50,7 @@ pub struct TilePlan {
     /// Whether the edge tiles are among the candidates.
     pub(super) reads_edge: bool,
     candidates: Vec<Tile>,
-    blocks: Vec<Block>,
+    blocks: Vec<TileBlock>,
     complete: bool,
 }
 
@@ -64,7 +64,7 @@ impl TilePlan {
 
     /// As [`TilePlan::new`], but the survey takes parts spread over the slide and starts none after the deadline. All
     /// tiles of the other parts become candidates of middling promise, and are judged when they are read.
-    pub fn until(slide: &Slide, tiling: &Tiling, deadline: Instant) -> Result<Self, SlideError> {
+    pub fn with_deadline(slide: &Slide, tiling: &Tiling, deadline: Instant) -> Result<Self, SlideError> {
         Self::survey(slide, tiling, Some(deadline))
     }
 
@@ -91,7 +91,7 @@ impl TilePlan {
                             candidates.push(Tile { index: candidates.len(), x, y });
                         }
                     }
-                    blocks.extend((candidates.len() > first).then_some(Block { tiles: first..candidates.len() }));
+                    blocks.extend((candidates.len() > first).then_some(TileBlock { tiles: first..candidates.len() }));
                 }
             }
         }
@@ -112,7 +112,7 @@ impl TilePlan {
                 let [x, y] = self.grid.rect(cell % self.grid.columns, cell / self.grid.columns).origin;
                 self.candidates.push(Tile { index, x, y });
             }
-            self.blocks.push(Block { tiles: first..self.candidates.len() });
+            self.blocks.push(TileBlock { tiles: first..self.candidates.len() });
         }
         Self { reads_edge: true, ..self }
     }
@@ -149,7 +149,7 @@ impl TilePlan {
 
     /// The index of every candidate, in the order to read them when time is short. Any prefix is an even sample of the
     /// slide in which a tile's chance grows with its cellularity. The same plan always gives the same order.
-    pub fn by_promise(&self) -> Vec<usize> {
+    pub fn priority_order(&self) -> Vec<usize> {
         let seen = || self.candidates.iter().filter_map(|tile| self.surveyed(tile).cellularity);
         let mean = (seen().map(f64::from).sum::<f64>() / seen().count().max(1) as f64) as f32;
         let key = |tile: &Tile| {
@@ -172,7 +172,7 @@ impl TilePlan {
     }
 
     /// The candidates in groups of neighbours, for [`TileReader::read_block`](crate::TileReader::read_block).
-    pub fn blocks(&self) -> &[Block] {
+    pub fn blocks(&self) -> &[TileBlock] {
         &self.blocks
     }
 

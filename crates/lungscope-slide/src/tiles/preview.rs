@@ -3,7 +3,7 @@
 use image::{Rgb, RgbImage, imageops};
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
-use super::TileCensus;
+use super::TileCounts;
 use crate::{DropReason, Slide, SlideError};
 
 const MAX_SIDE: u32 = 1600;
@@ -33,7 +33,7 @@ fn style(verdict: Option<Result<(), DropReason>>) -> Option<([u8; 3], f32)> {
     })
 }
 
-impl TileCensus {
+impl TileCounts {
     /// The slide with kept tiles outlined in green and dropped ones tinted by reason, beside a legend with counts.
     ///
     /// Fails if the file cannot be read.

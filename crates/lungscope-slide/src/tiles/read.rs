@@ -4,13 +4,13 @@ use image::RgbImage;
 use rayon::prelude::*;
 
 use super::share::Shares;
-use super::{Block, Grid, Tile, TileCensus, TilePlan, Tiling};
+use super::{Grid, Tile, TileBlock, TileCounts, TilePlan, Tiling};
 use crate::level::Rect;
 use crate::pixels::Pixels;
 use crate::region::RegionReader;
 use crate::resample::Resampler;
 use crate::tissue::Rejection;
-use crate::{DropReason, Problem, Slide, SlideError};
+use crate::{DropReason, Slide, SlideError, SlideProblem};
 
 /// Turns a tile's coordinates into its pixels.
 struct Cutter<'a> {
@@ -59,7 +59,7 @@ impl TileReader<'_> {
     /// Fails if `visit` does, or if the file cannot be read.
     pub fn read_block<E: From<SlideError>>(
         &mut self,
-        block: &Block,
+        block: &TileBlock,
         mut visit: impl FnMut(Tile, Result<&[u8], DropReason>) -> Result<(), E>,
     ) -> Result<(), E> {
         let tiles = &self.plan.candidates()[block.tiles.clone()];
@@ -92,13 +92,13 @@ impl TilePlan {
         &self,
         slide: &Slide,
         visit: impl Fn(Tile, Result<&[u8], DropReason>) -> Result<(), E> + Sync,
-    ) -> Result<TileCensus, E> {
+    ) -> Result<TileCounts, E> {
         let all: Vec<usize> = (0..self.candidates().len()).collect();
-        Ok(self.census(&all, &self.read_some(slide, &all, visit)?)?)
+        Ok(self.tile_counts(&all, &self.read_some(slide, &all, visit)?)?)
     }
 
     /// As [`TilePlan::read_tiles`], for the candidates with these indices. Returns those that were dropped, by
-    /// index, for [`TilePlan::census`].
+    /// index, for [`TilePlan::tile_counts`].
     ///
     /// Stops and fails if `visit` fails or the file cannot be read. Panics on an index that is no candidate's.
     pub fn read_some<E: From<SlideError> + Send>(
@@ -144,10 +144,10 @@ impl Slide {
     pub fn read_tile(&self, tiling: &Tiling, x: u32, y: u32) -> Result<RgbImage, SlideError> {
         let grid = tiling.lay_on(self)?;
         if x >= grid.slide[0] || y >= grid.slide[1] {
-            return Err(self.error(Problem::BadTiling(format!("the tile at {x}, {y} is outside the slide"))));
+            return Err(self.error(SlideProblem::BadTiling(format!("the tile at {x}, {y} is outside the slide"))));
         }
         let mut cutter = Cutter::new(self, &grid);
-        let pixels = cutter.cut(x, y)?.map_err(|cause| self.error(Problem::damaged(cause)))?;
+        let pixels = cutter.cut(x, y)?.map_err(|cause| self.error(SlideProblem::damaged(cause)))?;
         let bytes = pixels.rgb.as_flattened().to_vec();
         Ok(RgbImage::from_raw(grid.output_size, grid.output_size, bytes).expect("the buffer fits its size"))
     }

@@ -26,8 +26,8 @@ fn promising_tiles_come_first_and_every_region_is_met_early() {
     let slide = Directory::raw(2048, 2048, 256, paint).save().open();
     for mode in [TissueMode::Section, TissueMode::Smear] {
         let plan = TilePlan::new(&slide, &small_tiles(mode)).unwrap();
-        let mut order = plan.by_promise();
-        assert_eq!(order, TilePlan::new(&slide, &small_tiles(mode)).unwrap().by_promise());
+        let mut order = plan.priority_order();
+        assert_eq!(order, TilePlan::new(&slide, &small_tiles(mode)).unwrap().priority_order());
         let first: Vec<_> = order[..400].iter().map(|&index| plan.candidates()[index]).collect();
         let in_quarter = |quarter| first.iter().filter(|tile| tile.x / 512 == quarter).count();
         assert!(in_quarter(0) > 2 * in_quarter(1) && in_quarter(1) > 4 * in_quarter(3) && in_quarter(3) > 0);
@@ -47,14 +47,14 @@ fn reading_in_batches_gives_the_census_of_reading_all() {
     let tiling = tiling(TissueMode::Section);
     let slide = file.open();
     let Read { plan, census: whole, .. } = file.read(&tiling).unwrap();
-    let order = plan.by_promise();
+    let order = plan.priority_order();
     let dropped: Vec<_> = order.chunks(3).flat_map(|batch| read(&plan, &slide, batch)).collect();
-    let census = plan.census(&order, &dropped).unwrap();
+    let census = plan.tile_counts(&order, &dropped).unwrap();
     assert!(census.cells().eq(whole.cells()) && census.unread() == 0);
 
-    let part = plan.census(&[1, 2, 3], &read(&plan, &slide, &[3, 1, 2])).unwrap();
+    let part = plan.tile_counts(&[1, 2, 3], &read(&plan, &slide, &[3, 1, 2])).unwrap();
     assert_eq!((part.kept(), part.unread(), part.dropped()), (3, 7, [(DropReason::Glass, 2)].into()));
-    let error = plan.census(&[0, 1], &read(&plan, &slide, &[0, 1])).unwrap_err();
+    let error = plan.tile_counts(&[0, 1], &read(&plan, &slide, &[0, 1])).unwrap_err();
     assert!(error.to_string().contains("1 of 2 tissue tiles are unreadable"));
 }
 
@@ -65,11 +65,11 @@ fn tiles_that_the_survey_had_no_time_for_are_judged_when_read() {
     let census = |plan: &TilePlan| plan.read_tiles(&slide, |_, _| Ok::<_, SlideError>(())).unwrap();
     let full = TilePlan::new(&slide, &tiling).unwrap();
 
-    let late = TilePlan::until(&slide, &tiling, Instant::now()).unwrap();
-    assert!(!late.is_complete() && late.by_promise().len() == 8);
+    let late = TilePlan::with_deadline(&slide, &tiling, Instant::now()).unwrap();
+    assert!(!late.is_complete() && late.priority_order().len() == 8);
     assert!(census(&late).cells().eq(census(&full).cells()));
 
-    let in_time = TilePlan::until(&slide, &tiling, Instant::now() + Duration::from_secs(3600)).unwrap();
+    let in_time = TilePlan::with_deadline(&slide, &tiling, Instant::now() + Duration::from_secs(3600)).unwrap();
     assert!(in_time.is_complete() && in_time.candidates() == full.candidates());
 }
 

@@ -137,7 +137,7 @@ fn settings_out_of_range_are_refused() {
 fn only_asap_counts_from_the_corner_of_the_canvas() {
     let corner = |text: &str| {
         let annotations = lungscope_slide::Annotations::read(&Saved::bytes("a", text.as_bytes()).0).unwrap();
-        annotations.counted_from([30, 40]).regions()[0].parts[0].outline.points()[0]
+        annotations.relative_to([30, 40]).regions()[0].parts[0].outline.points()[0]
     };
     let points = "<Coordinate X='50' Y='50'/><Coordinate X='90' Y='50'/><Coordinate X='50' Y='90'/>";
     assert_eq!(

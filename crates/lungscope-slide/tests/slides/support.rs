@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use image::RgbImage;
 use lungscope_slide::{
-    MicronsPerPixel, Slide, SlideError, SlideInfo, TileCensus, TilePlan, Tiling, TissueMode, TissueRule,
+    MicronsPerPixel, Slide, SlideError, SlideInfo, TileCounts, TilePlan, Tiling, TissueMode, TissueRule,
 };
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
@@ -158,7 +158,7 @@ pub fn mutate(good: &[u8], within: std::ops::Range<usize>) {
 
 pub struct Read {
     pub plan: TilePlan,
-    pub census: TileCensus,
+    pub census: TileCounts,
     pub tiles: BTreeMap<(u32, u32), Vec<u8>>,
 }
 

@@ -1,6 +1,6 @@
 //! Regions for a viewer, and slides that are not yet whole.
 
-use lungscope_slide::{Problem, Slide};
+use lungscope_slide::{Slide, SlideProblem};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -37,7 +37,10 @@ fn a_region_at_full_size_is_as_stored_and_white_outside() {
         assert!(region == picture(2200, 70, |x, y| expected(x + 30, y + 150)));
     }
     for (size, output) in [(0, 1), (1, 0), (9000, 4097), (u32::MAX, 1)] {
-        assert!(matches!(slide.read_region([0; 2], [size; 2], [output; 2]).unwrap_err().problem, Problem::BadRegion));
+        assert!(matches!(
+            slide.read_region([0; 2], [size; 2], [output; 2]).unwrap_err().problem,
+            SlideProblem::BadRegion
+        ));
     }
 }
 

@@ -16,7 +16,7 @@ const LARGEST: f64 = 1e15;
 /// A kind of classifier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Learner {
+pub enum ClassifierKind {
     /// A vote of the nearest training rows.
     Knn,
     /// A support vector machine with a linear kernel.
@@ -29,7 +29,7 @@ pub enum Learner {
     Logistic,
 }
 
-impl fmt::Display for Learner {
+impl fmt::Display for ClassifierKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(match self {
             Self::Knn => "k-nearest neighbours",
@@ -44,7 +44,7 @@ impl fmt::Display for Learner {
 /// How a [`Classifier`] is fitted. The defaults are scikit-learn's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct ClassifierSettings {
     /// How many neighbours vote, or all rows if there are fewer.
     pub neighbours: usize,
     /// The weight of the loss against the penalty, C, in an SVM and in logistic regression.
@@ -57,13 +57,13 @@ pub struct Settings {
     pub seed: u64,
 }
 
-impl Default for Settings {
+impl Default for ClassifierSettings {
     fn default() -> Self {
         Self { neighbours: 5, cost: 1.0, trees: 100, weigh_classes: false, seed: 0 }
     }
 }
 
-impl Settings {
+impl ClassifierSettings {
     /// # Errors
     /// Names the first setting that is out of range.
     pub fn check(&self) -> Result<(), FitError> {
@@ -79,10 +79,10 @@ pub(super) struct Training<'a> {
     pub labels: Vec<usize>,
     /// How much a row of each class counts.
     pub class_weights: Vec<f64>,
-    pub settings: &'a Settings,
+    pub settings: &'a ClassifierSettings,
 }
 
-/// A fitted [`Learner`].
+/// A fitted [`ClassifierKind`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Classifier {
     inputs: usize,
@@ -108,11 +108,11 @@ impl Classifier {
     /// # Errors
     /// If a setting is out of range, or the rows are uneven, of one class, or hold a value that is NaN or beyond 10¹⁵.
     pub fn fit(
-        learner: Learner,
+        learner: ClassifierKind,
         rows: &[Vec<f64>],
         labels: &[usize],
         classes: usize,
-        settings: &Settings,
+        settings: &ClassifierSettings,
     ) -> Result<Self, FitError> {
         settings.check()?;
         let present = classes_present(rows, labels, classes)?;
@@ -128,11 +128,11 @@ impl Classifier {
             settings,
         };
         let fitted = match learner {
-            Learner::Knn => Fitted::Neighbours(Neighbours::fit(training)),
-            Learner::LinearSvm => Fitted::Svm(Svm::fit(&training, false)),
-            Learner::RbfSvm => Fitted::Svm(Svm::fit(&training, true)),
-            Learner::Forest => Fitted::Forest(Forest::fit(&training)),
-            Learner::Logistic => Fitted::Logistic(Logistic::fit(&training)),
+            ClassifierKind::Knn => Fitted::Neighbours(Neighbours::fit(training)),
+            ClassifierKind::LinearSvm => Fitted::Svm(Svm::fit(&training, false)),
+            ClassifierKind::RbfSvm => Fitted::Svm(Svm::fit(&training, true)),
+            ClassifierKind::Forest => Fitted::Forest(Forest::fit(&training)),
+            ClassifierKind::Logistic => Fitted::Logistic(Logistic::fit(&training)),
         };
         Ok(Self { inputs, classes, present, fitted })
     }

@@ -11,7 +11,7 @@ mod neighbours;
 mod selection;
 mod svm;
 
-pub use classifier::{Classifier, Learner, Settings};
+pub use classifier::{Classifier, ClassifierKind, ClassifierSettings};
 pub use selection::{Selection, SelectionSettings};
 
 /// Why a [`Selection`] or a [`Classifier`] cannot be fitted or used.

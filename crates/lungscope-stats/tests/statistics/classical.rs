@@ -1,12 +1,20 @@
 //! Selection and the five learners.
 
-use lungscope_stats::{Classifier, FitError, Learner, RankSum, Selection, SelectionSettings, Settings};
+use lungscope_stats::{
+    Classifier, ClassifierKind, ClassifierSettings, FitError, RankSum, Selection, SelectionSettings,
+};
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 use serde_json::{Value, json};
 
-const LEARNERS: [Learner; 5] = [Learner::Knn, Learner::LinearSvm, Learner::RbfSvm, Learner::Forest, Learner::Logistic];
+const LEARNERS: [ClassifierKind; 5] = [
+    ClassifierKind::Knn,
+    ClassifierKind::LinearSvm,
+    ClassifierKind::RbfSvm,
+    ClassifierKind::Forest,
+    ClassifierKind::Logistic,
+];
 
 /// Noise, in which the column numbered as a row's class is raised by `signal`.
 fn table(labels: &[usize], width: usize, signal: f64, seed: u64) -> Vec<Vec<f64>> {
@@ -26,7 +34,7 @@ fn every_learner_finds_the_classes_and_gives_an_absent_one_nothing() {
         let train = table(&labels, 5, 4.0, 0);
         let test = table(&labels, 5, 4.0, 1);
         for learner in LEARNERS {
-            let classifier = Classifier::fit(learner, &train, &labels, 4, &Settings::default()).unwrap();
+            let classifier = Classifier::fit(learner, &train, &labels, 4, &ClassifierSettings::default()).unwrap();
             assert_eq!(classifier.check(5, 4), Ok(()));
             let answers: Vec<_> = test.iter().map(|row| classifier.probabilities(row)).collect();
             let right = answers.iter().zip(&labels).filter(|(answer, label)| answer[**label] > 0.5).count();
@@ -46,7 +54,7 @@ fn labels_unrelated_to_the_features_give_chance_through_the_whole_chain() {
         let selection = Selection::fit(&train, &labels, 2, &SelectionSettings::default()).unwrap();
         let [train, test] = [train, test].map(|rows| Vec::from_iter(rows.iter().map(|row| selection.apply(row))));
         for (learner, mean) in LEARNERS.into_iter().zip(&mut means) {
-            let classifier = Classifier::fit(learner, &train, &labels, 2, &Settings::default()).unwrap();
+            let classifier = Classifier::fit(learner, &train, &labels, 2, &ClassifierSettings::default()).unwrap();
             let scores = |class| test.iter().skip(class).step_by(2).map(|row| classifier.probabilities(row)[1]);
             *mean += RankSum::of(&Vec::from_iter(scores(1)), &Vec::from_iter(scores(0))).unwrap().auc / 12.0;
         }
@@ -61,7 +69,7 @@ fn weighing_classes_finds_more_of_a_rare_one() {
     let rare = table(&[1; 200], 2, 1.0, 1);
     for learner in LEARNERS {
         let [plain, weighed] = [false, true].map(|weigh_classes| {
-            let settings = Settings { weigh_classes, ..Settings::default() };
+            let settings = ClassifierSettings { weigh_classes, ..ClassifierSettings::default() };
             let classifier = Classifier::fit(learner, &train, &labels, 2, &settings).unwrap();
             rare.iter().filter(|row| classifier.probabilities(row)[1] > 0.5).count()
         });
@@ -74,7 +82,7 @@ fn the_smallest_and_flattest_tables_give_probabilities() {
     for rows in [[0.0, 1.0, 1.0], [7.0; 3], [-1e15, 1e15, 0.0], [1.0, 1.0_f64.next_up(), 1.0]] {
         for learner in LEARNERS {
             let rows = rows.map(|value| vec![value]);
-            let classifier = Classifier::fit(learner, &rows, &[0, 1, 2], 3, &Settings::default()).unwrap();
+            let classifier = Classifier::fit(learner, &rows, &[0, 1, 2], 3, &ClassifierSettings::default()).unwrap();
             let answer = classifier.probabilities(&rows[0]);
             assert!(answer.iter().all(|share| (0.0..=1.0).contains(share)), "{learner} on {rows:?}: {answer:?}");
             assert_eq!(classifier.check(1, 3), Ok(()), "{learner} on {rows:?}");
@@ -112,7 +120,7 @@ fn a_penalty_that_leaves_nothing_keeps_the_best_and_says_so() {
 fn what_cannot_be_fitted_is_refused() {
     let fit = |rows: &[Vec<f64>], labels: &[usize]| {
         let selection = Selection::fit(&single(rows), labels, 2, &SelectionSettings::default());
-        (selection.err(), Classifier::fit(Learner::Knn, rows, labels, 2, &Settings::default()).err())
+        (selection.err(), Classifier::fit(ClassifierKind::Knn, rows, labels, 2, &ClassifierSettings::default()).err())
     };
     let one = vec![1.0];
     let two = vec![2.0];
@@ -120,7 +128,7 @@ fn what_cannot_be_fitted_is_refused() {
     assert_eq!(fit(&[one.clone(), two.clone()], &[0, 2]), (Some(FitError::Shape), Some(FitError::Shape)));
     assert_eq!(fit(&[one, vec![]], &[0, 1]), (Some(FitError::Shape), Some(FitError::Shape)));
     assert_eq!(fit(&[two, vec![f64::NAN]], &[0, 1]), (Some(FitError::NoSpread), Some(FitError::NotFinite)));
-    assert!(Settings { cost: f64::NAN, ..Settings::default() }.check().is_err());
+    assert!(ClassifierSettings { cost: f64::NAN, ..ClassifierSettings::default() }.check().is_err());
     assert!(SelectionSettings { variance: 95.0, alpha: 0.01 }.check().is_err());
 }
 
@@ -149,7 +157,13 @@ fn a_damaged_model_is_refused_or_answers_without_a_panic() {
     let labels = [0, 1, 2].repeat(2);
     let rows = table(&labels, 2, 1.0, 0);
     for learner in LEARNERS {
-        let fitted = Classifier::fit(learner, &rows, &labels, 3, &Settings { trees: 2, ..Settings::default() });
+        let fitted = Classifier::fit(
+            learner,
+            &rows,
+            &labels,
+            3,
+            &ClassifierSettings { trees: 2, ..ClassifierSettings::default() },
+        );
         let copies = damaged(&json!(fitted.unwrap())).into_iter().flat_map(serde_json::from_value::<Classifier>);
         let (sound, refused): (Vec<_>, Vec<_>) = copies.partition(|copy| copy.check(2, 3).is_ok());
         assert!(
@@ -168,7 +182,7 @@ fn a_damaged_model_is_refused_or_answers_without_a_panic() {
 fn the_number_of_threads_changes_nothing() {
     let labels = [0, 1, 2].repeat(30);
     let rows = table(&labels, 6, 1.0, 0);
-    let all = || LEARNERS.map(|learner| Classifier::fit(learner, &rows, &labels, 3, &Settings::default()));
+    let all = || LEARNERS.map(|learner| Classifier::fit(learner, &rows, &labels, 3, &ClassifierSettings::default()));
     let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(all);
     assert!(on(1) == on(3));
 }

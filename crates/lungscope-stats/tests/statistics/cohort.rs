@@ -1,6 +1,6 @@
 //! Readers, sites, quartiles and balance.
 
-use lungscope_stats::{Agreement, Balance, BalanceTest, Band, Kappa, Quartiles, Readings, SiteTest, quantile};
+use lungscope_stats::{Agreement, Balance, BalanceTest, Kappa, KappaBand, Quartiles, Readings, SiteTest, quantile};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -22,7 +22,7 @@ fn blank_ratings_and_labels_are_passed_over() {
     // The last case has one rating. In the other five, 4 of 5 agree and the classes have equal shares.
     assert_eq!(found.shared_cases, 5);
     assert!((found.fleiss_kappa.estimate.value.unwrap() - 0.6).abs() < 1e-12);
-    assert_eq!(found.fleiss_kappa.band, Some(Band::Moderate));
+    assert_eq!(found.fleiss_kappa.band, Some(KappaBand::Moderate));
     let scores: Vec<_> = found.readers.iter().map(|reader| (reader.cases, reader.accuracy.value)).collect();
     assert_eq!(scores, [(5, Some(1.0)), (4, Some(0.75)), (2, Some(1.0))]);
     assert_eq!(found.readers[1].kappa.estimate.value, Some(0.5));

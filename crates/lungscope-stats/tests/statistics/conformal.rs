@@ -81,7 +81,7 @@ fn a_class_of_too_few_patients_is_never_ruled_out_however_many_cases_they_have()
         assert_eq!((conformal.classes()[0].patients, conformal.is_guaranteed(0)), (patients, guaranteed));
         assert_eq!(conformal.set(&[0.0, 0.0]), [!guaranteed, true]);
         assert_eq!([0.9, f64::NAN].map(|own| conformal.set(&[own, 0.1])[0]), [true; 2]);
-        assert!(!conformal.is_guaranteed(1) && conformal.is_sound(2));
+        assert!(!conformal.is_guaranteed(1) && conformal.is_valid(2));
     }
 }
 
@@ -98,16 +98,16 @@ fn repeating_a_patients_cases_changes_nothing() {
 
 #[test]
 fn a_stored_calibration_is_checked() {
-    let is_sound = |error_rate: f64, patients: usize, threshold: f64, classes| {
+    let is_valid = |error_rate: f64, patients: usize, threshold: f64, classes| {
         let class = serde_json::json!({"patients": patients, "threshold": threshold});
         let stored = serde_json::json!({"error_rate": error_rate, "classes": [class]});
-        serde_json::from_value::<Conformal>(stored).unwrap().is_sound(classes)
+        serde_json::from_value::<Conformal>(stored).unwrap().is_valid(classes)
     };
-    assert!(is_sound(0.05, 19, 0.3, 1) && is_sound(0.05, 0, 0.0, 1));
+    assert!(is_valid(0.05, 19, 0.3, 1) && is_valid(0.05, 0, 0.0, 1));
     for (error_rate, patients, threshold, classes) in
         [(0.05, 19, 0.3, 2), (0.05, 18, 0.3, 1), (0.05, 19, 1.1, 1), (0.05, 19, -0.1, 1), (0.0, 19, 0.0, 1)]
     {
-        assert!(!is_sound(error_rate, patients, threshold, classes), "{error_rate} {patients} {threshold}");
+        assert!(!is_valid(error_rate, patients, threshold, classes), "{error_rate} {patients} {threshold}");
     }
 }
 
@@ -130,7 +130,7 @@ fn reliability_bins_the_predicted_class_and_passes_over_gaps() {
 
 #[test]
 fn a_share_is_no_surer_for_repeating_each_patient() {
-    let share = |copies: usize| Estimate::share((0..40 * copies).map(|case| (case % 40 < 30, case % 40)), 0);
+    let share = |copies: usize| Estimate::proportion((0..40 * copies).map(|case| (case % 40 < 30, case % 40)), 0);
     assert_eq!((share(1).value, share(50)), (Some(0.75), share(1)));
     assert_eq!(share(0), Estimate::default());
 }

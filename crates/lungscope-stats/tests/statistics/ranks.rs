@@ -1,6 +1,6 @@
 //! Tests by rank, and accuracy against confidence.
 
-use lungscope_stats::{Confident, Discrimination, KruskalWallis, Outcomes, RankSum};
+use lungscope_stats::{Discrimination, KruskalWallis, Outcomes, RankSum, SelectiveAccuracy};
 
 #[test]
 fn three_values_above_three_others_happen_once_in_ten() {
@@ -37,7 +37,7 @@ fn a_threshold_counts_the_cases_at_or_above_it() {
         probabilities: Some(vec![0.6, 0.4, 0.5, 0.5]),
         patient: vec![0, 1],
     };
-    let points = Confident::by_threshold(&outcomes, 0);
+    let points = SelectiveAccuracy::by_threshold(&outcomes, 0);
     let points = Vec::from_iter(points.iter().map(|point| (point.threshold, point.share, point.accuracy.value)));
     assert_eq!(points, [(0.5, 1.0, Some(0.5)), (0.55, 0.5, Some(1.0)), (0.6, 0.5, Some(1.0))]);
 }

@@ -1,6 +1,6 @@
 //! The figures of a model: against naive references, at the edges, and whether their intervals hold the truth.
 
-use lungscope_stats::{Band, Estimate, Outcomes, RocPoint, Summary};
+use lungscope_stats::{Estimate, KappaBand, Outcomes, RocPoint, Summary};
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
@@ -65,7 +65,7 @@ fn figures_match_a_worked_example() {
     ] {
         assert_near(estimate.value, expected, 1e-12);
     }
-    assert_eq!(summary.kappa.band, Some(Band::Fair));
+    assert_eq!(summary.kappa.band, Some(KappaBand::Fair));
     let undefined =
         [summary.classes[2].precision, summary.classes[3].recall, summary.classes[3].auc, summary.classes[4].f1];
     assert_eq!(undefined, [Estimate::default(); 4]);

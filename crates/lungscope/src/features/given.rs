@@ -74,7 +74,7 @@ fn coverage(plan: TilePlan, slide: &Slide, corners: &[[i64; 2]], side: f64) -> R
     // Only their pixels tell whether the other tool left out tissue, or ink.
     let dropped =
         plan.read_some(slide, &outside.iter().map(|tile| tile.index).collect_vec(), |_, _| Ok::<_, Error>(()))?;
-    let census = plan.census(&(0..plan.candidates().len()).collect_vec(), &dropped)?;
+    let census = plan.tile_counts(&(0..plan.candidates().len()).collect_vec(), &dropped)?;
     Ok(census.coverage_without(&outside, UnreadCause::Coordinates))
 }
 
@@ -131,7 +131,6 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         edge: None,
     };
     let method = method.clone();
-    let precision = precision;
     let fingerprint = files::fingerprint(&case.path)?;
     let origin = Origin { format: FEATURES_FORMAT, method, precision, slide: facts, fingerprint };
     let shape = [kept.len(), extractor.encoder.features()];

@@ -2,7 +2,7 @@
 //! cross-validation within those cases.
 
 use itertools::Itertools;
-use lungscope_stats::{Classifier, Learner, Selection, SelectionSettings, Settings, fit_temperature};
+use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, Selection, SelectionSettings, fit_temperature};
 use rayon::prelude::*;
 
 use super::{Taught, Teacher, calibrate_sets, calibration_rows, final_sets};
@@ -118,7 +118,7 @@ impl Teacher for Course<'_> {
             conformal = self.sets(&held_out(0, 0), member.temperature);
         }
         let (scope, columns) = self.scope(self.whole)?;
-        let variants = kinds.iter().map(Learner::to_string).zip(rows).collect_vec();
+        let variants = kinds.iter().map(ClassifierKind::to_string).zip(rows).collect_vec();
         Ok(Taught {
             ensemble: Ensemble::Classical(Classical { members, layers: self.layers.clone(), columns }),
             safeguards: Safeguards { scope, conformal, tile_rules: TileRules::fit(&calibration, classes, self.recipe) },
@@ -208,7 +208,7 @@ impl Course<'_> {
             Selection::fit(&rows, &labels, classes, &SelectionSettings { variance: head.variance, alpha: head.lasso })
                 .map_err(unfit)?;
         let selected = rows.iter().map(|row| selection.apply(row)).collect_vec();
-        let settings = Settings {
+        let settings = ClassifierSettings {
             neighbours: head.neighbours,
             cost: head.cost,
             trees: head.trees,
@@ -225,7 +225,12 @@ impl Course<'_> {
     }
 
     /// Each tile takes its case's label. Nothing where the cases are no slides.
-    fn fit_on_tiles(&self, member: &Member, cases: &[usize], settings: &Settings) -> Result<Option<Classifier>> {
+    fn fit_on_tiles(
+        &self,
+        member: &Member,
+        cases: &[usize],
+        settings: &ClassifierSettings,
+    ) -> Result<Option<Classifier>> {
         if self.recipe.tiles.ct.is_some() {
             return Ok(None);
         }
@@ -241,7 +246,7 @@ impl Course<'_> {
             labels.resize(selected.len(), class);
         }
         let classes = self.classes.leaves.len();
-        Classifier::fit(Learner::Logistic, &selected, &labels, classes, settings).map(Some).map_err(unfit)
+        Classifier::fit(ClassifierKind::Logistic, &selected, &labels, classes, settings).map(Some).map_err(unfit)
     }
 
     fn unseen(&self, member: &Member, cases: &[usize]) -> Unseen {

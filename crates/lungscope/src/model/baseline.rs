@@ -1,7 +1,7 @@
 //! What one clinical variable can do alone: a logistic regression that is set beside the model, and is no part of it.
 
 use itertools::Itertools;
-use lungscope_stats::{Classifier, Learner, Settings};
+use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings};
 use serde::{Deserialize, Serialize};
 
 use super::fusion::Fusion;
@@ -26,11 +26,11 @@ impl Baseline {
             let rows = values.iter().map(|values| inputs(&fusion, values)).collect_vec();
             let fit = || {
                 Classifier::fit(
-                    Learner::Logistic,
+                    ClassifierKind::Logistic,
                     &rows,
                     &labels,
                     classes,
-                    &Settings { weigh_classes, ..Settings::default() },
+                    &ClassifierSettings { weigh_classes, ..ClassifierSettings::default() },
                 )
             };
             (fusion.width() > 0).then(fit)?.ok().map(|classifier| Self { marker, fusion, classifier })

@@ -93,7 +93,7 @@ pub(super) fn read_until(
         start + allowed.mul_f64(SURVEY_SHARE),
     )?
     .with_edge_tiles();
-    let order = cut.plan.by_promise();
+    let order = cut.plan.priority_order();
     let spools = extractors.iter().map(|extractor| Spool::new(extractor, case)).collect::<Result<Vec<_>>>()?;
     let mut examined = Examined { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
     let mut running = Running::start(model);
@@ -137,7 +137,7 @@ pub(super) fn read_until(
         let time = (deadline.saturating_duration_since(Instant::now() + reserve) / 2).min(BATCH_TIME);
         batch = ((time.div_duration_f64(began.elapsed()) * tiles.len() as f64) as usize).min(4 * tiles.len());
     }
-    let facts = cut.facts(&cut.plan.census(&order[..examined.read], &dropped)?)?;
+    let facts = cut.facts(&cut.plan.tile_counts(&order[..examined.read], &dropped)?)?;
     let is_whole = examined.read == order.len() && cut.plan.is_complete();
     let bags = spools.into_iter().map(|spool| spool.finish(&cut, facts.clone(), is_whole)).try_collect()?;
     Ok((bags, examined))

@@ -280,7 +280,7 @@ impl Model {
         let width = file.tensors.get("scope.mean").map_or(0, |mean| mean.values().len());
         let parts = Parts { file, recipe: &recipe, classes: &classes, width };
         if classes.decisions.is_empty()
-            || !header.conformal.is_sound(classes.leaves.len())
+            || !header.conformal.is_valid(classes.leaves.len())
             || !header
                 .tile_rules
                 .iter()

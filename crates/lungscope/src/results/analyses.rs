@@ -99,7 +99,7 @@ pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Confo
         name,
         patients: conformal.classes()[class].patients,
         guaranteed: conformal.is_guaranteed(class),
-        covered: Estimate::share(of_class.remove(&class).unwrap_or_default(), INTERVAL_SEED),
+        covered: Estimate::proportion(of_class.remove(&class).unwrap_or_default(), INTERVAL_SEED),
     };
     Coverage {
         error_rate: conformal.error_rate(),

@@ -92,7 +92,7 @@ pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
         .filter_map(|(row, patient)| row.outcome(classes).map(|(truth, predicted)| (truth == predicted, patient)));
     Statuses {
         counts: all.map(|status| (status, with(status).count())).into(),
-        confident_accuracy: Estimate::share(is_right, INTERVAL_SEED),
+        confident_accuracy: Estimate::proportion(is_right, INTERVAL_SEED),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use lungscope_report::{CohortReport, Contender, Contest, LabelSpread};
-use lungscope_stats::{Confident, Discrimination, Estimate, KruskalWallis, Quartiles};
+use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
 use super::analyses;
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
@@ -83,7 +83,7 @@ impl Field<'_> {
         });
         report.contests = known.chain(all).filter(|contest| !contest.contenders.is_empty()).collect();
         report.label_spread = self.label_spread(last).filter(|_| !lacking.is_empty());
-        report.by_confidence = Confident::by_threshold(&outcomes(classes, *rows), INTERVAL_SEED);
+        report.by_confidence = SelectiveAccuracy::by_threshold(&outcomes(classes, *rows), INTERVAL_SEED);
         if variants.len() > 1 {
             let variants = variants.iter().map(|(name, rows)| (name.as_str(), &rows[..])).collect_vec();
             report.ablations.push(analyses::ablation("Classical learners", classes, &variants));
@@ -114,7 +114,7 @@ impl Field<'_> {
                     .filter(|(_, own, _)| side.is_none_or(|side| side == **own));
                 let right =
                     cases.map(|(row, &own, &patient)| ((row.verdict.prediction == Some(class)) == own, patient));
-                Estimate::share(right, INTERVAL_SEED)
+                Estimate::proportion(right, INTERVAL_SEED)
             };
             Some(Contender {
                 name: name.into(),

@@ -142,7 +142,10 @@ fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
     let second =
         leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.1 == truth.1), patient));
     let row = |name: &str, slides: Vec<_>| {
-        (format!("{name} ({})", crate::counted(slides.len(), "slide")), vec![Estimate::share(slides, INTERVAL_SEED)])
+        (
+            format!("{name} ({})", crate::counted(slides.len(), "slide")),
+            vec![Estimate::proportion(slides, INTERVAL_SEED)],
+        )
     };
     Figures {
         title: "Growth patterns by slide".into(),

@@ -84,7 +84,7 @@ impl Reviewed<'_> {
         let is_whole = !self.ran_out_of_time();
         let again = unseen.iter().filter(|_| is_whole).map(|tile| tile.index).collect_vec();
         let dropped = plan.read_some(zoom.slide(), &again, |_, _| Ok::<_, Error>(()))?;
-        let census = plan.census(&read.iter().map(|tile| tile.index).collect_vec(), &dropped)?;
+        let census = plan.tile_counts(&read.iter().map(|tile| tile.index).collect_vec(), &dropped)?;
         let cells = census.cells().filter_map(|(x, y, verdict)| Some(([x, y], Some(verdict.err()?))));
         let unread = unseen.iter().filter(|_| !is_whole).map(|tile| ([tile.x, tile.y], None));
         let (corners, reasons): (Vec<_>, Vec<_>) =

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use image::GrayImage;
 use image::imageops::{FilterType, resize};
-use lungscope_ct::{Description, Point, Scan, SeedCheck};
+use lungscope_ct::{Point, Scan, ScanDescription, SeedCheck};
 use lungscope_nn::Precision;
 use rand_distr::{Distribution, UnitSphere};
 
@@ -67,7 +67,7 @@ impl Lesion {
                 views.push((name, picture::grey(&section, settings)));
             }
         }
-        let Description { format, slices, spacing_mm: [.., gap], .. } = scan.description();
+        let ScanDescription { format, slices, spacing_mm: [.., gap], .. } = scan.description();
         let slices = format!("{format}, {} {gap} mm apart", crate::counted(slices, "slice"));
         let fingerprint = scan.identity();
         let doubt = None;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use lungscope_slide::{
-    DroppedTile, Slide, SlideInfo, StainNormaliser, Tile, TileCensus, TilePlan, Tiling, UnreadCause,
+    DroppedTile, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling, UnreadCause,
 };
 
 use crate::cohort::Case;
@@ -34,7 +34,7 @@ impl Cut {
     /// The same, but what is not surveyed by `deadline` is judged when it is read.
     pub fn until(slide: Slide, tiles: &Tiles, output_size: u32, deadline: Instant) -> Result<Self> {
         let tiling = tiles.tiling(output_size);
-        Self::with_plan(TilePlan::until(&slide, &tiling, deadline)?, slide, tiling, tiles)
+        Self::with_plan(TilePlan::with_deadline(&slide, &tiling, deadline)?, slide, tiling, tiles)
     }
 
     fn with_plan(plan: TilePlan, slide: Slide, tiling: Tiling, tiles: &Tiles) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Cut {
         wanted: impl Fn(usize) -> bool + Sync,
         (context, weight): (&Context, u64),
         visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
-    ) -> Result<TileCensus> {
+    ) -> Result<TileCounts> {
         let up_to = |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
         self.plan.read_tiles(&self.slide, |tile, pixels| {
             context.progress.advance(up_to(tile.index + 1) - up_to(tile.index));
@@ -94,7 +94,7 @@ impl Cut {
         }
     }
 
-    pub fn facts(&self, census: &TileCensus) -> Result<SlideFacts> {
+    pub fn facts(&self, census: &TileCounts) -> Result<SlideFacts> {
         let edge_tiles = self.plan.edge_tiles();
         let edge = (!edge_tiles.is_empty()).then(|| EdgeTiles {
             tiles: edge_tiles.iter().filter(|tile| census.is_kept(tile)).count(),

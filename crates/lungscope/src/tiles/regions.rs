@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_slide::{Annotations, Coverage, Ring};
+use lungscope_slide::{AnnotationOverlap, Annotations, Ring};
 
 use crate::cohort::Case;
 use crate::error::{Error, Result, some_of};
@@ -31,11 +31,11 @@ pub(crate) struct Regions {
 pub(crate) fn find_annotations(case: &Case) -> Result<Vec<(String, PathBuf, Annotations)>> {
     let mut files = case.annotations.clone();
     if files.is_empty() {
-        files.extend(Annotations::beside(&case.path)?.map(|path| (String::new(), path)));
+        files.extend(Annotations::find_sidecar(&case.path)?.map(|path| (String::new(), path)));
     }
     let origin = files.first().and_then(|_| case.open_slide().ok()).map_or([0; 2], |slide| slide.info().origin);
     let read =
-        |(annotator, path): (_, PathBuf)| Ok((annotator, path.clone(), Annotations::read(&path)?.counted_from(origin)));
+        |(annotator, path): (_, PathBuf)| Ok((annotator, path.clone(), Annotations::read(&path)?.relative_to(origin)));
     let read = files.into_iter().map(read);
     read.filter_ok(|(.., annotations)| !annotations.regions().is_empty()).collect()
 }
@@ -152,13 +152,13 @@ pub(crate) fn classify(
     count: usize,
     rest: Option<usize>,
     settings: &Outlines,
-) -> (Vec<Option<usize>>, Coverage) {
+) -> (Vec<Option<usize>>, AnnotationOverlap) {
     let corners = tiles.corners.iter().map(|corner| corner.map(|at| at as u32)).collect_vec();
     let layers = of_regions.iter().map(|class| class.or(Some(count))).collect_vec();
     let least = settings.min_inside as f32;
-    let coverage = annotations.coverage(&corners, tiles.side as u32, &layers, count + 2, least);
+    let coverage = annotations.overlap(&corners, tiles.side as u32, &layers, count + 2, least);
     let of_tile = |tile| {
-        let shares = coverage.shares(tile);
+        let shares = coverage.class_fractions(tile);
         let outlined = shares[..count].iter().position(|&share| share >= least);
         let class = outlined.or(rest)?;
         shares[..count + if outlined.is_some() { 1 } else { 2 }]
@@ -171,7 +171,7 @@ pub(crate) fn classify(
 }
 
 /// Says which of the regions that count hold no tile.
-pub(crate) fn empty_regions(path: &Path, coverage: &Coverage, classes: &[Option<usize>]) -> Option<String> {
+pub(crate) fn empty_regions(path: &Path, coverage: &AnnotationOverlap, classes: &[Option<usize>]) -> Option<String> {
     let empty = coverage.tiles_inside().iter().zip(classes).positions(|(&tiles, class)| tiles == 0 && class.is_some());
     let empty = some_of(empty.map(|region| region + 1));
     (!empty.is_empty())

@@ -1,7 +1,7 @@
 //! The encoder and the head.
 
 use lungscope_nn::Pooling;
-use lungscope_stats::Learner;
+use lungscope_stats::ClassifierKind;
 use serde::{Deserialize, Serialize};
 
 /// What turns a tile into features.
@@ -78,7 +78,7 @@ pub struct Head {
     /// LASSO's alpha. 0 leaves LASSO out.
     pub lasso: f64,
     /// The classical learners to report side by side. The first is the model's.
-    pub classifiers: Vec<Learner>,
+    pub classifiers: Vec<ClassifierKind>,
     /// For kNN.
     pub neighbours: usize,
     /// The C of the SVMs and of logistic regression.
@@ -99,7 +99,12 @@ impl Default for Head {
             layer: String::new(),
             variance: 0.95,
             lasso: 0.01,
-            classifiers: vec![Learner::Knn, Learner::LinearSvm, Learner::RbfSvm, Learner::Forest],
+            classifiers: vec![
+                ClassifierKind::Knn,
+                ClassifierKind::LinearSvm,
+                ClassifierKind::RbfSvm,
+                ClassifierKind::Forest,
+            ],
             neighbours: 5,
             cost: 1.0,
             trees: 100,
