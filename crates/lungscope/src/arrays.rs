@@ -7,14 +7,14 @@ use std::sync::Mutex;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::Recipe;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::h5::Positions;
-use crate::features::weights;
-use crate::tiles::cut::{Cut, open_at_scale};
+use crate::input::cut::{Cut, open_at_scale};
+use crate::recipe::Recipe;
 
 /// A slide's tissue tiles, exactly as [`Embed`](crate::Embed) gives them to the encoder.
 pub struct TissueTiles {
@@ -32,7 +32,7 @@ impl TissueTiles {
     pub fn find(path: &Path, mpp: Option<f64>, recipe: &Recipe, context: &Context) -> Result<Self> {
         let case = Case { path: path.into(), mpp, ..Case::default() };
         let slide = open_at_scale(&case, &recipe.tiles, context)?;
-        let side = weights::identify(recipe, context)?.input;
+        let side = encoder::identify(recipe, context)?.input;
         let cut = Cut::new(slide, &recipe.tiles, side)?;
         let kept = Mutex::new(Vec::new());
         context.stage("Tiling", case.weight(), || {
@@ -88,7 +88,7 @@ impl Features {
     ///
     /// Fails if that is not the encoder's input, or if its weights cannot be had.
     pub fn encode(pixels: &[u8], side: usize, recipe: &Recipe, context: &Context) -> Result<Self> {
-        let mut identity = weights::identify(recipe, context)?;
+        let mut identity = encoder::identify(recipe, context)?;
         // A transformer resizes any tile itself.
         if let lungscope_nn::Architecture::Transformer(_) = identity.architecture {
             identity.input = side.clamp(16, 1024) as u32;
@@ -99,7 +99,7 @@ impl Features {
             let remedy = "Resize them, or set encoder.input";
             return Err(Error::Request(format!("the encoder takes tiles of {input} px, not {side}. {remedy}")));
         }
-        let encoder = weights::load(&identity, context)?;
+        let encoder = encoder::load(&identity, context)?;
         let tiles = pixels.len() / tile_bytes;
         let width = encoder.features();
         let mut values = vec![0.0; tiles * width];

@@ -6,9 +6,9 @@ use hdf5_pure::FileBuilder;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::table::{LABEL, PATH, Table};
 use crate::features::bag::Bag;
-use crate::table::{LABEL, PATH, Table};
 
 const COPIES: usize = 300;
 

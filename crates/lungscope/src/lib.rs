@@ -17,16 +17,15 @@
 //! `features` encodes them, `learn` fits a `model`, and `results` turns its verdicts into figures and reports.
 
 mod arrays;
+mod base;
 mod cluster;
 mod cohort;
-mod context;
-mod cost;
 #[cfg(test)]
 mod damage;
-mod devices;
-mod error;
+mod encoder;
 mod features;
-mod files;
+mod heads;
+mod input;
 mod jobs;
 mod learn;
 mod model;
@@ -34,19 +33,16 @@ mod phantom;
 pub mod recipe;
 mod results;
 pub mod review;
-mod scans;
-mod seeds;
-mod stop;
-mod table;
-mod tiles;
+mod validate;
 
 pub use arrays::{Features, TissueTiles};
+pub use base::context::{Context, Progress, Silent};
+pub use base::devices::DeviceChoice;
+pub use base::error::{Error, Result};
 pub use cluster::{Shard, Slurm, Stage, run_task};
 pub use cohort::Supplements;
-pub use context::{Context, Progress, Silent};
-pub use devices::DeviceChoice;
-pub use error::{Error, Result};
 pub use features::layout::FileLayout;
+pub use input::scans::seed::Seeding;
 pub use jobs::compare::{Compare, Compared};
 pub use jobs::demo::{Demo, DemoResults};
 pub use jobs::diagnose::{Diagnose, Diagnosis};
@@ -67,26 +63,3 @@ pub use recipe::Recipe;
 pub use results::assessment::Assessment;
 pub use results::lesion::{CropHeat, SeedFindings};
 pub use results::patterns::Growth;
-pub use scans::seed::Seeding;
-
-/// Such as "1 case" or "3 cases".
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// At most `most` places, evenly spread over `count`.
-fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
-    let taken = count.min(most);
-    (0..taken).map(move |step| (2 * step + 1) * count / (2 * taken))
-}
-
-/// As [`spread`], but without a fixed stride, which could meet the same column of a slide's tiles in every row.
-fn scatter(count: usize, most: usize) -> impl Iterator<Item = usize> {
-    const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
-    let taken = count.min(most);
-    (0..taken).map(move |step| {
-        let start = step * count / taken;
-        let end = (step + 1) * count / taken;
-        start + ((step as f64 * GOLDEN_RATIO).fract() * (end - start) as f64) as usize
-    })
-}

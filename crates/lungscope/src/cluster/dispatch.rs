@@ -9,11 +9,14 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
 use super::Stage;
-use super::order::{self, Job, Named, Order};
+use super::order::{
+    Job, Named, Order, {self},
+};
 use super::slurm::{Array, COMPLETED, Slurm, has_ended};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::{counted, files};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::base::text::counted;
 
 const ATTEMPTS: usize = 3;
 /// How soon Ctrl-C is noticed, and the shortest time between two questions to Slurm.
@@ -148,7 +151,7 @@ fn post_mortem(array: &Array, task: usize, state: Option<&String>) -> String {
 }
 
 fn given_up(death: &str, pending: &[Named], logs: PathBuf) -> Error {
-    let names = crate::error::some_of(pending.iter().map(|(_, name)| name));
+    let names = crate::base::error::some_of(pending.iter().map(|(_, name)| name));
     Error::Request(format!(
         "{death}. After {ATTEMPTS} attempts these are not done: {names}. The logs are in {}. Ask for more time or \
          memory with --sbatch if that was short, and run again; what is done is kept",

@@ -15,16 +15,16 @@ use std::path::Path;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::files::Lock;
 pub(crate) use order::Job;
 pub use order::run_task;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 pub use slurm::Slurm;
+
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files::Lock;
 
 /// A part of a job that machines can share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

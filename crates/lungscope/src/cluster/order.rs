@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Halt, Role, Stage, Units};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::{Embed, Train, files};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::{Embed, Train};
 
 const ORDER_FILE: &str = "order.json";
 const VERSION: &str = env!("CARGO_PKG_VERSION");

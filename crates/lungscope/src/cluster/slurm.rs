@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::files;
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
 
 /// The same for every job: paths and options reach it as arguments, so none is ever read as code. It writes its own
 /// log because Slurm would expand any `%` in the path.

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use super::split::{Place, Side};
+use super::split::{Partition, SplitAssignment};
 use super::{Case, Sheet};
-use crate::counted;
-use crate::error::some_of;
+use crate::base::error::some_of;
+use crate::base::text::counted;
 use crate::recipe::tree::LabelTree;
 
 /// Such as "row 4" or "rows 4, 9".
@@ -74,7 +74,7 @@ pub(crate) fn of_ratings(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
 }
 
 /// Faults in a split that the user gave: one place for each of `cases`, in the same order.
-pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[Place]) -> Vec<String> {
+pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[SplitAssignment]) -> Vec<String> {
     let by_group = (0..cases.len()).into_group_map_by(|&case| groups[case]).into_values().sorted();
     let crossing = by_group.filter(|group| !group.iter().map(|&case| places[case]).all_equal()).map(|group| {
         let patients = group.iter().map(|&case| cases[case].patient_name()).unique().collect_vec();
@@ -89,11 +89,11 @@ pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[Place]) -> V
         )
     });
     let mut problems = crossing.collect_vec();
-    let (folds, sides): (Vec<&Place>, Vec<_>) =
-        places.iter().unique().partition(|place| matches!(place, Place::Fold(_)));
+    let (folds, sides): (Vec<&SplitAssignment>, Vec<_>) =
+        places.iter().unique().partition(|place| matches!(place, SplitAssignment::Fold(_)));
     let whole = match folds.len() {
-        0 => sides.len() > 1 && sides.contains(&&Place::Side(Side::Train)),
-        folds => folds > 1 && sides.iter().all(|side| **side == Place::Side(Side::Train)),
+        0 => sides.len() > 1 && sides.contains(&&SplitAssignment::Partition(Partition::Train)),
+        folds => folds > 1 && sides.iter().all(|side| **side == SplitAssignment::Partition(Partition::Train)),
     };
     if !whole {
         let found = places.iter().unique().join(", ");

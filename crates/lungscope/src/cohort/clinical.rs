@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::remarks::RemarkColumns;
 use super::{Case, markers, patient_key};
-use crate::context::Progress;
-use crate::error::{Error, Result, some_of};
+use crate::base::context::Progress;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::table::{PATIENT, Table};
 use crate::recipe::Marker;
-use crate::table::{PATIENT, Table};
 
 const ROW_LIMIT: usize = 1_000_000;
 

@@ -6,10 +6,10 @@ use itertools::Itertools;
 
 use super::remarks::RemarkColumns;
 use super::{markers, sheet};
-use crate::Recipe;
-use crate::error::{Error, Result};
-use crate::scans::seed;
-use crate::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key, number};
+use crate::base::error::{Error, Result};
+use crate::base::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key, number};
+use crate::input::scans::seed;
+use crate::recipe::Recipe;
 
 const WIDTH_LIMIT: usize = 8192;
 const NAME_LIMIT: usize = 200;
@@ -62,7 +62,7 @@ impl FeatureRow {
         if self.is_known_by_name() {
             bytes.extend(self.name.bytes());
         }
-        crate::files::sha256(bytes)
+        crate::base::files::sha256(bytes)
     }
 
     /// The columns that are no features, grouped by the reason.

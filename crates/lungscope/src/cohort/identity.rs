@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use super::Case;
-use crate::error::{FileContext, Result};
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
 use crate::features::bag::Bag;
-use crate::files;
 
 /// How many digits of each hash a result records.
 const SOURCE_DIGITS: usize = 16;

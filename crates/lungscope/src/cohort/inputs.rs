@@ -7,10 +7,11 @@ use lungscope_slide::{is_dicom_slide, one_per_slide, slide_files};
 use walkdir::WalkDir;
 
 use super::{Case, Sheet, Supplements, assign_ids, is_slide_or_features};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::{files, table};
 use crate::features::h5;
-use crate::{Recipe, files, table};
+use crate::recipe::Recipe;
 
 pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
 

@@ -2,10 +2,12 @@
 
 use itertools::Itertools;
 
-use crate::error::{Error, Result, some_of};
+use crate::base::error::{Error, Result, some_of};
+use crate::base::table::number::{
+    Notation, without_flags, {self},
+};
+use crate::base::table::{Table, key};
 use crate::recipe::{Marker, MarkerKind};
-use crate::table::number::{self, Notation, without_flags};
-use crate::table::{Table, key};
 
 /// One value for each of the recipe's markers: in the recipe's unit, or a category's place among its values.
 pub(crate) type MarkerValues = Vec<Option<f64>>;
@@ -190,7 +192,7 @@ pub(crate) fn replace_typed(values: &mut MarkerValues, name: &str, text: &str, m
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Recipe;
+    use crate::recipe::Recipe;
 
     fn typed(text: &str) -> Result<MarkerValues> {
         let mut values = vec![None; 5];

@@ -1,5 +1,6 @@
 //! Cases, from a sheet or from files and folders, and how they are split by patient.
 
+pub(crate) mod annotations;
 pub(crate) mod checks;
 mod clinical;
 pub(crate) mod columns;
@@ -17,23 +18,23 @@ pub(crate) mod tcga;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lungscope_slide::{MicronsPerPixel, Slide};
-
-use crate::error::{Error, Result};
-use crate::features::bag;
-use crate::files;
-use crate::scans::Lesion;
-use crate::scans::seed::Seeding;
-use crate::table::key;
 pub(crate) use identity::same_file_keys;
 pub(crate) use inputs::{PREVIEW_SUFFIX, gather, gather_slides};
+use lungscope_slide::{MicronsPerPixel, Slide};
 use markers::MarkerValues;
 pub(crate) use names::{assign_ids, name_of, numbered, with_folder};
 use names::{is_slide_or_features, known_extensions};
 pub(crate) use sheet::{Sheet, known_text, merge_site_spellings, site_of};
-use split::Side;
+use split::Partition;
 pub use supplements::Supplements;
 pub(crate) use supplements::check_groups;
+
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::table::key;
+use crate::features::bag;
+use crate::input::scans::Lesion;
+use crate::input::scans::seed::Seeding;
 
 /// A scan counts as this many bytes, so that several are read side by side.
 const SCAN_WEIGHT: u64 = 4 << 20;
@@ -50,7 +51,7 @@ pub(crate) struct Case {
     pub label: String,
     pub patient: String,
     pub site: String,
-    pub side: Option<Side>,
+    pub side: Option<Partition>,
     /// Replaces the scale that the file states.
     pub mpp: Option<f64>,
     /// Each annotator's name and outlines, if they are not beside the slide.
@@ -124,5 +125,5 @@ impl Case {
 /// Ids that differ only in letter case, or as 7 and 7.0 do, are one patient: parting them could put a patient on both
 /// sides of a split.
 pub(crate) fn patient_key(patient: &str) -> String {
-    crate::table::without_point(patient).to_lowercase()
+    crate::base::table::without_point(patient).to_lowercase()
 }

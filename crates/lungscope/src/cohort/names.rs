@@ -6,8 +6,8 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::Case;
+use crate::base::files;
 use crate::features::bag;
-use crate::files;
 
 pub(super) fn known_extensions() -> impl Iterator<Item = &'static str> {
     lungscope_slide::EXTENSIONS.iter().copied().chain(bag::EXTENSIONS)

@@ -1,6 +1,6 @@
 //! Columns that no model sees, but that the report analyses: groups such as specimen type, and human readers.
 
-use crate::table::{Row, Spellings, Table, key};
+use crate::base::table::{Row, Spellings, Table, key};
 
 /// Figures are given for each value of this column without being asked for.
 const SPECIMEN: [&str; 2] = ["specimen", "specimentype"];

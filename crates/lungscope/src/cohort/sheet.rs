@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::remarks::{RemarkColumns, Remarks};
-use super::split::Side;
+use super::split::Partition;
 use super::{Case, assign_ids, columns, is_slide_or_features, known_extensions, markers};
-use crate::context::Progress;
-use crate::error::Result;
+use crate::base::context::Progress;
+use crate::base::error::Result;
+use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, number, within};
+use crate::input::scans::seed::Seeding;
 use crate::recipe::{HeadKind, Recipe};
-use crate::scans::seed::Seeding;
-use crate::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, number, within};
 
 const ROW_LIMIT: usize = 200_000;
 pub(super) const SPLIT: Spellings = &["split", "set", "subset", "partition"];
@@ -69,7 +69,7 @@ impl Sheet {
                 continue;
             }
             let side = split.and_then(|column| {
-                let side = row.text(column).parse::<Side>();
+                let side = row.text(column).parse::<Partition>();
                 side.map_err(|cause| problems.push(table.problem(row, column, cause))).ok()
             });
             let mut remarks = Remarks::default();

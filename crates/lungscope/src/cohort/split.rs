@@ -7,19 +7,19 @@ use std::str::FromStr;
 use itertools::Itertools;
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use crate::base::seeds::Seed;
+use crate::base::table::key;
 use crate::recipe::tree::Node;
-use crate::seeds::Seed;
-use crate::table::key;
 
 /// A side of a single split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Side {
+pub(crate) enum Partition {
     Train,
     Validation,
     Test,
 }
 
-impl FromStr for Side {
+impl FromStr for Partition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -34,26 +34,26 @@ impl FromStr for Side {
 
 /// Where a case is, as `splits.csv` states it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Place {
+pub(crate) enum SplitAssignment {
     Fold(usize),
-    Side(Side),
+    Partition(Partition),
 }
 
-impl FromStr for Place {
+impl FromStr for SplitAssignment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.parse().map(Self::Fold).or_else(|_| text.parse().map(Self::Side))
+        text.parse().map(Self::Fold).or_else(|_| text.parse().map(Self::Partition))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SplitAssignment {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Fold(fold) => write!(out, "{fold}"),
-            Self::Side(Side::Train) => out.write_str("train"),
-            Self::Side(Side::Validation) => out.write_str("validation"),
-            Self::Side(Side::Test) => out.write_str("test"),
+            Self::Partition(Partition::Train) => out.write_str("train"),
+            Self::Partition(Partition::Validation) => out.write_str("validation"),
+            Self::Partition(Partition::Test) => out.write_str("test"),
         }
     }
 }
@@ -71,28 +71,28 @@ pub(crate) struct Subject {
 
 /// The cases of one learner. It never learns from its validation cases; they calibrate it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Lesson {
+pub(crate) struct TrainValSplit {
     pub train: Vec<usize>,
     pub validation: Vec<usize>,
 }
 
 /// One training, and the cases that it is then tested on.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Round {
-    pub lessons: Vec<Lesson>,
+pub(crate) struct Fold {
+    pub splits: Vec<TrainValSplit>,
     pub held_out: Vec<usize>,
     /// The round of an earlier model that it starts from, if there is one.
     pub start: usize,
 }
 
-impl Round {
+impl Fold {
     /// The cases that any of its learners trains or validates on.
     pub fn taught(&self) -> Vec<usize> {
-        self.lessons.iter().flat_map(Lesson::cases).sorted().dedup().collect()
+        self.splits.iter().flat_map(TrainValSplit::cases).sorted().dedup().collect()
     }
 }
 
-impl Lesson {
+impl TrainValSplit {
     pub fn cases(&self) -> impl Iterator<Item = usize> {
         self.train.iter().chain(&self.validation).copied()
     }
@@ -109,28 +109,30 @@ pub(crate) struct Splitter<'a> {
 
 impl Splitter<'_> {
     /// Stratified folds by patient.
-    pub fn folds(&self, folds: usize) -> Vec<Place> {
+    pub fn folds(&self, folds: usize) -> Vec<SplitAssignment> {
         let parts = self.deal(&self.all(), |subject| subject.group, &vec![1.0; folds], self.seed.and("folds"));
-        parts.into_iter().map(Place::Fold).collect()
+        parts.into_iter().map(SplitAssignment::Fold).collect()
     }
 
     /// One stratified test set of patients.
-    pub fn hold_out(&self, share: f64) -> Vec<Place> {
+    pub fn hold_out(&self, share: f64) -> Vec<SplitAssignment> {
         let parts = self.deal(&self.all(), |subject| subject.group, &[1.0 - share, share], self.seed.and("test"));
-        parts.into_iter().map(|part| Place::Side([Side::Train, Side::Test][part])).collect()
+        parts.into_iter().map(|part| SplitAssignment::Partition([Partition::Train, Partition::Test][part])).collect()
     }
 
     /// A round for each fold, or one for a single split. Without test cases, the validation cases are held out.
-    pub fn rounds(&self, places: &[Place]) -> Vec<Round> {
+    pub fn rounds(&self, places: &[SplitAssignment]) -> Vec<Fold> {
         let at = |place| places.iter().positions(|&other| other == place).collect_vec();
-        let folds = places.iter().filter(|place| matches!(place, Place::Fold(_))).sorted().dedup().collect_vec();
+        let folds =
+            places.iter().filter(|place| matches!(place, SplitAssignment::Fold(_))).sorted().dedup().collect_vec();
         if !folds.is_empty() {
             return folds.into_iter().map(|&fold| self.round_without(at(fold))).collect();
         }
-        let [train, validation, test] = [Side::Train, Side::Validation, Side::Test].map(|side| at(Place::Side(side)));
+        let [train, validation, test] =
+            [Partition::Train, Partition::Validation, Partition::Test].map(|side| at(SplitAssignment::Partition(side)));
         vec![match (validation.is_empty(), test.is_empty()) {
             (false, false) if !self.bagging => {
-                Round { lessons: vec![Lesson { train, validation }; self.learners], held_out: test, start: 0 }
+                Fold { splits: vec![TrainValSplit { train, validation }; self.learners], held_out: test, start: 0 }
             }
             (_, false) => self.round_without(test),
             (_, true) => self.round_without(validation),
@@ -139,7 +141,7 @@ impl Splitter<'_> {
 
     /// Rounds that test the same cases as `usual` does, each without anything from the case's site.
     /// A site stays in training if a class would go with it, and a single test set stays out of all training.
-    pub fn site_rounds(&self, folds: usize, usual: &[Round]) -> Vec<Round> {
+    pub fn site_rounds(&self, folds: usize, usual: &[Fold]) -> Vec<Fold> {
         let kept_in: HashSet<_> = self.confounded().into_iter().map(|(_, site)| site).collect();
         let is_movable = |subject: &Subject| subject.site.is_some_and(|site| !kept_in.contains(&site));
         let movable = self.subjects.iter().positions(is_movable).collect_vec();
@@ -150,10 +152,10 @@ impl Splitter<'_> {
         let round = |fold| {
             let away = parts.iter().positions(|&part| part == fold).map(|at| movable[at]).collect_vec();
             let held_out = away.iter().copied().filter(|case| tested.contains(case)).collect();
-            Round { held_out, ..self.round_without([&away[..], test_set].concat()) }
+            Fold { held_out, ..self.round_without([&away[..], test_set].concat()) }
         };
-        let is_whole = |round: &Round| {
-            let train = &round.lessons[0].train;
+        let is_whole = |round: &Fold| {
+            let train = &round.splits[0].train;
             let all = &self.all();
             self.labels(train) == self.labels(all) && self.outlined(train) == self.outlined(all)
         };
@@ -168,19 +170,19 @@ impl Splitter<'_> {
     }
 
     /// Trains on every patient who has no held-out case.
-    pub fn round_without(&self, held_out: Vec<usize>) -> Round {
+    pub fn round_without(&self, held_out: Vec<usize>) -> Fold {
         let away: HashSet<_> = held_out.iter().map(|&case| self.subjects[case].group).collect();
         let cases = self.subjects.iter().positions(|subject| !away.contains(&subject.group)).collect_vec();
         if self.bagging {
-            return Round {
-                lessons: (0..self.learners).map(|learner| self.bag(&cases, learner)).collect(),
+            return Fold {
+                splits: (0..self.learners).map(|learner| self.bag(&cases, learner)).collect(),
                 held_out,
                 start: 0,
             };
         }
         let parts =
             self.deal(&cases, |subject| subject.group, &vec![1.0; self.validation_parts], self.seed.and("validation"));
-        let lessons = (0..self.learners).map(|learner| {
+        let splits = (0..self.learners).map(|learner| {
             let side = |validates| cases.iter().zip(&parts).filter(move |(_, part)| (**part == learner) == validates);
             let taught = self.labels(&side(false).map(|(case, _)| *case).collect_vec());
             // A class's last patients are worth more in training than in calibration.
@@ -189,13 +191,13 @@ impl Splitter<'_> {
             let validation: HashSet<_> = side(true).map(|(case, _)| *case).collect();
             let validates = |case: &usize| validation.contains(case) && !needed.contains(&self.subjects[*case].group);
             let (validation, train) = cases.iter().copied().partition(validates);
-            Lesson { train, validation }
+            TrainValSplit { train, validation }
         });
-        Round { lessons: lessons.collect(), held_out, start: 0 }
+        Fold { splits: splits.collect(), held_out, start: 0 }
     }
 
     /// Draws each class's patients with replacement. Those left out validate. A case drawn twice stands twice in a row.
-    fn bag(&self, cases: &[usize], learner: usize) -> Lesson {
+    fn bag(&self, cases: &[usize], learner: usize) -> TrainValSplit {
         let patients =
             cases.iter().copied().into_group_map_by(|&case| self.subjects[case].group).into_values().sorted();
         let classes = patients.into_group_map_by(|cases| self.labels(cases)).into_iter().sorted().collect_vec();
@@ -209,7 +211,10 @@ impl Splitter<'_> {
         // A draw that loses a class which only outlines have is made again.
         let train =
             (0..100).map(draw).find(|train| self.outlined(train) == self.outlined(cases)).unwrap_or(cases.to_vec());
-        Lesson { validation: cases.iter().copied().filter(|case| train.binary_search(case).is_err()).collect(), train }
+        TrainValSplit {
+            validation: cases.iter().copied().filter(|case| train.binary_search(case).is_err()).collect(),
+            train,
+        }
     }
 
     fn all(&self) -> Vec<usize> {
@@ -283,9 +288,9 @@ mod tests {
         subjects
     }
 
-    fn assert_sound(splitter: &Splitter, round: &Round) {
+    fn assert_sound(splitter: &Splitter, round: &Fold) {
         let groups = |cases: &[usize]| cases.iter().map(|&case| splitter.subjects[case].group).collect::<HashSet<_>>();
-        for Lesson { train, validation } in &round.lessons {
+        for TrainValSplit { train, validation } in &round.splits {
             for (a, b) in [train, validation, &round.held_out].into_iter().tuple_combinations() {
                 assert!(groups(a).is_disjoint(&groups(b)));
             }
@@ -327,12 +332,12 @@ mod tests {
             let of_single = splitter.site_rounds(5, &single);
             for round in &of_single {
                 let is_test = |case| single[0].held_out.contains(case);
-                assert!(round.held_out.iter().all(is_test) && !round.lessons[0].train.iter().any(is_test));
+                assert!(round.held_out.iter().all(is_test) && !round.splits[0].train.iter().any(is_test));
             }
             for round in rounds.iter().chain(&of_single) {
                 assert_sound(&splitter, round);
                 let sites = |cases: &[usize]| cases.iter().map(|&case| subjects[case].site).collect::<HashSet<_>>();
-                let Lesson { train, validation } = &round.lessons[0];
+                let TrainValSplit { train, validation } = &round.splits[0];
                 assert!(sites(&round.held_out).is_disjoint(&sites(&[&train[..], validation].concat())));
             }
         }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::{Case, Sheet, clinical, markers};
-use crate::context::Progress;
-use crate::error::{Error, Result};
+use crate::base::context::Progress;
+use crate::base::error::{Error, Result};
+use crate::base::table::{LABEL, PATH, PATIENT, key};
+use crate::input::scans::seed::Seeding;
 use crate::recipe::{Marker, Recipe};
-use crate::scans::seed::Seeding;
-use crate::table::{LABEL, PATH, PATIENT, key};
 
 /// What the user adds to what the files and the sheet say.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use super::provenance::Origin;
 use super::stated::Stated;
 use super::{coords, h5, npy, pt};
-use crate::error::{Error, FileContext, Result};
-use crate::{files, spread};
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::base::sampling::spread;
 
 pub(crate) const EXTENSIONS: [&str; 4] = ["h5", "hdf5", "npy", "pt"];
 pub(super) const TILE_LIMIT: u64 = 10_000_000;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::bag::{Bag, TILE_LIMIT};
 use super::h5::{Positions, check_chunks};
-use crate::error::{Error, FileContext, Result};
+use crate::base::error::{Error, FileContext, Result};
 
 pub(super) const SIDE: &str = "patch_size_level0";
 /// The root attribute that says what was added to our coordinates to give another tool's.

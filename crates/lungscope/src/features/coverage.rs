@@ -7,8 +7,8 @@ use lungscope_slide::{DropReason, TissueCoverage, UnreadCause};
 
 use super::bag::Bag;
 use super::provenance::{Origin, SlideFacts};
-use crate::counted;
-use crate::tiles::cut::SMALLEST_SIDE;
+use crate::base::text::counted;
+use crate::input::cut::SMALLEST_SIDE;
 
 /// This much unread tissue in one piece could hide a tumour of some hundreds of cells, which is enough to diagnose.
 const UNREAD_PATCH_MM2: f64 = 0.1;

@@ -3,9 +3,9 @@
 use lungscope_nn::{Encoder, PendingFeatures, Precision, Probe, Weights};
 
 use super::provenance::EncoderIdentity;
-use super::weights;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::encoder;
 
 pub(crate) enum Encoding {
     Whole(Encoder),
@@ -14,7 +14,7 @@ pub(crate) enum Encoding {
 
 impl Encoding {
     pub fn at_layer(identity: &EncoderIdentity, weights: &Weights, layer: &str, context: &Context) -> Result<Self> {
-        let spec = weights::spec(identity.architecture, identity.input, Precision::F32);
+        let spec = encoder::spec(identity.architecture, identity.input, Precision::F32);
         let probe = Probe::new(context.device, &spec, weights, layer);
         probe.map(Self::Layer).map_err(|cause| Error::Request(format!("head.layer: {cause}")))
     }

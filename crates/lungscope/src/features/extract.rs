@@ -16,12 +16,13 @@ use super::bag::Bag;
 use super::encoding::Encoding;
 use super::h5::{Contents, Positions};
 use super::provenance::{FEATURES_FORMAT, Method, Origin, SlideFacts};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::scans::Lesion;
-use crate::tiles::cut::{Cut, open_at_scale};
-use crate::{cost, files};
+use crate::features::cost;
+use crate::input::cut::{Cut, open_at_scale};
+use crate::input::scans::Lesion;
 
 /// Features wait in memory up to this size, and on disk beyond it.
 const SPOOL_BYTES: usize = 4 << 20;
@@ -124,8 +125,9 @@ impl<'a> Extractor<'a> {
         };
         let bytes = (tiles * encoders * self.row_bytes()) as u64;
         let cache = self.context.cache.display();
-        let disk = cost::megabytes(bytes);
-        let time = self.time_for(tiles * encoders).map(|time| format!(", and about {}", cost::duration(time)));
+        let disk = crate::base::text::megabytes(bytes);
+        let time =
+            self.time_for(tiles * encoders).map(|time| format!(", and about {}", crate::base::text::duration(time)));
         let time = time.unwrap_or_default();
         self.context.progress.note(&format!("Encoding about {tiles} tiles needs {disk} in {cache}{time}."));
         files::check_space(&self.context.features_folder(), bytes)

@@ -1,6 +1,8 @@
 //! Encodes a slide at another tool's coordinates, so that a lab keeps its tiling.
 
-use std::io::{self, Seek, Write};
+use std::io::{
+    Seek, Write, {self},
+};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -15,12 +17,12 @@ use super::extract::Extractor;
 use super::h5::{Contents, Positions};
 use super::provenance::{FEATURES_FORMAT, Origin, SlideFacts};
 use super::stated::same_scale;
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::files;
+use crate::input::cut::open_at_scale;
 use crate::recipe::Tiles;
-use crate::tiles::cut::open_at_scale;
 
 /// Tiles encoded between two writes.
 const BATCH: usize = 512;

@@ -1,6 +1,8 @@
 //! HDF5 feature files. Ours follow TRIDENT's layout: `features`, and `coords` in level-0 pixels.
 
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{
+    BufWriter, Seek, SeekFrom, Write, {self},
+};
 use std::path::Path;
 
 use hdf5_pure::{
@@ -14,8 +16,8 @@ use super::bag::{Bag, Element, RawReader, Storage};
 use super::coords::{Attributes, SIDE, count_corners};
 use super::provenance::{Origin, SlideFacts};
 use super::stated::Stated;
-use crate::error::{Error, FileContext, Result};
-use crate::files::Draft;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files::Draft;
 
 /// The root attribute that holds an [`Origin`] as JSON.
 const ORIGIN: &str = "lungscope";

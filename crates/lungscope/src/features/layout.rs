@@ -4,16 +4,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use hdf5_pure::AttrValue::{self, F64, I64, VarLenString};
+use hdf5_pure::AttrValue::{
+    F64, I64, VarLenString, {self},
+};
 use hdf5_pure::FileBuilder;
 
 use super::bag::{Bag, Element};
 use super::coords::SHIFT;
-use super::h5::{self, Contents, Positions};
+use super::h5::{
+    Contents, Positions, {self},
+};
 use super::provenance::Origin;
 use super::pt;
+use crate::base::error::{Error, FileContext, Result};
 use crate::cohort::Case;
-use crate::error::{Error, FileContext, Result};
 
 /// The first release with these attributes. STAMP refuses a file from a later one than itself.
 const STAMP_VERSION: &str = "2.1.0";

@@ -2,16 +2,15 @@
 
 pub(crate) mod bag;
 mod coords;
+pub(crate) mod cost;
 pub(crate) mod coverage;
 mod encoding;
 pub(crate) mod extract;
 pub(crate) mod given;
 pub(crate) mod h5;
-mod hub;
 pub(crate) mod layout;
 mod npy;
 mod pickle;
 pub(crate) mod provenance;
 mod pt;
 pub(crate) mod stated;
-pub(crate) mod weights;

@@ -7,7 +7,7 @@ use std::path::Path;
 use npyz::{NpyHeader, Order};
 
 use super::bag::{Bag, Element, Storage};
-use crate::error::{Error, FileContext, Result};
+use crate::base::error::{Error, FileContext, Result};
 
 pub(super) fn open(path: &Path) -> Result<Bag> {
     let mut file = BufReader::new(File::open(path).reading(path)?);

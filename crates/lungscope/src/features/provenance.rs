@@ -8,7 +8,7 @@ use lungscope_nn::Architecture;
 use lungscope_slide::TissueCoverage;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, FileContext, Result};
+use crate::base::error::{Error, FileContext, Result};
 use crate::recipe::Tiles;
 
 /// The version of [`Origin`] and of the layout around it.
@@ -28,7 +28,7 @@ pub(crate) struct EncoderIdentity {
 impl EncoderIdentity {
     /// Whether its weights come from a seed, and so from no training.
     pub fn is_seeded(&self) -> bool {
-        self.name.split(' ').next() == Some(super::weights::SEEDED)
+        self.name.split(' ').next() == Some(crate::encoder::SEEDED)
     }
 }
 

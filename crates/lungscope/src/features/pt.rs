@@ -11,10 +11,12 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::bag::{Bag, Element, Storage};
-use super::pickle::{self, Scan, Values};
+use super::pickle::{
+    Scan, Values, {self},
+};
 use super::provenance::Origin;
-use crate::error::{Error, FileContext, Result};
-use crate::files::Draft;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files::Draft;
 
 const PICKLE_LIMIT: u64 = 4096;
 /// The few opcodes that follow an array's values take less. More would be a second array.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bag::Bag;
 use super::provenance::Method;
-use super::weights::canonical_name;
 use crate::cohort::{Case, checks};
+use crate::encoder::canonical_name;
 
 /// Scanners that claim one magnification differ by almost this much.
 const SCALE_TOLERANCE: f64 = 1.1;

@@ -9,13 +9,19 @@ use lungscope_stats::Comparison;
 use rayon::prelude::*;
 
 use super::train::{RECIPE_FILE, SPLITS_FILE, read_splits};
-use crate::cohort::split::Place;
-use crate::error::{Error, FileContext, Result, some_of};
-use crate::results::assessment::{self, COMPARISON_FILE, INTERVAL_SEED, REPORT_FILE};
-use crate::results::predictions::{self, Prediction};
+use crate::base::error::{Error, FileContext, Result, some_of};
+use crate::base::files;
+use crate::base::text::counted;
+use crate::cohort::split::SplitAssignment;
+use crate::recipe::Recipe;
+use crate::results::assessment::{
+    COMPARISON_FILE, INTERVAL_SEED, REPORT_FILE, {self},
+};
+use crate::results::predictions::{
+    Prediction, {self},
+};
 use crate::results::scored::Scored;
 use crate::results::{patients, tiles};
-use crate::{Recipe, counted, files};
 
 /// Writes `report.html` and `comparison.json` for the results of several `train`, `evaluate` or `score` runs.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +44,7 @@ pub struct Compared {
 struct Run {
     name: String,
     recipe: Option<Recipe>,
-    places: Option<HashMap<String, Place>>,
+    places: Option<HashMap<String, SplitAssignment>>,
     cases: Scored,
     tiles: Option<Scored>,
 }

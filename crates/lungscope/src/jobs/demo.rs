@@ -7,15 +7,21 @@ use rand::Rng;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::features::weights::SEEDED;
-use crate::phantom::chest::{self, Nodule};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::seeds::Seed;
+use crate::encoder::SEEDED;
+use crate::phantom::chest::{
+    Nodule, {self},
+};
 use crate::phantom::resection;
 use crate::phantom::section::{Pattern, Section};
-use crate::phantom::smear::{self, Cells};
-use crate::seeds::Seed;
-use crate::{Assessment, Diagnose, Diagnosis, Evaluate, Point, Recipe, Train, files};
+use crate::phantom::smear::{
+    Cells, {self},
+};
+use crate::recipe::Recipe;
+use crate::{Assessment, Diagnose, Diagnosis, Evaluate, Point, Train};
 
 const SECTIONS: [(&str, Pattern); 4] =
     [("benign", Pattern::Alveoli), ("ADC", Pattern::Glands), ("SCC", Pattern::Sheets), ("SCLC", Pattern::SmallCells)];

@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::tile::Tiled;
-use crate::Recipe;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::cluster::{Halt, Job, Role, Shard, Slurm, Stage, Units};
-use crate::cohort::{self, Case, Supplements};
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::cohort::{
+    Case, Supplements, {self},
+};
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
+use crate::features::given;
 use crate::features::layout::FileLayout;
 use crate::features::provenance::Method;
-use crate::features::{given, weights};
+use crate::recipe::Recipe;
 
 /// Writes `<id>.h5`, with the features and the position of each tissue tile, for every slide or image.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,9 +58,9 @@ impl Embed {
     pub(crate) fn play(&self, role: Role, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<(), Halt> {
         let cases = cohort::gather_slides(&self.inputs, &self.recipe, &self.output, &self.supplements, context)?;
         self.check_coords(cases.len())?;
-        let context = &crate::scans::with_fitting_precision(context, &self.recipe.tiles);
-        let encoder = weights::identify(&self.recipe, context)?;
-        let loaded = weights::load(&encoder, context)?;
+        let context = &crate::input::scans::with_fitting_precision(context, &self.recipe.tiles);
+        let encoder = encoder::identify(&self.recipe, context)?;
+        let loaded = encoder::load(&encoder, context)?;
         let extractor = Extractor::new(Method { tiles: self.recipe.tiles.clone(), encoder }, loaded, context)?;
         role.share(Job::Embed(Cow::Borrowed(self)), &Slides { job: self, cases, extractor, context }, context, done)
     }
@@ -106,7 +109,7 @@ impl Embed {
         let origin =
             bag.origin.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
         // Jobs may share the folder, and another may have taken the name meanwhile.
-        let _lock = crate::files::Lock::file_when_free(&paths[0])?;
+        let _lock = crate::base::files::Lock::file_when_free(&paths[0])?;
         check_is_own()?;
         self.layout.write(&bag, origin, &source, &self.output, &case.id)?;
         Ok(Tiled::new(case, paths[0].clone(), bag.tiles, origin.slide.clone()))

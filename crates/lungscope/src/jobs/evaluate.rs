@@ -7,20 +7,25 @@ use itertools::Itertools;
 use lungscope_report::CohortReport;
 use rayon::prelude::*;
 
-use crate::cohort::split::{Place, Side};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::text::counted;
+use crate::cohort::annotations::labels::{TileLabels, label_from_outlines};
+use crate::cohort::split::{Partition, SplitAssignment};
 use crate::cohort::{Case, Sheet, Supplements, checks};
-use crate::context::Context;
-use crate::error::{Error, Result, some_of};
+use crate::input::scans;
 use crate::model::Model;
-use crate::model::examine::{Examined, Examiner, TileView};
+use crate::model::inference::{Examined, Inference, TileView};
 use crate::recipe::HeadKind;
-use crate::results::assessment::{self, Assessment};
+use crate::results::assessment::{
+    Assessment, {self},
+};
 use crate::results::contests::{Field, baseline_answers};
 use crate::results::predictions::Prediction;
-use crate::results::tiles::{self, TilePredictions};
-use crate::results::{analyses, cautions, census};
-use crate::tiles::labels::{TileLabels, label_from_outlines};
-use crate::{counted, scans};
+use crate::results::tiles::{
+    TilePredictions, {self},
+};
+use crate::results::{analyses, cautions, cohort_table};
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +45,7 @@ pub struct Evaluate {
 impl Evaluate {
     /// Fails, before any long work, if the sheet has faults or any of the model's training patients or files.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
-        let _lock = crate::files::Lock::folder(&self.output)?;
+        let _lock = crate::base::files::Lock::folder(&self.output)?;
         let model = Model::open(&self.model, context.device)?;
         let context = &scans::with_fitting_precision(context, &model.recipe.tiles);
         let mut sheet = Sheet::read(&self.sheet, &model.recipe, &self.supplements.by)?;
@@ -68,17 +73,17 @@ impl Evaluate {
         let doubts = doubts(&model, &sheet);
         doubts.iter().for_each(|doubt| context.progress.note(doubt));
 
-        let examiner = Examiner::new(&model, &sheet.cases, self.encoder.as_deref(), context)?;
-        examiner.announce_cost(&sheet.cases)?;
+        let inference = Inference::new(&model, &sheet.cases, self.encoder.as_deref(), context)?;
+        inference.announce_cost(&sheet.cases)?;
         let judge = |case: &Case| -> Result<_> {
-            let Examined { bag, verdict, view, .. } = examiner.examine(case, None)?;
+            let Examined { bag, decision, view, .. } = inference.examine(case, None)?;
             let of_tiles = match (view, labels.get(&case.line)) {
                 (TileView::Classes(own), Some(labels)) => {
                     Some(TilePredictions::new(case, &bag, labels, &own, &model.classes, &model.recipe)?)
                 }
                 _ => None,
             };
-            Ok((Prediction::new(case, verdict, &model.classes), bag.tiles, of_tiles))
+            Ok((Prediction::new(case, decision, &model.classes), bag.tiles, of_tiles))
         };
         let mut judged = Vec::new();
         context.for_each_case("Evaluating", &sheet.cases, judge, |case, result| match result {
@@ -117,9 +122,14 @@ impl Evaluate {
         let labelled = rows.iter().zip(&tiles).filter_map(|(row, &tiles)| Some((labels.get(&row.case.line)?, tiles)));
         report.cautions.extend(doubts.into_iter().chain(cautions::of_inherited_labels(labelled, &model.classes)));
         let entries = rows.iter().zip(tiles).filter_map(|(row, tiles)| {
-            Some(census::Entry { case: &row.case, place: Place::Side(Side::Test), label: row.label?, tiles })
+            Some(cohort_table::Entry {
+                case: &row.case,
+                place: SplitAssignment::Partition(Partition::Test),
+                label: row.label?,
+                tiles,
+            })
         });
-        census::add_to(&mut report, &entries.collect_vec(), &model.classes.tree, &model.recipe.markers);
+        cohort_table::add_to(&mut report, &entries.collect_vec(), &model.classes.tree, &model.recipe.markers);
         crate::review::sources::replace(
             &self.output,
             [self.model.as_path(); 2],
@@ -138,10 +148,10 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
                      model was trained on could be ruled out.";
         doubts.push(doubt.into());
     } else {
-        doubts.extend(model.register.caution());
+        doubts.extend(model.training_set.caution());
     }
     let alike: Vec<_> =
-        sheet.cases.par_iter().filter(|case| model.register.may_have_patient(&case.patient_key())).collect();
+        sheet.cases.par_iter().filter(|case| model.training_set.may_have_patient(&case.patient_key())).collect();
     if !alike.is_empty() {
         let ids = some_of(alike.into_iter().map(Case::patient_name).unique());
         doubts.push(format!(
@@ -164,8 +174,8 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
 /// The training patients among `cases`, and the training files that stand under another patient.
 fn overlap(model: &Model, cases: &[Case]) -> Vec<String> {
     let (patients, others): (Vec<_>, Vec<_>) =
-        cases.par_iter().partition(|case| model.register.has_patient(&case.patient_key()));
-    let is_known = |case: &&Case| case.fingerprint().is_ok_and(|fingerprint| model.register.has_file(&fingerprint));
+        cases.par_iter().partition(|case| model.training_set.has_patient(&case.patient_key()));
+    let is_known = |case: &&Case| case.fingerprint().is_ok_and(|fingerprint| model.training_set.has_file(&fingerprint));
     let files: Vec<_> = others.into_par_iter().filter(is_known).map(|case| case.id.as_str()).collect();
     let patients = patients.into_iter().map(Case::patient_name).unique().collect_vec();
     let remedy = "Remove their rows; if two hospitals use the same ids, add a prefix to these";

@@ -4,14 +4,17 @@ use std::time::{Duration, Instant};
 
 use lungscope_nn::{Architecture, Cuda, Encoder, GpuBenchmark, Precision};
 
-use crate::cohort::{self, Supplements};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::cohort::{
+    Supplements, {self},
+};
 use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
-use crate::features::weights;
 use crate::phantom::carpet;
-use crate::{DeviceChoice, Recipe, files};
+use crate::recipe::Recipe;
+use crate::{DeviceChoice, encoder};
 
 /// The default recipe's.
 const ENCODER: Architecture = Architecture::ResNet50Layer3;
@@ -67,10 +70,10 @@ impl GpuCheck {
         let cases =
             cohort::gather_slides(&slides, &recipe, &context.features_folder(), &Supplements::default(), context)?;
 
-        let spec = weights::spec(ENCODER, input, context.precision);
+        let spec = encoder::spec(ENCODER, input, context.precision);
         let encoder = Encoder::new(cuda, &spec, &GpuBenchmark::weights(ENCODER)).map_err(Error::engine)?;
         // These are not quite the weights that this names, but the cache is thrown away.
-        let method = Method { tiles: recipe.tiles, encoder: weights::seeded(weights::SEEDED, ENCODER, input) };
+        let method = Method { tiles: recipe.tiles, encoder: encoder::seeded(encoder::SEEDED, ENCODER, input) };
         let extractor = Extractor::new(method, encoder, context)?;
         let weight = cases[0].weight();
         let began = Instant::now();

@@ -6,13 +6,16 @@ use std::path::Path;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::base::{files, table};
 use crate::cohort::{Case, Sheet, checks};
-use crate::context::Context;
-use crate::error::Result;
 use crate::features::bag::Bag;
 use crate::features::h5;
-use crate::model::{self, Model};
-use crate::{Recipe, files, table};
+use crate::model::{
+    Model, {self},
+};
+use crate::recipe::Recipe;
 
 /// The caution that goes with every answer of a model such as the demo's.
 pub const SYNTHETIC_MODEL: &str =
@@ -120,7 +123,7 @@ fn of_model(model: &Model) -> Value {
         "features": model.width(),
         "method": model.method,
         "head": recipe.head.kind,
-        "training_patients": model.register.patients(),
+        "training_patients": model.training_set.patients(),
         "synthetic_model": recipe.synthetic,
         "cautions": synthetic.into_iter().chain(lists_patients).chain(model.cautions.iter().map(String::as_str)).collect_vec(),
     })

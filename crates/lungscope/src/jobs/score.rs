@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use lungscope_report::CohortReport;
 
-use crate::error::Result;
-use crate::files::Lock;
-use crate::results::assessment::{self, Assessment};
+use crate::base::error::Result;
+use crate::base::files::Lock;
+use crate::base::text::counted;
+use crate::recipe::Recipe;
+use crate::results::assessment::{
+    Assessment, {self},
+};
 use crate::results::scored::Scored;
-use crate::{Recipe, counted};
 
 /// Scores a table that has `label`, and `prediction` or a `p_<class>` column for each class.
 #[derive(Clone, Debug, Default)]

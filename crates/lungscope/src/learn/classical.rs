@@ -6,20 +6,21 @@ use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, Selection,
 use rayon::prelude::*;
 
 use super::{Taught, Teacher, calibrate_sets, calibration_rows, final_sets};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::sampling::scatter;
+use crate::base::seeds::Seed;
 use crate::cohort::Case;
-use crate::cohort::split::{Lesson, Place, Round, Splitter, Subject};
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::cohort::split::{Fold, SplitAssignment, Splitter, Subject, TrainValSplit};
 use crate::features::bag::Bag;
 use crate::model::classical::{Classical, Columns, Layer, Member};
-use crate::model::scope::Scope;
-use crate::model::tile_rules::{CalibrationCase, TileRules};
-use crate::model::verdict::{Opinion, Safeguards, Verdict};
 use crate::model::{Ensemble, softmax};
+use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::results::predictions::Prediction;
-use crate::seeds::Seed;
-use crate::{Recipe, scatter};
+use crate::validate::decision::{Decision, Safeguards, Scores};
+use crate::validate::ood::OodDetector;
+use crate::validate::tile_rules::{CalibrationCase, TileRules};
 
 const INNER_FOLDS: usize = 5;
 /// About so many tiles fit the classifier of single tiles.
@@ -54,7 +55,7 @@ pub(crate) struct Course<'a> {
     /// Whether those networks learnt from these patients, whose features then flatter any learner.
     pub features_are_fitted: bool,
     /// All cases that the final model may learn from.
-    pub whole: &'a Lesson,
+    pub whole: &'a TrainValSplit,
     pub context: &'a Context<'a>,
 }
 
@@ -73,7 +74,7 @@ impl Teacher for Course<'_> {
         self.features_are_fitted
     }
 
-    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
+    fn teach(&self, stage: &str, rounds: &[Fold]) -> Result<Taught> {
         let classes = self.classes;
         let kinds = &self.recipe.head.classifiers;
         let fitted = self.context.stage(stage, rounds.len() as u64, || {
@@ -86,9 +87,9 @@ impl Teacher for Course<'_> {
         let mut rows = vec![Vec::new(); kinds.len()];
         let mut calibration = Vec::new();
         for (number, round) in rounds.iter().enumerate() {
-            let (scope, columns) = self.scope(&round.lessons[0])?;
+            let (scope, columns) = self.scope(&round.splits[0])?;
             let conformal = calibrate_sets([].into_iter(), classes, self.recipe);
-            let mut safeguards = Safeguards { scope, conformal, tile_rules: None };
+            let mut safeguards = Safeguards { ood: scope, conformal, tile_rules: None };
             for (kind, Fitted { member, inner }) in fitted[number].iter().enumerate() {
                 // Fitted features leave only the other folds to calibrate on.
                 let others = (0..rounds.len()).filter(|&other| other != number && self.features_are_fitted);
@@ -106,8 +107,8 @@ impl Teacher for Course<'_> {
                     sets.push(safeguards.conformal.clone());
                 }
                 for example in round.held_out.iter().map(|&case| &self.examples[case]) {
-                    let verdict = self.judge(example, &member, columns.as_ref(), &safeguards)?;
-                    rows[kind].push(Prediction::new(example.case, verdict, classes));
+                    let decision = self.judge(example, &member, columns.as_ref(), &safeguards)?;
+                    rows[kind].push(Prediction::new(example.case, decision, classes));
                 }
             }
         }
@@ -121,7 +122,11 @@ impl Teacher for Course<'_> {
         let variants = kinds.iter().map(ClassifierKind::to_string).zip(rows).collect_vec();
         Ok(Taught {
             ensemble: Ensemble::Classical(Classical { members, layers: self.layers.clone(), columns }),
-            safeguards: Safeguards { scope, conformal, tile_rules: TileRules::fit(&calibration, classes, self.recipe) },
+            safeguards: Safeguards {
+                ood: scope,
+                conformal,
+                tile_rules: TileRules::fit(&calibration, classes, self.recipe),
+            },
             sets,
             rows: variants[0].1.clone(),
             variants,
@@ -146,15 +151,15 @@ impl Course<'_> {
         member: &Member,
         columns: Option<&Columns>,
         safeguards: &Safeguards,
-    ) -> Result<Verdict> {
-        let mut opinion =
-            Opinion { probabilities: member.probabilities(&example.features[member.layer]), ..Opinion::default() };
+    ) -> Result<Decision> {
+        let mut scores =
+            Scores { probabilities: member.probabilities(&example.features[member.layer]), ..Scores::default() };
         if let (Some(tiles), Some(_)) = (example.tiles_for(member), &safeguards.tile_rules) {
-            opinion.tiles = member.tile_probabilities(tiles)?;
+            scores.tiles = member.tile_probabilities(tiles)?;
         }
         let scaled = self.scaled(example, columns);
         let bag = example.bag.as_ref().or(scaled.as_ref()).expect("a case has a bag or a row");
-        Verdict::new(&opinion, bag, self.classes, safeguards)
+        Decision::new(&scores, bag, self.classes, safeguards)
     }
 
     /// The slides that the `inner` learners have not seen, with what those make of their tiles.
@@ -175,7 +180,7 @@ impl Course<'_> {
     }
 
     /// Each kind of learner.
-    fn fit_round(&self, round: &Round) -> Result<Vec<Fitted>> {
+    fn fit_round(&self, round: &Fold) -> Result<Vec<Fitted>> {
         let layer = round.start.min(self.layers.len().saturating_sub(1));
         let cases = round.taught().into_iter().filter(|&case| self.class_of(case).is_some()).collect_vec();
         let subjects = cases.iter().map(|&case| self.examples[case].subject).collect_vec();
@@ -183,7 +188,9 @@ impl Course<'_> {
         let splitter = Splitter { subjects: &subjects, learners: 1, validation_parts: 1, bagging: false, seed };
         let places = splitter.folds(INNER_FOLDS);
         let inner = (0..if self.features_are_fitted { 0 } else { INNER_FOLDS }).into_par_iter().map(|fold| {
-            let side = |is_out| cases.iter().zip(&places).filter(move |(_, at)| (**at == Place::Fold(fold)) == is_out);
+            let side = |is_out| {
+                cases.iter().zip(&places).filter(move |(_, at)| (**at == SplitAssignment::Fold(fold)) == is_out)
+            };
             let [train, out] = [false, true].map(|is_out| side(is_out).map(|(case, _)| *case).collect_vec());
             // A fold too small to fit only goes without a say in calibration.
             let members = self.fit(&train, layer).unwrap_or_default();
@@ -271,14 +278,14 @@ impl Course<'_> {
         columns.map(|columns| columns.bag(example.case, &example.features[0]))
     }
 
-    fn scope(&self, lesson: &Lesson) -> Result<(Scope, Option<Columns>)> {
-        let rows = lesson.train.iter().filter_map(|&case| self.examples[case].case.row.as_ref()).collect_vec();
+    fn scope(&self, split: &TrainValSplit) -> Result<(OodDetector, Option<Columns>)> {
+        let rows = split.train.iter().filter_map(|&case| self.examples[case].case.row.as_ref()).collect_vec();
         let columns = (!rows.is_empty()).then(|| Columns::fit(&rows));
         let scaled = self.examples.iter().map(|example| self.scaled(example, columns.as_ref())).collect_vec();
         let bags = |cases: &[usize]| {
             let bags = cases.iter().filter_map(|&case| self.examples[case].bag.as_ref().or(scaled[case].as_ref()));
             bags.filter(|bag| bag.tiles > 0).collect_vec()
         };
-        Ok((Scope::fit(&bags(&lesson.train), &bags(&lesson.validation))?, columns))
+        Ok((OodDetector::fit(&bags(&split.train), &bags(&split.validation))?, columns))
     }
 }

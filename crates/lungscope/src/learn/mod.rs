@@ -11,30 +11,30 @@ use itertools::Itertools;
 use lungscope_report::{Ablation, LearningCurve};
 use lungscope_stats::{Conformal, Outcomes};
 
-use crate::cohort::split::{Round, Subject};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sampling::scatter;
+use crate::cohort::split::{Fold, Subject};
 use crate::features::bag::Bag;
 use crate::model::Ensemble;
-use crate::model::tile_rules::CALIBRATION_TILES;
-use crate::model::verdict::Safeguards;
 use crate::recipe::tree::Classes;
 use crate::recipe::{Recipe, Schedule, Training};
 use crate::results::assessment::outcomes;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
-use crate::scatter;
+use crate::validate::decision::Safeguards;
+use crate::validate::tile_rules::CALIBRATION_TILES;
 
 pub(crate) trait Teacher {
     /// Learns each round, and tests it on its held-out cases.
-    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught>;
+    fn teach(&self, stage: &str, rounds: &[Fold]) -> Result<Taught>;
 
     /// Into how many parts the learning of `rounds` divides, for other machines. None, if it is quick.
-    fn parts(&self, _rounds: &[Round]) -> usize {
+    fn parts(&self, _rounds: &[Fold]) -> usize {
         0
     }
 
     /// Learns one of those parts, and leaves it where [`Teacher::teach`] will find it.
-    fn learn_part(&self, _stage: &str, _rounds: &[Round], _part: usize) -> Result<()> {
+    fn learn_part(&self, _stage: &str, _rounds: &[Fold], _part: usize) -> Result<()> {
         Ok(())
     }
 
@@ -44,7 +44,7 @@ pub(crate) trait Teacher {
     }
 
     /// Sets variants of the method beside its own held-out `rows`, which are in the order of the sheet.
-    fn ablations(&self, _rounds: &[Round], _rows: &[Prediction]) -> Result<Vec<Ablation>> {
+    fn ablations(&self, _rounds: &[Fold], _rows: &[Prediction]) -> Result<Vec<Ablation>> {
         Ok(Vec::new())
     }
 }

@@ -8,11 +8,11 @@ use rayon::prelude::*;
 
 use super::fusion::Fusion;
 use super::scaling::Scaling;
-use super::verdict::Opinion;
 use super::{mean, softmax};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::features::bag::Bag;
 use crate::recipe::tree::Classes;
+use crate::validate::decision::Scores;
 
 /// The log weight of a benign tile in a decision between tumours. It counts only if no tile leans to tumour.
 const BENIGN_LOG_WEIGHT: f32 = -30.0;
@@ -143,7 +143,7 @@ fn tumour_log_weights(tiles: &[Vec<f64>], classes: &Classes) -> Vec<f32> {
 pub(crate) struct Reading<'a> {
     members: Vec<MemberReading<'a>>,
     classes: &'a Classes,
-    /// As [`Opinion::tiles`].
+    /// As [`Scores::tiles`].
     tiles: Vec<f64>,
 }
 
@@ -179,10 +179,10 @@ impl<'a> Reading<'a> {
     }
 
     /// The same, with each learner's own probabilities if they are `bagged`.
-    pub fn opinion(&self, markers: &[Option<f64>], bagged: bool) -> Opinion {
+    pub fn scores(&self, markers: &[Option<f64>], bagged: bool) -> Scores {
         let voters = if bagged { &self.members[..] } else { &[] };
         let learners = voters.iter().flat_map(|member| member.votes(markers)).collect();
-        Opinion { probabilities: self.probabilities(markers), learners, tiles: self.tiles.clone() }
+        Scores { probabilities: self.probabilities(markers), learners, tiles: self.tiles.clone() }
     }
 
     /// For each decision, each tile's share of the attention.

@@ -8,12 +8,12 @@ use lungscope_report::Examined;
 
 use super::attention::Reading;
 use super::{Ensemble, Model, mean, network};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::{Error, Result};
 use crate::features::bag::Bag;
 use crate::features::extract::{Extractor, Spool};
-use crate::tiles::cut::{Cut, open_at_scale};
+use crate::input::cut::{Cut, open_at_scale};
 
 /// The most of the time that finding the tissue may take.
 const SURVEY_SHARE: f64 = 0.25;

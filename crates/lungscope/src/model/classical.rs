@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use super::scaling::{Moments, mean_and_variance};
 use super::{mean, softmax};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::table::key;
 use crate::cohort::Case;
 use crate::cohort::columns::FeatureRow;
-use crate::context::Context;
-use crate::error::{Error, Result, some_of};
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
-use crate::features::weights;
-use crate::table::key;
 
 /// Five neighbours may all agree, which is no certainty; and zero has no logarithm.
 const LEAST_PROBABILITY: f64 = 0.01;
@@ -114,7 +114,7 @@ impl Classical {
 
 impl Layer {
     pub fn extractor<'a>(&self, name: &str, context: &'a Context) -> Result<Extractor<'a>> {
-        let public = self.weights.tensors.is_empty().then(|| weights::fetch(&self.method.encoder, context));
+        let public = self.weights.tensors.is_empty().then(|| encoder::fetch(&self.method.encoder, context));
         Extractor::at_layer(&self.method, public.transpose()?.as_ref().unwrap_or(&self.weights), name, context)
     }
 }

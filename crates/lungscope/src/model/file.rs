@@ -10,22 +10,24 @@ use serde::{Deserialize, Serialize};
 
 use super::attention::{Decider, Member};
 use super::baseline::Baseline;
-use super::classical::{self, Classical, Columns, Layer};
+use super::classical::{
+    Classical, Columns, Layer, {self},
+};
 use super::fusion::Fusion;
 use super::network::{Classifier, Network, SENTINEL};
-use super::register::Register;
 use super::scaling::Scaling;
-use super::scope::Scope;
 use super::slide_rule::SlideRule;
-use super::tile_rules::TileRules;
-use super::verdict::Safeguards;
+use super::training_set::TrainingSet;
 use super::{Ensemble, Model};
-use crate::error::{Error, FileContext, Result};
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
 use crate::features::provenance::Method;
 use crate::features::stated::Stated;
-use crate::recipe::HeadKind;
 use crate::recipe::tree::Classes;
-use crate::{Recipe, files};
+use crate::recipe::{HeadKind, Recipe};
+use crate::validate::decision::Safeguards;
+use crate::validate::ood::OodDetector;
+use crate::validate::tile_rules::TileRules;
 
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here. Every earlier format must still open.
@@ -46,7 +48,7 @@ struct Header {
     scope_limit: f64,
     fewest_tiles: usize,
     conformal: Conformal,
-    register: Register,
+    register: TrainingSet,
     cautions: Vec<String>,
     #[serde(default)]
     stated: Stated,
@@ -213,8 +215,8 @@ impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
         let file = &mut Weights::default();
         let width = self.width();
-        add(file, "scope.mean".into(), &[width], self.safeguards.scope.usual.mean());
-        add(file, "scope.whitening".into(), &[width, width], self.safeguards.scope.usual.whitening());
+        add(file, "scope.mean".into(), &[width], self.safeguards.ood.usual.mean());
+        add(file, "scope.whitening".into(), &[width, width], self.safeguards.ood.usual.whitening());
         let ensemble = match &self.ensemble {
             Ensemble::Attention(members) => EnsembleHeader::Attention(
                 (0..).zip(members).map(|(number, own)| store_member(file, number, own)).collect(),
@@ -237,14 +239,14 @@ impl Model {
             classes: self.classes.names(),
             method: self.method.clone(),
             ensemble,
-            scope_limit: self.safeguards.scope.limit,
-            fewest_tiles: self.safeguards.scope.fewest_tiles,
+            scope_limit: self.safeguards.ood.limit,
+            fewest_tiles: self.safeguards.ood.fewest_tiles,
             conformal: self.safeguards.conformal.clone(),
-            register: self.register.without_patients(),
+            register: self.training_set.without_patients(),
             cautions: self.cautions.clone(),
             stated: self.stated.clone(),
             baselines: self.baselines.clone(),
-            scope_usual_tile: self.safeguards.scope.usual_tile,
+            scope_usual_tile: self.safeguards.ood.usual_tile,
             tile_rules: self.safeguards.tile_rules.clone(),
         };
         file.metadata.insert(METADATA_KEY.into(), serde_json::to_string(&header).expect("a header is plain data"));
@@ -267,7 +269,7 @@ impl Model {
         }
         let header = serde_json::from_value(header).map_err(|cause| damaged(cause.into()))?;
         let mut model = Self::restore(header, &file, device).map_err(damaged)?;
-        model.register = model.register.completed_from_beside(path)?;
+        model.training_set = model.training_set.completed_from_beside(path)?;
         Ok(model)
     }
 
@@ -310,7 +312,7 @@ impl Model {
         };
         let mean = parts.tensor("scope.mean", &[width])?;
         let whitening = parts.tensor("scope.whitening", &[width; 2])?;
-        let scope = Scope {
+        let scope = OodDetector {
             usual: ShrunkGaussian::from_parts(mean, whitening)?,
             limit: header.scope_limit,
             usual_tile: header.scope_usual_tile,
@@ -318,7 +320,7 @@ impl Model {
         };
         // An older model was not calibrated on tiles, so it gets the fixed thresholds.
         let tile_rules = header.tile_rules.or_else(|| TileRules::fit(&[], &classes, &recipe));
-        let safeguards = Safeguards { scope, conformal: header.conformal, tile_rules };
+        let safeguards = Safeguards { ood: scope, conformal: header.conformal, tile_rules };
         Ok(Self {
             format,
             recipe,
@@ -327,7 +329,7 @@ impl Model {
             method,
             ensemble,
             safeguards,
-            register,
+            training_set: register,
             baselines,
             cautions,
             stated: header.stated,

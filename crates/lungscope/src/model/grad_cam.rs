@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use lungscope_nn::{Heatmap, Precision, Probe};
 
-use super::network::{self, Classifier, Network};
+use super::network::{
+    Classifier, Network, {self},
+};
 use super::{Ensemble, Model};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::features::weights;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::encoder;
 
 /// All of a model's networks, opened at one layer.
 pub(crate) struct GradCam {
@@ -33,9 +35,9 @@ impl GradCam {
         let probe = |first: &Network| {
             let identity = &first.method.encoder;
             let mut weights =
-                if first.has_own_encoder() { first.weights.clone() } else { weights::fetch(identity, context)? };
+                if first.has_own_encoder() { first.weights.clone() } else { encoder::fetch(identity, context)? };
             summed(networks.iter().filter(|own| own.method.encoder.sha256 == identity.sha256)).put_in(&mut weights);
-            Probe::new(context.device, &weights::spec(architecture, input, Precision::F32), &weights, &layer)
+            Probe::new(context.device, &encoder::spec(architecture, input, Precision::F32), &weights, &layer)
                 .map_err(|cause| Error::Request(cause.to_string()))
         };
         let probes = network::distinct(networks).map(probe).try_collect()?;

@@ -4,30 +4,28 @@ pub(crate) mod attention;
 pub(crate) mod baseline;
 mod budget;
 pub(crate) mod classical;
-pub(crate) mod examine;
 mod file;
 pub(crate) mod fusion;
 pub(crate) mod grad_cam;
+pub(crate) mod inference;
 pub(crate) mod network;
 pub(crate) mod patterns;
-pub(crate) mod register;
 pub(crate) mod scaling;
-pub(crate) mod scope;
 pub(crate) mod slide_rule;
-pub(crate) mod tile_rules;
-pub(crate) mod verdict;
+pub(crate) mod training_set;
 
-use itertools::Itertools;
-
-use crate::features::provenance::Method;
-use crate::features::stated::Stated;
-use crate::recipe::tree::Classes;
-use crate::{Recipe, counted};
 use attention::Member;
 pub(crate) use file::{FILE_NAME, FIRST_ANONYMOUS_FORMAT, FORMAT};
+use itertools::Itertools;
 use network::Network;
-use register::Register;
-use verdict::Safeguards;
+use training_set::TrainingSet;
+
+use crate::base::text::counted;
+use crate::features::provenance::Method;
+use crate::features::stated::Stated;
+use crate::recipe::Recipe;
+use crate::recipe::tree::Classes;
+use crate::validate::decision::Safeguards;
 
 /// What was learnt. It is never empty.
 pub(crate) enum Ensemble {
@@ -52,7 +50,7 @@ pub(crate) struct Model {
     pub ensemble: Ensemble,
     /// Where there are networks, the scope is in the features of their [`network::sentinel`].
     pub safeguards: Safeguards,
-    pub register: Register,
+    pub training_set: TrainingSet,
     /// Fitted on its training patients, to be set beside it in any test.
     pub baselines: Vec<baseline::Baseline>,
     /// What to bear in mind about every result.
@@ -62,7 +60,7 @@ pub(crate) struct Model {
 impl Model {
     /// The features of one tile.
     pub fn width(&self) -> usize {
-        self.safeguards.scope.usual.mean().len()
+        self.safeguards.ood.usual.mean().len()
     }
 
     /// How many rounds of training its ensemble comes from.
@@ -92,7 +90,7 @@ impl Model {
             ("Classes", self.classes.names().join(", ")),
             ("Encoder", encoder),
         ];
-        let patients = self.register.patients();
+        let patients = self.training_set.patients();
         match &self.ensemble {
             Ensemble::Attention(members) => {
                 let heads =
@@ -142,7 +140,7 @@ pub(crate) fn softmax(logits: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
     weights.into_iter().map(|weight| weight / total).collect()
 }
 
-fn mean(rows: impl Iterator<Item = Vec<f64>>) -> Vec<f64> {
+pub(crate) fn mean(rows: impl Iterator<Item = Vec<f64>>) -> Vec<f64> {
     let add = |(count, sums): (f64, Vec<f64>), (one, row): (f64, Vec<f64>)| {
         (count + one, sums.into_iter().zip(row).map(|(sum, value)| sum + value).collect())
     };

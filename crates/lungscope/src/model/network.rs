@@ -4,16 +4,16 @@ use itertools::Itertools;
 use lungscope_nn::{Architecture, Tensor, Weights};
 
 use super::slide_rule::SlideRule;
-use super::verdict::{Opinion, vote};
 use super::{mean, softmax};
-use crate::Recipe;
-use crate::context::Context;
-use crate::error::Result;
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
-use crate::features::weights;
+use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
+use crate::validate::decision::{Scores, vote};
 
 pub(super) const SENTINEL: Architecture = Architecture::Tiny;
 /// In smaller tiles the sentinel loses the texture that tells one organ from another.
@@ -76,9 +76,9 @@ impl Network {
 
     pub fn extractor<'a>(&self, context: &'a Context) -> Result<Extractor<'a>> {
         let encoder = if self.has_own_encoder() {
-            weights::prepare(&self.method.encoder, context, || Ok(&self.weights))?
+            encoder::prepare(&self.method.encoder, context, || Ok(&self.weights))?
         } else {
-            weights::load(&self.method.encoder, context)?
+            encoder::load(&self.method.encoder, context)?
         };
         Extractor::new(self.method.clone(), encoder, context)
     }
@@ -122,8 +122,8 @@ pub(crate) fn paired<'a, T>(networks: &'a [Network], items: &'a [T]) -> impl Ite
 /// apart, so to it skin looks like lung; an untrained one keeps colour and texture.
 pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extractor<'a>> {
     let input = if method.tiles.ct.is_some() { method.tiles.size } else { method.encoder.input.max(SENTINEL_INPUT) };
-    let encoder = weights::seeded(weights::SEEDED, SENTINEL, input);
-    let loaded = weights::load(&encoder, context)?;
+    let encoder = encoder::seeded(encoder::SEEDED, SENTINEL, input);
+    let loaded = encoder::load(&encoder, context)?;
     Extractor::new(Method { tiles: method.tiles.clone(), encoder }, loaded, context)
 }
 
@@ -131,7 +131,7 @@ pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extr
 #[derive(Default)]
 pub(crate) struct Reading {
     /// Its tiles are the networks' mean.
-    pub opinion: Opinion,
+    pub scores: Scores,
     /// Each tile's class: by vote where the networks are bagged.
     pub classes: Vec<usize>,
     /// Each network's tiles × classes.
@@ -166,20 +166,20 @@ impl Reading {
                 None => network.rule.probabilities(own, classes),
             })
             .collect_vec();
-        let mut opinion = Opinion { probabilities: mean(learners.iter().cloned()), learners: Vec::new(), tiles };
+        let mut scores = Scores { probabilities: mean(learners.iter().cloned()), learners: Vec::new(), tiles };
         let shares = recipe
             .patterns
             .as_ref()
             .filter(|_| of_tiles.len() > 1)
-            .and_then(|patterns| patterns.shares(&opinion.tiles, &of_tiles, classes));
+            .and_then(|patterns| patterns.shares(&scores.tiles, &of_tiles, classes));
         match shares {
             // A slide's class is then its predominant pattern, which must be the one with the largest share.
             Some(shares) => {
-                opinion.probabilities = networks[0].rule.with_subtypes(&opinion.probabilities, &shares, classes)
+                scores.probabilities = networks[0].rule.with_subtypes(&scores.probabilities, &shares, classes)
             }
-            None if recipe.train.bagging => opinion.learners = learners,
+            None if recipe.train.bagging => scores.learners = learners,
             None => {}
         }
-        Ok(Self { opinion, classes: of_tiles, tiles_of_each })
+        Ok(Self { scores, classes: of_tiles, tiles_of_each })
     }
 }

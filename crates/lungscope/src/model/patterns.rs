@@ -61,7 +61,7 @@ impl Patterns {
 impl Composition {
     /// Nothing if no tile is tumour.
     pub fn of(reading: &Reading, settings: &Patterns, classes: &Classes) -> Option<Self> {
-        let shares = settings.shares(&reading.opinion.tiles, &reading.classes, classes)?;
+        let shares = settings.shares(&reading.scores.tiles, &reading.classes, classes)?;
         let of_learner = |tiles: &Vec<f64>| {
             settings.shares(tiles, &tiles.chunks(shares.len()).map(|tile| classes.predict(tile)).collect_vec(), classes)
         };
@@ -109,8 +109,8 @@ impl Composition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Recipe;
-    use crate::model::verdict::Opinion;
+    use crate::recipe::Recipe;
+    use crate::validate::decision::Scores;
 
     /// Each learner's count of normal, lepidic, acinar and solid tiles. The first stands for the ensemble too.
     fn composition(learners: &[[usize; 4]]) -> Option<Composition> {
@@ -122,7 +122,7 @@ mod tests {
             of_tiles(counts).into_iter().flat_map(|own| [0, 1, 2, 3].map(|class| f64::from(class == own))).collect_vec()
         };
         let reading = Reading {
-            opinion: Opinion { tiles: tiles(&learners[0]), ..Opinion::default() },
+            scores: Scores { tiles: tiles(&learners[0]), ..Scores::default() },
             classes: of_tiles(&learners[0]),
             tiles_of_each: learners.iter().map(tiles).collect(),
         };

@@ -2,7 +2,7 @@
 
 use itertools::izip;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::features::bag::Bag;
 
 /// This share of the mean variance is added to each, or a feature that is nearly constant would magnify rounding.

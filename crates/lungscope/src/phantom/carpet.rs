@@ -6,7 +6,7 @@ use lungscope_slide::{MicronsPerPixel, SVS_TILE_SIDE, write_svs};
 
 use super::Canvas;
 use super::section::{Pattern, STROMA};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// A square of so many tiles `across`.
 pub(crate) fn write(path: &Path, across: u32) -> Result<()> {

@@ -5,8 +5,8 @@ use std::path::Path;
 use lungscope_ct::Point;
 use rand::Rng;
 
-use crate::error::Result;
-use crate::seeds::Seed;
+use crate::base::error::Result;
+use crate::base::seeds::Seed;
 
 const SIZE: [usize; 3] = [160, 112, 28];
 const SPACING: [f64; 3] = [1.8, 1.8, 2.5];

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::section::{Pattern, STROMA};
 use super::{Canvas, stain};
-use crate::error::Result;
-use crate::files;
-use crate::seeds::Seed;
+use crate::base::error::Result;
+use crate::base::files;
+use crate::base::seeds::Seed;
 
 const WIDTH: u32 = 3584;
 const HEIGHT: u32 = 1344;

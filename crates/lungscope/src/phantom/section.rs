@@ -8,8 +8,8 @@ use rand::Rng;
 use rand_pcg::Pcg32;
 
 use super::{Canvas, Colour, GLASS, stain};
-use crate::error::Result;
-use crate::seeds::Seed;
+use crate::base::error::Result;
+use crate::base::seeds::Seed;
 
 const WIDTH: u32 = 2560;
 const HEIGHT: u32 = 1536;

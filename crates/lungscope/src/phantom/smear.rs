@@ -6,8 +6,8 @@ use lungscope_slide::{MicronsPerPixel, write_svs};
 use rand::Rng;
 
 use super::{Canvas, Colour, GLASS, stain};
-use crate::error::Result;
-use crate::seeds::Seed;
+use crate::base::error::Result;
+use crate::base::seeds::Seed;
 
 const WIDTH: u32 = 1792;
 const HEIGHT: u32 = 1120;

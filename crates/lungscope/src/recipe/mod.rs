@@ -8,12 +8,12 @@ use std::path::Path;
 use itertools::Itertools;
 use lungscope_slide::Tiling;
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result};
-use crate::files;
 pub use settings::*;
 pub use tree::Label;
 use tree::LabelTree;
+
+use crate::base::error::{Error, Result};
+use crate::base::files;
 
 /// The name and the text of each built-in recipe.
 pub const BUILT_IN: [(&str, &str); 16] = [

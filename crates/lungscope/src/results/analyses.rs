@@ -8,7 +8,7 @@ use lungscope_stats::{Agreement, Comparison, Conformal, Estimate, Outcomes, Read
 
 use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall, patient_numbers};
 use super::predictions::Prediction;
-use crate::counted;
+use crate::base::text::counted;
 use crate::recipe::tree::{Classes, Node};
 
 /// A column with more values is an identifier, or a number that has not been grouped.
@@ -91,7 +91,7 @@ pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Confo
         let class = row.outcome(classes)?.0;
         Some((
             class,
-            (row.verdict.call.is_none_or(|call| classes.tree.is_within(classes.leaves[class], call)), patient),
+            (row.decision.call.is_none_or(|call| classes.tree.is_within(classes.leaves[class], call)), patient),
         ))
     });
     let mut of_class: HashMap<_, _> = of_class.into_group_map();

@@ -8,13 +8,16 @@ use lungscope_report::{CohortReport, Mistake, Status, Statuses};
 use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use serde_json::{Map, json};
 
-use super::predictions::{self, Prediction};
+use super::predictions::{
+    Prediction, {self},
+};
 use super::{analyses, cautions, patients, plots, preparation, sites};
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
 use crate::cohort::Case;
-use crate::error::{Error, FileContext, Result};
 use crate::model::FILE_NAME as MODEL_FILE;
-use crate::recipe::tree::{Classes, Decision, Node, likeliest};
-use crate::{files, review};
+use crate::recipe::tree::{Classes, DecisionNode, Node, likeliest};
+use crate::review;
 
 pub(crate) const REPORT_FILE: &str = "report.html";
 pub(crate) const METRICS_FILE: &str = "metrics.json";
@@ -70,22 +73,22 @@ pub(crate) fn overall<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a 
 }
 
 pub(crate) fn outcomes<'a>(classes: &Classes, rows: impl IntoIterator<Item = &'a Prediction>) -> Outcomes {
-    let answer = |row: &Prediction| Some((row.outcome(classes)?, row.verdict.probabilities.clone()));
+    let answer = |row: &Prediction| Some((row.outcome(classes)?, row.decision.probabilities.clone()));
     outcomes_of(classes.names(), rows.into_iter(), answer)
 }
 
 /// A decision is judged on the cases that truly lie beneath it, whatever the decisions above made of them.
-pub(super) fn decision_outcomes(classes: &Classes, decision: &Decision, rows: &[Prediction]) -> Outcomes {
+pub(super) fn decision_outcomes(classes: &Classes, decision: &DecisionNode, rows: &[Prediction]) -> Outcomes {
     let answer = |row: &Prediction| {
-        let label = row.label.filter(|&label| classes.covers(label) && !row.verdict.probabilities.is_empty())?;
-        let probabilities = decision.probabilities(&row.verdict.probabilities);
+        let label = row.label.filter(|&label| classes.covers(label) && !row.decision.probabilities.is_empty())?;
+        let probabilities = decision.probabilities(&row.decision.probabilities);
         Some(((classes.branch_of(decision, label)?, likeliest(&probabilities)), probabilities))
     };
     outcomes_of(classes.branch_names(decision), rows.iter(), answer)
 }
 
 pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
-    let with = |status| rows.iter().filter(move |row| row.verdict.status == status);
+    let with = |status| rows.iter().filter(move |row| row.decision.status == status);
     let all = [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope];
     let confident = with(Status::Confident).zip(patient_numbers(with(Status::Confident).map(|row| &row.case)));
     let is_right = confident
@@ -99,7 +102,7 @@ pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
 fn mistakes(classes: &Classes, rows: &[Prediction]) -> Vec<Mistake> {
     let wrong = rows.iter().filter_map(|row| {
         let (_, predicted) = row.outcome(classes).filter(|(truth, predicted)| truth != predicted)?;
-        Some((row, *row.verdict.probabilities.get(predicted)?))
+        Some((row, *row.decision.probabilities.get(predicted)?))
     });
     let worst = wrong.k_largest_by(MISTAKES_SHOWN, |a, b| a.1.total_cmp(&b.1));
     let mistake = |(row, probability): (&Prediction, f64)| Mistake {
@@ -107,7 +110,7 @@ fn mistakes(classes: &Classes, rows: &[Prediction]) -> Vec<Mistake> {
         label: row.label_name(classes).into(),
         prediction: row.predicted_name(classes).unwrap_or_default().into(),
         probability,
-        status: row.judged.then_some(row.verdict.status),
+        status: row.judged.then_some(row.decision.status),
     };
     worst.map(mistake).collect()
 }
@@ -117,10 +120,10 @@ fn left_out(classes: &Classes, row: &Prediction) -> Option<(String, String)> {
     let reason = match row.label {
         _ if row.outcome(classes).is_some() => return None,
         _ if label.is_empty() => "It has no label.".into(),
-        _ if row.verdict.prediction.is_none() && row.judged => {
-            row.verdict.why_empty.as_deref().unwrap_or("It was not read.").into()
+        _ if row.decision.prediction.is_none() && row.judged => {
+            row.decision.why_empty.as_deref().unwrap_or("It was not read.").into()
         }
-        _ if row.verdict.prediction.is_none() => "It has no prediction.".into(),
+        _ if row.decision.prediction.is_none() => "It has no prediction.".into(),
         Some(node) if classes.covers(node) => format!("Its label, {label}, counts only in the decisions above it."),
         _ => format!("The model has no class for its label, {label}."),
     };
@@ -143,7 +146,7 @@ pub(crate) fn assess_within<'a>(
     let overall = Summary::of(&outcomes, INTERVAL_SEED);
     let (by_patient, conflicts) = patients::merged(classes, rows);
     let by_patient = by_patient.map(|rows| self::overall(classes, &rows));
-    let has_decisions = classes.decisions.len() > 1 && rows.iter().any(|row| !row.verdict.probabilities.is_empty());
+    let has_decisions = classes.decisions.len() > 1 && rows.iter().any(|row| !row.decision.probabilities.is_empty());
     let decisions = classes.decisions.iter().filter(|_| has_decisions);
     let cautions = [cautions::of_figures(classes, rows, &overall), conflicts.into_iter().collect()];
     let of_decision = |decision| Summary::of(&decision_outcomes(classes, decision, rows), INTERVAL_SEED);
@@ -159,7 +162,7 @@ pub(crate) fn assess_within<'a>(
         mistakes: mistakes(classes, rows),
         ..CohortReport::default()
     };
-    let learners = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.verdict.learners[..]);
+    let learners = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.decision.learners[..]);
     report.figures.extend(analyses::learners_and_ensemble("case", &outcomes, &learners.collect_vec(), classes));
     preparation::add(&mut report, classes, whole);
     analyses::add_subgroups(&mut report, classes, rows);
@@ -225,9 +228,10 @@ pub(crate) fn publish(
     // A report gets passed on, and folder names may identify people.
     report.left_out.extend(failures.iter().map(|(case, error)| (case.clone(), error.without_folder())));
     if !failures.is_empty() {
-        report
-            .cautions
-            .push(format!("{} could not be read, and no figure counts them.", crate::counted(failures.len(), "case")));
+        report.cautions.push(format!(
+            "{} could not be read, and no figure counts them.",
+            crate::base::text::counted(failures.len(), "case")
+        ));
     }
     predictions::write(folder, classes, rows)?;
     let metrics_path = folder.join(METRICS_FILE);

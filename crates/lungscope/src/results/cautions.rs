@@ -7,9 +7,9 @@ use lungscope_report::Status;
 use lungscope_stats::Summary;
 
 use super::predictions::Prediction;
-use crate::counted;
+use crate::base::text::counted;
+use crate::cohort::annotations::labels::TileLabels;
 use crate::recipe::tree::Classes;
-use crate::tiles::labels::TileLabels;
 
 /// Below this, one patient moves a class's figures by five points or more.
 const FEW_PATIENTS: usize = 20;
@@ -22,7 +22,7 @@ pub(super) fn lacking<'a>(classes: &'a Classes, rows: &'a [Prediction]) -> BTree
     for row in
         rows.iter().filter(|row| !row.case.label.is_empty() && !row.label.is_some_and(|label| classes.covers(label)))
     {
-        let answer = match row.verdict.status {
+        let answer = match row.decision.status {
             Status::Inadequate | Status::OutOfScope => "declined",
             _ => row.predicted_name(classes).unwrap_or_default(),
         };
@@ -53,7 +53,7 @@ pub(super) fn of_figures(classes: &Classes, rows: &[Prediction], overall: &Summa
             "The model has no class for {label}, so the overall figures leave out its {cases}. It answered: {answers}."
         ));
     }
-    let out_of_scope = rows.iter().filter(|row| row.verdict.status == Status::OutOfScope).count();
+    let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
     if out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64 {
         cautions.push(format!(
             "The model declined {} of {} as unlike its training data. The figures still count its best guess for them.",

@@ -9,12 +9,12 @@ use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, Select
 use super::analyses;
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
 use super::predictions::Prediction;
+use crate::base::table::key;
 use crate::cohort::Case;
 use crate::model::baseline::Baseline;
-use crate::model::verdict::Verdict;
 use crate::recipe::tree::{Classes, likeliest};
 use crate::recipe::{HeadKind, Recipe};
-use crate::table::key;
+use crate::validate::decision::Decision;
 
 /// Everything that is tested on one set of cases.
 pub(crate) struct Field<'a> {
@@ -48,8 +48,8 @@ pub(crate) fn baseline_answers(
         let answer = |case: &&Case| {
             let own = baseline.probabilities(case)?;
             let probabilities = own.iter().zip(&columns).map(rank).collect();
-            let verdict = Verdict { prediction: Some(likeliest(&own)), probabilities, ..Verdict::default() };
-            Some((baseline.marker, Prediction::new(case, verdict, classes)))
+            let decision = Decision { prediction: Some(likeliest(&own)), probabilities, ..Decision::default() };
+            Some((baseline.marker, Prediction::new(case, decision, classes)))
         };
         tested.iter().filter_map(answer).collect_vec()
     };
@@ -104,16 +104,16 @@ impl Field<'_> {
 
     fn contest(&self, name: String, class: usize, counts: impl Fn(&Prediction) -> bool) -> Contest {
         let contender = |name: &str, is_baseline, rows: &[Prediction]| {
-            let rows = rows.iter().filter(|row| counts(row) && !row.verdict.probabilities.is_empty()).collect_vec();
+            let rows = rows.iter().filter(|row| counts(row) && !row.decision.probabilities.is_empty()).collect_vec();
             let is_positive = |row: &Prediction| row.label.and_then(|label| self.classes.leaf_of(label)) == Some(class);
             let (scores, positive): (Vec<_>, Vec<_>) =
-                rows.iter().map(|row| (row.verdict.probabilities[class], is_positive(row))).unzip();
+                rows.iter().map(|row| (row.decision.probabilities[class], is_positive(row))).unzip();
             let patients = patient_numbers(rows.iter().map(|row| &row.case));
             let right_among = |side: Option<bool>| {
                 let cases = itertools::izip!(&rows, &positive, &patients)
                     .filter(|(_, own, _)| side.is_none_or(|side| side == **own));
                 let right =
-                    cases.map(|(row, &own, &patient)| ((row.verdict.prediction == Some(class)) == own, patient));
+                    cases.map(|(row, &own, &patient)| ((row.decision.prediction == Some(class)) == own, patient));
                 Estimate::proportion(right, INTERVAL_SEED)
             };
             Some(Contender {
@@ -135,7 +135,7 @@ impl Field<'_> {
 
     fn label_spread(&self, class: usize) -> Option<LabelSpread> {
         let scored = self.rows.iter().filter_map(|row| {
-            Some(((row.label_name(self.classes), row.case.patient_key()), *row.verdict.probabilities.get(class)?))
+            Some(((row.label_name(self.classes), row.case.patient_key()), *row.decision.probabilities.get(class)?))
         });
         // A patient's cases are one piece of evidence.
         let patients = scored.into_group_map().into_iter();
@@ -176,6 +176,6 @@ fn summary(contests: &[Contest]) -> Option<String> {
             contest.name, value?, low?, high?
         ))
     };
-    let cases = crate::counted(contests.first()?.contenders.first()?.cases, "held-out case");
+    let cases = crate::base::text::counted(contests.first()?.contenders.first()?.cases, "held-out case");
     Some(format!("The model was tested on {cases}. {}", contests.iter().filter_map(sentence).join(" ")))
 }

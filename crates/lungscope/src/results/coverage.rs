@@ -3,13 +3,13 @@
 use itertools::Itertools;
 use lungscope_report::Examined;
 
-use super::case_report::Findings;
+use super::case_result::CaseResult;
 use crate::features::coverage::{causes, remedy};
 
 /// Below this share read, the reader is told even if no unread piece could hide a tumour.
 const NOTABLY_UNREAD: f64 = 0.95;
 
-impl Findings<'_> {
+impl CaseResult<'_> {
     /// The share of the slide's tissue that was read.
     pub fn share_examined(&self) -> f64 {
         self.bag.coverage().map_or(1.0, |coverage| coverage.share_read())

@@ -5,20 +5,21 @@ use lungscope_report::{ClassMap, Evidence, TellingTile};
 use lungscope_slide::Slide;
 use rayon::prelude::*;
 
-use super::case_report::{Findings, percent};
-use crate::error::Result;
+use super::case_result::{CaseResult, percent};
+use crate::base::error::Result;
 use crate::features::h5::Positions;
-use crate::model::examine::TileView;
-use crate::recipe::tree::{Branch, Decision, Node};
+use crate::model::inference::TileView;
+use crate::recipe::tree::{Branch, DecisionNode, Node};
 
 const TELLING_TILES: usize = 6;
 /// The telling tiles are chosen among this many that drew most attention.
 const SHORTLIST: usize = 48;
 
-impl Findings<'_> {
+impl CaseResult<'_> {
     /// What a tile model made of each tile.
     pub fn class_map(&self) -> Option<ClassMap> {
-        let (TileView::Classes(reading), false) = (self.view, self.verdict.is_declined() || self.case.lesion.is_some())
+        let (TileView::Classes(reading), false) =
+            (self.view, self.decision.is_declined() || self.case.lesion.is_some())
         else {
             return None;
         };
@@ -83,7 +84,7 @@ impl Findings<'_> {
     pub fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
         let classes = &self.model.classes;
         let path = self.path();
-        if self.verdict.is_declined() || self.case.lesion.is_some() {
+        if self.decision.is_declined() || self.case.lesion.is_some() {
             return Ok(Vec::new());
         }
         let pictured = |label: Node, tiles: Vec<(usize, f64)>| {
@@ -102,7 +103,7 @@ impl Findings<'_> {
                 });
             }
         }
-        let exemplified = match (self.verdict.mixture, self.view) {
+        let exemplified = match (self.decision.mixture, self.view) {
             (Some(mixture), _) => mixture.map(|(class, _)| class).to_vec(),
             (None, TileView::Classes(_)) => path.last().map(|(chosen, _)| chosen.leaves[0]).into_iter().collect(),
             (None, _) => Vec::new(),
@@ -120,7 +121,7 @@ impl Findings<'_> {
     }
 
     /// Tiles that both draw attention and, by themselves, point the way that the decision went; each with how far.
-    fn most_telling(&self, decision: &Decision, chosen: &Branch, attention: &[f32]) -> Vec<(usize, f64)> {
+    fn most_telling(&self, decision: &DecisionNode, chosen: &Branch, attention: &[f32]) -> Vec<(usize, f64)> {
         let branch = decision.branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
         let shortlist = (0..attention.len()).k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));
         let supported = shortlist.map(|tile| (tile, decision.probabilities(self.tile(tile))[branch]));

@@ -8,12 +8,12 @@ use lungscope_slide::StainNormalisation;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::case_report::Findings;
-use crate::error::Result;
+use super::case_result::CaseResult;
+use crate::base::error::Result;
+use crate::input::cut::Cut;
+use crate::input::scans::{Lesion, picture};
 use crate::model::grad_cam::GradCam;
 use crate::recipe::CtViews;
-use crate::scans::{Lesion, picture};
-use crate::tiles::cut::Cut;
 
 const CROP_SIDE: u32 = 256;
 /// A corner of a crop may well leave a scan that was trimmed to the lungs.
@@ -43,14 +43,14 @@ pub struct CropHeat {
     pub values: Vec<f32>,
 }
 
-impl Findings<'_> {
+impl CaseResult<'_> {
     fn lesion(&self) -> Option<(&Lesion, &CtViews)> {
         self.case.lesion.as_deref().zip(self.model.recipe.tiles.ct.as_ref())
     }
 
     /// The class that Grad-CAM may speak for.
     fn explained(&self) -> Option<usize> {
-        self.verdict.prediction.filter(|_| !self.verdict.is_declined())
+        self.decision.prediction.filter(|_| !self.decision.is_declined())
     }
 
     pub fn seed(&self, grad_cam: Option<&GradCam>) -> Option<SeedFindings> {

@@ -2,9 +2,9 @@
 
 pub(crate) mod analyses;
 pub(crate) mod assessment;
-pub(crate) mod case_report;
+pub(crate) mod case_result;
 pub(crate) mod cautions;
-pub(crate) mod census;
+pub(crate) mod cohort_table;
 pub(crate) mod contests;
 mod coverage;
 mod evidence;

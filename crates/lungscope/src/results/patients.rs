@@ -3,13 +3,13 @@
 use itertools::Itertools;
 
 use super::predictions::Prediction;
-use crate::error::some_of;
-use crate::model::verdict::Verdict;
+use crate::base::error::some_of;
 use crate::recipe::tree::{Classes, Node};
+use crate::validate::decision::Decision;
 
 /// One row for each patient, if some patient has several cases, and a caution that lists patients whose labels conflict.
 pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Prediction>>, Option<String>) {
-    let usable = rows.iter().filter(|row| row.label.is_some() && !row.verdict.probabilities.is_empty());
+    let usable = rows.iter().filter(|row| row.label.is_some() && !row.decision.probabilities.is_empty());
     let patients = usable.into_group_map_by(|row| row.case.patient_key());
     if patients.values().all(|cases| cases.len() == 1) {
         return (None, None);
@@ -21,10 +21,10 @@ pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Pred
             conflicts.push(&cases[0].case.patient);
             continue;
         };
-        let probabilities = merge(classes, &cases.iter().map(|row| &row.verdict.probabilities[..]).collect_vec());
-        let verdict =
-            Verdict { prediction: Some(classes.predict(&probabilities)), probabilities, ..Verdict::default() };
-        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), verdict, judged: false });
+        let probabilities = merge(classes, &cases.iter().map(|row| &row.decision.probabilities[..]).collect_vec());
+        let decision =
+            Decision { prediction: Some(classes.predict(&probabilities)), probabilities, ..Decision::default() };
+        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), decision, judged: false });
     }
     let conflicts = (!conflicts.is_empty()).then(|| {
         format!(

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter, Layout, PatternShare, Patterns};
 use serde::{Deserialize, Serialize};
 
-use super::case_report::Findings;
-use crate::error::Result;
-use crate::files;
-use crate::model::examine::TileView;
+use super::case_result::CaseResult;
+use crate::base::error::Result;
+use crate::base::files;
+use crate::cohort::annotations::regions::Regions;
+use crate::model::inference::TileView;
 use crate::model::patterns::{Composition, HIGH_GRADE_SHARE, Share};
-use crate::tiles::regions::Regions;
 
 /// Patterns are recorded in steps of 5%, so less unread tissue than that cannot change one by a whole step.
 const LEAST_READ_FOR_A_GRADE: f64 = 0.95;
@@ -78,7 +78,7 @@ pub(crate) fn write_table(folder: &Path, cases: &[(String, GrowthRow)]) -> Resul
     })
 }
 
-impl Findings<'_> {
+impl CaseResult<'_> {
     fn composition(&self) -> Option<Composition> {
         let TileView::Classes(reading) = self.view else { return None };
         Composition::of(reading, self.model.recipe.patterns.as_ref()?, &self.model.classes)
@@ -93,13 +93,13 @@ impl Findings<'_> {
     /// Nothing unless the model is one of growth patterns.
     pub fn growth(&self) -> Option<Growth> {
         self.model.recipe.patterns.as_ref()?;
-        let Some(composition) = self.composition().filter(|_| !self.verdict.is_declined()) else {
+        let Some(composition) = self.composition().filter(|_| !self.decision.is_declined()) else {
             return Some(Growth::default());
         };
         let names = self.model.classes.names();
         let each = || composition.shares.iter().map(|(class, share)| (names[*class].clone(), *share));
         // Stray tiles on a slide that is normal as a whole have no predominant pattern.
-        let stands = self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
+        let stands = self.decision.prediction.is_some_and(|class| self.model.classes.is_tumour(class));
         let is_graded = stands && self.case.is_resection() && self.is_read_for_a_grade();
         Some(Growth {
             patterns: each().map(|(name, share)| (name, share.value)).collect(),
@@ -134,7 +134,7 @@ impl Findings<'_> {
         let Growth { predominant, secondary, grade, grade_is_borderline, .. } = self.growth()?;
         let (Some(predominant), Some(composition), Some(map)) = (predominant, self.composition(), self.class_map())
         else {
-            let why = if self.verdict.is_declined() {
+            let why = if self.decision.is_declined() {
                 self.explanation()
             } else {
                 "The pattern model finds no tumour.".into()

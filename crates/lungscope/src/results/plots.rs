@@ -4,8 +4,8 @@ use std::path::Path;
 
 use lungscope_report::Plot;
 
-use crate::error::{FileContext, Result};
-use crate::files;
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
 
 const FOLDER: &str = "plots";
 

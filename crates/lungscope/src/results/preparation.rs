@@ -2,7 +2,9 @@
 
 use lungscope_report::CohortReport;
 
-use super::sites::{self, SIGNIFICANT};
+use super::sites::{
+    SIGNIFICANT, {self},
+};
 use crate::cohort::Case;
 use crate::cohort::tcga::Barcode;
 use crate::recipe::tree::{Classes, Node};

@@ -6,14 +6,13 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::predictions::Prediction;
-use crate::Recipe;
+use crate::base::error::{Error, Result};
+use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, number};
 use crate::cohort::remarks::RemarkColumns;
 use crate::cohort::{Case, known_text, merge_site_spellings};
-use crate::error::{Error, Result};
-use crate::model::verdict::Verdict;
-use crate::recipe::BUILT_IN;
 use crate::recipe::tree::{Classes, Label, LabelTree, Node};
-use crate::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, number};
+use crate::recipe::{BUILT_IN, Recipe};
+use crate::validate::decision::Decision;
 
 const ROW_LIMIT: usize = 5_000_000;
 const CASE: Spellings = &["case", "id", "slide", "slideid", "sample", "path", "file"];
@@ -247,9 +246,9 @@ impl<'a> Layout<'a> {
             let status =
                 row.filled(status).and_then(|status| serde_json::from_value(status.to_lowercase().into()).ok());
             let call = status.and(tree.find(row.text(call)));
-            let verdict =
-                Verdict { status: status.unwrap_or_default(), call, prediction, probabilities, ..Verdict::default() };
-            Prediction { label: tree.find(&case.label), case, verdict, judged: status.is_some() }
+            let decision =
+                Decision { status: status.unwrap_or_default(), call, prediction, probabilities, ..Decision::default() };
+            Prediction { label: tree.find(&case.label), case, decision, judged: status.is_some() }
         };
         Ok(kept.iter().map(read).collect())
     }

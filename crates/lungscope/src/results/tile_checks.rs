@@ -4,40 +4,40 @@ use itertools::Itertools;
 use lungscope_report::{Status, Suspicious};
 use lungscope_slide::Slide;
 
-use super::case_report::{Findings, percent};
-use crate::counted;
-use crate::error::Result;
+use super::case_result::{CaseResult, percent};
+use crate::base::error::Result;
+use crate::base::text::counted;
 use crate::features::h5::Positions;
-use crate::model::tile_rules::{LEAST_COMPONENT, by_malignancy};
-use crate::model::verdict::Unfamiliar;
+use crate::validate::decision::Unfamiliar;
+use crate::validate::tile_rules::{LEAST_COMPONENT, by_malignancy};
 
 /// A tumour call that rests on a smaller share of the tiles says so.
 const SMALL_FOCUS: f64 = 0.05;
 const TILES_SHOWN: usize = 6;
 
-impl Findings<'_> {
+impl CaseResult<'_> {
     /// Each of the two subtypes of a mixed tumour with its share. Empty for any other case.
     pub fn mixture(&self) -> Vec<(String, f64)> {
         let names = self.model.classes.names();
-        let mixture = self.verdict.mixture.filter(|[_, (_, smaller)]| *smaller >= LEAST_COMPONENT);
+        let mixture = self.decision.mixture.filter(|[_, (_, smaller)]| *smaller >= LEAST_COMPONENT);
         mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
     }
 
     pub fn leans_to_tumour(&self) -> bool {
-        self.verdict.prediction.is_some_and(|class| self.model.classes.is_tumour(class))
+        self.decision.prediction.is_some_and(|class| self.model.classes.is_tumour(class))
     }
 
     /// Such as "4 of 400 tiles look malignant".
     fn suspicious_count(&self) -> String {
-        let verb = if self.verdict.suspicious == 1 { "looks" } else { "look" };
-        format!("{} of {} {verb} malignant", self.verdict.suspicious, counted(self.bag.tiles, "tile"))
+        let verb = if self.decision.suspicious == 1 { "looks" } else { "look" };
+        format!("{} of {} {verb} malignant", self.decision.suspicious, counted(self.bag.tiles, "tile"))
     }
 
     /// The explanation, if it was a part of the slide that limited the answer. `likeliest` names the prediction.
     pub(super) fn explanation_by_tiles(&self, likeliest: &str) -> Option<String> {
         let about = |share: f64| format!("about {:.0}% of the tissue", 100.0 * share);
-        if self.verdict.status == Status::OutOfScope {
-            let part = match self.verdict.unfamiliar? {
+        if self.decision.status == Status::OutOfScope {
+            let part = match self.decision.unfamiliar? {
                 Unfamiliar::Share(share) => about(share),
                 Unfamiliar::Tumour => "the tissue that looks malignant".into(),
             };
@@ -46,7 +46,7 @@ impl Findings<'_> {
                  tissue, another kind of tumour, or an artefact."
             ));
         }
-        if self.verdict.status != Status::Uncertain {
+        if self.decision.status != Status::Uncertain {
             return None;
         }
         if let [(first, larger), (second, smaller)] = &self.mixture()[..] {
@@ -57,15 +57,15 @@ impl Findings<'_> {
                 100.0 * smaller
             ));
         }
-        if let Some([(main, _), _]) = self.verdict.mixture {
+        if let Some([(main, _), _]) = self.decision.mixture {
             let main = &self.model.classes.names()[main];
             return Some(format!(
                 "The slide as a whole leans to {likeliest}, but most of its tumour tiles look like {main}."
             ));
         }
-        let obstacle = match self.verdict.unfamiliar {
+        let obstacle = match self.decision.unfamiliar {
             _ if self.leans_to_tumour() => return None,
-            _ if self.verdict.suspicious > 0 => self.suspicious_count(),
+            _ if self.decision.suspicious > 0 => self.suspicious_count(),
             Some(Unfamiliar::Share(share)) => format!("{} does not look like the model's training cases", about(share)),
             _ if self.bag.is_partly_read() => "part of the tissue was not read".into(),
             _ => return None,
@@ -75,15 +75,15 @@ impl Findings<'_> {
 
     /// Says so if only a small part of the slide looks malignant.
     pub(super) fn focus_note(&self) -> Option<String> {
-        let suspicious = self.verdict.suspicious;
-        if self.verdict.is_declined() {
+        let suspicious = self.decision.suspicious;
+        if self.decision.is_declined() {
             return None;
         }
         if !self.leans_to_tumour() {
             let note = "The probabilities are pooled over the whole slide, and understate a tumour in a part of it.";
             return (suspicious > 0).then(|| note.into());
         }
-        if self.verdict.is_overruled {
+        if self.decision.is_overruled {
             return Some(format!("{}. The probabilities are those of the clearest of these.", self.suspicious_count()));
         }
         let is_small = suspicious > 0 && (suspicious as f64) < SMALL_FOCUS * self.bag.tiles as f64;
@@ -101,13 +101,13 @@ impl Findings<'_> {
         let ranked = by_malignancy(self.tile_probabilities, classes).into_iter().map(|(tile, _)| tile).collect_vec();
         let caption =
             |&tile: &usize| (tile, format!("malignant {}", percent(classes.tumour_probability(self.tile(tile)))));
-        let summary = match self.verdict.suspicious {
+        let summary = match self.decision.suspicious {
             0 => "No tile looks malignant for a slide of this size. The highest-scoring tiles are shown.".into(),
             _ => format!("{}. The highest-scoring tiles are shown.", self.suspicious_count()),
         };
         Ok(Some(Suspicious {
             summary,
-            tiles: ranked[..self.verdict.suspicious].to_vec(),
+            tiles: ranked[..self.decision.suspicious].to_vec(),
             most_malignant: self.pictured(ranked.iter().take(TILES_SHOWN).map(caption).collect(), slide, positions)?,
         }))
     }

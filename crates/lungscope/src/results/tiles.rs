@@ -8,14 +8,15 @@ use lungscope_stats::{Agreement, Estimate, Outcomes, Readings, Summary};
 
 use super::analyses::learners_and_ensemble;
 use super::assessment::{INTERVAL_SEED, patient_numbers};
+use crate::base::error::Result;
+use crate::base::files;
 use crate::cohort::Case;
-use crate::error::Result;
+use crate::cohort::annotations::labels::TileLabels;
 use crate::features::bag::Bag;
 use crate::model::network::Reading;
 use crate::model::patterns::{leading, tumour_shares};
+use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::tiles::labels::TileLabels;
-use crate::{Recipe, files};
 
 /// In the layout of `predictions.csv`, so that `score` and `compare` read it.
 pub(crate) const FILE_NAME: &str = "tile_predictions.csv";
@@ -62,7 +63,7 @@ impl TilePredictions {
                 corner,
                 truth: truth?,
                 predicted,
-                probabilities: row(&reading.opinion.tiles),
+                probabilities: row(&reading.scores.tiles),
                 learners: learners.iter().map(row).collect(),
             })
         };
@@ -83,7 +84,7 @@ impl TilePredictions {
             shares: recipe
                 .patterns
                 .as_ref()
-                .and_then(|patterns| patterns.shares(&reading.opinion.tiles, &reading.classes, classes)),
+                .and_then(|patterns| patterns.shares(&reading.scores.tiles, &reading.classes, classes)),
         })
     }
 }
@@ -143,7 +144,7 @@ fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
         leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.1 == truth.1), patient));
     let row = |name: &str, slides: Vec<_>| {
         (
-            format!("{name} ({})", crate::counted(slides.len(), "slide")),
+            format!("{name} ({})", crate::base::text::counted(slides.len(), "slide")),
             vec![Estimate::proportion(slides, INTERVAL_SEED)],
         )
     };

@@ -1,9 +1,9 @@
 //! Adds one diagnosis to a folder that is under review.
 
 use super::{Review, lock};
+use crate::base::context::Context;
+use crate::base::error::Result;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::Result;
 use crate::{Diagnose, Diagnosis};
 
 impl Review {

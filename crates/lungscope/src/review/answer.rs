@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::Reviewed;
 use super::folder::Job;
-use crate::error::{Error, Result};
-use crate::model::verdict::Verdict;
+use crate::base::error::{Error, Result};
 use crate::recipe::tree::Classes;
-use crate::results::case_report::{Findings, tree};
+use crate::results::case_result::{CaseResult, tree};
+use crate::validate::decision::Decision;
 
 /// Probabilities that are further apart come from another model, or from other features.
 const AGREEMENT: f64 = 0.05;
@@ -35,33 +35,33 @@ pub(crate) struct Answer {
 }
 
 impl Reviewed<'_> {
-    /// The answer in `findings` that were made just now, with other markers or another seed than the recorded one's.
-    pub(super) fn afresh(&self, findings: &Findings) -> Result<Answer> {
-        let Findings { model, verdict, bag, .. } = findings;
+    /// The answer in `result` that were made just now, with other markers or another seed than the recorded one's.
+    pub(super) fn afresh(&self, result: &CaseResult) -> Result<Answer> {
+        let CaseResult { model, decision, bag, .. } = result;
         let classes = &model.classes;
         let names = model.classes.names();
         let fingerprint = bag.fingerprint()?;
-        let mut notes = [findings.notes(&fingerprint), model.cautions.clone()].concat();
+        let mut notes = [result.notes(&fingerprint), model.cautions.clone()].concat();
         if self.entry.job == Job::HeldOut {
-            let flattery = findings.training_note(&fingerprint);
+            let flattery = result.training_note(&fingerprint);
             notes.retain(|own| Some(own) != flattery.as_ref());
             let note =
                 "These probabilities are held out. The status is not: its thresholds were set with this patient.";
             notes.insert(0, note.into());
         }
-        let possible = verdict.possible.iter().positions(|&possible| possible);
+        let possible = decision.possible.iter().positions(|&possible| possible);
         let answer = Answer {
-            status: Some(verdict.status),
-            call: verdict.call.map(|call| classes.tree.name(call).into()),
-            prediction: verdict.prediction.map(|class| names[class].clone()),
-            probabilities: by_name(classes, &verdict.probabilities),
+            status: Some(decision.status),
+            call: decision.call.map(|call| classes.tree.name(call).into()),
+            prediction: decision.prediction.map(|class| names[class].clone()),
+            probabilities: by_name(classes, &decision.probabilities),
             possible: possible.map(|class| names[class].clone()).collect(),
-            explanation: findings.explanation(),
+            explanation: result.explanation(),
             notes,
             rest: Map::from_iter([
                 ("tiles".into(), bag.tiles.into()),
-                ("examined".into(), findings.share_examined().into()),
-                ("suspicious_tiles".into(), verdict.suspicious.into()),
+                ("examined".into(), result.share_examined().into()),
+                ("suspicious_tiles".into(), decision.suspicious.into()),
                 (SYNTHETIC_KEY.into(), model.recipe.synthetic.into()),
             ]),
             ..Answer::default()
@@ -103,8 +103,8 @@ impl Answer {
         self.tree = match classes.and_then(|classes| Some((classes, self.probabilities_of(classes)?))) {
             Some((classes, probabilities)) => {
                 let possible = classes.names().iter().map(|class| self.possible.contains(class)).collect();
-                let verdict = Verdict { probabilities, possible, ..Verdict::default() };
-                tree(classes, 0, &verdict, &classes.likeliest_path(&verdict.probabilities))
+                let decision = Decision { probabilities, possible, ..Decision::default() };
+                tree(classes, 0, &decision, &classes.likeliest_path(&decision.probabilities))
             }
             None => {
                 let leaf = |class: &String| TreeNode {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use lungscope_slide::{Slide, slide_files};
 
+use crate::base::error::Result;
 use crate::cohort::Case;
-use crate::error::Result;
 
 /// A slide must be whole, and unchanged for this long.
 const STILL: Duration = Duration::from_secs(2);

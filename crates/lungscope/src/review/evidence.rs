@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::Reviewed;
 use super::folder::Job;
 use super::layers::{Kind, Layer, Map, SUSPICIOUS};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::model::examine::Examiner;
-use crate::results::case_report::Findings;
-use crate::tiles::regions::find_annotations;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::cohort::annotations::regions::find_annotations;
+use crate::model::inference::Inference;
+use crate::results::case_result::CaseResult;
 
 const MOST_ATTENDED: usize = 6;
 
@@ -43,7 +43,7 @@ impl Reviewed<'_> {
     /// Maps, telling tiles and outlines. They are worked out again from the cached features, or else read from a
     /// diagnosis's GeoJSON; a case with neither has its slide encoded. What cannot be had is named in the notes.
     pub fn evidence(&self, context: &Context) -> Value {
-        let evidence = if self.is_scan() { self.at_seed(context) } else { self.findings(context) };
+        let evidence = if self.is_scan() { self.at_seed(context) } else { self.result(context) };
         let mut evidence = evidence.unwrap_or_else(|error| Evidence {
             notes: vec![format!("There are no maps. {}.", error.without_folder())],
             ..Evidence::default()
@@ -76,7 +76,7 @@ impl Reviewed<'_> {
         let zoom = self.slide()?;
         let model = self.model(context)?;
         let plan = TilePlan::new(zoom.slide(), &model.recipe.tiling())?;
-        let seen = self.findings(context)?.maps.into_iter().take(1).flat_map(|map| map.corners);
+        let seen = self.result(context)?.maps.into_iter().take(1).flat_map(|map| map.corners);
         let seen: HashSet<_> = seen.collect();
         let (read, unseen): (Vec<&Tile>, Vec<&Tile>) =
             plan.candidates().iter().partition(|tile| seen.contains(&[tile.x, tile.y].map(i64::from)));
@@ -127,7 +127,7 @@ impl Reviewed<'_> {
         Ok(Evidence { seed, ..Evidence::default() })
     }
 
-    fn findings(&self, context: &Context) -> Result<Evidence> {
+    fn result(&self, context: &Context) -> Result<Evidence> {
         let exported = self.entry.file("geojson");
         match (self.work_out(exported.is_none(), context), exported) {
             (Err(_), Some(path)) => {
@@ -154,31 +154,31 @@ impl Reviewed<'_> {
         let mut case = self.locate()?;
         let model = self.judge(&case, context)?;
         case.markers.resize(model.recipe.markers.len(), None);
-        let examiner = Examiner::new(&model, std::slice::from_ref(&case), None, context)?;
-        if !may_encode && (self.ran_out_of_time() || examiner.must_encode(&case)) {
+        let inference = Inference::new(&model, std::slice::from_ref(&case), None, context)?;
+        if !may_encode && (self.ran_out_of_time() || inference.must_encode(&case)) {
             return Err(Error::file(&case.path, "is not in the cache as it was read"));
         }
-        let mut examined = examiner.examine(&case, None)?;
-        recorded.check_agrees(&examined.verdict.probabilities, &model.classes)?;
+        let mut examined = inference.examine(&case, None)?;
+        recorded.check_agrees(&examined.decision.probabilities, &model.classes)?;
         let then = recorded.probabilities_of(&model.classes).unwrap_or_default();
         // A held-out case was judged by its own round's safeguards, which the model does not keep.
-        (examined.verdict.status, examined.verdict.probabilities) = (recorded.status.unwrap_or_default(), then);
-        let findings = Findings::new(&model, &case, &examined, None);
+        (examined.decision.status, examined.decision.probabilities) = (recorded.status.unwrap_or_default(), then);
+        let result = CaseResult::new(&model, &case, &examined, None);
         let mut evidence = Evidence { has_features: true, ..Evidence::default() };
-        let Some(tiles) = findings.bag.positions()? else { return Ok(evidence) };
+        let Some(tiles) = result.bag.positions()? else { return Ok(evidence) };
         // Where the answer is a tumour, its own evidence shows these tiles.
-        let is_withheld = !recorded.is_declined() && !findings.leans_to_tumour() && findings.verdict.suspicious > 0;
-        let suspicious = findings.suspicious(None, Some(&tiles))?.filter(|_| is_withheld);
+        let is_withheld = !recorded.is_declined() && !result.leans_to_tumour() && result.decision.suspicious > 0;
+        let suspicious = result.suspicious(None, Some(&tiles))?.filter(|_| is_withheld);
         let marked = suspicious.as_ref().map(|suspicious| Layer::of_suspicious(&suspicious.tiles, tiles.corners.len()));
         let suspicious = suspicious.map(|suspicious| (SUSPICIOUS.to_owned(), suspicious.most_malignant));
-        let decisions = findings.evidence(None, Some(&tiles))?.into_iter().map(|set| (set.name, set.telling));
+        let decisions = result.evidence(None, Some(&tiles))?.into_iter().map(|set| (set.name, set.telling));
         for (name, shown) in suspicious.into_iter().chain(decisions) {
             let shown = shown.iter().map(|tile| json!({ "corner": tile.position, "caption": tile.caption }));
             evidence.telling.push(Telling { name, side: tiles.side, tiles: shown.collect() });
         }
         let kind = if model.recipe.patterns.is_some() { Kind::Patterns } else { Kind::Classes };
-        let classes = findings.class_map().map(|map| Layer::of_classes(kind, &map));
-        let mut map = Map::new(tiles, findings.measurements(), classes);
+        let classes = result.class_map().map(|map| Layer::of_classes(kind, &map));
+        let mut map = Map::new(tiles, result.measurements(), classes);
         map.layers.splice(0..0, marked);
         evidence.maps.push(map);
         Ok(evidence)

@@ -12,14 +12,16 @@ use serde_json::Value;
 
 use super::answer::Answer;
 use super::journal;
-use super::sources::{self, Source};
+use super::sources::{
+    Source, {self},
+};
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
+use crate::base::table::{Row, Table};
 use crate::cohort::{Case, patient_key};
-use crate::error::{FileContext, Result};
-use crate::files;
 use crate::jobs::train::SPLITS_FILE;
 use crate::results::assessment::METRICS_FILE;
 use crate::results::predictions;
-use crate::table::{Row, Table};
 
 const ROW_LIMIT: usize = 1_000_000;
 const DIAGNOSIS_LIMIT_MB: u64 = 1;

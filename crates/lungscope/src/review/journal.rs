@@ -1,14 +1,18 @@
 //! Files of one JSON object a line that only grow, so that neither a crash nor a second process loses an entry.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    Read, Seek, SeekFrom, Write, {self},
+};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{FileContext, Result};
-use crate::files;
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
 
 const SIZE_LIMIT_MB: u64 = 500;
 

@@ -9,9 +9,9 @@ use itertools::Itertools;
 use lungscope_report::{ATTENTION_COLOURS, ClassMap, attention_steps};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{FileContext, Result};
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
 use crate::features::h5::Positions;
-use crate::files;
 
 const GEOJSON_LIMIT_MB: u64 = 2000;
 /// How the name of a measurement of attention starts.

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use super::folder::Job;
 use super::sources::model_file;
 use super::{DeepZoom, Review, Reviewed, lock};
+use crate::base::context::{Context, Silent};
+use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::cohort::Case;
-use crate::context::{Context, Silent};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::model::register::Acquaintance;
+use crate::model::training_set::Exposure;
 use crate::model::{Ensemble, Model};
 
 /// The few things of a kind that were last used, each under a name.
@@ -153,8 +153,8 @@ impl Reviewed<'_> {
         if self.entry.job != Job::HeldOut {
             return Ok(model);
         }
-        match model.register.acquaintance(&case.patient_key(), "") {
-            Acquaintance::HeldOutIn(round) if round < model.rounds() => Ok(self.model_in(Some(round), context)?.1),
+        match model.training_set.exposure(&case.patient_key(), "") {
+            Exposure::HeldOutIn(round) if round < model.rounds() => Ok(self.model_in(Some(round), context)?.1),
             _ => Err(Error::Request("The model does not say which part of it never saw this patient".into())),
         }
     }

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::Reviewed;
 use super::answer::by_name;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::cohort::{Case, markers};
-use crate::context::Context;
-use crate::error::{Error, Result};
 use crate::model::attention::Reading;
-use crate::model::examine::{Examined, Examiner};
-use crate::model::verdict::Verdict;
+use crate::model::inference::{Examined, Inference};
 use crate::model::{Ensemble, Model};
-use crate::results::case_report::Findings;
+use crate::results::case_result::CaseResult;
+use crate::validate::decision::Decision;
 
 self_cell::self_cell!(
     /// A case whose tiles have been through the model's attention. Markers join only after that.
@@ -38,11 +38,11 @@ impl Reviewed<'_> {
         for (name, value) in typed {
             markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;
         }
-        let opinion = |values| reading.opinion(values, model.recipe.train.bagging);
-        let verdict = Verdict::new(&opinion(&case.markers), &examined.bag, &model.classes, &model.safeguards)?;
-        let findings = Findings { verdict: &verdict, ..Findings::new(model, &case, examined, None) };
-        let mut answer = self.afresh(&findings)?;
-        answer.rest.insert("without_markers".into(), by_name(&model.classes, &opinion(&[]).probabilities).into());
+        let scores = |values| reading.scores(values, model.recipe.train.bagging);
+        let decision = Decision::new(&scores(&case.markers), &examined.bag, &model.classes, &model.safeguards)?;
+        let result = CaseResult { decision: &decision, ..CaseResult::new(model, &case, examined, None) };
+        let mut answer = self.afresh(&result)?;
+        answer.rest.insert("without_markers".into(), by_name(&model.classes, &scores(&[]).probabilities).into());
         Ok(json!(answer))
     }
 
@@ -67,7 +67,7 @@ impl Reviewed<'_> {
         }
         case.markers.resize(model.recipe.markers.len(), None);
         let case = case.opened(&model.recipe.tiles)?.into_owned();
-        let examined = Examiner::new(&model, std::slice::from_ref(&case), None, context)?.examine(&case, None)?;
+        let examined = Inference::new(&model, std::slice::from_ref(&case), None, context)?.examine(&case, None)?;
         Pooled::try_new((model, case, examined), |(model, case, examined)| match &model.ensemble {
             Ensemble::Attention(members) if examined.bag.tiles > 0 => {
                 Reading::of(members, &model.classes, &examined.bag)

@@ -26,22 +26,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use itertools::Itertools;
-use serde_json::{Value, json};
-
-use crate::cohort;
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::files;
-use crate::model::Model;
-use crate::results::assessment::REPORT_FILE;
 use folder::{Entry, Job};
+use itertools::Itertools;
 use located::Recent;
 pub use lungscope_ct::Plane;
 pub use lungscope_slide::DeepZoom;
 use offered::Offered;
 pub use scan::Picture;
+use serde_json::{Value, json};
 pub use watch::Watch;
+
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::cohort;
+use crate::model::Model;
+use crate::results::assessment::REPORT_FILE;
 
 const REPORT_LIMIT_MB: u64 = 100;
 /// Some file systems date a folder this coarsely, so a listing that young may miss a change.

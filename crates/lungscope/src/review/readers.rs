@@ -2,7 +2,9 @@
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -11,12 +13,16 @@ use lungscope_report::{Cell, CsvWriter};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::folder::{self, Entry, Job};
+use super::folder::{
+    Entry, Job, {self},
+};
 use super::{Review, Reviewed, journal, lock};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::files::{self, Lock};
-use crate::table::key;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files::{
+    Lock, {self},
+};
+use crate::base::table::key;
 
 const JOURNAL: &str = "verdicts.jsonl";
 const TABLE: &str = "predictions_with_readers.csv";
@@ -159,7 +165,9 @@ impl Reviewed<'_> {
             )));
         }
         if entry.job == Job::Unread {
-            return Err(Error::Request("this scan has no diagnosis yet. Place a seed and save it first".into()));
+            return Err(Error::Request(
+                "this scan has no diagnosis yet. SplitAssignment a seed and save it first".into(),
+            ));
         }
         let labels = self.labels(context);
         let known = |label: &str| {

@@ -11,14 +11,14 @@ use super::Reviewed;
 use super::answer::Answer;
 use super::folder::Job;
 use crate::Diagnose;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::cohort::{Case, numbered};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::model::examine::Examiner;
+use crate::input::scans::seed::Seeding;
+use crate::input::scans::with_fitting_precision;
 use crate::model::grad_cam::GradCam;
-use crate::results::case_report::Findings;
-use crate::scans::seed::Seeding;
-use crate::scans::with_fitting_precision;
+use crate::model::inference::Inference;
+use crate::results::case_result::CaseResult;
 
 const SECTION_SIDE: usize = 512;
 
@@ -102,10 +102,10 @@ impl Reviewed<'_> {
         case.seeding.point = point.or(case.seeding.point);
         case.markers.resize(model.recipe.markers.len(), None);
         let case = &*case.opened(&model.recipe.tiles)?;
-        let examined = Examiner::new(&model, std::slice::from_ref(case), None, context)?.examine(case, None)?;
-        let findings = Findings::new(&model, case, &examined, None);
-        let mut answer = self.afresh(&findings)?;
-        answer.rest.insert("seed".into(), json!(findings.seed(GradCam::new(&model, None, context)?.as_ref())));
+        let examined = Inference::new(&model, std::slice::from_ref(case), None, context)?.examine(case, None)?;
+        let result = CaseResult::new(&model, case, &examined, None);
+        let mut answer = self.afresh(&result)?;
+        answer.rest.insert("seed".into(), json!(result.seed(GradCam::new(&model, None, context)?.as_ref())));
         Ok(answer)
     }
 

@@ -8,10 +8,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::journal;
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::base::files;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::Result;
-use crate::{files, model};
+use crate::model;
 
 pub(super) const FILE_NAME: &str = "sources.jsonl";
 

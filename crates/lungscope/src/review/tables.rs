@@ -6,11 +6,17 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::folder::{self, Entry};
-use super::readers::{self, Verdicts};
-use crate::error::Result;
-use crate::files;
-use crate::results::patterns::{self, GrowthRow};
+use super::folder::{
+    Entry, {self},
+};
+use super::readers::{
+    Verdicts, {self},
+};
+use crate::base::error::Result;
+use crate::base::files;
+use crate::results::patterns::{
+    GrowthRow, {self},
+};
 use crate::results::predictions;
 
 /// What a row says of a case that its JSON does not, since reports get passed on.

@@ -4,7 +4,9 @@
 //! at any moment loses no case and repeats none.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File, TryLockError};
+use std::fs::{
+    File, TryLockError, {self},
+};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -19,12 +21,14 @@ use super::answer::{Answer, by_name};
 use super::arrivals::{Arrival, Stage, Turn};
 use super::folder::{Entry, Job};
 use super::{Review, Reviewed, lock, tables};
-use crate::cohort::{self, Case, Supplements, name_of};
-use crate::context::{Context, Progress, Silent};
-use crate::error::{Error, FileContext, Result};
-use crate::files::Lock;
+use crate::base::context::{Context, Progress, Silent};
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files::Lock;
+use crate::cohort::{
+    Case, Supplements, name_of, {self},
+};
 use crate::model::Model;
-use crate::model::examine::Examiner;
+use crate::model::inference::Inference;
 use crate::results::assessment::prepare_unused_folder;
 use crate::{Diagnose, Diagnosis};
 
@@ -70,7 +74,7 @@ impl Watch {
                 "reads scans, which need a seed point. Give --scans in place of --watch",
             ));
         }
-        Examiner::new(&model, &[Case::default()], job.encoder.take().as_deref(), context)?;
+        Inference::new(&model, &[Case::default()], job.encoder.take().as_deref(), context)?;
         job.supplements.clinical.iter().try_for_each(|table| File::open(table).map(drop).reading(table))?;
         if job.budget.is_some() {
             model.check_reads_against_the_clock()?;

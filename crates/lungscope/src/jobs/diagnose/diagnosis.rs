@@ -6,12 +6,12 @@ use itertools::Itertools;
 use lungscope_report::{Status, write_classified_geojson, write_geojson};
 use serde::Serialize;
 
-use crate::error::{FileContext, Result};
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
 use crate::features::h5::Positions;
-use crate::files;
 use crate::model::grad_cam::GradCam;
 use crate::results::as_object;
-use crate::results::case_report::Findings;
+use crate::results::case_result::CaseResult;
 use crate::results::lesion::SeedFindings;
 use crate::results::patterns::Growth;
 
@@ -72,26 +72,26 @@ pub struct Diagnosis {
 pub(super) fn write(
     folder: &Path,
     diagnosis: &Diagnosis,
-    findings: &Findings,
+    result: &CaseResult,
     grad_cam: Option<&GradCam>,
-    followed: Option<&Findings>,
+    followed: Option<&CaseResult>,
 ) -> Result<PathBuf> {
     let [html, json] = ["html", "json"].map(|kind| folder.join(format!("{}.{kind}", diagnosis.case)));
-    let write_tiles = |findings: &Findings, kind: &str| -> Result<Option<Positions>> {
-        let Some(positions) = findings.bag.positions()? else { return Ok(None) };
-        let measurements = findings.measurements();
+    let write_tiles = |result: &CaseResult, kind: &str| -> Result<Option<Positions>> {
+        let Some(positions) = result.bag.positions()? else { return Ok(None) };
+        let measurements = result.measurements();
         let Positions { corners, side } = &positions;
         let measurements = measurements.iter().map(|(name, values)| (name.as_str(), &values[..])).collect_vec();
-        files::write_with(&folder.join(format!("{}.{kind}", diagnosis.case)), |out| match findings.class_map() {
+        files::write_with(&folder.join(format!("{}.{kind}", diagnosis.case)), |out| match result.class_map() {
             Some(map) => write_classified_geojson(out, corners, *side, &measurements, &map),
             None => write_geojson(out, corners, *side, &measurements),
         })?;
         Ok(Some(positions))
     };
-    let mut report = findings.report(&diagnosis.notes, write_tiles(findings, "geojson")?.as_ref())?;
+    let mut report = result.report(&diagnosis.notes, write_tiles(result, "geojson")?.as_ref())?;
     match (&diagnosis.seed, grad_cam) {
-        (Some(seed), _) => (report.chest, report.closeups) = (findings.chest(seed), findings.crops(seed, grad_cam)),
-        (None, Some(grad_cam)) => report.closeups = findings.telling_closeups(&report.evidence, grad_cam)?,
+        (Some(seed), _) => (report.chest, report.closeups) = (result.chest(seed), result.crops(seed, grad_cam)),
+        (None, Some(grad_cam)) => report.closeups = result.telling_closeups(&report.evidence, grad_cam)?,
         (None, None) => {}
     }
     if let Some(followed) = followed {

@@ -13,12 +13,14 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::base::context::Context;
+use crate::base::error::{FileContext, Result};
 use crate::cohort::{Case, numbered};
-use crate::context::Context;
-use crate::error::{FileContext, Result};
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
-use crate::review::folder::{self, Entry, aside_name};
+use crate::review::folder::{
+    Entry, aside_name, {self},
+};
 use crate::review::sources::relative;
 use crate::review::tables::Listed;
 

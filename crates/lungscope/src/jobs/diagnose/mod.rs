@@ -8,22 +8,22 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use lungscope_report::Status;
-
-use crate::cohort::{Case, Supplements, markers};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::files::Lock;
-use crate::model::Model;
-use crate::model::examine::Examiner;
-use crate::model::grad_cam::GradCam;
-use crate::recipe::tree::Node;
-use crate::results::case_report::Findings;
-use crate::results::predictions::Prediction;
-use crate::scans;
 pub use diagnosis::Diagnosis;
 use diagnosis::write;
+use lungscope_report::Status;
 use output::Output;
+
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files::Lock;
+use crate::cohort::{Case, Supplements, markers};
+use crate::input::scans;
+use crate::model::Model;
+use crate::model::grad_cam::GradCam;
+use crate::model::inference::Inference;
+use crate::recipe::tree::Node;
+use crate::results::case_result::CaseResult;
+use crate::results::predictions::Prediction;
 
 /// Applies a model to slides, images, scans or stored features.
 #[derive(Clone, Debug, Default)]
@@ -107,10 +107,10 @@ impl Diagnose {
         start += asked.elapsed();
         let output = self.output.as_deref().map(|folder| Output::open(folder, self, &model, &mut cases, context));
         let output = output.transpose()?;
-        let examiner = Examiner::new(&model, &cases, self.encoder.as_deref(), context)?;
+        let inference = Inference::new(&model, &cases, self.encoder.as_deref(), context)?;
         let sequel = sequel
             .as_ref()
-            .map(|(model, after)| Examiner::new(model, &cases, None, context).map(|own| (own, *after)))
+            .map(|(model, after)| Inference::new(model, &cases, None, context).map(|own| (own, *after)))
             .transpose()?;
         // It takes a while, which a slide read against the clock does not have.
         let is_shown =
@@ -125,7 +125,7 @@ impl Diagnose {
             for cases in cases.chunks(if self.budget.is_some() { 1 } else { cases.len().max(1) }) {
                 let deadline = self.budget.map(|budget| start + budget);
                 let diagnose = |case: &Case| {
-                    Self::diagnose(case, &examiner, grad_cam.as_ref(), output.as_ref(), sequel.as_ref(), deadline)
+                    Self::diagnose(case, &inference, grad_cam.as_ref(), output.as_ref(), sequel.as_ref(), deadline)
                 };
                 context.for_each_case("Diagnosing", cases, diagnose, |_, result| done(result));
                 start = Instant::now();
@@ -159,38 +159,38 @@ impl Diagnose {
 
     fn diagnose(
         case: &Case,
-        examiner: &Examiner,
+        inference: &Inference,
         grad_cam: Option<&GradCam>,
         output: Option<&Output>,
-        sequel: Option<&(Examiner, Node)>,
+        sequel: Option<&(Inference, Node)>,
         deadline: Option<Instant>,
     ) -> Result<Diagnosis> {
-        let case = &*case.opened(&examiner.model.recipe.tiles)?;
-        let model = examiner.model;
-        let examined = examiner.examine(case, deadline)?;
-        let findings = Findings::new(model, case, &examined, deadline);
-        let row = Prediction::new(case, examined.verdict.clone(), &model.classes);
-        let bag = findings.bag;
-        let without_markers = findings.without_markers;
+        let case = &*case.opened(&inference.model.recipe.tiles)?;
+        let model = inference.model;
+        let examined = inference.examine(case, deadline)?;
+        let result = CaseResult::new(model, case, &examined, deadline);
+        let row = Prediction::new(case, examined.decision.clone(), &model.classes);
+        let bag = result.bag;
+        let without_markers = result.without_markers;
         let predicted =
-            row.verdict.prediction.filter(|_| !row.verdict.is_declined()).map(|class| model.classes.leaves[class]);
+            row.decision.prediction.filter(|_| !row.decision.is_declined()).map(|class| model.classes.leaves[class]);
         let follower = sequel.filter(|(_, after)| predicted == Some(*after)).map(|(follower, _)| follower);
         let followed = follower
             .map(|follower| follower.examine(case, None).map(|examined| (follower.model, examined)))
             .transpose()?;
-        let followed = followed.as_ref().map(|(model, examined)| Findings::new(model, case, examined, None));
+        let followed = followed.as_ref().map(|(model, examined)| CaseResult::new(model, case, examined, None));
         let mut notes =
-            findings.notes(&case.row.as_ref().map_or_else(|| bag.fingerprint(), |row| Ok(row.fingerprint()))?);
-        notes.extend(findings.grade_note());
+            result.notes(&case.row.as_ref().map_or_else(|| bag.fingerprint(), |row| Ok(row.fingerprint()))?);
+        notes.extend(result.grade_note());
         if let Some(followed) = &followed {
-            let refusal = followed.verdict.is_declined().then(|| format!("Not assessed. {}", followed.explanation()));
+            let refusal = followed.decision.is_declined().then(|| format!("Not assessed. {}", followed.explanation()));
             let own = [refusal, followed.training_note(&bag.fingerprint()?), followed.grade_note()];
             let own = own.into_iter().flatten().chain(followed.model.cautions.iter().cloned());
             notes.extend(own.map(|note| format!("Growth patterns: {note}")));
         }
         if let Some((_, after)) = sequel {
             let name = model.classes.tree.name(*after);
-            notes.extend(match (&followed, row.verdict.status) {
+            notes.extend(match (&followed, row.decision.status) {
                 (None, _) => {
                     Some(format!("Growth patterns were not assessed, as the case was not found to be {name}."))
                 }
@@ -200,15 +200,15 @@ impl Diagnose {
         }
         let mut diagnosis = Diagnosis {
             case: case.id.clone(),
-            status: row.verdict.status,
-            call: row.verdict.call.map(|call| model.classes.tree.name(call).into()),
+            status: row.decision.status,
+            call: row.decision.call.map(|call| model.classes.tree.name(call).into()),
             prediction: row.predicted_name(&model.classes).map(String::from),
-            probabilities: model.classes.names().into_iter().zip(row.verdict.probabilities.clone()).collect(),
+            probabilities: model.classes.names().into_iter().zip(row.decision.probabilities.clone()).collect(),
             possible: model
                 .classes
                 .names()
                 .into_iter()
-                .zip(&row.verdict.possible)
+                .zip(&row.decision.possible)
                 .filter_map(|(name, possible)| possible.then_some(name))
                 .collect(),
             without_markers: model
@@ -217,23 +217,23 @@ impl Diagnose {
                 .into_iter()
                 .zip(without_markers.iter().flat_map(|without| without.probabilities.clone()))
                 .collect(),
-            suspicious_tiles: row.verdict.suspicious,
-            mixture: findings.mixture(),
+            suspicious_tiles: row.decision.suspicious,
+            mixture: result.mixture(),
             tiles: bag.tiles,
-            examined: findings.share_examined(),
+            examined: result.share_examined(),
             unread_mm2: bag.coverage().unwrap_or_default().unread_mm2.clone(),
-            explanation: findings.explanation(),
+            explanation: result.explanation(),
             notes,
             synthetic_model: model.recipe.synthetic || follower.is_some_and(|own| own.model.recipe.synthetic),
-            growth: followed.as_ref().unwrap_or(&findings).growth(),
-            shares: findings.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
-            seed: findings.seed(grad_cam),
+            growth: followed.as_ref().unwrap_or(&result).growth(),
+            shares: result.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
+            seed: result.seed(grad_cam),
             source: output.map_or_else(|| case.source(), |output| output.source(case))?,
             report_path: None,
         };
         if let Some(output) = output {
-            let write = |folder: &Path| write(folder, &diagnosis, &findings, grad_cam, followed.as_ref());
-            diagnosis.report_path = Some(output.add(case, &diagnosis.source[1], examiner.context, write)?);
+            let write = |folder: &Path| write(folder, &diagnosis, &result, grad_cam, followed.as_ref());
+            diagnosis.report_path = Some(output.add(case, &diagnosis.source[1], inference.context, write)?);
         }
         Ok(diagnosis)
     }

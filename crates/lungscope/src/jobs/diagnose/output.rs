@@ -8,14 +8,16 @@ use itertools::Itertools;
 
 use super::Diagnose;
 use super::earlier::Earlier;
+use crate::base::context::Context;
+use crate::base::error::Result;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::Result;
 use crate::model::Model;
 use crate::recipe::tree::Classes;
 use crate::results::assessment::prepare_unused_folder;
 use crate::review::sources::Sources;
-use crate::review::tables::{self, Listed};
+use crate::review::tables::{
+    Listed, {self},
+};
 
 /// The job holds the folder's lock for as long as it has this.
 pub(super) struct Output<'a> {

@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter};
 use regex_lite::Regex;
-
-use crate::cohort::tcga::Barcode;
-use crate::cohort::{self, name_of};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result, some_of};
-use crate::table::within;
-use crate::{Recipe, counted, files};
 use sources::{Entry, Listing};
+
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result, some_of};
+use crate::base::files;
+use crate::base::table::within;
+use crate::base::text::counted;
+use crate::cohort::tcga::Barcode;
+use crate::cohort::{
+    name_of, {self},
+};
+use crate::recipe::Recipe;
 
 /// Writes the sheet of a folder with one subfolder a class, of another tool's sheet, or of a download from the GDC.
 #[derive(Clone, Debug, Default)]

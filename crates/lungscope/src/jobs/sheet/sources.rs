@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
+use crate::base::error::{Error, FileContext, Result, some_of};
+use crate::base::files;
+use crate::base::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key};
 use crate::cohort::remarks::PREPARATION;
-use crate::cohort::split::Side;
+use crate::cohort::split::Partition;
 use crate::cohort::tcga::Barcode;
 use crate::cohort::{Sheet, name_of};
-use crate::error::{Error, FileContext, Result, some_of};
 use crate::features::h5;
-use crate::files;
-use crate::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key};
 
 const TISSUE: Spellings = &["tissue"];
 const GDC_FILE: Spellings = &["fileid"];
@@ -70,7 +70,7 @@ fn from_folders(folder: &Path, found: Vec<PathBuf>) -> Result<Listing> {
     for path in found {
         let within = path.parent().and_then(|parent| parent.strip_prefix(folder).ok()).unwrap_or(Path::new(""));
         let mut folders = within.iter().map(|name| name.to_string_lossy().into_owned()).peekable();
-        let split = folders.next_if(|name| name.parse::<Side>().is_ok()).unwrap_or_default();
+        let split = folders.next_if(|name| name.parse::<Partition>().is_ok()).unwrap_or_default();
         match folders.next() {
             Some(label) => listing.entries.push(Entry { path, label, others: vec![split], ..Entry::default() }),
             None => listing.failures.push(Error::file(&path, "is in no class's subfolder. Move it, or give --table")),

@@ -4,10 +4,10 @@ use hdf5_pure::{AttrValue, FileBuilder};
 
 use super::output::Output;
 use super::{Tile, Tiled};
+use crate::base::context::Context;
+use crate::base::error::Result;
 use crate::cohort::Case;
-use crate::context::Context;
-use crate::error::Result;
-use crate::scans::{Lesion, picture};
+use crate::input::scans::{Lesion, picture};
 
 /// `case` has been opened. A doubtful seed is still cut, since the picture is how to find the fault.
 pub(super) fn write(case: &Case, job: &Tile, context: &Context) -> Result<Tiled> {

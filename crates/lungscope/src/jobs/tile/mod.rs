@@ -10,17 +10,19 @@ use std::sync::Mutex;
 use itertools::Itertools;
 use lungscope_ct::Point;
 use lungscope_slide::{Annotations, Region};
+use output::Output;
 use rayon::prelude::*;
 
-use crate::Recipe;
-use crate::cohort::{self, Case, Supplements};
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::cohort::annotations::regions::{classify, empty_regions, find_annotations, is_ignored};
+use crate::cohort::{
+    Case, Supplements, {self},
+};
 use crate::features::h5::{Contents, Positions};
 use crate::features::provenance::SlideFacts;
-use crate::tiles::cut::{Cut, open_at_scale};
-use crate::tiles::regions::{classify, empty_regions, find_annotations, is_ignored};
-use output::Output;
+use crate::input::cut::{Cut, open_at_scale};
+use crate::recipe::Recipe;
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
 /// For a scan, `<id>.h5` has each view in Hounsfield units.

@@ -14,11 +14,13 @@ use image::{ExtendedColorType, ImageEncoder, RgbImage};
 use regex_lite::Regex;
 use serde::Serialize;
 
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files::{
+    Lock, {self},
+};
 use crate::cohort::{Case, PREVIEW_SUFFIX};
-use crate::error::{Error, FileContext, Result};
 use crate::features::bag::Bag;
 use crate::features::layout::{FileLayout, SOURCE};
-use crate::files::{self, Lock};
 
 /// The root attribute with a hash of all that decides the pictures.
 const TILING: &str = "lungscope_tiling";

@@ -4,9 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{Train, WORKSHOP};
-use crate::error::{Error, FileContext, Result};
-use crate::model::register::Register;
-use crate::model::{self, Model};
+use crate::base::error::{Error, FileContext, Result};
+use crate::model::training_set::TrainingSet;
+use crate::model::{
+    Model, {self},
+};
 
 /// Where a model that is being replaced waits, in the workshop, until its successor is whole.
 const REPLACED: &str = "replaced.safetensors";
@@ -37,12 +39,12 @@ impl Train {
         if earlier.exists() {
             let replaced = self.staged_path().with_file_name(REPLACED);
             fs::rename(&earlier, &replaced).writing(&earlier)?;
-            let register = Register::path_beside(&earlier);
+            let register = TrainingSet::path_beside(&earlier);
             if register.exists() {
-                fs::rename(&register, Register::path_beside(&replaced)).writing(&register)?;
+                fs::rename(&register, TrainingSet::path_beside(&replaced)).writing(&register)?;
             }
         }
-        model.register.save_beside(&self.model_path())
+        model.training_set.save_beside(&self.model_path())
     }
 
     /// Comes after the last.

@@ -8,14 +8,13 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::intake::Admitted;
-use crate::Recipe;
-use crate::cohort::split::{Place, Round, Side, Splitter};
-use crate::context::Context;
-use crate::error::{Error, Result, some_of};
-use crate::features::weights;
-use crate::model::register::Acquaintance;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result, some_of};
+use crate::cohort::split::{Fold, Partition, SplitAssignment, Splitter};
+use crate::encoder;
+use crate::model::training_set::Exposure;
 use crate::model::{Ensemble, Model};
-use crate::recipe::{HeadKind, Split};
+use crate::recipe::{HeadKind, Recipe, Split};
 
 /// Opens the model to start from, if `recipe` can use it. A classical head reads its features as the model does,
 /// so `recipe` then takes over its tiles, its encoder and its split.
@@ -56,7 +55,7 @@ pub(super) fn open(path: &Path, recipe: &mut Recipe, context: &Context) -> Resul
         }
         (HeadKind::Tile, _, None) => Some("learnt from stored features, so it has no encoder to start from".into()),
         (HeadKind::Tile, _, Some(architecture))
-            if weights::named_architecture(&recipe.encoder.name).is_some_and(|own| own != architecture) =>
+            if encoder::named_architecture(&recipe.encoder.name).is_some_and(|own| own != architecture) =>
         {
             Some(format!("has the encoder {architecture}, and the recipe another. Give --encoder {architecture}"))
         }
@@ -73,7 +72,7 @@ pub(super) fn open(path: &Path, recipe: &mut Recipe, context: &Context) -> Resul
 
 /// What the earlier model has had to do with each case's group.
 pub(super) struct Heritage {
-    cases: Vec<Acquaintance>,
+    cases: Vec<Exposure>,
     rounds: usize,
 }
 
@@ -81,44 +80,45 @@ impl Heritage {
     pub fn of(model: &Model, admitted: &[&Admitted], groups: &[usize]) -> Self {
         let own: Vec<_> = admitted
             .par_iter()
-            .map(|own| model.register.acquaintance(&own.case.patient_key(), &own.fingerprint))
+            .map(|own| model.training_set.exposure(&own.case.patient_key(), &own.fingerprint))
             .collect();
-        let of_groups = groups.iter().zip(own).filter(|(_, own)| *own != Acquaintance::Stranger).into_group_map();
+        let of_groups = groups.iter().zip(own).filter(|(_, own)| *own != Exposure::Unseen).into_group_map();
         let of_group = |group| {
-            of_groups.get(&group).map_or(Acquaintance::Stranger, |all| {
-                all.iter().copied().all_equal_value().unwrap_or(Acquaintance::Known)
-            })
+            of_groups
+                .get(&group)
+                .map_or(Exposure::Unseen, |all| all.iter().copied().all_equal_value().unwrap_or(Exposure::Seen))
         };
         Self { cases: groups.iter().map(of_group).collect(), rounds: model.rounds() }
     }
 
     pub fn overlaps(&self) -> bool {
-        self.cases.iter().any(|&case| case != Acquaintance::Stranger)
+        self.cases.iter().any(|&case| case != Exposure::Unseen)
     }
 
     /// The earlier split where it applies, and a fresh one for strangers. Whom it saw throughout only trains.
-    pub fn places(&self, splitter: &Splitter, split: &Split) -> Vec<Place> {
+    pub fn places(&self, splitter: &Splitter, split: &Split) -> Vec<SplitAssignment> {
         let inherits_folds = split.folds > 1 && self.rounds > 1;
         let fresh = match split.folds {
             1 => splitter.hold_out(split.test),
             folds => splitter.folds(if inherits_folds { self.rounds } else { folds }),
         };
-        let place = |(&case, fresh): (&Acquaintance, Place)| match case {
-            Acquaintance::HeldOutIn(round) if inherits_folds => Place::Fold(round),
-            Acquaintance::HeldOutIn(0) if split.folds == 1 => Place::Side(Side::Test),
-            Acquaintance::Stranger | Acquaintance::HeldOutIn(0) => fresh,
-            _ => Place::Side(Side::Train),
+        let place = |(&case, fresh): (&Exposure, SplitAssignment)| match case {
+            Exposure::HeldOutIn(round) if inherits_folds => SplitAssignment::Fold(round),
+            Exposure::HeldOutIn(0) if split.folds == 1 => SplitAssignment::Partition(Partition::Test),
+            Exposure::Unseen | Exposure::HeldOutIn(0) => fresh,
+            _ => SplitAssignment::Partition(Partition::Train),
         };
         self.cases.iter().zip(fresh).map(place).collect()
     }
 
     /// Gives each round an earlier one that saw none of its held-out cases, or says who stands in the way.
-    pub fn assign_starts(&self, rounds: &mut [Round], admitted: &[&Admitted]) -> Result<(), Vec<String>> {
+    pub fn assign_starts(&self, rounds: &mut [Fold], admitted: &[&Admitted]) -> Result<(), Vec<String>> {
         for (number, round) in rounds.iter_mut().enumerate() {
             let seen_by = |start| {
-                round.held_out.iter().filter(move |&&case| {
-                    ![Acquaintance::Stranger, Acquaintance::HeldOutIn(start)].contains(&self.cases[case])
-                })
+                round
+                    .held_out
+                    .iter()
+                    .filter(move |&&case| ![Exposure::Unseen, Exposure::HeldOutIn(start)].contains(&self.cases[case]))
             };
             let starts = (0..self.rounds).map(|step| (number + step) % self.rounds);
             let start = starts.min_by_key(|&start| seen_by(start).count()).unwrap_or_default();

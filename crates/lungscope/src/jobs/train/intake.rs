@@ -4,17 +4,19 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::plan::{Plan, Planner};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::files;
+use crate::base::table::key;
+use crate::base::text::counted;
+use crate::cohort::annotations::labels::TileLabels;
 use crate::cohort::{Case, Sheet, checks, leakage};
-use crate::context::Context;
-use crate::error::{Error, Result, some_of};
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::provenance::{EncoderIdentity, Method};
 use crate::features::stated::Stated;
-use crate::features::weights;
-use crate::recipe::HeadKind;
-use crate::table::key;
-use crate::tiles::labels::TileLabels;
-use crate::{Recipe, counted, files, scans};
+use crate::input::scans;
+use crate::recipe::{HeadKind, Recipe};
 
 /// A case that can be trained on.
 pub(super) struct Admitted {
@@ -212,7 +214,7 @@ fn agree_on_method(
     let (known, unknown): (Vec<_>, Vec<_>) = stored.iter().partition(|(_, bag)| bag.origin.is_some());
     let stated = |bag: &Bag| bag.origin.as_ref().map(|origin| origin.method.clone());
     let method = if has_slides || recipe.encoder.made_stored_features {
-        let encoder = weights::identify(recipe, context)?;
+        let encoder = encoder::identify(recipe, context)?;
         recipe.encoder.input = encoder.input;
         Method { tiles: recipe.tiles.clone(), encoder }
     } else if let Some(method) = known.first().and_then(|(_, bag): &&(_, _)| stated(bag)) {

@@ -4,19 +4,21 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::intake::{Admitted, Intake};
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::encoder;
 use crate::features::bag::Bag;
+use crate::features::cost;
 use crate::features::coverage::NO_TISSUE;
 use crate::features::extract::Extractor;
 use crate::features::h5::Contents;
 use crate::features::provenance::Method;
-use crate::features::weights;
+use crate::heads::tilewise::overlap;
+use crate::heads::tilewise::store::{Order, TileStore};
 use crate::model::scaling::Moments;
+use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::tiles::overlap;
-use crate::tiles::store::{Order, TileStore};
-use crate::{Recipe, cost, files};
 
 /// Bags stay in memory up to this size in all. The rest are sampled from disk.
 const MEMORY_BYTES: usize = 2 << 30;
@@ -72,7 +74,7 @@ pub(super) fn stores(
 }
 
 fn extractor_for<'a>(method: Option<&Method>, context: &'a Context) -> Result<Option<Extractor<'a>>> {
-    method.map(|method| Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context)).transpose()
+    method.map(|method| Extractor::new(method.clone(), encoder::load(&method.encoder, context)?, context)).transpose()
 }
 
 /// What all the cases' orders share.
@@ -103,7 +105,7 @@ fn own_grids(intake: &mut Intake, wanted: Wanted, context: &Context) -> Result<V
     });
     if let Some((tiles, own)) = tiles.zip(uncached.first()) {
         let bytes = (tiles * wanted.of(own).tile_bytes()) as u64;
-        let disk = cost::megabytes(bytes);
+        let disk = crate::base::text::megabytes(bytes);
         let cache = context.cache.display();
         let more = if recipe.outlines.overlap { ", and overlapping ones more" } else { "" };
         context.progress.note(&format!("Storing about {tiles} training tiles needs {disk} in {cache}{more}."));

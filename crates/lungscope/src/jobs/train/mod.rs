@@ -15,27 +15,30 @@ mod vectors;
 
 use std::path::PathBuf;
 
-use itertools::{Itertools, izip};
-
-use crate::cluster::{Halt, Role};
-use crate::cohort::tcga::Barcode;
-use crate::cohort::{Sheet, Supplements};
-use crate::context::Context;
-use crate::error::{Error, Result, some_of};
-use crate::learn::{attention, classical, network};
-use crate::recipe::HeadKind;
-use crate::recipe::tree::LabelTree;
-use crate::results::assessment::{self, Assessment, METRICS_FILE};
-use crate::tiles::labels::label_from_outlines;
-use crate::{Recipe, counted, files, scans};
 use intake::Intake;
+use itertools::{Itertools, izip};
 use plan::Planner;
+pub(crate) use plan::read_splits;
 use report::Size;
 use shares::Part;
 use teach::Ready;
 use vectors::Vectors;
 
-pub(crate) use plan::read_splits;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::files;
+use crate::base::text::counted;
+use crate::cluster::{Halt, Role};
+use crate::cohort::annotations::labels::label_from_outlines;
+use crate::cohort::tcga::Barcode;
+use crate::cohort::{Sheet, Supplements};
+use crate::input::scans;
+use crate::learn::{attention, classical, network};
+use crate::recipe::tree::LabelTree;
+use crate::recipe::{HeadKind, Recipe};
+use crate::results::assessment::{
+    Assessment, METRICS_FILE, {self},
+};
 
 pub(crate) const SPLITS_FILE: &str = "splits.csv";
 pub(crate) const RECIPE_FILE: &str = "recipe.toml";

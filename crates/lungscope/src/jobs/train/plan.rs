@@ -8,15 +8,15 @@ use itertools::Itertools;
 use super::SPLITS_FILE;
 use super::heritage::Heritage;
 use super::intake::Admitted;
-use crate::cohort::split::{Lesson, Place, Round, Side, Splitter, Subject};
+use crate::base::error::{Error, Result, some_of};
+use crate::base::seeds::Seed;
+use crate::base::table::{PATIENT, Spellings, Table};
+use crate::base::text::counted;
+use crate::cohort::split::{Fold, Partition, SplitAssignment, Splitter, Subject, TrainValSplit};
 use crate::cohort::{Case, checks, patient_key, same_file_keys};
-use crate::counted;
-use crate::error::{Error, Result, some_of};
 use crate::model::Model;
 use crate::recipe::tree::{Classes, LabelTree, Node};
 use crate::recipe::{ClassChanges, Recipe, Split};
-use crate::seeds::Seed;
-use crate::table::{PATIENT, Spellings, Table};
 
 const FOLD: Spellings = &["fold"];
 const SPLIT_ROW_LIMIT: usize = 1_000_000;
@@ -26,11 +26,11 @@ const SITE_FOLDS: usize = 5;
 pub(super) struct Plan {
     pub classes: Classes,
     pub subjects: Vec<Subject>,
-    pub places: Vec<Place>,
-    pub rounds: Vec<Round>,
-    pub site_rounds: Vec<Round>,
+    pub places: Vec<SplitAssignment>,
+    pub rounds: Vec<Fold>,
+    pub site_rounds: Vec<Fold>,
     /// All cases that the final model may learn from.
-    pub whole: Lesson,
+    pub whole: TrainValSplit,
     pub description: String,
     /// Whether the model to start from has seen some of these patients.
     pub is_inherited: bool,
@@ -52,7 +52,7 @@ pub(super) struct Planner<'a> {
     learners: usize,
     seed: Seed,
     /// Each patient's place in an earlier run.
-    reused: Option<HashMap<String, Place>>,
+    reused: Option<HashMap<String, SplitAssignment>>,
 }
 
 impl<'a> Planner<'a> {
@@ -140,7 +140,7 @@ impl<'a> Planner<'a> {
         let (places, description) = self.places(cases, &groups, &splitter, &classes, heritage.as_ref())?;
         let mut rounds = splitter.rounds(&places);
         heritage.as_ref().map_or(Ok(()), |heritage| heritage.assign_starts(&mut rounds, admitted))?;
-        let taught = rounds.iter().flat_map(|round| &round.lessons).map(|lesson| splitter.labels(&lesson.train));
+        let taught = rounds.iter().flat_map(|round| &round.splits).map(|split| splitter.labels(&split.train));
         // A class that outlines have is checked once its tiles are known.
         let outlined = subjects.iter().fold(0, |all, subject| all | subject.outlined);
         let of_cases = &splitter.labels(&(0..cases.len()).collect_vec());
@@ -154,8 +154,8 @@ impl<'a> Planner<'a> {
             return Err(vec![format!("the split leaves no training patient with {untaught}. Move some to training")]);
         }
         let whole = match &rounds[..] {
-            [only] => only.lessons[0].clone(),
-            _ => splitter.round_without(Vec::new()).lessons.remove(0),
+            [only] => only.splits[0].clone(),
+            _ => splitter.round_without(Vec::new()).splits.remove(0),
         };
         let mut site_rounds =
             splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS }, &rounds);
@@ -185,8 +185,8 @@ impl<'a> Planner<'a> {
         splitter: &Splitter,
         classes: &Classes,
         heritage: Option<&Heritage>,
-    ) -> Result<(Vec<Place>, String), Vec<String>> {
-        let given = |places: Vec<Place>, source: &str| match checks::of_split(cases, groups, &places) {
+    ) -> Result<(Vec<SplitAssignment>, String), Vec<String>> {
+        let given = |places: Vec<SplitAssignment>, source: &str| match checks::of_split(cases, groups, &places) {
             problems if problems.is_empty() => Ok((places, format!("by patient, from {source}"))),
             problems => Err(problems),
         };
@@ -197,9 +197,17 @@ impl<'a> Planner<'a> {
                 ]);
             }
             // A patient that it lacks, such as one whose slide failed then, joins a fold or the training side.
-            let folds = reused.values().filter(|place| matches!(place, Place::Fold(_))).sorted().dedup().collect_vec();
-            let joined =
-                |group: usize| folds.get(group % folds.len().max(1)).map_or(Place::Side(Side::Train), |fold| **fold);
+            let folds = reused
+                .values()
+                .filter(|place| matches!(place, SplitAssignment::Fold(_)))
+                .sorted()
+                .dedup()
+                .collect_vec();
+            let joined = |group: usize| {
+                folds
+                    .get(group % folds.len().max(1))
+                    .map_or(SplitAssignment::Partition(Partition::Train), |fold| **fold)
+            };
             let places = cases
                 .iter()
                 .zip(groups)
@@ -209,7 +217,7 @@ impl<'a> Planner<'a> {
         if cases.iter().any(|case| case.side.is_some()) {
             // A case without a side has been refused already; any side lets the other checks run.
             return given(
-                cases.iter().map(|case| Place::Side(case.side.unwrap_or(Side::Train))).collect(),
+                cases.iter().map(|case| SplitAssignment::Partition(case.side.unwrap_or(Partition::Train))).collect(),
                 "the sheet",
             );
         }
@@ -280,7 +288,7 @@ fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
     (0..cases.len()).map(|case| first(&links, case)).collect()
 }
 
-pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, Place>> {
+pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, SplitAssignment>> {
     let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
     let table = Table::read(&path, &[PATIENT, FOLD], SPLIT_ROW_LIMIT)?;
     let patient = table.required_column(PATIENT)?;

@@ -7,17 +7,17 @@ use lungscope_report::CohortReport;
 
 use super::intake::Admitted;
 use super::plan::Plan;
-use crate::context::Progress;
-use crate::error::Result;
+use crate::base::context::Progress;
+use crate::base::error::Result;
+use crate::base::text::counted;
 use crate::features::bag::Bag;
 use crate::learn::{Taught, Teacher};
 use crate::model::Model;
 use crate::model::baseline::Baseline;
-use crate::recipe::HeadKind;
+use crate::recipe::{HeadKind, Recipe};
 use crate::results::contests::{Field, baseline_answers};
 use crate::results::predictions::Prediction;
-use crate::results::{analyses, assessment, cautions, census, sites};
-use crate::{Recipe, counted};
+use crate::results::{analyses, assessment, cautions, cohort_table, sites};
 
 /// What one case gave to learn from.
 pub(super) struct Size {
@@ -72,13 +72,13 @@ impl Cohort<'_> {
             report.cautions.push(caution.into());
         }
         let entries = izip!(*cases, &plan.places, &plan.subjects, *sizes);
-        let entries = entries.map(|(own, &place, subject, size)| census::Entry {
+        let entries = entries.map(|(own, &place, subject, size)| cohort_table::Entry {
             case: &own.case,
             place,
             label: subject.label,
             tiles: size.tiles,
         });
-        census::add_to(&mut report, &entries.collect_vec(), &plan.classes.tree, &recipe.markers);
+        cohort_table::add_to(&mut report, &entries.collect_vec(), &plan.classes.tree, &recipe.markers);
         report
     }
 

@@ -7,19 +7,19 @@ use itertools::Itertools;
 use super::Train;
 use super::intake::{Admitted, Intake};
 use super::plan::Plan;
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::cluster::{Halt, Job, Role, Shard, Slurm, Stage, Units};
-use crate::cohort::split::Round;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::cohort::split::Fold;
+use crate::encoder;
 use crate::features::extract::Extractor;
-use crate::features::weights;
+use crate::heads::tilewise::store::Order;
 use crate::learn::Teacher;
 use crate::model::network;
-use crate::recipe::HeadKind;
 use crate::recipe::tree::Classes;
+use crate::recipe::{HeadKind, Recipe};
 use crate::results::assessment::Assessment;
-use crate::tiles::store::Order;
-use crate::{Recipe, files};
 
 impl Train {
     /// As [`Train::run`], with the slides and then the folds as job arrays.
@@ -67,10 +67,10 @@ impl Part<'_> {
             let is_frozen = !reads_pixels || (recipe.encoder.frozen >= 1.0 && self.job.init.is_none());
             if is_frozen {
                 slides.frozen =
-                    Some(Extractor::new(method.clone(), weights::load(&method.encoder, context)?, context)?);
+                    Some(Extractor::new(method.clone(), encoder::load(&method.encoder, context)?, context)?);
             } else if self.job.init.is_none() {
                 // Nodes often have no network.
-                weights::fetch(&method.encoder, context)?;
+                encoder::fetch(&method.encoder, context)?;
             }
             slides.sentinel = reads_pixels.then(|| network::sentinel(method, context)).transpose()?;
             if reads_pixels {
@@ -157,7 +157,7 @@ impl Units for Slides<'_> {
 struct Folds<'a> {
     teacher: &'a dyn Teacher,
     /// Each with the split that it is a part of.
-    folds: Vec<(&'a [Round], usize)>,
+    folds: Vec<(&'a [Fold], usize)>,
 }
 
 impl Units for Folds<'_> {

@@ -7,19 +7,24 @@ use lungscope_report::{Cell, CohortReport, CsvWriter};
 
 use super::intake::Intake;
 use super::plan::Plan;
-use super::report::{self, Cohort, Size};
+use super::report::{
+    Cohort, Size, {self},
+};
 use super::shares::Part;
 use super::{RECIPE_FILE, SPLITS_FILE, Train};
+use crate::base::error::Result;
+use crate::base::files;
 use crate::cluster::Halt;
 use crate::cohort::columns::FeatureRow;
-use crate::cohort::split::Round;
-use crate::error::Result;
+use crate::cohort::split::Fold;
 use crate::learn::Teacher;
-use crate::model::register::{Entry, Register};
-use crate::model::{self, Model};
+use crate::model::training_set::{Entry, TrainingSet};
+use crate::model::{
+    Model, {self},
+};
+use crate::recipe::Recipe;
 use crate::results::predictions::Prediction;
 use crate::results::tiles;
-use crate::{Recipe, files};
 
 type Finished = (Model, CohortReport, Vec<Prediction>);
 
@@ -56,7 +61,7 @@ impl Train {
         // After one split, this is how a classical model of fitted features is calibrated.
         let calibrating =
             plan.rounds.iter().filter(|_| teacher.calibrates_on_held_out()).flat_map(|round| round.held_out.clone());
-        let seen: HashSet<_> = plan.rounds.iter().flat_map(Round::taught).chain(calibrating).collect();
+        let seen: HashSet<_> = plan.rounds.iter().flat_map(Fold::taught).chain(calibrating).collect();
         let held_out: HashMap<_, _> = plan
             .rounds
             .iter()
@@ -80,7 +85,7 @@ impl Train {
             stated: intake.stated.clone(),
             ensemble: taught.ensemble,
             safeguards: taught.safeguards,
-            register: Register::new(&entries.collect_vec(), earlier.map(|model| &model.register)),
+            training_set: TrainingSet::new(&entries.collect_vec(), earlier.map(|model| &model.training_set)),
             cautions: performance
                 .into_iter()
                 .chain(plan.class_caution.clone())
@@ -94,7 +99,7 @@ impl Train {
         report::add_model(&mut report, &model, context.progress);
         report.learning = taught.curves;
         report.facts.extend(earlier.map(|model| ("Started from".into(), format!("a {} model", model.recipe.name))));
-        if let Some(caution) = earlier.and_then(|model| model.register.caution()) {
+        if let Some(caution) = earlier.and_then(|model| model.training_set.caution()) {
             let caution = format!("Training started from another model. {caution}");
             context.progress.note(&caution);
             report.cautions.push(caution);

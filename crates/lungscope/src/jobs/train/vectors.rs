@@ -4,12 +4,12 @@ use itertools::Itertools;
 
 use super::intake::{Admitted, Intake};
 use super::material;
-use crate::Recipe;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
 use crate::features::bag::Bag;
 use crate::model::classical::{Layer, pooled};
 use crate::model::{Ensemble, Model, network};
+use crate::recipe::Recipe;
 
 #[derive(Default)]
 pub(super) struct Vectors {

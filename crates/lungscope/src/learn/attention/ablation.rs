@@ -5,14 +5,14 @@ use lungscope_report::Ablation;
 use rayon::prelude::*;
 
 use super::Course;
-use crate::cohort::split::Round;
-use crate::error::Result;
-use crate::model::verdict::Verdict;
+use crate::base::error::Result;
+use crate::cohort::split::Fold;
 use crate::results::analyses::ablation;
 use crate::results::predictions::Prediction;
+use crate::validate::decision::Decision;
 
 /// `rows` are the model's own predictions, in the order of the sheet.
-pub(super) fn run(course: &Course, rounds: &[Round], rows: &[Prediction]) -> Result<Vec<Ablation>> {
+pub(super) fn run(course: &Course, rounds: &[Fold], rows: &[Prediction]) -> Result<Vec<Ablation>> {
     let classes = course.classes;
     let mut ablations = Vec::new();
     // Without a tree, or without the cells, markers have to speak at every decision.
@@ -46,7 +46,7 @@ pub(super) fn run(course: &Course, rounds: &[Round], rows: &[Prediction]) -> Res
 }
 
 /// The held-out cases' probabilities, in the order of the sheet.
-fn predict(course: &Course, stage: &str, rounds: &[Round]) -> Result<Vec<Prediction>> {
+fn predict(course: &Course, stage: &str, rounds: &[Fold]) -> Result<Vec<Prediction>> {
     let members = course.fit(stage, rounds)?;
     let held_out = rounds
         .iter()
@@ -54,13 +54,13 @@ fn predict(course: &Course, stage: &str, rounds: &[Round]) -> Result<Vec<Predict
         .flat_map(|(round, (member, _))| round.held_out.iter().map(move |&case| (member, &course.examples[case])));
     let rows = held_out.sorted_by_key(|(_, example)| example.case.line).collect_vec().into_par_iter().map(
         |(member, example)| {
-            let probabilities = course.opinion(member, example)?.probabilities;
-            let verdict = Verdict {
+            let probabilities = course.scores(member, example)?.probabilities;
+            let decision = Decision {
                 prediction: Some(course.classes.predict(&probabilities)),
                 probabilities,
-                ..Verdict::default()
+                ..Decision::default()
             };
-            Ok(Prediction::new(example.case, verdict, course.classes))
+            Ok(Prediction::new(example.case, decision, course.classes))
         },
     );
     rows.collect()

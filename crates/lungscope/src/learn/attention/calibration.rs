@@ -7,13 +7,13 @@ use rayon::prelude::*;
 
 use super::dilution::equalise_margins;
 use super::{Course, Example};
-use crate::cohort::split::Round;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::cohort::split::Fold;
 use crate::learn::{calibrate_sets, calibration_rows, diverged};
 use crate::model::attention::{Decider, Member, MemberReading};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::Scaling;
-use crate::model::tile_rules::CalibrationCase;
+use crate::validate::tile_rules::CalibrationCase;
 
 /// What a round's validation cases showed.
 pub(super) struct Calibration {
@@ -31,7 +31,7 @@ impl Course<'_> {
     /// `heads` are by decision and learner.
     pub(super) fn assemble(
         &self,
-        round: &Round,
+        round: &Fold,
         (scaling, fusions): (Scaling, Vec<Fusion>),
         heads: Vec<Vec<Weights>>,
     ) -> Result<(Member, Calibration)> {
@@ -44,8 +44,8 @@ impl Course<'_> {
             decider.pools_tumour_only = self.dilutes() && !classes.has_benign_beneath(decision);
             member.deciders.push(decider);
         }
-        let unseen = round.lessons.iter().enumerate().flat_map(|(learner, lesson)| {
-            lesson.validation.iter().map(move |&case| Unseen { example: &self.examples[case], learner })
+        let unseen = round.splits.iter().enumerate().flat_map(|(learner, split)| {
+            split.validation.iter().map(move |&case| Unseen { example: &self.examples[case], learner })
         });
         let unseen = unseen.collect_vec();
 

@@ -12,7 +12,7 @@ use rand::Rng;
 use rand::seq::{IndexedRandom, index};
 
 use super::Example;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The smallest share of a diluted bag that is the case's own.
 const LEAST_SHARE: f32 = 0.01;

@@ -7,15 +7,15 @@ use rand::seq::{SliceRandom, index};
 use super::Example;
 use super::dilution::dilute;
 use super::shift::Shift;
-use crate::context::Context;
-use crate::error::Result;
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::base::seeds::Seed;
 use crate::learn::{best_epoch, diverged, rate, targets};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::Scaling;
 use crate::model::softmax;
 use crate::recipe::Training;
 use crate::recipe::tree::LabelTree;
-use crate::seeds::Seed;
 
 /// A smaller draw would too often miss a small tumour.
 const FEWEST_TILES: usize = 8;

@@ -6,14 +6,14 @@ use lungscope_nn::Weights;
 use rayon::prelude::*;
 
 use super::{Course, Example, head};
-use crate::cohort::split::Round;
-use crate::error::{FileContext, Result};
-use crate::features::weights;
-use crate::files;
+use crate::base::error::{FileContext, Result};
+use crate::base::files;
+use crate::cohort::split::Fold;
+use crate::encoder;
 
 impl Course<'_> {
     /// Trains the heads of one round into the workshop.
-    pub(super) fn keep_round(&self, stage: &str, rounds: &[Round], round: usize) -> Result<()> {
+    pub(super) fn keep_round(&self, stage: &str, rounds: &[Fold], round: usize) -> Result<()> {
         files::prepare_folder(self.workshop)?;
         let (scaling, fusions) = self.inputs(&rounds[round]);
         let settings = &self.recipe.train;
@@ -52,7 +52,7 @@ impl Course<'_> {
         };
         let cases = [task.cases, task.validation].map(|cases| cases.iter().map(describe).collect::<Vec<_>>());
         let benign = task.benign.iter().map(|&example| describe(&(example, 0))).collect::<Vec<_>>();
-        let earlier = task.earlier.map(weights::hash);
+        let earlier = task.earlier.map(encoder::hash);
         let scaling = &task.scaling.gain;
         let method = (env!("CARGO_PKG_VERSION"), self.recipe, task.fusion, task.seed.0, self.is_blind);
         files::name_for((method, scaling, earlier, cases, benign))

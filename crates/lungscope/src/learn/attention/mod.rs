@@ -7,29 +7,29 @@ mod head;
 mod kept;
 mod shift;
 
+use calibration::Calibration;
 use itertools::{Itertools, izip};
 use lungscope_nn::{HeadSpec, Projection, Weights};
 use lungscope_report::Ablation;
 use rayon::prelude::*;
 
 use super::{Taught, Teacher, final_sets};
-use crate::Recipe;
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::base::seeds::Seed;
 use crate::cohort::Case;
-use crate::cohort::split::{Lesson, Round, Subject};
-use crate::context::Context;
-use crate::error::Result;
+use crate::cohort::split::{Fold, Subject, TrainValSplit};
 use crate::features::bag::Bag;
 use crate::model::attention::{Member, Reading};
 use crate::model::fusion::Fusion;
 use crate::model::scaling::{Moments, Scaling};
-use crate::model::scope::Scope;
-use crate::model::tile_rules::TileRules;
-use crate::model::verdict::{Opinion, Safeguards, Verdict};
 use crate::model::{Ensemble, Model};
-use crate::recipe::tree::{Classes, Decision};
+use crate::recipe::Recipe;
+use crate::recipe::tree::{Classes, DecisionNode};
 use crate::results::predictions::Prediction;
-use crate::seeds::Seed;
-use calibration::Calibration;
+use crate::validate::decision::{Decision, Safeguards, Scores};
+use crate::validate::ood::OodDetector;
+use crate::validate::tile_rules::TileRules;
 
 /// One labelled case, ready to learn from.
 pub(crate) struct Example<'a> {
@@ -46,7 +46,7 @@ pub(crate) struct Course<'a> {
     pub classes: &'a Classes,
     pub examples: &'a [Example<'a>],
     /// All cases that the final model may learn from.
-    pub whole: &'a Lesson,
+    pub whole: &'a TrainValSplit,
     /// A model whose heads to start from.
     pub earlier: Option<&'a Model>,
     /// Hides the features, to show what the markers can do alone.
@@ -57,15 +57,15 @@ pub(crate) struct Course<'a> {
 }
 
 impl Teacher for Course<'_> {
-    fn parts(&self, rounds: &[Round]) -> usize {
+    fn parts(&self, rounds: &[Fold]) -> usize {
         rounds.len()
     }
 
-    fn learn_part(&self, stage: &str, rounds: &[Round], part: usize) -> Result<()> {
+    fn learn_part(&self, stage: &str, rounds: &[Fold], part: usize) -> Result<()> {
         self.keep_round(stage, rounds, part)
     }
 
-    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
+    fn teach(&self, stage: &str, rounds: &[Fold]) -> Result<Taught> {
         let (members, calibrations): (Vec<_>, Vec<_>) = self.fit(stage, rounds)?.into_iter().unzip();
         let total = rounds.iter().map(|round| round.held_out.len() as u64).sum();
         let rows = self.context.stage("Testing", total, || {
@@ -78,7 +78,7 @@ impl Teacher for Course<'_> {
         let (sets, validated): (Vec<_>, Vec<_>) =
             calibrations.into_iter().map(|Calibration { sets, cases }| (sets, cases)).unzip();
         let safeguards = Safeguards {
-            scope: self.scope(self.whole)?,
+            ood: self.scope(self.whole)?,
             conformal: final_sets(&sets, &rows, self.classes),
             tile_rules: TileRules::fit(&validated.concat(), self.classes, self.recipe),
         };
@@ -93,39 +93,39 @@ impl Teacher for Course<'_> {
         })
     }
 
-    fn ablations(&self, rounds: &[Round], rows: &[Prediction]) -> Result<Vec<Ablation>> {
+    fn ablations(&self, rounds: &[Fold], rows: &[Prediction]) -> Result<Vec<Ablation>> {
         ablation::run(self, rounds, rows)
     }
 }
 
 impl Course<'_> {
-    fn scope(&self, lesson: &Lesson) -> Result<Scope> {
+    fn scope(&self, split: &TrainValSplit) -> Result<OodDetector> {
         let bags = |cases: &[usize]| cases.iter().map(|&case| &self.examples[case].bag).collect_vec();
-        Scope::fit(&bags(&lesson.train), &bags(&lesson.validation))
+        OodDetector::fit(&bags(&split.train), &bags(&split.validation))
     }
 
-    fn opinion(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Opinion> {
+    fn scores(&self, member: &Member, Example { case, bag, .. }: &Example) -> Result<Scores> {
         let reading = Reading::of(std::slice::from_ref(member), self.classes, bag)?;
-        Ok(reading.opinion(&case.markers, self.recipe.train.bagging))
+        Ok(reading.scores(&case.markers, self.recipe.train.bagging))
     }
 
-    fn test(&self, round: &Round, member: &Member, calibration: &Calibration) -> Result<Vec<Prediction>> {
+    fn test(&self, round: &Fold, member: &Member, calibration: &Calibration) -> Result<Vec<Prediction>> {
         let safeguards = Safeguards {
-            scope: self.scope(&round.lessons[0])?,
+            ood: self.scope(&round.splits[0])?,
             conformal: calibration.sets.clone(),
             tile_rules: TileRules::fit(&calibration.cases, self.classes, self.recipe),
         };
         let judge = |&held_out: &usize| {
             let example = &self.examples[held_out];
-            let verdict = Verdict::new(&self.opinion(member, example)?, &example.bag, self.classes, &safeguards)?;
+            let decision = Decision::new(&self.scores(member, example)?, &example.bag, self.classes, &safeguards)?;
             self.context.progress.advance(1);
-            Ok(Prediction::new(example.case, verdict, self.classes))
+            Ok(Prediction::new(example.case, decision, self.classes))
         };
         round.held_out.par_iter().map(judge).collect()
     }
 
     /// A member for each round, with its calibration.
-    fn fit(&self, stage: &str, rounds: &[Round]) -> Result<Vec<(Member, Calibration)>> {
+    fn fit(&self, stage: &str, rounds: &[Fold]) -> Result<Vec<(Member, Calibration)>> {
         let inputs: Vec<_> = rounds.par_iter().map(|round| self.inputs(round)).collect();
         let decisions = self.classes.decisions.len();
         let learners = self.recipe.train.learners;
@@ -157,8 +157,8 @@ impl Course<'_> {
     }
 
     /// How the round's training cases scale the features, and for each decision the markers.
-    fn inputs(&self, round: &Round) -> (Scaling, Vec<Fusion>) {
-        let cases = round.lessons.iter().flat_map(|lesson| lesson.train.iter().copied()).sorted().dedup().collect_vec();
+    fn inputs(&self, round: &Fold) -> (Scaling, Vec<Fusion>) {
+        let cases = round.splits.iter().flat_map(|split| split.train.iter().copied()).sorted().dedup().collect_vec();
         let mut scaling = Scaling::fit(
             &cases.iter().map(|&case| &self.examples[case].moments).collect_vec(),
             self.recipe.head.standardise,
@@ -166,7 +166,7 @@ impl Course<'_> {
         if self.is_blind {
             scaling.gain.fill(0.0);
         }
-        let fusion = |decision: &Decision| {
+        let fusion = |decision: &DecisionNode| {
             let is_this = |name: &String| self.classes.tree.find_decision(name) == Some(decision.node);
             let markers = self.recipe.markers.iter().enumerate().filter(|(_, marker)| !marker.baseline);
             let offered =
@@ -178,7 +178,7 @@ impl Course<'_> {
     }
 
     /// Those of `cases` that lie beneath the decision, each with its branch.
-    fn answered(&self, cases: &[usize], decision: &Decision) -> Vec<(&Example<'_>, usize)> {
+    fn answered(&self, cases: &[usize], decision: &DecisionNode) -> Vec<(&Example<'_>, usize)> {
         let examples = cases.iter().map(|&case| &self.examples[case]);
         examples
             .filter_map(|example| Some((example, self.classes.branch_of(decision, example.subject.label)?)))
@@ -191,41 +191,42 @@ impl Course<'_> {
     }
 
     /// The benign cases whose tiles may dilute the others' in this decision.
-    fn diluents(&self, lesson: &Lesson, decision: &Decision) -> Vec<&Example<'_>> {
+    fn diluents(&self, split: &TrainValSplit, decision: &DecisionNode) -> Vec<&Example<'_>> {
         if !self.dilutes() || !self.classes.has_benign_beneath(decision) {
             return Vec::new();
         }
-        let examples = lesson.train.iter().map(|&case| &self.examples[case]);
+        let examples = split.train.iter().map(|&case| &self.examples[case]);
         examples.filter(|example| self.classes.tree.is_benign(example.subject.label)).collect()
     }
 
     fn learn(
         &self,
-        round: &Round,
+        round: &Fold,
         learner: usize,
-        decision: &Decision,
+        decision: &DecisionNode,
         scaling: &Scaling,
         fusion: &Fusion,
         seed: Seed,
     ) -> Result<Weights> {
-        let lesson = &round.lessons[learner];
-        let [cases, validation] = &[&lesson.train, &lesson.validation].map(|cases| self.answered(cases, decision));
+        let split = &round.splits[learner];
+        let [cases, validation] = &[&split.train, &split.validation].map(|cases| self.answered(cases, decision));
         let earlier = self.earlier.and_then(|model| {
             let Ensemble::Attention(members) = &model.ensemble else { return None };
             // The head of the same decision where there is one, and else that of the first.
-            let is_same = |own: &Decision| model.classes.tree.name(own.node) == self.classes.tree.name(decision.node);
+            let is_same =
+                |own: &DecisionNode| model.classes.tree.name(own.node) == self.classes.tree.name(decision.node);
             let heads =
                 &members[round.start].deciders[model.classes.decisions.iter().position(is_same).unwrap_or(0)].weights;
             Some(&heads[learner % heads.len()])
         });
         let spec = self.spec(decision, fusion);
         let tree = &self.classes.tree;
-        let benign = &self.diluents(lesson, decision);
+        let benign = &self.diluents(split, decision);
         let task = head::Task { cases, validation, benign, tree, earlier, spec, fusion, scaling, seed };
         self.kept_or_trained(&task)
     }
 
-    fn spec(&self, decision: &Decision, fusion: &Fusion) -> HeadSpec {
+    fn spec(&self, decision: &DecisionNode, fusion: &Fusion) -> HeadSpec {
         let head = &self.recipe.head;
         HeadSpec {
             features: self.examples[0].bag.width,

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::files;
+use crate::base::error::Result;
+use crate::base::files;
 
 /// How one epoch went.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

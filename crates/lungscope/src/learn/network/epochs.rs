@@ -11,19 +11,20 @@ use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use super::checkpoint::{self, Epoch};
+use super::checkpoint::{
+    Epoch, {self},
+};
 use super::memo::Memo;
-use crate::Recipe;
-use crate::context::Context;
-use crate::error::{Error, FileContext, Result};
-use crate::files;
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::base::seeds::Seed;
+use crate::heads::tilewise::store::TileStore;
 use crate::learn::{best_epoch, diverged, rate, targets};
 use crate::model::network::Classifier;
 use crate::model::softmax;
-use crate::recipe::Training;
 use crate::recipe::tree::likeliest;
-use crate::seeds::Seed;
-use crate::tiles::store::TileStore;
+use crate::recipe::{Recipe, Training};
 
 /// A checkpoint waits until this many times as long has passed as the last one took to write.
 const WORK_PER_CHECKPOINT: u32 = 20;
@@ -59,7 +60,7 @@ impl Run<'_> {
         let (mut epochs, mut trainer) = resumed.map_or_else(start, Ok).map_err(diverged)?;
         let memory = trainer.memory(settings.batch.min(self.train.len()));
         if Vec::<u8>::new().try_reserve(memory as usize).is_err() {
-            let needed = crate::cost::megabytes(memory);
+            let needed = crate::base::text::megabytes(memory);
             return Err(Error::Request(format!(
                 "training needs {needed} of memory, more than there is. Lower train.batch"
             )));

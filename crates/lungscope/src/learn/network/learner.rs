@@ -13,20 +13,24 @@ use rayon::prelude::*;
 
 use super::epochs::{Run, Sample};
 use super::{Course, linear};
-use crate::cohort::split::Lesson;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::context::Context;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::seeds::Seed;
+use crate::cohort::split::TrainValSplit;
+use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::provenance::{EncoderIdentity, Method};
-use crate::features::weights;
-use crate::files;
+use crate::heads::tilewise::overlap::{
+    Candidate, {self},
+};
 use crate::learn::diverged;
-use crate::model::network::{self, Classifier, Network};
+use crate::model::network::{
+    Classifier, Network, {self},
+};
 use crate::model::slide_rule::{Known, SlideRule, Tally};
 use crate::model::{Ensemble, softmax};
-use crate::seeds::Seed;
-use crate::tiles::overlap::{self, Candidate};
 
 /// The encoder that some rounds start from.
 pub(super) struct Start<'a> {
@@ -70,8 +74,8 @@ impl<'a> Start<'a> {
             return Ok(Self { method, trained, frozen: None });
         }
         let loaded = match trained {
-            Some(trained) => weights::prepare(&method.encoder, context, || Ok(trained))?,
-            None => weights::load(&method.encoder, context)?,
+            Some(trained) => encoder::prepare(&method.encoder, context, || Ok(trained))?,
+            None => encoder::load(&method.encoder, context)?,
         };
         let extractor = Extractor::new(method.clone(), loaded, context)?;
         let stores = course.examples.iter().flat_map(|example| &example.stores).collect_vec();
@@ -90,8 +94,8 @@ impl<'a> Start<'a> {
 
 impl Course<'_> {
     /// Trains the learner of this `number`.
-    pub(super) fn learn(&self, stage: &str, lesson: &Lesson, number: usize, start: &Start) -> Result<Learnt> {
-        let run = self.run(lesson, number, start)?;
+    pub(super) fn learn(&self, stage: &str, split: &TrainValSplit, number: usize, start: &Start) -> Result<Learnt> {
+        let run = self.run(split, number, start)?;
         let mut method = start.method.clone();
         let width = method.encoder.architecture.features();
         let (weights, epochs, logits) = match &start.frozen {
@@ -106,10 +110,10 @@ impl Course<'_> {
             }
             None => {
                 let is_public = start.trained.is_none() && !method.encoder.is_seeded();
-                let public = is_public.then(|| weights::fetch(&method.encoder, self.context)).transpose()?;
+                let public = is_public.then(|| encoder::fetch(&method.encoder, self.context)).transpose()?;
                 let (weights, epochs) = run.train(stage, start.trained.or(public.as_ref()))?;
                 (method.encoder.name, method.encoder.sha256) =
-                    (format!("a trained {}", method.encoder.architecture), weights::hash(&weights));
+                    (format!("a trained {}", method.encoder.architecture), encoder::hash(&weights));
                 let logits = run.validation_logits(&weights)?;
                 (weights, epochs, logits)
             }
@@ -125,7 +129,7 @@ impl Course<'_> {
                 Extractor::bag,
             )?),
         };
-        network.rule = SlideRule::fit(&self.known(&network, &bags, lesson)?, false_alarms, self.classes);
+        network.rule = SlideRule::fit(&self.known(&network, &bags, split)?, false_alarms, self.classes);
         let curve = LearningCurve {
             name: String::new(),
             kept: Some(run.kept(&epochs)),
@@ -152,9 +156,9 @@ impl Course<'_> {
         samples
     }
 
-    fn run(&self, lesson: &Lesson, number: usize, start: &Start) -> Result<Run<'_>> {
+    fn run(&self, split: &TrainValSplit, number: usize, start: &Start) -> Result<Run<'_>> {
         let Self { recipe, classes, context, .. } = self;
-        let (samples, candidates): (Vec<_>, Vec<_>) = self.samples(&lesson.train, true).into_iter().unzip();
+        let (samples, candidates): (Vec<_>, Vec<_>) = self.samples(&split.train, true).into_iter().unzip();
         let train =
             overlap::choose(&candidates, recipe.train.max_tiles).into_iter().map(|at| samples[at]).collect_vec();
         let untaught = classes
@@ -171,7 +175,7 @@ impl Course<'_> {
         }
         let precision = if context.precision == Precision::Int8 { Precision::Auto } else { context.precision };
         let spec = TrainerSpec {
-            encoder: weights::spec(start.method.encoder.architecture, recipe.encoder.input, precision),
+            encoder: encoder::spec(start.method.encoder.architecture, recipe.encoder.input, precision),
             classes: classes.leaves.len(),
             frozen_share: recipe.encoder.frozen as f32,
             frozen_norms: recipe.encoder.frozen_batch_norm,
@@ -183,9 +187,9 @@ impl Course<'_> {
             cases.iter().flat_map(|&case| &self.examples[case].stores).map(|store| store.path.file_name()).collect_vec()
         };
         let decisive =
-            (recipe, &start.method, number, context.precision, names(&lesson.train), names(&lesson.validation));
+            (recipe, &start.method, number, context.precision, names(&split.train), names(&split.validation));
         let checkpoint = self.workshop.join(files::name_for(decisive));
-        let validation = self.samples(&lesson.validation, false).into_iter().map(|(sample, _)| sample).collect();
+        let validation = self.samples(&split.validation, false).into_iter().map(|(sample, _)| sample).collect();
         Ok(Run { recipe, spec, train, validation, checkpoint, context })
     }
 
@@ -207,7 +211,7 @@ impl Course<'_> {
     }
 
     /// What the network makes of its own patients' whole slides.
-    fn known(&self, network: &Network, bags: &[Bag], lesson: &Lesson) -> Result<Vec<Known>> {
+    fn known(&self, network: &Network, bags: &[Bag], split: &TrainValSplit) -> Result<Vec<Known>> {
         let classes = self.classes;
         let known = |&(case, unseen): &(usize, bool)| {
             let label = self.examples[case].subject.label;
@@ -218,12 +222,12 @@ impl Course<'_> {
                 unseen_class: classes.leaf_of(label).filter(|_| unseen),
             })
         };
-        let cases = lesson
+        let cases = split
             .train
             .iter()
             .dedup()
             .map(|&case| (case, false))
-            .chain(lesson.validation.iter().map(|&case| (case, true)));
+            .chain(split.validation.iter().map(|&case| (case, true)));
         cases.filter(|(case, _)| bags[*case].tiles > 0).collect_vec().par_iter().map(known).collect()
     }
 }

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::checkpoint::Epoch;
 use super::epochs::{Run, Sample};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::features::extract::Extractor;
+use crate::heads::tilewise::store::TileStore;
 use crate::learn::{diverged, rate, targets};
 use crate::model::network::Classifier;
 use crate::model::scaling::{Moments, Scaling};
-use crate::tiles::store::TileStore;
 
 /// The features of a store's tiles.
 pub(super) fn encode(store: &TileStore, extractor: &Extractor) -> Result<Vec<f32>> {

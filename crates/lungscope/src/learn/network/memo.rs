@@ -7,7 +7,7 @@ use itertools::Itertools;
 use lungscope_nn::NetworkTrainer;
 
 use super::epochs::Sample;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Beyond this, tiles go through the frozen layers each time.
 const MEMORY_BYTES: usize = 2 << 30;

@@ -10,28 +10,31 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use itertools::Itertools;
+use learner::Start;
 use lungscope_report::LearningCurve;
 
 use super::{Taught, Teacher, calibrate_sets, final_sets};
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::base::sampling::scatter;
 use crate::cohort::Case;
-use crate::cohort::split::{Round, Subject};
-use crate::context::Context;
-use crate::error::Result;
+use crate::cohort::annotations::labels::TileLabels;
+use crate::cohort::split::{Fold, Subject};
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::provenance::Method;
-use crate::model::network::{self, Network, Reading};
-use crate::model::scope::Scope;
-use crate::model::tile_rules::{CALIBRATION_TILES, CalibrationCase, TileRules};
-use crate::model::verdict::{Opinion, Safeguards, Verdict};
+use crate::heads::tilewise::store::TileStore;
+use crate::model::network::{
+    Network, Reading, {self},
+};
 use crate::model::{Ensemble, Model};
+use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
-use crate::tiles::labels::TileLabels;
-use crate::tiles::store::TileStore;
-use crate::{Recipe, scatter};
-use learner::Start;
+use crate::validate::decision::{Decision, Safeguards, Scores};
+use crate::validate::ood::OodDetector;
+use crate::validate::tile_rules::{CALIBRATION_TILES, CalibrationCase, TileRules};
 
 /// One labelled case, ready to learn from.
 pub(crate) struct Example<'a> {
@@ -65,22 +68,22 @@ struct Outcome {
     /// The same cases with their tiles' probabilities.
     calibration: Vec<CalibrationCase>,
     /// The held-out cases that have tissue, by their places.
-    held_out: Vec<(usize, Opinion)>,
+    held_out: Vec<(usize, Scores)>,
     tiles: Vec<TilePredictions>,
 }
 
 impl Teacher for Course<'_> {
-    fn parts(&self, rounds: &[Round]) -> usize {
+    fn parts(&self, rounds: &[Fold]) -> usize {
         if self.recipe.encoder.frozen < 1.0 { rounds.len() * self.recipe.train.learners } else { 0 }
     }
 
-    fn learn_part(&self, stage: &str, rounds: &[Round], part: usize) -> Result<()> {
+    fn learn_part(&self, stage: &str, rounds: &[Fold], part: usize) -> Result<()> {
         let round = &rounds[part / self.recipe.train.learners];
         let learner = part % self.recipe.train.learners;
-        self.learn(stage, &round.lessons[learner], part + 1, &Start::of(self, round.start)?).map(drop)
+        self.learn(stage, &round.splits[learner], part + 1, &Start::of(self, round.start)?).map(drop)
     }
 
-    fn teach(&self, stage: &str, rounds: &[Round]) -> Result<Taught> {
+    fn teach(&self, stage: &str, rounds: &[Fold]) -> Result<Taught> {
         let classes = self.classes;
         let sentinel = self.encode(&network::sentinel(self.method, self.context)?, Extractor::scope_bag)?;
         let mut outcomes = Vec::new();
@@ -101,27 +104,26 @@ impl Teacher for Course<'_> {
                 .enumerate()
                 .filter(|(other, _)| *other != number)
                 .flat_map(|(_, other)| &other.held_out);
-            let lent = others
-                .map(|(case, opinion)| (self.examples[*case].subject, opinion.probabilities.clone()))
-                .collect_vec();
+            let lent =
+                others.map(|(case, scores)| (self.examples[*case].subject, scores.probabilities.clone())).collect_vec();
             let known = if lent.is_empty() { outcome.validated.clone() } else { lent };
             let bags =
                 |cases: &[usize]| cases.iter().map(|&case| &sentinel[case]).filter(|bag| bag.tiles > 0).collect_vec();
             let safeguards = Safeguards {
-                scope: Scope::fit(&bags(&round.lessons[0].train), &bags(&round.lessons[0].validation))?,
+                ood: OodDetector::fit(&bags(&round.splits[0].train), &bags(&round.splits[0].validation))?,
                 conformal: calibrate_sets(known.into_iter(), classes, self.recipe),
                 tile_rules: TileRules::fit(&outcome.calibration, classes, self.recipe),
             };
-            let opinions: HashMap<_, _> = outcome.held_out.iter().map(|(case, opinion)| (case, opinion)).collect();
+            let opinions: HashMap<_, _> = outcome.held_out.iter().map(|(case, scores)| (case, scores)).collect();
             for case in &round.held_out {
-                let judge = |opinion: &Opinion| Verdict::new(opinion, &sentinel[*case], classes, &safeguards);
-                let verdict = opinions
+                let judge = |scores: &Scores| Decision::new(scores, &sentinel[*case], classes, &safeguards);
+                let decision = opinions
                     .get(case)
                     .copied()
-                    .map_or_else(|| Ok(Verdict::inadequate(self.examples[*case].case, &sentinel[*case])), judge)?;
-                rows.push(Prediction::new(self.examples[*case].case, verdict, classes));
+                    .map_or_else(|| Ok(Decision::inadequate(self.examples[*case].case, &sentinel[*case])), judge)?;
+                rows.push(Prediction::new(self.examples[*case].case, decision, classes));
             }
-            scopes.push(safeguards.scope);
+            scopes.push(safeguards.ood);
             sets.push(safeguards.conformal);
         }
         let mut all = Outcome::default();
@@ -132,7 +134,7 @@ impl Teacher for Course<'_> {
             all.calibration.extend(outcome.calibration);
         }
         let safeguards = Safeguards {
-            scope: scopes.swap_remove(0),
+            ood: scopes.swap_remove(0),
             conformal: final_sets(&sets, &rows, classes),
             tile_rules: TileRules::fit(&all.calibration, classes, self.recipe),
         };
@@ -150,18 +152,18 @@ impl Teacher for Course<'_> {
 
 impl Course<'_> {
     /// `round` is at this place among so many.
-    fn teach_round(&self, stage: &str, round: &Round, [place, rounds]: [usize; 2], start: &Start) -> Result<Outcome> {
+    fn teach_round(&self, stage: &str, round: &Fold, [place, rounds]: [usize; 2], start: &Start) -> Result<Outcome> {
         let Self { recipe, classes, .. } = *self;
         let total = rounds * recipe.train.learners;
         let mut outcome = Outcome::default();
         let mut bags = Vec::new();
-        for (lesson, number) in round.lessons.iter().zip(place * recipe.train.learners + 1..) {
+        for (split, number) in round.splits.iter().zip(place * recipe.train.learners + 1..) {
             let which = if total > 1 { format!(" {number} of {total}") } else { String::new() };
-            let learnt = self.learn(&format!("{stage}{which}"), lesson, number, start)?;
-            for &case in lesson.validation.iter().filter(|&&case| learnt.bags[case].tiles > 0) {
+            let learnt = self.learn(&format!("{stage}{which}"), split, number, start)?;
+            for &case in split.validation.iter().filter(|&&case| learnt.bags[case].tiles > 0) {
                 let reading = Reading::of([(&learnt.network, &learnt.bags[case])].into_iter(), recipe, classes)?;
                 let subject = self.examples[case].subject;
-                let Opinion { probabilities, tiles, .. } = reading.opinion;
+                let Scores { probabilities, tiles, .. } = reading.scores;
                 outcome.validated.push((subject, probabilities.clone()));
                 let tiles = tiles.chunks(probabilities.len()).collect_vec();
                 let tiles = scatter(tiles.len(), CALIBRATION_TILES).flat_map(|tile| tiles[tile]).copied().collect();
@@ -178,7 +180,7 @@ impl Course<'_> {
             let Example { case, labels, .. } = &self.examples[at];
             let reading = Reading::of(outcome.networks.iter().zip(bags.iter().map(|bags| &bags[at])), recipe, classes)?;
             outcome.tiles.push(TilePredictions::new(case, &bags[0][at], labels, &reading, classes, recipe)?);
-            outcome.held_out.push((at, reading.opinion));
+            outcome.held_out.push((at, reading.scores));
         }
         Ok(outcome)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::table::key;
+use crate::base::table::key;
 
 /// Columns of the sheet or the clinical table to join as markers are. `train` turns each into a [`Marker`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

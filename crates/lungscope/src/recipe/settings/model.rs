@@ -31,7 +31,7 @@ pub struct EncoderChoice {
 impl Default for EncoderChoice {
     fn default() -> Self {
         Self {
-            name: crate::features::weights::RESNET50.into(),
+            name: crate::encoder::RESNET50.into(),
             pretrained: true,
             frozen: 0.0,
             frozen_batch_norm: false,

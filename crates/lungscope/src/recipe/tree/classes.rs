@@ -19,7 +19,7 @@ pub(crate) struct Branch {
 
 /// A node at which two or more children lead to classes.
 #[derive(Clone, Debug)]
-pub(crate) struct Decision {
+pub(crate) struct DecisionNode {
     pub node: Node,
     pub branches: Vec<Branch>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Decision {
 pub(crate) struct Classes {
     pub tree: LabelTree,
     pub leaves: Vec<Node>,
-    pub decisions: Vec<Decision>,
+    pub decisions: Vec<DecisionNode>,
 }
 
 impl Classes {
@@ -60,7 +60,7 @@ impl Classes {
             return self.add_decisions(branches.first()?.node);
         }
         let place = self.decisions.len();
-        self.decisions.push(Decision { node, branches: Vec::new() });
+        self.decisions.push(DecisionNode { node, branches: Vec::new() });
         for branch in &mut branches {
             branch.next = self.add_decisions(branch.node);
         }
@@ -80,7 +80,7 @@ impl Classes {
         !(0..self.leaves.len()).map(|class| self.is_tumour(class)).all_equal()
     }
 
-    pub fn has_benign_beneath(&self, decision: &Decision) -> bool {
+    pub fn has_benign_beneath(&self, decision: &DecisionNode) -> bool {
         decision.branches.iter().flat_map(|branch| &branch.leaves).any(|&class| !self.is_tumour(class))
     }
 
@@ -99,12 +99,12 @@ impl Classes {
         (0..leaves.len()).filter(|&class| self.is_tumour(class)).map(|class| leaves[class]).sum()
     }
 
-    pub fn branch_names(&self, decision: &Decision) -> Vec<String> {
+    pub fn branch_names(&self, decision: &DecisionNode) -> Vec<String> {
         decision.branches.iter().map(|branch| self.tree.name(branch.shown).to_owned()).collect()
     }
 
     /// Such as "ADC, SCC or LCNEC".
-    pub fn decision_name(&self, decision: &Decision) -> String {
+    pub fn decision_name(&self, decision: &DecisionNode) -> String {
         let names = self.branch_names(decision);
         let (last, others) = names.split_last().expect("a decision has branches");
         format!("{} or {last}", others.join(", "))
@@ -121,7 +121,7 @@ impl Classes {
     }
 
     /// The right answer to `decision` for a case with this label, if the label gives one.
-    pub fn branch_of(&self, decision: &Decision, label: Node) -> Option<usize> {
+    pub fn branch_of(&self, decision: &DecisionNode, label: Node) -> Option<usize> {
         decision.branches.iter().position(|branch| self.tree.is_within(label, branch.node))
     }
 
@@ -159,7 +159,7 @@ impl Branch {
     }
 }
 
-impl Decision {
+impl DecisionNode {
     /// Each branch's probability, given that the case reaches this decision.
     pub fn probabilities(&self, leaves: &[f64]) -> Vec<f64> {
         let masses = self.branches.iter().map(|branch| branch.probability(leaves)).collect_vec();
@@ -188,7 +188,7 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
-    use crate::Recipe;
+    use crate::recipe::Recipe;
 
     fn taught_by(labels: &[&str]) -> Classes {
         let tree = Recipe::load("rose", &[]).unwrap().tree().unwrap();

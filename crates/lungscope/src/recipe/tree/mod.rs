@@ -4,11 +4,11 @@ mod classes;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub(crate) use classes::{Branch, Classes, DecisionNode, likeliest};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::ClassChanges;
-pub(crate) use classes::{Branch, Classes, Decision, likeliest};
 
 const LABEL_LIMIT: usize = 256;
 const ROOT_NAME: &str = "all";

@@ -1,0 +1,195 @@
+//! Vision transformers, from a preset, a model on Hugging Face or a folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lungscope_nn::{Architecture, Preprocessing, Transformer, TransformerConfig};
+use serde::{Deserialize, Serialize};
+
+use super::presets::{MPP, Preset};
+use super::{cache, hub};
+use crate::base::context::Context;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::features::provenance::EncoderIdentity;
+use crate::recipe::{EncoderChoice, HeadKind, Recipe};
+
+const CONFIG: &str = "config.json";
+const PREPROCESSOR: &str = "preprocessor_config.json";
+const CONFIG_LIMIT_MB: u64 = 20;
+pub(super) const REMEDY: &str = "Or copy the model's folder here and give --encoder FOLDER";
+
+/// Where a transformer's files are.
+pub(super) enum Source {
+    Hub(String),
+    Folder(PathBuf),
+}
+
+/// What the files say. It is noted in the cache, so that gigabytes are not read again to learn it.
+#[derive(Serialize, Deserialize)]
+struct Described {
+    transformer: Transformer,
+    sha256: String,
+}
+
+impl Source {
+    /// The source that an encoder's `name` would be, if it is a transformer.
+    pub fn of(name: &str) -> Option<Self> {
+        let path = Path::new(name);
+        let is_weights = cache::FILE_NAMES.iter().any(|name| path.ends_with(name));
+        let folder = if is_weights { path.with_file_name(".") } else { path.into() };
+        if folder.join(CONFIG).is_file() {
+            return Some(Self::Folder(folder));
+        }
+        if let Some(preset) = Preset::named(name).filter(|_| !path.is_file()) {
+            return Some(Self::Hub(preset.id.into()));
+        }
+        let id = name.trim_start_matches("hf-hub:").trim_start_matches("hf_hub:");
+        // A mistyped path is not for the hub to see.
+        let is_path = path.parent().is_some_and(Path::exists);
+        (hub::is_id(id) && !is_path).then(|| Self::Hub(Preset::named(id).map_or(id, |preset| preset.id).into()))
+    }
+
+    /// Says which encoder it is under the recipe's settings. Its weights are then on this machine.
+    pub fn identify(&self, recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
+        let choice = &recipe.encoder;
+        let preset = self.preset();
+        let Described { mut transformer, sha256 } = self.described(preset, context)?;
+        if !choice.pretrained || (recipe.head.kind == HeadKind::Tile && choice.frozen < 1.0) {
+            return Err(self.refuse("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1"));
+        }
+        transformer.pooling = choice.pooling.or(preset.map(|preset| preset.pooling)).unwrap_or(transformer.pooling);
+        if let Some(side) = choice.side {
+            let side = side as usize;
+            transformer.preprocessing = Preprocessing { resized: side, margin: 0, side, ..transformer.preprocessing };
+            transformer.check().map_err(|cause| self.refuse(format!("{cause}. Correct encoder.side")))?;
+        }
+        // It resizes tiles in its own way, so it takes them as they are cut.
+        let input = recipe.tiles.size.clamp(32, 1024);
+        if ![input, EncoderChoice::default().input].contains(&choice.input) {
+            context
+                .progress
+                .note("encoder.input does not apply to a vision transformer; encoder.side sets what it sees.");
+        }
+        if let Some(Preset { id, licence, tile, .. }) = preset {
+            let advice = if (recipe.tiles.size, recipe.tiles.mpp) == (*tile, MPP) {
+                String::new()
+            } else {
+                format!(" It is meant for other tiles: --set tiles.size={tile} --set tiles.mpp={MPP}.")
+            };
+            context.progress.note(&format!("The encoder is {id}, under {licence}.{advice}"));
+        }
+        let name = if let Self::Hub(id) = self { id.clone() } else { format!("a local {transformer}") };
+        Ok(EncoderIdentity { name, architecture: Architecture::Transformer(transformer), sha256, input })
+    }
+
+    fn preset(&self) -> Option<&'static Preset> {
+        match self {
+            Self::Hub(id) => Preset::named(id),
+            Self::Folder(folder) => Preset::of_folder(folder),
+        }
+    }
+
+    fn described(&self, preset: Option<&Preset>, context: &Context) -> Result<Described> {
+        let key = match self {
+            Self::Hub(id) => id.replace('/', "--"),
+            Self::Folder(folder) => {
+                let texts = [CONFIG, PREPROCESSOR].map(|file| files::fingerprint(&folder.join(file)).ok());
+                files::cache_key(&weights_in(folder)?, (texts, preset.map(|preset| preset.id)))?
+            }
+        };
+        let note = cache::folder(context).join(format!("{key}.json"));
+        let noted = fs::read(&note).ok().and_then(|bytes| serde_json::from_slice::<Described>(&bytes).ok());
+        let original =
+            if let Self::Folder(folder) = self { files::fingerprint(&weights_in(folder)?).ok() } else { None };
+        // The hub's weights can be fetched again, but a folder's are copied only here.
+        let is_at_hand = |noted: &Described| {
+            matches!(self, Self::Hub(_))
+                || cache::places(&noted.sha256, context).iter().any(|copy| files::fingerprint(copy).ok() == original)
+        };
+        if let Some(noted) = noted.filter(|noted| noted.transformer.check().is_ok() && is_at_hand(noted)) {
+            return Ok(noted);
+        }
+        let described = self.describe(preset.and_then(|preset| preset.preprocessing), context)?;
+        files::write(&note, serde_json::to_vec(&described).expect("it is plain data")).map(|()| described)
+    }
+
+    fn describe(&self, known: Option<Preprocessing>, context: &Context) -> Result<Described> {
+        let refuse = |cause: &dyn std::fmt::Display| {
+            self.refuse(format!("{cause}. Give a ViT or a DINOv2, as timm or transformers saves it"))
+        };
+        let config = TransformerConfig::parse(&self.text(CONFIG, context)?).map_err(|cause| refuse(&cause))?;
+        let preprocessor = if known.is_none() && config.has_preprocessor() {
+            self.text(PREPROCESSOR, context)?
+        } else {
+            String::new()
+        };
+        let preprocessing =
+            known.map_or_else(|| config.preprocessing(&preprocessor), Ok).map_err(|cause| refuse(&cause))?;
+        let (bytes, sha256) = self.weights(context)?;
+        let weights = cache::parse(bytes).map_err(|cause| refuse(&cause))?;
+        Ok(Described {
+            transformer: config.transformer(&weights, preprocessing).map_err(|cause| refuse(&cause))?,
+            sha256,
+        })
+    }
+
+    fn text(&self, file: &str, context: &Context) -> Result<String> {
+        let read = |folder: &Path| files::read_text(&folder.join(file), CONFIG_LIMIT_MB);
+        let is_whole = |bytes: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok();
+        match self {
+            Self::Folder(folder) if !folder.join(file).exists() => Err(self
+                .refuse(format!("it has no {file}, which says how to prepare a tile. Copy the model's whole folder"))),
+            Self::Folder(folder) => read(folder),
+            Self::Hub(id) => match hub::cached(id).and_then(|folder| read(&folder).ok()) {
+                Some(text) if is_whole(text.as_bytes()) => Ok(text),
+                _ => Ok(String::from_utf8_lossy(&hub::download(id, &[file], is_whole, REMEDY, context)?).into()),
+            },
+        }
+    }
+
+    /// The weights file and its hash. Those in Hugging Face's own cache are not copied.
+    fn weights(&self, context: &Context) -> Result<(Vec<u8>, String)> {
+        let bytes = match self {
+            Self::Folder(folder) => {
+                let path = weights_in(folder)?;
+                let whole = Some(read_weights(&path)?).filter(|bytes| cache::is_whole(bytes));
+                whole.ok_or_else(|| {
+                    Error::file(
+                        &path,
+                        "is cut short, or is not weights. Copy it again; a git clone needs `git lfs pull`",
+                    )
+                })?
+            }
+            Self::Hub(id) => {
+                let mut places = hub::cached(id).into_iter().flat_map(cache::files_in);
+                if let Some(bytes) = places.find_map(|path| fs::read(path).ok().filter(|bytes| cache::is_whole(bytes)))
+                {
+                    let sha256 = files::sha256(&bytes);
+                    return Ok((bytes, sha256));
+                }
+                hub::download(id, &cache::FILE_NAMES, cache::is_whole, REMEDY, context)?
+            }
+        };
+        cache::keep(&bytes, context).map(|sha256| (bytes, sha256))
+    }
+
+    fn refuse(&self, cause: impl std::fmt::Display) -> Error {
+        match self {
+            Self::Hub(id) => Error::Request(format!("{id} cannot be the encoder: {cause}")),
+            Self::Folder(folder) => Error::file(folder, format!("cannot be the encoder: {cause}")),
+        }
+    }
+}
+
+/// The weights file of a model's `folder`.
+pub(super) fn weights_in(folder: &Path) -> Result<PathBuf> {
+    cache::files_in(folder).into_iter().find(|path| path.is_file()).ok_or_else(|| {
+        Error::file(folder, format!("has no {}. Save the weights there as one file", cache::FILE_NAMES.join(" or ")))
+    })
+}
+
+pub(super) fn read_weights(path: &Path) -> Result<Vec<u8>> {
+    files::check_size(path, hub::SIZE_LIMIT_MB)?;
+    fs::read(path).reading(path)
+}

@@ -1,0 +1,3 @@
+//! The kinds of head.
+
+pub(crate) mod tilewise;

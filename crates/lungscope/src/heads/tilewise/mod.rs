@@ -1,0 +1,4 @@
+//! Stored training tiles.
+
+pub(crate) mod overlap;
+pub(crate) mod store;

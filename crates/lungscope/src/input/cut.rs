@@ -1,0 +1,146 @@
+//! Cuts a slide as a recipe says. Features, stored tiles and `tile` all get their pixels here.
+
+use std::time::Instant;
+
+use lungscope_slide::{
+    DroppedTile, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling, UnreadCause,
+};
+
+use crate::base::context::Context;
+use crate::base::error::Result;
+use crate::cohort::Case;
+use crate::features::h5::Positions;
+use crate::features::provenance::{EdgeTiles, SlideFacts};
+use crate::recipe::Tiles;
+
+/// An image narrower than this has nothing to judge, however far it is enlarged.
+pub(crate) const SMALLEST_SIDE: u32 = 24;
+
+/// A slide that has been surveyed.
+pub(crate) struct Cut {
+    pub slide: Slide,
+    pub plan: TilePlan,
+    tiling: Tiling,
+    normaliser: StainNormaliser,
+}
+
+impl Cut {
+    /// Tiles will be delivered at `output_size`.
+    pub fn new(slide: Slide, tiles: &Tiles, output_size: u32) -> Result<Self> {
+        let tiling = tiles.tiling(output_size);
+        Self::with_plan(TilePlan::new(&slide, &tiling)?, slide, tiling, tiles)
+    }
+
+    /// The same, but what is not surveyed by `deadline` is judged when it is read.
+    pub fn until(slide: Slide, tiles: &Tiles, output_size: u32, deadline: Instant) -> Result<Self> {
+        let tiling = tiles.tiling(output_size);
+        Self::with_plan(TilePlan::with_deadline(&slide, &tiling, deadline)?, slide, tiling, tiles)
+    }
+
+    fn with_plan(plan: TilePlan, slide: Slide, tiling: Tiling, tiles: &Tiles) -> Result<Self> {
+        Ok(Self { normaliser: StainNormaliser::for_slide(tiles.stain, &slide, &plan)?, slide, plan, tiling })
+    }
+
+    /// Also reads the tissue beyond the last whole row and column. The stain stays as it was fitted on the regular grid.
+    pub fn with_edge_tiles(self) -> Self {
+        Self { plan: self.plan.with_edge_tiles(), ..self }
+    }
+
+    /// Shows `visit` each kept tile that is `wanted`, in parallel and in no set order. Progress advances by `weight`.
+    pub fn read(
+        &self,
+        wanted: impl Fn(usize) -> bool + Sync,
+        (context, weight): (&Context, u64),
+        visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
+    ) -> Result<TileCounts> {
+        let up_to = |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
+        self.plan.read_tiles(&self.slide, |tile, pixels| {
+            context.progress.advance(up_to(tile.index + 1) - up_to(tile.index));
+            self.deliver(tile, pixels.ok().filter(|_| wanted(tile.index)), &visit)
+        })
+    }
+
+    /// Shows `visit` those of the candidates at these places that are kept, and gives the others.
+    pub fn read_some(
+        &self,
+        tiles: &[usize],
+        visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
+    ) -> Result<Vec<DroppedTile>> {
+        self.plan.read_some(&self.slide, tiles, |tile, pixels| self.deliver(tile, pixels.ok(), &visit))
+    }
+
+    /// The tile at any corner, on the grid or off it, unless it is unreadable.
+    pub fn read_at(&self, corner: [i64; 2]) -> Option<Vec<u8>> {
+        self.read_sized(corner, self.tiling.output_size)
+    }
+
+    /// The same at another size than that at which tiles are judged.
+    pub fn read_sized(&self, [x, y]: [i64; 2], output_size: u32) -> Option<Vec<u8>> {
+        let mut pixels =
+            self.slide.read_tile(&Tiling { output_size, ..self.tiling }, x as u32, y as u32).ok()?.into_raw();
+        self.normaliser.apply(&mut pixels);
+        Some(pixels)
+    }
+
+    fn deliver(&self, tile: Tile, pixels: Option<&[u8]>, visit: impl Fn(Tile, &[u8]) -> Result<()>) -> Result<()> {
+        match pixels.filter(|_| self.slide.info().width.min(self.slide.info().height) >= SMALLEST_SIDE) {
+            Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels),
+            Some(pixels) => {
+                let mut pixels = pixels.to_vec();
+                self.normaliser.apply(&mut pixels);
+                visit(tile, &pixels)
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn facts(&self, census: &TileCounts) -> Result<SlideFacts> {
+        let edge_tiles = self.plan.edge_tiles();
+        let edge = (!edge_tiles.is_empty()).then(|| EdgeTiles {
+            tiles: edge_tiles.iter().filter(|tile| census.is_kept(tile)).count(),
+            coverage_without: census.coverage_without(edge_tiles, UnreadCause::Edge),
+        });
+        Ok(SlideFacts {
+            width: self.slide.info().width.into(),
+            height: self.slide.info().height.into(),
+            origin: self.slide.info().origin,
+            mpp: self.slide.scale_for(&self.tiling)?.0,
+            achieved_mpp: self.plan.achieved_mpp().0,
+            scale_assumed: self.plan.scale_assumed(),
+            unread: census.unread(),
+            dropped: census.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
+            coverage: Some(census.coverage()),
+            edge,
+        })
+    }
+
+    pub fn all_positions(&self) -> Positions {
+        Positions::of(&self.plan, 0..self.plan.candidates().len())
+    }
+}
+
+/// Opens a slide that has a usable scale, and says so if the user's scale replaces a plausible one.
+pub(crate) fn open_at_scale(case: &Case, tiles: &Tiles, context: &Context) -> Result<Slide> {
+    let slide = case.open_slide()?;
+    let used = slide.scale_for(&tiles.tiling(tiles.size))?.0;
+    let differs = |stated: &f64| (1.05..5.0).contains(&(stated / used).max(used / stated));
+    if let Some(stated) = slide.info().stated_mpp.map(|stated| stated.0).filter(differs) {
+        context.progress.note(&format!("{}: states {stated} µm/px; using {used} as you asked", case.path.display()));
+    }
+    let SlideInfo { scans, unread_scans, .. } = slide.info();
+    if scans.len() > 1 {
+        context.progress.note(&format!(
+            "{}: holds {} scans, which are read side by side",
+            case.path.display(),
+            scans.len()
+        ));
+    }
+    if *unread_scans > 0 {
+        let others = crate::base::text::counted(*unread_scans, "other image");
+        let remedy = "Export each as a slide of its own";
+        context
+            .progress
+            .note(&format!("{}: holds {others} that cannot be read with it. {remedy}", case.path.display()));
+    }
+    Ok(slide)
+}

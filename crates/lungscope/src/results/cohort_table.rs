@@ -1,0 +1,80 @@
+//! Who was in a cohort: its size and its clinical values by split and class, and whether the splits are alike.
+
+use itertools::Itertools;
+use lungscope_report::{ClinicalGroup, CohortReport, SplitCount};
+use lungscope_stats::{Balance, Quartiles};
+
+use super::assessment::INTERVAL_SEED;
+use crate::cohort::Case;
+use crate::cohort::split::{Partition, SplitAssignment};
+use crate::recipe::tree::{LabelTree, Node};
+use crate::recipe::{Marker, MarkerKind};
+
+pub(crate) struct Entry<'a> {
+    pub case: &'a Case,
+    pub place: SplitAssignment,
+    pub label: Node,
+    pub tiles: usize,
+}
+
+pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelTree, markers: &[Marker]) {
+    let is_measured = |(at, _): &(usize, _)| entries.iter().any(|entry| entry.case.markers[*at].is_some());
+    let markers = markers.iter().enumerate().filter(is_measured).collect_vec();
+    let groups = entries.iter().into_group_map_by(|entry| (entry.place, entry.label));
+    let places = groups.keys().map(|(place, _)| *place).sorted().dedup().collect_vec();
+    let labels = groups.keys().map(|(_, label)| *label).sorted().dedup().collect_vec();
+    for (&place, &label) in places.iter().cartesian_product(&labels) {
+        let entries = groups.get(&(place, label)).map_or(&[][..], Vec::as_slice);
+        let split = heading(place);
+        let class = tree.name(label);
+        report.splits.push(SplitCount {
+            split: split.clone(),
+            class: class.into(),
+            patients: entries.iter().map(|entry| entry.case.patient_key()).unique().count(),
+            cases: entries.len(),
+            tiles: Some(entries.iter().map(|entry| entry.tiles).sum()),
+        });
+        for &(at, marker) in &markers {
+            let values = values(entries.iter().copied(), at);
+            report.clinical.push(ClinicalGroup {
+                variable: marker.heading(),
+                split: split.clone(),
+                class: class.into(),
+                quartiles: Quartiles::of(&values).filter(|_| marker.kind != MarkerKind::Category),
+                counts: marker.values.iter().cloned().zip(counts(&values, marker)).collect(),
+            });
+        }
+    }
+    for (at, marker) in markers {
+        let splits = places.iter().map(|&place| values(entries.iter().filter(|entry| entry.place == place), at));
+        let balance = match marker.kind {
+            MarkerKind::Category => {
+                Balance::of_counts(&splits.map(|values| counts(&values, marker)).collect_vec(), INTERVAL_SEED)
+            }
+            _ => Balance::of_values(&splits.collect_vec()),
+        };
+        report.balance.extend(balance.map(|balance| (marker.heading(), balance)));
+    }
+}
+
+/// One value for each patient who has the marker at this place.
+fn values<'a>(entries: impl Iterator<Item = &'a Entry<'a>>, marker: usize) -> Vec<f64> {
+    let measured = entries.filter_map(|entry| Some((entry.case, entry.case.markers[marker]?)));
+    measured.unique_by(|(case, _)| case.patient_key()).map(|(_, value)| value).collect()
+}
+
+/// How many have each of a category's values.
+fn counts(values: &[f64], marker: &Marker) -> Vec<usize> {
+    (0..marker.values.len())
+        .map(|category| values.iter().filter(|&&value| value as usize == category).count())
+        .collect()
+}
+
+fn heading(place: SplitAssignment) -> String {
+    match place {
+        SplitAssignment::Fold(fold) => format!("Fold {fold}"),
+        SplitAssignment::Partition(Partition::Train) => "Training".into(),
+        SplitAssignment::Partition(Partition::Validation) => "Validation".into(),
+        SplitAssignment::Partition(Partition::Test) => "Test".into(),
+    }
+}

@@ -1,0 +1,192 @@
+//! From probabilities to what we stand behind.
+
+use itertools::Itertools;
+use lungscope_report::Status;
+use lungscope_stats::Conformal;
+
+use super::ood::OodDetector;
+use super::tile_rules::{Mixture, TileRules, by_malignancy};
+use crate::base::error::Result;
+use crate::cohort::Case;
+use crate::features::bag::Bag;
+use crate::recipe::tree::{Branch, Classes, Node, likeliest};
+
+/// The calibrated probability that a call needs.
+pub(crate) const CONFIDENCE: f64 = 0.9;
+/// With this share of its tiles unlike the training tiles, a slide is not called benign.
+const UNFAMILIAR_FOR_BENIGN: f64 = 0.1;
+/// With this share it is out of scope.
+const UNFAMILIAR_FOR_ANY_CALL: f64 = 0.25;
+
+/// What stands between a probability and a call.
+pub(crate) struct Safeguards {
+    pub ood: OodDetector,
+    pub conformal: Conformal,
+    /// Nothing where the tiles are not parts of a slide.
+    pub tile_rules: Option<TileRules>,
+}
+
+/// What an ensemble makes of a case, before any safeguard.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scores {
+    /// Of each class.
+    pub probabilities: Vec<f64>,
+    /// Each learner's own, where they are bagged and so have a vote.
+    pub learners: Vec<Vec<f64>>,
+    /// Tiles × classes: the probabilities of each tile by itself, without markers. Empty for a row of a table.
+    pub tiles: Vec<f64>,
+}
+
+/// The class that most `learners` predict. Their `mean` probabilities settle a tie.
+pub(crate) fn vote<'a>(learners: impl Iterator<Item = &'a [f64]>, mean: &[f64], classes: &Classes) -> usize {
+    let mut scores = mean.iter().map(|probability| probability / 2.0).collect::<Vec<_>>();
+    learners.for_each(|learner| scores[classes.predict(learner)] += 1.0);
+    likeliest(&scores)
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Decision {
+    pub status: Status,
+    /// The deepest node on the likeliest path that holds all the possible classes and reaches [`CONFIDENCE`].
+    pub call: Option<Node>,
+    /// The class at the end of that path, or the one that bagged learners vote for. Nothing if no tile was read.
+    pub prediction: Option<usize>,
+    /// Of each class. Empty if no tile was read.
+    pub probabilities: Vec<f64>,
+    /// For each class, whether it has not been ruled out. Empty if the case was declined.
+    pub possible: Vec<bool>,
+    /// As [`Scores::learners`].
+    pub learners: Vec<Vec<f64>>,
+    /// How many tiles look too malignant for a benign slide of this size.
+    pub suspicious: usize,
+    /// Whether `probabilities` are those of the clearly malignant tiles, which the rest had outvoted.
+    pub is_overruled: bool,
+    /// The two subtypes of a tumour that seems to have two.
+    pub mixture: Option<Mixture>,
+    /// The part of the slide that is unlike the training tiles, if it limits the answer.
+    pub unfamiliar: Option<Unfamiliar>,
+    /// For a case without a tile, the reason in a sentence or two.
+    pub why_empty: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unfamiliar {
+    /// This share of all the tissue.
+    Share(f64),
+    /// Most of the tiles that speak for a tumour.
+    Tumour,
+}
+
+/// In a sentence or two, why the case's `bag` is too little for a model that needs so many tiles.
+pub(crate) fn why_inadequate(case: &Case, bag: &Bag, needed: usize) -> String {
+    let refused = case.lesion.as_ref().filter(|lesion| lesion.is_refused);
+    match refused.and_then(|lesion| lesion.doubt.as_ref()) {
+        Some(doubt) => format!("The scan was not read: {}.", doubt.trim_end_matches('.')),
+        None if case.row.is_some() => "Most of its features are blank.".into(),
+        None => format!("{} This is not a benign result.", bag.why_inadequate(needed)),
+    }
+}
+
+impl Decision {
+    /// For a case whose `bag` has no tile.
+    pub fn inadequate(case: &Case, bag: &Bag) -> Self {
+        Self { status: Status::Inadequate, why_empty: Some(why_inadequate(case, bag, 1)), ..Self::default() }
+    }
+
+    /// For the case whose `bag`, in the features of the scope, gave this scores.
+    pub fn new(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
+        let mut decision = Self::unchecked(scores, classes, safeguards);
+        if bag.tiles < safeguards.ood.fewest_tiles {
+            return Ok(Self { status: Status::Inadequate, ..decision });
+        }
+        if !decision.check_scope(scores, bag, classes, safeguards)? {
+            return Ok(Self { status: Status::OutOfScope, ..decision });
+        }
+        let likeliest = classes.predict(&decision.probabilities);
+        let prediction = decision.prediction.unwrap_or(likeliest);
+        decision.possible = safeguards.conformal.set(&decision.probabilities);
+        decision.possible[prediction] = true;
+        decision.possible[likeliest] = true;
+
+        let leans_to_tumour = classes.is_tumour(prediction) && classes.is_tumour(likeliest);
+        if leans_to_tumour {
+            let rule = safeguards.tile_rules.as_ref().and_then(|rules| rules.mixture.as_ref());
+            decision.mixture = rule.and_then(|rule| rule.find(&scores.tiles, prediction, classes));
+            decision.mixture.iter().flatten().for_each(|&(class, _)| decision.possible[class] = true);
+        } else if decision.suspicious > 0 || decision.unfamiliar.is_some() || bag.is_partly_read() {
+            // Benign is a claim about the whole slide.
+            decision.possible.fill(true);
+        }
+        Ok(decision.with_call(classes))
+    }
+
+    /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
+    fn unchecked(scores: &Scores, classes: &Classes, safeguards: &Safeguards) -> Self {
+        let Scores { probabilities, learners, tiles } = scores;
+        let mut decision = Self { probabilities: probabilities.clone(), learners: learners.clone(), ..Self::default() };
+        if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
+            let ranked = by_malignancy(tiles, classes);
+            decision.suspicious = guard.suspicious(&ranked);
+            if classes.tumour_probability(probabilities) < CONFIDENCE
+                && let Some(of_tumour) = guard.overruling(&ranked, tiles)
+            {
+                (decision.probabilities, decision.is_overruled) = (of_tumour, true);
+            }
+        }
+        decision.prediction = Some(if learners.is_empty() || decision.is_overruled {
+            classes.predict(&decision.probabilities)
+        } else {
+            vote(learners.iter().map(Vec::as_slice), probabilities, classes)
+        });
+        decision
+    }
+
+    /// Whether the case is in scope. Notes any unfamiliar part of it that limits the answer.
+    fn check_scope(&mut self, scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<bool> {
+        let scope = &safeguards.ood;
+        let distances = scope.distances(bag)?;
+        if !scope.admits(&distances) {
+            return Ok(false);
+        }
+        if safeguards.tile_rules.is_none() {
+            return Ok(true);
+        }
+        let share = scope.unfamiliar_share(&distances);
+        let is_tumour = self.prediction.is_some_and(|class| classes.is_tumour(class));
+        if share >= if is_tumour { UNFAMILIAR_FOR_ANY_CALL } else { UNFAMILIAR_FOR_BENIGN } {
+            self.unfamiliar = Some(Unfamiliar::Share(share));
+            return Ok(share < UNFAMILIAR_FOR_ANY_CALL);
+        }
+        // A few tiles can make a slide malignant, and another organ's often look it. A network that judges its tiles at
+        // another size than the scope does may keep other ones, and they cannot then be matched.
+        let tiles = scores.tiles.chunks(classes.leaves.len());
+        if is_tumour && classes.has_benign_and_tumour() && tiles.len() == bag.tiles {
+            let malignant = tiles.positions(|tile| classes.tumour_probability(tile) > 0.5).collect_vec();
+            if scope.is_mostly_unfamiliar(bag, &malignant)? {
+                self.unfamiliar = Some(Unfamiliar::Tumour);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// With the call and the status that the possible classes allow.
+    fn with_call(self, classes: &Classes) -> Self {
+        let possible = self.possible.iter().positions(|&possible| possible).collect_vec();
+        let holds_all = |branch: &Branch| possible.iter().all(|class| branch.leaves.contains(class));
+        let path = classes.likeliest_path(&self.probabilities).into_iter();
+        let sure = path.take_while(|(branch, probability)| *probability >= CONFIDENCE && holds_all(branch)).last();
+        let is_leaf = sure.is_some_and(|(branch, _)| branch.next.is_none());
+        let mut call = sure.map(|(branch, _)| branch.shown);
+        if self.mixture.is_some() {
+            // Both subtypes were seen, so their parent is named even if the model knows nothing else beside it.
+            let is_sure = |&parent: &Node| classes.probability_within(parent, &self.probabilities) >= CONFIDENCE;
+            call = classes.common_parent(&possible).filter(is_sure).or(call);
+        }
+        Self { status: if is_leaf { Status::Confident } else { Status::Uncertain }, call, ..self }
+    }
+
+    pub fn is_declined(&self) -> bool {
+        matches!(self.status, Status::Inadequate | Status::OutOfScope)
+    }
+}

@@ -1,0 +1,5 @@
+//! Validation.
+
+pub(crate) mod decision;
+pub(crate) mod ood;
+pub(crate) mod tile_rules;

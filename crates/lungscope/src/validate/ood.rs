@@ -1,0 +1,97 @@
+//! Which cases a model may speak about: those with enough tiles, that look like its training cases.
+
+use itertools::Itertools;
+use lungscope_stats::{ShrunkGaussian, quantile};
+
+use crate::base::error::{Error, Result};
+use crate::base::sampling::{scatter, spread};
+use crate::features::bag::Bag;
+
+/// The training tiles that describe what is usual.
+const FITTED_TILES: usize = 8192;
+/// The tiles of a case whose distances are measured.
+const MEASURED_TILES: usize = 128;
+/// The limit is this quantile of the validation cases' distances, widened by the margin.
+const USUAL_SHARE: f64 = 0.99;
+const MARGIN: f64 = 1.1;
+/// A single tile is unfamiliar beyond this multiple of the limit for cases, or further if validation tiles lie there.
+const TILE_MARGIN: f64 = 1.15;
+/// Fewer unfamiliar tiles than this are strays, however small the case.
+const FEWEST_UNFAMILIAR: usize = 3;
+/// A case is inadequate below this share of the tiles that nineteen in twenty training cases have.
+const ADEQUATE_SHARE: f64 = 0.25;
+/// This many tiles are always enough, so that a model trained on resections still reads a biopsy.
+const ALWAYS_ADEQUATE: usize = 16;
+
+pub(crate) struct OodDetector {
+    pub usual: ShrunkGaussian,
+    /// The greatest distance of a case that is in scope.
+    pub limit: f64,
+    /// The same quantile of single validation tiles' distances, or 0 if they were not measured.
+    pub usual_tile: f64,
+    pub fewest_tiles: usize,
+}
+
+impl OodDetector {
+    /// The limit comes from `validation`, as the cases that were fitted lie closer than new ones will.
+    pub fn fit<'a>(train: &[&'a Bag], validation: &[&'a Bag]) -> Result<Self> {
+        let [train, validation] = &[train, validation]
+            .map(|bags| bags.iter().flat_map(|&bag| [Some(bag), bag.moved.as_deref()]).flatten().collect_vec());
+        let mut rows = Vec::new();
+        for at in spread(train.len(), FITTED_TILES) {
+            train[at].gather(spread(train[at].tiles, FITTED_TILES.div_ceil(train.len())), &mut rows)?;
+        }
+        let usual = ShrunkGaussian::fit(&rows, train.first().map_or(1, |bag| bag.width)).map_err(|cause| {
+            Error::Request(format!("nothing can be learnt from the training cases: {cause}. Add different cases"))
+        })?;
+        let sizes = train.iter().map(|bag| bag.tiles as f64).collect_vec();
+        let fewest_tiles = (quantile(&sizes, 0.05).unwrap_or(0.0) * ADEQUATE_SHARE) as usize;
+        let mut scope =
+            Self { usual, limit: 0.0, usual_tile: 0.0, fewest_tiles: fewest_tiles.clamp(1, ALWAYS_ADEQUATE) };
+
+        let measured = if validation.is_empty() { train } else { validation };
+        let of_tiles: Vec<_> = measured.iter().map(|bag| scope.distances(bag)).try_collect()?;
+        scope.usual_tile = quantile(&of_tiles.concat(), USUAL_SHARE).unwrap_or(0.0);
+        let distances = of_tiles.iter().map(|tiles| median(tiles)).collect_vec();
+        // The largest of a few distances understates the largest of many.
+        let allowance = 1.0 + 2.0 / distances.len() as f64;
+        scope.limit = quantile(&distances, USUAL_SHARE).unwrap_or(0.0) * MARGIN * allowance;
+        Ok(scope)
+    }
+
+    /// The Mahalanobis distances from the training tiles of a sample of the bag's.
+    pub fn distances(&self, bag: &Bag) -> Result<Vec<f64>> {
+        self.distances_of(bag, scatter(bag.tiles, MEASURED_TILES))
+    }
+
+    fn distances_of(&self, bag: &Bag, tiles: impl Iterator<Item = usize>) -> Result<Vec<f64>> {
+        let mut rows = Vec::new();
+        bag.gather(tiles, &mut rows)?;
+        Ok(self.usual.distances(&rows).into_iter().map(f64::from).collect())
+    }
+
+    /// Whether a case whose tiles have these `distances` is, as a whole, like the training cases.
+    pub fn admits(&self, distances: &[f64]) -> bool {
+        median(distances) <= self.limit
+    }
+
+    /// The share of tiles with these `distances` that are unlike the training tiles.
+    pub fn unfamiliar_share(&self, distances: &[f64]) -> f64 {
+        let unfamiliar = distances.iter().filter(|&&distance| distance > self.tile_limit()).count();
+        if unfamiliar < FEWEST_UNFAMILIAR { 0.0 } else { unfamiliar as f64 / distances.len() as f64 }
+    }
+
+    /// Whether most of these `tiles` of the bag are unlike the training tiles.
+    pub fn is_mostly_unfamiliar(&self, bag: &Bag, tiles: &[usize]) -> Result<bool> {
+        let distances = self.distances_of(bag, scatter(tiles.len(), MEASURED_TILES).map(|at| tiles[at]))?;
+        Ok(!tiles.is_empty() && median(&distances) > self.tile_limit())
+    }
+
+    fn tile_limit(&self) -> f64 {
+        self.usual_tile.max(TILE_MARGIN * self.limit)
+    }
+}
+
+fn median(distances: &[f64]) -> f64 {
+    quantile(distances, 0.5).unwrap_or(f64::INFINITY)
+}
