@@ -20,8 +20,8 @@ pub fn assessment(assessment: &Assessment) -> String {
     ];
     let figures =
         figures.into_iter().filter_map(|(name, estimate)| Some(format!("  {name:<18}{}\n", interval(estimate?)?)));
-    let rivals = report.contests.iter().filter(|contest| contest.contenders.len() > 1).map(|contest| {
-        let rows = contest.contenders.iter().filter_map(|row| {
+    let rivals = report.one_vs_rest.iter().filter(|contest| contest.candidates.len() > 1).map(|contest| {
+        let rows = contest.candidates.iter().filter_map(|row| {
             let name = format!("{}{}", row.name, if row.is_baseline { " alone" } else { "" });
             let p = row.discrimination.p_value;
             let p = if p < 0.001 { "< 0.001".into() } else { format!("{p:.3}") };

@@ -3,7 +3,7 @@
 use minijinja::Value;
 
 use crate::frame::Frame;
-use crate::{Layout, RenderError, overlay};
+use crate::{RenderError, TileLayout, overlay};
 
 /// Ten steps of viridis, which reads in order with any colour vision and in grey: one for each tenth of the tiles.
 pub const COLOURS: [[u8; 3]; 10] = [
@@ -27,7 +27,7 @@ pub(crate) fn legend() -> Vec<String> {
 }
 
 /// The map as a data address. Where tiles overlap or share a pixel, the one with most attention shows.
-pub(crate) fn overlay(frame: Frame, layout: &Layout, attention: &[f32]) -> Result<Value, RenderError> {
+pub(crate) fn overlay(frame: Frame, layout: &TileLayout, attention: &[f32]) -> Result<Value, RenderError> {
     overlay::draw(frame, layout, ranked(attention), &COLOURS, OPACITY)
 }
 

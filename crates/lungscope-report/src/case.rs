@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use serde::Serialize;
 
 use crate::frame::Frame;
-use crate::{ClassMap, Examined, RenderError, Status, attention, overlay, page, picture};
+use crate::{ClassMap, ReadProgress, RenderError, Status, attention, overlay, page, picture};
 
 /// Vermilion, out of Okabe and Ito's colours.
 const SUSPICIOUS: [u8; 3] = [213, 94, 0];
@@ -28,19 +28,19 @@ pub struct CaseReport {
     /// The top level of the label tree.
     pub tree: Vec<TreeNode>,
     /// The markers that the model uses.
-    pub markers: Vec<Marker>,
+    pub markers: Vec<MarkerValue>,
     /// Growth patterns, by this model or by one that followed it.
     pub patterns: Option<crate::Patterns>,
     /// What the markers changed. An inadequate or out-of-scope case does not show it.
     pub marker_effect: Option<MarkerEffect>,
     /// How much of the slide was read.
-    pub examined: Option<Examined>,
+    pub read_progress: Option<ReadProgress>,
     /// Things that the reader should know about this result.
     pub notes: Vec<String>,
     /// Names and values that describe the run: model, scale, tiles.
     pub facts: Vec<(String, String)>,
     /// The slide and where its tiles lie.
-    pub layout: Layout,
+    pub layout: TileLayout,
     /// The class of each tile. It names classes, so an inadequate or out-of-scope case does not show it.
     pub class_map: Option<ClassMap>,
     /// The tiles that look malignant. They are shown whatever the answer.
@@ -70,7 +70,7 @@ pub struct TreeNode {
 
 /// A serum marker, or another clinical variable.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Marker {
+pub struct MarkerValue {
     /// Its name.
     pub name: String,
     /// Its value, if that is a number.
@@ -92,7 +92,7 @@ pub struct MarkerEffect {
 
 /// A slide and its tiles, in level-0 pixels. Stored features may have none of this.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct TileLayout {
     /// A small picture of exactly the area that `size` gives. Of an image with one tile, nothing else is shown.
     pub overview: Option<RgbImage>,
     /// The slide's width and height. Without them a map covers just the tiles, with no overview beneath it.
@@ -110,7 +110,7 @@ pub struct Layout {
 pub struct Evidence {
     /// The decision: "Benign or malignant".
     pub name: String,
-    /// A value for each of [`Layout::tiles`]. Only their order matters. Without any, the page shows where the telling
+    /// A value for each of [`TileLayout::tiles`]. Only their order matters. Without any, the page shows where the telling
     /// tiles lie and says nothing of attention.
     pub attention: Vec<f32>,
     /// The most telling tiles, the first being numbered 1.
@@ -122,7 +122,7 @@ pub struct Evidence {
 pub struct Suspicious {
     /// A sentence or two above them.
     pub summary: String,
-    /// The places in [`Layout::tiles`] of all that are suspicious, to be marked on the map.
+    /// The places in [`TileLayout::tiles`] of all that are suspicious, to be marked on the map.
     pub tiles: Vec<usize>,
     /// The few that look most malignant, suspicious or not.
     pub most_malignant: Vec<TellingTile>,
@@ -146,7 +146,7 @@ impl CaseReport {
     /// If there are tiles and a decision's attention or the class map does not match them, or a picture cannot be
     /// encoded.
     pub fn html(&self) -> Result<String, RenderError> {
-        let Layout { overview, size, mpp, tiles, .. } = &self.layout;
+        let TileLayout { overview, size, mpp, tiles, .. } = &self.layout;
         let frame = Frame::of(&self.layout);
         let evidence = if tiles.len() == 1 { &[] } else { &self.evidence[..] };
         let evidence = evidence.iter().map(|one| one.view(&self.layout, frame)).collect::<Result<Vec<_>, _>>()?;
@@ -168,7 +168,7 @@ impl CaseReport {
                 tree => Serde(&self.tree),
                 markers => Serde(&self.markers),
                 marker_effect => Serde(&self.marker_effect),
-                examined => self.examined.as_ref().map(Examined::view),
+                read_progress => self.read_progress.as_ref().map(ReadProgress::view),
                 notes => Serde(&self.notes),
                 facts => Serde(&self.facts),
                 overview => overview.map(picture::jpeg).transpose()?,
@@ -189,7 +189,7 @@ impl CaseReport {
 }
 
 impl Evidence {
-    fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+    fn view(&self, layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
         let mapped = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
         let values = self.attention.len();
         let tiles = layout.tiles.len();
@@ -206,7 +206,7 @@ impl Evidence {
 }
 
 impl Suspicious {
-    fn view(&self, layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+    fn view(&self, layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
         let marked = self.tiles.iter().filter(|&&tile| tile < layout.tiles.len()).map(|&tile| (tile, 0));
         let mapped = frame.filter(|_| marked.clone().next().is_some());
         Ok(context! {
@@ -219,7 +219,7 @@ impl Suspicious {
 }
 
 /// Some tiles' pictures, and their numbered pins on the map.
-fn tiles_view(tiles: &[TellingTile], layout: &Layout, frame: Option<Frame>) -> Result<Value, RenderError> {
+fn tiles_view(tiles: &[TellingTile], layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
     let tile_view = |tile: &TellingTile| {
         Ok(context! {
             picture => tile.picture.as_ref().map(picture::jpeg).transpose()?,

@@ -3,7 +3,7 @@
 use minijinja::{Value, context};
 
 use crate::frame::Frame;
-use crate::{Layout, RenderError, overlay};
+use crate::{RenderError, TileLayout, overlay};
 
 /// Okabe and Ito's colours, which stay apart with any colour vision, and then four of Paul Tol's.
 const COLOURS: [[u8; 3]; 11] = [
@@ -28,7 +28,7 @@ const OPACITY: u8 = 200;
 pub struct ClassMap {
     /// The classes' names. Colour follows their order, so give all the model's classes for every case.
     pub classes: Vec<String>,
-    /// A place in `classes` for each of [`Layout::tiles`].
+    /// A place in `classes` for each of [`TileLayout::tiles`].
     pub tiles: Vec<usize>,
     /// Each class's share of the tissue, from 0 to 1.
     pub shares: Vec<f64>,
@@ -52,7 +52,7 @@ impl ClassMap {
         }
     }
 
-    pub(crate) fn view(&self, layout: &Layout, frame: Frame) -> Result<Value, RenderError> {
+    pub(crate) fn view(&self, layout: &TileLayout, frame: Frame) -> Result<Value, RenderError> {
         self.check(layout.tiles.len())?;
         let colours: Vec<_> = (0..self.classes.len()).map(|class| self.colour(class)).collect();
         let tiles = self.tiles.iter().enumerate().map(|(tile, &class)| (tile, class as u8));

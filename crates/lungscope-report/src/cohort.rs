@@ -23,7 +23,7 @@ pub struct CohortReport {
     /// The figures over all cases.
     pub overall: Summary,
     /// The model beside other learners and clinical baselines.
-    pub contests: Vec<crate::Contest>,
+    pub one_vs_rest: Vec<crate::OneVsRest>,
     /// What the model made of labels that it has no class for.
     pub label_spread: Option<crate::LabelSpread>,
     /// Accuracy among the cases that reach each probability.
@@ -41,15 +41,15 @@ pub struct CohortReport {
     /// The same for the ways in which slides were prepared, such as frozen and fixed, if there are several.
     pub preparations: Option<Sites>,
     /// How often the model committed itself.
-    pub statuses: Option<Statuses>,
+    pub statuses: Option<StatusCounts>,
     /// Whether the probabilities hold.
     pub reliability: Option<Reliability>,
     /// How often the call included the true class.
-    pub coverage: Option<Coverage>,
+    pub coverage: Option<ConformalCoverage>,
     /// The figures by the values of some columns.
     pub subgroups: Vec<Subgroups>,
     /// Further small tables.
-    pub figures: Vec<Figures>,
+    pub metric_tables: Vec<MetricTable>,
     /// Variants of the model on the same cases.
     pub ablations: Vec<Ablation>,
     /// The size of each class in each split or fold. Rows and columns follow the order of first mention.
@@ -98,7 +98,7 @@ pub struct Sites {
 
 /// How often the model committed itself, and how well.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Statuses {
+pub struct StatusCounts {
     /// The number of cases with each status.
     pub counts: Vec<(Status, usize)>,
     /// The accuracy among the confident cases.
@@ -107,7 +107,7 @@ pub struct Statuses {
 
 /// The promise of conformal prediction, and how it was kept.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Coverage {
+pub struct ConformalCoverage {
     /// The promised chance, at most, of ruling out the true class.
     pub error_rate: f64,
     /// Each class.
@@ -129,7 +129,7 @@ pub struct ClassCoverage {
 
 /// A small table of figures with its own heading.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Figures {
+pub struct MetricTable {
     /// The heading.
     pub title: String,
     /// A sentence beneath it.

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_4, TAU};
 use minijinja::{Value, context};
 use serde::Serialize;
 
-use crate::Layout;
+use crate::TileLayout;
 
 /// The longer side of a drawing, in its own units. `templates/case.html` sizes text and lines to suit.
 const VIEW_SIDE: f64 = 1000.0;
@@ -37,7 +37,7 @@ impl Frame {
     }
 
     /// The whole slide, or where its size is unknown the box around the tiles.
-    pub fn of(layout: &Layout) -> Option<Self> {
+    pub fn of(layout: &TileLayout) -> Option<Self> {
         layout.size.map(Self::whole).or_else(|| {
             let along = |axis: usize| layout.tiles.iter().map(move |tile| tile[axis]);
             let origin = [along(0).min()? as f64, along(1).min()? as f64];

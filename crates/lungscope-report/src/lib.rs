@@ -10,38 +10,38 @@ mod case;
 mod class_map;
 mod cohort;
 mod comparison;
-mod contest;
-mod examined;
-mod figures;
 mod frame;
 mod geojson;
 mod learning;
+mod numbers;
+mod one_vs_rest;
 mod overlay;
 mod page;
 mod patterns;
 mod picture;
 mod plot;
+mod read_progress;
 mod scan;
 mod status;
 mod table;
 
 pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
-pub use case::{CaseReport, Evidence, Layout, Marker, MarkerEffect, Suspicious, TellingTile, TreeNode};
+pub use case::{CaseReport, Evidence, MarkerEffect, MarkerValue, Suspicious, TellingTile, TileLayout, TreeNode};
 pub use class_map::ClassMap;
 pub use cohort::{
-    Ablation, ClassCoverage, ClinicalGroup, CohortReport, Coverage, Figures, Mistake, Sites, SplitCount, Statuses,
-    Subgroups,
+    Ablation, ClassCoverage, ClinicalGroup, CohortReport, ConformalCoverage, MetricTable, Mistake, Sites, SplitCount,
+    StatusCounts, Subgroups,
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
-pub use contest::{Contender, Contest, LabelSpread};
-pub use examined::Examined;
 pub use geojson::{write_classified_geojson, write_geojson};
-/// The picture type of [`Layout`] and [`TellingTile`].
+/// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
 pub use learning::{Epoch, LearningCurve};
+pub use one_vs_rest::{Candidate, LabelSpread, OneVsRest};
 pub use page::RenderError;
 pub use patterns::{PatternShare, Patterns};
 pub use plot::Plot;
+pub use read_progress::ReadProgress;
 pub use scan::{ChestView, Closeup, Closeups};
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};

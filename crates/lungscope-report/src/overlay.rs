@@ -5,7 +5,7 @@ use std::ops::Range;
 use minijinja::Value;
 
 use crate::frame::Frame;
-use crate::{Layout, RenderError, picture};
+use crate::{RenderError, TileLayout, picture};
 
 /// The longer side of the picture is at most this.
 const MOST_PIXELS: f64 = 1200.0;
@@ -21,7 +21,7 @@ pub(crate) fn css(colours: &[[u8; 3]], opacity: u8) -> Vec<String> {
 /// `colours`; where they overlap or share a pixel, the later shows.
 pub(crate) fn draw(
     frame: Frame,
-    layout: &Layout,
+    layout: &TileLayout,
     tiles: impl IntoIterator<Item = (usize, u8)>,
     colours: &[[u8; 3]],
     opacity: u8,

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use minijinja::{Environment, Value};
 
-use crate::figures;
+use crate::numbers;
 
 /// Why a report could not be drawn.
 #[derive(Debug, thiserror::Error)]
@@ -44,13 +44,13 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     // Whatever a template named *.html prints is escaped, so users' text stays text.
     let mut templates = Environment::new();
     templates.set_loader(|name| Ok(source(name)));
-    templates.add_filter("count", figures::count);
-    templates.add_filter("decimal", figures::decimal);
-    templates.add_filter("percent", figures::percent);
-    templates.add_filter("probability", figures::probability);
-    templates.add_filter("p_value", figures::p_value);
-    templates.add_filter("measured", figures::measured);
-    templates.add_filter("signed", figures::signed);
+    templates.add_filter("count", numbers::count);
+    templates.add_filter("decimal", numbers::decimal);
+    templates.add_filter("percent", numbers::percent);
+    templates.add_filter("probability", numbers::probability);
+    templates.add_filter("p_value", numbers::p_value);
+    templates.add_filter("measured", numbers::measured);
+    templates.add_filter("signed", numbers::signed);
     templates.add_filter("capital", capital);
     templates.add_filter("css_text", css_text);
     templates
@@ -81,7 +81,7 @@ fn source(name: &str) -> Option<String> {
         "case.html" => include_str!("../templates/case.html"),
         "cohort.html" => include_str!("../templates/cohort.html"),
         "comparison.html" => include_str!("../templates/comparison.html"),
-        "contests.html" => include_str!("../templates/contests.html"),
+        "one_vs_rest.html" => include_str!("../templates/one_vs_rest.html"),
         "scan.html" => include_str!("../templates/scan.html"),
         "learning.html" => include_str!("../templates/learning.html"),
         "metrics.html" => include_str!("../templates/metrics.html"),

@@ -4,7 +4,7 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use crate::frame::Frame;
-use crate::{ClassMap, Layout, RenderError};
+use crate::{ClassMap, RenderError, TileLayout};
 
 /// The make-up of a tumour. Without `shares`, only the summary and the notes are shown.
 #[derive(Clone, Debug, Default)]
@@ -16,11 +16,11 @@ pub struct Patterns {
     /// Sentences beneath them.
     pub notes: Vec<String>,
     /// The pattern model's own tiles, on the slide of [`CaseReport::layout`](crate::CaseReport::layout).
-    pub layout: Layout,
+    pub layout: TileLayout,
     /// The class of each of those tiles.
     pub map: ClassMap,
     /// Closed lines in level-0 pixels, each with its class in `map` if it has one.
-    pub outlines: Vec<(Option<usize>, Vec<[f64; 2]>)>,
+    pub annotations: Vec<(Option<usize>, Vec<[f64; 2]>)>,
 }
 
 /// One pattern's share of the tumour, from 0 to 1.
@@ -42,14 +42,14 @@ impl Patterns {
         let map = frame.map(|frame| self.map.view(&self.layout, frame)).transpose()?;
         let shares =
             self.shares.iter().map(|&PatternShare { class, value, low, high }| context! { class, value, low, high });
-        let outlines = frame.iter().flat_map(|frame| {
-            self.outlines.iter().map(|(class, ring)| context! { class => *class, points => frame.points(ring) })
+        let annotations = frame.iter().flat_map(|frame| {
+            self.annotations.iter().map(|(class, ring)| context! { class => *class, points => frame.points(ring) })
         });
         Ok(context! {
             summary => self.summary.as_str(),
             notes => Serde(&self.notes),
             shares => Vec::from_iter(shares),
-            outlines => Vec::from_iter(outlines),
+            annotations => Vec::from_iter(annotations),
             background => self.map.background,
             map,
         })

@@ -5,7 +5,7 @@ mod samples;
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lungscope_report::{CaseReport, ClassMap, Evidence, Layout, MarkerEffect, RenderError, Status, TellingTile};
+use lungscope_report::{CaseReport, ClassMap, Evidence, MarkerEffect, RenderError, Status, TellingTile, TileLayout};
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     text.split_once(start).and_then(|(_, rest)| rest.split_once(end)).expect(start).0
@@ -62,7 +62,7 @@ fn users_text_stays_text() {
         (text(), text(), text());
     cohort.clinical.last_mut().unwrap().counts[0].0 = text();
     let mut case = samples::on_site_case();
-    (case.markers[1].text, case.examined.as_mut().unwrap().classes[1]) = (Some(text()), text());
+    (case.markers[1].text, case.read_progress.as_mut().unwrap().classes[1]) = (Some(text()), text());
     case.marker_effect = Some(MarkerEffect { call_without: Some(TEXT.repeat(2)), classes: vec![(text(), 0.1, 0.2)] });
     (case.case, case.call, case.explanation, case.notes) = (text(), Some(text()), text(), vec![text()]);
     (case.tree[1].children[0].name, case.markers[0].name, case.markers[0].unit) = (text(), text(), text());
@@ -98,7 +98,7 @@ fn one_tile_is_shown_as_a_picture_alone() {
 }
 
 fn mapped(size: Option<[u64; 2]>, side: f64, tiles: Vec<[i64; 2]>, attention: Vec<f32>) -> CaseReport {
-    let layout = Layout { size, side, tiles, ..Default::default() };
+    let layout = TileLayout { size, side, tiles, ..Default::default() };
     CaseReport { layout, evidence: vec![Evidence { attention, ..Default::default() }], ..Default::default() }
 }
 
@@ -259,6 +259,6 @@ fn a_partly_read_case_says_so_even_when_declined_and_shows_what_the_markers_chan
             assert_eq!(page.contains(text), status == Status::Confident, "{text}");
         }
     }
-    report.examined.as_mut().unwrap().tiles = 1920;
+    report.read_progress.as_mut().unwrap().tiles = 1920;
     assert!(!report.html().unwrap().contains("was examined"));
 }

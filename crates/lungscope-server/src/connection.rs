@@ -15,9 +15,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::guard::Guard;
-use crate::lane::Lane;
 use crate::reply::Reply;
 use crate::route::{OfCase, Route};
+use crate::worker_pool::WorkerPool;
 
 const CONNECTIONS: usize = 100;
 const HEAD_BYTES: usize = 32 << 10;
@@ -28,9 +28,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// Work has separate lanes, so that neither pictures nor a slow analysis hold up the room screen.
 pub(crate) struct Door {
     pub guard: Guard,
-    pub quick: Lane,
-    pub pictures: Lane,
-    pub analyses: Lane,
+    pub quick: WorkerPool,
+    pub pictures: WorkerPool,
+    pub analyses: WorkerPool,
 }
 
 impl Door {

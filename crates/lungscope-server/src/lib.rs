@@ -6,9 +6,9 @@
 
 mod connection;
 mod guard;
-mod lane;
 mod reply;
 mod route;
+mod worker_pool;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -21,8 +21,8 @@ use lungscope::{Context, Diagnosis, Error, Result};
 
 use connection::Door;
 use guard::Guard;
-use lane::Lane;
-use route::Desk;
+use route::AppState;
+use worker_pool::WorkerPool;
 
 /// Why this build has no page, or nothing.
 const VIEWER_FAILURE: &str = env!("VIEWER_FAILURE");
@@ -77,11 +77,11 @@ impl Server {
         self.listener.set_nonblocking(true).map_err(cannot_start)?;
         let listener = tokio::net::TcpListener::from_std(self.listener).map_err(cannot_start)?;
         let threads = rayon::current_num_threads();
-        let desk = &Desk { review, watch, context };
+        let state = &AppState { review, watch, context };
         thread::scope(|scope| {
             if let Some(watch) = watch {
                 scope.spawn(move || {
-                    lane::own_pool(1);
+                    worker_pool::own_pool(1);
                     loop {
                         let start = Instant::now();
                         catch_unwind(AssertUnwindSafe(|| watch.look(review))).ok();
@@ -91,7 +91,7 @@ impl Server {
                 });
                 let done = &done;
                 scope.spawn(move || {
-                    lane::own_pool(threads);
+                    worker_pool::own_pool(threads);
                     loop {
                         watch.diagnose_next(review, context).map_or_else(|| thread::sleep(QUEUE_INTERVAL), done);
                     }
@@ -99,9 +99,13 @@ impl Server {
             }
             let door = Door {
                 guard: self.guard,
-                quick: Lane::open(scope, desk, lane::Size { workers: 2, threads: 1, queue: 32 }),
-                pictures: Lane::open(scope, desk, lane::Size { workers: threads.min(8), threads: 1, queue: 64 }),
-                analyses: Lane::open(scope, desk, lane::Size { workers: 2, threads, queue: 16 }),
+                quick: WorkerPool::open(scope, state, worker_pool::Size { workers: 2, threads: 1, queue: 32 }),
+                pictures: WorkerPool::open(
+                    scope,
+                    state,
+                    worker_pool::Size { workers: threads.min(8), threads: 1, queue: 64 },
+                ),
+                analyses: WorkerPool::open(scope, state, worker_pool::Size { workers: 2, threads, queue: 16 }),
             };
             Ok(runtime.block_on(door.admit(listener)))
         })

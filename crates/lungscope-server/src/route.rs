@@ -130,13 +130,13 @@ struct Verdict {
 }
 
 /// All that a reply is made from.
-pub(crate) struct Desk<'a> {
+pub(crate) struct AppState<'a> {
     pub review: &'a Review,
     pub watch: Option<&'a Watch>,
     pub context: &'a Context<'a>,
 }
 
-impl Desk<'_> {
+impl AppState<'_> {
     pub fn answer(&self, route: Route, body: &[u8]) -> Result<Reply, Reply> {
         let Self { review, watch, context } = self;
         Ok(match route {

@@ -41,9 +41,10 @@ pub fn cohorts() -> Vec<(&'static str, CohortReport)> {
 pub fn cases() -> Vec<(&'static str, CaseReport)> {
     let usual = case([24_000, 17_000], 448);
     let mut stored = CaseReport { status: Status::Uncertain, call: Some("NSCLC".into()), ..usual.clone() };
-    stored.layout = Layout { overview: None, size: None, ..stored.layout };
+    stored.layout = TileLayout { overview: None, size: None, ..stored.layout };
     stored.evidence.iter_mut().flat_map(|one| &mut one.telling).for_each(|tile| tile.picture = None);
-    let picture = Layout { overview: Some(tissue([224, 224], |_, _| true)), tiles: vec![[0, 0]], ..Default::default() };
+    let picture =
+        TileLayout { overview: Some(tissue([224, 224], |_, _| true)), tiles: vec![[0, 0]], ..Default::default() };
     vec![
         ("out-of-scope", CaseReport { status: Status::OutOfScope, synthetic: true, ..case([2_200, 3_000], 256) }),
         ("one-tile", CaseReport { layout: picture, markers: Vec::new(), ..usual.clone() }),
@@ -98,7 +99,7 @@ pub fn tile_cohort(classes: &[&str]) -> CohortReport {
         LearningCurve { name: name.into(), epochs: (0..epochs).map(epoch).collect(), kept }
     };
     CohortReport {
-        figures: Vec::new(),
+        metric_tables: Vec::new(),
         title: "Validation of a biopsy-scratch-cnn model".into(),
         overall: Summary::of(&outcomes(classes, 51, 4.0), 0),
         by_tile: Some(Summary::of(&tiles, 0)),
@@ -121,10 +122,10 @@ pub fn on_site_case() -> CaseReport {
         let doubt = (-(at as f64) / 5.0).exp() * (1.0 + 0.3 * (at as f64).sin());
         (64 * at, fused.map(|last| last + doubt * (1.0 / 6.0 - last)).into())
     };
-    report.markers.push(Marker { name: "Smoking".into(), text: Some("former".into()), ..Default::default() });
+    report.markers.push(MarkerValue { name: "Smoking".into(), text: Some("former".into()), ..Default::default() });
     CaseReport {
         marker_effect: Some(MarkerEffect { call_without: Some("NSCLC".into()), classes: classes.collect() }),
-        examined: Some(Examined {
+        read_progress: Some(ReadProgress {
             read: 1920,
             tiles: 150_000,
             classes: names(&CYTOLOGY),
@@ -215,10 +216,10 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
     };
     CohortReport {
         preparations: None,
-        contests: Vec::new(),
+        one_vs_rest: Vec::new(),
         label_spread: None,
         by_confidence: Vec::new(),
-        figures: Vec::new(),
+        metric_tables: Vec::new(),
         title: "Cross-validation of cohort.csv".into(),
         subtitle: "Five folds by patient; every figure is from held-out cases.".into(),
         synthetic: false,
@@ -243,7 +244,7 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
             patients,
             unseen: Some(summary(classes, 626, 2.5)),
         }),
-        statuses: Some(Statuses {
+        statuses: Some(StatusCounts {
             counts: vec![
                 (Status::Confident, 431),
                 (Status::Uncertain, 180),
@@ -253,7 +254,10 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
             confident_accuracy: summary(classes, 431, 6.0).accuracy,
         }),
         reliability: Reliability::of(&outcomes(classes, 626, 4.2), 0),
-        coverage: Some(Coverage { error_rate: 0.05, classes: classes.iter().enumerate().map(coverage).collect() }),
+        coverage: Some(ConformalCoverage {
+            error_rate: 0.05,
+            classes: classes.iter().enumerate().map(coverage).collect(),
+        }),
         subgroups: [("specimen type", ["EBUS-TBNA", "Brushing"], [600, 26]), ("sex", ["female", "male"], [625, 1])]
             .map(|(column, values, cases)| Subgroups {
                 column: column.into(),
@@ -335,7 +339,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
     };
     let leaf = |name, probability| node(name, probability, Vec::new());
     let nsclc = node("NSCLC", 0.975, vec![leaf("LUAD", 0.93), leaf("LUSC", 0.03), leaf("NSCLC-NOS", 0.015)]);
-    let marker = |name: &str, value| Marker { name: name.into(), value, text: None, unit: "ng/mL".into() };
+    let marker = |name: &str, value| MarkerValue { name: name.into(), value, text: None, unit: "ng/mL".into() };
     let overview = tissue(size.map(|side| (side * 900 / size[0].max(size[1])) as u32), is_tissue);
     CaseReport {
         chest: Vec::new(),
@@ -351,10 +355,10 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
         ],
         markers: vec![marker("CEA", Some(18.4)), marker("CYFRA21-1", Some(3.12)), marker("NSE", None)],
         marker_effect: None,
-        examined: None,
+        read_progress: None,
         notes: names(&["NSE is missing, so the model decided without it."]),
         facts: vec![("Model".into(), "run/model.safetensors".into()), ("Tiles".into(), tiles.len().to_string())],
-        layout: Layout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },
+        layout: TileLayout { overview: Some(overview), size: Some(size), mpp: Some(0.25), tiles, side: side as f64 },
         class_map: None,
         patterns: None,
         suspicious: None,

@@ -24,7 +24,7 @@ pub trait Progress: Sync {
     /// Something that the user should know.
     fn note(&self, message: &str);
     /// A slide that is read against the clock has been read further.
-    fn answer_so_far(&self, _examined: &lungscope_report::Examined) {}
+    fn answer_so_far(&self, _examined: &lungscope_report::ReadProgress) {}
 }
 
 /// Reports nothing.

@@ -47,7 +47,7 @@ impl Progress for Watched<'_> {
         self.progress.note(message);
     }
 
-    fn answer_so_far(&self, examined: &lungscope_report::Examined) {
+    fn answer_so_far(&self, examined: &lungscope_report::ReadProgress) {
         self.progress.answer_so_far(examined);
     }
 }

@@ -8,7 +8,7 @@ use lungscope_report::{ComparisonLevel, ComparisonReport, Unit};
 use lungscope_stats::Comparison;
 use rayon::prelude::*;
 
-use super::train::{RECIPE_FILE, SPLITS_FILE, read_splits};
+use super::train::read_splits;
 use crate::base::error::{Error, FileContext, Result, some_of};
 use crate::base::files;
 use crate::base::text::counted;
@@ -17,6 +17,7 @@ use crate::recipe::Recipe;
 use crate::results::assessment::{
     COMPARISON_FILE, INTERVAL_SEED, REPORT_FILE, {self},
 };
+use crate::results::folder::{RECIPE_FILE, SPLITS_FILE};
 use crate::results::predictions::{
     Prediction, {self},
 };

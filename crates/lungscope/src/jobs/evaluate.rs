@@ -20,7 +20,7 @@ use crate::recipe::HeadKind;
 use crate::results::assessment::{
     Assessment, {self},
 };
-use crate::results::contests::{Field, baseline_answers};
+use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
 use crate::results::tiles::{
     TilePredictions, {self},
@@ -110,8 +110,8 @@ impl Evaluate {
         let recipe = &model.recipe;
         let classes = &model.classes;
         let cases = rows.iter().map(|row| &row.case).collect_vec();
-        let baselines = baseline_answers(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
-        Field { recipe, classes, rows: &rows, variants: &[], baselines }.add_to(&mut report);
+        let baselines = baseline_predictions(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
+        Candidates { recipe, classes, rows: &rows, variants: &[], baselines }.add_to(&mut report);
         tiles::publish(
             &self.output,
             &mut report,
@@ -122,15 +122,15 @@ impl Evaluate {
         let labelled = rows.iter().zip(&tiles).filter_map(|(row, &tiles)| Some((labels.get(&row.case.line)?, tiles)));
         report.cautions.extend(doubts.into_iter().chain(cautions::of_inherited_labels(labelled, &model.classes)));
         let entries = rows.iter().zip(tiles).filter_map(|(row, tiles)| {
-            Some(cohort_table::Entry {
+            Some(cohort_table::CohortCase {
                 case: &row.case,
-                place: SplitAssignment::Partition(Partition::Test),
+                split: SplitAssignment::Partition(Partition::Test),
                 label: row.label?,
                 tiles,
             })
         });
         cohort_table::add_to(&mut report, &entries.collect_vec(), &model.classes.tree, &model.recipe.markers);
-        crate::review::sources::replace(
+        crate::results::folder::sources::replace(
             &self.output,
             [self.model.as_path(); 2],
             rows.iter().map(|row| &row.case),

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_report::Examined;
+use lungscope_report::ReadProgress;
 
 use super::attention::Reading;
 use super::{Ensemble, Model, mean, network};
@@ -82,7 +82,7 @@ pub(super) fn read_until(
     model: &Model,
     extractors: &[Extractor],
     context: &Context,
-) -> Result<(Vec<Bag>, Examined)> {
+) -> Result<(Vec<Bag>, ReadProgress)> {
     let start = Instant::now();
     let tiles = &model.recipe.tiles;
     let allowed = deadline.saturating_duration_since(start);
@@ -95,7 +95,7 @@ pub(super) fn read_until(
     .with_edge_tiles();
     let order = cut.plan.priority_order();
     let spools = extractors.iter().map(|extractor| Spool::new(extractor, case)).collect::<Result<Vec<_>>>()?;
-    let mut examined = Examined { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
+    let mut examined = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
     let mut running = Running::start(model);
     let mut dropped = Vec::new();
     let mut advanced = 0;

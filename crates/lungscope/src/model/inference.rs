@@ -42,7 +42,7 @@ pub(crate) struct Examined {
     /// The decision without the case's markers, if it has any that the model uses.
     pub without_markers: Option<Decision>,
     /// How the answer moved, if the slide was read against the clock.
-    pub progress: Option<lungscope_report::Examined>,
+    pub progress: Option<lungscope_report::ReadProgress>,
 }
 
 impl<'a> Inference<'a> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use lungscope_report::{Ablation, ClassCoverage, CohortReport, Coverage, Figures, Subgroups};
+use lungscope_report::{Ablation, ClassCoverage, CohortReport, ConformalCoverage, MetricTable, Subgroups};
 use lungscope_stats::{Agreement, Comparison, Conformal, Estimate, Outcomes, Readings, Summary};
 
 use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall, patient_numbers};
@@ -86,7 +86,7 @@ pub(crate) fn unguaranteed(classes: &Classes, conformal: &Conformal) -> Option<S
 }
 
 /// How often each class's cases had a call that held their class, or none at all.
-pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Conformal) -> Coverage {
+pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Conformal) -> ConformalCoverage {
     let of_class = rows.iter().zip(patient_numbers(rows.iter().map(|row| &row.case))).filter_map(|(row, patient)| {
         let class = row.outcome(classes)?.0;
         Some((
@@ -101,7 +101,7 @@ pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Confo
         guaranteed: conformal.is_guaranteed(class),
         covered: Estimate::proportion(of_class.remove(&class).unwrap_or_default(), INTERVAL_SEED),
     };
-    Coverage {
+    ConformalCoverage {
         error_rate: conformal.error_rate(),
         classes: classes.names().into_iter().enumerate().map(class).collect(),
     }
@@ -131,7 +131,7 @@ pub(super) fn learners_and_ensemble(
     ensemble: &Outcomes,
     learners: &[&[Vec<f64>]],
     classes: &Classes,
-) -> Option<Figures> {
+) -> Option<MetricTable> {
     let count = learners.iter().map(|own| own.len()).min().filter(|&count| count > 1)?;
     let figures = |outcomes: &Outcomes| {
         let summary = Summary::of(outcomes, INTERVAL_SEED);
@@ -148,7 +148,7 @@ pub(super) fn learners_and_ensemble(
         let (low, high) = values.iter().copied().minmax().into_option().unzip();
         Estimate { value: low.map(|_| values.iter().sum::<f64>() / values.len() as f64), low, high }
     };
-    Some(Figures {
+    Some(MetricTable {
         title: format!("Learners and their ensemble, by {unit}"),
         note: "The small figures of the mean learner are those of the worst and the best, not an interval.".into(),
         columns: ["Accuracy", "Macro AUC", "Macro F1", "Cohen’s kappa"].map(String::from).into(),

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_report::{CohortReport, Mistake, Status, Statuses};
+use lungscope_report::{CohortReport, Mistake, Status, StatusCounts};
 use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use serde_json::{Map, json};
 
+use super::folder;
 use super::predictions::{
     Prediction, {self},
 };
@@ -17,7 +18,6 @@ use crate::base::files;
 use crate::cohort::Case;
 use crate::model::FILE_NAME as MODEL_FILE;
 use crate::recipe::tree::{Classes, DecisionNode, Node, likeliest};
-use crate::review;
 
 pub(crate) const REPORT_FILE: &str = "report.html";
 pub(crate) const METRICS_FILE: &str = "metrics.json";
@@ -87,13 +87,13 @@ pub(super) fn decision_outcomes(classes: &Classes, decision: &DecisionNode, rows
     outcomes_of(classes.branch_names(decision), rows.iter(), answer)
 }
 
-pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> Statuses {
+pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> StatusCounts {
     let with = |status| rows.iter().filter(move |row| row.decision.status == status);
     let all = [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope];
     let confident = with(Status::Confident).zip(patient_numbers(with(Status::Confident).map(|row| &row.case)));
     let is_right = confident
         .filter_map(|(row, patient)| row.outcome(classes).map(|(truth, predicted)| (truth == predicted, patient)));
-    Statuses {
+    StatusCounts {
         counts: all.map(|status| (status, with(status).count())).into(),
         confident_accuracy: Estimate::proportion(is_right, INTERVAL_SEED),
     }
@@ -110,7 +110,7 @@ fn mistakes(classes: &Classes, rows: &[Prediction]) -> Vec<Mistake> {
         label: row.label_name(classes).into(),
         prediction: row.predicted_name(classes).unwrap_or_default().into(),
         probability,
-        status: row.judged.then_some(row.decision.status),
+        status: row.has_status.then_some(row.decision.status),
     };
     worst.map(mistake).collect()
 }
@@ -120,7 +120,7 @@ fn left_out(classes: &Classes, row: &Prediction) -> Option<(String, String)> {
     let reason = match row.label {
         _ if row.outcome(classes).is_some() => return None,
         _ if label.is_empty() => "It has no label.".into(),
-        _ if row.decision.prediction.is_none() && row.judged => {
+        _ if row.decision.prediction.is_none() && row.has_status => {
             row.decision.why_empty.as_deref().unwrap_or("It was not read.").into()
         }
         _ if row.decision.prediction.is_none() => "It has no prediction.".into(),
@@ -157,13 +157,13 @@ pub(crate) fn assess_within<'a>(
         by_patient,
         decisions: decisions.map(|decision| (classes.decision_name(decision), of_decision(decision))).collect(),
         sites,
-        statuses: rows.iter().any(|row| row.judged).then(|| statuses(classes, rows)),
+        statuses: rows.iter().any(|row| row.has_status).then(|| statuses(classes, rows)),
         left_out: rows.iter().filter_map(|row| left_out(classes, row)).collect(),
         mistakes: mistakes(classes, rows),
         ..CohortReport::default()
     };
     let learners = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.decision.learners[..]);
-    report.figures.extend(analyses::learners_and_ensemble("case", &outcomes, &learners.collect_vec(), classes));
+    report.metric_tables.extend(analyses::learners_and_ensemble("case", &outcomes, &learners.collect_vec(), classes));
     preparation::add(&mut report, classes, whole);
     analyses::add_subgroups(&mut report, classes, rows);
     analyses::add_readers(&mut report, classes, rows);
@@ -198,7 +198,7 @@ pub(crate) fn check_holds_no_other_kind(folder: &Path) -> Result<()> {
         Ok(())
     } else if folder.join(COMPARISON_FILE).exists() {
         Err(occupied(folder, "a comparison"))
-    } else if !review::folder::read(folder, "")?.is_empty() {
+    } else if !folder::cases::read(folder, "")?.is_empty() {
         Err(occupied(folder, "the results of diagnose"))
     } else {
         Ok(())
@@ -211,7 +211,7 @@ fn occupied(folder: &Path, results: &str) -> Error {
 
 /// Fails if one of `inputs` is a table that is about to be written.
 pub(crate) fn check_inputs_survive<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let tables = [predictions::FILE_NAME, super::tiles::FILE_NAME, crate::jobs::train::SPLITS_FILE];
+    let tables = [predictions::FILE_NAME, super::tiles::FILE_NAME, folder::SPLITS_FILE];
     let written = tables.iter().filter_map(|name| folder.join(name).canonicalize().ok()).collect_vec();
     let replaced = inputs.into_iter().find(|input| input.canonicalize().is_ok_and(|input| written.contains(&input)));
     replaced.map_or(Ok(()), |input| Err(Error::file(input, "would be replaced by the results. Give another folder")))
@@ -238,7 +238,7 @@ pub(crate) fn publish(
     files::write(&metrics_path, serde_json::to_vec_pretty(&metrics(&report, classes, rows)).writing(&metrics_path)?)?;
     let report_path = folder.join(REPORT_FILE);
     plots::write_report(&report_path, &report.html().writing(&report_path)?)?;
-    review::readers::write_table(folder)?;
+    folder::verdicts::write_table(folder)?;
     Ok(Assessment { report, report_path, failures: failures.into_iter().map(|(_, error)| error).collect() })
 }
 
@@ -249,8 +249,8 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     metrics["by_tile"] = json!(report.by_tile);
     metrics["learning"] = json!(report.learning);
     metrics["by_patient"] = json!(report.by_patient);
-    metrics["figures"] = json!(report.figures);
-    metrics["contests"] = json!(report.contests);
+    metrics["figures"] = json!(report.metric_tables);
+    metrics["contests"] = json!(report.one_vs_rest);
     metrics["label_spread"] = json!(report.label_spread);
     metrics["by_confidence"] = json!(report.by_confidence);
     metrics["subgroups"] = json!(report.subgroups);
@@ -260,7 +260,7 @@ fn metrics(report: &CohortReport, classes: &Classes, rows: &[Prediction]) -> ser
     metrics["balance"] = report.balance.iter().map(|(name, balance)| (name, json!(balance))).collect();
     metrics["sites"] = json!(report.sites);
     metrics["preparations"] = json!(report.preparations);
-    if let Some(Statuses { counts, confident_accuracy }) = &report.statuses {
+    if let Some(StatusCounts { counts, confident_accuracy }) = &report.statuses {
         metrics["statuses"] = counts.iter().map(|(status, count)| (status.to_string(), *count)).collect();
         metrics["confident_accuracy"] = json!(confident_accuracy);
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_report::{CaseReport, Examined, Layout, Marker, MarkerEffect, Status, TreeNode};
+use lungscope_report::{CaseReport, MarkerEffect, MarkerValue, ReadProgress, Status, TileLayout, TreeNode};
 
 use crate::base::error::Result;
 use crate::cohort::Case;
@@ -30,7 +30,7 @@ pub(crate) struct CaseResult<'a> {
     /// Tiles × classes, each tile by itself.
     pub tile_probabilities: &'a [f64],
     pub without_markers: Option<&'a Decision>,
-    pub progress: Option<&'a Examined>,
+    pub progress: Option<&'a ReadProgress>,
     /// When the report must be done.
     pub deadline: Option<Instant>,
 }
@@ -146,7 +146,7 @@ impl<'a> CaseResult<'a> {
             model.recipe.markers.iter().zip(&case.markers).enumerate().filter(|(at, _)| model.uses_marker(*at));
         let marker = |(_, (marker, value)): (_, (&crate::recipe::Marker, &Option<f64>))| {
             let text = value.and_then(|value| marker.category(value)).map(String::from);
-            Marker {
+            MarkerValue {
                 name: marker.name.clone(),
                 value: value.filter(|_| text.is_none()),
                 text,
@@ -174,11 +174,11 @@ impl<'a> CaseResult<'a> {
                 )
                 .collect(),
             }),
-            examined: self.examined(),
+            read_progress: self.read_progress(),
             notes: [notes, &model.cautions].concat(),
             facts: self.facts(),
             patterns: self.patterns(&layout),
-            layout: Layout { overview: slide.as_ref().map(overview).transpose()?, ..layout },
+            layout: TileLayout { overview: slide.as_ref().map(overview).transpose()?, ..layout },
             suspicious: self.suspicious(slide.as_ref(), positions)?,
             evidence: self.evidence(slide.as_ref(), positions)?,
             class_map: self.class_map().filter(|_| model.recipe.patterns.is_none()),
@@ -187,9 +187,9 @@ impl<'a> CaseResult<'a> {
     }
 
     /// The slide and its tiles, without a picture.
-    pub fn layout(&self, positions: Option<&Positions>) -> Layout {
+    pub fn layout(&self, positions: Option<&Positions>) -> TileLayout {
         let facts = self.bag.origin.as_ref().map(|origin| &origin.slide);
-        Layout {
+        TileLayout {
             overview: None,
             size: facts.map(|facts| [facts.width, facts.height]),
             mpp: facts.filter(|facts| !facts.scale_assumed).map(|facts| facts.mpp),

@@ -10,25 +10,25 @@ use crate::cohort::split::{Partition, SplitAssignment};
 use crate::recipe::tree::{LabelTree, Node};
 use crate::recipe::{Marker, MarkerKind};
 
-pub(crate) struct Entry<'a> {
+pub(crate) struct CohortCase<'a> {
     pub case: &'a Case,
-    pub place: SplitAssignment,
+    pub split: SplitAssignment,
     pub label: Node,
     pub tiles: usize,
 }
 
-pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelTree, markers: &[Marker]) {
+pub(crate) fn add_to(report: &mut CohortReport, entries: &[CohortCase], tree: &LabelTree, markers: &[Marker]) {
     let is_measured = |(at, _): &(usize, _)| entries.iter().any(|entry| entry.case.markers[*at].is_some());
     let markers = markers.iter().enumerate().filter(is_measured).collect_vec();
-    let groups = entries.iter().into_group_map_by(|entry| (entry.place, entry.label));
-    let places = groups.keys().map(|(place, _)| *place).sorted().dedup().collect_vec();
+    let groups = entries.iter().into_group_map_by(|entry| (entry.split, entry.label));
+    let splits = groups.keys().map(|(split, _)| *split).sorted().dedup().collect_vec();
     let labels = groups.keys().map(|(_, label)| *label).sorted().dedup().collect_vec();
-    for (&place, &label) in places.iter().cartesian_product(&labels) {
-        let entries = groups.get(&(place, label)).map_or(&[][..], Vec::as_slice);
-        let split = heading(place);
+    for (&split, &label) in splits.iter().cartesian_product(&labels) {
+        let entries = groups.get(&(split, label)).map_or(&[][..], Vec::as_slice);
+        let split_name = heading(split);
         let class = tree.name(label);
         report.splits.push(SplitCount {
-            split: split.clone(),
+            split: split_name.clone(),
             class: class.into(),
             patients: entries.iter().map(|entry| entry.case.patient_key()).unique().count(),
             cases: entries.len(),
@@ -38,7 +38,7 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelT
             let values = values(entries.iter().copied(), at);
             report.clinical.push(ClinicalGroup {
                 variable: marker.heading(),
-                split: split.clone(),
+                split: split_name.clone(),
                 class: class.into(),
                 quartiles: Quartiles::of(&values).filter(|_| marker.kind != MarkerKind::Category),
                 counts: marker.values.iter().cloned().zip(counts(&values, marker)).collect(),
@@ -46,19 +46,19 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[Entry], tree: &LabelT
         }
     }
     for (at, marker) in markers {
-        let splits = places.iter().map(|&place| values(entries.iter().filter(|entry| entry.place == place), at));
+        let by_split = splits.iter().map(|&split| values(entries.iter().filter(|entry| entry.split == split), at));
         let balance = match marker.kind {
             MarkerKind::Category => {
-                Balance::of_counts(&splits.map(|values| counts(&values, marker)).collect_vec(), INTERVAL_SEED)
+                Balance::of_counts(&by_split.map(|values| counts(&values, marker)).collect_vec(), INTERVAL_SEED)
             }
-            _ => Balance::of_values(&splits.collect_vec()),
+            _ => Balance::of_values(&by_split.collect_vec()),
         };
         report.balance.extend(balance.map(|balance| (marker.heading(), balance)));
     }
 }
 
 /// One value for each patient who has the marker at this place.
-fn values<'a>(entries: impl Iterator<Item = &'a Entry<'a>>, marker: usize) -> Vec<f64> {
+fn values<'a>(entries: impl Iterator<Item = &'a CohortCase<'a>>, marker: usize) -> Vec<f64> {
     let measured = entries.filter_map(|entry| Some((entry.case, entry.case.markers[marker]?)));
     measured.unique_by(|(case, _)| case.patient_key()).map(|(_, value)| value).collect()
 }
@@ -70,8 +70,8 @@ fn counts(values: &[f64], marker: &Marker) -> Vec<usize> {
         .collect()
 }
 
-fn heading(place: SplitAssignment) -> String {
-    match place {
+fn heading(split: SplitAssignment) -> String {
+    match split {
         SplitAssignment::Fold(fold) => format!("Fold {fold}"),
         SplitAssignment::Partition(Partition::Train) => "Training".into(),
         SplitAssignment::Partition(Partition::Validation) => "Validation".into(),

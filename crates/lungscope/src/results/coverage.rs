@@ -1,7 +1,7 @@
 //! What a case's result says about tissue that was not read.
 
 use itertools::Itertools;
-use lungscope_report::Examined;
+use lungscope_report::ReadProgress;
 
 use super::case_result::CaseResult;
 use crate::features::coverage::{causes, remedy};
@@ -16,14 +16,14 @@ impl CaseResult<'_> {
     }
 
     /// The report's bar of what was read, and its plot of how the answer moved under a budget.
-    pub(super) fn examined(&self) -> Option<Examined> {
+    pub(super) fn read_progress(&self) -> Option<ReadProgress> {
         let progress = self.progress.cloned();
         let read = self.bag.tiles;
         if read == 0 || !self.bag.is_partly_read() {
             return progress;
         }
         let tiles = ((read as f64 / self.share_examined()).round() as usize).max(read + 1);
-        Some(Examined { read, tiles, ..progress.unwrap_or_default() })
+        Some(ReadProgress { read, tiles, ..progress.unwrap_or_default() })
     }
 
     pub(super) fn coverage_note(&self) -> Option<String> {

@@ -24,7 +24,7 @@ pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Pred
         let probabilities = merge(classes, &cases.iter().map(|row| &row.decision.probabilities[..]).collect_vec());
         let decision =
             Decision { prediction: Some(classes.predict(&probabilities)), probabilities, ..Decision::default() };
-        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), decision, judged: false });
+        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), decision, has_status: false });
     }
     let conflicts = (!conflicts.is_empty()).then(|| {
         format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use itertools::Itertools;
-use lungscope_report::{Cell, CsvWriter, Layout, PatternShare, Patterns};
+use lungscope_report::{Cell, CsvWriter, PatternShare, Patterns, TileLayout};
 use serde::{Deserialize, Serialize};
 
 use super::case_result::CaseResult;
@@ -130,7 +130,7 @@ impl CaseResult<'_> {
     }
 
     /// The report's section on growth patterns, drawn on `layout`.
-    pub fn patterns(&self, layout: &Layout) -> Option<Patterns> {
+    pub fn patterns(&self, layout: &TileLayout) -> Option<Patterns> {
         let Growth { predominant, secondary, grade, grade_is_borderline, .. } = self.growth()?;
         let (Some(predominant), Some(composition), Some(map)) = (predominant, self.composition(), self.class_map())
         else {
@@ -185,8 +185,8 @@ impl CaseResult<'_> {
                 .map(|&(class, Share { value, low, high })| PatternShare { class, value, low, high })
                 .collect(),
             notes: notes.into_iter().flatten().collect(),
-            outlines: outlines.collect(),
-            layout: Layout { overview: None, ..layout.clone() },
+            annotations: outlines.collect(),
+            layout: TileLayout { overview: None, ..layout.clone() },
             map,
         })
     }

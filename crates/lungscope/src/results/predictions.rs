@@ -20,12 +20,12 @@ pub(crate) struct Prediction {
     pub label: Option<Node>,
     pub decision: Decision,
     /// Whether the decision is one of ours, with a status; a table given to `score` has none.
-    pub judged: bool,
+    pub has_status: bool,
 }
 
 impl Prediction {
     pub fn new(case: &Case, decision: Decision, classes: &Classes) -> Self {
-        Self { case: case.clone(), label: classes.tree.find(&case.label), decision, judged: true }
+        Self { case: case.clone(), label: classes.tree.find(&case.label), decision, has_status: true }
     }
 
     /// The label under the recipe's own name, or else as it was typed.
@@ -44,7 +44,7 @@ impl Prediction {
 }
 
 pub(crate) fn write(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {
-    let has_probabilities = rows.iter().any(|row| row.judged || !row.decision.probabilities.is_empty());
+    let has_probabilities = rows.iter().any(|row| row.has_status || !row.decision.probabilities.is_empty());
     let columns: Vec<_> =
         classes.names().iter().filter(|_| has_probabilities).map(|name| format!("p_{name}")).collect();
     files::write_with(&folder.join(FILE_NAME), |out| {
@@ -53,7 +53,7 @@ pub(crate) fn write(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Re
         table.row(header.chain(columns.iter().map(String::as_str)).map(Cell::Text))?;
         for row in rows {
             let Decision { status, call, probabilities, .. } = &row.decision;
-            let status = if row.judged { status.to_string() } else { String::new() };
+            let status = if row.has_status { status.to_string() } else { String::new() };
             let call = call.map_or("", |call| classes.tree.name(call));
             let predicted = row.predicted_name(classes).unwrap_or_default();
             let texts = [&row.case.id, &row.case.patient, row.label_name(classes), predicted, call, &status];

@@ -36,7 +36,7 @@ struct Probabilities<'a> {
 }
 
 /// A table, with which column holds what.
-struct Layout<'a> {
+struct Columns<'a> {
     table: &'a Table,
     label: usize,
     prediction: Option<usize>,
@@ -55,26 +55,26 @@ impl Scored {
             class,
             values: table.numbers(column, &mut problems),
         });
-        let layout = Layout {
+        let columns = Columns {
             table,
             probabilities: probabilities.collect(),
             label: table.required_column(LABEL)?,
             prediction: table.column(PREDICTION)?,
             remarks: RemarkColumns::of(table, by),
         };
-        if layout.prediction.is_none() && layout.probabilities.is_empty() {
+        if columns.prediction.is_none() && columns.probabilities.is_empty() {
             return Err(Error::file(path, "has neither a `prediction` column nor `p_<class>` columns. Add either"));
         }
-        let classes = layout.classes(layout.tree(recipe)?, &mut problems);
+        let classes = columns.classes(columns.tree(recipe)?, &mut problems);
         let is_dropped = |row: &Row| {
-            row.class(layout.label)
+            row.class(columns.label)
                 .and_then(|name| classes.tree.find(name))
                 .is_some_and(|label| classes.tree.is_dropped(label))
         };
         let kept = table.rows.iter().positions(|row| !is_dropped(row)).collect_vec();
-        let mut rows = layout.rows(&kept, &classes, &mut problems)?;
+        let mut rows = columns.rows(&kept, &classes, &mut problems)?;
         merge_site_spellings(rows.iter_mut().map(|row| &mut row.case));
-        layout.check_ratings(&classes.tree, &mut problems);
+        columns.check_ratings(&classes.tree, &mut problems);
         if problems.is_empty() && rows.iter().all(|row| row.outcome(&classes).is_none()) {
             let names = classes.names().join(", ");
             problems.push(format!(
@@ -104,7 +104,7 @@ fn further_diagnoses<'a>(mut ratings: Vec<&'a str>, labels: &[Label]) -> Vec<&'a
     ratings
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Columns<'a> {
     fn names_in(&self, columns: impl Iterator<Item = usize>) -> Vec<&'a str> {
         let cells = columns.flat_map(|column| self.table.rows.iter().filter_map(move |row| row.class(column)));
         cells.unique().sorted().collect()
@@ -248,7 +248,7 @@ impl<'a> Layout<'a> {
             let call = status.and(tree.find(row.text(call)));
             let decision =
                 Decision { status: status.unwrap_or_default(), call, prediction, probabilities, ..Decision::default() };
-            Prediction { label: tree.find(&case.label), case, decision, judged: status.is_some() }
+            Prediction { label: tree.find(&case.label), case, decision, has_status: status.is_some() }
         };
         Ok(kept.iter().map(read).collect())
     }

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use itertools::Itertools;
-use lungscope_report::{Sites, Status, Statuses};
+use lungscope_report::{Sites, Status, StatusCounts};
 use lungscope_stats::{SiteTest, Summary};
 
 use super::assessment::INTERVAL_SEED;
@@ -66,7 +66,7 @@ pub(crate) fn cautions(sites: &Sites) -> Vec<String> {
 }
 
 /// Says so if the model did notably worse on sites that it had not seen.
-pub(crate) fn unseen_site_caution(usual: &Summary, unseen: &Summary, statuses: &Statuses) -> Option<String> {
+pub(crate) fn unseen_site_caution(usual: &Summary, unseen: &Summary, statuses: &StatusCounts) -> Option<String> {
     let usual = usual.macro_auc.value?;
     let unseen = unseen.macro_auc.value?;
     let confident = statuses.counts.iter().find(|(status, _)| *status == Status::Confident)?.1;

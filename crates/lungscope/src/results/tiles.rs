@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use lungscope_report::{Cell, CohortReport, CsvWriter, Figures};
+use lungscope_report::{Cell, CohortReport, CsvWriter, MetricTable};
 use lungscope_stats::{Agreement, Estimate, Outcomes, Readings, Summary};
 
 use super::analyses::learners_and_ensemble;
@@ -125,14 +125,14 @@ pub(crate) fn publish(
     };
     report.by_tile = Some(Summary::of(&outcomes, INTERVAL_SEED));
     let learners = tiles.iter().map(|(_, tile)| &tile.learners[..]).collect_vec();
-    report.figures.extend(recipe.patterns.as_ref().map(|_| patterns(cases, classes)));
-    report.figures.extend(learners_and_ensemble("tile", &outcomes, &learners, classes));
-    report.figures.extend(annotators(cases, classes));
+    report.metric_tables.extend(recipe.patterns.as_ref().map(|_| patterns(cases, classes)));
+    report.metric_tables.extend(learners_and_ensemble("tile", &outcomes, &learners, classes));
+    report.metric_tables.extend(annotators(cases, classes));
     Ok(())
 }
 
 /// How often a slide's leading patterns are those of its outlines.
-fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
+fn patterns(cases: &[TilePredictions], classes: &Classes) -> MetricTable {
     let leaders = cases.iter().zip(patient_numbers(cases.iter().map(|own| &own.case))).filter_map(|(own, patient)| {
         let mut counts = vec![0.0; classes.leaves.len()];
         own.labelled.iter().for_each(|tile| counts[tile.truth] += 1.0);
@@ -148,7 +148,7 @@ fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
             vec![Estimate::proportion(slides, INTERVAL_SEED)],
         )
     };
-    Figures {
+    MetricTable {
         title: "Growth patterns by slide".into(),
         note: "Against the outlined tiles. A secondary pattern needs 5% of the tumour, and a slide may have none."
             .into(),
@@ -158,7 +158,7 @@ fn patterns(cases: &[TilePredictions], classes: &Classes) -> Figures {
 }
 
 /// Kappa by tile between each pair of annotators, and of the model against each.
-fn annotators(cases: &[TilePredictions], classes: &Classes) -> Option<Figures> {
+fn annotators(cases: &[TilePredictions], classes: &Classes) -> Option<MetricTable> {
     let names = cases.iter().flat_map(|own| &own.annotators).map(|(name, _)| name).unique().collect_vec();
     let of_case = |own: &TilePredictions, name| {
         own.annotators
@@ -182,7 +182,7 @@ fn annotators(cases: &[TilePredictions], classes: &Classes) -> Option<Figures> {
         let score = Agreement::of(&readings, INTERVAL_SEED).readers.remove(0);
         (format!("{} and {}", first.0, second.0), vec![score.kappa.estimate, score.accuracy])
     };
-    (!names.is_empty()).then(|| Figures {
+    (!names.is_empty()).then(|| MetricTable {
         title: "Annotators".into(),
         note: "On the tiles of held-out slides that both gave a class.".into(),
         columns: vec!["Cohen’s kappa".into(), "Agreement".into()],

@@ -9,13 +9,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Reviewed;
-use super::folder::Job;
 use super::layers::{Kind, Layer, Map, SUSPICIOUS};
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::annotations::regions::find_annotations;
 use crate::model::inference::Inference;
 use crate::results::case_result::CaseResult;
+use crate::results::folder::cases::Job;
 
 const MOST_ATTENDED: usize = 6;
 

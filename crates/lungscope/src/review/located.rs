@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::folder::Job;
-use super::sources::model_file;
 use super::{DeepZoom, Review, Reviewed, lock};
 use crate::base::context::{Context, Silent};
 use crate::base::error::{Error, Result};
@@ -12,6 +10,8 @@ use crate::base::files;
 use crate::cohort::Case;
 use crate::model::training_set::Exposure;
 use crate::model::{Ensemble, Model};
+use crate::results::folder::cases::Job;
+use crate::results::folder::sources::model_file;
 
 /// The few things of a kind that were last used, each under a name.
 pub(super) struct Recent<T> {

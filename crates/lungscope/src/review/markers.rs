@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Reviewed;
-use super::answer::by_name;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::{Case, markers};
@@ -14,6 +13,7 @@ use crate::model::attention::Reading;
 use crate::model::inference::{Examined, Inference};
 use crate::model::{Ensemble, Model};
 use crate::results::case_result::CaseResult;
+use crate::results::folder::answer::by_name;
 use crate::validate::decision::Decision;
 
 self_cell::self_cell!(

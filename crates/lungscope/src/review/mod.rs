@@ -8,16 +8,12 @@ mod adding;
 mod answer;
 mod arrivals;
 mod evidence;
-pub(crate) mod folder;
-mod journal;
 mod layers;
 mod located;
 mod markers;
 mod offered;
 pub(crate) mod readers;
 mod scan;
-pub(crate) mod sources;
-pub(crate) mod tables;
 mod watch;
 
 use std::collections::HashMap;
@@ -26,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use folder::{Entry, Job};
+use crate::results::folder::cases::{Job, StoredCase};
 use itertools::Itertools;
 use located::Recent;
 pub use lungscope_ct::Plane;
@@ -78,7 +74,7 @@ pub struct Review {
 /// One case of a [`Review`].
 pub struct Reviewed<'a> {
     review: &'a Review,
-    entry: Arc<Entry>,
+    entry: Arc<StoredCase>,
 }
 
 #[derive(Default)]
@@ -87,7 +83,7 @@ struct Listing {
     dates: Vec<(PathBuf, Option<SystemTime>)>,
     /// When to read again whatever the dates say.
     recheck: Option<Instant>,
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<StoredCase>>,
     places: HashMap<String, usize>,
     /// Why some folder could not be read.
     problems: Vec<String>,
@@ -144,14 +140,14 @@ impl Review {
         let entries = self.entries()?;
         let mut cases = Vec::new();
         for entries in entries.chunk_by(|one, other| one.set == other.set) {
-            let verdicts = readers::Verdicts::read(&entries[0].folder)?;
+            let verdicts = crate::results::folder::verdicts::Verdicts::read(&entries[0].folder)?;
             for entry in entries {
                 let mut line = Reviewed { review: self, entry: entry.clone() }.line(context);
                 line["readers"] = verdicts.of(entry);
                 cases.push(line);
             }
         }
-        let has_synthetic_model = |entry: &Arc<Entry>| {
+        let has_synthetic_model = |entry: &Arc<StoredCase>| {
             Reviewed { review: self, entry: entry.clone() }.model(context).is_ok_and(|model| model.recipe.synthetic)
         };
         let mut of_each_model =
@@ -171,7 +167,7 @@ impl Review {
     }
 
     /// All cases, read again if a folder has changed.
-    fn entries(&self) -> Result<Vec<Arc<Entry>>> {
+    fn entries(&self) -> Result<Vec<Arc<StoredCase>>> {
         let date = |folder: &Path| fs::metadata(folder).and_then(|folder| folder.modified()).ok();
         let mut listing = lock(&self.listing);
         let is_current = listing.dates.iter().all(|(folder, then)| date(folder) == *then);
@@ -184,7 +180,7 @@ impl Review {
             for set in std::iter::once(String::new()).chain(sets) {
                 let folder = root.join(&set);
                 fresh.dates.push((folder.clone(), date(&folder)));
-                match folder::read(&folder, &set) {
+                match crate::results::folder::cases::read(&folder, &set) {
                     Ok(entries) => fresh.entries.extend(entries.into_iter().map(Arc::new)),
                     Err(error) => fresh.problems.push(error.to_string()),
                 }
@@ -200,7 +196,7 @@ impl Review {
     }
 
     /// All cases, read again at once.
-    fn fresh_entries(&self) -> Result<Vec<Arc<Entry>>> {
+    fn fresh_entries(&self) -> Result<Vec<Arc<StoredCase>>> {
         self.forget_listing();
         self.entries()
     }
@@ -237,7 +233,7 @@ impl Reviewed<'_> {
             "scan": picture.as_ref().ok().filter(|_| self.is_scan()),
             "markers": model.as_ref().map_or(Vec::new(), |model| self.markers(model)),
             "labels": self.labels(context),
-            "readers": readers::Verdicts::read(&entry.folder)?.of(entry),
+            "readers": crate::results::folder::verdicts::Verdicts::read(&entry.folder)?.of(entry),
             "synthetic": entry.answer.is_from_synthetic_model() || model.as_ref().is_some_and(|model| model.recipe.synthetic),
             "has_report": self.report_path().is_some(),
             "lacking": lacking,
@@ -269,7 +265,7 @@ impl Reviewed<'_> {
     }
 
     fn line(&self, context: &Context) -> Value {
-        let Entry { set, job, name, patient, label, answer, time, .. } = &*self.entry;
+        let StoredCase { set, job, name, patient, label, answer, time, .. } = &*self.entry;
         json!({
             "key": self.entry.key(),
             "case": name,
@@ -289,7 +285,7 @@ impl Reviewed<'_> {
 
     /// Unknown without a label and a prediction.
     fn is_wrong(&self, context: &Context) -> Option<bool> {
-        let Entry { label, answer, .. } = &*self.entry;
+        let StoredCase { label, answer, .. } = &*self.entry;
         let prediction = answer.prediction.as_ref().filter(|_| !label.is_empty() && !answer.is_declined())?;
         if label == prediction || answer.probabilities.is_empty() || answer.probabilities.contains_key(label) {
             return Some(label != prediction);

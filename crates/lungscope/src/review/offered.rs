@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::folder::Entry;
 use super::lock;
-use super::sources::resolved;
 use crate::cohort::{Case, name_of, numbered, with_folder};
+use crate::results::folder::cases::StoredCase;
+use crate::results::folder::sources::resolved;
 
 #[derive(Default)]
 pub(super) struct Offered {
@@ -31,7 +31,7 @@ impl Offered {
 
     /// The cases whose file may be the entry's. An id depends on the namesakes beside it, so the file's name counts too
     /// wherever the content can then be checked.
-    pub fn namesakes(&self, entry: &Entry) -> Vec<&Case> {
+    pub fn namesakes(&self, entry: &StoredCase) -> Vec<&Case> {
         let name = entry.source.as_ref().map(|source| name_of(Path::new(&source.path)));
         let by_name = self
             .cases
@@ -41,12 +41,12 @@ impl Offered {
     }
 
     /// An entry in `root` for each scan that none of `entries` is about, under a name that none has.
-    pub fn unread(&self, root: &Path, entries: &[Arc<Entry>]) -> Vec<Entry> {
+    pub fn unread(&self, root: &Path, entries: &[Arc<StoredCase>]) -> Vec<StoredCase> {
         let recorded = entries.iter().filter_map(|entry| {
             let source = entry.source.as_ref().filter(|source| source.scan.is_some())?;
             Some((resolved(&entry.folder.join(&source.path)), &**entry))
         });
-        let (present, moved): (Vec<(PathBuf, &Entry)>, Vec<_>) = recorded.partition(|(path, _)| path.exists());
+        let (present, moved): (Vec<(PathBuf, &StoredCase)>, Vec<_>) = recorded.partition(|(path, _)| path.exists());
         let present = present.into_iter().into_group_map();
         let moved = moved.into_iter().map(|(path, entry)| (name_of(&path), entry)).into_group_map();
         let rows = self.cases.iter().map(scan_and_patient).counts();
@@ -78,7 +78,7 @@ impl Offered {
             let id = numbered(&with_folder(&case.path)).find(|id| taken.insert(id.to_lowercase()));
             Case { id: id.expect("the numbers never end"), ..case.clone() }
         });
-        named.sorted_by_key(|case| case.id.clone()).map(|case| Entry::unread(root, case)).collect()
+        named.sorted_by_key(|case| case.id.clone()).map(|case| StoredCase::unread(root, case)).collect()
     }
 
     /// Nothing if the scan cannot be opened. `series` serves if the case names none.

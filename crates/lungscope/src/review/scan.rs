@@ -8,8 +8,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Reviewed;
-use super::answer::Answer;
-use super::folder::Job;
 use crate::Diagnose;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
@@ -19,6 +17,8 @@ use crate::input::scans::with_fitting_precision;
 use crate::model::grad_cam::GradCam;
 use crate::model::inference::Inference;
 use crate::results::case_result::CaseResult;
+use crate::results::folder::answer::Answer;
+use crate::results::folder::cases::Job;
 
 const SECTION_SIDE: usize = 512;
 

@@ -13,14 +13,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_report::Examined;
+use lungscope_report::ReadProgress;
 use lungscope_slide::slide_files;
 use serde_json::{Value, json};
 
-use super::answer::{Answer, by_name};
 use super::arrivals::{Arrival, Stage, Turn};
-use super::folder::{Entry, Job};
-use super::{Review, Reviewed, lock, tables};
+use super::{Review, Reviewed, lock};
 use crate::base::context::{Context, Progress, Silent};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files::Lock;
@@ -30,6 +28,9 @@ use crate::cohort::{
 use crate::model::Model;
 use crate::model::inference::Inference;
 use crate::results::assessment::prepare_unused_folder;
+use crate::results::folder::answer::{Answer, by_name};
+use crate::results::folder::cases::{Job, StoredCase};
+use crate::results::folder::tables;
 use crate::{Diagnose, Diagnosis};
 
 const LOCK_FILE: &str = ".watching";
@@ -54,7 +55,7 @@ pub struct Watch {
 struct State {
     arrivals: HashMap<PathBuf, Arrival>,
     /// The slide being read, and the answer so far.
-    reading: Option<(PathBuf, Examined)>,
+    reading: Option<(PathBuf, ReadProgress)>,
     /// The first turn of each content that has an answer. A slide that is renamed or touched is no newer for it.
     answered: HashMap<String, Turn>,
     /// Why the folder cannot be listed.
@@ -146,7 +147,7 @@ impl Watch {
             let state = &mut *lock(&self.state);
             let queued = state.arrivals.iter().filter(|(_, arrival)| arrival.stage == Stage::Queued);
             let (path, arrival) = queued.min_by_key(|(path, own)| (own.turn(), *path))?;
-            state.reading = Some((path.clone(), Examined::default()));
+            state.reading = Some((path.clone(), ReadProgress::default()));
             (path.clone(), arrival.clone())
         };
         // It may have changed while it waited.
@@ -209,7 +210,7 @@ impl Watch {
         let now = Instant::now();
         let classes = &self.model.classes;
         let state = lock(&self.state);
-        let reading = state.reading.as_ref().map(|(path, Examined { read, tiles, steps, .. })| {
+        let reading = state.reading.as_ref().map(|(path, ReadProgress { read, tiles, steps, .. })| {
             let so_far = steps.last().map(|(_, probabilities)| {
                 let prediction = Some(classes.tree.name(classes.leaves[classes.predict(probabilities)]).into());
                 Answer { prediction, probabilities: by_name(classes, probabilities), ..Answer::default() }
@@ -258,7 +259,7 @@ impl Watch {
 }
 
 /// The diagnoses in the results folder itself.
-fn own(entries: &[Arc<Entry>]) -> impl Iterator<Item = &Arc<Entry>> {
+fn own(entries: &[Arc<StoredCase>]) -> impl Iterator<Item = &Arc<StoredCase>> {
     entries.iter().filter(|entry| entry.set.is_empty() && entry.job == Job::Diagnosis)
 }
 
@@ -278,7 +279,7 @@ impl Progress for Live<'_> {
         self.outer.note(message);
     }
 
-    fn answer_so_far(&self, examined: &Examined) {
+    fn answer_so_far(&self, examined: &ReadProgress) {
         lock(&self.watch.state).reading.iter_mut().for_each(|(_, own)| own.clone_from(examined));
     }
 }

@@ -18,11 +18,11 @@ use crate::base::error::{FileContext, Result};
 use crate::cohort::{Case, numbered};
 use crate::recipe::Tiles;
 use crate::results::assessment::METRICS_FILE;
-use crate::review::folder::{
-    Entry, aside_name, {self},
+use crate::results::folder::cases::{
+    StoredCase, aside_name, {self},
 };
-use crate::review::sources::relative;
-use crate::review::tables::Listed;
+use crate::results::folder::sources::relative;
+use crate::results::folder::tables::Listed;
 
 /// The files of a diagnosis. The JSON is last, as it is what makes a case.
 const KINDS: [&str; 4] = ["html", "geojson", "patterns.geojson", "json"];
@@ -31,12 +31,12 @@ const KINDS: [&str; 4] = ["html", "geojson", "patterns.geojson", "json"];
 pub(super) struct Earlier<'a> {
     folder: &'a Path,
     /// By id in lower case, as some file systems ignore it. An id has several if some were set aside.
-    entries: HashMap<String, Vec<Entry>>,
+    entries: HashMap<String, Vec<StoredCase>>,
 }
 
 impl<'a> Earlier<'a> {
     pub fn read(folder: &'a Path) -> Result<Self> {
-        let entries = folder::read_diagnoses(folder, "")?.into_iter();
+        let entries = cases::read_diagnoses(folder, "")?.into_iter();
         Ok(Self { folder, entries: entries.into_group_map_by(|entry| entry.id.to_lowercase()) })
     }
 
@@ -129,12 +129,12 @@ impl<'a> Earlier<'a> {
         KINDS.map(|kind| self.folder.join(format!("{name}.{kind}"))).into_iter()
     }
 
-    fn all(&self, id: &str) -> impl Iterator<Item = &Entry> {
+    fn all(&self, id: &str) -> impl Iterator<Item = &StoredCase> {
         self.entries.get(&id.to_lowercase()).into_iter().flatten()
     }
 
     /// The diagnosis whose files are called `id`.
-    fn current(&self, id: &str) -> Option<&Entry> {
+    fn current(&self, id: &str) -> Option<&StoredCase> {
         self.all(id).find(|entry| entry.name == entry.id)
     }
 
@@ -150,8 +150,8 @@ impl<'a> Earlier<'a> {
 
     fn may_take(&self, id: &str, case: &Case, origin: &Origin) -> bool {
         // Sources and verdicts know a case by its id and its content, so no two patients may share both.
-        let is_anothers = |entry: &Entry| origin.has_content_of(entry) && !origin.is_same_case(case, entry);
-        let gives_way = |entry: &Entry| origin.has_content_of(entry) || origin.has_place_of(entry);
+        let is_anothers = |entry: &StoredCase| origin.has_content_of(entry) && !origin.is_same_case(case, entry);
+        let gives_way = |entry: &StoredCase| origin.has_content_of(entry) || origin.has_place_of(entry);
         !self.is_reserved(id) && !self.all(id).any(is_anothers) && self.current(id).is_none_or(gives_way)
     }
 }
@@ -164,20 +164,20 @@ struct Origin {
 }
 
 impl Origin {
-    fn has_content_of(&self, entry: &Entry) -> bool {
+    fn has_content_of(&self, entry: &StoredCase) -> bool {
         entry.content.as_ref().is_some_and(|content| self.content_ids.contains(content))
     }
 
-    fn has_place_of(&self, entry: &Entry) -> bool {
+    fn has_place_of(&self, entry: &StoredCase) -> bool {
         entry.place.as_ref() == Some(&self.place)
     }
 
-    fn is_same_case(&self, case: &Case, entry: &Entry) -> bool {
+    fn is_same_case(&self, case: &Case, entry: &StoredCase) -> bool {
         self.has_content_of(entry) && entry.is_of_patient(case, self.has_place_of(entry))
     }
 }
 
-fn adopt(case: &mut Case, entry: &Entry) {
+fn adopt(case: &mut Case, entry: &StoredCase) {
     case.id.clone_from(&entry.id);
     if case.patient.is_empty() {
         case.patient.clone_from(&entry.patient);

@@ -14,8 +14,8 @@ use crate::cohort::Case;
 use crate::model::Model;
 use crate::recipe::tree::Classes;
 use crate::results::assessment::prepare_unused_folder;
-use crate::review::sources::Sources;
-use crate::review::tables::{
+use crate::results::folder::sources::Sources;
+use crate::results::folder::tables::{
     Listed, {self},
 };
 

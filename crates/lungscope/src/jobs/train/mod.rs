@@ -39,9 +39,8 @@ use crate::recipe::{HeadKind, Recipe};
 use crate::results::assessment::{
     Assessment, METRICS_FILE, {self},
 };
+use crate::results::folder::{RECIPE_FILE, SPLITS_FILE};
 
-pub(crate) const SPLITS_FILE: &str = "splits.csv";
-pub(crate) const RECIPE_FILE: &str = "recipe.toml";
 /// Holds a network's checkpoints until its run is finished.
 const WORKSHOP: &str = "lungscope-checkpoints";
 
@@ -171,7 +170,12 @@ impl Train {
             }
         };
         let cases = rows.iter().map(|row| &row.case);
-        crate::review::sources::replace(&self.output, [&self.model_path(), &self.staged_path()], cases, context)?;
+        crate::results::folder::sources::replace(
+            &self.output,
+            [&self.model_path(), &self.staged_path()],
+            cases,
+            context,
+        )?;
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, intake.failures)?;
         self.finish()?;
         Ok(assessment)

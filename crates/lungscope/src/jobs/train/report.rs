@@ -15,7 +15,7 @@ use crate::learn::{Taught, Teacher};
 use crate::model::Model;
 use crate::model::baseline::Baseline;
 use crate::recipe::{HeadKind, Recipe};
-use crate::results::contests::{Field, baseline_answers};
+use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
 use crate::results::{analyses, assessment, cautions, cohort_table, sites};
 
@@ -72,9 +72,9 @@ impl Cohort<'_> {
             report.cautions.push(caution.into());
         }
         let entries = izip!(*cases, &plan.places, &plan.subjects, *sizes);
-        let entries = entries.map(|(own, &place, subject, size)| cohort_table::Entry {
+        let entries = entries.map(|(own, &place, subject, size)| cohort_table::CohortCase {
             case: &own.case,
-            place,
+            split: place,
             label: subject.label,
             tiles: size.tiles,
         });
@@ -100,9 +100,9 @@ impl Cohort<'_> {
         let cohort = self.cases.iter().map(|own| &own.case).collect_vec();
         let answers = self.plan.rounds.iter().flat_map(|round| {
             let held_out = round.held_out.iter().map(|&case| cohort[case]).collect_vec();
-            baseline_answers(&self.baselines(round.taught().into_iter()), &held_out, &cohort, classes)
+            baseline_predictions(&self.baselines(round.taught().into_iter()), &held_out, &cohort, classes)
         });
-        Field { recipe: self.recipe, classes, rows, variants, baselines: answers.into_group_map() }.add_to(report)
+        Candidates { recipe: self.recipe, classes, rows, variants, baselines: answers.into_group_map() }.add_to(report)
     }
 
     /// Gives a caution if the final model has a class without its guarantee.

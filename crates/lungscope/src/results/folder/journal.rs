@@ -16,12 +16,12 @@ use crate::base::files;
 
 const SIZE_LIMIT_MB: u64 = 500;
 
-pub(super) fn line(entry: &impl Serialize) -> String {
+pub(crate) fn line(entry: &impl Serialize) -> String {
     serde_json::to_string(entry).expect("an entry is plain data") + "\n"
 }
 
 /// The entry is on the disk when this returns.
-pub(super) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
+pub(crate) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
     let append = || -> io::Result<()> {
         let mut file = File::options().read(true).append(true).create(true).open(path)?;
         // Some network shares have no locks, and appending is safe enough without one.
@@ -40,7 +40,7 @@ pub(super) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
 }
 
 /// The whole entries, oldest first. A file that is not there has none.
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     if !path.exists() {
         return Ok(Vec::new());
     }

@@ -10,16 +10,16 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::SPLITS_FILE;
 use super::answer::Answer;
 use super::journal;
 use super::sources::{
-    Source, {self},
+    SourceRecord, {self},
 };
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
 use crate::base::table::{Row, Table};
 use crate::cohort::{Case, patient_key};
-use crate::jobs::train::SPLITS_FILE;
 use crate::results::assessment::METRICS_FILE;
 use crate::results::predictions;
 
@@ -42,7 +42,7 @@ pub(crate) enum Job {
 
 /// One case, as its folder has it.
 #[derive(Clone, Default)]
-pub(crate) struct Entry {
+pub(crate) struct StoredCase {
     /// The folder's name within the one that was opened; empty for that one itself.
     pub set: String,
     pub folder: PathBuf,
@@ -58,7 +58,7 @@ pub(crate) struct Entry {
     pub patient: String,
     pub label: String,
     pub answer: Answer,
-    pub source: Option<Source>,
+    pub source: Option<SourceRecord>,
     /// When a diagnosis was written, in milliseconds since 1970.
     pub time: Option<u64>,
     /// Its line in `predictions.csv`, if it has one.
@@ -67,7 +67,7 @@ pub(crate) struct Entry {
     pub unread: Option<Case>,
 }
 
-impl Entry {
+impl StoredCase {
     pub fn unread(folder: &Path, case: Case) -> Self {
         Self {
             folder: folder.into(),
@@ -110,7 +110,7 @@ pub(crate) fn aside_name(id: &str, content: &str) -> String {
 }
 
 /// The folder's cases. A folder that no job wrote has none.
-pub(crate) fn read(folder: &Path, set: &str) -> Result<Vec<Entry>> {
+pub(crate) fn read(folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
     let table = folder.join(predictions::FILE_NAME);
     if !table.exists() && !folder.join(sources::FILE_NAME).exists() {
         Ok(Vec::new())
@@ -122,7 +122,7 @@ pub(crate) fn read(folder: &Path, set: &str) -> Result<Vec<Entry>> {
 }
 
 /// Every run's diagnoses in order of name, whether or not the table has them.
-pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<Entry>> {
+pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
     let rows = rows(&folder.join(predictions::FILE_NAME), folder, set).unwrap_or_default();
     let rows: HashMap<_, _> = rows.iter().map(|row| (&row.id, row)).collect();
     let paths = fs::read_dir(folder).reading(folder)?.flatten().map(|entry| entry.path());
@@ -135,8 +135,10 @@ pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<Entry>> {
     // A damaged file must not take its case out of the table too.
     let readable: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
     let is_damaged =
-        |row: &&&Entry| !readable.contains(&row.name) && folder.join(format!("{}.json", row.name)).exists();
-    entries.extend(rows.values().filter(is_damaged).map(|row| Entry { job: Job::Diagnosis, ..Entry::clone(row) }));
+        |row: &&&StoredCase| !readable.contains(&row.name) && folder.join(format!("{}.json", row.name)).exists();
+    entries.extend(
+        rows.values().filter(is_damaged).map(|row| StoredCase { job: Job::Diagnosis, ..StoredCase::clone(row) }),
+    );
     entries.sort_by(|a, b| a.name.cmp(&b.name));
     for entry in &mut entries {
         if let Some(row) = rows.get(&entry.name) {
@@ -146,13 +148,13 @@ pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<Entry>> {
     with_sources(entries, folder)
 }
 
-fn with_sources(entries: Vec<Entry>, folder: &Path) -> Result<Vec<Entry>> {
-    let mut known = journal::read::<Source>(&folder.join(sources::FILE_NAME))?
+fn with_sources(entries: Vec<StoredCase>, folder: &Path) -> Result<Vec<StoredCase>> {
+    let mut known = journal::read::<SourceRecord>(&folder.join(sources::FILE_NAME))?
         .into_iter()
         .into_group_map_by(|source| source.case.clone());
     let tabled = time_of(&folder.join(predictions::FILE_NAME));
-    let with_source = |mut entry: Entry| {
-        let is_own = |source: &Source| entry.content.as_ref().is_none_or(|content| *content == source.content);
+    let with_source = |mut entry: StoredCase| {
+        let is_own = |source: &SourceRecord| entry.content.as_ref().is_none_or(|content| *content == source.content);
         let own = known.get_mut(&entry.id).and_then(|all| Some(all.remove(all.iter().rposition(is_own)?)));
         if let Some(source) = &own {
             entry.content = Some(source.content.clone());
@@ -164,12 +166,12 @@ fn with_sources(entries: Vec<Entry>, folder: &Path) -> Result<Vec<Entry>> {
                 }
             }
         }
-        Entry { source: own, ..entry }
+        StoredCase { source: own, ..entry }
     };
     Ok(entries.into_iter().map(with_source).collect())
 }
 
-fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<Entry>> {
+fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
     let table = Table::read(path, &[&["case"], &["prediction"]], ROW_LIMIT)?;
     let columns = [&["case"], &["patient"], &["label"], &["prediction"], &["call"], &["status"]];
     let [case, patient, label, prediction, call, status] = columns.map(|name| table.column(name).ok().flatten());
@@ -196,7 +198,7 @@ fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<Entry>> {
         let folder = folder.into();
         let patient = row.text(patient).into();
         let label = row.text(label).into();
-        Entry {
+        StoredCase {
             set,
             folder,
             job,
@@ -206,20 +208,20 @@ fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<Entry>> {
             label,
             answer,
             row: Some(row.line),
-            ..Entry::default()
+            ..StoredCase::default()
         }
     };
     Ok(table.rows.iter().map(entry).collect())
 }
 
 /// Nothing if the file is some other JSON.
-fn diagnosis(path: &Path, folder: &Path, set: &str) -> Option<Entry> {
+fn diagnosis(path: &Path, folder: &Path, set: &str) -> Option<StoredCase> {
     let mut fields: Value = serde_json::from_str(&files::read_text(path, DIAGNOSIS_LIMIT_MB).ok()?).ok()?;
     let fields = fields.as_object_mut()?;
     let id = fields.shift_remove("case").filter(|_| fields.contains_key("probabilities"))?.as_str()?.to_owned();
     let source = fields.shift_remove("source").unwrap_or_default();
     let [place, content] = [0, 1].map(|at| source[at].as_str().map(String::from));
-    Some(Entry {
+    Some(StoredCase {
         set: set.into(),
         folder: folder.into(),
         job: Job::Diagnosis,
@@ -229,7 +231,7 @@ fn diagnosis(path: &Path, folder: &Path, set: &str) -> Option<Entry> {
         place,
         answer: serde_json::from_value(std::mem::take(fields).into()).ok()?,
         time: time_of(path),
-        ..Entry::default()
+        ..StoredCase::default()
     })
 }
 

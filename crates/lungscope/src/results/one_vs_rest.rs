@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use lungscope_report::{CohortReport, Contender, Contest, LabelSpread};
+use lungscope_report::{Candidate, CohortReport, LabelSpread, OneVsRest};
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
 use super::analyses;
@@ -17,7 +17,7 @@ use crate::recipe::{HeadKind, Recipe};
 use crate::validate::decision::Decision;
 
 /// Everything that is tested on one set of cases.
-pub(crate) struct Field<'a> {
+pub(crate) struct Candidates<'a> {
     pub recipe: &'a Recipe,
     pub classes: &'a Classes,
     /// The model's own answers.
@@ -32,7 +32,7 @@ pub(crate) struct Field<'a> {
 ///
 /// Probabilities become ranks within the `cohort`. A fold that lost a man with SCC fits men a lower risk, so pooled
 /// probabilities would break every tie against the truth, and make any model look better beside its baselines.
-pub(crate) fn baseline_answers(
+pub(crate) fn baseline_predictions(
     baselines: &[Baseline],
     tested: &[&Case],
     cohort: &[&Case],
@@ -56,7 +56,7 @@ pub(crate) fn baseline_answers(
     baselines.iter().flat_map(answers).collect()
 }
 
-impl Field<'_> {
+impl Candidates<'_> {
     /// Adds nothing unless the recipe is one for CT, a classical head or baselines. Gives the result in a sentence.
     pub fn add_to(&self, report: &mut CohortReport) -> Option<String> {
         let Self { recipe, classes, rows, variants, baselines } = self;
@@ -81,7 +81,7 @@ impl Field<'_> {
             let name = format!("{} against all others, with {lacking}", names[class]);
             self.contest(name, class, |row| row.outcome(classes).is_some() || is_lacking(&row))
         });
-        report.contests = known.chain(all).filter(|contest| !contest.contenders.is_empty()).collect();
+        report.one_vs_rest = known.chain(all).filter(|contest| !contest.candidates.is_empty()).collect();
         report.label_spread = self.label_spread(last).filter(|_| !lacking.is_empty());
         report.by_confidence = SelectiveAccuracy::by_threshold(&outcomes(classes, *rows), INTERVAL_SEED);
         if variants.len() > 1 {
@@ -89,7 +89,7 @@ impl Field<'_> {
             report.ablations.push(analyses::ablation("Classical learners", classes, &variants));
         }
         let tested =
-            report.contests.iter().flat_map(|contest| &contest.contenders).map(|own| key(&own.name)).collect_vec();
+            report.one_vs_rest.iter().flat_map(|contest| &contest.candidates).map(|own| key(&own.name)).collect_vec();
         let untested =
             recipe.clinical.baselines.iter().filter(|names| !names.split('|').any(|name| tested.contains(&key(name))));
         let untested = untested.filter_map(|names| names.split('|').next()).join(", ");
@@ -98,11 +98,11 @@ impl Field<'_> {
                 "There is no baseline for {untested}, which alone might do as well as the model. It needs a column in the sheet or in --clinical, with values that vary and are written as they were for training."
             ));
         }
-        report.cautions.extend(report.contests.first().and_then(unbeaten));
-        summary(&report.contests)
+        report.cautions.extend(report.one_vs_rest.first().and_then(unbeaten));
+        summary(&report.one_vs_rest)
     }
 
-    fn contest(&self, name: String, class: usize, counts: impl Fn(&Prediction) -> bool) -> Contest {
+    fn contest(&self, name: String, class: usize, counts: impl Fn(&Prediction) -> bool) -> OneVsRest {
         let contender = |name: &str, is_baseline, rows: &[Prediction]| {
             let rows = rows.iter().filter(|row| counts(row) && !row.decision.probabilities.is_empty()).collect_vec();
             let is_positive = |row: &Prediction| row.label.and_then(|label| self.classes.leaf_of(label)) == Some(class);
@@ -116,7 +116,7 @@ impl Field<'_> {
                     cases.map(|(row, &own, &patient)| ((row.decision.prediction == Some(class)) == own, patient));
                 Estimate::proportion(right, INTERVAL_SEED)
             };
-            Some(Contender {
+            Some(Candidate {
                 name: name.into(),
                 is_baseline,
                 cases: rows.len(),
@@ -130,7 +130,7 @@ impl Field<'_> {
         let variants = self.variants.iter().map(|(name, rows)| contender(name, false, rows));
         let baselines = self.baselines.iter().sorted_by_key(|(marker, _)| **marker);
         let baselines = baselines.map(|(&marker, rows)| contender(&self.recipe.markers[marker].name, true, rows));
-        Contest { name, contenders: model.into_iter().chain(variants).chain(baselines).flatten().collect() }
+        OneVsRest { name, candidates: model.into_iter().chain(variants).chain(baselines).flatten().collect() }
     }
 
     fn label_spread(&self, class: usize) -> Option<LabelSpread> {
@@ -155,18 +155,18 @@ impl Field<'_> {
 }
 
 /// Says so if a clinical variable reaches the interval of the model's AUC.
-fn unbeaten(contest: &Contest) -> Option<String> {
-    let low = contest.contenders.first()?.discrimination.auc.low?;
-    let close = contest.contenders.iter().filter(|own| own.is_baseline && own.discrimination.auc.value >= Some(low));
+fn unbeaten(contest: &OneVsRest) -> Option<String> {
+    let low = contest.candidates.first()?.discrimination.auc.low?;
+    let close = contest.candidates.iter().filter(|own| own.is_baseline && own.discrimination.auc.value >= Some(low));
     let close = close.map(|own| &own.name).join(" or ");
     (!close.is_empty())
         .then(|| format!("The model is not shown to do better than {close} alone, for {}.", contest.name))
 }
 
-fn summary(contests: &[Contest]) -> Option<String> {
-    let sentence = |contest: &Contest| {
-        let Estimate { value, low, high } = contest.contenders.first()?.discrimination.auc;
-        let baselines = contest.contenders.iter().filter(|own| own.is_baseline);
+fn summary(contests: &[OneVsRest]) -> Option<String> {
+    let sentence = |contest: &OneVsRest| {
+        let Estimate { value, low, high } = contest.candidates.first()?.discrimination.auc;
+        let baselines = contest.candidates.iter().filter(|own| own.is_baseline);
         let baselines = baselines
             .filter_map(|own| Some(format!("{} alone gave {:.2}", own.name, own.discrimination.auc.value?)))
             .join(", ");
@@ -176,6 +176,6 @@ fn summary(contests: &[Contest]) -> Option<String> {
             contest.name, value?, low?, high?
         ))
     };
-    let cases = crate::base::text::counted(contests.first()?.contenders.first()?.cases, "held-out case");
+    let cases = crate::base::text::counted(contests.first()?.candidates.first()?.cases, "held-out case");
     Some(format!("The model was tested on {cases}. {}", contests.iter().filter_map(sentence).join(" ")))
 }

@@ -8,7 +8,7 @@ const LEADERS: usize = 3;
 
 /// How much of a slide was read, where that may not be all of it.
 #[derive(Clone, Debug, Default)]
-pub struct Examined {
+pub struct ReadProgress {
     /// How many tiles were read.
     pub read: usize,
     /// How many there were to read.
@@ -19,7 +19,7 @@ pub struct Examined {
     pub steps: Vec<(usize, Vec<f64>)>,
 }
 
-impl Examined {
+impl ReadProgress {
     /// The plot's points are placed on a square of 100 units.
     pub(crate) fn view(&self) -> Value {
         let last = self.steps.last().filter(|_| self.steps.len() > 1);

@@ -5,16 +5,17 @@ use serde::Serialize;
 
 /// One class against some others.
 #[derive(Clone, Debug, Serialize)]
-pub struct Contest {
+pub struct OneVsRest {
     /// The question: "SCC against ADC". The class that it names first is the positive one.
     pub name: String,
     /// The model comes first.
-    pub contenders: Vec<Contender>,
+    #[serde(rename = "contenders")]
+    pub candidates: Vec<Candidate>,
 }
 
 /// A model, a learner or a clinical variable, on the cases for which it has an answer.
 #[derive(Clone, Debug, Serialize)]
-pub struct Contender {
+pub struct Candidate {
     /// Its name.
     pub name: String,
     /// Whether it is a single clinical variable.

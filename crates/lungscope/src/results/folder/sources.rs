@@ -14,15 +14,15 @@ use crate::base::files;
 use crate::cohort::Case;
 use crate::model;
 
-pub(super) const FILE_NAME: &str = "sources.jsonl";
+pub(crate) const FILE_NAME: &str = "sources.jsonl";
 
 /// All that is needed to look at a case again as the job did. Paths are relative to the folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Source {
+pub(crate) struct SourceRecord {
     pub case: String,
     pub path: String,
-    /// A hash of what was judged: the file, a scan round its seed, or a row.
+    /// A hash of what was has_status: the file, a scan round its seed, or a row.
     pub content: String,
     pub patient: String,
     pub label: String,
@@ -31,7 +31,7 @@ pub(crate) struct Source {
     pub markers: Vec<Option<f64>>,
     pub annotations: Vec<(String, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub scan: Option<ScanSource>,
+    pub scan: Option<ScanRecord>,
     /// Whether the case is one row of a table of features.
     pub is_row: bool,
     pub model: String,
@@ -41,14 +41,14 @@ pub(crate) struct Source {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ScanSource {
+pub(crate) struct ScanRecord {
     /// A hash of the scan, whatever the seed.
     pub identity: String,
     pub series: String,
     pub seed: Point,
 }
 
-impl Source {
+impl SourceRecord {
     /// What all of a job's cases share. `model` is where it will be, and where it is.
     fn of_job(folder: &Path, model: [&Path; 2], context: &Context) -> Result<Self> {
         let [model, current] = model.map(model_file);
@@ -72,7 +72,7 @@ impl Source {
             mpp: case.mpp,
             markers: case.markers.clone(),
             annotations: case.annotations.iter().map(|(name, path)| (name.clone(), relative(path, folder))).collect(),
-            scan: case.lesion.as_ref().map(|lesion| ScanSource {
+            scan: case.lesion.as_ref().map(|lesion| ScanRecord {
                 identity: lesion.fingerprint.clone(),
                 series: case.seeding.series.clone(),
                 seed: lesion.seed,
@@ -104,12 +104,12 @@ impl Source {
 /// The file of a folder that `diagnose` is filling.
 pub(crate) struct Sources<'a> {
     folder: &'a Path,
-    job: Source,
+    job: SourceRecord,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(folder: &'a Path, model: &Path, context: &Context) -> Result<Self> {
-        Ok(Self { folder, job: Source::of_job(folder, [model; 2], context)? })
+        Ok(Self { folder, job: SourceRecord::of_job(folder, [model; 2], context)? })
     }
 
     /// Notes where one more case is, with the hash of its `content` that its diagnosis has.
@@ -128,19 +128,19 @@ pub(crate) fn replace<'a>(
     cases: impl Iterator<Item = &'a Case>,
     context: &Context,
 ) -> Result<()> {
-    let job = Source::of_job(folder, model, context)?;
+    let job = SourceRecord::of_job(folder, model, context)?;
     // A file that has gone since it was read costs the viewer that case, and the job nothing.
     let lines =
         cases.collect_vec().into_par_iter().filter_map(|case| Some(job.with(case, &case.source().ok()?[1], folder)));
     files::write(&folder.join(FILE_NAME), lines.map(|source| journal::line(&source)).collect::<String>())
 }
 
-pub(super) fn model_file(model: &Path) -> PathBuf {
+pub(crate) fn model_file(model: &Path) -> PathBuf {
     if model.is_dir() { model.join(model::FILE_NAME) } else { model.into() }
 }
 
 /// The one spelling of a path. A link to a file keeps its own name, since outlines and companion files are found by it.
-pub(super) fn resolved(path: &Path) -> PathBuf {
+pub(crate) fn resolved(path: &Path) -> PathBuf {
     match path.parent().zip(path.file_name()) {
         Some((parent, name)) => canonical(parent).join(name),
         None => canonical(path),

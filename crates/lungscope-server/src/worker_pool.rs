@@ -10,7 +10,7 @@ use hyper::body::Bytes;
 use tokio::sync::oneshot;
 
 use crate::reply::Reply;
-use crate::route::{Desk, Route};
+use crate::route::{AppState, Route};
 
 pub(crate) struct Size {
     /// The requests that are worked on at once.
@@ -21,10 +21,10 @@ pub(crate) struct Size {
     pub queue: usize,
 }
 
-pub(crate) struct Lane(SyncSender<(Route, Bytes, oneshot::Sender<Reply>)>);
+pub(crate) struct WorkerPool(SyncSender<(Route, Bytes, oneshot::Sender<Reply>)>);
 
-impl Lane {
-    pub fn open<'scope>(scope: &'scope Scope<'scope, '_>, desk: &'scope Desk, size: Size) -> Self {
+impl WorkerPool {
+    pub fn open<'scope>(scope: &'scope Scope<'scope, '_>, state: &'scope AppState, size: Size) -> Self {
         let (lane, queue) = sync_channel(size.queue);
         let lane = Self(lane);
         let queue = Arc::new(Mutex::new(queue));
@@ -34,7 +34,7 @@ impl Lane {
                 let next = || queue.lock().ok()?.recv().ok();
                 // A page that has moved on no longer wants what it asked for.
                 for (route, body, client) in std::iter::from_fn(next).filter(|(.., client)| !client.is_closed()) {
-                    if let Ok(reply) = catch_unwind(AssertUnwindSafe(|| desk.answer(route, &body))) {
+                    if let Ok(reply) = catch_unwind(AssertUnwindSafe(|| state.answer(route, &body))) {
                         client.send(reply.unwrap_or_else(|refusal| refusal)).ok();
                     }
                 }
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn a_full_queue_refuses_at_once() {
         let (lane, _queue) = sync_channel(2);
-        let lane = Lane(lane);
+        let lane = WorkerPool(lane);
         let submit = || pin!(lane.submit(Route::Cases, Bytes::new())).poll(&mut Context::from_waker(Waker::noop()));
         assert!(submit().is_pending() && submit().is_pending());
         let Poll::Ready(Err(refusal)) = submit() else { panic!("a third request was let in") };

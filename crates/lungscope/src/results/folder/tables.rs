@@ -6,10 +6,10 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::folder::{
-    Entry, {self},
+use super::cases::{
+    StoredCase, {self},
 };
-use super::readers::{
+use super::verdicts::{
     Verdicts, {self},
 };
 use crate::base::error::Result;
@@ -30,7 +30,7 @@ pub(crate) struct Listed {
 ///
 /// Earlier rows keep their order, and the `added` come last. Each of `classes` has a column even if it stays blank.
 pub(crate) fn write(folder: &Path, added: &[Listed], classes: &[String]) -> Result<()> {
-    let mut entries = folder::read_diagnoses(folder, "")?;
+    let mut entries = cases::read_diagnoses(folder, "")?;
     if entries.is_empty() {
         return Ok(());
     }
@@ -44,7 +44,7 @@ pub(crate) fn write(folder: &Path, added: &[Listed], classes: &[String]) -> Resu
     entries.sort_by_cached_key(|entry| (added.get(&entry.name).map(|(turn, _)| *turn), entry.row.unwrap_or(u64::MAX)));
     let table = folder.join(predictions::FILE_NAME);
     files::write_with(&table, |out| Verdicts::default().write(&entries, classes, None, out))?;
-    let growth = |entry: &Entry| Some((entry.name.clone(), GrowthRow::deserialize(&entry.answer.rest).ok()?));
+    let growth = |entry: &StoredCase| Some((entry.name.clone(), GrowthRow::deserialize(&entry.answer.rest).ok()?));
     patterns::write_table(folder, &entries.iter().filter_map(growth).collect_vec())?;
-    readers::write_table(folder)
+    verdicts::write_table(folder)
 }
