@@ -12,14 +12,14 @@ use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::encoder;
 use crate::features::bag::Bag;
-use crate::features::h5::Positions;
-use crate::input::cut::{Cut, open_at_scale};
+use crate::input::positions::Positions;
+use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
 
 /// A slide's tissue tiles, exactly as [`Embed`](crate::Embed) gives them to the encoder.
 pub struct TissueTiles {
     case: Case,
-    cut: Cut,
+    cut: TiledSlide,
     /// Each tile's top left in level-0 pixels.
     pub corners: Vec<[i64; 2]>,
     /// The side in pixels of what [`TissueTiles::pixels`] gives.
@@ -30,10 +30,10 @@ impl TissueTiles {
     /// Reads the slide through once. `mpp` replaces its scale. Fails if it cannot be read or has no usable scale,
     /// or if the encoder is unknown.
     pub fn find(path: &Path, mpp: Option<f64>, recipe: &Recipe, context: &Context) -> Result<Self> {
-        let case = Case { path: path.into(), mpp, ..Case::default() };
-        let slide = open_at_scale(&case, &recipe.tiles, context)?;
+        let case = Case { mpp, ..Case::at(path, false) };
+        let slide = open_at_scale(case.input(), &recipe.tiles, context)?;
         let side = encoder::identify(recipe, context)?.input;
-        let cut = Cut::new(slide, &recipe.tiles, side)?;
+        let cut = TiledSlide::new(slide, &recipe.tiles, side)?;
         let kept = Mutex::new(Vec::new());
         context.stage("Tiling", case.weight(), || {
             cut.read(

@@ -9,6 +9,7 @@ use rand_pcg::Pcg32;
 use crate::base::error::Result;
 use crate::base::table::{LABEL, PATH, Table};
 use crate::features::bag::Bag;
+use crate::features::layout::FileLayout;
 
 const COPIES: usize = 300;
 
@@ -73,10 +74,10 @@ fn numpy_files() {
 #[test]
 fn pytorch_files() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
-    let origin = Bag::open(&stored).unwrap().origin.unwrap();
+    let origin = Bag::open(&stored).unwrap().provenance.unwrap();
     let folder = tempfile::tempdir().unwrap();
     let bag = Bag::in_memory(Path::new(""), 4, vec![1.0; 12]);
-    crate::FileLayout::Clam.write(&bag, &origin, &[], folder.path(), "a").unwrap();
+    FileLayout::Clam.write(&bag, &origin, &[], folder.path(), "a").unwrap();
     survives("a.pt", &std::fs::read(folder.path().join("pt_files/a.pt")).unwrap(), features);
 }
 

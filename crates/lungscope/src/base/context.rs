@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use lungscope_nn::{Device, Precision};
 use rayon::prelude::*;
 
-use crate::cohort::Case;
-
 /// A slide keeps every thread busy by itself, so only small files are worked on side by side.
 const BATCH_BYTES_PER_THREAD: u64 = 8 << 20;
 const BATCH_CASES_PER_THREAD: usize = 64;
@@ -38,6 +36,12 @@ impl Progress for Silent {
     fn note(&self, _message: &str) {}
 }
 
+/// A case, as far as scheduling and progress need to know it.
+pub(crate) trait Weighted {
+    /// How much work it is, in bytes to read.
+    fn weight(&self) -> u64;
+}
+
 /// The settings that belong to this machine and this run, not to the method. Jobs use rayon's current pool.
 #[derive(Clone)]
 pub struct Context<'a> {
@@ -61,44 +65,38 @@ impl Context<'_> {
     }
 
     /// Works through `cases` as one stage of progress, handing on each result in order and as soon as it can.
-    pub(crate) fn for_each_case<'c, C: AsRef<Case> + Sync, T: Send>(
+    pub(crate) fn for_each_case<'c, C: Weighted + Sync, T: Send>(
         &self,
         stage: &str,
         cases: &'c [C],
         work: impl Fn(&C) -> T + Sync,
         mut done: impl FnMut(&'c C, T),
     ) {
-        let weights: Vec<_> = cases.iter().map(|case| case.as_ref().weight()).collect();
-        let threads = rayon::current_num_threads();
-        self.stage(stage, weights.iter().sum(), || {
-            let mut start = 0;
-            while start < cases.len() {
-                let mut bytes = 0;
-                let fits = weights[start..].iter().take(BATCH_CASES_PER_THREAD * threads).take_while(|weight| {
-                    bytes += **weight;
-                    bytes <= BATCH_BYTES_PER_THREAD * threads as u64
-                });
-                let batch = &cases[start..start + fits.count().max(1)];
-                let results: Vec<_> = batch.par_iter().with_max_len(1).map(&work).collect();
-                batch.iter().zip(results).for_each(|(case, result)| done(case, result));
-                start += batch.len();
-            }
-        });
+        let all: Vec<_> = (0..cases.len()).collect();
+        self.for_some_cases(stage, cases, &all, work, |index, result| done(&cases[index], result));
     }
 
-    /// The same for the cases at some `places`, which `done` is told in place of the case.
-    pub(crate) fn for_some_cases<C: AsRef<Case> + Sync, T: Send>(
+    /// The same for the cases at some `indices`. `done` is given the index in place of the case.
+    pub(crate) fn for_some_cases<C: Weighted + Sync, T: Send>(
         &self,
         stage: &str,
         cases: &[C],
-        places: &[usize],
+        indices: &[usize],
         work: impl Fn(&C) -> T + Sync,
         mut done: impl FnMut(usize, T),
     ) {
-        let cases: Vec<_> = places.iter().map(|&place| &cases[place]).collect();
-        let mut places = places.iter();
-        let done = |_, result| done(*places.next().expect("there is a place for each case"), result);
-        self.for_each_case(stage, &cases, |case| work(case), done);
+        let weights: Vec<_> = indices.iter().map(|&index| cases[index].weight()).collect();
+        self.stage(stage, weights.iter().sum(), || {
+            let mut start = 0;
+            while start < indices.len() {
+                let batch = &indices[start..start + batch_length(&weights[start..])];
+                let results: Vec<_> = batch.par_iter().with_max_len(1).map(|&index| work(&cases[index])).collect();
+                for (&index, result) in batch.iter().zip(results) {
+                    done(index, result);
+                }
+                start += batch.len();
+            }
+        });
     }
 
     /// Runs `work` as one stage of progress.
@@ -108,4 +106,15 @@ impl Context<'_> {
         self.progress.end();
         result
     }
+}
+
+/// How many of the next cases, which have these `weights`, to work on side by side. It is at least one.
+fn batch_length(weights: &[u64]) -> usize {
+    let threads = rayon::current_num_threads();
+    let mut bytes = 0;
+    let fitting = weights.iter().take(BATCH_CASES_PER_THREAD * threads).take_while(|&&weight| {
+        bytes += weight;
+        bytes <= BATCH_BYTES_PER_THREAD * threads as u64
+    });
+    fitting.count().max(1)
 }

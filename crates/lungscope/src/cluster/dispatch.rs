@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use itertools::Itertools;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Stage;
-use super::order::{
-    Job, Named, Order, {self},
-};
+use super::manifest::{self, Manifest, NamedUnit};
 use super::slurm::{Array, COMPLETED, Slurm, has_ended};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
@@ -33,9 +32,9 @@ const SILENCE: Duration = Duration::from_secs(1800);
 /// Fails if Slurm refuses the array, or if a unit's task dies every time.
 pub(super) fn run<T: DeserializeOwned>(
     slurm: &Slurm,
-    job: Job,
+    job: &impl Serialize,
     stage: Stage,
-    mut pending: Vec<Named>,
+    mut pending: Vec<NamedUnit>,
     context: &Context,
 ) -> Result<BTreeMap<usize, Result<T>>> {
     slurm.check()?;
@@ -47,8 +46,8 @@ pub(super) fn run<T: DeserializeOwned>(
         }
         let count = pending.len().min(slurm.tasks);
         let tasks = (0..count).map(|task| pending.iter().skip(task).step_by(count).cloned().collect()).collect_vec();
-        let folder = order_folder(context)?;
-        Order::new(job.clone(), stage, tasks.clone(), context).write(folder.path())?;
+        let folder = manifest_folder(context)?;
+        Manifest::new(job, stage, tasks.clone(), context).write(folder.path())?;
         let array = Array::submit(slurm, folder.path(), count, context)?;
         let title = format!("Slurm job {}", array.id);
         let noun = stage.to_string();
@@ -76,7 +75,7 @@ pub(super) fn run<T: DeserializeOwned>(
     Ok(settled)
 }
 
-fn order_folder(context: &Context) -> Result<tempfile::TempDir> {
+fn manifest_folder(context: &Context) -> Result<tempfile::TempDir> {
     let parent = std::path::absolute(context.cache.join("cluster")).writing(&context.cache)?;
     files::prepare_folder(&parent)?;
     tempfile::Builder::new().prefix("lungscope-").rand_bytes(10).tempdir_in(&parent).writing(&parent)
@@ -91,7 +90,7 @@ struct Ending<T> {
 fn wait<T: DeserializeOwned>(
     array: &Array,
     folder: &Path,
-    tasks: &[Vec<Named>],
+    tasks: &[Vec<NamedUnit>],
     context: &Context,
 ) -> Result<Ending<T>> {
     let mut outcomes = HashMap::new();
@@ -115,7 +114,7 @@ fn wait<T: DeserializeOwned>(
             Err(error) => return Err(error),
         };
         answered = Instant::now();
-        let recorded = order::outcomes(folder, |unit| !outcomes.contains_key(&unit))?;
+        let recorded = manifest::outcomes(folder, |unit| !outcomes.contains_key(&unit))?;
         context.progress.advance(recorded.len() as u64);
         outcomes.extend(recorded);
 
@@ -130,7 +129,7 @@ fn wait<T: DeserializeOwned>(
             }
             continue;
         }
-        let owes = |(task, own): (usize, &Vec<Named>)| {
+        let owes = |(task, own): (usize, &Vec<NamedUnit>)| {
             states.get(&task).is_some_and(|state| state == COMPLETED)
                 && own.iter().any(|(unit, _)| !outcomes.contains_key(unit))
         };
@@ -150,7 +149,7 @@ fn post_mortem(array: &Array, task: usize, state: Option<&String>) -> String {
     format!("task {task} ended early ({}){cause}", state.replace('_', " "))
 }
 
-fn given_up(death: &str, pending: &[Named], logs: PathBuf) -> Error {
+fn given_up(death: &str, pending: &[NamedUnit], logs: PathBuf) -> Error {
     let names = crate::base::error::some_of(pending.iter().map(|(_, name)| name));
     Error::Request(format!(
         "{death}. After {ATTEMPTS} attempts these are not done: {names}. The logs are in {}. Ask for more time or \

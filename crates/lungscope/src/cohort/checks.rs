@@ -47,7 +47,7 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
         }
         problems.extend(of_ratings(sheet, tree));
     }
-    let files = sheet.cases.iter().into_group_map_by(|case| (&case.path, case.part()));
+    let files = sheet.cases.iter().into_group_map_by(|case| (&case.path, case.part_of_file()));
     for ((path, _), cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
         let repeated = cases.len() > 1;
         let rows = rows(cases);

@@ -8,78 +8,16 @@ use super::remarks::RemarkColumns;
 use super::{markers, sheet};
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key, number};
+use crate::input::row::{FeatureRow, LeftOut};
 use crate::input::scans::seed;
 use crate::recipe::Recipe;
 
 const WIDTH_LIMIT: usize = 8192;
 const NAME_LIMIT: usize = 200;
-/// Rows that agree in this many measurements are one case.
-const TELLING_FRACTIONS: usize = 8;
 const NAMES: Spellings = &["case", "id", "name", "roi", "lesion", "sample"];
 /// Data frames save their row numbers under no header, or as "Unnamed: 0".
 const NUMBERING: Spellings =
     &["index", "fold", "unnamed0", "", "no", "nr", "number", "row", "mrn", "accession", "accessionnumber"];
-
-/// One case's features.
-#[derive(Clone, Debug)]
-pub(crate) struct FeatureRow {
-    /// Safe as a file's name.
-    pub name: String,
-    /// The headers, which all rows share.
-    pub columns: Arc<[String]>,
-    /// NaN where a cell is blank.
-    pub values: Vec<f32>,
-    /// The table's other headers, which all rows share.
-    pub left_out: Arc<[(LeftOut, String)]>,
-}
-
-/// Why a column is no feature.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum LeftOut {
-    Outcome,
-    Diagnosis,
-    Text,
-    Baseline,
-    Descriptive,
-}
-
-impl LeftOut {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Outcome => "outcomes",
-            Self::Diagnosis => "codes of the diagnosis",
-            Self::Text => "text",
-            Self::Baseline => "clinical baselines",
-            Self::Descriptive => "identifiers and other details of the case",
-        }
-    }
-}
-
-impl FeatureRow {
-    /// It does not depend on the order of the columns.
-    pub fn fingerprint(&self) -> String {
-        let mut bytes = self.values.iter().map(|value| value.to_le_bytes()).sorted().collect_vec().concat();
-        if self.is_known_by_name() {
-            bytes.extend(self.name.bytes());
-        }
-        crate::base::files::sha256(bytes)
-    }
-
-    /// The columns that are no features, grouped by the reason.
-    pub fn describe_left_out(&self) -> String {
-        let groups = self.left_out.iter().sorted_by_key(|(reason, _)| *reason).chunk_by(|(reason, _)| *reason);
-        let mut groups = groups.into_iter().map(|(reason, columns)| {
-            let mut names = columns.map(|(_, name)| if name.is_empty() { "(no header)" } else { name });
-            format!("{} ({})", names.join(", "), reason.heading())
-        });
-        groups.join("; ")
-    }
-
-    /// Whether its values alone do not identify it. Two patients may well agree in a few grades or counts.
-    pub fn is_known_by_name(&self) -> bool {
-        self.values.iter().filter(|value| value.fract().abs() > 0.0).count() < TELLING_FRACTIONS
-    }
-}
 
 /// Its tables name each image too, though the features are what is meant.
 pub(super) fn is_from_pyradiomics(table: &Table) -> bool {

@@ -6,11 +6,12 @@ use itertools::Itertools;
 use lungscope_slide::{is_dicom_slide, one_per_slide, slide_files};
 use walkdir::WalkDir;
 
-use super::{Case, Sheet, Supplements, assign_ids, is_slide_or_features};
+use super::{Case, Sheet, Supplements, assign_ids};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::{files, table};
-use crate::features::h5;
+use crate::input::feature_file::h5;
+use crate::input::paths::{is_slide_or_features, known_extensions};
 use crate::recipe::Recipe;
 
 pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
@@ -20,7 +21,8 @@ pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
 /// `output` is left out of folders, or a second run would read the first one's pictures as slides.
 pub(crate) fn gather(inputs: &[PathBuf], recipe: &Recipe, output: Option<&Path>) -> Result<Vec<Case>> {
     let output = output.and_then(|output| output.canonicalize().ok());
-    let bare = |path: PathBuf| Case { path, markers: vec![None; recipe.markers.len()], ..Case::default() };
+    let reads_scans = recipe.tiles.ct.is_some();
+    let bare = |path: PathBuf| Case { markers: vec![None; recipe.markers.len()], ..Case::at(&path, reads_scans) };
     let mut cases = Vec::new();
     for input in inputs {
         let scans = (input.is_dir() && recipe.tiles.ct.is_some()).then(|| lungscope_ct::find_scans(input));
@@ -38,7 +40,7 @@ pub(crate) fn gather(inputs: &[PathBuf], recipe: &Recipe, output: Option<&Path>)
     }
     let same_case = |case: &Case| {
         let path = if is_dicom_slide(&case.path) { &slide_files(&case.path)[0] } else { &case.path };
-        format!("{:?}", (path.components(), &case.patient, case.mpp, &case.markers, case.part()))
+        format!("{:?}", (path.components(), &case.patient, case.mpp, &case.markers, case.part_of_file()))
     };
     let mut cases = cases.into_iter().unique_by(same_case).collect_vec();
     assign_ids(&mut cases);
@@ -74,7 +76,7 @@ pub(crate) fn gather_slides(
     let mut cases =
         supplements.gather(inputs, &Recipe { tiles: recipe.tiles.clone(), ..Recipe::default() }, Some(output))?;
     // Results may lie beside the slides. A feature file that is named outright stays, to be refused by name.
-    cases.retain(|case| case.line > 0 || inputs.contains(&case.path) || !case.is_stored_features());
+    cases.retain(|case| case.line > 0 || inputs.contains(&case.path) || case.has_pixels());
     if cases.is_empty() {
         return Err(Error::file(&inputs[0], "holds no slides or images. Check the folder"));
     }
@@ -116,7 +118,7 @@ fn files_within(folder: &Path, output: Option<&Path>) -> Result<Vec<PathBuf>> {
     }
     paths.retain(|path| is_slide_or_features(path));
     if paths.is_empty() {
-        let known = super::known_extensions().join(", ");
+        let known = known_extensions().join(", ");
         let remedy = "Check the folder; CT scans need a CT recipe or model";
         return Err(Error::file(folder, format!("holds no slides, images or features ({known}). {remedy}")));
     }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use regex_lite::Regex;
 
 use super::Case;
-use super::columns::LeftOut;
+use crate::input::row::LeftOut;
 use crate::recipe::tree::{LabelTree, Node};
 
 /// In a header's words. Those that also occur in the names of image features count only as the whole header.
@@ -63,13 +63,13 @@ fn leaks_by_name(header: &str) -> Option<LeftOut> {
 
 /// Takes the columns that are named as outcomes or diagnoses out of the cases' features.
 pub(crate) fn leave_out_named_columns(cases: &mut [Case]) {
-    let Some(first) = cases.iter().find_map(|case| case.row.clone()) else { return };
+    let Some(first) = cases.iter().find_map(|case| case.row().cloned()) else { return };
     let reasons = first.columns.iter().map(|name| leaks_by_name(name)).collect_vec();
     let kept = reasons.iter().positions(Option::is_none).collect_vec();
     let columns: Arc<[_]> = kept.iter().map(|&column| first.columns[column].clone()).collect();
     let named = reasons.iter().zip(&*first.columns).filter_map(|(reason, name)| Some(((*reason)?, name.clone())));
     let left_out: Arc<[_]> = first.left_out.iter().cloned().chain(named).collect();
-    for row in cases.iter_mut().filter_map(|case| case.row.as_mut()) {
+    for row in cases.iter_mut().filter_map(Case::row_mut) {
         row.values = kept.iter().map(|&column| row.values[column]).collect();
         (row.columns, row.left_out) = (columns.clone(), left_out.clone());
     }
@@ -77,7 +77,7 @@ pub(crate) fn leave_out_named_columns(cases: &mut [Case]) {
 
 /// Names each column whose values are the label again, or only number the rows, which were once sorted by label.
 pub(crate) fn problems(cases: &[Case], tree: &LabelTree) -> Vec<String> {
-    let rows = cases.iter().filter_map(|case| Some((case.patient_key(), tree.find(&case.label)?, case.row.as_ref()?)));
+    let rows = cases.iter().filter_map(|case| Some((case.patient_key(), tree.find(&case.label)?, case.row()?)));
     let rows = rows.collect_vec();
     let Some((.., first)) = rows.first() else { return Vec::new() };
     if first.columns.is_empty() {

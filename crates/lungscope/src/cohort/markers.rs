@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result, some_of};
 use crate::base::table::number::{
     Notation, without_flags, {self},
 };
-use crate::base::table::{Table, key};
+use crate::base::table::{Table, key, known_text};
 use crate::recipe::{Marker, MarkerKind};
 
 /// One value for each of the recipe's markers: in the recipe's unit, or a category's place among its values.
@@ -63,7 +63,7 @@ fn value(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result
     let category = values.clone().position(|value| value == text_in_lower_case).or(alike);
     match marker.kind {
         MarkerKind::Category if category.is_some() => Ok(category.map(|category| category as f64)),
-        _ if super::known_text(text).is_empty() => Ok(None),
+        _ if known_text(text).is_empty() => Ok(None),
         MarkerKind::Category if marker.baseline => Ok(None),
         MarkerKind::Category => {
             Err(format!("\"{text}\" is not one of {}. Correct it, or leave it blank", marker.values.join(", ")))
@@ -84,7 +84,7 @@ pub(crate) fn describe(table: &Table, name: &str, baseline: bool) -> Result<Opti
     const FEWEST_ROWS: usize = 5;
     let Some(column) = table.column_where(|header| key(header) == key(name))? else { return Ok(None) };
     // "None" is a value of many categories.
-    let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !super::known_text(cell).is_empty();
+    let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !known_text(cell).is_empty();
     let cells = table.rows.iter().map(|row| row.text(column)).filter(is_filled).collect_vec();
     let numbers = cells.iter().filter(|cell| number::is_number(bare(cell, baseline))).count();
     let name = table.headers[column].clone();

@@ -1,4 +1,4 @@
-//! Which files are cases, and what each case is called.
+//! Gives each case an id that is unique and safe as a file name.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -6,27 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::Case;
-use crate::base::files;
-use crate::features::bag;
-
-pub(super) fn known_extensions() -> impl Iterator<Item = &'static str> {
-    lungscope_slide::EXTENSIONS.iter().copied().chain(bag::EXTENSIONS)
-}
-
-pub(super) fn is_slide_or_features(path: &Path) -> bool {
-    let extension = files::extension(path);
-    known_extensions().any(|known| known == extension) || lungscope_slide::is_dicom_slide(path)
-}
-
-/// The file name less its known extension. Other dots stay, as TCGA names need them.
-pub(crate) fn name_of(path: &Path) -> String {
-    let is_known = is_slide_or_features(path) || lungscope_ct::is_scan_file(path);
-    let name = if is_known { path.file_stem() } else { path.file_name() };
-    let name = name.unwrap_or_default().to_string_lossy();
-    let name = [".ome", ".nii", ".NII"].iter().find_map(|inner| name.strip_suffix(inner)).unwrap_or(&name);
-    // "." and ".." would name a folder other than the case's own.
-    if name.trim_matches('.').is_empty() { "case".into() } else { name.into() }
-}
+use crate::input::paths::name_of;
 
 /// The file's name after its folder's, by which namesakes are told apart.
 pub(crate) fn with_folder(path: &Path) -> String {
@@ -48,7 +28,7 @@ fn with_number(id: &str, number: usize) -> String {
 pub(crate) fn assign_ids(cases: &mut [Case]) {
     // Some file systems ignore letter case.
     let folded = |name: &str| name.to_lowercase();
-    let own_name = |case: &Case| case.row.as_ref().map_or_else(|| name_of(&case.path), |row| row.name.clone());
+    let own_name = |case: &Case| case.row().map_or_else(|| name_of(&case.path), |row| row.name.clone());
     let uses = cases.iter().map(|case| folded(&own_name(case))).counts();
     let mut taken: HashSet<_> = uses.iter().filter(|(_, uses)| **uses == 1).map(|(name, _)| name.clone()).collect();
     let mut numbers = HashMap::new();
@@ -57,7 +37,7 @@ pub(crate) fn assign_ids(cases: &mut [Case]) {
         case.id = if uses[&folded(&name)] == 1 {
             name
         } else {
-            let base = if case.row.is_some() { name } else { with_folder(&case.path) };
+            let base = if case.row().is_some() { name } else { with_folder(&case.path) };
             // Counting on from the last namesake keeps thousands of them quick.
             let mut ids = numbers.entry(folded(&base)).or_insert(1_usize..).map(|number| with_number(&base, number));
             ids.find(|id| taken.insert(folded(id))).expect("the numbers never end")

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::remarks::{RemarkColumns, Remarks};
 use super::split::Partition;
-use super::{Case, assign_ids, columns, is_slide_or_features, known_extensions, markers};
+use super::{Case, assign_ids, columns, markers};
 use crate::base::context::Progress;
 use crate::base::error::Result;
-use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, number, within};
+use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, known_text, within};
+use crate::input::Source;
+use crate::input::paths::{is_slide_or_features, known_extensions};
 use crate::input::scans::seed::Seeding;
 use crate::recipe::{HeadKind, Recipe};
 
@@ -68,24 +70,26 @@ impl Sheet {
                 problems.push(table.problem(row, file, "is empty. Give the case's file, or remove the row"));
                 continue;
             }
-            let side = split.and_then(|column| {
+            let partition = split.and_then(|column| {
                 let side = row.text(column).parse::<Partition>();
                 side.map_err(|cause| problems.push(table.problem(row, column, cause))).ok()
             });
             let mut remarks = Remarks::default();
             remark_columns.read(row, &mut remarks);
+            let case_path = row.filled(file).map_or(path.into(), |name| locate(folder, name, reads_scans));
+            let source = features.map_or_else(|| Source::of_path(&case_path, reads_scans), Source::Row);
             cases.push(Case {
                 remarks,
                 id: String::new(),
-                path: row.filled(file).map_or(path.into(), |name| locate(folder, name, reads_scans)),
+                path: case_path,
+                source,
                 seeding,
-                lesion: None,
-                row: features,
+
                 line: row.line,
                 label: row.text(label).into(),
                 patient: known_text(row.text(patient)).into(),
                 site: site_of(row.text(site)).into(),
-                side,
+                partition,
                 mpp: scales.as_ref().and_then(|scales| scales[index]),
                 annotations: annotators
                     .iter()
@@ -103,18 +107,13 @@ impl Sheet {
 
     /// Published tables of features have every patient, whether or not the histology is known.
     pub fn leave_out_unlabelled_rows(&mut self, progress: &dyn Progress) {
-        let is_unknown = |case: &Case| self.has_labels && case.row.is_some() && known_text(&case.label).is_empty();
+        let is_unknown = |case: &Case| self.has_labels && case.row().is_some() && known_text(&case.label).is_empty();
         let (unknown, known): (Vec<_>, _) = std::mem::take(&mut self.cases).into_iter().partition(is_unknown);
         self.cases = known;
         if !unknown.is_empty() {
             progress.note(&format!("leaving out {}, for want of a label", super::checks::rows(&unknown)));
         }
     }
-}
-
-/// A cell's text, or nothing for a word that means "unknown".
-pub(crate) fn known_text(cell: &str) -> &str {
-    if number::is_missing(cell) || cell.eq_ignore_ascii_case("unknown") { "" } else { cell }
 }
 
 pub(crate) fn site_of(cell: &str) -> &str {

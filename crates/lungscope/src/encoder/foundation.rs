@@ -11,7 +11,7 @@ use super::{cache, hub};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::features::provenance::EncoderIdentity;
+use crate::encoder::EncoderIdentity;
 use crate::recipe::{EncoderChoice, HeadKind, Recipe};
 
 const CONFIG: &str = "config.json";

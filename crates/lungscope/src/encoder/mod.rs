@@ -3,12 +3,14 @@
 mod cache;
 mod foundation;
 mod hub;
+mod identity;
 mod presets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use foundation::Source;
+pub(crate) use identity::EncoderIdentity;
 use itertools::Itertools;
 use lungscope_nn::{Architecture, Encoder, EncoderSpec, Precision, Weights};
 pub(crate) use presets::canonical_name;
@@ -16,7 +18,6 @@ pub(crate) use presets::canonical_name;
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::features::provenance::EncoderIdentity;
 use crate::recipe::{HeadKind, Recipe};
 
 pub(crate) const RESNET50: &str = "timm/resnet50.tv_in1k";

@@ -4,7 +4,7 @@ use lungscope_slide::TilePlan;
 
 use crate::base::sampling::spread;
 use crate::cohort::Case;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::recipe::Tiles;
 
 /// The slides surveyed to estimate the tiles of a whole cohort.

@@ -2,10 +2,10 @@
 
 use lungscope_nn::{Encoder, PendingFeatures, Precision, Probe, Weights};
 
-use super::provenance::EncoderIdentity;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::encoder;
+use crate::encoder::EncoderIdentity;
 
 pub(crate) enum Encoding {
     Whole(Encoder),

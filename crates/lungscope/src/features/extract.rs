@@ -14,34 +14,37 @@ use tempfile::SpooledTempFile;
 
 use super::bag::Bag;
 use super::encoding::Encoding;
-use super::h5::{Contents, Positions};
-use super::provenance::{FEATURES_FORMAT, Method, Origin, SlideFacts};
+use super::h5::Contents;
+use super::provenance::{FEATURES_FORMAT, FeatureSpec, Provenance};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
 use crate::features::cost;
-use crate::input::cut::{Cut, open_at_scale};
+use crate::input::Source;
+use crate::input::facts::SlideFacts;
+use crate::input::positions::Positions;
 use crate::input::scans::Lesion;
+use crate::input::slide::{TiledSlide, open_at_scale};
 
 /// Features wait in memory up to this size, and on disk beyond it.
 const SPOOL_BYTES: usize = 4 << 20;
 
 pub(crate) struct Extractor<'a> {
     context: &'a Context<'a>,
-    method: Method,
+    method: FeatureSpec,
     pub encoder: Encoding,
 }
 
 impl<'a> Extractor<'a> {
     /// `encoder` is the one that `method` names.
-    pub fn new(method: Method, encoder: Encoder, context: &'a Context) -> Result<Self> {
+    pub fn new(method: FeatureSpec, encoder: Encoder, context: &'a Context) -> Result<Self> {
         files::prepare_folder(&context.features_folder())?;
         Ok(Self { context, method, encoder: Encoding::Whole(encoder) })
     }
 
     /// Takes the features from a named layer of the network that `method` names, whose `weights` these are.
-    pub fn at_layer(method: &Method, weights: &Weights, layer: &str, context: &'a Context) -> Result<Self> {
+    pub fn at_layer(method: &FeatureSpec, weights: &Weights, layer: &str, context: &'a Context) -> Result<Self> {
         files::prepare_folder(&context.features_folder())?;
         let (mut method, encoder) = (method.clone(), Encoding::at_layer(&method.encoder, weights, layer, context)?);
         method.encoder.sha256 = files::sha256(format!("{} {}", method.encoder.sha256, layer.to_lowercase()));
@@ -52,32 +55,41 @@ impl<'a> Extractor<'a> {
     pub fn bag(&self, case: &Case, weight: u64) -> Result<Bag> {
         let Self { context, method, .. } = self;
         let case = &*case.opened(&method.tiles)?;
-        if let Some(lesion) = &case.lesion {
+        if let Some(lesion) = case.lesion() {
             let cached = self.cache_entry(case)?;
             let bag =
                 Bag::open(&cached).or_else(|_| self.encode_views(lesion, &cached).and_then(|()| Bag::open(&cached)));
             return bag.inspect(|_| context.progress.advance(weight));
         }
-        let slide = open_at_scale(case, &method.tiles, context)?;
-        let spool = Spool::new(self, case)?;
+        let slide = open_at_scale(case.input(), &method.tiles, context)?;
+        let spool = BagWriter::new(self, case)?;
         if let Ok(bag) = Bag::open(&spool.cached) {
             context.progress.advance(weight);
             return Ok(bag);
         }
-        let cut = Cut::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
+        let cut = TiledSlide::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
         files::check_space(&context.features_folder(), 2 * (cut.plan.candidates().len() * self.row_bytes()) as u64)?;
         let census = cut.read(|_| true, (context, weight), |tile, pixels| spool.add(tile, pixels))?;
         spool.finish(&cut, cut.facts(&census)?, true)
     }
 
+    /// The case's bag, with that of a moved seed where there is one, to fit an out-of-distribution detector on.
+    pub fn ood_bag(&self, case: &Case, weight: u64) -> Result<Bag> {
+        let mut bag = self.bag(case, weight)?;
+        if let Some(moved) = case.lesion().and_then(|lesion| lesion.moved.clone()) {
+            bag.moved = Some(Box::new(self.bag(&case.with_lesion(moved), 0)?));
+        }
+        Ok(bag)
+    }
+
     fn encode_views(&self, lesion: &Lesion, path: &Path) -> Result<()> {
         let method = self.method.clone();
         let precision = self.arithmetic();
-        let encode = |view| self.row(&lesion.rgb(view, method.encoder.input));
+        let encode = |view| self.encode(&lesion.rgb(view, method.encoder.input));
         let rows = (0..lesion.usable_views()).into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
         let slide = Lesion::facts(&method.tiles);
         let fingerprint = lesion.fingerprint.clone();
-        let origin = Origin { format: FEATURES_FORMAT, method, precision, slide, fingerprint };
+        let origin = Provenance { format: FEATURES_FORMAT, method, precision, slide, fingerprint };
         Contents { origin: Some(&origin), ..Contents::default() }.write_with_features(
             path,
             [lesion.usable_views(), self.encoder.features()],
@@ -90,12 +102,12 @@ impl<'a> Extractor<'a> {
     }
 
     /// One tile's features. Fails only on a GPU.
-    pub fn row(&self, pixels: &[u8]) -> Result<Vec<f32>> {
+    pub fn encode(&self, pixels: &[u8]) -> Result<Vec<f32>> {
         self.encoder.submit(pixels).wait().map_err(Error::engine)
     }
 
     /// All that decides a tile's features.
-    pub fn identity(&self) -> (&Method, String) {
+    pub fn identity(&self) -> (&FeatureSpec, String) {
         (&self.method, self.arithmetic())
     }
 
@@ -118,7 +130,7 @@ impl<'a> Extractor<'a> {
     /// States the disk and time that the uncached slides need, with so many encoders like this one.
     /// Fails if they cannot fit.
     pub fn announce_cost(&self, cases: &[Case], encoders: usize) -> Result<()> {
-        let slides = cases.iter().filter(|case| !case.is_stored_features() && self.method.tiles.ct.is_none());
+        let slides = cases.iter().filter(|case| matches!(case.source, Source::Slide));
         let uncached = slides.filter(|case| !self.has_cached(case)).collect_vec();
         let Some(tiles) = cost::estimate_tiles(&uncached, &self.method.tiles, |_, tiles| tiles.corners.len()) else {
             return Ok(());
@@ -149,7 +161,7 @@ impl<'a> Extractor<'a> {
 }
 
 /// One slide's features as they come. Tiles finish in any order, and some are dropped only once they are seen.
-pub(crate) struct Spool<'a> {
+pub(crate) struct BagWriter<'a> {
     extractor: &'a Extractor<'a>,
     case: &'a Case,
     cached: PathBuf,
@@ -159,7 +171,7 @@ pub(crate) struct Spool<'a> {
     pending: Mutex<VecDeque<(Tile, PendingFeatures)>>,
 }
 
-impl<'a> Spool<'a> {
+impl<'a> BagWriter<'a> {
     pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
         let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
         let cached = extractor.cache_entry(case)?;
@@ -193,7 +205,7 @@ impl<'a> Spool<'a> {
     }
 
     /// Puts the rows in the slide's order. Only a whole slide goes into the cache; a part lasts as long as its bag.
-    pub fn finish(self, cut: &Cut, slide: SlideFacts, is_whole: bool) -> Result<Bag> {
+    pub fn finish(self, cut: &TiledSlide, slide: SlideFacts, is_whole: bool) -> Result<Bag> {
         let pending = std::mem::take(&mut *self.pending.lock().expect("no thread panics with the spool"));
         pending.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))?;
         let Self { extractor, case, cached, rows, .. } = self;
@@ -209,7 +221,7 @@ impl<'a> Spool<'a> {
         let precision = extractor.arithmetic();
         let fingerprint = files::fingerprint(&case.path)?;
         let origin =
-            Origin { format: FEATURES_FORMAT, method: extractor.method.clone(), precision, slide, fingerprint };
+            Provenance { format: FEATURES_FORMAT, method: extractor.method.clone(), precision, slide, fingerprint };
         let contents =
             Contents { grid: Some((&positions, origin.method.tiles.size, &origin.slide)), origin: Some(&origin) };
         contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {

@@ -12,16 +12,18 @@ use lungscope_slide::{
 use rayon::prelude::*;
 
 use super::bag::Bag;
-use super::coords::Coords;
 use super::extract::Extractor;
-use super::h5::{Contents, Positions};
-use super::provenance::{FEATURES_FORMAT, Origin, SlideFacts};
-use super::stated::same_scale;
+use super::foreign::same_scale;
+use super::h5::Contents;
+use super::provenance::{FEATURES_FORMAT, Provenance};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
-use crate::input::cut::open_at_scale;
+use crate::input::facts::SlideFacts;
+use crate::input::feature_file::coords::Coords;
+use crate::input::positions::Positions;
+use crate::input::slide::open_at_scale;
 use crate::recipe::Tiles;
 
 /// Tiles encoded between two writes.
@@ -84,7 +86,7 @@ fn coverage(plan: TilePlan, slide: &Slide, corners: &[[i64; 2]], side: f64) -> R
 pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Context) -> Result<Bag> {
     let listed = locate(given, &case.id)?;
     let (method, precision) = extractor.identity();
-    let slide = open_at_scale(case, &method.tiles, context)?;
+    let slide = open_at_scale(case.input(), &method.tiles, context)?;
     let own = method.tiles.tiling(method.encoder.input);
     let mpp = slide.scale_for(&own)?.0;
     let Positions { corners, side } = positions(&listed, &slide, mpp, &method.tiles)?;
@@ -134,7 +136,7 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
     };
     let method = method.clone();
     let fingerprint = files::fingerprint(&case.path)?;
-    let origin = Origin { format: FEATURES_FORMAT, method, precision, slide: facts, fingerprint };
+    let origin = Provenance { format: FEATURES_FORMAT, method, precision, slide: facts, fingerprint };
     let shape = [kept.len(), extractor.encoder.features()];
     let positions = Positions { corners: kept, side };
     let contents = Contents { grid: Some((&positions, own.size, &origin.slide)), origin: Some(&origin) };

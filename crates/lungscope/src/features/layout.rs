@@ -1,4 +1,4 @@
-//! Feature files as CLAM, TRIDENT and STAMP write them. Each also carries our [`Origin`], which those tools ignore.
+//! Feature files as CLAM, TRIDENT and STAMP write them. Each also carries our [`Provenance`], which those tools ignore.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,15 +9,15 @@ use hdf5_pure::AttrValue::{
 };
 use hdf5_pure::FileBuilder;
 
-use super::bag::{Bag, Element};
-use super::coords::SHIFT;
-use super::h5::{
-    Contents, Positions, {self},
-};
-use super::provenance::Origin;
-use super::pt;
+use super::bag::Bag;
+use super::h5::Contents;
+use super::provenance::Provenance;
+use super::{h5, pt};
 use crate::base::error::{Error, FileContext, Result};
 use crate::cohort::Case;
+use crate::input::feature_file::coords::SHIFT;
+use crate::input::feature_file::matrix::Element;
+use crate::input::positions::Positions;
 
 /// The first release with these attributes. STAMP refuses a file from a later one than itself.
 const STAMP_VERSION: &str = "2.1.0";
@@ -66,11 +66,18 @@ impl FileLayout {
         let attributes = hdf5_pure::File::open_streaming(path).and_then(|file| file.root().attrs()).ok();
         let recorded = attributes.as_ref().and_then(|all| all.get(SOURCE)?.as_str()?.split_once(' '));
         let Some((place, content)) = recorded else { return Ok(false) };
-        Ok(place != case.source()?[0] && !case.has_content(content)?)
+        Ok(place != case.identity_hashes()?[0] && !case.has_content(content)?)
     }
 
     /// Writes a bag that `origin` made. `source` has hashes of its slide's place and content.
-    pub(crate) fn write(self, bag: &Bag, origin: &Origin, source: &[String], folder: &Path, id: &str) -> Result<()> {
+    pub(crate) fn write(
+        self,
+        bag: &Bag,
+        origin: &Provenance,
+        source: &[String],
+        folder: &Path,
+        id: &str,
+    ) -> Result<()> {
         let paths = self.paths(folder, id);
         let positions = bag.positions()?;
         if self == Self::Clam {
@@ -95,7 +102,7 @@ impl FileLayout {
         h5::write_rows(builder, path, dataset, [bag.tiles, bag.width], Some(origin), fill)
     }
 
-    fn add_coords(self, builder: &mut FileBuilder, positions: &Positions, origin: &Origin, id: &str) {
+    fn add_coords(self, builder: &mut FileBuilder, positions: &Positions, origin: &Provenance, id: &str) {
         let Positions { corners, side } = positions;
         let slide = &origin.slide;
         let size = origin.method.tiles.size;
@@ -145,14 +152,14 @@ fn halved(rows: &[f32], path: &Path) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::features::coords::Coords;
+    use crate::input::feature_file::coords::Coords;
 
     #[test]
     fn other_tools_count_from_the_canvas_and_we_from_the_scanned_bounds() {
         let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
         let bag = Bag::open(&stored).unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let mut origin = bag.origin.clone().unwrap();
+        let mut origin = bag.provenance.clone().unwrap();
         let ours = bag.positions().unwrap().unwrap().corners;
         origin.slide.origin = [0, 7000];
         for (layout, unit) in

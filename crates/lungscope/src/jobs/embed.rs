@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::tile::Tiled;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
-use crate::cluster::{Halt, Job, Role, Shard, Slurm, Stage, Units};
+use crate::cluster::{Coordinator, Runner, Shard, Slurm, Stage, StageWork, Worker};
 use crate::cohort::{
     Case, Supplements, {self},
 };
@@ -17,7 +17,9 @@ use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::given;
 use crate::features::layout::FileLayout;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
+use crate::input::scans::Lesion;
+use crate::jobs::task::ClusterJob;
 use crate::recipe::Recipe;
 
 /// Writes `<id>.h5`, with the features and the position of each tissue tile, for every slide or image.
@@ -40,29 +42,35 @@ pub struct Embed {
 impl Embed {
     /// Tells `done` of each case in turn. Fails only if nothing can start.
     pub fn run(&self, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<()> {
-        self.play(Role::Alone, context, done).map_err(Halt::into_error)
+        self.run_with(Coordinator::Local, context, done)
     }
 
     /// The same for one share of the cases.
     pub fn run_shard(&self, shard: Shard, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<()> {
-        Halt::of_share(self.play(Role::Shard(shard, Stage::Slides), context, done))
+        Worker::Shard(shard, Stage::Slides).run(|worker| self.run_with(worker, context, done))
     }
 
     /// The same, with the cases that are not cached as a job array. `done` hears of them all at the end.
     ///
     /// Also fails if Slurm refuses the array, or if a task dies three times.
     pub fn run_on(&self, slurm: &Slurm, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<()> {
-        self.play(Role::Submitter(slurm), context, done).map_err(Halt::into_error)
+        self.run_with(Coordinator::Slurm(slurm), context, done)
     }
 
-    pub(crate) fn play(&self, role: Role, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<(), Halt> {
+    pub(super) fn run_with<R: Runner>(
+        &self,
+        runner: R,
+        context: &Context,
+        done: impl FnMut(Result<Tiled>),
+    ) -> Result<(), R::Exit> {
         let cases = cohort::gather_slides(&self.inputs, &self.recipe, &self.output, &self.supplements, context)?;
         self.check_coords(cases.len())?;
         let context = &crate::input::scans::with_fitting_precision(context, &self.recipe.tiles);
         let encoder = encoder::identify(&self.recipe, context)?;
         let loaded = encoder::load(&encoder, context)?;
-        let extractor = Extractor::new(Method { tiles: self.recipe.tiles.clone(), encoder }, loaded, context)?;
-        role.share(Job::Embed(Cow::Borrowed(self)), &Slides { job: self, cases, extractor, context }, context, done)
+        let extractor = Extractor::new(FeatureSpec { tiles: self.recipe.tiles.clone(), encoder }, loaded, context)?;
+        let slides = Slides { job: self, cases, extractor, context };
+        runner.run_stage(&ClusterJob::Embed(Cow::Borrowed(self)), &slides, context, done)
     }
 
     fn check_coords(&self, cases: usize) -> Result<()> {
@@ -87,10 +95,10 @@ impl Embed {
             ));
         }
         let case = &*case.opened(&self.recipe.tiles)?;
-        if let Some(doubt) = case.lesion.as_ref().filter(|own| own.is_refused).and_then(|own| own.doubt.as_ref()) {
+        if let Some(doubt) = case.lesion().and_then(Lesion::refusal) {
             return Err(Error::file(&case.path, doubt));
         }
-        let source = case.source()?;
+        let source = case.identity_hashes()?;
         let check_is_own = || {
             if FileLayout::is_anothers(&paths[0], case)? {
                 let remedy = "Give another folder, or embed both in one command";
@@ -107,7 +115,7 @@ impl Embed {
             None => extractor.bag(case, case.weight())?.on_regular_grid(),
         };
         let origin =
-            bag.origin.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
+            bag.provenance.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
         // Jobs may share the folder, and another may have taken the name meanwhile.
         let _lock = crate::base::files::Lock::file_when_free(&paths[0])?;
         check_is_own()?;
@@ -117,7 +125,8 @@ impl Embed {
 
     /// Whether this holds features that we did not make, or may hold the coordinates that were given.
     fn is_theirs(&self, path: &Path) -> bool {
-        Bag::open(path).map_or_else(|_| self.coords.is_some() && path.exists(), |existing| existing.origin.is_none())
+        Bag::open(path)
+            .map_or_else(|_| self.coords.is_some() && path.exists(), |existing| existing.provenance.is_none())
     }
 }
 
@@ -128,7 +137,7 @@ struct Slides<'a> {
     context: &'a Context<'a>,
 }
 
-impl Units for Slides<'_> {
+impl StageWork for Slides<'_> {
     type Outcome = Tiled;
     const STAGE: Stage = Stage::Slides;
 

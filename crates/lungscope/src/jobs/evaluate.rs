@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result, some_of};
 use crate::base::text::counted;
-use crate::cohort::annotations::labels::{TileLabels, label_from_outlines};
+use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 use crate::cohort::split::{Partition, SplitAssignment};
-use crate::cohort::{Case, Sheet, Supplements, checks};
-use crate::input::scans;
+use crate::cohort::{Case, Sheet, Supplements, checks, scans};
+use crate::input::scans::with_fitting_precision;
 use crate::model::Model;
 use crate::model::inference::{Examined, Inference, TileView};
 use crate::recipe::HeadKind;
@@ -47,12 +47,12 @@ impl Evaluate {
     pub fn run(&self, context: &Context) -> Result<Assessment> {
         let _lock = crate::base::files::Lock::folder(&self.output)?;
         let model = Model::open(&self.model, context.device)?;
-        let context = &scans::with_fitting_precision(context, &model.recipe.tiles);
+        let context = &with_fitting_precision(context, &model.recipe.tiles);
         let mut sheet = Sheet::read(&self.sheet, &model.recipe, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
         sheet.leave_out_unlabelled_rows(context.progress);
         model.narrow_rows(&mut sheet.cases);
-        label_from_outlines(&mut sheet, &model.recipe, &model.classes.tree);
+        label_from_annotations(&mut sheet, &model.recipe, &model.classes.tree);
         let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
         if model.labels_from_sheet {
             problems.extend(checks::of_ratings(&sheet, &model.classes.tree));

@@ -11,7 +11,7 @@ use crate::cohort::{
     Supplements, {self},
 };
 use crate::features::extract::Extractor;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
 use crate::phantom::carpet;
 use crate::recipe::Recipe;
 use crate::{DeviceChoice, encoder};
@@ -73,7 +73,7 @@ impl GpuCheck {
         let spec = encoder::spec(ENCODER, input, context.precision);
         let encoder = Encoder::new(cuda, &spec, &GpuBenchmark::weights(ENCODER)).map_err(Error::engine)?;
         // These are not quite the weights that this names, but the cache is thrown away.
-        let method = Method { tiles: recipe.tiles, encoder: encoder::seeded(encoder::SEEDED, ENCODER, input) };
+        let method = FeatureSpec { tiles: recipe.tiles, encoder: encoder::seeded(encoder::SEEDED, ENCODER, input) };
         let extractor = Extractor::new(method, encoder, context)?;
         let weight = cases[0].weight();
         let began = Instant::now();

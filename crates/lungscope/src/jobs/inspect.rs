@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::{files, table};
 use crate::cohort::{Case, Sheet, checks};
 use crate::features::bag::Bag;
-use crate::features::h5;
+use crate::input::feature_file::h5;
 use crate::model::{
     Model, {self},
 };
@@ -27,12 +27,12 @@ const LISTS_PATIENTS: &str =
 /// Describes a slide, an image, a scan, a sheet, a feature file or a model, as a JSON object whose `kind` says which.
 /// `slide_mpp` replaces a slide's own scale. Fails if the file is none of those.
 pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Value> {
-    let case = Case { path: path.into(), mpp: slide_mpp, ..Case::default() };
+    let case = Case { mpp: slide_mpp, ..Case::at(path, false) };
     if path.join(model::FILE_NAME).exists() || files::extension(path) == "safetensors" {
         Model::open(path, context.device).map(|model| of_model(&model))
     } else if table::is_table(path) {
         of_sheet(path)
-    } else if case.is_stored_features() {
+    } else if !case.has_pixels() {
         of_features(path)
     } else {
         of_slide(&case).or_else(|not_a_slide| {
@@ -71,7 +71,7 @@ fn of_sheet(path: &Path) -> Result<Value> {
     let recipe = Recipe { tiles: Recipe::load("ct", &[])?.tiles, ..recipe };
     let sheet = Sheet::read(path, &recipe, &[])
         .or_else(|error| Sheet::read(path, &Recipe::load("ct-radiomics", &[])?, &[]).or(Err(error)))?;
-    let features = sheet.cases.first().and_then(|case| case.row.as_ref()).map(|row| row.columns.len());
+    let features = sheet.cases.first().and_then(|case| case.row()).map(|row| row.columns.len());
     let markers = if features.is_some() { Vec::new() } else { recipe.markers };
     let count = |of: fn(&Case) -> &String| -> BTreeMap<_, _> {
         sheet.cases.iter().map(of).filter(|name| !name.is_empty()).counts().into_iter().collect()
@@ -102,9 +102,9 @@ fn of_features(path: &Path) -> Result<Value> {
         "tiles": bag.tiles,
         "features": bag.width,
         "has_positions": bag.positions()?.is_some(),
-        "method": bag.origin.as_ref().map(|origin| &origin.method),
-        "precision": bag.origin.as_ref().map(|origin| &origin.precision),
-        "slide": bag.origin.as_ref().map(|origin| &origin.slide),
+        "method": bag.provenance.as_ref().map(|origin| &origin.method),
+        "precision": bag.provenance.as_ref().map(|origin| &origin.precision),
+        "slide": bag.provenance.as_ref().map(|origin| &origin.slide),
     }))
 }
 

@@ -10,5 +10,6 @@ pub(crate) mod gpu_check;
 pub(crate) mod inspect;
 pub(crate) mod score;
 pub(crate) mod sheet;
+pub(crate) mod task;
 pub(crate) mod tile;
 pub(crate) mod train;

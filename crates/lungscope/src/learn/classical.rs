@@ -279,7 +279,7 @@ impl Course<'_> {
     }
 
     fn scope(&self, split: &TrainValSplit) -> Result<(OodDetector, Option<Columns>)> {
-        let rows = split.train.iter().filter_map(|&case| self.examples[case].case.row.as_ref()).collect_vec();
+        let rows = split.train.iter().filter_map(|&case| self.examples[case].case.row()).collect_vec();
         let columns = (!rows.is_empty()).then(|| Columns::fit(&rows));
         let scaled = self.examples.iter().map(|example| self.scaled(example, columns.as_ref())).collect_vec();
         let bags = |cases: &[usize]| {

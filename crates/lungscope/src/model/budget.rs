@@ -12,8 +12,8 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
-use crate::features::extract::{Extractor, Spool};
-use crate::input::cut::{Cut, open_at_scale};
+use crate::features::extract::{BagWriter, Extractor};
+use crate::input::slide::{TiledSlide, open_at_scale};
 
 /// The most of the time that finding the tissue may take.
 const SURVEY_SHARE: f64 = 0.25;
@@ -86,15 +86,15 @@ pub(super) fn read_until(
     let start = Instant::now();
     let tiles = &model.recipe.tiles;
     let allowed = deadline.saturating_duration_since(start);
-    let cut = Cut::until(
-        open_at_scale(case, tiles, context)?,
+    let cut = TiledSlide::until(
+        open_at_scale(case.input(), tiles, context)?,
         tiles,
         model.recipe.encoder.input,
         start + allowed.mul_f64(SURVEY_SHARE),
     )?
     .with_edge_tiles();
     let order = cut.plan.priority_order();
-    let spools = extractors.iter().map(|extractor| Spool::new(extractor, case)).collect::<Result<Vec<_>>>()?;
+    let spools = extractors.iter().map(|extractor| BagWriter::new(extractor, case)).collect::<Result<Vec<_>>>()?;
     let mut examined = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
     let mut running = Running::start(model);
     let mut dropped = Vec::new();

@@ -15,11 +15,11 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result, some_of};
 use crate::base::table::key;
 use crate::cohort::Case;
-use crate::cohort::columns::FeatureRow;
 use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
+use crate::input::row::FeatureRow;
 
 /// Five neighbours may all agree, which is no certainty; and zero has no logarithm.
 const LEAST_PROBABILITY: f64 = 0.01;
@@ -49,7 +49,7 @@ pub(crate) struct Member {
 /// A network that is read at the recipe's `head.layer`.
 #[derive(Clone)]
 pub(crate) struct Layer {
-    pub method: Method,
+    pub method: FeatureSpec,
     /// Empty if the network is a public one.
     pub weights: Weights,
 }
@@ -130,7 +130,7 @@ impl super::Model {
         let super::Ensemble::Classical(Classical { columns: Some(columns), .. }) = &self.ensemble else { return };
         let names: Arc<[_]> = columns.names.clone().into();
         for case in cases {
-            if let (Ok(values), Some(row)) = (columns.features(case), &mut case.row) {
+            if let (Ok(values), Some(row)) = (columns.features(case), case.row_mut()) {
                 (row.columns, row.values) = (names.clone(), values);
             }
         }
@@ -155,7 +155,7 @@ impl Columns {
     /// The case's values, in the order of these columns.
     pub fn features(&self, case: &Case) -> Result<Vec<f32>> {
         let not_a_row = || Error::file(&case.path, "is no row of features. Give a table like the model's own");
-        let row = case.row.as_ref().ok_or_else(not_a_row)?;
+        let row = case.row().ok_or_else(not_a_row)?;
         if *row.columns == *self.names {
             return Ok(row.values.clone());
         }

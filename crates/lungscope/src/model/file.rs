@@ -21,8 +21,8 @@ use super::training_set::TrainingSet;
 use super::{Ensemble, Model};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::features::provenance::Method;
-use crate::features::stated::Stated;
+use crate::features::foreign::ForeignProvenance;
+use crate::features::provenance::FeatureSpec;
 use crate::recipe::tree::Classes;
 use crate::recipe::{HeadKind, Recipe};
 use crate::validate::decision::Safeguards;
@@ -43,7 +43,7 @@ struct Header {
     recipe: Recipe,
     labels_from_sheet: bool,
     classes: Vec<String>,
-    method: Option<Method>,
+    method: Option<FeatureSpec>,
     ensemble: EnsembleHeader,
     scope_limit: f64,
     fewest_tiles: usize,
@@ -51,7 +51,7 @@ struct Header {
     register: TrainingSet,
     cautions: Vec<String>,
     #[serde(default)]
-    stated: Stated,
+    stated: ForeignProvenance,
     /// Format 1 has none.
     #[serde(default)]
     baselines: Vec<Baseline>,
@@ -67,12 +67,12 @@ struct Header {
 enum EnsembleHeader {
     Attention(Vec<Vec<DeciderHeader>>),
     Networks(Vec<NetworkHeader>),
-    Classical { members: Vec<classical::Member>, layers: Vec<Method>, columns: Option<Columns> },
+    Classical { members: Vec<classical::Member>, layers: Vec<FeatureSpec>, columns: Option<Columns> },
 }
 
 #[derive(Serialize, Deserialize)]
 struct NetworkHeader {
-    method: Method,
+    method: FeatureSpec,
     temperature: f64,
     rule: SlideRule,
 }
@@ -137,7 +137,7 @@ impl Parts<'_> {
         Ok(self.file.require(name, shape)?.to_vec())
     }
 
-    fn fits(&self, Method { tiles, encoder }: &Method) -> bool {
+    fn fits(&self, FeatureSpec { tiles, encoder }: &FeatureSpec) -> bool {
         (tiles, encoder.input) == (&self.recipe.tiles, self.recipe.encoder.input)
             && hex::decode(&encoder.sha256).is_ok()
     }
@@ -187,7 +187,7 @@ impl Parts<'_> {
     fn classical(
         &self,
         members: Vec<classical::Member>,
-        layers: Vec<Method>,
+        layers: Vec<FeatureSpec>,
         columns: Option<Columns>,
     ) -> Result<Classical, Damage> {
         for classical::Member { selection, classifier, temperature, tile_classifier, layer } in &members {

@@ -52,7 +52,7 @@ impl<'a> Inference<'a> {
             adopt_weights(model, name, context)?;
         }
         let extractors = match (&model.ensemble, &model.method) {
-            _ if cases.iter().all(Case::is_stored_features) => Vec::new(),
+            _ if !cases.iter().any(Case::has_pixels) => Vec::new(),
             (Ensemble::Networks(networks), _) => {
                 let own = network::distinct(networks).map(|network| network.extractor(context));
                 [network::sentinel(&networks[0].method, context)].into_iter().chain(own).collect::<Result<_>>()?
@@ -77,7 +77,7 @@ impl<'a> Inference<'a> {
 
     /// Whether the case's features are neither given nor cached.
     pub fn must_encode(&self, case: &Case) -> bool {
-        !case.is_stored_features() && self.extractors.iter().any(|extractor| !extractor.has_cached(case))
+        case.has_pixels() && self.extractors.iter().any(|extractor| !extractor.has_cached(case))
     }
 
     /// Reads all of the case, or what it can of a slide before `deadline`. Progress advances by the case's weight.
@@ -165,7 +165,7 @@ impl<'a> Inference<'a> {
     /// The case's features for each extractor, if they are of the kind that the model learnt from. Never none.
     fn bags(&self, case: &Case) -> Result<Vec<Bag>> {
         let refuse = |cause: &str| Err(Error::file(&case.path, cause));
-        match (case.is_stored_features(), &self.model.ensemble) {
+        match (!case.has_pixels(), &self.model.ensemble) {
             (false, _) if self.extractors.is_empty() => refuse(
                 "cannot be read by this model, which learnt from stored features of an unknown encoder. \
                  Give features made as those were",
@@ -174,7 +174,7 @@ impl<'a> Inference<'a> {
                 let weight = case.weight() / self.extractors.len() as u64;
                 self.extractors.iter().map(|extractor| extractor.bag(case, weight)).collect()
             }
-            (true, _) if case.row.is_some() => refuse("has no `path` column. Add one with each case's file"),
+            (true, _) if case.row().is_some() => refuse("has no `path` column. Add one with each case's file"),
             (true, Ensemble::Networks(_)) => refuse(PIXELS_NEEDED),
             (true, Ensemble::Classical(classical)) if !classical.layers.is_empty() => refuse(PIXELS_NEEDED),
             (true, _) => {

@@ -21,8 +21,8 @@ use network::Network;
 use training_set::TrainingSet;
 
 use crate::base::text::counted;
-use crate::features::provenance::Method;
-use crate::features::stated::Stated;
+use crate::features::foreign::ForeignProvenance;
+use crate::features::provenance::FeatureSpec;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::validate::decision::Safeguards;
@@ -44,9 +44,9 @@ pub(crate) struct Model {
     pub classes: Classes,
     /// How its features are made, or for networks the encoder that they started from.
     /// Nothing if it learnt from stored features that do not say.
-    pub method: Option<Method>,
+    pub method: Option<FeatureSpec>,
     /// What other tools' files that it learnt from said of their features.
-    pub stated: Stated,
+    pub stated: ForeignProvenance,
     pub ensemble: Ensemble,
     /// Where there are networks, the scope is in the features of their [`network::sentinel`].
     pub safeguards: Safeguards,
@@ -82,7 +82,7 @@ impl Model {
     pub fn facts(&self) -> Vec<(String, String)> {
         let encoder = match &self.method {
             Some(method) => method.to_string(),
-            None if self.stated != Stated::default() => format!("{}; stored features", self.stated),
+            None if self.stated != ForeignProvenance::default() => format!("{}; stored features", self.stated),
             None => format!("unknown; stored features, {} a tile", self.width()),
         };
         let mut facts = vec![

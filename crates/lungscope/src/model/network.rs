@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::validate::decision::{Scores, vote};
@@ -60,7 +60,7 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 pub(crate) struct Network {
     /// Names its encoder by the weights' hash, so that features are cached like any others.
-    pub method: Method,
+    pub method: FeatureSpec,
     /// Only the last layer, if the encoder is public or an earlier network has it too.
     pub weights: Weights,
     pub classifier: Classifier,
@@ -120,11 +120,11 @@ pub(crate) fn paired<'a, T>(networks: &'a [Network], items: &'a [T]) -> impl Ite
 
 /// Makes the features in which a tile model's scope is judged. A trained network keeps only what tells its classes
 /// apart, so to it skin looks like lung; an untrained one keeps colour and texture.
-pub(crate) fn sentinel<'a>(method: &Method, context: &'a Context) -> Result<Extractor<'a>> {
+pub(crate) fn sentinel<'a>(method: &FeatureSpec, context: &'a Context) -> Result<Extractor<'a>> {
     let input = if method.tiles.ct.is_some() { method.tiles.size } else { method.encoder.input.max(SENTINEL_INPUT) };
     let encoder = encoder::seeded(encoder::SEEDED, SENTINEL, input);
     let loaded = encoder::load(&encoder, context)?;
-    Extractor::new(Method { tiles: method.tiles.clone(), encoder }, loaded, context)
+    Extractor::new(FeatureSpec { tiles: method.tiles.clone(), encoder }, loaded, context)
 }
 
 /// What some networks make of one slide.

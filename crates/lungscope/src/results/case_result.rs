@@ -8,7 +8,7 @@ use lungscope_report::{CaseReport, MarkerEffect, MarkerValue, ReadProgress, Stat
 use crate::base::error::Result;
 use crate::cohort::Case;
 use crate::features::bag::Bag;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::model::Model;
 use crate::model::inference::{
     TileView, {self},
@@ -75,10 +75,10 @@ impl<'a> CaseResult<'a> {
         }
         match (decision.status, sure) {
             (Status::Inadequate, _) => why_inadequate(self.case, bag, model.safeguards.ood.fewest_tiles),
-            (Status::OutOfScope, _) if self.case.row.is_some() => {
+            (Status::OutOfScope, _) if self.case.row().is_some() => {
                 "It does not look like the model's training cases. Check how its features were computed.".into()
             }
-            (Status::OutOfScope, _) if self.case.lesion.is_some() => {
+            (Status::OutOfScope, _) if self.case.lesion().is_some() => {
                 "It does not look like the model's training cases. Check the seed point and the series.".into()
             }
             (Status::OutOfScope, _) => {
@@ -114,7 +114,7 @@ impl<'a> CaseResult<'a> {
         {
             notes.push("A benign result describes this sample only. The lesion may have been missed.".into());
         }
-        match (&bag.origin, &model.method) {
+        match (&bag.provenance, &model.method) {
             (Some(origin), _) if origin.slide.scale_assumed => {
                 notes.push(format!("The image states no scale, and was taken to be at {} µm/px.", origin.slide.mpp));
             }
@@ -140,7 +140,7 @@ impl<'a> CaseResult<'a> {
     /// `notes` come before the model's own cautions.
     pub fn report(&self, notes: &[String], positions: Option<&Positions>) -> Result<CaseReport> {
         let Self { model, case, decision, .. } = self;
-        let slide = (!case.is_stored_features() && case.lesion.is_none()).then(|| case.open_slide()).transpose()?;
+        let slide = (case.has_pixels() && case.lesion().is_none()).then(|| case.open_slide()).transpose()?;
         let layout = self.layout(positions);
         let markers =
             model.recipe.markers.iter().zip(&case.markers).enumerate().filter(|(at, _)| model.uses_marker(*at));
@@ -188,7 +188,7 @@ impl<'a> CaseResult<'a> {
 
     /// The slide and its tiles, without a picture.
     pub fn layout(&self, positions: Option<&Positions>) -> TileLayout {
-        let facts = self.bag.origin.as_ref().map(|origin| &origin.slide);
+        let facts = self.bag.provenance.as_ref().map(|origin| &origin.slide);
         TileLayout {
             overview: None,
             size: facts.map(|facts| [facts.width, facts.height]),
@@ -203,11 +203,11 @@ impl<'a> CaseResult<'a> {
     }
 
     fn facts(&self) -> Vec<(String, String)> {
-        if let Some(facts) = self.lesion_facts().or(self.case.row.as_ref().map(|_| Vec::new())) {
+        if let Some(facts) = self.lesion_facts().or(self.case.row().map(|_| Vec::new())) {
             return [facts, self.model.facts()].concat();
         }
         let mut facts = self.coverage_facts();
-        if let Some(origin) = &self.bag.origin {
+        if let Some(origin) = &self.bag.provenance {
             facts.push(("Scale achieved".into(), format!("{:.3} µm/px", origin.slide.achieved_mpp)));
             if matches!(self.view, TileView::Attention(_)) {
                 facts.push(("Precision".into(), origin.precision.clone()));

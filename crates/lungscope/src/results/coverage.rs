@@ -4,7 +4,7 @@ use itertools::Itertools;
 use lungscope_report::ReadProgress;
 
 use super::case_result::CaseResult;
-use crate::features::coverage::{causes, remedy};
+use crate::input::coverage::{causes, remedy};
 
 /// Below this share read, the reader is told even if no unread piece could hide a tumour.
 const NOTABLY_UNREAD: f64 = 0.95;
@@ -32,7 +32,7 @@ impl CaseResult<'_> {
         // Rounded down, so that it never reads as all.
         let share = (1000.0 * coverage.share_read()).floor() / 10.0;
         let unread = causes(&coverage).map(|(cause, area)| format!("{} is {cause}", square_millimetres(area)));
-        let remedy = match &self.bag.origin {
+        let remedy = match &self.bag.provenance {
             Some(origin) if origin.slide.coverage.is_none() => {
                 "This feature file does not say where those tiles lay. Give the slide, or embed it again."
             }
@@ -46,7 +46,7 @@ impl CaseResult<'_> {
     /// Rows for the report's table of facts.
     pub(super) fn coverage_facts(&self) -> Vec<(String, String)> {
         let mut facts = vec![("Tiles read".to_owned(), self.bag.tiles.to_string())];
-        let Some((origin, coverage)) = self.bag.origin.as_ref().zip(self.bag.coverage()) else { return facts };
+        let Some((origin, coverage)) = self.bag.provenance.as_ref().zip(self.bag.coverage()) else { return facts };
         let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
         facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
         if !coverage.unread_mm2.is_empty() {

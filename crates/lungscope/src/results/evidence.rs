@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::case_result::{CaseResult, percent};
 use crate::base::error::Result;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::model::inference::TileView;
 use crate::recipe::tree::{Branch, DecisionNode, Node};
 
@@ -19,7 +19,7 @@ impl CaseResult<'_> {
     /// What a tile model made of each tile.
     pub fn class_map(&self) -> Option<ClassMap> {
         let (TileView::Classes(reading), false) =
-            (self.view, self.decision.is_declined() || self.case.lesion.is_some())
+            (self.view, self.decision.is_declined() || self.case.lesion().is_some())
         else {
             return None;
         };
@@ -84,7 +84,7 @@ impl CaseResult<'_> {
     pub fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
         let classes = &self.model.classes;
         let path = self.path();
-        if self.decision.is_declined() || self.case.lesion.is_some() {
+        if self.decision.is_declined() || self.case.lesion().is_some() {
             return Ok(Vec::new());
         }
         let pictured = |label: Node, tiles: Vec<(usize, f64)>| {

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::case_result::CaseResult;
 use crate::base::error::Result;
-use crate::input::cut::Cut;
 use crate::input::scans::{Lesion, picture};
+use crate::input::slide::TiledSlide;
 use crate::model::grad_cam::GradCam;
 use crate::recipe::CtViews;
 
@@ -45,7 +45,7 @@ pub struct CropHeat {
 
 impl CaseResult<'_> {
     fn lesion(&self) -> Option<(&Lesion, &CtViews)> {
-        self.case.lesion.as_deref().zip(self.model.recipe.tiles.ct.as_ref())
+        self.case.lesion().zip(self.model.recipe.tiles.ct.as_ref())
     }
 
     /// The class that Grad-CAM may speak for.
@@ -128,7 +128,7 @@ impl CaseResult<'_> {
             return Ok(None);
         };
         let normalised = (recipe.tiles.stain != StainNormalisation::None)
-            .then(|| Cut::new(self.case.open_slide()?, &recipe.tiles, recipe.encoder.input))
+            .then(|| TiledSlide::new(self.case.open_slide()?, &recipe.tiles, recipe.encoder.input))
             .transpose()?;
         let pictures = evidence.telling.par_iter().enumerate().filter_map(|(at, tile)| {
             let picture = match &normalised {

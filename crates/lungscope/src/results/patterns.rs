@@ -86,7 +86,7 @@ impl CaseResult<'_> {
 
     /// A grade rests on shares of the whole tumour, which a small unread patch hardly moves.
     fn is_read_for_a_grade(&self) -> bool {
-        let ran_out_of_time = self.bag.origin.as_ref().is_some_and(|origin| origin.slide.unread > 0);
+        let ran_out_of_time = self.bag.provenance.as_ref().is_some_and(|origin| origin.slide.unread > 0);
         !ran_out_of_time && self.share_examined() >= LEAST_READ_FOR_A_GRADE
     }
 

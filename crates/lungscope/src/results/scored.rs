@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
-use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, number};
+use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, known_text, number};
 use crate::cohort::remarks::RemarkColumns;
-use crate::cohort::{Case, known_text, merge_site_spellings};
+use crate::cohort::{Case, merge_site_spellings};
 use crate::recipe::tree::{Classes, Label, LabelTree, Node};
 use crate::recipe::{BUILT_IN, Recipe};
 use crate::validate::decision::Decision;

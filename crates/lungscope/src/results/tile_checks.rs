@@ -7,7 +7,7 @@ use lungscope_slide::Slide;
 use super::case_result::{CaseResult, percent};
 use crate::base::error::Result;
 use crate::base::text::counted;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::validate::decision::Unfamiliar;
 use crate::validate::tile_rules::{LEAST_COMPONENT, by_malignancy};
 

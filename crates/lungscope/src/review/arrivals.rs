@@ -124,7 +124,7 @@ mod tests {
         let mut after = |seconds: u32| {
             for _ in 0..seconds {
                 now += Duration::from_secs(1);
-                arrival = Some(Arrival::after(arrival.take(), Case { path: path.clone(), ..Case::default() }, now));
+                arrival = Some(Arrival::after(arrival.take(), Case::at(&path, false), now));
             }
             arrival.as_ref().map(|own| (own.stage == Stage::Queued, own.failure(now).is_some())).unwrap()
         };

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 
 const GEOJSON_LIMIT_MB: u64 = 2000;
 /// How the name of a measurement of attention starts.

@@ -89,7 +89,7 @@ impl Reviewed<'_> {
     /// Fails if the folder does not say where it is, or if it is gone, is another by now, or is not a slide.
     pub fn slide(&self) -> Result<Arc<DeepZoom>> {
         self.review.slides.get_or_make(&self.identity(), || match self.locate()? {
-            case if case.is_stored_features() => Err(Error::file(&case.path, "holds features, and no picture")),
+            case if !case.has_pixels() => Err(Error::file(&case.path, "holds features, and no picture")),
             case => case.open_slide().map(DeepZoom::new),
         })
     }

@@ -9,7 +9,10 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::lock;
-use crate::cohort::{Case, name_of, numbered, with_folder};
+use crate::cohort::Case;
+use crate::input::paths::name_of;
+use crate::cohort::numbered;
+use crate::cohort::with_folder;
 use crate::results::folder::cases::StoredCase;
 use crate::results::folder::sources::resolved;
 

@@ -12,6 +12,7 @@ use crate::Diagnose;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::{Case, numbered};
+use crate::input::Source;
 use crate::input::scans::seed::Seeding;
 use crate::input::scans::with_fitting_precision;
 use crate::model::grad_cam::GradCam;
@@ -118,6 +119,10 @@ impl Reviewed<'_> {
     }
 
     fn locate_scan(&self) -> Result<Case> {
-        if self.is_scan() { self.locate() } else { Err(Error::Request(format!("{} is not a scan", self.entry.name))) }
+        if !self.is_scan() {
+            return Err(Error::Request(format!("{} is not a scan", self.entry.name)));
+        }
+        // A folder with several jobs' results may have listed the file under a slide model's recipe.
+        Ok(Case { source: Source::Scan(None), ..self.locate()? })
     }
 }

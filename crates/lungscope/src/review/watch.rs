@@ -3,6 +3,7 @@
 //! It keeps no list of its own: a slide is done when the results folder has a diagnosis of that content. So a restart
 //! at any moment loses no case and repeats none.
 
+use crate::cohort;
 use std::collections::{HashMap, HashSet};
 use std::fs::{
     File, TryLockError, {self},
@@ -22,9 +23,8 @@ use super::{Review, Reviewed, lock};
 use crate::base::context::{Context, Progress, Silent};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files::Lock;
-use crate::cohort::{
-    Case, Supplements, name_of, {self},
-};
+use crate::cohort::{Case, Supplements};
+use crate::input::paths::name_of;
 use crate::model::Model;
 use crate::model::inference::Inference;
 use crate::results::assessment::prepare_unused_folder;
@@ -130,7 +130,7 @@ impl Watch {
         // An empty folder is an error to the other jobs.
         let mut cases = cohort::gather(std::slice::from_ref(&self.incoming), &Default::default(), Some(&self.results))
             .unwrap_or_default();
-        cases.retain(|case| !case.is_stored_features());
+        cases.retain(|case| case.has_pixels());
         for case in &mut cases {
             // A folder stands for a DICOM series that is alone in it, but this one will get more.
             if case.path == self.incoming {

@@ -79,12 +79,7 @@ pub(crate) enum Unfamiliar {
 
 /// In a sentence or two, why the case's `bag` is too little for a model that needs so many tiles.
 pub(crate) fn why_inadequate(case: &Case, bag: &Bag, needed: usize) -> String {
-    let refused = case.lesion.as_ref().filter(|lesion| lesion.is_refused);
-    match refused.and_then(|lesion| lesion.doubt.as_ref()) {
-        Some(doubt) => format!("The scan was not read: {}.", doubt.trim_end_matches('.')),
-        None if case.row.is_some() => "Most of its features are blank.".into(),
-        None => format!("{} This is not a benign result.", bag.why_inadequate(needed)),
-    }
+    case.source.why_empty().unwrap_or_else(|| format!("{} This is not a benign result.", bag.why_inadequate(needed)))
 }
 
 impl Decision {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use itertools::Itertools;
-pub(crate) use row::{Row, within, without_point};
+pub(crate) use row::{Row, known_text, within, without_point};
 
 use crate::base::error::{Error, Result};
 use crate::base::files;

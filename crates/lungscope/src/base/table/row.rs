@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Spellings, key};
+use super::{Spellings, key, number};
 
 /// One row, with the number that an editor shows for it.
 pub(crate) struct Row {
@@ -95,4 +95,9 @@ pub(crate) fn within(folder: &Path, name: &str) -> PathBuf {
         let apart = path.join(String::from_iter(part.to_string_lossy().nfd()));
         if !joined.exists() && apart.exists() { apart } else { joined }
     })
+}
+
+/// A cell's text, or nothing for a word that means "unknown".
+pub(crate) fn known_text(cell: &str) -> &str {
+    if number::is_missing(cell) || cell.eq_ignore_ascii_case("unknown") { "" } else { cell }
 }

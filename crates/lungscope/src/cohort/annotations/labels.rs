@@ -8,7 +8,7 @@ use super::regions::Regions;
 use crate::base::error::{Error, Result};
 use crate::base::text::counted;
 use crate::cohort::{Case, Sheet, checks};
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::recipe::tree::{Classes, LabelTree, Node};
 use crate::recipe::{HeadKind, Outlines, Recipe};
 
@@ -16,14 +16,14 @@ pub(crate) enum TileLabels {
     /// Every tile has the slide's label.
     Inherited(Node),
     /// By each annotator, of whom at least one teaches.
-    Outlined(Vec<Regions>),
+    Annotated(Vec<Regions>),
     /// Part of the slide has its label, and nothing says which.
     Unknown,
 }
 
 /// Gives a case without a label that of its largest outlined tumour class. With growth patterns, so too a case that
 /// is only labelled adenocarcinoma. Faults in outlines are left for [`TileLabels::of_cohort`] to list.
-pub(crate) fn label_from_outlines(sheet: &mut Sheet, recipe: &Recipe, tree: &LabelTree) {
+pub(crate) fn label_from_annotations(sheet: &mut Sheet, recipe: &Recipe, tree: &LabelTree) {
     if recipe.head.kind != HeadKind::Tile || !recipe.outlines.enabled {
         return;
     }
@@ -36,7 +36,8 @@ pub(crate) fn label_from_outlines(sheet: &mut Sheet, recipe: &Recipe, tree: &Lab
             Ok(regions) => regions,
             Err(fault) => return case.label.is_empty().then(|| fault.to_string()),
         };
-        let areas = regions.iter().filter(|regions| regions.teaches).flat_map(Regions::areas).into_grouping_map().sum();
+        let areas =
+            regions.iter().filter(|regions| regions.is_for_training).flat_map(Regions::areas).into_grouping_map().sum();
         let given = tree.find(&case.label);
         let fitting = areas.into_iter().filter(|(label, _)| given.is_none_or(|given| tree.is_within(*label, given)));
         let rank =
@@ -60,14 +61,14 @@ impl TileLabels {
     pub fn of_cohort(cases: &[&Case], tree: &LabelTree, settings: &Outlines) -> Result<Vec<Self>, Vec<String>> {
         let own = |case: &&Case| -> Result<Self> {
             let Some(slide) = tree.find(&case.label) else { return Ok(Self::Unknown) };
-            let regions = if settings.enabled && case.lesion.is_none() {
+            let regions = if settings.enabled && case.lesion().is_none() {
                 Regions::of(case, Some(slide), tree, settings)?
             } else {
                 Vec::new()
             };
             let is_whole = || tree.is_benign(slide) || case.open_slide().is_ok_and(|slide| slide.info().plain_image);
-            Ok(match regions.iter().any(|regions| regions.teaches) {
-                true => Self::Outlined(regions),
+            Ok(match regions.iter().any(|regions| regions.is_for_training) {
+                true => Self::Annotated(regions),
                 false if is_whole() => Self::Inherited(slide),
                 false => Self::Unknown,
             })
@@ -77,7 +78,7 @@ impl TileLabels {
         if !faults.is_empty() {
             return Err(faults.iter().map(Error::to_string).collect());
         }
-        if settings.inherit || labels.iter().flat_map(Self::outlined).all(|label| tree.is_benign(label)) {
+        if settings.inherit || labels.iter().flat_map(Self::annotated).all(|label| tree.is_benign(label)) {
             for (labels, case) in labels.iter_mut().zip(cases).filter(|(labels, _)| matches!(labels, Self::Unknown)) {
                 *labels = tree.find(&case.label).map_or(Self::Unknown, Self::Inherited);
             }
@@ -95,7 +96,7 @@ impl TileLabels {
     ) -> Option<String> {
         let rest = tree.find(&recipe.outlines.rest).filter(|&rest| !tree.is_dropped(rest))?;
         let has_rest =
-            |own: &Self| own.outlined().contains(&rest) || matches!(own, Self::Inherited(own) if *own == rest);
+            |own: &Self| own.annotated().contains(&rest) || matches!(own, Self::Inherited(own) if *own == rest);
         if !labels.iter().any(has_rest) {
             return None;
         }
@@ -119,7 +120,7 @@ impl TileLabels {
     /// Whether the slide has tissue outside some annotator's regions. Only the pixels tell tissue from ink or dust.
     fn has_tile_of_rest(&self, case: &Case, recipe: &Recipe) -> Result<bool> {
         const TILES_AT_ONCE: usize = 8;
-        for regions in self.teachers().filter(|regions| regions.rest.is_some()) {
+        for regions in self.training_regions().filter(|regions| regions.rest.is_some()) {
             let slide = case.open_slide()?;
             let plan = TilePlan::new(&slide, &recipe.tiling())?;
             let outside = regions.tiles_of_rest(&Positions::of(&plan, 0..plan.candidates().len()), &recipe.outlines);
@@ -133,8 +134,8 @@ impl TileLabels {
     }
 
     fn clear_rest(&mut self) {
-        if let Self::Outlined(annotators) = self {
-            annotators.iter_mut().filter(|regions| regions.teaches).for_each(|regions| regions.rest = None);
+        if let Self::Annotated(annotators) = self {
+            annotators.iter_mut().filter(|regions| regions.is_for_training).for_each(|regions| regions.rest = None);
         }
     }
 
@@ -149,17 +150,17 @@ impl TileLabels {
 
     /// Every annotator's outlines.
     pub fn regions(&self) -> &[Regions] {
-        if let Self::Outlined(regions) = self { regions } else { &[] }
+        if let Self::Annotated(regions) = self { regions } else { &[] }
     }
 
     /// Those of the annotators whom the recipe learns from.
-    pub fn teachers(&self) -> impl Iterator<Item = &Regions> {
-        self.regions().iter().filter(|regions| regions.teaches)
+    pub fn training_regions(&self) -> impl Iterator<Item = &Regions> {
+        self.regions().iter().filter(|regions| regions.is_for_training)
     }
 
     /// The labels that those give.
-    pub fn outlined(&self) -> impl Iterator<Item = Node> {
-        self.teachers().flat_map(|regions| regions.labels.iter().chain([&regions.rest])).flatten().copied()
+    pub fn annotated(&self) -> impl Iterator<Item = Node> {
+        self.training_regions().flat_map(|regions| regions.labels.iter().chain([&regions.rest])).flatten().copied()
     }
 
     /// Each tile's class, if more of the annotators give it one than any other; and any warnings.
@@ -173,7 +174,7 @@ impl TileLabels {
             return (vec![classes.leaf_of(*label); tiles.corners.len()], Vec::new());
         }
         let (votes, warnings): (Vec<_>, Vec<_>) =
-            self.teachers().map(|regions| regions.of_tiles(tiles, classes, settings)).unzip();
+            self.training_regions().map(|regions| regions.of_tiles(tiles, classes, settings)).unzip();
         let majority = |tile: usize| {
             let counts = votes.iter().filter_map(|own| own[tile]).counts();
             counts

@@ -8,7 +8,7 @@ use lungscope_slide::{AnnotationOverlap, Annotations, Ring};
 use crate::base::error::{Error, Result, some_of};
 use crate::base::table::key;
 use crate::cohort::Case;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::recipe::Outlines;
 use crate::recipe::tree::{Classes, LabelTree, Node};
 
@@ -16,7 +16,7 @@ pub(crate) struct Regions {
     /// Empty unless the sheet has a column for each annotator.
     pub annotator: String,
     /// Whether the recipe learns from this annotator.
-    pub teaches: bool,
+    pub is_for_training: bool,
     pub path: PathBuf,
     pub annotations: Annotations,
     /// Nothing for a region that is set aside, whose tiles teach no class.
@@ -50,7 +50,7 @@ impl Regions {
     pub fn of(case: &Case, slide: Option<Node>, tree: &LabelTree, settings: &Outlines) -> Result<Vec<Self>> {
         let label = |(annotator, path, annotations): (String, PathBuf, Annotations)| {
             let labels = labels(&annotations, slide, tree, settings).map_err(|cause| Error::file(&path, cause))?;
-            let teaches =
+            let is_for_training =
                 settings.annotators.is_empty() || settings.annotators.iter().any(|name| key(name) == key(&annotator));
             // A tumour that nobody outlined lies somewhere in the rest.
             let is_outlined = slide.is_none() || labels.iter().flatten().any(|&label| !tree.is_benign(label));
@@ -58,7 +58,7 @@ impl Regions {
             let rest = slide.filter(|&slide| tree.is_benign(slide)).or(rest);
             let is_general = |label| !settings.refine && !tree.tips().contains(&label);
             let encloses = labels.iter().map(|label| label.is_some_and(is_general)).collect();
-            Ok(Self { annotator, teaches, path, annotations, labels, encloses, rest })
+            Ok(Self { annotator, is_for_training, path, annotations, labels, encloses, rest })
         };
         find_annotations(case)?.into_iter().map(label).collect()
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 
 /// Shifts of the grid in quarters of a tile, each as far as can be from those before it.
 const SHIFTS: [[i64; 2]; 15] = [

@@ -24,9 +24,9 @@ use crate::base::sampling::spread;
 use crate::cohort::Case;
 use crate::cohort::annotations::labels::TileLabels;
 use crate::features::extract::Extractor;
-use crate::features::h5::Positions;
-use crate::input::cut::{Cut, open_at_scale};
+use crate::input::positions::Positions;
 use crate::input::scans::Lesion;
+use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 
@@ -77,7 +77,7 @@ impl Order<'_> {
     /// Where its tiles are cached.
     pub fn entry(&self, context: &Context) -> Result<PathBuf> {
         let Self { case, labels, shifts, classes, recipe, frozen } = *self;
-        let outlines = labels.teachers().map(|own| {
+        let outlines = labels.training_regions().map(|own| {
             Ok((
                 files::cache_key(&own.path, (recipe.outlines.min_inside, recipe.outlines.refine))?,
                 own.classes(classes),
@@ -94,7 +94,7 @@ impl Order<'_> {
     pub fn store(&self, context: &Context) -> Result<TileStore> {
         let path = self.entry(context)?;
         let cached = read_index(&path).inspect(|_| context.progress.advance(self.case.weight()));
-        let index = cached.or_else(|_| match &self.case.lesion {
+        let index = cached.or_else(|_| match self.case.lesion() {
             Some(lesion) => {
                 self.fill_with_views(lesion, &path).inspect(|_| context.progress.advance(self.case.weight()))
             }
@@ -117,7 +117,7 @@ impl Order<'_> {
         };
         let bytes = |view| {
             let pixels = lesion.rgb(view, self.recipe.encoder.input);
-            let features = self.frozen.map(|extractor| extractor.row(&pixels)).transpose()?;
+            let features = self.frozen.map(|extractor| extractor.encode(&pixels)).transpose()?;
             Ok(features.map_or(pixels, |features| bytemuck::cast_slice(&features).to_vec()))
         };
         let views = (0..index.tiles.len()).into_par_iter().map(bytes).collect::<Result<Vec<Vec<u8>>>>()?.concat();
@@ -126,7 +126,8 @@ impl Order<'_> {
 
     fn fill(&self, path: &Path, context: &Context) -> Result<Index> {
         let Self { case, labels, shifts, classes, recipe, frozen } = *self;
-        let cut = Cut::new(open_at_scale(case, &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
+        let cut =
+            TiledSlide::new(open_at_scale(case.input(), &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
         let tissue = cut.all_positions();
         // Each tile that has a class, with its place in its grid, its corner and its overlap.
         let labelled = |grid: &Positions, overlap| {
@@ -165,7 +166,7 @@ impl Order<'_> {
 
         let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
         let write = |tile: usize, pixels: &[u8]| {
-            let features = frozen.map(|extractor| extractor.row(pixels)).transpose()?;
+            let features = frozen.map(|extractor| extractor.encode(pixels)).transpose()?;
             let (file, arrivals) = &mut *writer.lock().expect("no thread panics with the file");
             arrivals.push(tile);
             file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use lungscope_ct::Point;
 
 use crate::base::error::{Error, Result};
-use crate::base::table::{Row, Spellings, Table, within};
-use crate::cohort::{known_text, name_of};
+use crate::base::table::{Row, Spellings, Table, known_text, within};
+use crate::input::paths::name_of;
 
 const FILE: Spellings = &["seed", "seedfile", "markups", "mask", "maskpath", "segmentation"];
 const NAME: Spellings = &["seedname"];

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
-use crate::features::h5::Positions;
+use crate::input::positions::Positions;
 use crate::model::grad_cam::GradCam;
 use crate::results::as_object;
 use crate::results::case_result::CaseResult;

@@ -50,7 +50,7 @@ impl<'a> Earlier<'a> {
             let path = relative(&case.path, self.folder);
             let may_meet = paths.contains(&path) || !self.is_free(&case.id);
             let case = may_meet.then(|| case.opened(tiles).ok())??;
-            let [place, _] = case.source().ok()?;
+            let [place, _] = case.identity_hashes().ok()?;
             Some(Origin { path, place, content_ids: case.content_ids().ok()? })
         };
         let origins: Vec<_> = cases.par_iter().map(origin).collect();
@@ -96,10 +96,10 @@ impl<'a> Earlier<'a> {
         }
     }
 
-    /// The case's [`Case::source`], with the hash of its content that the folder already has for it, if any. Readers'
+    /// The case's [`Case::identity_hashes`], with the hash of its content that the folder already has for it, if any. Readers'
     /// verdicts refer to that hash, and an earlier version may have worked it out otherwise.
     pub fn source(&self, case: &Case) -> Result<[String; 2]> {
-        let [place, content] = case.source()?;
+        let [place, content] = case.identity_hashes()?;
         let ids = case.content_ids()?;
         let recorded = self.all(&case.id).filter_map(|entry| entry.content.clone()).find(|own| ids.contains(own));
         Ok([place, recorded.unwrap_or(content)])

@@ -115,7 +115,7 @@ impl Diagnose {
         // It takes a while, which a slide read against the clock does not have.
         let is_shown =
             self.layer.is_some() || model.recipe.tiles.ct.is_some() || (self.output.is_some() && self.budget.is_none());
-        let reads_pixels = !cases.iter().all(Case::is_stored_features);
+        let reads_pixels = cases.iter().any(Case::has_pixels);
         let grad_cam = (is_shown && reads_pixels)
             .then(|| GradCam::new(&model, self.layer.as_deref(), context))
             .transpose()?
@@ -179,8 +179,7 @@ impl Diagnose {
             .map(|follower| follower.examine(case, None).map(|examined| (follower.model, examined)))
             .transpose()?;
         let followed = followed.as_ref().map(|(model, examined)| CaseResult::new(model, case, examined, None));
-        let mut notes =
-            result.notes(&case.row.as_ref().map_or_else(|| bag.fingerprint(), |row| Ok(row.fingerprint()))?);
+        let mut notes = result.notes(&case.row().map_or_else(|| bag.fingerprint(), |row| Ok(row.fingerprint()))?);
         notes.extend(result.grade_note());
         if let Some(followed) = &followed {
             let refusal = followed.decision.is_declined().then(|| format!("Not assessed. {}", followed.explanation()));
@@ -228,7 +227,7 @@ impl Diagnose {
             growth: followed.as_ref().unwrap_or(&result).growth(),
             shares: result.class_map().map_or(Vec::new(), |map| map.classes.into_iter().zip(map.shares).collect()),
             seed: result.seed(grad_cam),
-            source: output.map_or_else(|| case.source(), |output| output.source(case))?,
+            source: output.map_or_else(|| case.identity_hashes(), |output| output.source(case))?,
             report_path: None,
         };
         if let Some(output) = output {

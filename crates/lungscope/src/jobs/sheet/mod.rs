@@ -14,10 +14,9 @@ use crate::base::error::{Error, FileContext, Result, some_of};
 use crate::base::files;
 use crate::base::table::within;
 use crate::base::text::counted;
+use crate::cohort;
 use crate::cohort::tcga::Barcode;
-use crate::cohort::{
-    name_of, {self},
-};
+use crate::input::paths::name_of;
 use crate::recipe::Recipe;
 
 /// Writes the sheet of a folder with one subfolder a class, of another tool's sheet, or of a download from the GDC.

@@ -9,11 +9,12 @@ use unicode_normalization::UnicodeNormalization;
 use crate::base::error::{Error, FileContext, Result, some_of};
 use crate::base::files;
 use crate::base::table::{LABEL, PATH, PATIENT, Row, SITE, Spellings, Table, key};
+use crate::cohort::Sheet;
 use crate::cohort::remarks::PREPARATION;
 use crate::cohort::split::Partition;
 use crate::cohort::tcga::Barcode;
-use crate::cohort::{Sheet, name_of};
-use crate::features::h5;
+use crate::input::feature_file::h5;
+use crate::input::paths::name_of;
 
 const TISSUE: Spellings = &["tissue"];
 const GDC_FILE: Spellings = &["fileid"];

@@ -13,7 +13,7 @@ use crate::input::scans::{Lesion, picture};
 pub(super) fn write(case: &Case, job: &Tile, context: &Context) -> Result<Tiled> {
     let tiles = &job.recipe.tiles;
     let output = Output::of(case, &job.output)?;
-    let (Some(lesion @ Lesion { scan: Some(scan), .. }), Some(settings)) = (case.lesion.as_deref(), &tiles.ct) else {
+    let (Some(lesion @ Lesion { scan: Some(scan), .. }), Some(settings)) = (case.lesion(), &tiles.ct) else {
         unreachable!("an opened scan has its lesion")
     };
     lesion.doubt.iter().for_each(|doubt| context.progress.note(&format!("{}: {doubt}", case.path.display())));

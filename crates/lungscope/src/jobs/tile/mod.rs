@@ -19,9 +19,11 @@ use crate::cohort::annotations::regions::{classify, empty_regions, find_annotati
 use crate::cohort::{
     Case, Supplements, {self},
 };
-use crate::features::h5::{Contents, Positions};
-use crate::features::provenance::SlideFacts;
-use crate::input::cut::{Cut, open_at_scale};
+use crate::features::h5::Contents;
+use crate::input::Source;
+use crate::input::facts::SlideFacts;
+use crate::input::positions::Positions;
+use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
 
 /// Writes `<id>.h5`, with the position of each tissue tile, and `<id>.preview.png` for every slide or image.
@@ -68,7 +70,7 @@ impl Tiled {
             kept,
             dropped: facts.dropped,
             mpp,
-            seed: case.lesion.as_ref().map(|own| (own.seed, own.hu)),
+            seed: case.lesion().map(|own| (own.seed, own.hu)),
         }
     }
 }
@@ -92,10 +94,10 @@ impl Tile {
 
     fn tile(&self, case: &Case, context: &Context) -> Result<Tiled> {
         let tiles = &self.recipe.tiles;
-        if case.is_scan(tiles) {
+        if matches!(case.source, Source::Scan(_)) {
             return crops::write(&*case.opened(tiles)?, self, context);
         }
-        let slide = open_at_scale(case, tiles, context)?;
+        let slide = open_at_scale(case.input(), tiles, context)?;
         let output = Output::of(case, &self.output)?;
         let outlines = find_annotations(case)?
             .into_iter()
@@ -103,7 +105,7 @@ impl Tile {
             .filter(|_| self.recipe.outlines.enabled)
             .map(|(_, path, annotations)| (path, annotations));
         // Tiles are judged at the encoder's size, so that these are the ones that `embed` keeps.
-        let cut = Cut::new(slide, tiles, self.recipe.encoder.input)?;
+        let cut = TiledSlide::new(slide, tiles, self.recipe.encoder.input)?;
         let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
         let kept = Mutex::new(Vec::new());
         let outside = Mutex::new(0);
@@ -153,7 +155,7 @@ impl Tile {
     }
 
     /// Whether each candidate lies inside an outline, and outside those that the recipe ignores.
-    fn inside(&self, cut: &Cut, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
+    fn inside(&self, cut: &TiledSlide, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
         let settings = &self.recipe.outlines;
         let counted = annotations
             .regions()

@@ -42,7 +42,7 @@ impl<'a> Output<'a> {
     /// Fails if `folder` has files of the case's id that are not known to be its own. A scan must have been opened.
     pub fn of(case: &'a Case, folder: &Path) -> Result<Self> {
         let [h5, preview, pictures] = [".h5", PREVIEW_SUFFIX, ""].map(|end| folder.join(format!("{}{end}", case.id)));
-        let output = Self { case, source: case.source()?, h5, preview, pictures };
+        let output = Self { case, source: case.identity_hashes()?, h5, preview, pictures };
         output.check_is_own().map(|()| output)
     }
 
@@ -51,7 +51,7 @@ impl<'a> Output<'a> {
         if Bag::open(&self.h5).is_ok() {
             Err(Error::file(&self.h5, "holds features, which this would replace. Give another folder"))
         } else if FileLayout::is_anothers(&self.h5, self.case)? {
-            let other = if self.case.lesion.is_some() { "another scan, series or seed" } else { "another slide" };
+            let other = if self.case.lesion().is_some() { "another scan, series or seed" } else { "another slide" };
             let remedy = "Give another folder, or tile both in one command";
             Err(Error::file(&self.h5, format!("holds the tiles of {other} of that name. {remedy}")))
         } else if self.attribute(SOURCE).is_some() {

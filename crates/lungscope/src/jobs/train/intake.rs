@@ -10,12 +10,13 @@ use crate::base::files;
 use crate::base::table::key;
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::TileLabels;
-use crate::cohort::{Case, Sheet, checks, leakage};
+use crate::cohort::{Case, Sheet, checks, leakage, scans};
 use crate::encoder;
+use crate::encoder::EncoderIdentity;
 use crate::features::bag::Bag;
-use crate::features::provenance::{EncoderIdentity, Method};
-use crate::features::stated::Stated;
-use crate::input::scans;
+use crate::features::foreign::ForeignProvenance;
+use crate::features::provenance::FeatureSpec;
+use crate::input::Source;
 use crate::recipe::{HeadKind, Recipe};
 
 /// A case that can be trained on.
@@ -30,9 +31,9 @@ pub(super) struct Intake {
     /// In an order that does not depend on the sheet's.
     pub cases: Vec<Admitted>,
     /// How all features were or will be made, if that is known.
-    pub method: Option<Method>,
+    pub method: Option<FeatureSpec>,
     /// What other tools' files say of that.
-    pub stated: Stated,
+    pub stated: ForeignProvenance,
     /// The id and the fault of each case that was left out.
     pub failures: Vec<(String, Error)>,
 }
@@ -48,10 +49,10 @@ impl Intake {
         let (choices, mut failures) = scans::open_all(&mut sheet.cases, &recipe.tiles, true, context);
         problems.extend(choices);
         let tiling = recipe.tiling();
-        let open = |case: &Case| match case.is_stored_features() {
-            _ if case.lesion.is_some() || case.row.is_some() => Ok((case.fingerprint()?, None)),
+        let open = |case: &Case| match !case.has_pixels() {
+            _ if case.lesion().is_some() || case.row().is_some() => Ok((case.fingerprint()?, None)),
             // Its seed or its series is listed already.
-            _ if case.is_scan(&recipe.tiles) => Ok((case.id.clone(), None)),
+            _ if matches!(case.source, Source::Scan(_)) => Ok((case.id.clone(), None)),
             true => Bag::open(&case.path).and_then(|bag| Ok((bag.fingerprint()?, Some(bag)))),
             false => {
                 Ok(case.open_slide()?.scale_for(&tiling)?).and_then(|_| Ok((files::fingerprint(&case.path)?, None)))
@@ -76,7 +77,7 @@ impl Intake {
         }
         cases.sort_by_cached_key(|admitted| (admitted.case.patient_key(), admitted.fingerprint.clone()));
         let (features, pixels): (Vec<_>, Vec<_>) =
-            cases.iter().map(|own| &own.case).partition(|case| case.is_stored_features());
+            cases.iter().map(|own| &own.case).partition(|case| !case.has_pixels());
         if pixels.is_empty() && planner.earlier.is_none() {
             recipe.head.layer.clear();
         }
@@ -95,22 +96,21 @@ impl Intake {
         if sheet.has_labels && (problems.is_empty() || 3 * cases.len() > 2 * sheet.cases.len()) {
             problems.extend(planner.plan(&cases.iter().collect_vec()).err().into_iter().flatten());
         }
-        let has_slides =
-            cases.iter().any(|admitted| !admitted.case.is_stored_features() && admitted.case.path.exists());
+        let has_slides = cases.iter().any(|admitted| admitted.case.has_pixels() && admitted.case.path.exists());
         let method = match planner
             .earlier
             .filter(|_| recipe.head.kind != HeadKind::Attention)
             .and_then(|model| model.method.clone())
         {
-            Some(earlier) => Some(Method {
+            Some(earlier) => Some(FeatureSpec {
                 tiles: recipe.tiles.clone(),
                 encoder: EncoderIdentity { input: recipe.encoder.input, ..earlier.encoder },
             }),
             None => agree_on_method(&stored, has_slides, recipe, context, &mut problems)?,
         };
-        let stated = Stated::agreed(&stored, method.as_ref(), &mut problems);
+        let stated = ForeignProvenance::agreed(&stored, method.as_ref(), &mut problems);
         if let Some(earlier) = planner.earlier.filter(|_| recipe.head.kind == HeadKind::Attention) {
-            let encoder = |method: &Option<Method>| method.as_ref().map(|method| method.encoder.clone());
+            let encoder = |method: &Option<FeatureSpec>| method.as_ref().map(|method| method.encoder.clone());
             if encoder(&earlier.method) != encoder(&method)
                 || stored.iter().any(|(_, bag)| bag.width != earlier.width())
                 || stated.difference_from(&earlier.stated).is_some()
@@ -126,7 +126,7 @@ impl Intake {
         }
         Error::check_table(&sheet.path, problems)?;
         failures.iter().for_each(|(_, error)| context.progress.note(&format!("leaving out {error}")));
-        if let Some(row) = cases.first().and_then(|own| own.case.row.as_ref()) {
+        if let Some(row) = cases.first().and_then(|own| own.case.row()) {
             let count = counted(row.columns.len(), "column");
             let names = some_of(&*row.columns);
             context
@@ -203,7 +203,7 @@ fn agree_on_method(
     recipe: &mut Recipe,
     context: &Context,
     problems: &mut Vec<String>,
-) -> Result<Option<Method>> {
+) -> Result<Option<FeatureSpec>> {
     let by_width = stored.iter().into_group_map_by(|(_, bag)| bag.width);
     if by_width.len() > 1 {
         let widths = by_width.iter().sorted_by_key(|(width, _)| **width);
@@ -211,12 +211,12 @@ fn agree_on_method(
             widths.map(|(width, cases)| format!("{width} in {}", checks::rows(cases.iter().map(|(case, _)| *case))));
         problems.push(format!("the features a tile differ: {}. Use one encoder for all", widths.join("; ")));
     }
-    let (known, unknown): (Vec<_>, Vec<_>) = stored.iter().partition(|(_, bag)| bag.origin.is_some());
-    let stated = |bag: &Bag| bag.origin.as_ref().map(|origin| origin.method.clone());
+    let (known, unknown): (Vec<_>, Vec<_>) = stored.iter().partition(|(_, bag)| bag.provenance.is_some());
+    let stated = |bag: &Bag| bag.provenance.as_ref().map(|origin| origin.method.clone());
     let method = if has_slides || recipe.encoder.made_stored_features {
         let encoder = encoder::identify(recipe, context)?;
         recipe.encoder.input = encoder.input;
-        Method { tiles: recipe.tiles.clone(), encoder }
+        FeatureSpec { tiles: recipe.tiles.clone(), encoder }
     } else if let Some(method) = known.first().and_then(|(_, bag): &&(_, _)| stated(bag)) {
         if (&method.tiles, method.encoder.input, &method.encoder.name)
             != (&recipe.tiles, recipe.encoder.input, &recipe.encoder.name)

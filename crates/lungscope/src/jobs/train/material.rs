@@ -10,12 +10,12 @@ use crate::base::files;
 use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::cost;
-use crate::features::coverage::NO_TISSUE;
 use crate::features::extract::Extractor;
 use crate::features::h5::Contents;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
 use crate::heads::tilewise::overlap;
 use crate::heads::tilewise::store::{Order, TileStore};
+use crate::input::coverage::NO_TISSUE;
 use crate::model::scaling::Moments;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
@@ -26,13 +26,13 @@ const MEMORY_BYTES: usize = 2 << 30;
 /// A bag that tiles can be drawn from quickly, for each case that is left. A case without tissue fails.
 pub(super) fn bags(intake: &mut Intake, recipe: &Recipe, context: &Context) -> Result<Vec<(Bag, Moments)>> {
     let cases = intake.cases.iter().map(|admitted| admitted.case.clone()).collect_vec();
-    let needs_encoder = recipe.encoder.made_stored_features || !cases.iter().all(|case| case.is_stored_features());
+    let needs_encoder = recipe.encoder.made_stored_features || cases.iter().any(|case| case.has_pixels());
     let method = intake.method.as_ref().filter(|_| needs_encoder);
     let extractor = extractor_for(method, context)?;
     extractor.as_ref().map_or(Ok(()), |extractor| extractor.announce_cost(&cases, 1))?;
     let mut bags = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
         let bag = match &extractor {
-            Some(extractor) if !case.is_stored_features() => extractor.scope_bag(case, case.weight())?,
+            Some(extractor) if case.has_pixels() => extractor.ood_bag(case, case.weight())?,
             _ => Bag::open(&case.path).inspect(|_| context.progress.advance(case.weight()))?,
         };
         match extractor.as_ref().map(|extractor| extractor.encoder.features()) {
@@ -73,7 +73,7 @@ pub(super) fn stores(
     Ok(stores)
 }
 
-fn extractor_for<'a>(method: Option<&Method>, context: &'a Context) -> Result<Option<Extractor<'a>>> {
+fn extractor_for<'a>(method: Option<&FeatureSpec>, context: &'a Context) -> Result<Option<Extractor<'a>>> {
     method.map(|method| Extractor::new(method.clone(), encoder::load(&method.encoder, context)?, context)).transpose()
 }
 
@@ -115,7 +115,7 @@ fn own_grids(intake: &mut Intake, wanted: Wanted, context: &Context) -> Result<V
         let store = wanted.of(own).store(context)?;
         let has_class = classes.tree.find(&case.label).and_then(|label| classes.leaf_of(label)).is_some();
         // A tumour too small for a tile teaches nothing, but is the very case to test on.
-        if store.classes().len() == 0 && has_class && labels.outlined().next().is_none() {
+        if store.classes().len() == 0 && has_class && labels.annotated().next().is_none() {
             Err(no_tissue(&case.path, store.why_empty().unwrap_or(NO_TISSUE)))
         } else {
             Ok(store)
@@ -145,9 +145,9 @@ fn make_quick<'a>(bags: impl Iterator<Item = &'a mut Bag>, mut memory: usize, co
                     bag.stream(|rows| out.write_all(bytemuck::cast_slice(rows)).writing(&copy))
                 })?;
             }
-            let origin = bag.origin.take();
+            let origin = bag.provenance.take();
             *bag = Bag::open(&copy)?;
-            bag.origin = origin;
+            bag.provenance = origin;
             Ok(())
         }
     })

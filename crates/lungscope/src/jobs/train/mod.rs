@@ -28,8 +28,8 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result, some_of};
 use crate::base::files;
 use crate::base::text::counted;
-use crate::cluster::{Halt, Role};
-use crate::cohort::annotations::labels::label_from_outlines;
+use crate::cluster::{Coordinator, Runner};
+use crate::cohort::annotations::labels::label_from_annotations;
 use crate::cohort::tcga::Barcode;
 use crate::cohort::{Sheet, Supplements};
 use crate::input::scans;
@@ -70,12 +70,17 @@ impl Train {
     /// Also fails if another job is writing to the folder.
     /// A run that was stopped goes on from its cached features and its last epoch.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
-        self.play(Role::Alone, context, &drop).map_err(Halt::into_error)
+        self.run_with(Coordinator::Local, context, &drop)
     }
 
-    /// The job, or `role`'s share of it, of which `failed` hears each unit that fails.
-    pub(crate) fn play(&self, role: Role, context: &Context, failed: &dyn Fn(Error)) -> Result<Assessment, Halt> {
-        let _lock = role.lock(&self.output)?;
+    /// The job, or `runner`'s share of it, of which `failed` hears each unit that fails.
+    pub(super) fn run_with<R: Runner>(
+        &self,
+        runner: R,
+        context: &Context,
+        failed: &dyn Fn(Error),
+    ) -> Result<Assessment, R::Exit> {
+        let _lock = runner.lock(&self.output)?;
         self.check_no_model_is_lost()?;
         self.check_no_other_results_are_lost()?;
         let mut recipe = self.recipe.clone();
@@ -90,7 +95,7 @@ impl Train {
 
         let recipe = &recipe;
         let workshop = self.output.join(WORKSHOP);
-        let part = &Part { job: self, role, context, failed };
+        let part = &Part { job: self, runner, context, failed };
         part.slides(&intake, recipe, || Ok(intake.plan(&planner, &sheet)?.classes))?;
         let (model, report, rows) = match recipe.head.kind {
             HeadKind::Attention => {
@@ -215,7 +220,7 @@ impl Train {
         }
         let tree = recipe.tree()?;
         let listed = sheet.cases.len();
-        label_from_outlines(&mut sheet, recipe, &tree);
+        label_from_annotations(&mut sheet, recipe, &tree);
         sheet.cases.retain(|case| !tree.find(&case.label).is_some_and(|label| tree.is_dropped(label)));
         if sheet.cases.len() < listed {
             let cases = counted(listed - sheet.cases.len(), "case");

@@ -78,12 +78,12 @@ impl<'a> Planner<'a> {
         let sites = cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).sorted().dedup().collect_vec();
         let subjects = admitted.iter().zip(&groups).map(|(Admitted { case, labels, .. }, &group)| Subject {
             group,
-            outlined: labels.outlined().fold(0, |all, label| all | bit(label)),
+            outlined: labels.annotated().fold(0, |all, label| all | bit(label)),
             label: self.tree.find(&case.label).expect("unknown labels were refused"),
             site: sites.binary_search(&&case.site).ok(),
         });
         let mut subjects = subjects.collect_vec();
-        let outlined = admitted.iter().flat_map(|own| own.labels.outlined());
+        let outlined = admitted.iter().flat_map(|own| own.labels.annotated());
         let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).chain(outlined).collect();
         let classes = Classes::new(self.tree.clone(), self.tree.leaves_taught_by(&labels));
         if classes.leaves.len() < 2 {
@@ -214,10 +214,13 @@ impl<'a> Planner<'a> {
                 .map(|(case, &group)| reused.get(&case.patient_key()).copied().unwrap_or(joined(group)));
             return given(places.collect(), "an earlier run");
         }
-        if cases.iter().any(|case| case.side.is_some()) {
+        if cases.iter().any(|case| case.partition.is_some()) {
             // A case without a side has been refused already; any side lets the other checks run.
             return given(
-                cases.iter().map(|case| SplitAssignment::Partition(case.side.unwrap_or(Partition::Train))).collect(),
+                cases
+                    .iter()
+                    .map(|case| SplitAssignment::Partition(case.partition.unwrap_or(Partition::Train)))
+                    .collect(),
                 "the sheet",
             );
         }

@@ -54,7 +54,7 @@ impl Cohort<'_> {
             facts: vec![("Split".into(), plan.description.clone()), ("Seed".into(), recipe.train.seed.to_string())],
             ..assessment::assess_within(&plan.classes, rows, labelled)
         };
-        let row = cases.first().and_then(|own| own.case.row.as_ref());
+        let row = cases.first().and_then(|own| own.case.row());
         report.facts.extend(row.map(|row| ("Columns left out".into(), row.describe_left_out())));
         report.cautions.extend(plan.notes.iter().cloned());
         let assumed = sizes.iter().filter(|size| size.scale_assumed).count();

@@ -10,11 +10,12 @@ use super::plan::Plan;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::cluster::{Halt, Job, Role, Shard, Slurm, Stage, Units};
+use crate::cluster::{Coordinator, Runner, Shard, Slurm, Stage, StageWork, Worker};
 use crate::cohort::split::Fold;
 use crate::encoder;
 use crate::features::extract::Extractor;
 use crate::heads::tilewise::store::Order;
+use crate::jobs::task::ClusterJob;
 use crate::learn::Teacher;
 use crate::model::network;
 use crate::recipe::tree::Classes;
@@ -27,36 +28,36 @@ impl Train {
     /// Also fails if Slurm refuses an array, or if a task dies three times.
     pub fn run_on(&self, slurm: &Slurm, context: &Context) -> Result<Assessment> {
         let note = |error| context.progress.note(&format!("failed on the cluster, and will be tried here: {error}"));
-        self.play(Role::Submitter(slurm), context, &note).map_err(Halt::into_error)
+        self.run_with(Coordinator::Slurm(slurm), context, &note)
     }
 
     /// Does one share of a stage, and tells `failed` of each slide that fails. Once all shares of both stages
     /// are done, [`Train::run`] has little left to do. Fails as that does.
     pub fn run_shard(&self, shard: Shard, stage: Stage, context: &Context, failed: impl Fn(Error)) -> Result<()> {
-        Halt::of_share(self.play(Role::Shard(shard, stage), context, &failed))
+        Worker::Shard(shard, stage).run(|worker| self.run_with(worker, context, &failed))
     }
 }
 
 /// This process's part in one training.
-pub(super) struct Part<'a> {
+pub(super) struct Part<'a, R> {
     pub job: &'a Train,
-    pub role: Role<'a>,
+    pub runner: R,
     pub context: &'a Context<'a>,
     pub failed: &'a dyn Fn(Error),
 }
 
-impl Part<'_> {
+impl<R: Runner> Part<'_, R> {
     pub fn slides(
         &self,
         intake: &Intake,
         recipe: &Recipe,
         classes: impl FnOnce() -> Result<Classes>,
-    ) -> Result<(), Halt> {
-        if !self.role.shares(Stage::Slides) {
+    ) -> Result<(), R::Exit> {
+        if !self.runner.distributes(Stage::Slides) {
             return Ok(());
         }
         let context = self.context;
-        let cases = intake.cases.iter().filter(|own| !own.case.is_stored_features());
+        let cases = intake.cases.iter().filter(|own| own.case.has_pixels());
         let cases = cases.collect_vec();
         let classes = &classes()?;
         let mut slides = Slides { cases: Vec::new(), recipe, classes, sentinel: None, frozen: None, context };
@@ -78,11 +79,11 @@ impl Part<'_> {
             }
             slides.cases = cases;
         }
-        self.role.share(self.order(), &slides, context, |outcome| outcome.unwrap_or_else(self.failed))
+        self.runner.run_stage(&self.cluster_job(), &slides, context, |outcome| outcome.unwrap_or_else(self.failed))
     }
 
-    pub fn folds(&self, teacher: &dyn Teacher, plan: &Plan, recipe: &Recipe) -> Result<(), Halt> {
-        if !self.role.shares(Stage::Folds) {
+    pub fn folds(&self, teacher: &dyn Teacher, plan: &Plan, recipe: &Recipe) -> Result<(), R::Exit> {
+        if !self.runner.distributes(Stage::Folds) {
             return Ok(());
         }
         let by_site = if recipe.split.by_site { &plan.site_rounds[..] } else { &[] };
@@ -90,13 +91,14 @@ impl Part<'_> {
         let folds = folds.flat_map(|rounds| (0..teacher.parts(rounds)).map(move |part| (rounds, part)));
         let folds = Folds { teacher, folds: folds.collect() };
         let mut failure = None;
-        let shared =
-            self.role.share(self.order(), &folds, self.context, |outcome| failure = failure.take().or(outcome.err()));
+        let shared = self
+            .runner
+            .run_stage(&self.cluster_job(), &folds, self.context, |outcome| failure = failure.take().or(outcome.err()));
         failure.map_or(shared, |error| Err(error.into()))
     }
 
-    fn order(&self) -> Job<'_> {
-        Job::Train(Cow::Borrowed(self.job))
+    fn cluster_job(&self) -> ClusterJob<'_> {
+        ClusterJob::Train(Cow::Borrowed(self.job))
     }
 }
 
@@ -129,7 +131,7 @@ impl Slides<'_> {
     }
 }
 
-impl Units for Slides<'_> {
+impl StageWork for Slides<'_> {
     type Outcome = ();
     const STAGE: Stage = Stage::Slides;
 
@@ -160,7 +162,7 @@ struct Folds<'a> {
     folds: Vec<(&'a [Fold], usize)>,
 }
 
-impl Units for Folds<'_> {
+impl StageWork for Folds<'_> {
     type Outcome = ();
     const STAGE: Stage = Stage::Folds;
 

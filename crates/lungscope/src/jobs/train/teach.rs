@@ -14,9 +14,9 @@ use super::shares::Part;
 use super::{RECIPE_FILE, SPLITS_FILE, Train};
 use crate::base::error::Result;
 use crate::base::files;
-use crate::cluster::Halt;
-use crate::cohort::columns::FeatureRow;
+use crate::cluster::Runner;
 use crate::cohort::split::Fold;
+use crate::input::row::FeatureRow;
 use crate::learn::Teacher;
 use crate::model::training_set::{Entry, TrainingSet};
 use crate::model::{
@@ -39,7 +39,12 @@ pub(super) struct Ready<'a> {
 
 impl Train {
     /// Learns and tests, and writes the files that only `train` has.
-    pub(super) fn teach(&self, teacher: &dyn Teacher, ready: Ready, part: &Part) -> Result<Finished, Halt> {
+    pub(super) fn teach<R: Runner>(
+        &self,
+        teacher: &dyn Teacher,
+        ready: Ready,
+        part: &Part<R>,
+    ) -> Result<Finished, R::Exit> {
         let Ready { recipe, intake, plan, sizes, earlier } = ready;
         let context = part.context;
         plan.notes.iter().for_each(|note| context.progress.note(note));
@@ -71,7 +76,7 @@ impl Train {
         let entries = intake.cases.iter().enumerate().map(|(case, own)| Entry {
             patient_key: own.case.patient_key(),
             fingerprint: &own.fingerprint,
-            fingerprint_holds_id: own.case.row.as_ref().is_some_and(FeatureRow::is_known_by_name),
+            fingerprint_holds_id: own.case.row().is_some_and(FeatureRow::is_known_by_name),
             is_seen: seen.contains(&case),
             held_out_in: held_out.get(&case).copied(),
         });

@@ -29,7 +29,7 @@ pub(super) fn read(
     context: &Context,
 ) -> Result<(Vec<Layer>, Vec<Vectors>)> {
     let rows = intake.cases.iter().map(|Admitted { case, .. }| {
-        Some(Vectors { features: vec![case.row.as_ref()?.values.clone()], ..Vectors::default() })
+        Some(Vectors { features: vec![case.row()?.values.clone()], ..Vectors::default() })
     });
     if let Some(rows) = rows.collect() {
         return Ok((Vec::new(), rows));
@@ -47,7 +47,7 @@ pub(super) fn read(
     let sentinel = network::sentinel(&method, context)?;
     let extractors: Vec<_> = layers.iter().map(|layer| layer.extractor(&recipe.head.layer, context)).try_collect()?;
     let vectors = intake.prepare("Reading cases", context, |Admitted { case, .. }| {
-        let scope = sentinel.scope_bag(case, 0)?;
+        let scope = sentinel.ood_bag(case, 0)?;
         if scope.tiles == 0 {
             return Err(material::no_tissue(&case.path, &scope.why_inadequate(1)));
         }

@@ -19,9 +19,10 @@ use crate::base::files;
 use crate::base::seeds::Seed;
 use crate::cohort::split::TrainValSplit;
 use crate::encoder;
+use crate::encoder::EncoderIdentity;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
-use crate::features::provenance::{EncoderIdentity, Method};
+use crate::features::provenance::FeatureSpec;
 use crate::heads::tilewise::overlap::{
     Candidate, {self},
 };
@@ -34,7 +35,7 @@ use crate::model::{Ensemble, softmax};
 
 /// The encoder that some rounds start from.
 pub(super) struct Start<'a> {
-    method: Method,
+    method: FeatureSpec,
     /// Its weights, if an earlier model trained them.
     trained: Option<&'a Weights>,
     pub frozen: Option<Frozen<'a>>,
@@ -65,7 +66,7 @@ impl<'a> Start<'a> {
             Some(network::holder(networks, round * model.recipe.train.learners))
         });
         let encoder = earlier.map_or(&method.encoder, |network| &network.method.encoder);
-        let method = Method {
+        let method = FeatureSpec {
             tiles: method.tiles.clone(),
             encoder: EncoderIdentity { input: recipe.encoder.input, ..encoder.clone() },
         };

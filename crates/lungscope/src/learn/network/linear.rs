@@ -23,7 +23,7 @@ pub(super) fn encode(store: &TileStore, extractor: &Extractor) -> Result<Vec<f32
             if store.holds_features {
                 store.read(tile, bytemuck::cast_slice_mut(row))
             } else {
-                store.read(tile, rgb).and_then(|()| extractor.row(rgb)).map(|own| row.copy_from_slice(&own))
+                store.read(tile, rgb).and_then(|()| extractor.encode(rgb)).map(|own| row.copy_from_slice(&own))
             }
         },
     )?;

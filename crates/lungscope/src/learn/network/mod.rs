@@ -22,7 +22,7 @@ use crate::cohort::annotations::labels::TileLabels;
 use crate::cohort::split::{Fold, Subject};
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
-use crate::features::provenance::Method;
+use crate::features::provenance::FeatureSpec;
 use crate::heads::tilewise::store::TileStore;
 use crate::model::network::{
     Network, Reading, {self},
@@ -51,7 +51,7 @@ pub(crate) struct Course<'a> {
     pub classes: &'a Classes,
     pub examples: Vec<Example<'a>>,
     /// The tiling, and the encoder to start from unless `earlier` has trained it further.
-    pub method: &'a Method,
+    pub method: &'a FeatureSpec,
     pub earlier: Option<&'a Model>,
     /// Holds checkpoints, and the features of networks that are not yet a model.
     pub workshop: &'a Path,
@@ -85,7 +85,7 @@ impl Teacher for Course<'_> {
 
     fn teach(&self, stage: &str, rounds: &[Fold]) -> Result<Taught> {
         let classes = self.classes;
-        let sentinel = self.encode(&network::sentinel(self.method, self.context)?, Extractor::scope_bag)?;
+        let sentinel = self.encode(&network::sentinel(self.method, self.context)?, Extractor::ood_bag)?;
         let mut outcomes = Vec::new();
         for rounds_alike in rounds.chunk_by(|a, b| a.start == b.start) {
             let start = Start::of(self, rounds_alike[0].start)?;

@@ -31,7 +31,7 @@ pub struct EncoderChoice {
 impl Default for EncoderChoice {
     fn default() -> Self {
         Self {
-            name: crate::encoder::RESNET50.into(),
+            name: "timm/resnet50.tv_in1k".into(),
             pretrained: true,
             frozen: 0.0,
             frozen_batch_norm: false,

@@ -177,7 +177,7 @@ pub(crate) fn likeliest(values: &[f64]) -> usize {
 impl Classes {
     /// Benign, ADC and SCC.
     pub fn of_biopsy() -> Self {
-        let tree = crate::Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
+        let tree = crate::recipe::Recipe::load("biopsy", &[]).unwrap().tree().unwrap();
         let leaves = ["benign", "ADC", "SCC"].map(|name| tree.find(name).unwrap());
         Self::new(tree, leaves.into())
     }

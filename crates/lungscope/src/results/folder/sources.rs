@@ -72,12 +72,12 @@ impl SourceRecord {
             mpp: case.mpp,
             markers: case.markers.clone(),
             annotations: case.annotations.iter().map(|(name, path)| (name.clone(), relative(path, folder))).collect(),
-            scan: case.lesion.as_ref().map(|lesion| ScanRecord {
+            scan: case.lesion().map(|lesion| ScanRecord {
                 identity: lesion.fingerprint.clone(),
                 series: case.seeding.series.clone(),
                 seed: lesion.seed,
             }),
-            is_row: case.row.is_some(),
+            is_row: case.row().is_some(),
             ..self.clone()
         }
     }
@@ -85,13 +85,12 @@ impl SourceRecord {
     pub fn to_case(&self, folder: &Path) -> Case {
         let mut case = Case {
             id: self.case.clone(),
-            path: folder.join(&self.path),
             label: self.label.clone(),
             patient: self.patient.clone(),
             mpp: self.mpp,
             annotations: self.annotations.iter().map(|(name, path)| (name.clone(), folder.join(path))).collect(),
             markers: self.markers.clone(),
-            ..Case::default()
+            ..Case::at(&folder.join(&self.path), self.scan.is_some())
         };
         if let Some(scan) = &self.scan {
             (case.seeding.point, case.seeding.series) = (Some(scan.seed), scan.series.clone());
@@ -130,8 +129,10 @@ pub(crate) fn replace<'a>(
 ) -> Result<()> {
     let job = SourceRecord::of_job(folder, model, context)?;
     // A file that has gone since it was read costs the viewer that case, and the job nothing.
-    let lines =
-        cases.collect_vec().into_par_iter().filter_map(|case| Some(job.with(case, &case.source().ok()?[1], folder)));
+    let lines = cases
+        .collect_vec()
+        .into_par_iter()
+        .filter_map(|case| Some(job.with(case, &case.identity_hashes().ok()?[1], folder)));
     files::write(&folder.join(FILE_NAME), lines.map(|source| journal::line(&source)).collect::<String>())
 }
 

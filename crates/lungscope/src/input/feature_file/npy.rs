@@ -6,10 +6,11 @@ use std::path::Path;
 
 use npyz::{NpyHeader, Order};
 
-use super::bag::{Bag, Element, Storage};
+use super::FeatureFile;
+use super::matrix::{Element, FeatureMatrix, Storage};
 use crate::base::error::{Error, FileContext, Result};
 
-pub(super) fn open(path: &Path) -> Result<Bag> {
+pub(super) fn open(path: &Path) -> Result<FeatureFile> {
     let mut file = BufReader::new(File::open(path).reading(path)?);
     let header = NpyHeader::from_reader(&mut file).reading(path)?;
     let element = match header.dtype().descr().trim_matches('\'') {
@@ -23,5 +24,5 @@ pub(super) fn open(path: &Path) -> Result<Bag> {
         Order::C => Storage::Rows(element, offset),
         Order::Fortran => Storage::Columns(element, offset),
     };
-    Bag::new(path, header.shape(), storage)
+    FeatureMatrix::new(path, header.shape(), storage).map(FeatureFile::without_metadata)
 }

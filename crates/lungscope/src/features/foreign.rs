@@ -1,4 +1,4 @@
-//! What another tool's file says of how its features were made. It is less than a [`Method`]: enough to tell that
+//! What another tool's file says of how its features were made. It is less than a [`FeatureSpec`]: enough to tell that
 //! two files differ, and never enough to make such features again.
 
 use std::fmt;
@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::bag::Bag;
-use super::provenance::Method;
+use super::provenance::FeatureSpec;
 use crate::cohort::{Case, checks};
 use crate::encoder::canonical_name;
 
@@ -21,21 +21,21 @@ pub(super) fn same_scale(first: f64, second: f64) -> bool {
 
 /// Each part is `None` where the file is silent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stated {
+pub(crate) struct ForeignProvenance {
     pub encoder: Option<String>,
     /// A tile's side on the slide.
     pub tile_microns: Option<f64>,
 }
 
-impl fmt::Display for Stated {
+impl fmt::Display for ForeignProvenance {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(self.encoder.as_deref().unwrap_or("an unnamed encoder"))?;
         self.tile_microns.map_or(Ok(()), |side| write!(out, " on tiles of {side:.0} µm"))
     }
 }
 
-impl Stated {
-    fn of(method: &Method) -> Self {
+impl ForeignProvenance {
+    fn of(method: &FeatureSpec) -> Self {
         let tile_microns = Some(method.tiles.mpp * f64::from(method.tiles.size));
         Self { encoder: Some(method.encoder.name.clone()), tile_microns }
     }
@@ -44,21 +44,21 @@ impl Stated {
     ///
     /// Tools name one encoder differently, so names are compared with a method's only where nobody has `declared`
     /// that it made the stored features.
-    pub fn misfit(&self, bag: &Bag, method: Option<&Method>, declared: bool) -> Option<String> {
+    pub fn misfit(&self, bag: &Bag, method: Option<&FeatureSpec>, declared: bool) -> Option<String> {
         let mut expected = method.map_or_else(|| self.clone(), Self::of);
         if declared {
             expected.encoder.clone_from(&self.encoder);
         }
-        match (&bag.origin, method) {
+        match (&bag.provenance, method) {
             (Some(origin), Some(method)) => origin.method.difference_from(method),
             (Some(origin), None) => Self::of(&origin.method).difference_from(&expected),
-            (None, _) => bag.stated.difference_from(&expected),
+            (None, _) => bag.foreign.difference_from(&expected),
         }
     }
 
     /// What the stored features of a cohort state between them. Each way in which they differ adds to `problems`.
-    pub fn agreed(stored: &[(&Case, Bag)], method: Option<&Method>, problems: &mut Vec<String>) -> Self {
-        let all = || stored.iter().filter(|(_, bag)| bag.origin.is_none()).map(|(case, bag)| (&bag.stated, *case));
+    pub fn agreed(stored: &[(&Case, Bag)], method: Option<&FeatureSpec>, problems: &mut Vec<String>) -> Self {
+        let all = || stored.iter().filter(|(_, bag)| bag.provenance.is_none()).map(|(case, bag)| (&bag.foreign, *case));
         // The usual value is the one to keep, so that the odd files are the ones named.
         let names = all().filter_map(|(stated, _)| stated.encoder.as_ref()).into_group_map_by(|name| family(name));
         let usual = names.into_values().map(|names| (names.len(), names.into_iter().max())).max();

@@ -3,35 +3,36 @@
 use std::time::Instant;
 
 use lungscope_slide::{
-    DroppedTile, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling, UnreadCause,
+    DroppedTile, MicronsPerPixel, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling, UnreadCause,
 };
 
+use super::Input;
 use crate::base::context::Context;
 use crate::base::error::Result;
-use crate::cohort::Case;
-use crate::features::h5::Positions;
-use crate::features::provenance::{EdgeTiles, SlideFacts};
+use crate::base::text::counted;
+use crate::input::facts::{EdgeTiles, SlideFacts};
+use crate::input::positions::Positions;
 use crate::recipe::Tiles;
 
 /// An image narrower than this has nothing to judge, however far it is enlarged.
 pub(crate) const SMALLEST_SIDE: u32 = 24;
 
-/// A slide that has been surveyed.
-pub(crate) struct Cut {
+/// A slide with its grid of candidate tiles and its stain normaliser.
+pub(crate) struct TiledSlide {
     pub slide: Slide,
     pub plan: TilePlan,
     tiling: Tiling,
     normaliser: StainNormaliser,
 }
 
-impl Cut {
+impl TiledSlide {
     /// Tiles will be delivered at `output_size`.
     pub fn new(slide: Slide, tiles: &Tiles, output_size: u32) -> Result<Self> {
         let tiling = tiles.tiling(output_size);
         Self::with_plan(TilePlan::new(&slide, &tiling)?, slide, tiling, tiles)
     }
 
-    /// The same, but what is not surveyed by `deadline` is judged when it is read.
+    /// The same, but tiles whose tissue has not been detected by `deadline` are judged when they are read.
     pub fn until(slide: Slide, tiles: &Tiles, output_size: u32, deadline: Instant) -> Result<Self> {
         let tiling = tiles.tiling(output_size);
         Self::with_plan(TilePlan::with_deadline(&slide, &tiling, deadline)?, slide, tiling, tiles)
@@ -119,28 +120,24 @@ impl Cut {
     }
 }
 
-/// Opens a slide that has a usable scale, and says so if the user's scale replaces a plausible one.
-pub(crate) fn open_at_scale(case: &Case, tiles: &Tiles, context: &Context) -> Result<Slide> {
-    let slide = case.open_slide()?;
+/// Opens a slide that has a usable scale. Notes if the user's scale replaces a plausible one, and if the file holds
+/// several images.
+pub(crate) fn open_at_scale(input: Input, tiles: &Tiles, context: &Context) -> Result<Slide> {
+    let note = |message: String| context.progress.note(&format!("{}: {message}", input.path.display()));
+    let slide = input.open_slide()?;
     let used = slide.scale_for(&tiles.tiling(tiles.size))?.0;
-    let differs = |stated: &f64| (1.05..5.0).contains(&(stated / used).max(used / stated));
-    if let Some(stated) = slide.info().stated_mpp.map(|stated| stated.0).filter(differs) {
-        context.progress.note(&format!("{}: states {stated} µm/px; using {used} as you asked", case.path.display()));
+    let SlideInfo { stated_mpp, scans, unread_scans, .. } = slide.info();
+    if let Some(MicronsPerPixel(stated)) = *stated_mpp
+        && (1.05..5.0).contains(&(stated / used).max(used / stated))
+    {
+        note(format!("states {stated} µm/px; using {used} as you asked"));
     }
-    let SlideInfo { scans, unread_scans, .. } = slide.info();
     if scans.len() > 1 {
-        context.progress.note(&format!(
-            "{}: holds {} scans, which are read side by side",
-            case.path.display(),
-            scans.len()
-        ));
+        note(format!("holds {} scans, which are read side by side", scans.len()));
     }
     if *unread_scans > 0 {
-        let others = crate::base::text::counted(*unread_scans, "other image");
-        let remedy = "Export each as a slide of its own";
-        context
-            .progress
-            .note(&format!("{}: holds {others} that cannot be read with it. {remedy}", case.path.display()));
+        let others = counted(*unread_scans, "other image");
+        note(format!("holds {others} that cannot be read with it. Export each as a slide of its own"));
     }
     Ok(slide)
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 use hdf5_pure::{AttrValue, File};
 use itertools::Itertools;
 
-use super::bag::{Bag, TILE_LIMIT};
-use super::h5::{Positions, check_chunks};
+use super::h5::check_chunks;
+use super::matrix::TILE_LIMIT;
 use crate::base::error::{Error, FileContext, Result};
+use crate::input::positions::Positions;
 
-pub(super) const SIDE: &str = "patch_size_level0";
+pub(crate) const SIDE: &str = "patch_size_level0";
 /// The root attribute that says what was added to our coordinates to give another tool's.
-pub(super) const SHIFT: &str = "lungscope_shift";
+pub(crate) const SHIFT: &str = "lungscope_shift";
 
 /// A dataset's or a group's attributes.
 #[derive(Default)]
@@ -65,7 +66,7 @@ impl Attributes {
 }
 
 /// Where a file says that its tiles lie.
-pub(super) struct Coords {
+pub(crate) struct Coords {
     corners: Vec<[f64; 2]>,
     side: Option<f64>,
     /// Whether both are in µm, and not in level-0 pixels.
@@ -80,14 +81,6 @@ pub(super) struct Coords {
 pub(super) fn count_corners(shape: &[u64]) -> Option<u64> {
     let [ref leading @ .., 2] = *shape else { return None };
     leading.iter().filter(|&&side| side != 1).at_most_one().ok().map(|tiles| tiles.copied().unwrap_or(1))
-}
-
-/// Where the tiles of a bag in an HDF5 file lie, if it has usable coordinates for them all.
-pub(super) fn positions(bag: &Bag) -> Result<Option<Positions>> {
-    let mpp = bag.origin.as_ref().map(|origin| origin.slide.mpp).or(bag.slide_mpp);
-    let Some(mut coords) = Coords::read(&bag.path, Some(bag.tiles + bag.rows_left_out))? else { return Ok(None) };
-    coords.corners.truncate(bag.tiles);
-    Ok(coords.positions(mpp, [0; 2]))
 }
 
 impl Coords {
@@ -119,6 +112,11 @@ impl Coords {
             in_microns: root.stamp_side().is_some() || file.dataset("feats").is_ok() && own.number(SIDE).is_none(),
             slide: stated.map(|size| (size.into(), 0.0)).or_else(|| own.clam_slide()),
         }))
+    }
+
+    /// Keeps only the first `tiles` corners.
+    pub fn truncate(&mut self, tiles: usize) {
+        self.corners.truncate(tiles);
     }
 
     /// Whether they can be for a slide of this width and height.

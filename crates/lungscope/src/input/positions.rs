@@ -1,0 +1,19 @@
+//! Where tiles lie on their slide.
+
+use lungscope_slide::TilePlan;
+
+/// Where a case's tiles lie, in level-0 pixels.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Positions {
+    /// Each tile's top left.
+    pub corners: Vec<[i64; 2]>,
+    pub side: f64,
+}
+
+impl Positions {
+    /// Of the plan's candidates at these places.
+    pub fn of(plan: &TilePlan, tiles: impl Iterator<Item = usize>) -> Self {
+        let corners = tiles.map(|tile| plan.candidates()[tile]).map(|tile| [tile.x.into(), tile.y.into()]);
+        Self { corners: corners.collect(), side: plan.side_level0().into() }
+    }
+}
