@@ -8,11 +8,10 @@ use lungscope_report::{CohortReport, Mistake, Status, StatusCounts};
 use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use serde_json::{Map, json};
 
-use super::folder;
 use super::predictions::{
     Prediction, {self},
 };
-use super::{analyses, cautions, patients, plots, preparation, sites};
+use super::{analyses, cautions, folder, patients, plots, preparation, sites};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;

@@ -22,7 +22,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::results::folder::cases::{Job, StoredCase};
 use itertools::Itertools;
 use located::Recent;
 pub use lungscope_ct::Plane;
@@ -38,6 +37,7 @@ use crate::base::files;
 use crate::cohort;
 use crate::model::Model;
 use crate::results::assessment::REPORT_FILE;
+use crate::results::folder::cases::{Job, StoredCase};
 
 const REPORT_LIMIT_MB: u64 = 100;
 /// Some file systems date a folder this coarsely, so a listing that young may miss a change.

@@ -9,10 +9,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::lock;
-use crate::cohort::Case;
+use crate::cohort::{Case, numbered, with_folder};
 use crate::input::paths::name_of;
-use crate::cohort::numbered;
-use crate::cohort::with_folder;
 use crate::results::folder::cases::StoredCase;
 use crate::results::folder::sources::resolved;
 

@@ -3,7 +3,6 @@
 //! It keeps no list of its own: a slide is done when the results folder has a diagnosis of that content. So a restart
 //! at any moment loses no case and repeats none.
 
-use crate::cohort;
 use std::collections::{HashMap, HashSet};
 use std::fs::{
     File, TryLockError, {self},
@@ -31,7 +30,7 @@ use crate::results::assessment::prepare_unused_folder;
 use crate::results::folder::answer::{Answer, by_name};
 use crate::results::folder::cases::{Job, StoredCase};
 use crate::results::folder::tables;
-use crate::{Diagnose, Diagnosis};
+use crate::{Diagnose, Diagnosis, cohort};
 
 const LOCK_FILE: &str = ".watching";
 /// Reading against the clock is what gives answers on the way, so a slide without a budget has this one.

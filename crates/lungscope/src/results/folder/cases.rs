@@ -10,12 +10,11 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::SPLITS_FILE;
 use super::answer::Answer;
-use super::journal;
 use super::sources::{
     SourceRecord, {self},
 };
+use super::{SPLITS_FILE, journal};
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
 use crate::base::table::{Row, Table};
