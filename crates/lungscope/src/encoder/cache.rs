@@ -14,7 +14,7 @@ use crate::base::files;
 /// What a model's folder calls its weights, the preferred first. UNI and H-optimus-0 are published only as the second.
 pub(super) const FILE_NAMES: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
 
-/// The places in a model's `folder` where its weights may be.
+/// The files in a model's `folder` that may be its weights.
 pub(super) fn files_in(folder: impl AsRef<Path>) -> [PathBuf; 2] {
     FILE_NAMES.map(|name| folder.as_ref().join(name))
 }
@@ -47,14 +47,15 @@ pub(super) fn folder(context: &Context) -> PathBuf {
 }
 
 /// Where weights with this hash are kept, in each format.
-pub(super) fn places(sha256: &str, context: &Context) -> [PathBuf; 2] {
+pub(super) fn paths(sha256: &str, context: &Context) -> [PathBuf; 2] {
     ["safetensors", "bin"].map(|format| folder(context).join(format!("{sha256}.{format}")))
 }
 
 /// Puts weights in the cache under their hash, and gives that.
 pub(super) fn keep(bytes: &[u8], context: &Context) -> Result<String> {
     let sha256 = files::sha256(bytes);
-    let path = &places(&sha256, context)[usize::from(is_pickled(bytes))];
+    let [safetensors, pickled] = &paths(&sha256, context);
+    let path = if is_pickled(bytes) { pickled } else { safetensors };
     if !fs::read(path).is_ok_and(|kept| kept == bytes) {
         files::write(path, bytes)?;
     }

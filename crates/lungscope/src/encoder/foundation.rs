@@ -20,20 +20,20 @@ const CONFIG_LIMIT_MB: u64 = 20;
 pub(super) const REMEDY: &str = "Or copy the model's folder here and give --encoder FOLDER";
 
 /// Where a transformer's files are.
-pub(super) enum Source {
+pub(super) enum Location {
     Hub(String),
     Folder(PathBuf),
 }
 
-/// What the files say. It is noted in the cache, so that gigabytes are not read again to learn it.
+/// What the files say. It is cached, since working it out means reading gigabytes of weights.
 #[derive(Serialize, Deserialize)]
-struct Described {
+struct Description {
     transformer: Transformer,
     sha256: String,
 }
 
-impl Source {
-    /// The source that an encoder's `name` would be, if it is a transformer.
+impl Location {
+    /// Where the encoder of this `name` is, if it may be a transformer.
     pub fn of(name: &str) -> Option<Self> {
         let path = Path::new(name);
         let is_weights = cache::FILE_NAMES.iter().any(|name| path.ends_with(name));
@@ -41,20 +41,25 @@ impl Source {
         if folder.join(CONFIG).is_file() {
             return Some(Self::Folder(folder));
         }
-        if let Some(preset) = Preset::named(name).filter(|_| !path.is_file()) {
+        if !path.is_file()
+            && let Some(preset) = Preset::named(name)
+        {
             return Some(Self::Hub(preset.id.into()));
         }
         let id = name.trim_start_matches("hf-hub:").trim_start_matches("hf_hub:");
-        // A mistyped path is not for the hub to see.
+        // A mistyped path could name a patient, so it must not be sent to the hub.
         let is_path = path.parent().is_some_and(Path::exists);
-        (hub::is_id(id) && !is_path).then(|| Self::Hub(Preset::named(id).map_or(id, |preset| preset.id).into()))
+        if is_path || !hub::is_id(id) {
+            return None;
+        }
+        Some(Self::Hub(Preset::named(id).map_or(id, |preset| preset.id).into()))
     }
 
     /// Says which encoder it is under the recipe's settings. Its weights are then on this machine.
     pub fn identify(&self, recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
         let choice = &recipe.encoder;
         let preset = self.preset();
-        let Described { mut transformer, sha256 } = self.described(preset, context)?;
+        let Description { mut transformer, sha256 } = self.cached_description(preset, context)?;
         if !choice.pretrained || (recipe.head.kind == HeadKind::Tile && choice.frozen < 1.0) {
             return Err(self.refuse("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1"));
         }
@@ -90,7 +95,7 @@ impl Source {
         }
     }
 
-    fn described(&self, preset: Option<&Preset>, context: &Context) -> Result<Described> {
+    fn cached_description(&self, preset: Option<&Preset>, context: &Context) -> Result<Description> {
         let key = match self {
             Self::Hub(id) => id.replace('/', "--"),
             Self::Folder(folder) => {
@@ -98,23 +103,27 @@ impl Source {
                 files::cache_key(&weights_in(folder)?, (texts, preset.map(|preset| preset.id)))?
             }
         };
-        let note = cache::folder(context).join(format!("{key}.json"));
-        let noted = fs::read(&note).ok().and_then(|bytes| serde_json::from_slice::<Described>(&bytes).ok());
-        let original =
-            if let Self::Folder(folder) = self { files::fingerprint(&weights_in(folder)?).ok() } else { None };
-        // The hub's weights can be fetched again, but a folder's are copied only here.
-        let is_at_hand = |noted: &Described| {
-            matches!(self, Self::Hub(_))
-                || cache::places(&noted.sha256, context).iter().any(|copy| files::fingerprint(copy).ok() == original)
-        };
-        if let Some(noted) = noted.filter(|noted| noted.transformer.check().is_ok() && is_at_hand(noted)) {
-            return Ok(noted);
+        let path = cache::folder(context).join(format!("{key}.json"));
+        if let Some(cached) = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Description>(&bytes).ok())
+            && cached.transformer.check().is_ok()
+            && self.can_fetch(&cached.sha256, context)?
+        {
+            return Ok(cached);
         }
-        let described = self.describe(preset.and_then(|preset| preset.preprocessing), context)?;
-        files::write(&note, serde_json::to_vec(&described).expect("it is plain data")).map(|()| described)
+        let description = self.describe(preset.and_then(|preset| preset.preprocessing), context)?;
+        files::write(&path, serde_json::to_vec(&description).expect("it is plain data"))?;
+        Ok(description)
     }
 
-    fn describe(&self, known: Option<Preprocessing>, context: &Context) -> Result<Described> {
+    /// Whether the weights can be found later by their hash. The hub's can be downloaded again, but a folder's only
+    /// if [`Self::describe`] has left a copy in the cache.
+    fn can_fetch(&self, sha256: &str, context: &Context) -> Result<bool> {
+        let Self::Folder(folder) = self else { return Ok(true) };
+        let original = files::fingerprint(&weights_in(folder)?).ok();
+        Ok(cache::paths(sha256, context).iter().any(|copy| files::fingerprint(copy).ok() == original))
+    }
+
+    fn describe(&self, known: Option<Preprocessing>, context: &Context) -> Result<Description> {
         let refuse = |cause: &dyn std::fmt::Display| {
             self.refuse(format!("{cause}. Give a ViT or a DINOv2, as timm or transformers saves it"))
         };
@@ -128,7 +137,7 @@ impl Source {
             known.map_or_else(|| config.preprocessing(&preprocessor), Ok).map_err(|cause| refuse(&cause))?;
         let (bytes, sha256) = self.weights(context)?;
         let weights = cache::parse(bytes).map_err(|cause| refuse(&cause))?;
-        Ok(Described {
+        Ok(Description {
             transformer: config.transformer(&weights, preprocessing).map_err(|cause| refuse(&cause))?,
             sha256,
         })
@@ -138,8 +147,10 @@ impl Source {
         let read = |folder: &Path| files::read_text(&folder.join(file), CONFIG_LIMIT_MB);
         let is_whole = |bytes: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok();
         match self {
-            Self::Folder(folder) if !folder.join(file).exists() => Err(self
-                .refuse(format!("it has no {file}, which says how to prepare a tile. Copy the model's whole folder"))),
+            Self::Folder(folder) if !folder.join(file).exists() => {
+                let remedy = "Copy the model's whole folder";
+                Err(self.refuse(format!("it has no {file}, which says how to prepare a tile. {remedy}")))
+            }
             Self::Folder(folder) => read(folder),
             Self::Hub(id) => match hub::cached(id).and_then(|folder| read(&folder).ok()) {
                 Some(text) if is_whole(text.as_bytes()) => Ok(text),
@@ -153,18 +164,16 @@ impl Source {
         let bytes = match self {
             Self::Folder(folder) => {
                 let path = weights_in(folder)?;
-                let whole = Some(read_weights(&path)?).filter(|bytes| cache::is_whole(bytes));
-                whole.ok_or_else(|| {
-                    Error::file(
-                        &path,
-                        "is cut short, or is not weights. Copy it again; a git clone needs `git lfs pull`",
-                    )
-                })?
+                let bytes = read_weights(&path)?;
+                if !cache::is_whole(&bytes) {
+                    let remedy = "Copy it again; a git clone needs `git lfs pull`";
+                    return Err(Error::file(&path, format!("is cut short, or is not weights. {remedy}")));
+                }
+                bytes
             }
             Self::Hub(id) => {
-                let mut places = hub::cached(id).into_iter().flat_map(cache::files_in);
-                if let Some(bytes) = places.find_map(|path| fs::read(path).ok().filter(|bytes| cache::is_whole(bytes)))
-                {
+                let mut paths = hub::cached(id).into_iter().flat_map(cache::files_in);
+                if let Some(bytes) = paths.find_map(|path| fs::read(path).ok().filter(|bytes| cache::is_whole(bytes))) {
                     let sha256 = files::sha256(&bytes);
                     return Ok((bytes, sha256));
                 }

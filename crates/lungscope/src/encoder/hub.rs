@@ -46,12 +46,12 @@ pub(super) fn cached(id: &str) -> Option<PathBuf> {
 
 /// The user's token: the variable, or else the file that `hf auth login` writes.
 fn token() -> Option<String> {
-    let stated = |text: String| Some(text.trim().to_owned()).filter(|token| !token.is_empty());
+    let trimmed = |text: String| Some(text.trim().to_owned()).filter(|token| !token.is_empty());
     let file = || fs::read_to_string(path_in("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok();
-    env::var("HF_TOKEN").ok().and_then(stated).or_else(|| stated(file()?))
+    env::var("HF_TOKEN").ok().and_then(trimmed).or_else(|| trimmed(file()?))
 }
 
-/// Why one file did not come.
+/// Why one file could not be downloaded.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("HF_HUB_OFFLINE is set")]
@@ -87,7 +87,7 @@ pub(super) fn download(
     let hub = env::var("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
     let hub = format!("{}/", hub.trim_end_matches('/'));
     let url = |file: &str| format!("{hub}{id}/resolve/main/{file}");
-    let mut reported = (files[0], Failure::Missing);
+    let mut first_failure = None;
     for &file in files {
         let failure = match request(&url(file), &hub).and_then(|body| receive(body, id, file, context)) {
             Ok(bytes) if is_right(&bytes) => return Ok(bytes),
@@ -96,14 +96,13 @@ pub(super) fn download(
             Err(failure) => failure,
         };
         let may_go_on = matches!(failure, Failure::Wrong);
-        if let Failure::Missing = reported.1 {
-            reported = (file, failure);
-        }
+        first_failure.get_or_insert((file, failure));
         if !may_go_on {
             break;
         }
     }
-    Err(Error::Request(format!("{} cannot be fetched: {}. {remedy}", url(reported.0), reported.1)))
+    let (file, failure) = first_failure.unwrap_or((files[0], Failure::Missing));
+    Err(Error::Request(format!("{} cannot be fetched: {failure}. {remedy}", url(file))))
 }
 
 /// The token goes only to the `hub` itself, only once that has asked for it, and never with a redirect.
@@ -111,39 +110,43 @@ fn request(url: &str, hub: &str) -> Result<Body, Failure> {
     if env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())) {
         return Err(Failure::Offline);
     }
-    // Hospitals inspect traffic with their own certificates, which only the system's store has.
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a download does not need")]
-    let tls = tls.unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .http_status_as_error(false)
-        .redirect_auth_headers(RedirectAuthHeaders::Never)
-        .timeout_connect(Some(Duration::from_secs(20)))
-        .timeout_per_read(Some(Duration::from_secs(300)))
-        .build()
-        .new_agent();
+    let agent = agent();
     let is_refusal = |response: &Response<Body>| [401, 403].contains(&response.status().as_u16());
     let mut response = agent.get(url).call()?;
-    let mut asked = Vec::new();
+    let mut authorised_urls = Vec::new();
     // A model that was renamed asks again at its new address.
     while is_refusal(&response) {
-        let asker = response.get_uri().to_string();
-        if !asker.starts_with(hub) {
+        let refusing_url = response.get_uri().to_string();
+        if !refusing_url.starts_with(hub) {
             return Err(Failure::Status(response.status().as_u16()));
         }
-        if asked.contains(&asker) || asked.len() > 2 {
+        if authorised_urls.contains(&refusing_url) || authorised_urls.len() > 2 {
             return Err(Failure::Refused);
         }
         let token = token().ok_or(Failure::NeedsToken)?;
-        response = agent.get(&asker).header("Authorization", format!("Bearer {token}")).call()?;
-        asked.push(asker);
+        response = agent.get(&refusing_url).header("Authorization", format!("Bearer {token}")).call()?;
+        authorised_urls.push(refusing_url);
     }
     match response.status().as_u16() {
         200 => Ok(response.into_body()),
         404 => Err(Failure::Missing),
         status => Err(Failure::Status(status)),
     }
+}
+
+fn agent() -> ureq::Agent {
+    // Hospitals inspect traffic with their own certificates, which only the system's store has.
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a download does not need")]
+    let tls = tls.unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .http_status_as_error(false)
+        .redirect_auth_headers(RedirectAuthHeaders::Never)
+        .timeout_connect(Some(Duration::from_secs(20)))
+        .timeout_per_read(Some(Duration::from_secs(300)))
+        .build()
+        .new_agent()
 }
 
 fn receive(body: Body, id: &str, file: &str, context: &Context) -> Result<Vec<u8>, Failure> {

@@ -15,7 +15,7 @@ pub(super) struct Preset {
     /// The side in pixels of the tiles that it is meant for, at [`MPP`].
     pub tile: u32,
     pub pooling: Pooling,
-    /// Where the card gives it as code, and so the files may lack it.
+    /// Set where the model card gives it only as code, so that the model's files may lack it.
     pub preprocessing: Option<Preprocessing>,
 }
 
