@@ -54,7 +54,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
-        method: Method,
+        recipe: RecipeOptions,
         /// Reuse the split of an earlier run
         #[arg(long, value_name = "RUN")]
         splits: Option<PathBuf>,
@@ -129,7 +129,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
-        method: Method,
+        recipe: RecipeOptions,
         #[command(flatten)]
         scale: Scale,
         #[command(flatten)]
@@ -169,7 +169,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
-        method: Method,
+        recipe: RecipeOptions,
         #[command(flatten)]
         scale: Scale,
         #[command(flatten)]
@@ -263,7 +263,7 @@ pub struct Model {
 }
 
 #[derive(Args)]
-pub struct Method {
+pub struct RecipeOptions {
     /// A built-in recipe, or a TOML file [default: biopsy, or ct with --seed-point or --seed]
     #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
@@ -275,8 +275,8 @@ pub struct Method {
     encoder: Option<String>,
 }
 
-impl Method {
-    pub fn recipe(self, Supplements { seeding, .. }: &Supplements) -> lungscope::Result<Recipe> {
+impl RecipeOptions {
+    pub fn load(self, Supplements { seeding, .. }: &Supplements) -> lungscope::Result<Recipe> {
         let usual = if seeding.point.is_some() || seeding.file.is_some() { "ct" } else { "biopsy" };
         let mut recipe = Recipe::load(self.recipe.as_deref().unwrap_or(usual), &self.overrides)?;
         recipe.encoder.name = self.encoder.unwrap_or(recipe.encoder.name);

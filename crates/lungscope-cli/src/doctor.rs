@@ -24,17 +24,17 @@ impl Doctor {
             return Ok(());
         }
         GpuCheck { device, quick: self.quick }.run(context, |finding| match finding {
-            Ok(finding) => terminal.result(words(finding)),
+            Ok(finding) => terminal.result(describe(finding)),
             Err(error) => terminal.failure(&error),
         })
     }
 }
 
-fn words(finding: GpuFinding) -> String {
+fn describe(finding: GpuFinding) -> String {
     match finding {
-        GpuFinding::Cards(cards, time) => format!(
+        GpuFinding::Cards(gpus, time) => format!(
             "\nOpened {} in {:.2} s.\n\n{:<18}side  precision  from the CPU  batch  start-up    tiles/s",
-            cards.join(", "),
+            gpus.join(", "),
             time.as_secs_f64(),
             "network"
         ),

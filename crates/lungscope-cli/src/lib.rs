@@ -14,8 +14,8 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 use lungscope::recipe::BUILT_IN;
 use lungscope::{
-    Assessment, Compare, Context, Demo, DeviceChoice, Diagnose, Embed, Evaluate, Recipe, Result, Score, Supplements,
-    Tile, Train,
+    Assessment, Compare, Context, Demo, DemoResults, DeviceChoice, Diagnose, Embed, Evaluate, MakeSheet, Recipe,
+    Result, Score, Supplements, Tile, Train,
 };
 
 pub use arguments::Machine;
@@ -61,7 +61,7 @@ fn start(command: Command, machine: Machine, mut program: Vec<OsString>, termina
     machine.start_global_pool()?;
     if let Command::Train { .. } | Command::Evaluate { .. } | Command::Diagnose { .. } | Command::Embed { .. } = command
     {
-        machine.device.mention_idle_card(terminal);
+        machine.device.mention_idle_gpu(terminal);
     }
     machine.run(terminal, |context| run(command, machine.device, program, context, terminal))
 }
@@ -73,30 +73,13 @@ fn run(
     context: &Context,
     terminal: &Terminal,
 ) -> Result<()> {
-    let show_assessment = |assessment: Assessment| {
-        assessment.failures.iter().for_each(|error| terminal.failure(error));
-        if let left_out @ 1.. = assessment.report.left_out.len() - assessment.failures.len() {
-            terminal.message(format_args!(
-                "note: the overall figures leave out {left_out} of the cases; the report says why"
-            ));
-        }
-        terminal.result(wording::assessment(&assessment));
-    };
-    let show_case =
-        |text: Result<String>| text.map_or_else(|error| terminal.failure(&error), |text| terminal.result(text));
-    let show_tiled = |tiled: Result<_>| show_case(tiled.map(|tiled| wording::tiled(&tiled)));
+    let show_tiled = |tiled: Result<_>| show_case(tiled.map(|tiled| wording::tiled(&tiled)), terminal);
     match command {
-        Command::Demo { output, recipe } => {
-            let results = Demo { output, recipe }.run(context)?;
-            terminal.result("These cases are synthetic: the figures show that the program runs, and no more.\n");
-            show_assessment(results.training);
-            show_assessment(results.evaluation);
-            terminal.result(wording::diagnosis(&results.diagnosis));
-        }
+        Command::Demo { output, recipe } => show_demo(&Demo { output, recipe }.run(context)?, terminal),
         Command::Train {
             sheet,
             output,
-            method,
+            recipe,
             splits,
             init,
             extras,
@@ -107,16 +90,17 @@ fn run(
         } => {
             let output = output.folder;
             let supplements = Supplements { by: groups.by, ..extras.into() };
-            let recipe = method.recipe(&supplements)?;
+            let recipe = recipe.load(&supplements)?;
             let job = Train { sheet, recipe, output, splits, init, supplements, one_patient_per_row, overwrite };
-            cluster.train(&job, program, context, terminal)?.into_iter().for_each(show_assessment);
+            if let Some(assessment) = cluster.train(&job, program, context, terminal)? {
+                show_assessment(&assessment, terminal);
+            }
         }
         Command::Evaluate { model, sheet, output, extras, groups } => {
             let output = output.folder;
             let supplements = Supplements { by: groups.by, ..extras.into() };
-            show_assessment(
-                Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder }.run(context)?,
-            );
+            let job = Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder };
+            show_assessment(&job.run(context)?, terminal);
         }
         Command::Diagnose { model, inputs, output, then, specimen, json, budget, markers, layer, seed, extras } => {
             let inputs = inputs.paths;
@@ -133,17 +117,17 @@ fn run(
                 supplements,
                 encoder: model.encoder,
             };
-            let word = |diagnosis| {
+            let describe = |diagnosis| {
                 if json { serde_json::json!(diagnosis).to_string() } else { wording::diagnosis(&diagnosis) }
             };
-            job.run(context, |diagnosis| show_case(diagnosis.map(word)))?;
+            job.run(context, |diagnosis| show_case(diagnosis.map(describe), terminal))?;
         }
-        Command::Embed { inputs, output, method, scale, seed, layout, coords, cluster } => {
+        Command::Embed { inputs, output, recipe, scale, seed, layout, coords, cluster } => {
             let supplements = seed.with(scale);
             let job = Embed {
                 inputs: inputs.paths,
                 output: output.folder,
-                recipe: method.recipe(&supplements)?,
+                recipe: recipe.load(&supplements)?,
                 supplements,
                 layout,
                 coords,
@@ -151,18 +135,11 @@ fn run(
             cluster.embed(&job, program, context, show_tiled)?;
         }
         Command::Sheet { folder, table, patient, output, overwrite } => {
-            let made =
-                lungscope::MakeSheet { folder, table, patient, output: output.clone(), overwrite }.run(context)?;
-            made.failures.iter().for_each(|error| terminal.failure(error));
-            for (label, cases) in &made.labels {
-                terminal
-                    .result(format_args!("{cases:>7}  {}", if label.is_empty() { "without a label" } else { label }));
-            }
-            terminal.result(format_args!("Sheet: {}", output.display()));
+            make_sheet(&MakeSheet { folder, table, patient, output, overwrite }, context, terminal)?;
         }
-        Command::Tile { inputs, output, method, scale, seed, annotations, images } => {
+        Command::Tile { inputs, output, recipe, scale, seed, annotations, images } => {
             let supplements = seed.with(scale);
-            let recipe = method.recipe(&supplements)?;
+            let recipe = recipe.load(&supplements)?;
             Tile { inputs: inputs.paths, output: output.folder, recipe, supplements, annotations, images }
                 .run(context, show_tiled)?;
         }
@@ -171,7 +148,7 @@ fn run(
         }
         Command::Score { table, output, recipe, overrides, groups } => {
             let recipe = recipe.map(|name| Recipe::load(&name, &overrides)).transpose()?;
-            show_assessment(Score { table, output: output.folder, recipe, by: groups.by }.run()?);
+            show_assessment(&Score { table, output: output.folder, recipe, by: groups.by }.run()?, terminal);
         }
         Command::Inspect { path, json, scale } => {
             let found = lungscope::inspect(&path, scale.slide_mpp, context)?;
@@ -193,4 +170,39 @@ fn run(
         Command::Doctor(doctor) => doctor.run(device, context, terminal)?,
     }
     Ok(())
+}
+
+fn make_sheet(job: &MakeSheet, context: &Context, terminal: &Terminal) -> Result<()> {
+    let made = job.run(context)?;
+    made.failures.iter().for_each(|error| terminal.failure(error));
+    for (label, cases) in &made.labels {
+        let label = if label.is_empty() { "without a label" } else { label };
+        terminal.result(format_args!("{cases:>7}  {label}"));
+    }
+    terminal.result(format_args!("Sheet: {}", job.output.display()));
+    Ok(())
+}
+
+fn show_demo(results: &DemoResults, terminal: &Terminal) {
+    terminal.result("These cases are synthetic: the figures show that the program runs, and no more.\n");
+    show_assessment(&results.training, terminal);
+    show_assessment(&results.evaluation, terminal);
+    terminal.result(wording::diagnosis(&results.diagnosis));
+}
+
+fn show_assessment(assessment: &Assessment, terminal: &Terminal) {
+    assessment.failures.iter().for_each(|error| terminal.failure(error));
+    let left_out = assessment.report.left_out.len() - assessment.failures.len();
+    if left_out > 0 {
+        terminal
+            .message(format_args!("note: the overall figures leave out {left_out} of the cases; the report says why"));
+    }
+    terminal.result(wording::assessment(assessment));
+}
+
+fn show_case(text: Result<String>, terminal: &Terminal) {
+    match text {
+        Ok(text) => terminal.result(text),
+        Err(error) => terminal.failure(&error),
+    }
 }

@@ -18,8 +18,8 @@ pub struct Terminal {
     is_log: bool,
     some_case_failed: AtomicBool,
     results_were_lost: AtomicBool,
-    /// Each learner opens the slides again, and would repeat their notes.
-    noted: Mutex<HashSet<String>>,
+    /// Each ensemble member opens the slides again, and would repeat their notes.
+    notes_shown: Mutex<HashSet<String>>,
 }
 
 impl Terminal {
@@ -30,7 +30,7 @@ impl Terminal {
             is_log: !stderr().is_terminal(),
             some_case_failed: AtomicBool::new(false),
             results_were_lost: AtomicBool::new(false),
-            noted: Mutex::default(),
+            notes_shown: Mutex::default(),
         }
     }
 
@@ -127,7 +127,7 @@ impl lungscope::Progress for Terminal {
     }
 
     fn note(&self, message: &str) {
-        if self.noted.lock().expect("no thread panics with the notes").insert(message.into()) {
+        if self.notes_shown.lock().expect("no thread panics with the notes").insert(message.into()) {
             self.message(format_args!("note: {message}"));
         }
     }

@@ -4,11 +4,13 @@ use itertools::Itertools;
 use lungscope::{Assessment, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, Tiled};
 use serde_json::Value;
 
+const UNDEFINED: &str = "–";
+
 pub fn assessment(assessment: &Assessment) -> String {
     let report = &assessment.report;
     let overall = &assessment.report.overall;
     let unseen = report.sites.as_ref().and_then(|sites| sites.unseen.as_ref());
-    let figures = [
+    let metrics = [
         ("Accuracy", Some(overall.accuracy)),
         ("Macro AUC", Some(overall.macro_auc)),
         ("Macro F1", Some(overall.macro_f1)),
@@ -18,22 +20,33 @@ pub fn assessment(assessment: &Assessment) -> String {
         ("Readers' kappa", report.readers.as_ref().map(|readers| readers.fleiss_kappa.estimate)),
         ("AUC, unseen sites", unseen.map(|unseen| unseen.macro_auc)),
     ];
-    let figures =
-        figures.into_iter().filter_map(|(name, estimate)| Some(format!("  {name:<18}{}\n", interval(estimate?)?)));
-    let rivals = report.one_vs_rest.iter().filter(|contest| contest.candidates.len() > 1).map(|contest| {
-        let rows = contest.candidates.iter().filter_map(|row| {
-            let name = format!("{}{}", row.name, if row.is_baseline { " alone" } else { "" });
-            let p = row.discrimination.p_value;
-            let p = if p < 0.001 { "< 0.001".into() } else { format!("{p:.3}") };
-            Some(format!("    {name:<21} {}, p {p}\n", interval(row.discrimination.auc)?))
-        });
-        format!("  AUC of {}\n{}", contest.name, rows.format(""))
-    });
+    let metrics =
+        metrics.into_iter().filter_map(|(name, estimate)| Some(format!("  {name:<18}{}\n", interval(estimate?)?)));
+    let metrics = metrics.format("");
+    let comparisons = one_vs_rest(assessment);
     let title = &report.title;
-    let figures = figures.chain(rivals).format("");
     let path = assessment.report_path.display();
     let caution = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
-    format!("{title}: {} cases, {} patients\n{figures}{caution}  Report: {path}", overall.cases, overall.patients)
+    let size = format!("{} cases, {} patients", overall.cases, overall.patients);
+    format!("{title}: {size}\n{metrics}{comparisons}{caution}  Report: {path}")
+}
+
+/// For each class that has several candidate models, the AUC of each against the other classes.
+fn one_vs_rest(assessment: &Assessment) -> String {
+    let mut text = String::new();
+    for class in assessment.report.one_vs_rest.iter().filter(|class| class.candidates.len() > 1) {
+        text += &format!("  AUC of {}\n", class.name);
+        for candidate in &class.candidates {
+            let Some(auc) = interval(candidate.discrimination.auc) else { continue };
+            let name = format!("{}{}", candidate.name, if candidate.is_baseline { " alone" } else { "" });
+            text += &format!("    {name:<21} {auc}, p {}\n", p_value(candidate.discrimination.p_value));
+        }
+    }
+    text
+}
+
+fn p_value(p: f64) -> String {
+    if p < 0.001 { "< 0.001".into() } else { format!("{p:.3}") }
 }
 
 fn interval(Estimate { value, low, high }: Estimate) -> Option<String> {
@@ -41,7 +54,7 @@ fn interval(Estimate { value, low, high }: Estimate) -> Option<String> {
 }
 
 pub fn comparison(compared: &Compared) -> String {
-    let show = |value: Option<f64>| value.map_or("–".into(), |value| format!("{value:.3}"));
+    let show = |value: Option<f64>| value.map_or(UNDEFINED.into(), |value| format!("{value:.3}"));
     let mut lines = Vec::new();
     for level in &compared.report.levels {
         lines.push(format!("By {}", format!("{:?}", level.unit).to_lowercase()));
@@ -58,13 +71,13 @@ pub fn comparison(compared: &Compared) -> String {
             lines.push(format!(
                 "  {first} less {second}: AUC {}, Holm's p {}",
                 show(test.difference.value),
-                test.holm_p_value.filter(|&p| p < 0.001).map_or_else(|| show(test.holm_p_value), |_| "< 0.001".into())
+                test.holm_p_value.map_or(UNDEFINED.into(), p_value)
             ));
         }
     }
-    lines.extend(
-        compared.report.synthetic.then(|| "At least one of these models was trained on synthetic data.".into()),
-    );
+    if compared.report.synthetic {
+        lines.push("At least one of these models was trained on synthetic data.".into());
+    }
     format!("{}\nReport: {}", lines.join("\n"), compared.report_path.display())
 }
 
@@ -109,8 +122,8 @@ fn inline(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Array(items) => {
             let items = items.iter().map(inline).collect_vec();
-            let own_lines = items.iter().any(|item| item.contains(", ") || item.len() > 40);
-            items.join(&if own_lines { format!("\n{:18}", "") } else { ", ".into() })
+            let needs_a_line_each = items.iter().any(|item| item.contains(", ") || item.len() > 40);
+            items.join(&if needs_a_line_each { format!("\n{:18}", "") } else { ", ".into() })
         }
         Value::Object(entries) => {
             let entry = |(name, value): (&String, &Value)| match value {

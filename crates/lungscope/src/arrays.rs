@@ -2,9 +2,7 @@
 //! numbers. All arrays are flat, in row order.
 
 use std::path::Path;
-use std::sync::Mutex;
 
-use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::base::context::Context;
@@ -19,7 +17,7 @@ use crate::recipe::Recipe;
 /// A slide's tissue tiles, exactly as [`Embed`](crate::Embed) gives them to the encoder.
 pub struct TissueTiles {
     case: Case,
-    cut: TiledSlide,
+    slide: TiledSlide,
     /// Each tile's top left in level-0 pixels.
     pub corners: Vec<[i64; 2]>,
     /// The side in pixels of what [`TissueTiles::pixels`] gives.
@@ -33,26 +31,15 @@ impl TissueTiles {
         let case = Case { mpp, ..Case::at(path, false) };
         let slide = open_at_scale(case.input(), &recipe.tiles, context)?;
         let side = encoder::identify(recipe, context)?.input;
-        let cut = TiledSlide::new(slide, &recipe.tiles, side)?;
-        let kept = Mutex::new(Vec::new());
-        context.stage("Tiling", case.weight(), || {
-            cut.read(
-                |_| true,
-                (context, case.weight()),
-                |tile, _| {
-                    kept.lock().expect("no thread panics with the list").push(tile.index);
-                    Ok(())
-                },
-            )
-        })?;
-        let kept = kept.into_inner().expect("no thread panics with the list");
-        let corners = Positions::of(&cut.plan, kept.into_iter().sorted()).corners;
-        Ok(Self { case, cut, corners, side: side as usize })
+        let slide = TiledSlide::new(slide, &recipe.tiles, side)?;
+        let (kept, _) = context.stage("Tiling", case.weight(), || slide.kept_tiles(context, case.weight()))?;
+        let corners = Positions::of(&slide.plan, kept.into_iter()).corners;
+        Ok(Self { case, slide, corners, side: side as usize })
     }
 
-    /// The RGB bytes of the tile at this place in `corners`. Fails if there is none, or the file has since changed.
+    /// The RGB bytes of the tile at this index in `corners`. Fails if there is none, or the file has since changed.
     pub fn pixels(&self, tile: usize) -> Result<Vec<u8>> {
-        let pixels = self.corners.get(tile).and_then(|&corner| self.cut.read_at(corner));
+        let pixels = self.corners.get(tile).and_then(|&corner| self.slide.read_at(corner));
         pixels.ok_or_else(|| Error::file(&self.case.path, format!("has no readable tile {tile}. Open it again")))
     }
 }

@@ -29,7 +29,7 @@ fn damaged(sound: &[u8], random: &mut Pcg32) -> Vec<u8> {
 }
 
 /// Some copies must be refused and some read, or the damage would prove little.
-fn survives(name: &str, sound: &[u8], read: fn(&Path) -> Result<()>) {
+fn assert_never_panics(name: &str, sound: &[u8], read: fn(&Path) -> Result<()>) {
     let folder = tempfile::tempdir().unwrap();
     let mut random = Pcg32::seed_from_u64(0);
     let path = folder.path().join(name);
@@ -54,7 +54,7 @@ fn tables() {
     let sound = "A title\n\npath;label;mpp\n\"é;1.svs\";ADC;0,25\nb.svs;\"S\nCC\";1.234,5\n";
     let utf16: Vec<_> = format!("\u{feff}{sound}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for sound in [sound.as_bytes(), &utf16] {
-        survives("a.csv", sound, |path| {
+        assert_never_panics("a.csv", sound, |path| {
             let table = Table::read(path, &[PATH, LABEL], 3)?;
             (0..table.headers.len()).for_each(|column| drop(table.numbers(column, &mut Vec::new())));
             Ok(())
@@ -67,18 +67,18 @@ fn numpy_files() {
     for order in ["False", "True"] {
         let header = format!("{{'descr': '<f4', 'fortran_order': {order}, 'shape': (3, 4), }}");
         let sound = [b"\x93NUMPY\x01\x00\x46\x00", format!("{header:69}\n").as_bytes(), &[1; 48]].concat();
-        survives("a.npy", &sound, features);
+        assert_never_panics("a.npy", &sound, features);
     }
 }
 
 #[test]
 fn pytorch_files() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
-    let origin = Bag::open(&stored).unwrap().provenance.unwrap();
+    let provenance = Bag::open(&stored).unwrap().provenance.unwrap();
     let folder = tempfile::tempdir().unwrap();
     let bag = Bag::in_memory(Path::new(""), 4, vec![1.0; 12]);
-    FileLayout::Clam.write(&bag, &origin, &[], folder.path(), "a").unwrap();
-    survives("a.pt", &std::fs::read(folder.path().join("pt_files/a.pt")).unwrap(), features);
+    FileLayout::Clam.write(&bag, &provenance, &[], folder.path(), "a").unwrap();
+    assert_never_panics("a.pt", &std::fs::read(folder.path().join("pt_files/a.pt")).unwrap(), features);
 }
 
 #[test]
@@ -86,5 +86,5 @@ fn hdf5_files() {
     let mut file = FileBuilder::new();
     file.create_dataset("features").with_f32_data(&[1.0; 12]).with_shape(&[3, 4]).with_chunks(&[1, 4]);
     file.create_dataset("coords").with_i64_data(&[0, 0, 0, 8, 0, 16]).with_shape(&[3, 2]);
-    survives("a.h5", &file.finish().unwrap(), features);
+    assert_never_panics("a.h5", &file.finish().unwrap(), features);
 }

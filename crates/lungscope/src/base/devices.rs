@@ -11,11 +11,11 @@ use crate::base::error::{Error, Result};
 /// A device as a user names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
-    /// The CPU, for as long as the GPU code has not been run on a real card.
+    /// The CPU, for as long as the GPU code has not been run on a real GPU.
     Auto,
     /// The CPU.
     Cpu,
-    /// The NVIDIA card with this number, or every card of the first one's model.
+    /// The NVIDIA GPU with this number, or every GPU of the first one's model.
     Cuda(Option<usize>),
 }
 
@@ -41,14 +41,16 @@ impl DeviceChoice {
         }
     }
 
-    /// Says so if `auto` leaves a card idle. Waking the driver can take a second, so it is for long jobs.
-    pub fn mention_idle_card(self, progress: &dyn Progress) {
-        if let Some(Ok(cards)) = (self == Self::Auto).then(Cuda::visible_gpus) {
-            progress.note(&format!("Using the CPU, not {}. --device cuda tries the experimental GPU code.", cards[0]));
+    /// Says so if `auto` leaves a GPU idle. Waking the driver can take a second, so it is for long jobs.
+    pub fn mention_idle_gpu(self, progress: &dyn Progress) {
+        if self == Self::Auto
+            && let Ok(gpus) = Cuda::visible_gpus()
+        {
+            progress.note(&format!("Using the CPU, not {}. --device cuda tries the experimental GPU code.", gpus[0]));
         }
     }
 
-    /// The cards that it names, or else all that `cuda` would.
+    /// The GPUs that it names, or else all that `cuda` would.
     pub(crate) fn cuda(self) -> Result<Cuda> {
         let number = if let Self::Cuda(number) = self { number } else { None };
         Cuda::new(number, cpu()?).map_err(|cause| Error::Request(format!("cannot use a GPU: {cause}")))

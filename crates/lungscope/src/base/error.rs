@@ -85,7 +85,7 @@ impl Error {
         matches!(self, Self::Choice { .. }) || matches!(self, Self::Scan(error) if error.needs_choice())
     }
 
-    /// Fails if one of these cases failed for want of storage. Figures would otherwise depend on when the disk filled.
+    /// Fails if one of these cases failed for want of storage. Metrics would otherwise depend on when the disk filled.
     pub(crate) fn check_storage(failures: &[(String, Self)]) -> Result<()> {
         failures.iter().try_for_each(|(_, error)| match error {
             Self::Storage { path, cause } => Err(Self::Storage { path: path.clone(), cause: cause.clone() }),

@@ -1,6 +1,6 @@
 //! Deterministic samples of indices.
 
-/// At most `most` places, evenly spread over `count`.
+/// At most `most` indices, evenly spread over `count`.
 pub(crate) fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
     let taken = count.min(most);
     (0..taken).map(move |step| (2 * step + 1) * count / (2 * taken))

@@ -1,7 +1,8 @@
 //! Stops a job from outside, as on Ctrl-C.
 //!
-//! Every long step reports progress, so that is where a job is stopped, by unwinding. An error would not do: a job
-//! takes it for one case's, and goes on to publish the others. Unwinding drops each draft, so no half file is left.
+//! Every long step reports progress, so that is where a job is stopped, by unwinding. Returning an error would not do: a
+//! job would take it for the failure of one case, and go on to publish the others.
+//! Unwinding drops each draft, so no half file is left.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,12 +11,12 @@ use crate::base::context::{Context, Progress};
 
 struct Stopped;
 
-struct Watched<'a> {
+struct Stoppable<'a> {
     progress: &'a dyn Progress,
     stop: &'a AtomicBool,
 }
 
-impl Watched<'_> {
+impl Stoppable<'_> {
     fn check(&self) {
         if self.stop.load(Ordering::Relaxed) {
             // Unlike a panic, this prints nothing.
@@ -24,7 +25,7 @@ impl Watched<'_> {
     }
 }
 
-impl Progress for Watched<'_> {
+impl Progress for Stoppable<'_> {
     fn begin(&self, stage: &str, total: u64) {
         self.check();
         self.progress.begin(stage, total);
@@ -56,7 +57,7 @@ impl Context<'_> {
     /// Runs `job`, but gives nothing, within a tile or a training step, once `stop` is set. What it had finished
     /// stays in the cache.
     pub fn until<T>(&self, stop: &AtomicBool, job: impl FnOnce(&Context) -> T) -> Option<T> {
-        let context = Context { progress: &Watched { progress: self.progress, stop }, ..self.clone() };
+        let context = Context { progress: &Stoppable { progress: self.progress, stop }, ..self.clone() };
         match catch_unwind(AssertUnwindSafe(|| job(&context))) {
             Ok(result) => Some(result),
             Err(cause) if cause.is::<Stopped>() => {

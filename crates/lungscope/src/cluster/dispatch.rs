@@ -1,5 +1,6 @@
 //! Submits a stage's units, waits for them, and submits again those that failed.
 
+use crate::base::error::some_of;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -20,12 +21,12 @@ use crate::base::text::counted;
 const ATTEMPTS: usize = 3;
 /// How soon Ctrl-C is noticed, and the shortest time between two questions to Slurm.
 const TICK: Duration = Duration::from_millis(200);
-/// The longest. A cluster's controller is shared by everyone.
+/// The longest time between two questions. They become rarer because the controller serves the whole cluster.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long a network file system may take to show what another machine wrote.
 const FILE_DELAY: Duration = Duration::from_secs(90);
 /// How long the controller may be out of reach, as while it restarts.
-const SILENCE: Duration = Duration::from_secs(1800);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(1800);
 
 /// The outcome of each unit. One that gives the same error twice has failed for good, as a damaged slide would.
 ///
@@ -39,7 +40,7 @@ pub(super) fn run<T: DeserializeOwned>(
 ) -> Result<BTreeMap<usize, Result<T>>> {
     slurm.check()?;
     let mut settled = BTreeMap::new();
-    let mut errors = HashMap::new();
+    let mut last_errors = HashMap::new();
     for attempt in 1.. {
         if pending.is_empty() {
             break;
@@ -50,19 +51,22 @@ pub(super) fn run<T: DeserializeOwned>(
         Manifest::new(job, stage, tasks.clone(), context).write(folder.path())?;
         let array = Array::submit(slurm, folder.path(), count, context)?;
         let title = format!("Slurm job {}", array.id);
-        let noun = stage.to_string();
         let again = if attempt > 1 { " again" } else { "" };
-        let units = counted(pending.len(), noun.trim_end_matches('s'));
+        let units = counted(pending.len(), stage.to_string().trim_end_matches('s'));
         context.progress.note(&format!("{title}: submitted {units}{again}, as {}.", counted(count, "task")));
-        let Ending { outcomes, states } =
+        let ArrayResult { outcomes, states } =
             context.stage(&title, pending.len() as u64, || wait::<T>(&array, folder.path(), &tasks, context))?;
 
-        let death = tasks.iter().position(|own| own.iter().any(|(unit, _)| !outcomes.contains_key(unit)));
-        let death = death.map(|task| format!("{title}: {}", post_mortem(&array, task, states.get(&task))));
+        let dead_task = tasks.iter().position(|units| is_unfinished(units, &outcomes));
+        let death = dead_task.map(|task| format!("{title}: {}", describe_early_end(&array, task, states.get(&task))));
         for (unit, outcome) in outcomes {
-            let is_new = |cause: &String| errors.insert(unit, cause.clone()).as_ref() != Some(cause);
-            if !outcome.as_ref().is_err_and(is_new) || attempt == ATTEMPTS {
-                settled.insert(unit, outcome.map_err(Error::Request));
+            match outcome {
+                Err(cause) if attempt < ATTEMPTS && last_errors.get(&unit) != Some(&cause) => {
+                    last_errors.insert(unit, cause);
+                }
+                outcome => {
+                    settled.insert(unit, outcome.map_err(Error::Request));
+                }
             }
         }
         pending.retain(|(unit, _)| !settled.contains_key(unit));
@@ -81,8 +85,15 @@ fn manifest_folder(context: &Context) -> Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("lungscope-").rand_bytes(10).tempdir_in(&parent).writing(&parent)
 }
 
-struct Ending<T> {
+/// Whether any of a task's `units` has no outcome.
+fn is_unfinished<T>(units: &[NamedUnit], outcomes: &HashMap<usize, T>) -> bool {
+    units.iter().any(|(unit, _)| !outcomes.contains_key(unit))
+}
+
+struct ArrayResult<T> {
+    /// By unit.
     outcomes: HashMap<usize, Result<T, String>>,
+    /// Slurm's last known state of each task.
     states: HashMap<usize, String>,
 }
 
@@ -92,7 +103,7 @@ fn wait<T: DeserializeOwned>(
     folder: &Path,
     tasks: &[Vec<NamedUnit>],
     context: &Context,
-) -> Result<Ending<T>> {
+) -> Result<ArrayResult<T>> {
     let mut outcomes = HashMap::new();
     let mut states = HashMap::new();
     let mut status = String::new();
@@ -107,10 +118,10 @@ fn wait<T: DeserializeOwned>(
             // This is where a job can be stopped.
             context.progress.advance(0);
         }
-        // The queue first: a task that has ended by then has written all that it will.
+        // The queue is read before the outcomes, so that a task that is seen to have ended has written all of its own.
         let listed = match array.states() {
             Ok(listed) => listed,
-            Err(_) if answered.elapsed() < SILENCE => continue,
+            Err(_) if answered.elapsed() < LONGEST_OUTAGE => continue,
             Err(error) => return Err(error),
         };
         answered = Instant::now();
@@ -129,17 +140,17 @@ fn wait<T: DeserializeOwned>(
             }
             continue;
         }
-        let owes = |(task, own): (usize, &Vec<NamedUnit>)| {
-            states.get(&task).is_some_and(|state| state == COMPLETED)
-                && own.iter().any(|(unit, _)| !outcomes.contains_key(unit))
+        // A task that completed has written all of its outcomes, but a network file system may not show them yet.
+        let is_awaited = |(task, units): (usize, &Vec<NamedUnit>)| {
+            states.get(&task).is_some_and(|state| state == COMPLETED) && is_unfinished(units, &outcomes)
         };
-        if !tasks.iter().enumerate().any(owes) || last_busy.elapsed() > FILE_DELAY {
-            return Ok(Ending { outcomes, states });
+        if !tasks.iter().enumerate().any(is_awaited) || last_busy.elapsed() > FILE_DELAY {
+            return Ok(ArrayResult { outcomes, states });
         }
     }
 }
 
-fn post_mortem(array: &Array, task: usize, state: Option<&String>) -> String {
+fn describe_early_end(array: &Array, task: usize, state: Option<&String>) -> String {
     let state = state.filter(|state| has_ended(state)).map_or("gone".into(), |state| state.to_lowercase());
     let log = fs::read_to_string(array.log(task));
     let cause = match log.as_ref().map(|log| log.lines().rfind(|line| line.starts_with("error: "))) {
@@ -150,7 +161,7 @@ fn post_mortem(array: &Array, task: usize, state: Option<&String>) -> String {
 }
 
 fn given_up(death: &str, pending: &[NamedUnit], logs: PathBuf) -> Error {
-    let names = crate::base::error::some_of(pending.iter().map(|(_, name)| name));
+    let names = some_of(pending.iter().map(|(_, name)| name));
     Error::Request(format!(
         "{death}. After {ATTEMPTS} attempts these are not done: {names}. The logs are in {}. Ask for more time or \
          memory with --sbatch if that was short, and run again; what is done is kept",

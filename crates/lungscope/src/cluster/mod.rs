@@ -36,7 +36,10 @@ pub enum Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(["slides", "folds"][*self as usize])
+        formatter.pad(match self {
+            Self::Slides => "slides",
+            Self::Folds => "folds",
+        })
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Every `N`th place, since neighbours in a sheet are often alike in size.
+    /// The indices of this shard's units. It takes every `N`th, since neighbours in a sheet are often alike in size.
     pub(super) fn of(self, units: usize) -> Vec<usize> {
         (self.number - 1..units).step_by(self.count).collect()
     }

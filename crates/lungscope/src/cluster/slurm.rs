@@ -18,7 +18,7 @@ exec "$@" --threads "$SLURM_CPUS_ON_NODE" -- "$folder" "$SLURM_ARRAY_TASK_ID" >"
 "#;
 
 pub(super) const COMPLETED: &str = "COMPLETED";
-const ENDS: [&str; 9] =
+const FINAL_STATES: [&str; 9] =
     [COMPLETED, "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"];
 
 /// How to submit work to Slurm. The nodes must see the inputs, the output and the cache under the same paths.
@@ -59,7 +59,7 @@ pub(super) struct Array {
 }
 
 impl Array {
-    /// Has `tasks` tasks do the order in `folder`, whose name is unique and becomes the array's.
+    /// Has `tasks` tasks do the manifest in `folder`, whose name is unique and becomes the array's.
     pub fn submit(slurm: &Slurm, folder: &Path, tasks: usize, context: &Context) -> Result<Self> {
         let script = folder.join("task.sh");
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -75,7 +75,7 @@ impl Array {
             &context.precision.to_string(),
         ]);
         sbatch.arg("--cache").arg(std::path::absolute(&context.cache).reading(&context.cache)?);
-        let answer = ask(&mut sbatch)?;
+        let answer = output_of(&mut sbatch)?;
         let mut parts = answer.lines().last().unwrap_or_default().split(';');
         array.id = parts.next().unwrap_or_default().into();
         array.selection.extend(parts.map(|cluster| format!("--clusters={cluster}")));
@@ -85,8 +85,9 @@ impl Array {
     /// The state of each task that Slurm still remembers.
     pub fn states(&self) -> Result<HashMap<usize, String>> {
         let options = ["--me", "--all", "--array", "--states=all", "--noheader", "--format=%K %T"];
-        let listing = ask(without_defaults("squeue").args(options).args(&self.selection))?;
-        let state = |line: &str| line.split_once(' ').and_then(|(task, own)| Some((task.parse().ok()?, own.into())));
+        let listing = output_of(without_defaults("squeue").args(options).args(&self.selection))?;
+        let state =
+            |line: &str| line.split_once(' ').and_then(|(task, state)| Some((task.parse().ok()?, state.into())));
         Ok(listing.lines().filter_map(state).collect())
     }
 
@@ -97,12 +98,12 @@ impl Array {
 
 impl Drop for Array {
     fn drop(&mut self) {
-        ask(without_defaults("scancel").args(&self.selection)).ok();
+        output_of(without_defaults("scancel").args(&self.selection)).ok();
     }
 }
 
 pub(super) fn has_ended(state: &str) -> bool {
-    ENDS.contains(&state)
+    FINAL_STATES.contains(&state)
 }
 
 /// A user's `SQUEUE_PARTITION`, say, would hide the array, and it would pass for finished.
@@ -115,7 +116,7 @@ fn without_defaults(program: &str) -> Command {
     command
 }
 
-fn ask(command: &mut Command) -> Result<String> {
+fn output_of(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.stdin(Stdio::null()).output().map_err(|cause| {
         Error::Request(format!("{program} cannot be run: {cause}. Run this where Slurm is, or give --shard I/N"))

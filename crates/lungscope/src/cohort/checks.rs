@@ -19,43 +19,47 @@ pub(crate) fn rows<'a>(cases: impl IntoIterator<Item = &'a Case>) -> String {
 /// The sheet's own faults, and blank cells, missing or repeated files, and labels that `tree` lacks.
 pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String> {
     let mut problems = sheet.problems.clone();
-    if !sheet.has_labels {
+    if sheet.has_labels {
+        problems.extend(blank_cells(sheet, "label", |case| &case.label));
+    } else {
         problems.push("has no `label` column. Add one with each case's diagnosis".into());
     }
-    let mut blank = |name: &str, is_blank: fn(&Case) -> bool| {
-        let cases = sheet.cases.iter().filter(|case| is_blank(case)).collect_vec();
-        problems.extend(
-            (!cases.is_empty()).then(|| format!("{}: the {name} is blank or unknown. Fill it in", rows(cases))),
-        );
-    };
-    if sheet.has_labels {
-        blank("label", |case| case.label.is_empty());
-    }
     if sheet.has_patients {
-        blank("patient", |case| case.patient.is_empty());
+        problems.extend(blank_cells(sheet, "patient", |case| &case.patient));
     }
     if let Some(tree) = tree {
-        let unknown = sheet.cases.iter().filter(|case| !case.label.is_empty() && tree.find(&case.label).is_none());
-        for (label, cases) in
-            unknown.into_group_map_by(|case| &case.label).into_iter().sorted_by_key(|(label, _)| *label)
-        {
-            let known = tree.names().join(", ");
-            problems.push(format!(
-                "{}: the label \"{label}\" is unknown. Use one of {known}, or add it to the recipe",
-                rows(cases)
-            ));
-        }
+        problems.extend(unknown_labels(sheet, tree));
         problems.extend(of_ratings(sheet, tree));
     }
+    problems.extend(missing_or_repeated_files(sheet));
+    problems
+}
+
+fn blank_cells(sheet: &Sheet, column: &str, cell: fn(&Case) -> &str) -> Option<String> {
+    let cases = sheet.cases.iter().filter(|case| cell(case).is_empty()).collect_vec();
+    (!cases.is_empty()).then(|| format!("{}: the {column} is blank or unknown. Fill it in", rows(cases)))
+}
+
+fn unknown_labels(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
+    let known = tree.names().join(", ");
+    let unknown = sheet.cases.iter().filter(|case| !case.label.is_empty() && tree.find(&case.label).is_none());
+    let by_label = unknown.into_group_map_by(|case| &case.label).into_iter().sorted_by_key(|(label, _)| *label);
+    let problem = |(label, cases): (&String, Vec<&Case>)| {
+        format!("{}: the label \"{label}\" is unknown. Use one of {known}, or add it to the recipe", rows(cases))
+    };
+    by_label.map(problem).collect()
+}
+
+fn missing_or_repeated_files(sheet: &Sheet) -> Vec<String> {
+    let mut problems = Vec::new();
     let files = sheet.cases.iter().into_group_map_by(|case| (&case.path, case.part_of_file()));
     for ((path, _), cases) in files.into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
-        let repeated = cases.len() > 1;
+        let is_repeated = cases.len() > 1;
         let rows = rows(cases);
-        let shown = path.display();
         if !path.exists() {
-            problems.push(format!("{rows}: {shown} is missing. Paths start at the sheet's folder"));
-        } else if repeated {
-            problems.push(format!("{rows}: {shown} is listed more than once. Keep one row"));
+            problems.push(format!("{rows}: {} is missing. Paths start at the sheet's folder", path.display()));
+        } else if is_repeated {
+            problems.push(format!("{rows}: {} is listed more than once. Keep one row", path.display()));
         }
     }
     problems
@@ -73,33 +77,35 @@ pub(crate) fn of_ratings(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
     unknown.into_iter().sorted_by_key(|(rating, _)| *rating).map(problem).collect()
 }
 
-/// Faults in a split that the user gave: one place for each of `cases`, in the same order.
-pub(crate) fn of_split(cases: &[&Case], groups: &[usize], places: &[SplitAssignment]) -> Vec<String> {
+/// Faults in a split that the user gave: one assignment for each of `cases`, in the same order.
+pub(crate) fn of_split(cases: &[&Case], groups: &[usize], assignments: &[SplitAssignment]) -> Vec<String> {
     let by_group = (0..cases.len()).into_group_map_by(|&case| groups[case]).into_values().sorted();
-    let crossing = by_group.filter(|group| !group.iter().map(|&case| places[case]).all_equal()).map(|group| {
+    let crossing = by_group.filter(|group| !group.iter().map(|&case| assignments[case]).all_equal()).map(|group| {
         let patients = group.iter().map(|&case| cases[case].patient_name()).unique().collect_vec();
         let who = match patients[..] {
             [patient] => format!("patient {patient} is"),
             _ => format!("patients {} share a file or an id, and are", some_of(patients)),
         };
-        let sides = group.iter().map(|&case| places[case]).unique().join(" and ");
+        let partitions = group.iter().map(|&case| assignments[case]).unique().join(" and ");
         format!(
-            "{}: {who} in both {sides}. Put all of a patient's cases on one side",
+            "{}: {who} in both {partitions}. Put all of a patient's cases on one side",
             rows(group.iter().map(|&case| cases[case]))
         )
     });
     let mut problems = crossing.collect_vec();
-    let (folds, sides): (Vec<&SplitAssignment>, Vec<_>) =
-        places.iter().unique().partition(|place| matches!(place, SplitAssignment::Fold(_)));
-    let whole = match folds.len() {
-        0 => sides.len() > 1 && sides.contains(&&SplitAssignment::Partition(Partition::Train)),
-        folds => folds > 1 && sides.iter().all(|side| **side == SplitAssignment::Partition(Partition::Train)),
+    let (folds, partitions): (Vec<&SplitAssignment>, Vec<_>) =
+        assignments.iter().unique().partition(|assignment| matches!(assignment, SplitAssignment::Fold(_)));
+    let has_train_and_test = match folds.len() {
+        0 => partitions.len() > 1 && partitions.contains(&&SplitAssignment::Partition(Partition::Train)),
+        folds => {
+            folds > 1 && partitions.iter().all(|partition| **partition == SplitAssignment::Partition(Partition::Train))
+        }
     };
-    if !whole {
-        let found = places.iter().unique().join(", ");
+    if !has_train_and_test {
+        let found = assignments.iter().unique().join(", ");
         problems.push(format!(
             "the split has {} ({found}). It needs train and test cases",
-            counted(folds.len() + sides.len(), "part")
+            counted(folds.len() + partitions.len(), "part")
         ));
     }
     problems

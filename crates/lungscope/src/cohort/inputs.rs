@@ -22,20 +22,19 @@ pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
 pub(crate) fn gather(inputs: &[PathBuf], recipe: &Recipe, output: Option<&Path>) -> Result<Vec<Case>> {
     let output = output.and_then(|output| output.canonicalize().ok());
     let reads_scans = recipe.tiles.ct.is_some();
-    let bare = |path: PathBuf| Case { markers: vec![None; recipe.markers.len()], ..Case::at(&path, reads_scans) };
+    let case_at = |path: PathBuf| Case { markers: vec![None; recipe.markers.len()], ..Case::at(&path, reads_scans) };
     let mut cases = Vec::new();
     for input in inputs {
-        let scans = (input.is_dir() && recipe.tiles.ct.is_some()).then(|| lungscope_ct::find_scans(input));
-        if let Some(scans) = scans.filter(|scans| !scans.is_empty()) {
-            cases.extend(scans.into_iter().map(bare));
-        } else if input.is_dir() {
-            cases.extend(files_within(input, output.as_deref())?.into_iter().map(bare));
+        if input.is_dir() {
+            let scans = if reads_scans { lungscope_ct::find_scans(input) } else { Vec::new() };
+            let paths = if scans.is_empty() { files_within(input, output.as_deref())? } else { scans };
+            cases.extend(paths.into_iter().map(case_at));
         } else if table::is_table(input) {
             let sheet = Sheet::read(input, recipe, &[])?;
             Error::check_table(input, sheet.problems)?;
             cases.extend(sheet.cases);
         } else {
-            cases.push(bare(input.clone()));
+            cases.push(case_at(input.clone()));
         }
     }
     let same_case = |case: &Case| {
@@ -107,7 +106,8 @@ fn files_within(folder: &Path, output: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted) {
         match entry {
-            Ok(entry) => paths.extend((!entry.file_type().is_dir()).then(|| entry.into_path())),
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) => paths.push(entry.into_path()),
             Err(error) if error.loop_ancestor().is_some() => {}
             // A broken link is a case that will fail by itself.
             Err(error) if error.path().is_some_and(|path| !path.is_dir()) => {

@@ -12,7 +12,8 @@ use super::Case;
 use crate::input::row::LeftOut;
 use crate::recipe::tree::{LabelTree, Node};
 
-/// In a header's words. Those that also occur in the names of image features count only as the whole header.
+/// Matched against a header's [`words`]. Words that also occur in the names of image features, such as "time", count
+/// only when they are the whole header.
 static OUTCOME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[
         r"\b(\w*survival\w*|surv(time|days|months|ived)?|(os|pfs|dfs|rfs|dss|efs|lrfs|dmfs)(time|days|months|years|status|event)?)\b",
@@ -32,9 +33,11 @@ static DIAGNOSIS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Fewer values than this can fall into any pattern by chance.
 const FEWEST_VALUES: usize = 10;
-/// A code still gives the label away with one slip for this many errors that a guess would make.
+/// A column counts as a code of the label despite a few typing slips: up to one for this many errors that always
+/// guessing the commonest value would make.
 const GUESSING_ERRORS_PER_SLIP: usize = 20;
-/// Whole numbers that were measured would repeat. This many repeats are absent by chance once in 160,000 columns.
+/// Measured whole numbers repeat, and ids do not. Where chance would give this many repeats, a column has none only
+/// once in 160,000 times.
 const EXPECTED_REPEATS: f64 = 12.0;
 
 fn pattern(alternatives: &[&str]) -> Regex {
@@ -71,7 +74,8 @@ pub(crate) fn leave_out_named_columns(cases: &mut [Case]) {
     let left_out: Arc<[_]> = first.left_out.iter().cloned().chain(named).collect();
     for row in cases.iter_mut().filter_map(Case::row_mut) {
         row.values = kept.iter().map(|&column| row.values[column]).collect();
-        (row.columns, row.left_out) = (columns.clone(), left_out.clone());
+        row.columns = columns.clone();
+        row.left_out = left_out.clone();
     }
 }
 
@@ -84,7 +88,7 @@ pub(crate) fn problems(cases: &[Case], tree: &LabelTree) -> Vec<String> {
         return vec![format!("has no features, but only {}. Add some", first.describe_left_out())];
     }
     let problem = |(column, name): (usize, &String)| {
-        // What a patient's rows repeat is one observation.
+        // A value that several of a patient's rows repeat counts as one observation.
         let cells = rows.iter().map(|(patient, label, row)| (patient, *label, row.values[column]));
         let cells = cells.unique_by(|&(patient, label, value)| (patient, label, value.to_bits())).collect_vec();
         let filled = || cells.iter().filter(|(.., value)| !value.is_nan());
@@ -112,7 +116,8 @@ fn codes_label<Value: Copy + Eq + Hash>(cells: impl Iterator<Item = (Node, Value
     cells.len() >= FEWEST_VALUES && (determines(&cells, 2) || determines(&reversed, 5))
 }
 
-/// Whether the first of each pair tells the second, where a first has at least `group_size` pairs on average.
+/// Whether the first of each pair predicts the second almost without error. It is false unless each distinct first has
+/// at least `group_size` pairs on average.
 fn determines<From: Copy + Eq + Hash, To: Copy + Eq + Hash>(pairs: &[(From, To)], group_size: usize) -> bool {
     let errors = |answers: Vec<To>| answers.len() - answers.into_iter().counts().into_values().max().unwrap_or(0);
     let groups = pairs.iter().copied().into_group_map();
@@ -149,9 +154,10 @@ fn numbering(values: &[f32]) -> Option<&'static str> {
         Some("rises with the row, as an id does")
     } else if values.is_sorted_by(|a, b| a > b) {
         Some("falls with the row, as an id may")
+    } else if is_dense && values.iter().map(|value| value.to_bits()).all_unique() {
+        Some("numbers the rows, as an id does")
     } else {
-        (is_dense && values.iter().map(|value| value.to_bits()).all_unique())
-            .then_some("numbers the rows, as an id does")
+        None
     }
 }
 

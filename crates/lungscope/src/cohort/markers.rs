@@ -3,16 +3,14 @@
 use itertools::Itertools;
 
 use crate::base::error::{Error, Result, some_of};
-use crate::base::table::number::{
-    Notation, without_flags, {self},
-};
+use crate::base::table::number::{self, Notation, without_flags};
 use crate::base::table::{Table, key, known_text};
 use crate::recipe::{Marker, MarkerKind};
 
-/// One value for each of the recipe's markers: in the recipe's unit, or a category's place among its values.
+/// One value for each of the recipe's markers: in the recipe's unit, or a category's index among its values.
 pub(crate) type MarkerValues = Vec<Option<f64>>;
 
-/// Splits `CEA (pg/ml)`, `CEA [pg/ml]`, `CEA, pg/ml` or `CEA_pg_ml` into the marker's place and the unit.
+/// Splits `CEA (pg/ml)`, `CEA [pg/ml]`, `CEA, pg/ml` or `CEA_pg_ml` into the marker's index and the unit.
 pub(super) fn recognise<'a>(markers: &[Marker], header: &'a str) -> Option<(usize, &'a str)> {
     const BREAKS: [char; 8] = ['(', ')', '[', ']', ',', ' ', '_', '.'];
     let find = |name: &str| markers.iter().position(|marker| marker.keys().contains(&key(name)));
@@ -20,7 +18,7 @@ pub(super) fn recognise<'a>(markers: &[Marker], header: &'a str) -> Option<(usiz
         let unit = header[at..].trim_matches(BREAKS);
         // "CEA date" is another column, but "CEA (mmol/l)" is this marker in a unit that must be refused.
         let is_unit = unit.contains('/') || measure(unit).is_some();
-        find(&header[..at]).filter(|_| is_unit).map(|marker| (marker, unit))
+        if is_unit { Some((find(&header[..at])?, unit)) } else { None }
     });
     find(header).map(|marker| (marker, "")).or(with_unit)
 }
@@ -39,42 +37,57 @@ fn measure(unit: &str) -> Option<(char, f64)> {
 
 /// What a value in `unit` is multiplied by to be in the marker's own unit.
 fn conversion(unit: &str, marker: &Marker) -> Result<f64, String> {
+    if unit.is_empty() || key(unit) == key(&marker.unit) {
+        return Ok(1.0);
+    }
     match (measure(unit), measure(&marker.unit)) {
-        _ if unit.is_empty() || key(unit) == key(&marker.unit) => Ok(1.0),
-        (Some((kind, size)), Some((own_kind, own_size))) if kind == own_kind => Ok(size / own_size),
+        (Some((kind, size)), Some((marker_kind, marker_size))) if kind == marker_kind => Ok(size / marker_size),
         _ => Err(format!("{unit} cannot be converted. Give {} in {}", marker.name, marker.unit)),
     }
 }
 
-/// A `baseline` may also be an age as DICOM or an anonymiser writes it: "062Y", "62 years" or "90+".
-fn bare(text: &str, baseline: bool) -> &str {
-    let units = ["+", "Y", "y", "years", "yrs"].iter().filter(|_| baseline);
-    without_flags(units.filter_map(|unit| text.strip_suffix(unit)).next().unwrap_or(text))
+/// The number in a cell, without its flags. A `baseline` may also be an age as DICOM or an anonymiser writes it: "062Y",
+/// "62 years" or "90+".
+fn number_in(text: &str, baseline: bool) -> &str {
+    const AGE_SUFFIXES: [&str; 5] = ["+", "Y", "y", "years", "yrs"];
+    let age = if baseline { AGE_SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix)) } else { None };
+    without_flags(age.unwrap_or(text))
 }
 
 /// One cell's value; nothing if it is blank.
-fn value(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result<Option<f64>, String> {
-    let text_in_lower_case = text.to_lowercase();
-    let values = marker.values.iter().map(|value| value.to_lowercase());
-    // One hospital writes "F" for another's "female".
-    let is_initial = |short: &str, long: &str| marker.baseline && short.len() == 1 && long.starts_with(short);
-    let is_alike = |value: &String| is_initial(value, &text_in_lower_case) || is_initial(&text_in_lower_case, value);
-    let alike = values.clone().positions(|value| is_alike(&value)).exactly_one().ok();
-    let category = values.clone().position(|value| value == text_in_lower_case).or(alike);
-    match marker.kind {
-        MarkerKind::Category if category.is_some() => Ok(category.map(|category| category as f64)),
-        _ if known_text(text).is_empty() => Ok(None),
-        MarkerKind::Category if marker.baseline => Ok(None),
-        MarkerKind::Category => {
-            Err(format!("\"{text}\" is not one of {}. Correct it, or leave it blank", marker.values.join(", ")))
-        }
-        kind => match number::parse(bare(text, marker.baseline), notation)? {
-            ..0.0 if kind == MarkerKind::Serum => {
-                Err("a marker cannot be negative. Leave it blank if it was not measured".into())
+fn parse_cell(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result<Option<f64>, String> {
+    let is_blank = known_text(text).is_empty();
+    if marker.kind == MarkerKind::Category {
+        return match find_category(text, marker) {
+            Some(category) => Ok(Some(category as f64)),
+            None if is_blank || marker.baseline => Ok(None),
+            None => {
+                Err(format!("\"{text}\" is not one of {}. Correct it, or leave it blank", marker.values.join(", ")))
             }
-            number => Ok(Some(number * factor)),
-        },
+        };
     }
+    if is_blank {
+        return Ok(None);
+    }
+    let number = number::parse(number_in(text, marker.baseline), notation)?;
+    if number < 0.0 && marker.kind == MarkerKind::Serum {
+        return Err("a marker cannot be negative. Leave it blank if it was not measured".into());
+    }
+    Ok(Some(number * factor))
+}
+
+/// The index of a cell's text among the marker's categories.
+fn find_category(text: &str, marker: &Marker) -> Option<usize> {
+    let text = text.to_lowercase();
+    let categories = marker.values.iter().map(|value| value.to_lowercase()).collect_vec();
+    let exact = categories.iter().position(|category| *category == text);
+    if exact.is_some() || !marker.baseline {
+        return exact;
+    }
+    // One hospital writes "F" for another's "female".
+    let is_initial = |short: &str, long: &str| short.len() == 1 && long.starts_with(short);
+    let alike = categories.iter().positions(|category| is_initial(category, &text) || is_initial(&text, category));
+    alike.exactly_one().ok()
 }
 
 /// Describes the column `name` as a marker, if the table has it: a number if most of its cells are, or else a category.
@@ -86,7 +99,7 @@ pub(crate) fn describe(table: &Table, name: &str, baseline: bool) -> Result<Opti
     // "None" is a value of many categories.
     let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !known_text(cell).is_empty();
     let cells = table.rows.iter().map(|row| row.text(column)).filter(is_filled).collect_vec();
-    let numbers = cells.iter().filter(|cell| number::is_number(bare(cell, baseline))).count();
+    let numbers = cells.iter().filter(|cell| number::is_number(number_in(cell, baseline))).count();
     let name = table.headers[column].clone();
     if 4 * numbers > 3 * cells.len() {
         return Ok(Some(Marker { name, kind: MarkerKind::Number, baseline, ..Marker::default() }));
@@ -112,37 +125,37 @@ pub(crate) fn describe(table: &Table, name: &str, baseline: bool) -> Result<Opti
 
 /// Names a column of numbers that looks meant for `marker`, whose values would otherwise be taken as missing.
 fn misspelt(table: &Table, marker: &Marker, markers: &[Marker]) -> Option<String> {
-    let resembles = |header: &str| {
-        let name = header.split(['(', '[']).next().unwrap_or_default();
-        let words = name.split([' ', '_']).chain([name]).map(key).collect_vec();
-        let is_near = |word: &String, own: &String| {
-            word == own || (word.len() >= 3 && strsim::damerau_levenshtein(word, own) == 1)
-        };
-        marker.keys().any(|own| words.contains(&own) || is_near(&key(name), &own))
-    };
-    let holds_numbers = |column| table.rows.iter().any(|row| number::is_number(without_flags(row.text(column))));
+    if marker.kind != MarkerKind::Serum {
+        return None;
+    }
     let is_result = |header: &str| ["p_", "reader_"].iter().any(|prefix| header.to_lowercase().starts_with(prefix));
-    let unused = table
-        .headers
-        .iter()
-        .enumerate()
-        .filter(|(_, header)| recognise(markers, header).is_none() && !is_result(header));
-    let (_, header) = unused
-        .filter(|_| marker.kind == MarkerKind::Serum)
-        .find(|(column, header)| resembles(header) && holds_numbers(*column))?;
+    let is_unused = |header: &str| recognise(markers, header).is_none() && !is_result(header);
+    let holds_numbers = |column| table.rows.iter().any(|row| number::is_number(without_flags(row.text(column))));
+    let mut headers = table.headers.iter().enumerate();
+    let (_, header) =
+        headers.find(|&(column, header)| is_unused(header) && resembles(header, marker) && holds_numbers(column))?;
     Some(format!(
         "column \"{header}\" looks like a marker, but is none. Call it \"{}\", or something else altogether",
         marker.heading()
     ))
 }
 
+/// Whether a header, less its unit, has one of the marker's names as a word or is one typing error away from it.
+fn resembles(header: &str, marker: &Marker) -> bool {
+    let name = header.split(['(', '[']).next().unwrap_or_default();
+    let words = name.split([' ', '_']).chain([name]).map(key).collect_vec();
+    let name = key(name);
+    let is_typing_error = |spelling: &str| name.len() >= 3 && strsim::damerau_levenshtein(&name, spelling) == 1;
+    marker.keys().any(|spelling| words.contains(&spelling) || is_typing_error(&spelling))
+}
+
 /// The markers of each row. Each faulty cell adds to `problems`.
 pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec<String>) -> Result<Vec<MarkerValues>> {
     let mut rows = vec![vec![None; markers.len()]; table.rows.len()];
-    for (place, marker) in markers.iter().enumerate() {
-        let unit_in = |header| recognise(markers, header).filter(|(found, _)| *found == place).map(|(_, unit)| unit);
+    for (index, marker) in markers.iter().enumerate() {
+        let unit_in = |header| recognise(markers, header).filter(|(found, _)| *found == index).map(|(_, unit)| unit);
         let Some(column) =
-            table.column_where(|header| recognise(markers, header).is_some_and(|(at, _)| at == place))?
+            table.column_where(|header| recognise(markers, header).is_some_and(|(at, _)| at == index))?
         else {
             problems.extend(misspelt(table, marker, markers));
             continue;
@@ -154,8 +167,10 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
         });
         let notation = table.notation(column);
         for (values, row) in rows.iter_mut().zip(&table.rows) {
-            let read = value(row.text(column), marker, factor, notation);
-            values[place] = read.map_err(|cause| problems.push(table.problem(row, column, cause))).ok().flatten();
+            match parse_cell(row.text(column), marker, factor, notation) {
+                Ok(value) => values[index] = value,
+                Err(cause) => problems.push(table.problem(row, column, cause)),
+            }
         }
     }
     Ok(rows)
@@ -165,15 +180,15 @@ pub(crate) fn read_columns(table: &Table, markers: &[Marker], problems: &mut Vec
 pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[Marker]) -> Result<()> {
     let mut set = |text: &str| -> Result<(), String> {
         let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as CEA=4.2")?;
-        let (place, unit) = recognise(markers, name.trim()).ok_or_else(|| match markers {
+        let (index, unit) = recognise(markers, name.trim()).ok_or_else(|| match markers {
             [] => "this model uses no markers. Leave the option out".to_owned(),
             _ => format!("this model's markers are {}", markers.iter().map(|marker| &marker.name).join(", ")),
         })?;
-        if values[place].is_some() {
+        if values[index].is_some() {
             return Err("that marker has a value already, from the sheet, the table or this command. Keep one".into());
         }
-        values[place] =
-            self::value(value.trim(), &markers[place], conversion(unit, &markers[place])?, Notation::Unstated)?;
+        values[index] =
+            parse_cell(value.trim(), &markers[index], conversion(unit, &markers[index])?, Notation::Unstated)?;
         Ok(())
     };
     typed.iter().try_for_each(|text| set(text).map_err(|cause| Error::Request(format!("--marker {text}: {cause}"))))
@@ -182,8 +197,9 @@ pub(crate) fn set_typed(values: &mut MarkerValues, typed: &[String], markers: &[
 /// Gives the marker of this name, which may have a unit, another value. Fails on an unknown name or a faulty value.
 pub(crate) fn replace_typed(values: &mut MarkerValues, name: &str, text: &str, markers: &[Marker]) -> Result<()> {
     let mut replace = || -> Result<(), String> {
-        let (place, unit) = recognise(markers, name.trim()).ok_or("this model has no such marker")?;
-        values[place] = value(text.trim(), &markers[place], conversion(unit, &markers[place])?, Notation::Unstated)?;
+        let (index, unit) = recognise(markers, name.trim()).ok_or("this model has no such marker")?;
+        values[index] =
+            parse_cell(text.trim(), &markers[index], conversion(unit, &markers[index])?, Notation::Unstated)?;
         Ok(())
     };
     replace().map_err(|cause| Error::Request(format!("{name}: {cause}")))
@@ -201,7 +217,7 @@ mod tests {
 
     #[test]
     fn reads_limits_flags_separators_and_units() {
-        for (text, place, expected) in [
+        for (text, index, expected) in [
             ("cea=<0.5", 0, 0.5),
             ("CEA (pg/ml)=5,902.4", 0, 5.9024),
             ("CEA_ug_L=3", 0, 3.0),
@@ -209,7 +225,7 @@ mod tests {
             ("SCC-Ag, µg/l=1,5", 2, 1.5),
             ("CA-125 (kIU/L)=>35", 4, 35.0),
         ] {
-            let value = typed(text).unwrap()[place].unwrap();
+            let value = typed(text).unwrap()[index].unwrap();
             assert!((value - expected).abs() < 1e-9, "{text} gave {value}");
         }
         assert_eq!(typed("CEA=").unwrap(), [None; 5]);

@@ -28,12 +28,12 @@ fn with_number(id: &str, number: usize) -> String {
 pub(crate) fn assign_ids(cases: &mut [Case]) {
     // Some file systems ignore letter case.
     let folded = |name: &str| name.to_lowercase();
-    let own_name = |case: &Case| case.row().map_or_else(|| name_of(&case.path), |row| row.name.clone());
-    let uses = cases.iter().map(|case| folded(&own_name(case))).counts();
+    let name_of_case = |case: &Case| case.row().map_or_else(|| name_of(&case.path), |row| row.name.clone());
+    let uses = cases.iter().map(|case| folded(&name_of_case(case))).counts();
     let mut taken: HashSet<_> = uses.iter().filter(|(_, uses)| **uses == 1).map(|(name, _)| name.clone()).collect();
     let mut numbers = HashMap::new();
     for case in cases {
-        let name = own_name(case);
+        let name = name_of_case(case);
         case.id = if uses[&folded(&name)] == 1 {
             name
         } else {

@@ -2,9 +2,9 @@
 
 use crate::base::table::{Row, Spellings, Table, key};
 
-/// Figures are given for each value of this column without being asked for.
+/// The report always gives metrics for each value of this column.
 const SPECIMEN: [&str; 2] = ["specimen", "specimentype"];
-/// So they are for this one, which is also tested as a confounder.
+/// It does the same for this one, and also tests it as a confounder.
 pub(crate) const PREPARATION: Spellings = &["preparation", "preservation", "preservationmethod"];
 
 /// One case's cells in those columns, each with its column's name. Blank cells are empty.
@@ -38,7 +38,7 @@ impl<'a> RemarkColumns<'a> {
     /// `by` names further columns to group by.
     pub fn of(table: &'a Table, by: &[String]) -> Self {
         let is_wanted = |header: &str| {
-            SPECIMEN.iter().chain(PREPARATION).any(|own| *own == key(header))
+            SPECIMEN.iter().chain(PREPARATION).any(|spelling| *spelling == key(header))
                 || by.iter().any(|name| key(name) == key(header))
         };
         let groups = table.headers.iter().map(String::as_str).enumerate().filter(|(_, header)| is_wanted(header));
@@ -46,7 +46,7 @@ impl<'a> RemarkColumns<'a> {
     }
 
     pub fn has(&self, column: usize) -> bool {
-        self.groups.iter().chain(&self.readers).any(|(own, _)| *own == column)
+        self.groups.iter().chain(&self.readers).any(|(known, _)| *known == column)
     }
 
     pub fn is_empty(&self) -> bool {

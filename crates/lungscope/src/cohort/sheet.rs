@@ -1,5 +1,7 @@
 //! The sheet: one row for each case.
 
+use crate::base::table::Row;
+use itertools::izip;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -33,71 +35,65 @@ impl Sheet {
         Table::read(path, &[PATH, LABEL, PATIENT], ROW_LIMIT)
     }
 
-    /// `by` names columns to group figures by. Fails only if the file is no table of cases at all.
+    /// `by` names columns to group metrics by. Fails only if the file is no table of cases at all.
     pub fn read(path: &Path, recipe: &Recipe, by: &[String]) -> Result<Self> {
         let table = Self::table(path)?;
         let remark_columns = RemarkColumns::of(&table, by);
         let is_features = recipe.head.kind == HeadKind::Classical
             && (table.column(PATH)?.is_none() || columns::is_from_pyradiomics(&table));
-        let file = (!is_features).then(|| table.required_column(PATH)).transpose()?;
-        let [label, patient, site, split, mpp] = [LABEL, PATIENT, SITE, SPLIT, MPP].map(|name| table.column(name));
-        let label = label?;
-        let patient = patient?;
-        let site = site?;
-        let split = split?;
-        let named = table.prefixed("annotations_");
-        let annotators = table
-            .column(ANNOTATIONS)?
-            .map(|column| (column, ""))
-            .into_iter()
-            .chain(named)
-            .filter(|_| !is_features)
-            .collect::<Vec<_>>();
-        let mut problems = Vec::new();
-        let scales = mpp?.map(|column| table.numbers(column, &mut problems));
-        let markers = markers::read_columns(&table, &recipe.markers, &mut problems)?;
+        let file = if is_features { None } else { Some(table.required_column(PATH)?) };
+        let label = table.column(LABEL)?;
+        let patient = table.column(PATIENT)?;
+        let site = table.column(SITE)?;
+        let split = table.column(SPLIT)?;
+        let mut annotators = annotation_columns(&table)?;
+        if is_features {
+            annotators.clear();
+        }
         let folder = path.parent().unwrap_or(Path::new(""));
         let reads_scans = recipe.tiles.ct.is_some() && !is_features;
-        let seedings = reads_scans.then(|| Seeding::read_columns(&table, folder, &mut problems)).transpose()?;
-        let features = is_features.then(|| columns::read(&table, recipe, by, &mut problems)).transpose()?;
-        let mut seedings = seedings.into_iter().flatten();
-        let mut features = features.into_iter().flatten();
+
+        // These are read a column at a time, since a number's notation depends on the others in its column.
+        let mut problems = Vec::new();
+        let row_count = table.rows.len();
+        let scales = match table.column(MPP)? {
+            Some(column) => table.numbers(column, &mut problems),
+            None => vec![None; row_count],
+        };
+        let markers = markers::read_columns(&table, &recipe.markers, &mut problems)?;
+        let seedings = if reads_scans {
+            Seeding::read_columns(&table, folder, &mut problems)?
+        } else {
+            vec![Seeding::default(); row_count]
+        };
+        let features = if is_features { columns::read(&table, recipe, by, &mut problems)? } else { Vec::new() };
+
+        let mut features = features.into_iter();
         let mut cases = Vec::new();
-        for (index, (row, markers)) in table.rows.iter().zip(markers).enumerate() {
-            let seeding = seedings.next().unwrap_or_default();
-            let features = features.next();
-            if let Some(file) = file.filter(|&file| row.filled(file).is_none()) {
-                problems.push(table.problem(row, file, "is empty. Give the case's file, or remove the row"));
+        for (row, mpp, markers, seeding) in izip!(&table.rows, scales, markers, seedings) {
+            if let Some(column) = file
+                && row.filled(column).is_none()
+            {
+                problems.push(table.problem(row, column, "is empty. Give the case's file, or remove the row"));
                 continue;
             }
-            let partition = split.and_then(|column| {
-                let side = row.text(column).parse::<Partition>();
-                side.map_err(|cause| problems.push(table.problem(row, column, cause))).ok()
-            });
+            let case_path = row.filled(file).map_or(path.into(), |name| locate(folder, name, reads_scans));
             let mut remarks = Remarks::default();
             remark_columns.read(row, &mut remarks);
-            let case_path = row.filled(file).map_or(path.into(), |name| locate(folder, name, reads_scans));
-            let source = features.map_or_else(|| Source::of_path(&case_path, reads_scans), Source::Row);
             cases.push(Case {
-                remarks,
                 id: String::new(),
+                source: features.next().map_or_else(|| Source::of_path(&case_path, reads_scans), Source::Row),
                 path: case_path,
-                source,
-                seeding,
-
                 line: row.line,
                 label: row.text(label).into(),
                 patient: known_text(row.text(patient)).into(),
                 site: site_of(row.text(site)).into(),
-                partition,
-                mpp: scales.as_ref().and_then(|scales| scales[index]),
-                annotations: annotators
-                    .iter()
-                    .map(|&(column, annotator)| (annotator, known_text(row.text(column))))
-                    .filter(|(_, name)| !name.is_empty())
-                    .map(|(annotator, name)| (annotator.into(), within(folder, name)))
-                    .collect(),
+                partition: split.and_then(|column| read_partition(&table, row, column, &mut problems)),
+                mpp,
+                annotations: annotation_files(row, &annotators, folder),
                 markers,
+                remarks,
+                seeding,
             });
         }
         merge_site_spellings(&mut cases);
@@ -116,8 +112,31 @@ impl Sheet {
     }
 }
 
+/// Each column of annotation files, with its annotator's name. The plain `annotations` column has none.
+fn annotation_columns(table: &Table) -> Result<Vec<(usize, &str)>> {
+    let unnamed = table.column(ANNOTATIONS)?.map(|column| (column, ""));
+    Ok(unnamed.into_iter().chain(table.prefixed("annotations_")).collect())
+}
+
+/// Each annotator's name and file in one row of a sheet in `folder`.
+fn annotation_files(row: &Row, annotators: &[(usize, &str)], folder: &Path) -> Vec<(String, PathBuf)> {
+    let cells = annotators.iter().map(|&(column, annotator)| (annotator, known_text(row.text(column))));
+    let filled = cells.filter(|(_, name)| !name.is_empty());
+    filled.map(|(annotator, name)| (annotator.into(), within(folder, name))).collect()
+}
+
+fn read_partition(table: &Table, row: &Row, column: usize, problems: &mut Vec<String>) -> Option<Partition> {
+    match row.text(column).parse() {
+        Ok(partition) => Some(partition),
+        Err(cause) => {
+            problems.push(table.problem(row, column, cause));
+            None
+        }
+    }
+}
+
 pub(crate) fn site_of(cell: &str) -> &str {
-    // A hospital's code in TCGA.
+    // In TCGA, "NA" is a hospital's code and not a missing value.
     if cell == "NA" { cell } else { known_text(cell) }
 }
 
@@ -135,7 +154,8 @@ fn locate(folder: &Path, name: &str, is_scan: bool) -> PathBuf {
     if is_slide_or_features(&path) || path.is_file() || (is_scan && path.is_dir()) {
         return path;
     }
-    let scans = lungscope_ct::EXTENSIONS.into_iter().filter(|_| is_scan);
-    let mut completed = scans.chain(known_extensions()).map(|extension| within(folder, &format!("{name}.{extension}")));
+    let scan_extensions = if is_scan { &lungscope_ct::EXTENSIONS[..] } else { &[] };
+    let extensions = scan_extensions.iter().copied().chain(known_extensions());
+    let mut completed = extensions.map(|extension| within(folder, &format!("{name}.{extension}")));
     completed.find(|path| path.is_file()).unwrap_or(path)
 }

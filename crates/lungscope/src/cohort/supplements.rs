@@ -18,7 +18,7 @@ pub struct Supplements {
     pub slide_mpp: Option<f64>,
     /// A table of markers, joined by patient.
     pub clinical: Option<PathBuf>,
-    /// Columns of the sheet or of that table, for each of whose values the report gives figures.
+    /// Columns of the sheet or of that table, for each of whose values the report gives metrics.
     pub by: Vec<String>,
     /// The seed point of a single scan, and the series of every scan that has none in the sheet.
     pub seeding: Seeding,
@@ -28,10 +28,12 @@ impl Supplements {
     pub(crate) fn apply(&self, cases: &mut [Case], markers: &[Marker], progress: &dyn Progress) -> Result<()> {
         let count = cases.len();
         for case in cases.iter_mut() {
-            case.seeding.adopt(&self.seeding, count)?;
+            case.seeding.merge_options(&self.seeding, count)?;
             case.mpp = case.mpp.or(self.slide_mpp);
         }
-        self.clinical.as_ref().map_or(Ok(()), |table| clinical::join(cases, table, markers, &self.by, progress))?;
+        if let Some(table) = &self.clinical {
+            clinical::join(cases, table, markers, &self.by, progress)?;
+        }
         check_groups(cases.iter(), &self.by)
     }
 
@@ -74,9 +76,11 @@ impl Supplements {
 
 /// Fails if no case has one of the columns named in `by`.
 pub(crate) fn check_groups<'a>(cases: impl Iterator<Item = &'a Case> + Clone, by: &[String]) -> Result<()> {
-    let is_found =
-        |name: &String| cases.clone().flat_map(|case| &case.remarks.groups).any(|(own, _)| key(own) == key(name));
-    let missing = by.iter().find(|name| !is_found(name));
-    missing
-        .map_or(Ok(()), |name| Err(Error::Request(format!("--by {name}: there is no such column. Check its header"))))
+    for name in by {
+        let mut groups = cases.clone().flat_map(|case| &case.remarks.groups);
+        if !groups.any(|(header, _)| key(header) == key(name)) {
+            return Err(Error::Request(format!("--by {name}: there is no such column. Check its header")));
+        }
+    }
+    Ok(())
 }

@@ -17,8 +17,8 @@ impl Barcode {
         let barcode = name[start..].split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-').next()?;
         let barcode = barcode.to_ascii_uppercase();
         let mut parts = barcode.split('-').skip(1);
-        let (site, patient) =
-            parts.next().zip(parts.next()).filter(|parts| (parts.0.len(), parts.1.len()) == (2, 4))?;
+        let site = parts.next().filter(|site| site.len() == 2)?;
+        let patient = parts.next().filter(|patient| patient.len() == 4)?;
         let tissue = match parts.next().and_then(|sample| sample.get(..2)?.parse().ok()) {
             Some(1..=9) => Some("tumour"),
             Some(10..=19) => Some("normal"),

@@ -122,3 +122,26 @@ impl Bag {
         Ok(coords.positions(mpp, [0; 2]))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hdf5_pure::FileBuilder;
+
+    use super::*;
+    use crate::cohort::Case;
+
+    #[test]
+    fn a_feature_file_has_one_fingerprint_as_a_case_and_as_a_bag() {
+        let ours = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
+        let folder = tempfile::tempdir().unwrap();
+        let foreign = folder.path().join("foreign.h5");
+        let mut file = FileBuilder::new();
+        file.create_dataset("features").with_f32_data(&[1.0, 2.0, 3.0, 4.0]).with_shape(&[2, 2]);
+        file.write(&foreign).unwrap();
+        for (path, has_provenance) in [(ours, true), (foreign, false)] {
+            let bag = Bag::open(&path).unwrap();
+            assert_eq!(bag.provenance.is_some(), has_provenance);
+            assert_eq!(Case::at(&path, false).fingerprint().unwrap(), bag.fingerprint().unwrap());
+        }
+    }
+}

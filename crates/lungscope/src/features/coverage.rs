@@ -13,9 +13,9 @@ use crate::input::coverage::{NO_TISSUE, is_partial, why_unread};
 impl Bag {
     /// Nothing for another tool's features, which do not say what they left out.
     pub fn coverage(&self) -> Option<Cow<'_, TissueCoverage>> {
-        let origin = self.provenance.as_ref()?;
-        let recorded = origin.slide.coverage.as_ref().map(Cow::Borrowed);
-        Some(recorded.unwrap_or_else(|| Cow::Owned(coverage_from_counts(origin, self.tiles))))
+        let provenance = self.provenance.as_ref()?;
+        let recorded = provenance.slide.coverage.as_ref().map(Cow::Borrowed);
+        Some(recorded.unwrap_or_else(|| Cow::Owned(coverage_from_counts(provenance, self.tiles))))
     }
 
     /// Whether so much tissue was not read that a tumour could lie in it.
@@ -28,7 +28,7 @@ impl Bag {
         let too_few = || format!("It has {}, and the model needs {needed}.", counted(self.tiles, "usable tile"));
         let coverage = self.coverage().unwrap_or_default();
         match &self.provenance {
-            Some(origin) if self.tiles == 0 => origin.slide.why_no_tiles(&coverage),
+            Some(provenance) if self.tiles == 0 => provenance.slide.why_no_tiles(&coverage),
             None if self.tiles == 0 => NO_TISSUE.into(),
             _ if is_partial(&coverage) => [too_few()].into_iter().chain(why_unread(&coverage)).join(" "),
             _ => too_few(),
@@ -37,7 +37,7 @@ impl Bag {
 
     /// The bag without its edge tiles, which are its last rows. Their tissue then counts as unread.
     pub fn on_regular_grid(mut self) -> Self {
-        if let Some(slide) = self.provenance.as_mut().map(|origin| &mut origin.slide)
+        if let Some(slide) = self.provenance.as_mut().map(|provenance| &mut provenance.slide)
             && let Some(edge) = slide.edge.take()
         {
             self.rows_left_out = edge.tiles.min(self.tiles);

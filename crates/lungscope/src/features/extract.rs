@@ -1,21 +1,19 @@
 //! Encodes a slide's tiles, or a scan's views, into the cache, once.
 
-use std::collections::VecDeque;
-use std::io::{Read, Seek, SeekFrom, Write};
+use crate::base::text::{duration, megabytes};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_nn::{Encoder, PendingFeatures, Weights};
-use lungscope_slide::Tile;
+use lungscope_nn::Encoder;
+use lungscope_nn::Weights;
 use rayon::prelude::*;
-use tempfile::SpooledTempFile;
 
 use super::bag::Bag;
 use super::encoding::Encoding;
 use super::h5::Contents;
 use super::provenance::{FEATURES_FORMAT, FeatureSpec, Provenance};
+pub(crate) use super::writer::BagWriter;
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
@@ -23,15 +21,12 @@ use crate::cohort::Case;
 use crate::features::cost;
 use crate::input::Source;
 use crate::input::facts::SlideFacts;
-use crate::input::positions::Positions;
 use crate::input::scans::Lesion;
 use crate::input::slide::{TiledSlide, open_at_scale};
 
-/// Features wait in memory up to this size, and on disk beyond it.
-const SPOOL_BYTES: usize = 4 << 20;
-
+/// Gives cases their bags with one encoder and one tiling.
 pub(crate) struct Extractor<'a> {
-    context: &'a Context<'a>,
+    pub(super) context: &'a Context<'a>,
     method: FeatureSpec,
     pub encoder: Encoding,
 }
@@ -46,31 +41,19 @@ impl<'a> Extractor<'a> {
     /// Takes the features from a named layer of the network that `method` names, whose `weights` these are.
     pub fn at_layer(method: &FeatureSpec, weights: &Weights, layer: &str, context: &'a Context) -> Result<Self> {
         files::prepare_folder(&context.features_folder())?;
-        let (mut method, encoder) = (method.clone(), Encoding::at_layer(&method.encoder, weights, layer, context)?);
+        let encoder = Encoding::at_layer(&method.encoder, weights, layer, context)?;
+        let mut method = method.clone();
         method.encoder.sha256 = files::sha256(format!("{} {}", method.encoder.sha256, layer.to_lowercase()));
         Ok(Self { context, method, encoder })
     }
 
-    /// The slide's features, from the cache if they are there. Progress advances by `weight`.
+    /// The case's features, from the cache if they are there. Progress advances by `weight`.
     pub fn bag(&self, case: &Case, weight: u64) -> Result<Bag> {
-        let Self { context, method, .. } = self;
-        let case = &*case.opened(&method.tiles)?;
-        if let Some(lesion) = case.lesion() {
-            let cached = self.cache_entry(case)?;
-            let bag =
-                Bag::open(&cached).or_else(|_| self.encode_views(lesion, &cached).and_then(|()| Bag::open(&cached)));
-            return bag.inspect(|_| context.progress.advance(weight));
+        let case = &*case.opened(&self.method.tiles)?;
+        match case.lesion() {
+            Some(lesion) => self.scan_bag(case, lesion, weight),
+            None => self.slide_bag(case, weight),
         }
-        let slide = open_at_scale(case.input(), &method.tiles, context)?;
-        let spool = BagWriter::new(self, case)?;
-        if let Ok(bag) = Bag::open(&spool.cached) {
-            context.progress.advance(weight);
-            return Ok(bag);
-        }
-        let cut = TiledSlide::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
-        files::check_space(&context.features_folder(), 2 * (cut.plan.candidates().len() * self.row_bytes()) as u64)?;
-        let census = cut.read(|_| true, (context, weight), |tile, pixels| spool.add(tile, pixels))?;
-        spool.finish(&cut, cut.facts(&census)?, true)
     }
 
     /// The case's bag, with that of a moved seed where there is one, to fit an out-of-distribution detector on.
@@ -82,19 +65,46 @@ impl<'a> Extractor<'a> {
         Ok(bag)
     }
 
-    fn encode_views(&self, lesion: &Lesion, path: &Path) -> Result<()> {
-        let method = self.method.clone();
-        let precision = self.arithmetic();
-        let encode = |view| self.encode(&lesion.rgb(view, method.encoder.input));
+    fn slide_bag(&self, case: &Case, weight: u64) -> Result<Bag> {
+        let Self { context, method, .. } = self;
+        let slide = open_at_scale(case.input(), &method.tiles, context)?;
+        let writer = BagWriter::new(self, case)?;
+        if let Ok(bag) = Bag::open(&writer.cached) {
+            context.progress.advance(weight);
+            return Ok(bag);
+        }
+        let slide = TiledSlide::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
+        self.check_space(slide.plan.candidates().len())?;
+        let counts = slide.read(|_| true, (context, weight), |tile, pixels| writer.add(tile, pixels))?;
+        writer.finish(&slide, slide.facts(&counts)?, true)
+    }
+
+    fn scan_bag(&self, case: &Case, lesion: &Lesion, weight: u64) -> Result<Bag> {
+        let cached = self.cache_entry(case)?;
+        let bag = Bag::open(&cached).or_else(|_| self.encode_views(lesion, &cached))?;
+        self.context.progress.advance(weight);
+        Ok(bag)
+    }
+
+    fn encode_views(&self, lesion: &Lesion, path: &Path) -> Result<Bag> {
+        let encode = |view| self.encode(&lesion.rgb(view, self.method.encoder.input));
         let rows = (0..lesion.usable_views()).into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
-        let slide = Lesion::facts(&method.tiles);
-        let fingerprint = lesion.fingerprint.clone();
-        let origin = Provenance { format: FEATURES_FORMAT, method, precision, slide, fingerprint };
-        Contents { origin: Some(&origin), ..Contents::default() }.write_with_features(
-            path,
-            [lesion.usable_views(), self.encoder.features()],
-            |out| out.write_all(bytemuck::cast_slice(&rows)).writing(path),
-        )
+        let provenance = self.provenance(Lesion::facts(&self.method.tiles), lesion.fingerprint.clone());
+        let shape = [lesion.usable_views(), self.encoder.features()];
+        let contents = Contents { grid: None, provenance: Some(&provenance) };
+        contents.write_with_features(path, shape, |out| out.write_all(bytemuck::cast_slice(&rows)).writing(path))?;
+        Bag::open(path)
+    }
+
+    /// The record that goes into the feature file of an input with this `fingerprint`.
+    pub(super) fn provenance(&self, slide: SlideFacts, fingerprint: String) -> Provenance {
+        let (method, precision) = self.identity();
+        Provenance { format: FEATURES_FORMAT, method: method.clone(), precision, slide, fingerprint }
+    }
+
+    /// Fails if the cache has no room for so many tiles, whose rows are on disk twice while their bag is written.
+    pub(super) fn check_space(&self, tiles: usize) -> Result<()> {
+        files::check_space(&self.context.features_folder(), 2 * (tiles * self.row_bytes()) as u64)
     }
 
     pub fn has_cached(&self, case: &Case) -> bool {
@@ -111,10 +121,10 @@ impl<'a> Extractor<'a> {
         (&self.method, self.arithmetic())
     }
 
-    /// The precision, and the card if there is one, since each model rounds in its own way.
+    /// The precision, and the GPU if there is one, since each model of GPU rounds in its own way.
     fn arithmetic(&self) -> String {
         let precision = self.encoder.precision();
-        self.encoder.gpu().map_or_else(|| precision.to_string(), |card| format!("{precision} on {card}"))
+        self.encoder.gpu().map_or_else(|| precision.to_string(), |gpu| format!("{precision} on {gpu}"))
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -122,7 +132,7 @@ impl<'a> Extractor<'a> {
     }
 
     /// Where the slide's features are cached.
-    fn cache_entry(&self, case: &Case) -> Result<PathBuf> {
+    pub(super) fn cache_entry(&self, case: &Case) -> Result<PathBuf> {
         let key = case.cache_key((case.mpp, self.identity()))?;
         Ok(self.context.features_folder().join(format!("{key}.h5")))
     }
@@ -137,15 +147,15 @@ impl<'a> Extractor<'a> {
         };
         let bytes = (tiles * encoders * self.row_bytes()) as u64;
         let cache = self.context.cache.display();
-        let disk = crate::base::text::megabytes(bytes);
-        let time =
-            self.time_for(tiles * encoders).map(|time| format!(", and about {}", crate::base::text::duration(time)));
+        let disk = megabytes(bytes);
+        let time = self.time_for(tiles * encoders).map(|time| format!(", and about {}", duration(time)));
         let time = time.unwrap_or_default();
         self.context.progress.note(&format!("Encoding about {tiles} tiles needs {disk} in {cache}{time}."));
         files::check_space(&self.context.features_folder(), bytes)
     }
 
-    /// One tile says nothing about a card, where a whole batch takes as long and decoding may be the slower side.
+    /// Extrapolates from the time of one tile. That says nothing on a GPU, where a whole batch takes as long as one tile
+    /// and decoding may be the slower step.
     fn time_for(&self, tiles: usize) -> Option<Duration> {
         if self.encoder.gpu().is_some() {
             return None;
@@ -157,84 +167,5 @@ impl<'a> Extractor<'a> {
             start.elapsed()
         });
         Some(trials.min()?.mul_f64(tiles as f64 / rayon::current_num_threads() as f64))
-    }
-}
-
-/// One slide's features as they come. Tiles finish in any order, and some are dropped only once they are seen.
-pub(crate) struct BagWriter<'a> {
-    extractor: &'a Extractor<'a>,
-    case: &'a Case,
-    cached: PathBuf,
-    /// The rows, and the tile of each.
-    rows: Mutex<(SpooledTempFile, Vec<usize>)>,
-    /// The tiles that a card is still working on, oldest first.
-    pending: Mutex<VecDeque<(Tile, PendingFeatures)>>,
-}
-
-impl<'a> BagWriter<'a> {
-    pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
-        let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
-        let cached = extractor.cache_entry(case)?;
-        let rows = Mutex::new((file, Vec::new()));
-        Ok(Self { extractor, case, cached, rows, pending: Mutex::default() })
-    }
-
-    /// Adds a tile without waiting for a card, so that the thread can decode the next, and writes what is ready.
-    fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
-        let begun = self.extractor.encoder.submit(pixels);
-        let mut ready = Vec::new();
-        let mut pending = self.pending.lock().expect("no thread panics with the spool");
-        pending.push_back((tile, begun));
-        while pending.front_mut().is_some_and(|(_, oldest)| oldest.is_ready()) {
-            ready.extend(pending.pop_front());
-        }
-        drop(pending);
-        ready.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))
-    }
-
-    /// Adds a tile, and gives its features.
-    pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
-        self.write(tile, self.extractor.encoder.submit(pixels))
-    }
-
-    fn write(&self, tile: Tile, row: PendingFeatures) -> Result<Vec<f32>> {
-        let row = row.wait().map_err(|cause| Error::file(&self.case.path, cause))?;
-        let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics with the spool");
-        arrivals.push(tile.index);
-        rows.write_all(bytemuck::cast_slice(&row)).writing(&self.cached).map(|()| row)
-    }
-
-    /// Puts the rows in the slide's order. Only a whole slide goes into the cache; a part lasts as long as its bag.
-    pub fn finish(self, cut: &TiledSlide, slide: SlideFacts, is_whole: bool) -> Result<Bag> {
-        let pending = std::mem::take(&mut *self.pending.lock().expect("no thread panics with the spool"));
-        pending.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))?;
-        let Self { extractor, case, cached, rows, .. } = self;
-        if extractor.cache_entry(case)? != cached {
-            return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));
-        }
-        let folder = extractor.context.features_folder();
-        let scratch = (!is_whole).then(|| files::scratch_in(&folder)).transpose()?;
-        let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
-        let (mut rows, arrivals) = rows.into_inner().expect("no thread panics with the spool");
-        let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
-        let positions = Positions::of(&cut.plan, kept.iter().map(|&(tile, _)| tile));
-        let precision = extractor.arithmetic();
-        let fingerprint = files::fingerprint(&case.path)?;
-        let origin =
-            Provenance { format: FEATURES_FORMAT, method: extractor.method.clone(), precision, slide, fingerprint };
-        let contents =
-            Contents { grid: Some((&positions, origin.method.tiles.size, &origin.slide)), origin: Some(&origin) };
-        contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {
-            let mut row = vec![0; extractor.row_bytes()];
-            let mut copy = |&(_, arrival): &(usize, u64)| {
-                rows.seek(SeekFrom::Start(arrival * row.len() as u64))?;
-                rows.read_exact(&mut row)?;
-                out.write_all(&row)
-            };
-            kept.iter().try_for_each(&mut copy).writing(&path)
-        })?;
-        let mut bag = Bag::open(&path)?;
-        bag.scratch = scratch;
-        Ok(bag)
     }
 }

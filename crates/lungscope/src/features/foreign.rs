@@ -40,18 +40,19 @@ impl ForeignProvenance {
         Self { encoder: Some(method.encoder.name.clone()), tile_microns }
     }
 
-    /// Says how the bag is unlike the features that a model learnt from, of which it knows the `method` or this.
+    /// Says how the bag differs from the features that a model was trained on. Those are described by `method` if the
+    /// model has one, and otherwise by `self`.
     ///
-    /// Tools name one encoder differently, so names are compared with a method's only where nobody has `declared`
-    /// that it made the stored features.
+    /// Tools name one encoder differently. So if the user has `declared` that the method's encoder made the stored
+    /// features, the bag's encoder is compared with the name in the training files, and not with the method's.
     pub fn misfit(&self, bag: &Bag, method: Option<&FeatureSpec>, declared: bool) -> Option<String> {
         let mut expected = method.map_or_else(|| self.clone(), Self::of);
         if declared {
             expected.encoder.clone_from(&self.encoder);
         }
         match (&bag.provenance, method) {
-            (Some(origin), Some(method)) => origin.method.difference_from(method),
-            (Some(origin), None) => Self::of(&origin.method).difference_from(&expected),
+            (Some(provenance), Some(method)) => provenance.method.difference_from(method),
+            (Some(provenance), None) => Self::of(&provenance.method).difference_from(&expected),
             (None, _) => bag.foreign.difference_from(&expected),
         }
     }

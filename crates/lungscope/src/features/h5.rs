@@ -22,7 +22,7 @@ use crate::input::positions::Positions;
 pub(crate) struct Contents<'a> {
     /// The tiles, their side in their own pixels, and their slide.
     pub grid: Option<(&'a Positions, u32, &'a SlideFacts)>,
-    pub origin: Option<&'a Provenance>,
+    pub provenance: Option<&'a Provenance>,
 }
 
 impl Contents<'_> {
@@ -31,8 +31,8 @@ impl Contents<'_> {
         if let Some(grid) = self.grid {
             add_coords(&mut builder, grid, []);
         }
-        if let Some(origin) = self.origin {
-            builder.set_attr(PROVENANCE_ATTRIBUTE, AttrValue::VarLenString(origin.json()));
+        if let Some(provenance) = self.provenance {
+            builder.set_attr(PROVENANCE_ATTRIBUTE, AttrValue::VarLenString(provenance.json()));
         }
         builder
     }
@@ -44,15 +44,15 @@ impl Contents<'_> {
         shape: [usize; 2],
         fill: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<()> {
-        write_rows(self.builder(), path, ("features", Element::F32), shape, self.origin, fill)
+        write_rows(self.builder(), path, ("features", Element::F32), shape, self.provenance, fill)
     }
 }
 
-/// Adds `coords` in level-0 pixels. A layout's `own` attributes join or replace ours.
+/// Adds `coords` in level-0 pixels. A layout's `attributes` join or replace ours.
 pub(super) fn add_coords(
     builder: &mut FileBuilder,
     (Positions { corners, side }, size, slide): (&Positions, u32, &SlideFacts),
-    own: impl IntoIterator<Item = (&'static str, AttrValue)>,
+    attributes: impl IntoIterator<Item = (&'static str, AttrValue)>,
 ) {
     let coords = builder.create_dataset("coords");
     coords.with_i64_data(corners.as_flattened()).with_shape(&[corners.len() as u64, 2]);
@@ -63,7 +63,7 @@ pub(super) fn add_coords(
         ("level0_height", AttrValue::I64(slide.height as i64)),
         ("mpp", AttrValue::F64(slide.achieved_mpp)),
     ];
-    for (name, value) in own.into_iter().chain(usual).unique_by(|(name, _)| *name) {
+    for (name, value) in attributes.into_iter().chain(usual).unique_by(|(name, _)| *name) {
         coords.set_attr(name, value);
     }
 }
@@ -74,7 +74,7 @@ pub(super) fn write_rows(
     path: &Path,
     (name, element): (&str, Element),
     [tiles, width]: [usize; 2],
-    origin: Option<&Provenance>,
+    provenance: Option<&Provenance>,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     let datatype = match element {
@@ -86,8 +86,8 @@ pub(super) fn write_rows(
     let dataset = builder.create_dataset(name);
     dataset.with_raw_data(datatype, vec![0; tiles * width * element.bytes()], (tiles * width) as u64);
     dataset.with_shape(&[tiles as u64, width as u64]);
-    if let Some(origin) = origin {
-        dataset.set_attr("encoder", AttrValue::VarLenString(origin.method.encoder.name.clone()));
+    if let Some(provenance) = provenance {
+        dataset.set_attr("encoder", AttrValue::VarLenString(provenance.method.encoder.name.clone()));
     }
     let mut draft = Draft::of(path)?;
     builder.finish_to(draft.file.as_file_mut()).writing(path)?;

@@ -4,9 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use hdf5_pure::AttrValue::{
-    F64, I64, VarLenString, {self},
-};
+use hdf5_pure::AttrValue::{self, F64, I64, VarLenString};
 use hdf5_pure::FileBuilder;
 
 use super::bag::Bag;
@@ -21,7 +19,7 @@ use crate::input::positions::Positions;
 
 /// The first release with these attributes. STAMP refuses a file from a later one than itself.
 const STAMP_VERSION: &str = "2.1.0";
-/// The root attribute with hashes of the place and the content of the case that a file is from.
+/// The root attribute with hashes of the location and the content of the case that a file is from.
 pub(crate) const SOURCE: &str = "lungscope_source";
 /// The objectives that TRIDENT tells apart.
 const MAGNIFICATIONS: [f64; 6] = [80.0, 60.0, 40.0, 20.0, 10.0, 5.0];
@@ -61,19 +59,19 @@ impl FileLayout {
         }
     }
 
-    /// Whether the file at `path` came from another file than the case's, in another place.
+    /// Whether the file at `path` was made from another case: one with neither its location nor its content.
     pub(crate) fn is_anothers(path: &Path, case: &Case) -> Result<bool> {
         let attributes = hdf5_pure::File::open_streaming(path).and_then(|file| file.root().attrs()).ok();
         let recorded = attributes.as_ref().and_then(|all| all.get(SOURCE)?.as_str()?.split_once(' '));
-        let Some((place, content)) = recorded else { return Ok(false) };
-        Ok(place != case.identity_hashes()?[0] && !case.has_content(content)?)
+        let Some((location, content)) = recorded else { return Ok(false) };
+        Ok(location != case.identity_hashes()?[0] && !case.has_content(content)?)
     }
 
-    /// Writes a bag that `origin` made. `source` has hashes of its slide's place and content.
+    /// Writes a bag with its `provenance`. `source` has hashes of its slide's location and content.
     pub(crate) fn write(
         self,
         bag: &Bag,
-        origin: &Provenance,
+        provenance: &Provenance,
         source: &[String],
         folder: &Path,
         id: &str,
@@ -81,33 +79,33 @@ impl FileLayout {
         let paths = self.paths(folder, id);
         let positions = bag.positions()?;
         if self == Self::Clam {
-            pt::write(&paths[1], bag, origin)?;
+            pt::write(&paths[1], bag, provenance)?;
         }
         let path = &paths[0];
-        let mut builder = Contents { grid: None, origin: Some(origin) }.builder();
+        let mut builder = Contents { grid: None, provenance: Some(provenance) }.builder();
         builder.set_attr(SOURCE, VarLenString(source.join(" ")));
         if let Some(mut positions) = positions {
-            let shift = origin.slide.origin.map(i64::from);
+            let shift = provenance.slide.origin.map(i64::from);
             positions.corners.iter_mut().for_each(|[x, y]| [*x, *y] = [*x + shift[0], *y + shift[1]]);
             builder.set_attr(SHIFT, AttrValue::I64Array(shift.into()));
-            self.add_coords(&mut builder, &positions, origin, id);
+            self.add_coords(&mut builder, &positions, provenance, id);
         }
         let dataset = if self == Self::Stamp { ("feats", Element::F16) } else { ("features", Element::F32) };
         let fill = |out: &mut dyn Write| {
             bag.stream(|rows| match self {
-                Self::Stamp => out.write_all(&halved(rows, path)?).writing(path),
+                Self::Stamp => out.write_all(&to_float16(rows, path)?).writing(path),
                 Self::Trident | Self::Clam => out.write_all(bytemuck::cast_slice(rows)).writing(path),
             })
         };
-        h5::write_rows(builder, path, dataset, [bag.tiles, bag.width], Some(origin), fill)
+        h5::write_rows(builder, path, dataset, [bag.tiles, bag.width], Some(provenance), fill)
     }
 
-    fn add_coords(self, builder: &mut FileBuilder, positions: &Positions, origin: &Provenance, id: &str) {
+    fn add_coords(self, builder: &mut FileBuilder, positions: &Positions, provenance: &Provenance, id: &str) {
         let Positions { corners, side } = positions;
-        let slide = &origin.slide;
-        let size = origin.method.tiles.size;
+        let slide = &provenance.slide;
+        let size = provenance.method.tiles.size;
         let text = |text: &str| VarLenString(text.into());
-        let own = match self {
+        let attributes = match self {
             Self::Trident => {
                 let distance = |power: &f64| (power * slide.mpp / 10.0).ln().abs();
                 let level0 = MAGNIFICATIONS.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
@@ -125,15 +123,15 @@ impl FileLayout {
                 let shape = [corners.len() as u64, 2];
                 builder.create_dataset("coords").with_f32_data(&Vec::from_iter(microns)).with_shape(&shape);
                 builder.set_attr("stamp_version", text(STAMP_VERSION));
-                builder.set_attr("extractor", text(&origin.method.encoder.name));
+                builder.set_attr("extractor", text(&provenance.method.encoder.name));
                 builder.set_attr("unit", text("um"));
                 builder.set_attr("tile_size_um", F64(side * slide.mpp));
-                builder.set_attr("tile_size_px", I64(origin.method.encoder.input.into()));
+                builder.set_attr("tile_size_px", I64(provenance.method.encoder.input.into()));
                 builder.set_attr("feat_type", text("tile"));
                 return;
             }
         };
-        h5::add_coords(builder, (positions, size, slide), own.into_iter().chain([("name", text(id))]));
+        h5::add_coords(builder, (positions, size, slide), attributes.into_iter().chain([("name", text(id))]));
     }
 }
 
@@ -142,7 +140,7 @@ fn number(value: f64) -> AttrValue {
     if value.fract() == 0.0 { I64(value as i64) } else { F64(value) }
 }
 
-fn halved(rows: &[f32], path: &Path) -> Result<Vec<u8>> {
+fn to_float16(rows: &[f32], path: &Path) -> Result<Vec<u8>> {
     if rows.iter().any(|value| value.abs() > half::f16::MAX.into()) {
         return Err(Error::file(path, "cannot hold these features, which exceed float16. Choose another --layout"));
     }
@@ -159,13 +157,13 @@ mod tests {
         let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lungscope-cli/tests/stored/format-1/case.h5");
         let bag = Bag::open(&stored).unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let mut origin = bag.provenance.clone().unwrap();
+        let mut provenance = bag.provenance.clone().unwrap();
         let ours = bag.positions().unwrap().unwrap().corners;
-        origin.slide.origin = [0, 7000];
+        provenance.slide.origin = [0, 7000];
         for (layout, unit) in
-            [(FileLayout::Trident, 1.0), (FileLayout::Clam, 1.0), (FileLayout::Stamp, origin.slide.mpp)]
+            [(FileLayout::Trident, 1.0), (FileLayout::Clam, 1.0), (FileLayout::Stamp, provenance.slide.mpp)]
         {
-            layout.write(&bag, &origin, &[], folder.path(), "a").unwrap();
+            layout.write(&bag, &provenance, &[], folder.path(), "a").unwrap();
             let path = &layout.paths(folder.path(), "a")[0];
             let theirs = hdf5_pure::File::open(path).unwrap().dataset("coords").unwrap().read_f64().unwrap();
             assert_eq!((theirs[1] / unit).round() as i64, ours[0][1] + 7000);

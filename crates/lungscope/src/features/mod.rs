@@ -11,3 +11,4 @@ pub(crate) mod h5;
 pub(crate) mod layout;
 pub(crate) mod provenance;
 mod pt;
+mod writer;

@@ -61,15 +61,15 @@ pub(crate) struct Provenance {
 
 impl Provenance {
     pub fn json(&self) -> String {
-        serde_json::to_string(self).expect("an origin is plain data")
+        serde_json::to_string(self).expect("provenance is plain data")
     }
 
     /// Reads what [`json`](Self::json) put in the file at `path`.
     pub fn parse(json: &[u8], path: &Path) -> Result<Self> {
-        let origin: serde_json::Value = serde_json::from_slice(json).reading(path)?;
-        if origin["format"].as_u64().is_some_and(|format| format > FEATURES_FORMAT.into()) {
+        let provenance: serde_json::Value = serde_json::from_slice(json).reading(path)?;
+        if provenance["format"].as_u64().is_some_and(|format| format > FEATURES_FORMAT.into()) {
             return Err(Error::file(path, "was written by a newer lungscope. Upgrade this one"));
         }
-        serde_json::from_value(origin).reading(path)
+        serde_json::from_value(provenance).reading(path)
     }
 }

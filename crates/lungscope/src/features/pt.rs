@@ -13,7 +13,7 @@ use crate::base::files::Draft;
 use crate::input::feature_file::pt::PROVENANCE_ENTRY;
 
 /// Writes the bag as one float32 tensor, which loads with `weights_only=True`.
-pub(super) fn write(path: &Path, bag: &Bag, origin: &Provenance) -> Result<()> {
+pub(super) fn write(path: &Path, bag: &Bag, provenance: &Provenance) -> Result<()> {
     let mut draft = Draft::of(path)?;
     let mut archive = ZipWriter::new(draft.file.as_file_mut());
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).with_alignment(64);
@@ -21,7 +21,7 @@ pub(super) fn write(path: &Path, bag: &Bag, origin: &Provenance) -> Result<()> {
         ("archive/data.pkl", &tensor_pickle(bag.tiles as u64, bag.width as u64)[..]),
         ("archive/byteorder", b"little"),
         ("archive/version", b"3\n"),
-        (PROVENANCE_ENTRY, origin.json().as_bytes()),
+        (PROVENANCE_ENTRY, provenance.json().as_bytes()),
     ] {
         archive.start_file(name, options).writing(path)?;
         archive.write_all(bytes).writing(path)?;

@@ -5,13 +5,13 @@ use lungscope_slide::{TissueCoverage, UnreadCause};
 
 /// This much unread tissue in one piece could hide a tumour of some hundreds of cells, which is enough to diagnose.
 const UNREAD_PATCH_MM2: f64 = 0.1;
-/// A small image or a sparse smear may lose most of itself in less than that.
+/// A small image or a sparse smear can be mostly unread without any unread patch being that large.
 const LEAST_SHARE_READ: f64 = 2.0 / 3.0;
 pub(crate) const NO_TISSUE: &str = "No tissue was found.";
 
 /// Whether so much tissue was not read that a tumour could lie in it.
 pub(crate) fn is_partial(coverage: &TissueCoverage) -> bool {
-    // A budget leaves its unread tiles evenly spread, and could have read them.
+    // Tiles that a time budget skipped are too evenly spread to form a patch, so any of them counts.
     coverage.unread_mm2.contains_key(&UnreadCause::Time)
         || coverage.largest_unread_mm2 >= UNREAD_PATCH_MM2
         || coverage.share_read() < LEAST_SHARE_READ

@@ -46,17 +46,18 @@ impl SlideFacts {
     /// In a sentence or two, why a slide with this `coverage` gave no tile at all.
     pub fn why_no_tiles(&self, coverage: &TissueCoverage) -> String {
         let has = |reason| self.count(reason) > 0;
-        match why_unread(coverage) {
-            _ if self.width.min(self.height) < SMALLEST_SIDE.into() => {
-                format!("The image is under {SMALLEST_SIDE} px a side. Give a larger one.")
-            }
-            Some(cause) => cause,
-            None if has(DropReason::Blood) => "Only blood was found, without nucleated cells.".into(),
-            None if has(DropReason::Pen) => {
-                "Only ink was found. If it covers tissue, clean the slide and scan it again.".into()
-            }
-            None if has(DropReason::Black) && !has(DropReason::Glass) => "The image is black. Scan it again.".into(),
-            None => NO_TISSUE.into(),
+        if self.width.min(self.height) < SMALLEST_SIDE.into() {
+            format!("The image is under {SMALLEST_SIDE} px a side. Give a larger one.")
+        } else if let Some(cause) = why_unread(coverage) {
+            cause
+        } else if has(DropReason::Blood) {
+            "Only blood was found, without nucleated cells.".into()
+        } else if has(DropReason::Pen) {
+            "Only ink was found. If it covers tissue, clean the slide and scan it again.".into()
+        } else if has(DropReason::Black) && !has(DropReason::Glass) {
+            "The image is black. Scan it again.".into()
+        } else {
+            NO_TISSUE.into()
         }
     }
 

@@ -11,7 +11,7 @@ pub(crate) struct Positions {
 }
 
 impl Positions {
-    /// Of the plan's candidates at these places.
+    /// Of the plan's candidates at these indices.
     pub fn of(plan: &TilePlan, tiles: impl Iterator<Item = usize>) -> Self {
         let corners = tiles.map(|tile| plan.candidates()[tile]).map(|tile| [tile.x.into(), tile.y.into()]);
         Self { corners: corners.collect(), side: plan.side_level0().into() }

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use crate::base::files;
 
-/// Rows that agree in this many measurements are one case.
-const TELLING_FRACTIONS: usize = 8;
+/// Two rows that share this many non-integer values are the same case, whatever their names.
+const IDENTIFYING_VALUES: usize = 8;
 
 /// One case's features.
 #[derive(Clone, Debug)]
@@ -66,6 +66,6 @@ impl FeatureRow {
 
     /// Whether its values alone do not identify it. Two patients may well agree in a few grades or counts.
     pub fn is_known_by_name(&self) -> bool {
-        self.values.iter().filter(|value| value.fract().abs() > 0.0).count() < TELLING_FRACTIONS
+        self.values.iter().filter(|value| value.fract().abs() > 0.0).count() < IDENTIFYING_VALUES
     }
 }

@@ -1,5 +1,6 @@
 //! Cuts a slide as a recipe says. Features, stored tiles and `tile` all get their pixels here.
 
+use std::sync::Mutex;
 use std::time::Instant;
 
 use lungscope_slide::{
@@ -54,20 +55,27 @@ impl TiledSlide {
         (context, weight): (&Context, u64),
         visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
     ) -> Result<TileCounts> {
-        let up_to = |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
+        let progress_at =
+            |tiles: usize| (u128::from(weight) * tiles as u128 / self.plan.candidates().len() as u128) as u64;
         self.plan.read_tiles(&self.slide, |tile, pixels| {
-            context.progress.advance(up_to(tile.index + 1) - up_to(tile.index));
-            self.deliver(tile, pixels.ok().filter(|_| wanted(tile.index)), &visit)
+            context.progress.advance(progress_at(tile.index + 1) - progress_at(tile.index));
+            match pixels {
+                Ok(pixels) if wanted(tile.index) => self.deliver(tile, pixels, &visit),
+                _ => Ok(()),
+            }
         })
     }
 
-    /// Shows `visit` those of the candidates at these places that are kept, and gives the others.
+    /// Shows `visit` those of the candidates at these indices that are kept, and gives the others.
     pub fn read_some(
         &self,
         tiles: &[usize],
         visit: impl Fn(Tile, &[u8]) -> Result<()> + Sync,
     ) -> Result<Vec<DroppedTile>> {
-        self.plan.read_some(&self.slide, tiles, |tile, pixels| self.deliver(tile, pixels.ok(), &visit))
+        self.plan.read_some(&self.slide, tiles, |tile, pixels| match pixels {
+            Ok(pixels) => self.deliver(tile, pixels, &visit),
+            Err(_) => Ok(()),
+        })
     }
 
     /// The tile at any corner, on the grid or off it, unless it is unreadable.
@@ -75,7 +83,7 @@ impl TiledSlide {
         self.read_sized(corner, self.tiling.output_size)
     }
 
-    /// The same at another size than that at which tiles are judged.
+    /// The same, resized to `output_size`.
     pub fn read_sized(&self, [x, y]: [i64; 2], output_size: u32) -> Option<Vec<u8>> {
         let mut pixels =
             self.slide.read_tile(&Tiling { output_size, ..self.tiling }, x as u32, y as u32).ok()?.into_raw();
@@ -83,23 +91,38 @@ impl TiledSlide {
         Some(pixels)
     }
 
-    fn deliver(&self, tile: Tile, pixels: Option<&[u8]>, visit: impl Fn(Tile, &[u8]) -> Result<()>) -> Result<()> {
-        match pixels.filter(|_| self.slide.info().width.min(self.slide.info().height) >= SMALLEST_SIDE) {
-            Some(pixels) if self.normaliser.changes_nothing() => visit(tile, pixels),
-            Some(pixels) => {
-                let mut pixels = pixels.to_vec();
-                self.normaliser.apply(&mut pixels);
-                visit(tile, &pixels)
-            }
-            None => Ok(()),
+    /// Shows `visit` a tile with its stain normalised.
+    fn deliver(&self, tile: Tile, pixels: &[u8], visit: impl Fn(Tile, &[u8]) -> Result<()>) -> Result<()> {
+        let SlideInfo { width, height, .. } = *self.slide.info();
+        if width.min(height) < SMALLEST_SIDE {
+            return Ok(());
         }
+        if self.normaliser.changes_nothing() {
+            return visit(tile, pixels);
+        }
+        let mut pixels = pixels.to_vec();
+        self.normaliser.apply(&mut pixels);
+        visit(tile, &pixels)
     }
 
-    pub fn facts(&self, census: &TileCounts) -> Result<SlideFacts> {
+    /// Reads the slide through, and gives the indices of the tiles that are kept, in order. Progress advances by `weight`.
+    pub fn kept_tiles(&self, context: &Context, weight: u64) -> Result<(Vec<usize>, TileCounts)> {
+        let kept = Mutex::new(Vec::new());
+        let keep = |tile: Tile, _: &[u8]| {
+            kept.lock().expect("no thread panics with the list").push(tile.index);
+            Ok(())
+        };
+        let counts = self.read(|_| true, (context, weight), keep)?;
+        let mut kept = kept.into_inner().expect("no thread panics with the list");
+        kept.sort_unstable();
+        Ok((kept, counts))
+    }
+
+    pub fn facts(&self, counts: &TileCounts) -> Result<SlideFacts> {
         let edge_tiles = self.plan.edge_tiles();
         let edge = (!edge_tiles.is_empty()).then(|| EdgeTiles {
-            tiles: edge_tiles.iter().filter(|tile| census.is_kept(tile)).count(),
-            coverage_without: census.coverage_without(edge_tiles, UnreadCause::Edge),
+            tiles: edge_tiles.iter().filter(|tile| counts.is_kept(tile)).count(),
+            coverage_without: counts.coverage_without(edge_tiles, UnreadCause::Edge),
         });
         Ok(SlideFacts {
             width: self.slide.info().width.into(),
@@ -108,9 +131,9 @@ impl TiledSlide {
             mpp: self.slide.scale_for(&self.tiling)?.0,
             achieved_mpp: self.plan.achieved_mpp().0,
             scale_assumed: self.plan.scale_assumed(),
-            unread: census.unread(),
-            dropped: census.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
-            coverage: Some(census.coverage()),
+            unread: counts.unread(),
+            dropped: counts.dropped().into_iter().map(|(reason, count)| (reason.to_string(), count)).collect(),
+            coverage: Some(counts.coverage()),
             edge,
         })
     }

@@ -1,5 +1,7 @@
 //! `embed`: slides to feature files.
 
+use crate::base::files::Lock;
+use crate::input::scans::with_fitting_precision;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +11,7 @@ use super::tile::Tiled;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cluster::{Coordinator, Runner, Shard, Slurm, Stage, StageWork, Worker};
-use crate::cohort::{
-    Case, Supplements, {self},
-};
+use crate::cohort::{self, Case, Supplements};
 use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
@@ -65,7 +65,7 @@ impl Embed {
     ) -> Result<(), R::Exit> {
         let cases = cohort::gather_slides(&self.inputs, &self.recipe, &self.output, &self.supplements, context)?;
         self.check_coords(cases.len())?;
-        let context = &crate::input::scans::with_fitting_precision(context, &self.recipe.tiles);
+        let context = &with_fitting_precision(context, &self.recipe.tiles);
         let encoder = encoder::identify(&self.recipe, context)?;
         let loaded = encoder::load(&encoder, context)?;
         let extractor = Extractor::new(FeatureSpec { tiles: self.recipe.tiles.clone(), encoder }, loaded, context)?;
@@ -88,7 +88,7 @@ impl Embed {
 
     fn embed(&self, case: &Case, extractor: &Extractor, context: &Context) -> Result<Tiled> {
         let paths = self.layout.paths(&self.output, &case.id);
-        if let Some(path) = paths.iter().find(|path| self.is_theirs(path)) {
+        if let Some(path) = paths.iter().find(|path| self.is_another_tools(path)) {
             return Err(Error::file(
                 path,
                 "holds another tool's features or tiles, which this would replace. Give another folder",
@@ -99,35 +99,34 @@ impl Embed {
             return Err(Error::file(&case.path, doubt));
         }
         let source = case.identity_hashes()?;
-        let check_is_own = || {
-            if FileLayout::is_anothers(&paths[0], case)? {
-                let remedy = "Give another folder, or embed both in one command";
-                return Err(Error::file(
-                    &paths[0],
-                    format!("holds the features of another case of that name. {remedy}"),
-                ));
-            }
-            Ok(())
-        };
-        check_is_own()?;
+        check_name_is_free(&paths[0], case)?;
         let bag = match &self.coords {
             Some(coords) => given::bag(case, coords, extractor, context)?,
             None => extractor.bag(case, case.weight())?.on_regular_grid(),
         };
-        let origin =
+        let provenance =
             bag.provenance.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
         // Jobs may share the folder, and another may have taken the name meanwhile.
-        let _lock = crate::base::files::Lock::file_when_free(&paths[0])?;
-        check_is_own()?;
-        self.layout.write(&bag, origin, &source, &self.output, &case.id)?;
-        Ok(Tiled::new(case, paths[0].clone(), bag.tiles, origin.slide.clone()))
+        let _lock = Lock::file_when_free(&paths[0])?;
+        check_name_is_free(&paths[0], case)?;
+        self.layout.write(&bag, provenance, &source, &self.output, &case.id)?;
+        Ok(Tiled::new(case, paths[0].clone(), bag.tiles, provenance.slide.clone()))
     }
 
     /// Whether this holds features that we did not make, or may hold the coordinates that were given.
-    fn is_theirs(&self, path: &Path) -> bool {
+    fn is_another_tools(&self, path: &Path) -> bool {
         Bag::open(path)
             .map_or_else(|_| self.coords.is_some() && path.exists(), |existing| existing.provenance.is_none())
     }
+}
+
+/// Fails if the file at `path` holds the features of another case with the same id.
+fn check_name_is_free(path: &Path, case: &Case) -> Result<()> {
+    if FileLayout::is_anothers(path, case)? {
+        let remedy = "Give another folder, or embed both in one command";
+        return Err(Error::file(path, format!("holds the features of another case of that name. {remedy}")));
+    }
+    Ok(())
 }
 
 struct Slides<'a> {

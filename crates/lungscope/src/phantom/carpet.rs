@@ -14,6 +14,6 @@ pub(crate) fn write(path: &Path, across: u32) -> Result<()> {
     Ok(write_svs(path, side, side, MicronsPerPixel(0.5), |x, y, rgb| {
         let mut canvas = Canvas::new([x, y], STROMA, 0);
         canvas.fill(Pattern::Glands, |_| true);
-        canvas.develop([1.0; 3], rgb);
+        canvas.render([1.0; 3], rgb);
     })?)
 }

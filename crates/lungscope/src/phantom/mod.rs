@@ -41,7 +41,8 @@ impl Canvas {
     }
 
     fn disc(&mut self, centre: [f32; 2], radius: f32, colour: Colour) {
-        let [x, y] = [centre[0] - self.origin[0], centre[1] - self.origin[1]];
+        let x = centre[0] - self.origin[0];
+        let y = centre[1] - self.origin[1];
         let within = |from: f32, to: f32| from.clamp(0.0, SIDE) as usize..to.clamp(0.0, SIDE) as usize;
         for row in within(y - radius, y + radius + 1.0) {
             let half = (radius.powi(2) - (row as f32 - y).powi(2)).max(0.0).sqrt();
@@ -50,7 +51,7 @@ impl Canvas {
     }
 
     /// Writes the tile with some grain. `stain` multiplies each colour's distance from white.
-    fn develop(self, stain: Colour, rgb: &mut [u8]) {
+    fn render(self, stain: Colour, rgb: &mut [u8]) {
         let mut grain = Pcg32::seed_from_u64(self.seed ^ (self.origin[0] + 7.0 * self.origin[1]) as u64);
         for (out, colour) in rgb.chunks_mut(3).zip(self.pixels) {
             let noise = if colour == GLASS { 1.0 } else { grain.random_range(0.9..1.1) };

@@ -1,4 +1,4 @@
-//! A section of an adenocarcinoma: bands of growth patterns beside normal lung, with their outlines.
+//! A section of an adenocarcinoma: bands of growth patterns beside normal lung, with their annotations.
 
 use std::path::Path;
 
@@ -32,7 +32,7 @@ pub(crate) fn has_tumour(patient: usize) -> bool {
     patient % CLASSES < PATTERNS.len()
 }
 
-/// Writes the slide, and beside it its outlines as QuPath would.
+/// Writes the slide, and beside it its annotations as QuPath would.
 pub(crate) fn write(path: &Path, site: usize, patient: usize) -> Result<()> {
     let mut random = Seed(patient as u64).generator();
     let seed = random.random();
@@ -42,15 +42,15 @@ pub(crate) fn write(path: &Path, site: usize, patient: usize) -> Result<()> {
     let border = TUMOUR_STARTS + random.random_range(0.6..0.8) * (WIDTH as f32 - TUMOUR_STARTS);
     let bands = [(first, TUMOUR_STARTS..border), ((first + step) % PATTERNS.len(), border..WIDTH as f32)]
         .map(|(at, span)| (PATTERNS[at], span));
-    let (bands, normal_ends) = if has_tumour(patient) { (&bands[..], TUMOUR_STARTS) } else { (&[][..], WIDTH as f32) };
+    let bands = if has_tumour(patient) { &bands[..] } else { &[] };
+    let normal_ends = if has_tumour(patient) { TUMOUR_STARTS } else { WIDTH as f32 };
     let paint = |x, y, rgb: &mut [u8]| {
         let mut canvas = Canvas::new([x, y], STROMA, seed);
-        let all = bands
-            .iter()
-            .map(|((_, pattern), span)| (*pattern, span.clone()))
-            .chain([(Pattern::Alveoli, 0.0..normal_ends)]);
-        all.for_each(|(pattern, span)| canvas.fill(pattern, |[x, _]| span.contains(&x)));
-        canvas.develop(stain, rgb);
+        for ((_, pattern), span) in bands {
+            canvas.fill(*pattern, |[x, _]| span.contains(&x));
+        }
+        canvas.fill(Pattern::Alveoli, |[x, _]| (0.0..normal_ends).contains(&x));
+        canvas.render(stain, rgb);
     };
     write_svs(path, WIDTH, HEIGHT, MicronsPerPixel(1.0), paint)?;
     if bands.is_empty() {

@@ -84,7 +84,7 @@ impl Section {
                 *pixel = GLASS;
             }
         }
-        canvas.develop(self.stain, rgb);
+        canvas.render(self.stain, rgb);
     }
 
     /// The core's top and bottom in one column.
@@ -112,6 +112,7 @@ impl Canvas {
 
     fn draw(&mut self, pattern: Pattern, centre: [f32; 2], random: &mut Pcg32) {
         let size = random.random_range(0.8..1.15);
+        // Concentric discs, each with its radius, and then perhaps a ring of nuclei: its radius, their number and theirs.
         let (discs, ring): (&[(f32, Colour)], _) = match pattern {
             Pattern::Alveoli => (&[(22.0, GLASS)], Some((29.0, 5, 4.0))),
             Pattern::Glands => (&[(56.0, CYTOPLASM), (22.0, GLASS)], Some((42.0, 15, 8.0))),

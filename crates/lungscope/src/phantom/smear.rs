@@ -15,14 +15,18 @@ const RED_CELL: Colour = [226.0, 178.0, 176.0];
 const CYTOPLASM: Colour = [158.0, 168.0, 222.0];
 const NUCLEUS: Colour = [104.0, 48.0, 150.0];
 
-/// The cells of a clump: their radius, their nucleus's, and how many there are.
+/// The cells of one clump. Radii are in pixels.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cells(f32, f32, usize);
+pub(crate) struct Cells {
+    radius: f32,
+    nucleus_radius: f32,
+    count: usize,
+}
 
 impl Cells {
-    const NORMAL: Self = Self(13.0, 6.0, 3);
-    pub const LARGE: Self = Self(26.0, 14.0, 9);
-    pub const SMALL: Self = Self(11.0, 10.0, 40);
+    const NORMAL: Self = Self { radius: 13.0, nucleus_radius: 6.0, count: 3 };
+    pub const LARGE: Self = Self { radius: 26.0, nucleus_radius: 14.0, count: 9 };
+    pub const SMALL: Self = Self { radius: 11.0, nucleus_radius: 10.0, count: 40 };
 }
 
 pub(crate) fn write(path: &Path, tumour: Option<Cells>, site: usize, patient: u64) -> Result<()> {
@@ -38,14 +42,19 @@ pub(crate) fn write(path: &Path, tumour: Option<Cells>, site: usize, patient: u6
             }
         });
         canvas.scatter(200.0, 0.4, |canvas, centre, random| {
-            let Cells(radius, nucleus, count) =
-                tumour.filter(|_| random.random_bool(tumour_share)).unwrap_or(Cells::NORMAL);
-            let (count, reach) = (if random.random_bool(0.7) { count } else { 0 }, radius * (count as f32).sqrt());
+            let Cells { radius, nucleus_radius, count } = match tumour {
+                Some(cells) if random.random_bool(tumour_share) => cells,
+                _ => Cells::NORMAL,
+            };
+            if !random.random_bool(0.7) {
+                return;
+            }
+            let reach = radius * (count as f32).sqrt();
             let cells: Vec<_> = (0..count).map(|_| centre.map(|at| at + random.random_range(-reach..reach))).collect();
             cells.iter().for_each(|&at| canvas.disc(at, radius, CYTOPLASM));
-            cells.iter().for_each(|&at| canvas.disc(at, nucleus * random.random_range(0.8..1.1), NUCLEUS));
+            cells.iter().for_each(|&at| canvas.disc(at, nucleus_radius * random.random_range(0.8..1.1), NUCLEUS));
         });
-        canvas.develop(stain, rgb);
+        canvas.render(stain, rgb);
     };
     Ok(write_svs(path, WIDTH, HEIGHT, MicronsPerPixel(0.5), paint)?)
 }

@@ -5,9 +5,7 @@
 //! own drafts, and knows any other's to be dead only by its age.
 
 use std::collections::BTreeSet;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
@@ -18,14 +16,14 @@ use crate::base::error::{Error, FileContext, Result};
 
 const PREFIX: &str = ".tmp";
 const SUFFIX: &str = ".partial";
-/// No live draft goes this long without a write.
+/// A draft that has not been written to for this long is taken to be abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| {
+static HOST_PREFIX: LazyLock<String> = LazyLock::new(|| {
     let host = hostname::get().unwrap_or_default();
     format!("{PREFIX}-{}-", &super::sha256(host.as_encoded_bytes())[..8])
 });
-/// Listing a folder for each file in it would take quadratic time.
+/// The folders already cleared of dead drafts. Listing a folder again for each new file would take quadratic time.
 static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// A file under a temporary name. It disappears unless it is published.
@@ -45,7 +43,7 @@ impl<'a> Draft<'a> {
         }
         drop(swept);
         let lock = File::open(folder).ok().filter(|folder| folder.try_lock_shared().is_ok());
-        let prefix = if lock.is_some() { &OWN_PREFIX } else { PREFIX };
+        let prefix = if lock.is_some() { &HOST_PREFIX } else { PREFIX };
         // Opened by hand so that it gets the user's usual permissions, not a temporary file's private ones.
         let open = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
         let file = Builder::new().prefix(prefix).suffix(SUFFIX).make_in(folder, open).writing(target)?;
@@ -83,7 +81,7 @@ fn sweep(folder: &Path) {
             modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
         };
         let is_draft = name.starts_with(PREFIX) && name.ends_with(SUFFIX);
-        if is_draft && (exclusive.is_some() && name.starts_with(&*OWN_PREFIX) || is_old()) {
+        if is_draft && (exclusive.is_some() && name.starts_with(&*HOST_PREFIX) || is_old()) {
             fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).ok();
         }
     }
@@ -105,11 +103,11 @@ mod tests {
         };
         let target = folder.path().join("result");
         let live = Draft::of(&target).unwrap();
-        let own = leave(&format!("{}dead{SUFFIX}", *OWN_PREFIX), 0);
+        let ours = leave(&format!("{}dead{SUFFIX}", *HOST_PREFIX), 0);
         let [recent, old, users] =
             [(".tmp-elsewhere-1.partial", 0), (".tmp-elsewhere-2.partial", 2), ("notes.partial", 2)]
                 .map(|(name, days)| leave(name, days));
-        let left = || prepare_folder(folder.path()).map(|()| [&own, &recent, &old, &users].map(|path| path.exists()));
+        let left = || prepare_folder(folder.path()).map(|()| [&ours, &recent, &old, &users].map(|path| path.exists()));
 
         assert_eq!(left().unwrap(), [true, true, false, true]);
         live.publish().unwrap();

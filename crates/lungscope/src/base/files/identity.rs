@@ -1,4 +1,4 @@
-//! Knows a file again, and tells it from every other. A slide of several files counts as one.
+//! Hashes that identify a file. A slide of several files counts as one.
 //!
 //! | | Same for a copy | Differs for any other file | Reads |
 //! |---|---|---|---|
@@ -8,12 +8,8 @@
 //! | [`content_id`] | yes | yes | all, but 512 kB of a file over 64 MB whose samples identify it |
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, Metadata, {self},
-};
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
@@ -65,17 +61,17 @@ pub(crate) fn cache_key(path: &Path, settings: impl Serialize) -> Result<String>
 
 /// What a result records of the file that it came from. Renaming or copying the file leaves it as it is.
 pub(crate) fn content_id(path: &Path) -> Result<String> {
-    let is_sampled = !is_small(&slide_files(path))? && has_telling_samples(path)?;
+    let is_sampled = !is_small(&slide_files(path))? && has_distinctive_samples(path)?;
     let hash = if is_sampled { fingerprint(path)? } else { digest(path)? };
     Ok(hash[..ID_DIGITS].into())
 }
 
 /// Every id by which a result may know the file, starting with its [`content_id`].
 ///
-/// Version 0.1 recorded the fingerprint. Slides that are mostly glass can share that, so such a record is nobody's.
+/// Version 0.1 recorded the fingerprint. Slides that are mostly glass can share that, so theirs is left out.
 pub(crate) fn content_ids(path: &Path) -> Result<Vec<String>> {
     let mut ids = vec![content_id(path)?];
-    if has_telling_samples(path)? {
+    if has_distinctive_samples(path)? {
         ids.push(fingerprint(path)?[..ID_DIGITS].into());
     }
     Ok(ids)
@@ -87,7 +83,7 @@ pub(crate) fn is_recorded_as(path: &Path, recorded: &str) -> Result<bool> {
 }
 
 /// Whether most samples have content and differ from one another, unlike those of glass in an uncompressed slide.
-fn has_telling_samples(path: &Path) -> Result<bool> {
+fn has_distinctive_samples(path: &Path) -> Result<bool> {
     let files = slide_files(path);
     let largest = files.iter().max_by_key(|file| file.metadata().map_or(0, |metadata| metadata.len()));
     let (_, samples) = samples(largest.map_or(path, PathBuf::as_path)).reading(path)?;
@@ -158,12 +154,12 @@ fn revision(path: &Path) -> io::Result<String> {
     };
     #[cfg(not(unix))]
     let changed = path.canonicalize()?.into_os_string().into_encoded_bytes();
-    Ok(name_for((which_file(&metadata)?, changed)))
+    Ok(name_for((inode_size_and_date(&metadata)?, changed)))
 }
 
 /// Tells a file from others of its size and date. The device's number is left out, because each machine that mounts a
 /// shared file system has its own for it.
-fn which_file(metadata: &Metadata) -> io::Result<impl Serialize + use<>> {
+fn inode_size_and_date(metadata: &Metadata) -> io::Result<impl Serialize + use<>> {
     #[cfg(unix)]
     let number = std::os::unix::fs::MetadataExt::ino(metadata);
     #[cfg(not(unix))]

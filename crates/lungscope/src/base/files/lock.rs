@@ -4,12 +4,8 @@
 //! not on the folder, because drafts lock the folder, and because only a file's lock reaches the other machines of a
 //! network share. The last holder removes the file. One that a killed job left locks nothing, and goes with the next job.
 
-use std::fs::{
-    File, TryLockError, {self},
-};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
@@ -111,11 +107,8 @@ impl Drop for Lock {
     /// Failing to tidy up is no reason to fail a job.
     fn drop(&mut self) {
         if let Some(file) = self.file.take() {
-            let has_company = self.access == Access::Shared && {
-                file.as_file().unlock().ok();
-                matches!(file.as_file().try_lock(), Err(TryLockError::WouldBlock))
-            };
-            if !has_company && is_at(&file, &self.path) {
+            let is_last_holder = self.access == Access::Exclusive || upgrade(file.as_file());
+            if is_last_holder && is_at(&file, &self.path) {
                 fs::remove_file(&self.path).ok();
             }
         }
@@ -124,8 +117,16 @@ impl Drop for Lock {
     }
 }
 
+/// Trades a shared lock for the exclusive one. It is false, and neither is held, if another process shares the lock.
+fn upgrade(file: &File) -> bool {
+    file.unlock().ok();
+    !matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
 fn open(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     let opened = File::options().read(true).write(true).create(true).truncate(false).open(path);
     // Another user's file may be ours only to read, which is enough to lock it.
     opened.or_else(|error| File::open(path).or(Err(error)))

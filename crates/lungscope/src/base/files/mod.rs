@@ -4,12 +4,8 @@ mod draft;
 mod identity;
 mod lock;
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufWriter, Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 pub(crate) use draft::{Draft, prepare_folder, scratch_in};
@@ -48,7 +44,7 @@ pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// Reads a typed file: UTF-8, or UTF-16 with its byte-order mark.
+/// Reads a text file: UTF-8, or UTF-16 with its byte-order mark.
 pub(crate) fn read_text(path: &Path, limit_mb: u64) -> Result<String> {
     check_size(path, limit_mb)?;
     let bytes = fs::read(path).reading(path)?;

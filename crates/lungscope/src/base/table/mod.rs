@@ -5,6 +5,7 @@ mod row;
 mod text;
 mod workbook;
 
+use crate::base::error::some_of;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -47,7 +48,7 @@ pub(crate) struct Table {
     pub rows: Vec<Row>,
     /// A workbook has none.
     separator: Option<u8>,
-    /// It takes a look at every cell, and few columns need to know.
+    /// Worked out only when a column is ambiguous by itself, since it means reading every cell.
     may_have_decimal_commas: OnceLock<bool>,
 }
 
@@ -63,7 +64,10 @@ impl Table {
         if rows.len() > 1 + row_limit {
             return Err(too_many_rows(path, row_limit));
         }
-        let header = (!rows.is_empty()).then(|| rows.remove(0)).ok_or_else(|| no_header(path, wanted))?;
+        if rows.is_empty() {
+            return Err(no_header(path, wanted));
+        }
+        let header = rows.remove(0);
         if header.width() > COLUMN_LIMIT {
             return Err(Error::file(path, format!("has over {COLUMN_LIMIT} columns, the limit. Remove some")));
         }
@@ -78,8 +82,12 @@ impl Table {
 
     /// The column with the best of the spellings. Fails if two columns have that name.
     pub fn column(&self, spellings: Spellings) -> Result<Option<usize>> {
-        let found = spellings.iter().map(|spelling| self.column_where(|header| key(header) == *spelling));
-        found.filter_map(Result::transpose).next().transpose()
+        for spelling in spellings {
+            if let Some(column) = self.column_where(|header| key(header) == *spelling)? {
+                return Ok(Some(column));
+            }
+        }
+        Ok(None)
     }
 
     pub fn column_where(&self, matches: impl Fn(&str) -> bool) -> Result<Option<usize>> {
@@ -92,7 +100,7 @@ impl Table {
     pub fn required_column(&self, spellings: Spellings) -> Result<usize> {
         self.column(spellings)?.ok_or_else(|| {
             let name = spellings[0];
-            let found = crate::base::error::some_of(&self.headers);
+            let found = some_of(&self.headers);
             Error::file(&self.path, format!("has no `{name}` column (it has: {found}). Add or rename one"))
         })
     }
@@ -117,7 +125,7 @@ fn first_best<T>(items: impl IntoIterator<Item = T>, score: impl Fn(&T) -> usize
     items.into_iter().min_by_key(|item| std::cmp::Reverse(score(item)))
 }
 
-/// The header's place, and how many wanted columns it names.
+/// The header's index, and how many wanted columns it names.
 fn header_row(rows: &[Row], wanted: &[Spellings]) -> (usize, usize) {
     let named = rows.iter().take(TITLE_ROWS).map(|row| row.headers_among(wanted)).enumerate();
     first_best(named, |&(_, named)| named).unwrap_or_default()

@@ -11,14 +11,14 @@ const MISSING: [&str; 13] = ["", "-", "−", "–", "—", "?", "na", "n/a", "#n
 /// The Unicode minus, and the dashes and hyphens that word processors put in its place.
 const MINUS_SIGNS: [char; 7] = ['−', '–', '\u{2010}', '\u{2011}', '\u{2012}', '\u{fe63}', '\u{ff0d}'];
 
-/// What the numbers around it say of one such as `5,902` or `5.902`, which may be thousands.
+/// How to read an ambiguous number such as `5,902` or `5.902`, as the other numbers in its column show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Notation {
     DecimalPoint,
     DecimalComma,
-    /// Nothing. A point is then a decimal point, as programs write it.
+    /// They show nothing. A point is then a decimal point, as programs write it.
     Unstated,
-    /// Nothing in its column, but the table shows signs of decimal commas.
+    /// They show nothing, but the rest of the table has signs of decimal commas.
     Doubtful,
 }
 
@@ -106,7 +106,10 @@ impl Table {
 
     fn proven_marks(&self, column: usize) -> impl Iterator<Item = char> {
         let cells = self.rows.iter().map(move |row| without_flags(row.text(column)));
-        cells.filter_map(|cell| proven_mark(cell).filter(|_| is_number(cell)))
+        cells.filter_map(|cell| {
+            let mark = proven_mark(cell)?;
+            is_number(cell).then_some(mark)
+        })
     }
 
     fn shows_decimal_commas(&self) -> bool {

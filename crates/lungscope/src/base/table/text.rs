@@ -26,32 +26,8 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
     let mut file = File::open(path).reading(path)?;
     let mut top = Vec::new();
     (&mut file).take(TOP_BYTES).read_to_end(&mut top).reading(path)?;
-    let opening = decoded(&top, path)?;
-    let header =
-        |separator| (separator, header_row(&split(&opening, separator).take(TITLE_ROWS).collect_vec(), wanted));
-    let best = first_best(SEPARATORS.map(header), |(_, (_, named))| *named).filter(|(_, (_, named))| *named > 0);
-    let (separator, (titles, _)) = best.ok_or_else(|| no_header(path, wanted))?;
-
-    let mut census = Census::default();
-    let mut bytes = top.clone();
-    while !bytes.is_empty() {
-        match top[..] {
-            [0xff, 0xfe, ..] => census.add(bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit))),
-            [0xfe, 0xff, ..] => census.add(bytes.as_chunks().0.iter().map(|&unit| u16::from_be_bytes(unit))),
-            _ => census.add(bytes.iter().map(|&unit| unit.into())),
-        }
-        if census.rows > titles + 1 + row_limit {
-            return Err(too_many_rows(path, row_limit));
-        }
-        if census.longest.max(census.length) > LINE_LIMIT_MB << 20 {
-            return Err(Error::file(
-                path,
-                format!("has a line of over {LINE_LIMIT_MB} MB, the limit. Check that it is the right file"),
-            ));
-        }
-        bytes.clear();
-        (&mut file).take(TOP_BYTES).read_to_end(&mut bytes).reading(path)?;
-    }
+    let (separator, titles) = find_header(&decoded(&top, path)?, wanted).ok_or_else(|| no_header(path, wanted))?;
+    check_limits(path, file, &top, titles, row_limit)?;
 
     let bytes = std::fs::read(path).reading(path)?;
     let text = decoded(&bytes, path)?;
@@ -62,6 +38,39 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
     });
     Error::check_table(path, too_wide.collect())?;
     Ok((rows, separator))
+}
+
+/// The separator with which a row of `opening` names most of the wanted columns, and how many rows stand above that one.
+fn find_header(opening: &str, wanted: &[Spellings]) -> Option<(u8, usize)> {
+    let candidates = SEPARATORS.map(|separator| {
+        let (titles, named) = header_row(&split(opening, separator).take(TITLE_ROWS).collect_vec(), wanted);
+        (separator, titles, named)
+    });
+    let (separator, titles, named) = first_best(candidates, |&(_, _, named)| named)?;
+    (named > 0).then_some((separator, titles))
+}
+
+/// Fails if there are too many rows, or too long a line. The `top` of the file has been read already.
+fn check_limits(path: &Path, mut file: File, top: &[u8], titles: usize, row_limit: usize) -> Result<()> {
+    let mut counter = RowCounter::default();
+    let mut bytes = top.to_vec();
+    while !bytes.is_empty() {
+        match top {
+            [0xff, 0xfe, ..] => counter.add(bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit))),
+            [0xfe, 0xff, ..] => counter.add(bytes.as_chunks().0.iter().map(|&unit| u16::from_be_bytes(unit))),
+            _ => counter.add(bytes.iter().map(|&unit| unit.into())),
+        }
+        if counter.rows > titles + 1 + row_limit {
+            return Err(too_many_rows(path, row_limit));
+        }
+        if counter.longest_line.max(counter.line_length) > LINE_LIMIT_MB << 20 {
+            let cause = format!("has a line of over {LINE_LIMIT_MB} MB, the limit. Check that it is the right file");
+            return Err(Error::file(path, cause));
+        }
+        bytes.clear();
+        (&mut file).take(TOP_BYTES).read_to_end(&mut bytes).reading(path)?;
+    }
+    Ok(())
 }
 
 /// UTF-8, or UTF-16 with its mark, or else the code page in which Excel saves "CSV" in western Europe and America.
@@ -80,27 +89,29 @@ fn decoded<'a>(bytes: &'a [u8], path: &Path) -> Result<Cow<'a, str>> {
 
 /// Counts rows without keeping any, so that a file past a limit costs neither time nor memory.
 #[derive(Default)]
-struct Census {
+struct RowCounter {
     /// Those with a letter or a digit. Excel may save a million rows of separators alone.
     rows: usize,
-    longest: usize,
-    length: usize,
-    filled: bool,
-    quoted: bool,
+    longest_line: usize,
+    line_length: usize,
+    is_row_counted: bool,
+    is_in_quotes: bool,
 }
 
-impl Census {
+impl RowCounter {
     fn add(&mut self, units: impl Iterator<Item = u16>) {
         for unit in units {
-            self.length += 1;
+            self.line_length += 1;
             match u8::try_from(unit) {
                 Ok(b'\n' | b'\r') => {
-                    self.longest = self.longest.max(std::mem::take(&mut self.length));
-                    self.filled &= self.quoted;
+                    self.longest_line = self.longest_line.max(std::mem::take(&mut self.line_length));
+                    // A line break within quotes does not end the row.
+                    self.is_row_counted &= self.is_in_quotes;
                 }
-                Ok(b'"') => self.quoted = !self.quoted,
-                Ok(letter) if !self.filled && letter.is_ascii_alphanumeric() => {
-                    (self.rows, self.filled) = (self.rows + 1, true);
+                Ok(b'"') => self.is_in_quotes = !self.is_in_quotes,
+                Ok(letter) if !self.is_row_counted && letter.is_ascii_alphanumeric() => {
+                    self.rows += 1;
+                    self.is_row_counted = true;
                 }
                 _ => {}
             }

@@ -27,7 +27,7 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
     let mut book = calamine::open_workbook_auto(path).reading(path)?;
     let names = book.sheet_names();
     let mut read = |name: &str, most| match &mut book {
-        Sheets::Xlsx(book) => streamed(book, name, most).reading(path),
+        Sheets::Xlsx(book) => stream_rows(book, name, most).reading(path),
         book => book.worksheet_range(name).reading(path).map(|range| {
             let lines = u64::from(range.start().unwrap_or_default().0) + 1..;
             let row = |(cells, line): (&[Data], _)| row_of(line, &cells.iter().map(Data::to_string).collect_vec());
@@ -43,7 +43,7 @@ pub(super) fn rows(path: &Path, wanted: &[Spellings], row_limit: usize) -> Resul
 }
 
 /// The first filled rows, cell by cell. As a whole range, one stray cell in a far corner would take gigabytes.
-fn streamed(book: &mut Xlsx<impl Read + Seek>, name: &str, most: usize) -> Result<Vec<Row>, XlsxError> {
+fn stream_rows(book: &mut Xlsx<impl Read + Seek>, name: &str, most: usize) -> Result<Vec<Row>, XlsxError> {
     let mut reader = book.worksheet_cells_reader(name)?;
     let mut rows = Vec::new();
     let mut line = 0;
@@ -61,7 +61,9 @@ fn streamed(book: &mut Xlsx<impl Read + Seek>, name: &str, most: usize) -> Resul
             cells[column as usize] = Data::from(cell.get_value().clone()).to_string();
         }
     }
-    rows.extend(row_of(line, &cells).filter(|_| rows.len() < most));
+    if rows.len() < most {
+        rows.extend(row_of(line, &cells));
+    }
     Ok(rows)
 }
 

@@ -1,4 +1,4 @@
-//! Which class each tile of a case has: that of the outline round it, or else the slide's.
+//! Which class each tile of a case has: that of the annotation round it, or else the slide's.
 
 use itertools::Itertools;
 use lungscope_slide::TilePlan;
@@ -15,66 +15,58 @@ use crate::recipe::{HeadKind, Outlines, Recipe};
 pub(crate) enum TileLabels {
     /// Every tile has the slide's label.
     Inherited(Node),
-    /// By each annotator, of whom at least one teaches.
+    /// Each annotator's regions. At least one annotator's are for training.
     Annotated(Vec<Regions>),
     /// Part of the slide has its label, and nothing says which.
     Unknown,
 }
 
-/// Gives a case without a label that of its largest outlined tumour class. With growth patterns, so too a case that
-/// is only labelled adenocarcinoma. Faults in outlines are left for [`TileLabels::of_cohort`] to list.
+/// Gives a case without a label that of its largest annotated tumour class. With growth patterns, so too a case that
+/// is only labelled adenocarcinoma. Faults in annotations are left for [`TileLabels::of_cohort`] to list.
 pub(crate) fn label_from_annotations(sheet: &mut Sheet, recipe: &Recipe, tree: &LabelTree) {
     if recipe.head.kind != HeadKind::Tile || !recipe.outlines.enabled {
         return;
     }
-    let is_open = |case: &&mut Case| {
+    let needs_label = |case: &&mut Case| {
         case.label.is_empty()
             || (recipe.patterns.is_some() && tree.find(&case.label).is_some_and(|label| !tree.tips().contains(&label)))
     };
-    let problems = sheet.cases.par_iter_mut().filter(is_open).filter_map(|case| {
-        let regions = match Regions::of(case, tree.find(&case.label), tree, &recipe.outlines) {
-            Ok(regions) => regions,
-            Err(fault) => return case.label.is_empty().then(|| fault.to_string()),
-        };
-        let areas =
-            regions.iter().filter(|regions| regions.is_for_training).flat_map(Regions::areas).into_grouping_map().sum();
-        let given = tree.find(&case.label);
-        let fitting = areas.into_iter().filter(|(label, _)| given.is_none_or(|given| tree.is_within(*label, given)));
-        let rank =
-            |(label, area): &(Node, f64)| (!tree.is_benign(*label), tree.tips().contains(label), *area as u64, *label);
-        let Some((label, _)) = fitting.max_by_key(rank) else {
-            let cause = "has no label, and no outlines by those in outlines.annotators. Add either, or remove the row";
-            return (given.is_none() && !regions.is_empty())
-                .then(|| format!("{}: {cause}", checks::rows(vec![&*case])));
-        };
-        case.label = tree.name(label).into();
-        None
-    });
+    let unlabelled = sheet.cases.par_iter_mut().filter(needs_label);
+    let problems = unlabelled.filter_map(|case| label_case(case, tree, &recipe.outlines).err());
     sheet.problems.extend(problems.collect::<Vec<_>>());
     sheet.has_labels |= sheet.cases.iter().any(|case| !case.label.is_empty());
 }
 
+/// Fails, with a line for the sheet's problems, only if the case has no label of its own to fall back on.
+fn label_case(case: &mut Case, tree: &LabelTree, settings: &Outlines) -> Result<(), String> {
+    let given = tree.find(&case.label);
+    let regions = match Regions::of(case, given, tree, settings) {
+        Ok(regions) => regions,
+        Err(fault) if case.label.is_empty() => return Err(fault.to_string()),
+        Err(_) => return Ok(()),
+    };
+    let for_training = regions.iter().filter(|regions| regions.is_for_training);
+    let areas = for_training.flat_map(Regions::areas).into_grouping_map().sum();
+    let fitting = areas.into_iter().filter(|(label, _)| given.is_none_or(|given| tree.is_within(*label, given)));
+    // Tumour comes before benign, a subtype before its parent, and only then the larger area.
+    let rank =
+        |&(label, area): &(Node, f64)| (!tree.is_benign(label), tree.tips().contains(&label), area as u64, label);
+    if let Some((label, _)) = fitting.max_by_key(rank) {
+        case.label = tree.name(label).into();
+    } else if given.is_none() && !regions.is_empty() {
+        let cause = "has no label, and no outlines by those in outlines.annotators. Add either, or remove the row";
+        return Err(format!("{}: {cause}", checks::rows([&*case])));
+    }
+    Ok(())
+}
+
 impl TileLabels {
-    /// The labels for each of `cases`, or the faults in their outlines.
+    /// The labels for each of `cases`, or the faults in their annotations.
     ///
-    /// A tumour slide without outlines passes its label on if no slide has any, or if the recipe allows it.
+    /// A tumour slide without annotations passes its label on if no slide has any, or if the recipe allows it.
     pub fn of_cohort(cases: &[&Case], tree: &LabelTree, settings: &Outlines) -> Result<Vec<Self>, Vec<String>> {
-        let own = |case: &&Case| -> Result<Self> {
-            let Some(slide) = tree.find(&case.label) else { return Ok(Self::Unknown) };
-            let regions = if settings.enabled && case.lesion().is_none() {
-                Regions::of(case, Some(slide), tree, settings)?
-            } else {
-                Vec::new()
-            };
-            let is_whole = || tree.is_benign(slide) || case.open_slide().is_ok_and(|slide| slide.info().plain_image);
-            Ok(match regions.iter().any(|regions| regions.is_for_training) {
-                true => Self::Annotated(regions),
-                false if is_whole() => Self::Inherited(slide),
-                false => Self::Unknown,
-            })
-        };
-        let (mut labels, faults): (Vec<_>, Vec<_>) =
-            cases.par_iter().map(own).collect::<Vec<_>>().into_iter().partition_result();
+        let results: Vec<_> = cases.par_iter().map(|case| Self::of_case(case, tree, settings)).collect();
+        let (mut labels, faults): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
         if !faults.is_empty() {
             return Err(faults.iter().map(Error::to_string).collect());
         }
@@ -86,8 +78,23 @@ impl TileLabels {
         Ok(labels)
     }
 
-    /// Takes `outlines.rest` from the slides whose tissue is all annotated, and from all if too few patients are left
-    /// to learn it from. Gives a note in that case.
+    fn of_case(case: &Case, tree: &LabelTree, settings: &Outlines) -> Result<Self> {
+        let Some(label) = tree.find(&case.label) else { return Ok(Self::Unknown) };
+        if settings.enabled && case.lesion().is_none() {
+            let regions = Regions::of(case, Some(label), tree, settings)?;
+            if regions.iter().any(|regions| regions.is_for_training) {
+                return Ok(Self::Annotated(regions));
+            }
+        }
+        // All of a benign slide is benign, and a plain image was cropped to show its label.
+        if tree.is_benign(label) || case.open_slide().is_ok_and(|slide| slide.info().plain_image) {
+            return Ok(Self::Inherited(label));
+        }
+        Ok(Self::Unknown)
+    }
+
+    /// Removes the label for unannotated tissue (`outlines.rest`) from each slide that has no such tissue. If too few
+    /// patients are then left to learn that label from, removes it from all slides and gives a note that says so.
     pub fn leave_out_absent_rest(
         labels: &mut [Self],
         cases: &[&Case],
@@ -95,18 +102,19 @@ impl TileLabels {
         recipe: &Recipe,
     ) -> Option<String> {
         let rest = tree.find(&recipe.outlines.rest).filter(|&rest| !tree.is_dropped(rest))?;
-        let has_rest =
-            |own: &Self| own.annotated().contains(&rest) || matches!(own, Self::Inherited(own) if *own == rest);
+        let has_rest = |of_slide: &Self| {
+            of_slide.annotated().contains(&rest) || matches!(of_slide, Self::Inherited(label) if *label == rest)
+        };
         if !labels.iter().any(has_rest) {
             return None;
         }
-        labels.par_iter_mut().zip(cases).for_each(|(own, case)| {
+        labels.par_iter_mut().zip(cases).for_each(|(of_slide, case)| {
             // A slide that cannot be read is reported when its tiles are stored.
-            if !own.has_tile_of_rest(case, recipe).unwrap_or(true) {
-                own.clear_rest();
+            if !of_slide.has_tile_of_rest(case, recipe).unwrap_or(true) {
+                of_slide.clear_rest();
             }
         });
-        let holders = labels.iter().zip(cases).filter(|(own, _)| has_rest(own));
+        let holders = labels.iter().zip(cases).filter(|(of_slide, _)| has_rest(of_slide));
         let patients = holders.map(|(_, case)| case.patient_key()).unique().count();
         if patients >= recipe.split.folds.max(2) {
             return None;
@@ -148,7 +156,7 @@ impl TileLabels {
             .then(|| format!("{}: the slide has no outlines, though others do. {remedy}", checks::rows(lacking)))
     }
 
-    /// Every annotator's outlines.
+    /// Every annotator's regions.
     pub fn regions(&self) -> &[Regions] {
         if let Self::Annotated(regions) = self { regions } else { &[] }
     }
@@ -158,7 +166,7 @@ impl TileLabels {
         self.regions().iter().filter(|regions| regions.is_for_training)
     }
 
-    /// The labels that those give.
+    /// The labels that the training regions give.
     pub fn annotated(&self) -> impl Iterator<Item = Node> {
         self.training_regions().flat_map(|regions| regions.labels.iter().chain([&regions.rest])).flatten().copied()
     }
@@ -176,14 +184,11 @@ impl TileLabels {
         let (votes, warnings): (Vec<_>, Vec<_>) =
             self.training_regions().map(|regions| regions.of_tiles(tiles, classes, settings)).unzip();
         let majority = |tile: usize| {
-            let counts = votes.iter().filter_map(|own| own[tile]).counts();
-            counts
-                .into_iter()
-                .max_set_by_key(|(_, count)| *count)
-                .into_iter()
-                .exactly_one()
-                .ok()
-                .map(|(class, _)| class)
+            let counts = votes.iter().filter_map(|classes| classes[tile]).counts();
+            match counts.into_iter().max_set_by_key(|(_, count)| *count)[..] {
+                [(class, _)] => Some(class),
+                _ => None,
+            }
         };
         ((0..tiles.corners.len()).map(majority).collect(), warnings.into_iter().flatten().collect())
     }

@@ -1,5 +1,6 @@
-//! One annotator's outlines on one slide, read as labels of the recipe's tree.
+//! One annotator's regions on one slide, read as labels of the recipe's tree.
 
+use lungscope_slide::Region;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -19,7 +20,7 @@ pub(crate) struct Regions {
     pub is_for_training: bool,
     pub path: PathBuf,
     pub annotations: Annotations,
-    /// Nothing for a region that is set aside, whose tiles teach no class.
+    /// Nothing for a region that is set aside, whose tiles are not trained on.
     pub labels: Vec<Option<Node>>,
     /// For each region, whether it only says that there is tumour, and leaves its kind to the regions within.
     encloses: Vec<bool>,
@@ -27,17 +28,22 @@ pub(crate) struct Regions {
     pub rest: Option<Node>,
 }
 
-/// Each annotator's name, file and outlines: those that the case names, or else the file beside its slide.
+/// Each annotator's name, file and annotations: those that the case names, or else the file beside its slide.
 pub(crate) fn find_annotations(case: &Case) -> Result<Vec<(String, PathBuf, Annotations)>> {
     let mut files = case.annotations.clone();
     if files.is_empty() {
-        files.extend(Annotations::find_sidecar(&case.path)?.map(|path| (String::new(), path)));
+        let Some(sidecar) = Annotations::find_sidecar(&case.path)? else { return Ok(Vec::new()) };
+        files.push((String::new(), sidecar));
     }
-    let origin = files.first().and_then(|_| case.open_slide().ok()).map_or([0; 2], |slide| slide.info().origin);
-    let read =
-        |(annotator, path): (_, PathBuf)| Ok((annotator, path.clone(), Annotations::read(&path)?.relative_to(origin)));
-    let read = files.into_iter().map(read);
-    read.filter_ok(|(.., annotations)| !annotations.regions().is_empty()).collect()
+    let origin = case.open_slide().map_or([0; 2], |slide| slide.info().origin);
+    let mut found = Vec::new();
+    for (annotator, path) in files {
+        let annotations = Annotations::read(&path)?.relative_to(origin);
+        if !annotations.regions().is_empty() {
+            found.push((annotator, path, annotations));
+        }
+    }
+    Ok(found)
 }
 
 /// Whether the recipe sets aside a region of these names.
@@ -52,9 +58,9 @@ impl Regions {
             let labels = labels(&annotations, slide, tree, settings).map_err(|cause| Error::file(&path, cause))?;
             let is_for_training =
                 settings.annotators.is_empty() || settings.annotators.iter().any(|name| key(name) == key(&annotator));
-            // A tumour that nobody outlined lies somewhere in the rest.
-            let is_outlined = slide.is_none() || labels.iter().flatten().any(|&label| !tree.is_benign(label));
-            let rest = tree.find(&settings.rest).filter(|&rest| is_outlined && !tree.is_dropped(rest));
+            // A tumour that nobody annotated lies somewhere in the rest.
+            let is_annotated = slide.is_none() || labels.iter().flatten().any(|&label| !tree.is_benign(label));
+            let rest = tree.find(&settings.rest).filter(|&rest| is_annotated && !tree.is_dropped(rest));
             let rest = slide.filter(|&slide| tree.is_benign(slide)).or(rest);
             let is_general = |label| !settings.refine && !tree.tips().contains(&label);
             let encloses = labels.iter().map(|label| label.is_some_and(is_general)).collect();
@@ -65,15 +71,8 @@ impl Regions {
 
     /// Each labelled region's label and area.
     pub fn areas(&self) -> impl Iterator<Item = (Node, f64)> {
-        let area = |ring: &Ring| {
-            ring.points().iter().tuple_windows().map(|(a, b)| a[0] * b[1] - b[0] * a[1]).sum::<f64>().abs() / 2.0
-        };
-        self.annotations.regions().iter().zip(&self.labels).filter_map(move |(region, label)| {
-            Some((
-                (*label)?,
-                region.parts.iter().map(|part| area(&part.outline) - part.holes.iter().map(area).sum::<f64>()).sum(),
-            ))
-        })
+        let regions = self.annotations.regions().iter().zip(&self.labels);
+        regions.filter_map(|(region, label)| Some(((*label)?, area(region))))
     }
 
     /// The class of each region, and of the rest.
@@ -82,13 +81,14 @@ impl Regions {
         (self.labels.iter().map(class).collect(), class(&self.rest))
     }
 
-    /// The places of those `tiles` that have the label of the rest.
+    /// The indices of those `tiles` that have the label of the rest.
     pub fn tiles_of_rest(&self, tiles: &Positions, settings: &Outlines) -> Vec<usize> {
-        let layers = self.labels.iter().zip(&self.encloses).map(|(&label, encloses)| match label {
-            _ if *encloses => Some(2),
-            label => (label == self.rest).then_some(0),
-        });
-        let (classes, _) = classify(&self.annotations, tiles, &layers.collect_vec(), 1, Some(0), settings);
+        // The rest is the only class, and regions with another label are set aside.
+        let layer = |(&label, &encloses): (&Option<Node>, &bool)| {
+            if encloses { Some(enclosing_layer(1)) } else { (label == self.rest).then_some(0) }
+        };
+        let layers = self.labels.iter().zip(&self.encloses).map(layer).collect_vec();
+        let (classes, _) = classify(&self.annotations, tiles, &layers, 1, Some(0), settings);
         classes.iter().positions(Option::is_some).collect()
     }
 
@@ -100,14 +100,22 @@ impl Regions {
         settings: &Outlines,
     ) -> (Vec<Option<usize>>, Option<String>) {
         let (of_regions, rest) = self.classes(classes);
-        let enclosing = classes.leaves.len() + 1;
-        let layers =
-            of_regions.iter().zip(&self.encloses).map(|(&class, encloses)| encloses.then_some(enclosing).or(class));
-        let (of_tiles, coverage) =
-            classify(&self.annotations, tiles, &layers.collect_vec(), classes.leaves.len(), rest, settings);
-        let needed = of_regions.iter().map(|&class| class.filter(|_| class != rest)).collect_vec();
-        (of_tiles, empty_regions(&self.path, &coverage, &needed))
+        let count = classes.leaves.len();
+        let layer =
+            |(&class, &encloses): (&Option<usize>, &bool)| if encloses { Some(enclosing_layer(count)) } else { class };
+        let layers = of_regions.iter().zip(&self.encloses).map(layer).collect_vec();
+        let (of_tiles, overlap) = classify(&self.annotations, tiles, &layers, count, rest, settings);
+        let needed = of_regions.iter().map(|&class| if class == rest { None } else { class }).collect_vec();
+        (of_tiles, empty_regions(&self.path, &overlap, &needed))
     }
+}
+
+/// In square level-0 pixels, without its holes.
+fn area(region: &Region) -> f64 {
+    let shoelace = |ring: &Ring| {
+        ring.points().iter().tuple_windows().map(|(a, b)| a[0] * b[1] - b[0] * a[1]).sum::<f64>().abs() / 2.0
+    };
+    region.parts.iter().map(|part| shoelace(&part.outline) - part.holes.iter().map(shoelace).sum::<f64>()).sum()
 }
 
 /// An unnamed region takes the slide's label, and so does one such as "tumour" that the slide's label refines.
@@ -118,18 +126,21 @@ fn labels(
     settings: &Outlines,
 ) -> Result<Vec<Option<Node>>, String> {
     let mut unknown = Vec::new();
-    let labels =
-        annotations.regions().iter().map(|region| match region.names.iter().find_map(|name| tree.find(name)) {
-            _ if is_ignored(&region.names, settings) => None,
-            Some(node) => Some(slide.filter(|&slide| settings.refine && tree.is_within(slide, node)).unwrap_or(node))
-                .filter(|&node| !tree.is_dropped(node)),
-            None if region.names.is_empty() && slide.is_some() => slide,
-            None => {
-                unknown.push(format!("\"{}\"", region.names.first().map_or("", String::as_str)));
-                None
-            }
-        });
-    let labels = labels.collect_vec();
+    let mut labels = Vec::new();
+    for region in annotations.regions() {
+        let label = if is_ignored(&region.names, settings) {
+            None
+        } else if let Some(named) = region.names.iter().find_map(|name| tree.find(name)) {
+            let label = slide.filter(|&slide| settings.refine && tree.is_within(slide, named)).unwrap_or(named);
+            if tree.is_dropped(label) { None } else { Some(label) }
+        } else if region.names.is_empty() && slide.is_some() {
+            slide
+        } else {
+            unknown.push(format!("\"{}\"", region.names.first().map_or("", String::as_str)));
+            None
+        };
+        labels.push(label);
+    }
     if !unknown.is_empty() {
         let remedy = "Rename them, or list each name among a label's aliases or in outlines.ignore";
         return Err(format!("has regions called {}, which is no label. {remedy}", some_of(unknown.iter().unique())));
@@ -141,10 +152,21 @@ fn labels(
     Ok(labels)
 }
 
-/// Each tile's class: that of the regions that it lies inside, or `rest`, unless others take too much of it.
+/// Tiles are measured against one layer for each of `count` classes, and two more. This one has the regions that are set
+/// aside.
+fn ignored_layer(count: usize) -> usize {
+    count
+}
+
+/// This one has the regions that only enclose others, and so keep their tiles from counting as the rest.
+fn enclosing_layer(count: usize) -> usize {
+    count + 1
+}
+
+/// Each tile's class: that of the regions that it lies inside, or else `rest`. A tile has none if other regions cover too
+/// much of it.
 ///
-/// `of_regions` has a number below `count` for each region, nothing for one that is set aside, or `count + 1` for one
-/// that only keeps its tiles from `rest`.
+/// `of_regions` has for each region a class below `count`, nothing if it is set aside, or [`enclosing_layer`].
 pub(crate) fn classify(
     annotations: &Annotations,
     tiles: &Positions,
@@ -154,25 +176,25 @@ pub(crate) fn classify(
     settings: &Outlines,
 ) -> (Vec<Option<usize>>, AnnotationOverlap) {
     let corners = tiles.corners.iter().map(|corner| corner.map(|at| at as u32)).collect_vec();
-    let layers = of_regions.iter().map(|class| class.or(Some(count))).collect_vec();
-    let least = settings.min_inside as f32;
-    let coverage = annotations.overlap(&corners, tiles.side as u32, &layers, count + 2, least);
+    let layers = of_regions.iter().map(|class| class.or(Some(ignored_layer(count)))).collect_vec();
+    let least_inside = settings.min_inside as f32;
+    let most_of_another = (1.0 - least_inside).min(0.5);
+    let overlap = annotations.overlap(&corners, tiles.side as u32, &layers, enclosing_layer(count) + 1, least_inside);
     let of_tile = |tile| {
-        let shares = coverage.class_fractions(tile);
-        let outlined = shares[..count].iter().position(|&share| share >= least);
-        let class = outlined.or(rest)?;
-        shares[..count + if outlined.is_some() { 1 } else { 2 }]
-            .iter()
-            .enumerate()
-            .all(|(other, &share)| other == class || share <= (1.0 - least).min(0.5))
-            .then_some(class)
+        let fractions = overlap.class_fractions(tile);
+        let (class, last_rival) = match fractions[..count].iter().position(|&fraction| fraction >= least_inside) {
+            Some(class) => (class, ignored_layer(count)),
+            None => (rest?, enclosing_layer(count)),
+        };
+        let is_pure = (0..=last_rival).all(|layer| layer == class || fractions[layer] <= most_of_another);
+        is_pure.then_some(class)
     };
-    ((0..corners.len()).map(of_tile).collect(), coverage)
+    ((0..corners.len()).map(of_tile).collect(), overlap)
 }
 
 /// Says which of the regions that count hold no tile.
-pub(crate) fn empty_regions(path: &Path, coverage: &AnnotationOverlap, classes: &[Option<usize>]) -> Option<String> {
-    let empty = coverage.tiles_inside().iter().zip(classes).positions(|(&tiles, class)| tiles == 0 && class.is_some());
+pub(crate) fn empty_regions(path: &Path, overlap: &AnnotationOverlap, classes: &[Option<usize>]) -> Option<String> {
+    let empty = overlap.tiles_inside().iter().zip(classes).positions(|(&tiles, class)| tiles == 0 && class.is_some());
     let empty = some_of(empty.map(|region| region + 1));
     (!empty.is_empty())
         .then(|| format!("{}: these regions are too small for a tile, or miss the tissue: {empty}", path.display()))

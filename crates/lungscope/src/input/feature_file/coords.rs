@@ -22,10 +22,10 @@ pub(super) struct Attributes(pub HashMap<String, AttrValue>);
 impl Attributes {
     /// Integers or floats above zero, one or several.
     fn numbers(&self, name: &str) -> Vec<f64> {
-        let of =
+        let as_floats =
             |value: &AttrValue| value.to_f64s().or_else(|| Some(value.to_i64s()?.iter().map(|&n| n as f64).collect()));
-        let sound = |numbers: &Vec<f64>| numbers.iter().all(|number| (1e-6..1e9).contains(number));
-        self.0.get(name).and_then(of).filter(sound).unwrap_or_default()
+        let are_plausible = |numbers: &Vec<f64>| numbers.iter().all(|number| (1e-6..1e9).contains(number));
+        self.0.get(name).and_then(as_floats).filter(are_plausible).unwrap_or_default()
     }
 
     pub fn number(&self, name: &str) -> Option<f64> {
@@ -38,7 +38,8 @@ impl Attributes {
 
     /// STAMP's tile side in µm, from the root. Its first releases named it otherwise.
     pub fn stamp_side(&self) -> Option<f64> {
-        self.number("tile_size_um").or_else(|| self.number("tile_size").filter(|_| self.text("unit") == Some("um")))
+        let older = if self.text("unit") == Some("um") { self.number("tile_size") } else { None };
+        self.number("tile_size_um").or(older)
     }
 
     /// CLAM counts pixels of the level that was read. This is their width and height in those of level 0.
@@ -96,21 +97,22 @@ impl Coords {
             return Err(Error::file(path, format!("lists over {TILE_LIMIT} tiles, the limit. Cut larger tiles")));
         }
         let root = Attributes(file.root().attrs().reading(path)?);
-        let own = Attributes(coords.attrs().reading(path)?);
+        let attributes = Attributes(coords.attrs().reading(path)?);
         check_chunks(&coords, path)?;
         let corners = coords.read_f64().reading(path)?.as_chunks().0.to_vec();
         if !corners.as_flattened().iter().all(|place| place.abs() < 1e9) {
             return Ok(None);
         }
         let shift = root.0.get(SHIFT).and_then(|shift| shift.to_i64s()?.try_into().ok());
-        let is_ours = own.number("mpp").is_some() && own.number(SIDE).is_some();
-        let stated = own.number("level0_width").zip(own.number("level0_height"));
+        let is_ours = attributes.number("mpp").is_some() && attributes.number(SIDE).is_some();
+        let stated = attributes.number("level0_width").zip(attributes.number("level0_height"));
         Ok(Some(Self {
             corners,
             shift: shift.or(is_ours.then_some([0; 2])),
-            side: root.stamp_side().or_else(|| own.number(SIDE)).or_else(|| own.clam_side()),
-            in_microns: root.stamp_side().is_some() || file.dataset("feats").is_ok() && own.number(SIDE).is_none(),
-            slide: stated.map(|size| (size.into(), 0.0)).or_else(|| own.clam_slide()),
+            side: root.stamp_side().or_else(|| attributes.number(SIDE)).or_else(|| attributes.clam_side()),
+            in_microns: root.stamp_side().is_some()
+                || file.dataset("feats").is_ok() && attributes.number(SIDE).is_none(),
+            slide: stated.map(|size| (size.into(), 0.0)).or_else(|| attributes.clam_slide()),
         }))
     }
 
@@ -128,8 +130,8 @@ impl Coords {
     /// there is none, or if the side cannot be told.
     pub fn positions(&self, mpp: Option<f64>, origin: [u32; 2]) -> Option<Positions> {
         // STAMP's first files give no side, and count in a unit of their own.
-        let (unit, side) =
-            if self.in_microns { (mpp?, self.side?) } else { (1.0, self.side.or_else(|| self.usual_step())?) };
+        let side = if self.in_microns { self.side? } else { self.side.or_else(|| self.usual_step())? };
+        let unit = if self.in_microns { mpp? } else { 1.0 };
         let shift = self.shift.unwrap_or(origin.map(i64::from));
         let place =
             |corner: &[f64; 2]| [0, 1].map(|axis| ((corner[axis] / unit).round() as i64).saturating_sub(shift[axis]));

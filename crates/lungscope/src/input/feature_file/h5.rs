@@ -61,7 +61,8 @@ pub(super) fn chunk_reader(path: &Path, tiles: usize) -> Result<RawReader<'stati
         let mut count = shape.clone();
         // A plain vector has no such axis, and is one row.
         if let Some(axis) = tile_axis {
-            (start[axis], count[axis]) = (rows.start as u64, rows.len() as u64);
+            start[axis] = rows.start as u64;
+            count[axis] = rows.len() as u64;
         }
         features.read_raw_region(&start, &count).map_err(io::Error::other)
     }))
@@ -75,12 +76,17 @@ pub(super) fn check_chunks(dataset: &Dataset, path: &Path) -> Result<()> {
     let across = shape.iter().zip(&chunk_shape).map(|(whole, &part)| whole.div_ceil(part.max(1)));
     let needed = across.fold(1, u64::saturating_mul);
     let values = chunk_shape.iter().copied().fold(1, u64::saturating_mul);
-    let sound = needed <= size && values <= size.saturating_mul(MOST_VALUES_A_BYTE) && {
-        let chunks = dataset.chunks().reading(path)?;
-        chunks.len() as u64 >= needed
-            && chunks.iter().all(|chunk| chunk.address.saturating_add(chunk.storage_size) <= size)
-    };
-    sound.then_some(()).ok_or_else(|| Error::file(path, "is damaged or was never finished. Copy it or make it again"))
+    let damaged = || Error::file(path, "is damaged or was never finished. Copy it or make it again");
+    // These claims are checked before the chunks are listed, which would itself take too much memory.
+    if needed > size || values > size.saturating_mul(MOST_VALUES_A_BYTE) {
+        return Err(damaged());
+    }
+    let chunks = dataset.chunks().reading(path)?;
+    let are_within_file = chunks.iter().all(|chunk| chunk.address.saturating_add(chunk.storage_size) <= size);
+    if (chunks.len() as u64) < needed || !are_within_file {
+        return Err(damaged());
+    }
+    Ok(())
 }
 
 /// TRIDENT states a magnification and no scale. A magnification of 10× is 1 µm/px.

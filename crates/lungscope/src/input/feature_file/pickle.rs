@@ -2,17 +2,17 @@
 
 /// What a pickle holds, in order.
 #[derive(Default)]
-pub(super) struct Scan<'a> {
+pub(super) struct Contents<'a> {
     /// Its texts, and the names of its globals.
     pub words: Vec<&'a str>,
     pub numbers: Vec<u64>,
     /// Whether it refers back to something, as a second tensor does.
     pub has_repeats: bool,
-    pub values: Option<Values>,
+    pub values: Option<ArrayValues>,
 }
 
 /// A NumPy array's values, which follow its header within the pickle.
-pub(super) struct Values {
+pub(super) struct ArrayValues {
     pub start: u64,
     pub length: u64,
     /// Protocol 2 has no bytes, and stores each as the Latin-1 character of that number, in UTF-8.
@@ -21,21 +21,21 @@ pub(super) struct Values {
 }
 
 /// Scans to the end, or to an array's values. Any opcode that neither a tensor nor an array has ends it with nothing.
-pub(super) fn scan(whole: &[u8]) -> Option<Scan<'_>> {
+pub(super) fn scan(whole: &[u8]) -> Option<Contents<'_>> {
     let mut pickle = whole;
-    let mut scan = Scan::default();
+    let mut contents = Contents::default();
     let mut has_dtype = false;
-    let mut flag = false;
+    let mut last_boolean = false;
     loop {
         match *pickle.split_off_first()? {
-            b'.' => return Some(scan),
-            b'c' => scan.words.push(line(&mut pickle).and(line(&mut pickle))?),
-            b'K' => scan.numbers.push(integer(&mut pickle, 1)?),
-            b'M' => scan.numbers.push(integer(&mut pickle, 2)?),
-            b'J' => scan.numbers.push(integer(&mut pickle, 4)?),
+            b'.' => return Some(contents),
+            b'c' => contents.words.push(line(&mut pickle).and(line(&mut pickle))?),
+            b'K' => contents.numbers.push(integer(&mut pickle, 1)?),
+            b'M' => contents.numbers.push(integer(&mut pickle, 2)?),
+            b'J' => contents.numbers.push(integer(&mut pickle, 4)?),
             0x8a => {
                 let bytes = integer(&mut pickle, 1).filter(|&bytes| bytes <= 8)?;
-                scan.numbers.push(integer(&mut pickle, bytes as usize)?);
+                contents.numbers.push(integer(&mut pickle, bytes as usize)?);
             }
             // Text and bytes, each with a length of one byte or of four.
             opcode @ (0x8c | b'X' | b'C' | b'B') => {
@@ -43,17 +43,17 @@ pub(super) fn scan(whole: &[u8]) -> Option<Scan<'_>> {
                 if has_dtype {
                     let start = (whole.len() - pickle.len()) as u64;
                     let is_text = matches!(opcode, 0x8c | b'X');
-                    return Some(Scan {
-                        values: Some(Values { start, length, is_text, is_fortran_order: flag }),
-                        ..scan
+                    return Some(Contents {
+                        values: Some(ArrayValues { start, length, is_text, is_fortran_order: last_boolean }),
+                        ..contents
                     });
                 }
-                scan.words.push(str::from_utf8(pickle.split_off(..length as usize)?).ok()?);
+                contents.words.push(str::from_utf8(pickle.split_off(..length as usize)?).ok()?);
             }
             // The first object to be given its state is the array's dtype.
             b'b' => has_dtype = true,
-            opcode @ (0x88 | 0x89) => flag = opcode == 0x88,
-            b'h' => scan.has_repeats = pickle.split_off_first().is_some(),
+            opcode @ (0x88 | 0x89) => last_boolean = opcode == 0x88,
+            b'h' => contents.has_repeats = pickle.split_off_first().is_some(),
             // The protocol's number and memo slots, and a frame's length.
             0x80 | b'q' => drop(pickle.split_off_first()?),
             0x95 => drop(pickle.split_off(..8)?),

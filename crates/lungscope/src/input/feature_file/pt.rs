@@ -11,7 +11,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::FeatureFile;
 use super::matrix::{Element, FeatureMatrix, Storage};
-use super::pickle::{self, Scan, Values};
+use super::pickle::{self, ArrayValues, Contents};
 use crate::base::error::{Error, FileContext, Result};
 
 const PICKLE_LIMIT: u64 = 4096;
@@ -51,7 +51,7 @@ fn locate_tensor(archive: &mut ZipArchive<File>) -> Option<(Vec<u64>, Storage)> 
     let is_data = |name: &Path| name.iter().count() == 3 && name.iter().nth(1).is_some_and(|folder| folder == "data");
     let data_entry = find_entry(archive, is_data)?;
     let (_, opening) = pickle_opening(archive)?;
-    let Scan { words, numbers, has_repeats: false, .. } = pickle::scan(&opening)? else { return None };
+    let Contents { words, numbers, has_repeats: false, .. } = pickle::scan(&opening)? else { return None };
     let ["_rebuild_tensor_v2", "storage", storage, _key, _device, "OrderedDict"] = words[..] else { return None };
     let element = match storage {
         "HalfStorage" => Element::F16,
@@ -89,14 +89,17 @@ struct Array {
     shape: Vec<u64>,
     element: Element,
     /// Their start is counted from that of the file.
-    values: Values,
+    values: ArrayValues,
 }
 
 impl Array {
     fn locate(archive: &mut ZipArchive<File>) -> Option<Self> {
         let (entry, opening) = pickle_opening(archive)?;
-        let Scan { words, numbers, values, .. } = pickle::scan(&opening)?;
-        let dtype = words.iter().position(|&word| word == "dtype").filter(|_| words.contains(&"ndarray"))?;
+        let Contents { words, numbers, values, .. } = pickle::scan(&opening)?;
+        if !words.contains(&"ndarray") {
+            return None;
+        }
+        let dtype = words.iter().position(|&word| word == "dtype")?;
         let element = match words[dtype + 1..] {
             ["f2", "<", ..] => Element::F16,
             ["f4", "<", ..] => Element::F32,
@@ -105,19 +108,20 @@ impl Array {
         };
         // An empty array and a version come first, and the dtype's state last.
         let [0, 1, ref shape @ .., _, _, _, _] = numbers[..] else { return None };
-        let entry = archive.by_index_raw(entry).ok().filter(|own| own.compression() == CompressionMethod::Stored)?;
+        let entry =
+            archive.by_index_raw(entry).ok().filter(|entry| entry.compression() == CompressionMethod::Stored)?;
         let values = values?;
         let count = shape.iter().try_fold(element.bytes() as u64, |count, &side| count.checked_mul(side))?;
         let is_alone = entry.size().checked_sub(values.start + values.length)? <= ARRAY_ENDING_LIMIT;
-        let values = Values { start: entry.data_start()? + values.start, ..values };
+        let values = ArrayValues { start: entry.data_start()? + values.start, ..values };
         (is_alone && count <= values.length).then(|| Self { shape: shape.to_vec(), element, values })
     }
 
     fn into_stored(self) -> (Vec<u64>, Storage) {
         let storage = match self.values {
-            Values { is_text: true, .. } => Storage::Whole(self.element, Self::read_text),
-            Values { is_fortran_order: true, start, .. } => Storage::Columns(self.element, start),
-            Values { start, .. } => Storage::Rows(self.element, start),
+            ArrayValues { is_text: true, .. } => Storage::Whole(self.element, Self::read_text),
+            ArrayValues { is_fortran_order: true, start, .. } => Storage::Columns(self.element, start),
+            ArrayValues { start, .. } => Storage::Rows(self.element, start),
         };
         (self.shape, storage)
     }

@@ -3,6 +3,7 @@
 pub(crate) mod picture;
 pub(crate) mod seed;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use image::GrayImage;
@@ -25,7 +26,7 @@ const SEED_SLIP_MM: f64 = 3.0;
 /// What a scan shows round one seed point. It is small, so a whole cohort's stay in memory.
 pub(crate) struct Lesion {
     pub seed: Point,
-    /// At the seed.
+    /// Hounsfield units at the seed.
     pub hu: f32,
     /// Why the seed may be misplaced.
     pub doubt: Option<String>,
@@ -33,7 +34,7 @@ pub(crate) struct Lesion {
     pub is_refused: bool,
     /// Whether the seed is far from any lung, which stops the case whatever the recipe says.
     pub is_off_lung: bool,
-    /// The scan's, whatever the seed.
+    /// The scan's fingerprint, which does not depend on the seed.
     pub fingerprint: String,
     /// Each one's name and pixels. Those centred on the seed come first.
     pub views: Vec<(String, GrayImage)>,
@@ -41,7 +42,7 @@ pub(crate) struct Lesion {
     pub outside: f32,
     /// The scan's slices, in words.
     pub slices: String,
-    /// For a training case, the same lesion as another hand might have seeded it.
+    /// For a training case, the same lesion as another reader might have seeded it.
     pub moved: Option<Arc<Lesion>>,
     /// Kept only for a case that is being reported on.
     pub scan: Option<Scan>,
@@ -109,7 +110,7 @@ impl Lesion {
         if self.is_refused { self.doubt.as_deref() } else { None }
     }
 
-    /// The view at this place, as an encoder takes it.
+    /// The view at this index, as an encoder takes it.
     pub fn rgb(&self, view: usize, side: u32) -> Vec<u8> {
         resize(&self.views[view].1, side, side, FilterType::Triangle).iter().flat_map(|&grey| [grey; 3]).collect()
     }
@@ -123,7 +124,7 @@ impl Lesion {
     pub fn facts(tiles: &Tiles) -> SlideFacts {
         let side = tiles.size.into();
         let mpp = 1000.0 * tiles.ct.as_ref().map_or(0.0, |ct| ct.spacing);
-        let dropped = Default::default();
+
         SlideFacts {
             width: side,
             height: side,
@@ -132,7 +133,7 @@ impl Lesion {
             achieved_mpp: mpp,
             scale_assumed: false,
             unread: 0,
-            dropped,
+            dropped: BTreeMap::new(),
             coverage: None,
             edge: None,
         }
@@ -147,13 +148,12 @@ impl Lesion {
     }
 }
 
-/// The scales of int8 are set on stained tissue, and a few small views take no time in any case.
+/// Keeps `auto` from choosing int8 for scans. Its scales were calibrated on stained tissue, and a scan's few small views
+/// take no time at any precision.
 pub(crate) fn with_fitting_precision<'a>(context: &Context<'a>, tiles: &Tiles) -> Context<'a> {
-    let is_open = tiles.ct.is_some() && context.precision == Precision::Auto;
-    let precision = match context.device.precisions().contains(&Precision::Bf16) {
-        _ if !is_open => context.precision,
-        true => Precision::Bf16,
-        false => Precision::F32,
-    };
-    Context { precision, ..context.clone() }
+    if tiles.ct.is_none() || context.precision != Precision::Auto {
+        return context.clone();
+    }
+    let has_bf16 = context.device.precisions().contains(&Precision::Bf16);
+    Context { precision: if has_bf16 { Precision::Bf16 } else { Precision::F32 }, ..context.clone() }
 }

@@ -37,69 +37,78 @@ impl Seeding {
         if let Some(point) = self.point {
             return Ok(point);
         }
-        let beside = ["mrk.json", "fcsv"].map(|kind| scan.with_file_name(format!("{}.{kind}", name_of(scan))));
-        let found = beside.into_iter().filter(|path| path.is_file()).collect_vec();
-        let file = match (&self.file, &found[..]) {
-            (Some(file), _) | (None, [file]) => file,
-            (None, found) => {
-                let cause = if found.is_empty() { "has no seed point" } else { "has two markups files beside it" };
-                let remedy = "In a sheet, give seed_x, seed_y and seed_z, or seed; for one scan, --seed-point X,Y,Z or --seed FILE";
-                return Err(Error::Choice { path: scan.into(), cause: format!("{cause}. {remedy}") });
-            }
+        let file = match &self.file {
+            Some(file) => file.clone(),
+            None => markups_beside(scan)?,
         };
         let name = Some(self.name.as_str()).filter(|name| !name.is_empty());
-        lungscope_ct::read_seed(file, name)
+        lungscope_ct::read_seed(&file, name)
             .map_err(|error| Error::Choice { path: error.path.clone(), cause: error.cause.to_string() })
     }
 
-    /// Takes what the user typed for all of so many `cases`. Fails if that names one lesion and there are several.
-    pub(crate) fn adopt(&mut self, typed: &Self, cases: usize) -> Result<()> {
-        if typed.point.is_some() || typed.file.is_some() {
+    /// Adds the command line's `options`, which are for all of so many `cases`. Fails if they give one seed point for
+    /// several cases.
+    pub(crate) fn merge_options(&mut self, options: &Self, cases: usize) -> Result<()> {
+        if options.point.is_some() || options.file.is_some() {
             if cases > 1 {
                 let cause = format!("a seed point is for one scan, and there are {cases}");
                 return Err(Error::Request(format!("{cause}. Put the seeds in a sheet")));
             }
-            (self.point, self.file) = (typed.point, typed.file.clone());
+            self.point = options.point;
+            self.file.clone_from(&options.file);
         }
-        for (own, typed) in [(&mut self.name, &typed.name), (&mut self.series, &typed.series)] {
-            if own.is_empty() {
-                own.clone_from(typed);
-            }
+        if self.name.is_empty() {
+            self.name.clone_from(&options.name);
+        }
+        if self.series.is_empty() {
+            self.series.clone_from(&options.series);
         }
         Ok(())
     }
 
     /// That of each row of a sheet in `folder`. Each faulty row adds to `problems`.
     pub(crate) fn read_columns(table: &Table, folder: &Path, problems: &mut Vec<String>) -> Result<Vec<Self>> {
-        let [file, name, series] = [table.column(FILE)?, table.column(NAME)?, table.column(SERIES)?];
+        let file = table.column(FILE)?;
+        let name = table.column(NAME)?;
+        let series = table.column(SERIES)?;
         let axes: Vec<_> = AXES.into_iter().filter_map(|axis| table.column(axis).transpose()).try_collect()?;
-        let faults = problems.len();
+        let earlier_problems = problems.len();
         let axes = axes.into_iter().map(|column| table.numbers(column, problems)).collect_vec();
-        let has_faults = problems.len() > faults;
-        let seeding = |(at, row): (usize, &Row)| {
+        let has_faulty_numbers = problems.len() > earlier_problems;
+        let seeding = |(index, row): (usize, &Row)| {
             let file = Some(known_text(row.text(file))).filter(|name| !name.is_empty());
-            let point = match axes.iter().filter_map(|axis| axis[at]).collect_vec()[..] {
+            let point = match axes.iter().filter_map(|axis| axis[index]).collect_vec()[..] {
                 [x, y, z] if file.is_none() => Some(Point { x, y, z }),
+                // The `seed` column may hold X,Y,Z in place of a file.
                 [] => file.and_then(|text| text.parse().ok()),
                 [_, _, _] => {
                     problems.push(format!("row {}: there is both a seed point and a seed file. Keep one", row.line));
                     None
                 }
+                // A coordinate that is no number reads as blank, and has been listed already.
+                _ if has_faulty_numbers => None,
                 _ => {
-                    let cause =
-                        format!("row {}: the seed needs all of seed_x, seed_y and seed_z. Fill them in", row.line);
-                    problems.extend((!has_faults).then_some(cause));
+                    let cause = "the seed needs all of seed_x, seed_y and seed_z. Fill them in";
+                    problems.push(format!("row {}: {cause}", row.line));
                     None
                 }
             };
+            let file = if point.is_some() { None } else { file.map(|name| within(folder, name)) };
             let text = |column: Option<usize>| column.and_then(|column| row.class(column)).unwrap_or_default().into();
-            Self {
-                point,
-                file: file.filter(|_| point.is_none()).map(|name| within(folder, name)),
-                name: text(name),
-                series: text(series),
-            }
+            Self { point, file, name: text(name), series: text(series) }
         };
         Ok(table.rows.iter().enumerate().map(seeding).collect())
     }
+}
+
+/// The one 3D Slicer markups file that has the scan's name.
+fn markups_beside(scan: &Path) -> Result<PathBuf> {
+    let candidates = ["mrk.json", "fcsv"].map(|kind| scan.with_file_name(format!("{}.{kind}", name_of(scan))));
+    let cause = match candidates.into_iter().filter(|path| path.is_file()).at_most_one() {
+        Ok(Some(file)) => return Ok(file),
+        Ok(None) => "has no seed point",
+        Err(_) => "has two markups files beside it",
+    };
+    let remedy = "In a sheet, give seed_x, seed_y and seed_z, or seed; for one scan, --seed-point X,Y,Z or --seed FILE";
+    Err(Error::Choice { path: scan.into(), cause: format!("{cause}. {remedy}") })
 }

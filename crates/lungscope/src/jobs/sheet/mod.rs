@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter};
 use regex_lite::Regex;
-use sources::{Entry, Listing};
+use sources::{Listing, SheetRow};
 
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result, some_of};
@@ -50,17 +50,7 @@ impl MakeSheet {
             return Err(Error::file(&self.output, "is not the name of a CSV file. Give one such as -o cohort.csv"));
         }
         let _lock = files::Lock::file(&self.output)?;
-        if self.output.exists() && !self.overwrite {
-            return Err(Error::file(&self.output, "exists already. Give another name, or --overwrite"));
-        }
-        if self.table.iter().any(|table| {
-            table.canonicalize().is_ok_and(|table| self.output.canonicalize().is_ok_and(|own| own == table))
-        }) {
-            return Err(Error::file(&self.output, "is the table that is being read. Give another name"));
-        }
-        if !self.folder.is_dir() {
-            return Err(Error::file(&self.folder, "is not a folder. Give the slides' folder, and a sheet as --table"));
-        }
+        self.check_paths()?;
         let pattern = self.patient.as_deref().map(Regex::new).transpose();
         let pattern =
             pattern.map_err(|cause| Error::Request(format!("--patient is no regular expression: {cause}")))?;
@@ -81,8 +71,24 @@ impl MakeSheet {
         Ok(MadeSheet { labels: labels.map(|(cases, label)| (label, cases)).collect(), failures })
     }
 
+    fn check_paths(&self) -> Result<()> {
+        if self.output.exists() && !self.overwrite {
+            return Err(Error::file(&self.output, "exists already. Give another name, or --overwrite"));
+        }
+        if let Some(table) = &self.table
+            && let (Ok(table), Ok(output)) = (table.canonicalize(), self.output.canonicalize())
+            && table == output
+        {
+            return Err(Error::file(&self.output, "is the table that is being read. Give another name"));
+        }
+        if !self.folder.is_dir() {
+            return Err(Error::file(&self.folder, "is not a folder. Give the slides' folder, and a sheet as --table"));
+        }
+        Ok(())
+    }
+
     /// Fills what the source left blank from the pattern, and then from a TCGA barcode.
-    fn complete(&self, entry: &mut Entry, pattern: Option<&Regex>) {
+    fn complete(&self, entry: &mut SheetRow, pattern: Option<&Regex>) {
         let within = slashed(entry.path.strip_prefix(&self.folder).unwrap_or(&entry.path));
         let matched = pattern.and_then(|pattern| pattern.captures(&within));
         let matched = matched.and_then(|groups| groups.get(1).or(groups.get(0)));
@@ -101,34 +107,35 @@ impl MakeSheet {
     }
 
     /// Leaves out a column that is blank throughout.
-    fn write(&self, entries: &[Entry], others: &[String]) -> Result<()> {
-        let home = self.output.parent().filter(|home| *home != Path::new("")).unwrap_or(Path::new("."));
-        files::prepare_folder(home)?;
-        let [folder, home] = [&self.folder, home].map(|path| path.canonicalize().reading(path));
-        let folder = folder?;
-        let home = home?;
-        let start = pathdiff::diff_paths(&folder, &home).unwrap_or(folder);
+    fn write(&self, entries: &[SheetRow], others: &[String]) -> Result<()> {
+        let sheet_folder =
+            self.output.parent().filter(|sheet_folder| *sheet_folder != Path::new("")).unwrap_or(Path::new("."));
+        files::prepare_folder(sheet_folder)?;
+        let folder = self.folder.canonicalize().reading(&self.folder)?;
+        let sheet_folder = sheet_folder.canonicalize().reading(sheet_folder)?;
+        let start = pathdiff::diff_paths(&folder, &sheet_folder).unwrap_or(folder);
         let table = self.table.as_ref().and_then(|table| table.canonicalize().ok()?.parent().map(PathBuf::from));
-        // Outlines are named from the table's folder, and must now be named from the sheet's.
-        let moved = |cell: &String| {
+        // A cell may name a file, such as of annotations, relative to the table. It must now be relative to the sheet.
+        let relocated = |cell: &String| {
             let file = table.as_ref().map(|folder| within(folder, cell)).filter(|file| file.is_file());
-            file.and_then(|file| pathdiff::diff_paths(file, &home)).map_or(cell.clone(), |file| slashed(&file))
+            file.and_then(|file| pathdiff::diff_paths(file, &sheet_folder)).map_or(cell.clone(), |file| slashed(&file))
         };
-        let row = |entry: &Entry| {
+        let row = |entry: &SheetRow| {
             let path = slashed(&start.join(entry.path.strip_prefix(&self.folder).unwrap_or(&entry.path)));
-            let own = [&path, &entry.label, &entry.patient, &entry.site, &entry.tissue, &entry.preparation];
-            own.into_iter().cloned().chain(entry.others.iter().map(moved)).collect_vec()
+            let cells = [&path, &entry.label, &entry.patient, &entry.site, &entry.tissue, &entry.preparation];
+            cells.into_iter().cloned().chain(entry.others.iter().map(relocated)).collect_vec()
         };
-        let own = ["path", "label", "patient", "site", "tissue", "preparation"].map(String::from);
-        let rows = [[&own, others].concat()].into_iter().chain(entries.iter().map(row)).collect_vec();
-        let filled = (0..rows[0].len()).filter(|&at| rows[1..].iter().any(|row| !row[at].is_empty())).collect_vec();
+        let headers = ["path", "label", "patient", "site", "tissue", "preparation"].map(String::from);
+        let rows = [[&headers, others].concat()].into_iter().chain(entries.iter().map(row)).collect_vec();
+        let filled =
+            (0..rows[0].len()).filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty())).collect_vec();
         files::write_with(&self.output, |out| {
             // Without the mark, Excel takes UTF-8 for its own code page.
             if !rows.iter().flatten().all(|cell| cell.is_ascii()) {
                 std::io::Write::write_all(out, "\u{feff}".as_bytes())?;
             }
             let mut table = CsvWriter::new(out);
-            rows.iter().try_for_each(|row| table.row(filled.iter().map(|&at| Cell::Text(&row[at]))))?;
+            rows.iter().try_for_each(|row| table.row(filled.iter().map(|&column| Cell::Text(&row[column]))))?;
             table.finish()
         })
     }
@@ -141,13 +148,14 @@ fn slashed(path: &Path) -> String {
 }
 
 /// What the user must still look at.
-fn notes(entries: &[Entry]) -> impl Iterator<Item = String> {
+fn notes(entries: &[SheetRow]) -> impl Iterator<Item = String> {
     let unknown = entries.iter().filter(|entry| entry.patient.is_empty()).count();
     let patients = (unknown > 0).then(|| {
         let cases = counted(unknown, "case");
         format!("No patient is known for {cases}, and `train` needs them. Fill in a patient column, or give --patient.")
     });
-    let labels = |tissue: &'static str| entries.iter().filter(move |own| own.tissue == tissue).map(|own| &own.label);
+    let labels =
+        |tissue: &'static str| entries.iter().filter(move |entry| entry.tissue == tissue).map(|entry| &entry.label);
     let of_tumours = labels("tumour").unique().collect_vec();
     let shared = labels("normal").filter(|label| !label.is_empty() && of_tumours.contains(label)).collect_vec();
     let normal = (!shared.is_empty()).then(|| {

@@ -23,9 +23,9 @@ const GDC_KIND: Spellings = &["datatype"];
 /// The GDC's sheets had the first of these, and now have the second.
 const GDC_TISSUE: Spellings = &["sampletype", "tissuetype"];
 
-/// One row of the sheet to be. What is unknown is empty.
+/// One row of the sheet that will be written. What is unknown is empty.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(super) struct SheetRow {
     pub path: PathBuf,
     pub label: String,
     pub patient: String,
@@ -38,7 +38,7 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Listing {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SheetRow>,
     /// The names of further columns.
     pub columns: Vec<String>,
     pub failures: Vec<Error>,
@@ -48,7 +48,11 @@ pub(super) struct Listing {
 pub(super) fn list(folder: &Path, table: Option<&Path>, found: impl Iterator<Item = PathBuf>) -> Result<Listing> {
     let is_case = |path: &PathBuf| files::extension(path) != "h5" || h5::coordinates_only(path).is_none();
     let (found, unnamed): (Vec<_>, Vec<_>) = found.filter(is_case).partition(|path| path.to_str().is_some());
-    let mut listing = match table.map(PathBuf::from).map_or_else(|| sample_sheet(folder), |table| Ok(Some(table)))? {
+    let table = match table {
+        Some(given) => Some(given.into()),
+        None => sample_sheet(folder)?,
+    };
+    let mut listing = match table {
         Some(table) => from_table(&Sheet::table(&table)?, folder, &found)?,
         None => from_folders(folder, found)?,
     };
@@ -73,7 +77,7 @@ fn from_folders(folder: &Path, found: Vec<PathBuf>) -> Result<Listing> {
         let mut folders = within.iter().map(|name| name.to_string_lossy().into_owned()).peekable();
         let split = folders.next_if(|name| name.parse::<Partition>().is_ok()).unwrap_or_default();
         match folders.next() {
-            Some(label) => listing.entries.push(Entry { path, label, others: vec![split], ..Entry::default() }),
+            Some(label) => listing.entries.push(SheetRow { path, label, others: vec![split], ..SheetRow::default() }),
             None => listing.failures.push(Error::file(&path, "is in no class's subfolder. Move it, or give --table")),
         }
     }
@@ -86,21 +90,25 @@ fn from_folders(folder: &Path, found: Vec<PathBuf>) -> Result<Listing> {
 
 fn from_table(table: &Table, folder: &Path, found: &[PathBuf]) -> Result<Listing> {
     let file = table.required_column(PATH)?;
-    let [label, patient, site, tissue, preparation, gdc_file, project, kind, sample] =
-        [LABEL, PATIENT, SITE, TISSUE, PREPARATION, GDC_FILE, GDC_PROJECT, GDC_KIND, GDC_TISSUE]
-            .map(|own| table.column(own));
-    let own = [label?, patient?, site?, tissue?, preparation?];
-    let gdc_file = gdc_file?;
-    let kind = kind?;
-    let sample = sample?;
-    let project = gdc_file.and(project?);
+    let standard = [
+        table.column(LABEL)?,
+        table.column(PATIENT)?,
+        table.column(SITE)?,
+        table.column(TISSUE)?,
+        table.column(PREPARATION)?,
+    ];
+    let gdc_file = table.column(GDC_FILE)?;
+    let kind = table.column(GDC_KIND)?;
+    let sample = table.column(GDC_TISSUE)?;
+    let project = gdc_file.and(table.column(GDC_PROJECT)?);
+    let is_from_gdc = project.is_some();
     // A data frame's index has no header, and the GDC's other columns describe files.
-    let is_kept = |&at: &usize| at != file && !own.contains(&Some(at)) && !table.headers[at].is_empty();
-    let others = (0..table.headers.len()).filter(is_kept).filter(|_| project.is_none()).collect_vec();
+    let is_kept = |&at: &usize| at != file && !standard.contains(&Some(at)) && !table.headers[at].is_empty();
+    let others = if is_from_gdc { Vec::new() } else { (0..table.headers.len()).filter(is_kept).collect() };
     let mut listing =
         Listing { columns: others.iter().map(|&at| table.headers[at].clone()).collect(), ..Listing::default() };
     let by_name = found.iter().into_group_map_by(|path| folded(path));
-    let is_slide = |row: &&Row| project.is_none() || kind.is_none() || key(row.text(kind)) == "slideimage";
+    let is_slide = |row: &&Row| !is_from_gdc || kind.is_none() || key(row.text(kind)) == "slideimage";
     for row in table.rows.iter().filter(is_slide) {
         let path = match find(row.text(file), row.text(gdc_file), folder, &by_name) {
             Ok(path) => path.clone(),
@@ -109,17 +117,18 @@ fn from_table(table: &Table, folder: &Path, found: &[PathBuf]) -> Result<Listing
                 continue;
             }
         };
-        let [mut label, mut patient, site, tissue, preparation] = own.map(|column| row.text(column).to_owned());
-        if project.is_some() {
+        let [mut label, mut patient, site, tissue, preparation] = standard.map(|column| row.text(column).to_owned());
+        if is_from_gdc {
             // A file of several samples repeats its cells, with commas between.
             let first = |cell: &str| cell.split(',').next().unwrap_or_default().trim().to_owned();
             let barcode = Barcode::within(&name_of(&path)).and_then(|barcode| barcode.tissue);
-            let is_normal = barcode.map_or_else(|| key(row.text(sample)).contains("normal"), |own| own == "normal");
+            let is_normal =
+                barcode.map_or_else(|| key(row.text(sample)).contains("normal"), |tissue| tissue == "normal");
             label = if is_normal { "normal".into() } else { first(row.text(project).trim_start_matches("TCGA-")) };
             patient = first(&patient);
         }
         let others = others.iter().map(|&at| row.text(at).into()).collect();
-        listing.entries.push(Entry { path, label, patient, site, tissue, preparation, others });
+        listing.entries.push(SheetRow { path, label, patient, site, tissue, preparation, others });
     }
     if listing.entries.is_empty() && listing.failures.is_empty() {
         return Err(Error::file(&table.path, "lists no slide image. Give the sample sheet of a cart of slides"));
@@ -144,7 +153,7 @@ fn find<'a>(
             "jpg" | "jpeg" | "png" => 3,
             _ => 0,
         };
-        let is_within = |parent: &Path| path.parent().is_some_and(|own| own.ends_with(parent));
+        let is_within = |parent: &Path| path.parent().is_some_and(|folder| folder.ends_with(parent));
         (!path.ends_with(&named), !named.parent().is_some_and(is_within), !is_within(id.as_ref()), kind)
     };
     match namesakes.min_set_by_key(rank)[..] {

@@ -3,9 +3,10 @@
 mod crops;
 mod output;
 
+use image::RgbImage;
+use lungscope_slide::Slide;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use itertools::Itertools;
 use lungscope_ct::Point;
@@ -16,13 +17,11 @@ use rayon::prelude::*;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::annotations::regions::{classify, empty_regions, find_annotations, is_ignored};
-use crate::cohort::{
-    Case, Supplements, {self},
-};
+use crate::cohort::{self, Case, Supplements};
 use crate::features::h5::Contents;
-use crate::input::Source;
 use crate::input::facts::SlideFacts;
 use crate::input::positions::Positions;
+use crate::input::scans::Lesion;
 use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
 
@@ -38,7 +37,7 @@ pub struct Tile {
     pub recipe: Recipe,
     /// Scales that the files lack.
     pub supplements: Supplements,
-    /// The outlines of a single slide, if they are not beside it. Where there are outlines, only tiles inside are kept.
+    /// The annotations of a single slide, if they are not beside it. Where there are any, only tiles inside are kept.
     pub annotations: Option<PathBuf>,
     /// Whether to write each tile too, as `<id>/<x>_<y>.png`, or a scan's as `<id>/<view>.png`.
     pub images: bool,
@@ -70,7 +69,7 @@ impl Tiled {
             kept,
             dropped: facts.dropped,
             mpp,
-            seed: case.lesion().map(|own| (own.seed, own.hu)),
+            seed: case.lesion().map(|lesion| (lesion.seed, lesion.hu)),
         }
     }
 }
@@ -94,76 +93,72 @@ impl Tile {
 
     fn tile(&self, case: &Case, context: &Context) -> Result<Tiled> {
         let tiles = &self.recipe.tiles;
-        if matches!(case.source, Source::Scan(_)) {
-            return crops::write(&*case.opened(tiles)?, self, context);
+        let case = &*case.opened(tiles)?;
+        if let (Some(lesion @ Lesion { scan: Some(scan), .. }), Some(settings)) = (case.lesion(), &tiles.ct) {
+            return self.crop_scan(case, scan, lesion, settings, context);
         }
+        self.tile_slide(case, context)
+    }
+
+    fn tile_slide(&self, case: &Case, context: &Context) -> Result<Tiled> {
+        let tiles = &self.recipe.tiles;
         let slide = open_at_scale(case.input(), tiles, context)?;
         let output = Output::of(case, &self.output)?;
-        let outlines = find_annotations(case)?
-            .into_iter()
-            .next()
-            .filter(|_| self.recipe.outlines.enabled)
-            .map(|(_, path, annotations)| (path, annotations));
+        let found = find_annotations(case)?;
+        let annotations = if self.recipe.outlines.enabled { found.first() } else { None };
         // Tiles are judged at the encoder's size, so that these are the ones that `embed` keeps.
-        let cut = TiledSlide::new(slide, tiles, self.recipe.encoder.input)?;
-        let inside = outlines.as_ref().map(|(path, annotations)| self.inside(&cut, path, annotations, context));
-        let kept = Mutex::new(Vec::new());
-        let outside = Mutex::new(0);
+        let tiled = TiledSlide::new(slide, tiles, self.recipe.encoder.input)?;
         // Writing the pictures takes far longer than judging the tiles.
         let pictures_weight = if self.images { case.weight() / 4 * 3 } else { 0 };
-        let census = cut.read(
-            |_| true,
-            (context, case.weight() - pictures_weight),
-            |tile, _| {
-                if inside.as_ref().is_some_and(|inside| !inside[tile.index]) {
-                    *outside.lock().expect("no thread panics with the count") += 1;
-                    return Ok(());
-                }
-                kept.lock().expect("no thread panics with the list").push(tile.index);
-                Ok(())
-            },
-        )?;
-        let mut facts = cut.facts(&census)?;
-        let mut preview = census.preview(&cut.slide)?;
-        if let Some((_, annotations)) = &outlines {
-            facts
-                .dropped
-                .insert("outside the outlines".into(), outside.into_inner().expect("no thread panics with the count"));
-            let tree = self.recipe.tree()?;
-            let name = |region: &Region| {
-                let label = region.names.iter().find_map(|name| tree.find(name)).map(|label| tree.name(label).into());
-                label.or(region.names.first().cloned()).unwrap_or("unnamed".into())
-            };
-            let names = annotations.regions().iter().map(name).collect_vec();
-            let legend = names.iter().cloned().unique().collect_vec();
-            let classes = names.iter().map(|name| legend.iter().position(|entry| entry == name)).collect_vec();
-            preview = annotations.draw_on(&preview, &cut.slide, &classes, &legend);
+        let (mut kept, counts) = tiled.kept_tiles(context, case.weight() - pictures_weight)?;
+        let mut facts = tiled.facts(&counts)?;
+        let mut preview = counts.preview(&tiled.slide)?;
+        if let Some((_, path, annotations)) = annotations {
+            let is_inside = self.inside(&tiled, path, annotations, context);
+            let tissue_tiles = kept.len();
+            kept.retain(|&tile| is_inside[tile]);
+            facts.dropped.insert("outside the outlines".into(), tissue_tiles - kept.len());
+            preview = self.draw_annotations(&preview, &tiled.slide, annotations)?;
         }
 
-        let kept = kept.into_inner().expect("no thread panics with the list");
-        let positions = Positions::of(&cut.plan, kept.into_iter().sorted());
-        let file = Contents { grid: Some((&positions, tiles.size, &facts)), origin: None }.builder();
+        let positions = Positions::of(&tiled.plan, kept.into_iter());
+        let file = Contents { grid: Some((&positions, tiles.size, &facts)), provenance: None }.builder();
         output.write(file, &preview, (tiles, &positions.corners))?;
         if self.images {
             positions.corners.par_iter().try_for_each(|&[x, y]| {
                 context.progress.advance(pictures_weight / positions.corners.len() as u64);
-                let add = |pixels: Vec<u8>| output.add_picture(&format!("{x}_{y}"), &pixels, (tiles.size, tiles.size));
-                cut.read_sized([x, y], tiles.size).map_or(Ok(()), add)
+                let Some(pixels) = tiled.read_sized([x, y], tiles.size) else { return Ok(()) };
+                output.add_picture(&format!("{x}_{y}"), &pixels, (tiles.size, tiles.size))
             })?;
         }
         Ok(Tiled::new(case, output.h5, positions.corners.len(), facts))
     }
 
-    /// Whether each candidate lies inside an outline, and outside those that the recipe ignores.
-    fn inside(&self, cut: &TiledSlide, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
+    /// The preview with each region drawn in its label's colour, and a legend.
+    fn draw_annotations(&self, preview: &RgbImage, slide: &Slide, annotations: &Annotations) -> Result<RgbImage> {
+        let tree = self.recipe.tree()?;
+        let name = |region: &Region| {
+            let label = region.names.iter().find_map(|name| tree.find(name)).map(|label| tree.name(label).into());
+            label.or(region.names.first().cloned()).unwrap_or("unnamed".into())
+        };
+        let names = annotations.regions().iter().map(name).collect_vec();
+        let legend = names.iter().cloned().unique().collect_vec();
+        let classes = names.iter().map(|name| legend.iter().position(|entry| entry == name)).collect_vec();
+        Ok(annotations.draw_on(preview, slide, &classes, &legend))
+    }
+
+    /// Whether each candidate lies inside an annotation, and outside those that the recipe ignores.
+    fn inside(&self, tiled: &TiledSlide, path: &Path, annotations: &Annotations, context: &Context) -> Vec<bool> {
         let settings = &self.recipe.outlines;
         let counted = annotations
             .regions()
             .iter()
             .map(|region| (!is_ignored(&region.names, settings)).then_some(0))
             .collect_vec();
-        let (classes, coverage) = classify(annotations, &cut.all_positions(), &counted, 1, None, settings);
-        empty_regions(path, &coverage, &counted).iter().for_each(|warning| context.progress.note(warning));
+        let (classes, overlap) = classify(annotations, &tiled.all_positions(), &counted, 1, None, settings);
+        if let Some(warning) = empty_regions(path, &overlap, &counted) {
+            context.progress.note(&warning);
+        }
         classes.iter().map(Option::is_some).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! A case's files in `tile`'s folder, which never replace a namesake's and never mix with another tiling's.
 //!
 //! `<id>.h5` says which case and which tiling the files of that id belong to. Earlier pictures are removed before it is
-//! replaced and new ones are written after it, so it speaks for them even when a run is killed.
+//! replaced and new ones are written after it, so it describes the pictures correctly even when a run is killed.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -15,9 +15,7 @@ use regex_lite::Regex;
 use serde::Serialize;
 
 use crate::base::error::{Error, FileContext, Result};
-use crate::base::files::{
-    Lock, {self},
-};
+use crate::base::files::{self, Lock};
 use crate::cohort::{Case, PREVIEW_SUFFIX};
 use crate::features::bag::Bag;
 use crate::features::layout::{FileLayout, SOURCE};
@@ -41,12 +39,19 @@ pub(super) struct Output<'a> {
 impl<'a> Output<'a> {
     /// Fails if `folder` has files of the case's id that are not known to be its own. A scan must have been opened.
     pub fn of(case: &'a Case, folder: &Path) -> Result<Self> {
-        let [h5, preview, pictures] = [".h5", PREVIEW_SUFFIX, ""].map(|end| folder.join(format!("{}{end}", case.id)));
-        let output = Self { case, source: case.identity_hashes()?, h5, preview, pictures };
-        output.check_is_own().map(|()| output)
+        let path = |suffix: &str| folder.join(format!("{}{suffix}", case.id));
+        let output = Self {
+            case,
+            source: case.identity_hashes()?,
+            h5: path(".h5"),
+            preview: path(PREVIEW_SUFFIX),
+            pictures: path(""),
+        };
+        output.check_name_is_free()?;
+        Ok(output)
     }
 
-    fn check_is_own(&self) -> Result<()> {
+    fn check_name_is_free(&self) -> Result<()> {
         const UNKNOWN: &str = "holds tiles that do not say which case they are from. Give another folder, or delete";
         if Bag::open(&self.h5).is_ok() {
             Err(Error::file(&self.h5, "holds features, which this would replace. Give another folder"))
@@ -79,7 +84,7 @@ impl<'a> Output<'a> {
     pub fn write(&self, mut file: FileBuilder, preview: &RgbImage, settings: impl Serialize) -> Result<()> {
         // Jobs may share the folder, and another may have taken the name while the slide was being read.
         let _lock = Lock::file_when_free(&self.h5)?;
-        self.check_is_own()?;
+        self.check_name_is_free()?;
         let tiling = files::name_for((&self.source[1], self.case.mpp, settings));
         if self.attribute(TILING).as_ref() != Some(&tiling) {
             self.earlier_pictures().try_for_each(|picture| fs::remove_file(&picture).writing(&picture))?;

@@ -1,0 +1,101 @@
+//! Writes a slide's bag while its tiles are being encoded.
+
+use std::collections::VecDeque;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use itertools::Itertools;
+use lungscope_nn::PendingFeatures;
+use lungscope_slide::Tile;
+use tempfile::SpooledTempFile;
+
+use super::bag::Bag;
+use super::extract::Extractor;
+use super::h5::Contents;
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::cohort::Case;
+use crate::input::facts::SlideFacts;
+use crate::input::positions::Positions;
+use crate::input::slide::TiledSlide;
+
+/// Features wait in memory up to this size, and on disk beyond it.
+const SPOOL_BYTES: usize = 4 << 20;
+
+/// One slide's features as they come. Tiles finish in any order, and some are dropped only once they are seen.
+pub(crate) struct BagWriter<'a> {
+    extractor: &'a Extractor<'a>,
+    case: &'a Case,
+    /// Where the bag belongs in the cache.
+    pub(super) cached: PathBuf,
+    /// The rows in the order in which they arrived, and the index of each one's tile.
+    rows: Mutex<(SpooledTempFile, Vec<usize>)>,
+    /// The tiles that a GPU is still working on, oldest first.
+    pending: Mutex<VecDeque<(Tile, PendingFeatures)>>,
+}
+
+impl<'a> BagWriter<'a> {
+    pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
+        let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
+        let cached = extractor.cache_entry(case)?;
+        let rows = Mutex::new((file, Vec::new()));
+        Ok(Self { extractor, case, cached, rows, pending: Mutex::default() })
+    }
+
+    /// Adds a tile without waiting for a GPU, so that the thread can decode the next, and writes what is ready.
+    pub(super) fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
+        let submitted = self.extractor.encoder.submit(pixels);
+        let mut ready = Vec::new();
+        let mut pending = self.pending.lock().expect("no thread panics while it writes");
+        pending.push_back((tile, submitted));
+        while pending.front_mut().is_some_and(|(_, oldest)| oldest.is_ready()) {
+            ready.extend(pending.pop_front());
+        }
+        drop(pending);
+        ready.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))
+    }
+
+    /// Adds a tile, and gives its features.
+    pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
+        self.write(tile, self.extractor.encoder.submit(pixels))
+    }
+
+    fn write(&self, tile: Tile, row: PendingFeatures) -> Result<Vec<f32>> {
+        let row = row.wait().map_err(|cause| Error::file(&self.case.path, cause))?;
+        let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics while it writes");
+        arrivals.push(tile.index);
+        rows.write_all(bytemuck::cast_slice(&row)).writing(&self.cached).map(|()| row)
+    }
+
+    /// Puts the rows in the slide's order. Only a whole slide goes into the cache; a part lasts as long as its bag.
+    pub fn finish(self, slide: &TiledSlide, facts: SlideFacts, is_whole: bool) -> Result<Bag> {
+        let pending = std::mem::take(&mut *self.pending.lock().expect("no thread panics while it writes"));
+        pending.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))?;
+        let Self { extractor, case, cached, rows, .. } = self;
+        if extractor.cache_entry(case)? != cached {
+            return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));
+        }
+        let folder = extractor.context.features_folder();
+        let scratch = if is_whole { None } else { Some(files::scratch_in(&folder)?) };
+        let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
+        let (mut rows, arrivals) = rows.into_inner().expect("no thread panics while it writes");
+        let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
+        let positions = Positions::of(&slide.plan, kept.iter().map(|&(tile, _)| tile));
+        let provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
+        let grid = (&positions, provenance.method.tiles.size, &provenance.slide);
+        let contents = Contents { grid: Some(grid), provenance: Some(&provenance) };
+        contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {
+            let mut row = vec![0; extractor.row_bytes()];
+            let mut copy = |&(_, arrival): &(usize, u64)| {
+                rows.seek(SeekFrom::Start(arrival * row.len() as u64))?;
+                rows.read_exact(&mut row)?;
+                out.write_all(&row)
+            };
+            kept.iter().try_for_each(&mut copy).writing(&path)
+        })?;
+        let mut bag = Bag::open(&path)?;
+        bag.scratch = scratch;
+        Ok(bag)
+    }
+}
