@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg32;
 
-use crate::lab::{Lab, figure};
+use crate::lab::{Lab, metric};
 
 /// Writes `<name>.csv` with twenty features on unlike scales, of which two tell the labels apart.
 pub fn table(lab: &Lab, name: &str, rows: usize) {
@@ -34,11 +34,11 @@ fn a_table_of_features_is_a_cohort_whose_columns_are_matched_by_name() {
     trained.says(&["row 2, for want of a label"]);
     let metrics = lab.json("run/metrics.json");
     let page = lab.text("run/report.html");
-    let contenders = metrics["contests"][0]["contenders"].as_array().unwrap();
-    assert!(contenders.len() == 5 && contenders[..4].iter().all(|own| figure(own, "auc") > 0.95));
+    let candidates = metrics["contests"][0]["contenders"].as_array().unwrap();
+    assert!(candidates.len() == 5 && candidates[..4].iter().all(|candidate| metric(candidate, "auc") > 0.95));
     assert!(page.contains("of the 20 columns") && page.contains("Classical learners"));
     // As many men as women have each label, and pooling the folds must not hide that.
-    assert!((figure(&contenders[4], "auc") - 0.5).abs() < 0.15);
+    assert!((metric(&candidates[4], "auc") - 0.5).abs() < 0.15);
 
     table(&lab, "external", 20);
     let plain = lab.run("diagnose run external.csv --json -o reports").objects();
@@ -48,7 +48,7 @@ fn a_table_of_features_is_a_cohort_whose_columns_are_matched_by_name() {
     let again = lab.run("diagnose run reversed.csv --json").objects();
     assert!(plain.iter().zip(&again).all(|(a, b)| a["probabilities"] == b["probabilities"]));
     lab.run("evaluate run reversed.csv -o test");
-    assert!(figure(&lab.json("test/metrics.json"), "accuracy") >= 0.85);
+    assert!(metric(&lab.json("test/metrics.json"), "accuracy") >= 0.85);
 
     lab.write("renamed.csv", lab.text("external.csv").replacen("f7", "g7", 1));
     lab.expect(1, "diagnose run renamed.csv").says(&["lacks the model's columns f7"]);
@@ -88,7 +88,7 @@ fn any_recipe_can_have_a_classical_head() {
     lab.cohort("cohort", &["benign", "ADC", "SCC"], 60);
     lab.run("train cohort.csv --set head.kind=classical --set head.classifiers=logistic,forest -o run");
     let metrics = lab.json("run/metrics.json");
-    assert!(figure(&metrics, "macro_auc") > 0.95 && metrics["contests"].as_array().unwrap().len() == 3);
+    assert!(metric(&metrics, "macro_auc") > 0.95 && metrics["contests"].as_array().unwrap().len() == 3);
     assert_eq!(lab.run("diagnose run cohort/002.0.npy --json").objects()[0]["prediction"], "SCC");
 }
 

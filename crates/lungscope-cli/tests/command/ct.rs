@@ -4,7 +4,7 @@ use lungscope_ct::Point;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::lab::{Lab, figure};
+use crate::lab::{Lab, metric};
 
 /// A small network on one crop, partly frozen as the published one is.
 const NETWORK: &str = "--recipe ct-vgg16 --encoder seeded --set encoder.frozen=0.34 --set train.epochs=12 \
@@ -45,7 +45,7 @@ impl Lab {
 fn the_demo_learns_its_phantoms_and_shows_the_evidence() {
     let lab = Lab::new();
     assert!(lab.run("demo --recipe ct -o demo").results.contains("sex alone"));
-    assert!(figure(&lab.json("demo/model/metrics.json"), "macro_auc") > 0.95);
+    assert!(metric(&lab.json("demo/model/metrics.json"), "macro_auc") > 0.95);
     let case = lab.json("demo/diagnosis/synthetic-057.json");
     let page = lab.text("demo/diagnosis/synthetic-057.html");
     assert_eq!((&case["prediction"], &case["tiles"]), (&"SCC".into(), &15.into()));
@@ -122,18 +122,18 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
     lab.scans("cohort", &["ADC", "SCC", "large cell"], 60);
     lab.run(&format!("train cohort.csv {NETWORK} --set classes.drop=Other -o a"));
     let metrics = lab.json("a/metrics.json");
-    let contenders = &metrics["contests"][0]["contenders"];
+    let candidates = &metrics["contests"][0]["contenders"];
     assert_eq!(metrics["contests"][0]["name"], "SCC against ADC");
-    assert_eq!([0, 1, 2].map(|at| contenders[at]["name"].as_str().unwrap()), ["The model", "Age", "Gender"]);
-    assert!(figure(&contenders[0], "auc") > 0.9 && figure(&contenders[1], "auc") == 1.0);
+    assert_eq!([0, 1, 2].map(|at| candidates[at]["name"].as_str().unwrap()), ["The model", "Age", "Gender"]);
+    assert!(metric(&candidates[0], "auc") > 0.9 && metric(&candidates[1], "auc") == 1.0);
     assert!(lab.text("a/report.html").contains("not shown to do better than Age"));
 
     lab.expect(2, "train cohort.csv --recipe ct-radiomics --init a -o radiomics").says(&["head.layer", "block2"]);
     lab.run("train cohort.csv --recipe ct-radiomics --init a --set head.layer=block2 -o radiomics");
     assert_eq!(lab.text("radiomics/splits.csv"), lab.text("a/splits.csv"));
     let metrics = lab.json("radiomics/metrics.json");
-    let contenders = metrics["contests"][0]["contenders"].as_array().unwrap();
-    assert!(contenders.len() == 6 && contenders[..4].iter().all(|own| figure(own, "auc") > 0.9));
+    let candidates = metrics["contests"][0]["contenders"].as_array().unwrap();
+    assert!(candidates.len() == 6 && candidates[..4].iter().all(|candidate| metric(candidate, "auc") > 0.9));
     lab.run("compare a radiomics -o both");
 
     lab.scans("external", &["ADC", "SCC", "large cell"], 18);
@@ -142,7 +142,7 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
         lab.run(&format!("evaluate {model} external.csv -o test"));
         let metrics = lab.json("test/metrics.json");
         assert!(
-            figure(&metrics, "macro_auc") > 0.9 && metrics["label_spread"]["test"]["p_value"].as_f64() < Some(0.05)
+            metric(&metrics, "macro_auc") > 0.9 && metrics["label_spread"]["test"]["p_value"].as_f64() < Some(0.05)
         );
         assert_eq!(metrics["contests"][1]["name"], "ADC against all others, with Other");
         assert_eq!(metrics["contests"][1]["contenders"][2]["cases"], 18);
@@ -176,8 +176,8 @@ fn permuted_labels_give_chance_through_the_whole_chain() {
     lab.run("train cohort.csv --recipe ct-radiomics --init network --set head.layer=block3 -o radiomics");
     for run in ["network", "radiomics"] {
         let metrics = lab.json(&format!("{run}/metrics.json"));
-        for contender in metrics["contests"][0]["contenders"].as_array().unwrap() {
-            assert!((0.33..0.67).contains(&figure(contender, "auc")), "{contender}");
+        for candidate in metrics["contests"][0]["contenders"].as_array().unwrap() {
+            assert!((0.33..0.67).contains(&metric(candidate, "auc")), "{candidate}");
         }
         assert_eq!(metrics["statuses"]["confident"], 0);
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use crate::lab::{Lab, QUICK, figure, finish};
+use crate::lab::{Lab, QUICK, finish, metric};
 
 const COLOURS: [(&str, [u8; 3]); 2] = [("ADC", [150, 90, 200]), ("SCC", [215, 90, 110])];
 const CONFIG: &str = r#"{"architecture": "vit_tiny_patch16_64", "model_args": {"num_heads": 2}, "pretrained_cfg":
@@ -60,7 +60,7 @@ fn a_model_needs_only_its_transformers_weights() {
     lab.run(&format!(
         "train own.csv -o run --encoder vit --set encoder.pooling=class-and-mean --set split.folds=2 {QUICK}"
     ));
-    assert_eq!(figure(&lab.json("run/metrics.json"), "accuracy"), 1.0);
+    assert_eq!(metric(&lab.json("run/metrics.json"), "accuracy"), 1.0);
     lab.slide("new.svs", 1024, COLOURS[1].1, |_, _| true);
     let found = lab.run("diagnose run new.svs -o out --json").objects().remove(0);
     assert_eq!(found["prediction"], "SCC");

@@ -52,21 +52,22 @@ impl Trial {
         self.lab.command(command).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
-    /// No file may pass so many blocks. One that would is an error or, if that `is_fatal`, kills the process mid-write.
+    /// Limits the size of every file to so many blocks. A write past the limit fails or, if that `is_fatal`, kills the
+    /// process.
     fn with_room_for(&self, blocks: u32, is_fatal: bool, options: &str) -> Output {
-        let own = self.lab.command(&format!("{} {options}", self.command));
+        let command = self.lab.command(&format!("{} {options}", self.command));
         let mut shell = Command::new("sh");
         let trap = if is_fatal { "" } else { "trap '' XFSZ;" };
         shell.arg("-c").arg(format!("{trap} ulimit -c 0; ulimit -f {blocks}; exec \"$@\"")).arg("sh");
-        shell.arg(own.get_program()).args(own.get_args()).current_dir(self.lab.path(""));
-        shell.envs(own.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap()
+        shell.arg(command.get_program()).args(command.get_args()).current_dir(self.lab.path(""));
+        shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap()
     }
 
     fn is_finished(&self) -> bool {
         self.lab.path("out/model.safetensors").exists()
     }
 
-    /// Whatever is there under a result's name is that result, and a model means that all are there.
+    /// Checks that each result that exists is complete, and that the model exists only if all the others do.
     #[track_caller]
     fn check_nothing_is_half_done(&self) {
         let found = results(&self.lab, "out");
@@ -96,7 +97,7 @@ impl Trial {
         self.check_running_again_finishes();
     }
 
-    /// The room grows until it is enough, so that one kind of file after another is cut short.
+    /// Raises the size limit until the command succeeds, so that one kind of file after another is cut short.
     fn survives_a_full_disk(&self, is_fatal: bool) {
         self.start_afresh();
         let outcomes = (0..).map(|step| self.with_room_for(1 << (2 * step), is_fatal, ""));

@@ -160,6 +160,6 @@ pub fn signal_of(class: usize) -> Vec<f32> {
     (0..WIDTH).map(|feature| if feature / 2 == class { 3.0 } else { 0.0 }).collect()
 }
 
-pub fn figure(metrics: &Value, name: &str) -> f64 {
+pub fn metric(metrics: &Value, name: &str) -> f64 {
     metrics[name]["value"].as_f64().unwrap_or_else(|| panic!("{name} has no value"))
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 
-use crate::lab::{Lab, figure};
+use crate::lab::{Lab, metric};
 
 /// The `lungscope` lines in the page's shell blocks.
 fn commands(page: &Path) -> Vec<String> {
@@ -28,7 +28,7 @@ fn the_demo_learns_and_every_command_in_the_manual_runs() {
     let demo = lab.run("demo");
     let reports: Vec<_> = demo.results.lines().filter_map(|line| line.trim().strip_prefix("Report: ")).collect();
     assert!(reports.len() == 3 && reports.iter().all(|report| lab.text(report).contains("trained on synthetic data")));
-    assert!(figure(&lab.json("lungscope-demo/evaluation/metrics.json"), "accuracy") > 0.9);
+    assert!(metric(&lab.json("lungscope-demo/evaluation/metrics.json"), "accuracy") > 0.9);
 
     for (name, part) in [("cohort.csv", "train"), ("external.csv", "test")] {
         let sheet = lab.text(&format!("lungscope-demo/synthetic-{part}.csv"));

@@ -1,9 +1,9 @@
-//! Tile models: outlines, training, resuming, and `compare`.
+//! Tile models: annotations, training, resuming, and `compare`.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::lab::{Lab, figure};
+use crate::lab::{Lab, metric};
 
 pub const STROMA: [u8; 3] = [235, 150, 195];
 const TUMOURS: [(&str, [u8; 3]); 4] =
@@ -16,11 +16,11 @@ pub fn region(name: &str, left: u32, right: u32) -> String {
     format!("<Region Type='0' Text='{name}'><Vertices>{}</Vertices></Region>", corners.concat())
 }
 
-pub fn outlines(regions: &[String]) -> String {
+pub fn annotation_xml(regions: &[String]) -> String {
     format!("<Annotations><Annotation><Regions>{}</Regions></Annotation></Annotations>", regions.concat())
 }
 
-/// Slides of 4 × 4 tiles, five of each class. A tumour fills the left half, and is outlined in a file beside the slide.
+/// Slides of 4 × 4 tiles, five of each class. A tumour fills the left half, and is annotated in a file beside the slide.
 fn cohort(tumours: usize) -> Lab {
     let lab = Lab::new();
     let mut sheet = String::from("path,label,patient\n");
@@ -28,7 +28,7 @@ fn cohort(tumours: usize) -> Lab {
         let (label, colour) = TUMOURS[..tumours].get(patient % (tumours + 1)).copied().unwrap_or(("normal", STROMA));
         lab.painted(&format!("{patient}.svs"), 1024, |x, _| Some(if x < 512 { colour } else { STROMA }));
         if label != "normal" {
-            lab.write(&format!("{patient}.xml"), outlines(&[region(["", "Tumor", label][patient % 3], 0, 512)]));
+            lab.write(&format!("{patient}.xml"), annotation_xml(&[region(["", "Tumor", label][patient % 3], 0, 512)]));
         }
         sheet += &format!("{patient}.svs,{label},{patient}\n");
     }
@@ -37,14 +37,14 @@ fn cohort(tumours: usize) -> Lab {
 }
 
 #[test]
-fn outlines_label_tiles_and_a_small_tumour_is_found_without_them() {
+fn annotations_label_tiles_and_a_small_tumour_is_found_without_them() {
     let lab = cohort(2);
     let outcome = lab.run(&format!("train own.csv -o run {SMALL} --set train.epochs=25"));
     outcome.says(&["epoch 25/25, loss", "validation loss"]);
     let metrics = lab.json("run/metrics.json");
-    // One slide of each class is held out: all 16 tiles of the benign one count, and the 8 outlined ones of the others.
+    // One slide of each class is held out: all 16 tiles of the benign one count, and the 8 annotated ones of the others.
     assert_eq!((metrics["cases"].as_u64(), metrics["by_tile"]["cases"].as_u64()), (Some(3), Some(32)));
-    assert!(figure(&metrics["by_tile"], "accuracy") > 0.95 && figure(&metrics, "accuracy") == 1.0);
+    assert!(metric(&metrics["by_tile"], "accuracy") > 0.95 && metric(&metrics, "accuracy") == 1.0);
     assert!(!lab.path("run/lungscope-checkpoints").exists());
 
     lab.painted("new.svs", 2560, |x, _| Some(if x < 256 { TUMOURS[1].1 } else { STROMA }));
@@ -54,7 +54,7 @@ fn outlines_label_tiles_and_a_small_tumour_is_found_without_them() {
         let is_left = tile["geometry"]["coordinates"][0][0][0] == 0.0;
         assert_eq!(tile["properties"]["classification"]["name"], if is_left { "SCC" } else { "benign" });
     }
-    lab.write("new.xml", outlines(&[region("squamous", 0, 256)]));
+    lab.write("new.xml", annotation_xml(&[region("squamous", 0, 256)]));
     lab.write("new.csv", "path,label,patient\nnew.svs,SCC,new\n");
     lab.run("evaluate run new.csv -o test");
     assert_eq!(lab.rows("test/tile_predictions.csv").len(), 4);
@@ -90,11 +90,11 @@ fn early_stopping_keeps_the_epoch_with_the_least_validation_loss() {
 }
 
 #[test]
-fn faults_in_outlines_are_listed_before_training() {
+fn faults_in_annotations_are_listed_before_training() {
     let lab = cohort(2);
-    lab.write("0.xml", outlines(&[region("ADC", 0, 512), region("necrosis", 512, 768)]));
+    lab.write("0.xml", annotation_xml(&[region("ADC", 0, 512), region("necrosis", 512, 768)]));
     lab.write("1.xml", "<Annotations><Annotation>");
-    lab.write("2.xml", outlines(&[region("SCC", 0, 512)]));
+    lab.write("2.xml", annotation_xml(&[region("SCC", 0, 512)]));
     let train = format!("train own.csv -o run {SMALL} --set train.epochs=1");
     lab.expect(2, &train).says(&["0.xml: has regions called \"necrosis\"", "1.xml", "2.xml: outlines a tumour"]);
 
@@ -103,7 +103,7 @@ fn faults_in_outlines_are_listed_before_training() {
     }
     let train = format!("{train} --set outlines.ignore=Necrosis");
     lab.expect(2, &train).says(&["row 3: the slide has no outlines"]);
-    lab.write("3.xml", outlines(&[region("", 0, 512), region("", 900, 950)]));
+    lab.write("3.xml", annotation_xml(&[region("", 0, 512), region("", 900, 950)]));
     lab.run(&format!("{train} --set outlines.inherit=true"))
         .says(&["3.xml: these regions are too small for a tile, or miss the tissue: 2"]);
 }
@@ -112,7 +112,7 @@ fn faults_in_outlines_are_listed_before_training() {
 fn a_tumour_too_small_for_a_tile_is_still_tested_and_a_new_patient_joins_a_reused_split() {
     let lab = cohort(1);
     let train = format!("train own.csv {SMALL} --set train.epochs=1 --set split.folds=2");
-    lab.write("0.xml", outlines(&[region("", 0, 100)]));
+    lab.write("0.xml", annotation_xml(&[region("", 0, 100)]));
     lab.run(&format!("{train} -o run")).says(&["0.xml: these regions are too small"]);
     assert_eq!(lab.rows("run/predictions.csv").len(), 10);
     lab.edit("run/splits.csv", |table| {
@@ -122,17 +122,17 @@ fn a_tumour_too_small_for_a_tile_is_still_tested_and_a_new_patient_joins_a_reuse
 }
 
 #[test]
-fn tile_keeps_what_is_inside_the_outlines() {
+fn tile_keeps_what_is_inside_the_annotations() {
     let lab = Lab::new();
     lab.slide("s.svs", 1024, STROMA, |_, _| true);
-    lab.write("s.XML", outlines(&[region("", 0, 512)]));
-    lab.write("hole.xml", outlines(&[region("ADC", 0, 768), region("necrosis", 256, 512)]));
+    lab.write("s.XML", annotation_xml(&[region("", 0, 512)]));
+    lab.write("hole.xml", annotation_xml(&[region("ADC", 0, 768), region("necrosis", 256, 512)]));
     assert!(
         lab.run("tile s.svs -o out --annotations hole.xml --set outlines.ignore=necrosis")
             .results
             .contains(": 8 tiles")
     );
-    lab.write("other.xml", outlines(&[region("ADC", 250, 520)]));
+    lab.write("other.xml", annotation_xml(&[region("ADC", 250, 520)]));
     assert!(lab.run("tile s.svs -o out").results.contains("8 tiles at 0.500 µm/px (left out: outside the outlines 8)"));
     assert!(
         lab.run("tile s.svs -o out --annotations other.xml --set tiles.stain=reinhard").results.contains(": 4 tiles")

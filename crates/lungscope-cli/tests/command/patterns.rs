@@ -1,11 +1,11 @@
-//! Growth patterns: outlines as labels, annotators, bagging, `--init` and `--then`.
+//! Growth patterns: annotations as labels, annotators, bagging, `--init` and `--then`.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::lab::{Lab, QUICK, figure};
-use crate::networks::{STROMA, outlines, region};
+use crate::lab::{Lab, QUICK, metric};
+use crate::networks::{STROMA, annotation_xml, region};
 
 const PATTERNS: [(&str, [u8; 3]); 3] =
     [("lepidic", [150, 90, 200]), ("acinar", [215, 90, 110]), ("solid", [110, 80, 130])];
@@ -20,25 +20,25 @@ fn tumour(lab: &Lab, name: &str, [first, second]: [usize; 2]) {
     });
     lab.write(
         &format!("{name}.xml"),
-        outlines(&[region(PATTERNS[first].0, 0, 512), region(PATTERNS[second].0, 512, 768)]),
+        annotation_xml(&[region(PATTERNS[first].0, 0, 512), region(PATTERNS[second].0, 512, 768)]),
     );
 }
 
-/// `own.csv` has 24 outlined adenocarcinomas and no labels. `weak.csv` has half of them, and other slides.
+/// `own.csv` has 24 annotated adenocarcinomas and no labels. `weak.csv` has half of them, and other slides.
 pub fn cohort() -> Lab {
     let lab = Lab::new();
-    let mut own = String::from("path,patient\n");
+    let mut annotated = String::from("path,patient\n");
     let mut weak = String::from("path,label,patient\n");
     for patient in 0..24 {
         tumour(&lab, &patient.to_string(), [patient % 3, (patient + 1 + patient / 3 % 2) % 3]);
-        own += &format!("{patient}.svs,p{patient}\n");
+        annotated += &format!("{patient}.svs,p{patient}\n");
         if patient < 12 {
             let (label, colour) = [("LUSC", SQUAMOUS), ("normal", STROMA)][patient % 2];
             lab.slide(&format!("other{patient}.svs"), 1024, colour, |_, _| true);
             weak += &format!("{patient}.svs,LUAD,p{patient}\nother{patient}.svs,{label},q{patient}\n");
         }
     }
-    lab.write("own.csv", own);
+    lab.write("own.csv", annotated);
     lab.write("weak.csv", weak);
     lab
 }
@@ -51,7 +51,7 @@ fn table<'a>(metrics: &'a Value, title: &str) -> HashMap<&'a str, f64> {
 }
 
 #[test]
-fn outlines_alone_teach_patterns_and_a_chain_grades_only_adenocarcinoma() {
+fn annotations_alone_train_patterns_and_a_chain_grades_only_adenocarcinoma() {
     let lab = cohort();
     lab.run(&format!("train own.csv --recipe patterns -o patterns {SMALL} --set train.rate=0.01"));
     let metrics = lab.json("patterns/metrics.json");
@@ -89,7 +89,7 @@ fn outlines_alone_teach_patterns_and_a_chain_grades_only_adenocarcinoma() {
 }
 
 #[test]
-fn the_published_stages_run_with_ten_learners_and_pretraining_patients_only_train() {
+fn the_published_stages_run_with_ten_ensemble_members_and_pretraining_patients_only_train() {
     let lab = cohort();
     let quick = format!("{SMALL} --set train.epochs=1");
     lab.run(&format!("train weak.csv --recipe patterns-pretrain -o first {quick}"));
@@ -130,16 +130,16 @@ fn bagged_attention_starts_from_another_model_fold_by_fold() {
     lab.run(&format!("train own.csv -o second --init first {bagged}"));
     assert_eq!(lab.text("second/splits.csv"), lab.text("first/splits.csv"));
     let metrics = lab.json("second/metrics.json");
-    assert!(figure(&metrics, "accuracy") > 0.9 && table(&metrics, "Learners").contains_key("Mean of 7 learners"));
+    assert!(metric(&metrics, "accuracy") > 0.9 && table(&metrics, "Learners").contains_key("Mean of 7 learners"));
     lab.expect(2, "train own.csv -o third --init first").says(&["head.projection=32"]);
 }
 
 #[test]
-fn a_general_outline_neither_hides_nor_invents_a_pattern() {
+fn a_general_annotation_neither_hides_nor_invents_a_pattern() {
     let lab = cohort();
     let train = format!("train own.csv --recipe patterns -o run --overwrite {SMALL} --set train.learners=1");
-    lab.write("0.xml", outlines(&[region("Tumor", 0, 768), region("lepidic", 0, 512)]));
-    lab.write("1.xml", outlines(&[region("normal", 768, 1024)]));
+    lab.write("0.xml", annotation_xml(&[region("Tumor", 0, 768), region("lepidic", 0, 512)]));
+    lab.write("1.xml", annotation_xml(&[region("normal", 768, 1024)]));
     lab.edit("own.csv", |sheet| sheet.replace('\n', ",adenocarcinoma\n").replacen("adenocarcinoma", "label", 1));
     lab.run(&train);
     let tiles = lab.rows("run/tile_predictions.csv");
@@ -148,7 +148,7 @@ fn a_general_outline_neither_hides_nor_invents_a_pattern() {
     };
     assert_eq!([count("p0", "lepidic"), count("p0", "normal"), count("p1", "normal")], [8, 4, 4]);
 
-    (0..24).for_each(|slide| lab.write(&format!("{slide}.xml"), outlines(&[region("Tumor", 0, 768)])));
+    (0..24).for_each(|slide| lab.write(&format!("{slide}.xml"), annotation_xml(&[region("Tumor", 0, 768)])));
     lab.expect(2, &train).says(&["none of its growth patterns"]);
 }
 

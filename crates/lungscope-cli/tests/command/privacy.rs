@@ -76,7 +76,7 @@ fn no_result_holds_a_slides_description_or_its_folder() {
     for patient in 0..10 {
         let name = format!("{SECRET}/slides/{patient}.svs");
         lab.slide(&name, 512, [[200, 120, 180], [130, 110, 200]][patient % 2], |_, _| true);
-        // The scanner's own words give way to others of the same length.
+        // The scanner's description is replaced by text of the same length, which keeps the file's offsets valid.
         let mut bytes = lab.bytes(&name);
         let at = bytes.windows(7).position(|part| part == b"Aperio ").unwrap() + 7;
         bytes[at..at + SECRET.len()].copy_from_slice(SECRET.as_bytes());

@@ -1,7 +1,7 @@
 //! Doing what a message says makes the command succeed.
 
 use crate::lab::{Lab, QUICK};
-use crate::networks::{outlines, region};
+use crate::networks::{annotation_xml, region};
 use crate::patterns;
 
 /// What a user does to a command after reading its message.
@@ -173,7 +173,7 @@ fn for_annotations_and_growth_patterns() {
         lab.write(&format!("{name}.csv"), sheet);
     }
     lab.write("bare.csv", lab.text("own.csv").replace("patient", "patient,label") + "other0.svs,q,solid\n");
-    lab.write("one.xml", outlines(&[region("solid", 0, 512)]));
+    lab.write("one.xml", annotation_xml(&[region("solid", 0, 512)]));
     check(
         &lab,
         &[

@@ -1,6 +1,6 @@
 //! `score`.
 
-use crate::lab::{Lab, QUICK, figure};
+use crate::lab::{Lab, QUICK, metric};
 
 fn score(table: &str) -> serde_json::Value {
     let lab = Lab::new();
@@ -10,7 +10,7 @@ fn score(table: &str) -> serde_json::Value {
 }
 
 #[test]
-fn scoring_a_runs_table_gives_the_runs_figures() {
+fn scoring_a_runs_table_gives_the_runs_metrics() {
     let lab = Lab::new();
     lab.cohort("own", &["benign", "ADC", "SCC", "NSCLC"], 40);
     lab.run(&format!("train own.csv -o run {QUICK} --set train.epochs=1"));
@@ -28,21 +28,21 @@ fn scoring_a_runs_table_gives_the_runs_figures() {
 fn predictions_alone_give_no_auc_and_a_perfect_score_still_has_an_interval() {
     let metrics = score("label,prediction\nADC,adc\nSCC,SCC\nscc,SCC\n");
     assert!(metrics["macro_auc"]["value"].is_null());
-    assert!(figure(&metrics, "accuracy") == 1.0 && metrics["accuracy"]["low"].as_f64().unwrap() < 0.5);
+    assert!(metric(&metrics, "accuracy") == 1.0 && metrics["accuracy"]["low"].as_f64().unwrap() < 0.5);
 }
 
 #[test]
 fn one_column_of_probabilities_serves_two_classes_in_any_notation() {
     let plain = score("label,p_1\n1,0.9\n0,0.6\n1,0.4\n0,0.1\n");
-    assert_eq!((figure(&plain, "macro_auc"), figure(&plain, "accuracy")), (0.75, 0.5));
+    assert_eq!((metric(&plain, "macro_auc"), metric(&plain, "accuracy")), (0.75, 0.5));
     assert_eq!(plain, score("Our results\n\nLabel;P_1\n1.0;0,9\n0;0,6\n;\n1;0,4\n0;0,1\n"));
 }
 
 #[test]
 fn readers_are_scored_against_each_other_and_the_label() {
     let metrics = score("label,prediction,reader_A,reader_B\nx,x,x,x\nx,x,y,y\ny,y,y,y\ny,x,y,\n");
-    assert_eq!(figure(&metrics, "fleiss_kappa"), 1.0);
-    assert_eq!((&metrics["readers"][0]["name"], figure(&metrics["readers"][0], "accuracy")), (&"A".into(), 0.75));
+    assert_eq!(metric(&metrics, "fleiss_kappa"), 1.0);
+    assert_eq!((&metrics["readers"][0]["name"], metric(&metrics["readers"][0], "accuracy")), (&"A".into(), 0.75));
 }
 
 #[test]
@@ -62,8 +62,10 @@ fn a_faulty_table_is_refused_with_its_cells() {
 fn a_rating_that_is_no_diagnosis_is_refused_by_its_cell() {
     let lab = Lab::new();
     let table = |ratings: [&str; 4]| {
-        let rows =
-            ["ADC", "ADC", "SCC", "SCC"].iter().zip(ratings).map(|(label, own)| format!("{label},{label},{own}\n"));
+        let rows = ["ADC", "ADC", "SCC", "SCC"]
+            .iter()
+            .zip(ratings)
+            .map(|(label, ratings)| format!("{label},{label},{ratings}\n"));
         format!("label,prediction,reader_A\n{}", String::from_iter(rows))
     };
     lab.write("table.csv", table(["ACD", "adenocarcinoma", "scc", "not read"]));
@@ -73,7 +75,7 @@ fn a_rating_that_is_no_diagnosis_is_refused_by_its_cell() {
     let outcome = lab.expect(2, "score table.csv -o out --recipe biopsy");
     assert!(!outcome.says(&["row 2, column \"reader_A\"", "row 5, column"]).messages.contains("row 3"));
     // The viewer lets a reader give any label of the tree.
-    assert_eq!(figure(&score(&table(["ADC", "SCLC", "SCC", "NSCLC"]))["readers"][0], "accuracy"), 0.5);
+    assert_eq!(metric(&score(&table(["ADC", "SCLC", "SCC", "NSCLC"]))["readers"][0], "accuracy"), 0.5);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use crate::lab::{Lab, QUICK, figure, finish};
+use crate::lab::{Lab, QUICK, finish, metric};
 
 const PINK: [u8; 3] = [235, 150, 195];
 const PURPLE: [u8; 3] = [170, 110, 200];
@@ -73,7 +73,7 @@ fn a_model_trained_on_our_features_reads_a_slide_as_they_were_made() {
     lab.write("own.csv", sheet);
     lab.run(&format!("{EMBED} slides -o features --set tiles.size=128"));
     lab.run(&format!("train own.csv -o run {QUICK}")).says(&["tiles of 128 px"]);
-    assert_eq!(figure(&lab.json("run/metrics.json"), "accuracy"), 1.0);
+    assert_eq!(metric(&lab.json("run/metrics.json"), "accuracy"), 1.0);
 
     lab.slide("new.svs", 1024, PURPLE, |x, _| x >= 512);
     lab.slide("glass.svs", 1024, PURPLE, |_, _| false);
@@ -152,7 +152,7 @@ fn a_recipe_reads_the_same_however_windows_saved_it() {
 }
 
 #[test]
-fn a_made_sheet_keeps_its_table_its_outlines_and_its_tcga_patients() {
+fn a_made_sheet_keeps_its_table_its_annotations_and_its_tcga_patients() {
     let lab = Lab::new();
     for slide in ["DX1", "DX2"] {
         lab.bag(&format!("lab/TCGA-05-4000-01Z-00-{slide}.npy"), 4, &[], 0);

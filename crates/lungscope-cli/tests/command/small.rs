@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::lab::Lab;
 
 impl Lab {
-    /// Two folds by patient and two by site, of two learners each.
+    /// Two folds by patient and two by site, of two ensemble members each.
     pub const HEADS: &str = "--encoder seeded --set split.folds=2 --set train.learners=2 --set train.epochs=3 \
                              --set head.projection=16";
     /// The same folds, of one network each.

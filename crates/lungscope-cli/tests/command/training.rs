@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::lab::{Lab, QUICK, Row, figure, signal_of};
+use crate::lab::{Lab, QUICK, Row, metric, signal_of};
 
 fn trained(labels: &[&str]) -> Lab {
     let lab = Lab::new();
@@ -40,7 +40,7 @@ fn every_case_is_held_out_once_with_its_patient_and_under_the_recipes_names() {
         assert!(row["status"] != "confident" || (row["call"] == row["prediction"] && probability(&row["call"]) >= 0.9));
     }
     let metrics = lab.json("run/metrics.json");
-    assert!(figure(&metrics, "accuracy") > 0.9 && figure(&metrics["decisions"]["ADC or SCC"], "macro_auc") > 0.9);
+    assert!(metric(&metrics, "accuracy") > 0.9 && metric(&metrics["decisions"]["ADC or SCC"], "macro_auc") > 0.9);
     assert_eq!(metrics["by_patient"]["cases"], 60);
     assert!(!String::from_utf8_lossy(&lab.bytes("run/model.safetensors")).contains("own-0"));
 }
@@ -193,7 +193,7 @@ fn evaluate_reports_a_class_that_the_model_lacks_apart() {
         metrics["classes_lacking"]["SCLC"].as_object().unwrap().values().flat_map(|count| count.as_u64()).sum::<u64>(),
         5
     );
-    assert!(figure(&metrics, "accuracy") > 0.8 && lab.text("test/report.html").contains("no class for SCLC"));
+    assert!(metric(&metrics, "accuracy") > 0.8 && lab.text("test/report.html").contains("no class for SCLC"));
 }
 
 #[test]
@@ -243,7 +243,7 @@ fn a_model_that_can_only_learn_the_site_is_shown_up_on_unseen_sites() {
     lab.write("own.csv", sheet);
     lab.run(&format!("train own.csv -o run --set train.site_shift=0 {QUICK}"));
     let metrics = lab.json("run/metrics.json");
-    assert!(figure(&metrics, "macro_auc") > 0.9 && figure(&metrics["sites"]["unseen"], "macro_auc") < 0.7);
+    assert!(metric(&metrics, "macro_auc") > 0.9 && metric(&metrics["sites"]["unseen"], "macro_auc") < 0.7);
     assert!(metrics["sites"]["test"]["p_value"].as_f64().unwrap() < 0.01);
     assert!(lab.text("run/report.html").contains("Site predicts the label"));
 }
@@ -266,7 +266,7 @@ fn markers_decide_a_subtype_that_the_cells_do_not_show_but_never_malignancy() {
     lab.write("serum.csv", serum + "999;1,5;2\n");
     lab.run(&format!("train own.csv -o run --recipe rose --clinical serum.csv {QUICK} --set train.epochs=30"))
         .says(&["no case for 999"]);
-    assert!(figure(&lab.json("run/metrics.json")["decisions"]["LUAD or SCLC"], "macro_auc") > 0.9);
+    assert!(metric(&lab.json("run/metrics.json")["decisions"]["LUAD or SCLC"], "macro_auc") > 0.9);
 
     lab.bag("new.npy", 12, &signal_of(1), 1000);
     let with = |markers: &str| -> HashMap<String, f64> {
@@ -295,6 +295,6 @@ fn the_published_recipe_holds_out_one_set_of_patients_and_knows_only_the_others(
     lab.run("train own.csv -o run --recipe rose-hmlcs --set train.epochs=10 --set train.rate=0.01");
     let metrics = lab.json("run/metrics.json");
     assert_eq!((metrics["patients"].as_u64(), metrics["decisions"].as_object().unwrap().len()), (Some(12), 3));
-    assert!(figure(&metrics, "macro_auc") > 0.9);
+    assert!(metric(&metrics, "macro_auc") > 0.9);
     assert_eq!(lab.run("inspect run --json").objects()[0]["training_patients"], 48);
 }

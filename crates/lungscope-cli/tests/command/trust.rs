@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg32;
 use serde_json::Value;
 
-use crate::lab::{Lab, QUICK, figure, signal_of};
+use crate::lab::{Lab, QUICK, metric, signal_of};
 
 /// Writes a sheet whose classes overlap, with so many patients of each label.
 fn overlapping(lab: &Lab, name: &str, labels: &[(&str, usize)], first_seed: u64) {
@@ -25,9 +25,9 @@ fn calls_cover_every_class_of_new_patients_even_a_rare_and_hard_one() {
     lab.run(&format!("train own.csv -o run {QUICK} --set train.learners=5 --set train.class_weights=false"));
     lab.run("evaluate run new.csv -o test");
     let metrics = lab.json("test/metrics.json");
-    assert!(figure(&metrics["classes"][3], "recall") < 0.5);
+    assert!(metric(&metrics["classes"][3], "recall") < 0.5);
     for class in metrics["coverage"]["classes"].as_array().unwrap() {
-        assert!(class["guaranteed"] == true && figure(class, "covered") >= 0.92, "{class}");
+        assert!(class["guaranteed"] == true && metric(class, "covered") >= 0.92, "{class}");
     }
     assert!(
         lab.rows("test/predictions.csv").iter().any(|row| row["call"] == "malignant" && row["status"] == "uncertain")
@@ -66,7 +66,7 @@ fn a_marker_that_one_class_never_has_tells_the_model_nothing() {
     }
     lab.write("own.csv", sheet);
     lab.run(&format!("train own.csv -o run --recipe rose --set trust.ablations=false {QUICK}"));
-    assert!(figure(&lab.json("run/metrics.json")["decisions"]["LUAD or LUSC"], "macro_auc") < 0.62);
+    assert!(metric(&lab.json("run/metrics.json")["decisions"]["LUAD or LUSC"], "macro_auc") < 0.62);
 }
 
 #[test]
@@ -94,18 +94,21 @@ fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance()
     lab.run(&format!("{train} --set clinical.columns=smoking,age --set trust.ablations=true --by ward"));
 
     let metrics = lab.json("run/metrics.json");
-    let aucs =
-        metrics["ablations"][0]["overall"]["summaries"].as_array().unwrap().iter().map(|own| figure(own, "macro_auc"));
+    let aucs = metrics["ablations"][0]["overall"]["summaries"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|summary| metric(summary, "macro_auc"));
     let [both, slides, markers] = aucs.collect::<Vec<_>>()[..] else { panic!("{metrics}") };
     assert!(both > 0.95 && markers > 0.95 && slides < 0.7, "{both} {slides} {markers}");
     let sizes = |groups: &Value| {
-        groups["values"].as_array().unwrap().iter().map(|own| own[1]["cases"].as_u64().unwrap()).collect()
+        groups["values"].as_array().unwrap().iter().map(|group| group[1]["cases"].as_u64().unwrap()).collect()
     };
     assert_eq!(
         metrics["subgroups"].as_array().unwrap().iter().map(sizes).collect::<Vec<Vec<_>>>(),
         [[54, 26], [40, 40]]
     );
-    assert_eq!(figure(&metrics["readers"][0], "accuracy"), 0.75);
+    assert_eq!(metric(&metrics["readers"][0], "accuracy"), 0.75);
     assert!(metrics["balance"]["Smoking"]["p_value"].as_f64().unwrap() > 0.9);
 
     lab.bag("new.npy", 6, &[], 1000);
@@ -146,8 +149,11 @@ fn the_smear_demo_needs_both_the_cells_and_the_markers() {
     let lab = Lab::new();
     lab.run("demo --recipe rose -o demo");
     let metrics = lab.json("demo/model/metrics.json");
-    let accuracies =
-        metrics["ablations"][0]["overall"]["summaries"].as_array().unwrap().iter().map(|own| figure(own, "accuracy"));
+    let accuracies = metrics["ablations"][0]["overall"]["summaries"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|summary| metric(summary, "accuracy"));
     let [both, slides, markers] = accuracies.collect::<Vec<_>>()[..] else { panic!("{metrics}") };
     assert!(both > 0.85 && both > slides + 0.15 && both > markers + 0.15, "{both} {slides} {markers}");
     assert_eq!(metrics["classes"].as_array().unwrap().len(), 6);
