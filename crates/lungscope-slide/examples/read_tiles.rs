@@ -2,7 +2,7 @@
 //!
 //! `read_tiles SLIDE [threads=N] [mpp=0.5] [size=256] [output_size=SIZE] [slide_mpp=M] [mode=section] [save=DIR]`
 //!
-//! The time runs from opening the file to the last tile, survey included. `save` also writes the preview, and each
+//! The time runs from opening the file to the last tile, the tissue mask included. `save` also writes the preview, and each
 //! kept tile as raw RGB bytes in `X_Y.rgb`.
 
 use std::collections::HashMap;
@@ -48,8 +48,8 @@ fn run(arguments: &[String]) -> Result<serde_json::Value, Failure> {
     let start = Instant::now();
     let slide = Slide::open(Path::new(path), slide_mpp)?;
     let plan = TilePlan::new(&slide, &tiling)?;
-    let survey_seconds = start.elapsed().as_secs_f64();
-    let census = plan.read_tiles(&slide, |tile, pixels| -> Result<(), Failure> {
+    let mask_seconds = start.elapsed().as_secs_f64();
+    let counts = plan.read_tiles(&slide, |tile, pixels| -> Result<(), Failure> {
         if let (Some(folder), Ok(pixels)) = (save, std::hint::black_box(pixels)) {
             std::fs::write(folder.join(format!("{}_{}.rgb", tile.x, tile.y)), pixels)?;
         }
@@ -57,19 +57,19 @@ fn run(arguments: &[String]) -> Result<serde_json::Value, Failure> {
     })?;
     let seconds = start.elapsed().as_secs_f64();
     if let Some(folder) = save {
-        census.preview(&slide)?.save(folder.join("preview.png"))?;
+        counts.preview(&slide)?.save(folder.join("preview.png"))?;
     }
     Ok(json!({
         "slide": slide.info(),
         "whole": Slide::check_whole(Path::new(path)).is_ok(),
         "threads": rayon::current_num_threads(),
-        "tiles": census.kept(),
-        "dropped": census.dropped(),
-        "coverage": census.coverage(),
+        "tiles": counts.kept(),
+        "dropped": counts.dropped(),
+        "coverage": counts.coverage(),
         "side_level0": plan.side_level0(),
         "achieved_mpp": plan.achieved_mpp(),
-        "survey_seconds": survey_seconds,
+        "mask_seconds": mask_seconds,
         "seconds": seconds,
-        "tiles_per_second": census.kept() as f64 / seconds,
+        "tiles_per_second": counts.kept() as f64 / seconds,
     }))
 }

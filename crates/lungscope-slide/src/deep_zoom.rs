@@ -12,25 +12,25 @@ use crate::{Slide, SlideError};
 
 /// Stored tiles of these sides set the grid, so that each is one Deep Zoom tile.
 const STORED_SIDES: RangeInclusive<u32> = 128..=1024;
-const USUAL_SIDE: u32 = 256;
+const DEFAULT_SIDE: u32 = 256;
 const QUALITY: u8 = 85;
 /// Levels no longer than this come from one picture, so that a slide without a pyramid is read once for them all.
-const SUMMIT_SIDE: u32 = 1024;
+const THUMBNAIL_SIDE: u32 = 1024;
 
 /// A slide's pyramid in the layout that OpenSeadragon and other viewers ask for. It never shows a label or macro image.
 pub struct DeepZoom {
     slide: Slide,
     /// Of a tile.
     side: u32,
-    summit: Mutex<Option<RgbImage>>,
+    thumbnail: Mutex<Option<RgbImage>>,
 }
 
 impl DeepZoom {
     /// Reads no pixels.
     pub fn new(slide: Slide) -> Self {
         let [width, height] = slide.levels[0].tile;
-        let side = if width == height && STORED_SIDES.contains(&width) { width } else { USUAL_SIDE };
-        Self { slide, side, summit: Mutex::new(None) }
+        let side = if width == height && STORED_SIDES.contains(&width) { width } else { DEFAULT_SIDE };
+        Self { slide, side, thumbnail: Mutex::new(None) }
     }
 
     /// The slide that it shows.
@@ -62,16 +62,16 @@ impl DeepZoom {
         }
         let origin = at.map(|index| index * self.side);
         let size = [0, 1].map(|axis| self.side.min(whole[axis] - origin[axis]));
-        let summit = self.halvings_to(SUMMIT_SIDE);
-        if halvings < summit {
+        let thumbnail_halvings = self.halvings_to(THUMBNAIL_SIDE);
+        if halvings < thumbnail_halvings {
             return Ok(Some(jpeg(&self.read(halvings, origin, size)?)));
         }
-        let mut picture = self.summit.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut picture = self.thumbnail.lock().unwrap_or_else(PoisonError::into_inner);
         let picture = match &mut *picture {
             Some(picture) => picture,
-            unread => unread.insert(self.read(summit, [0, 0], self.size(summit))?),
+            unread => unread.insert(self.read(thumbnail_halvings, [0, 0], self.size(thumbnail_halvings))?),
         };
-        let factor = 1 << (halvings - summit);
+        let factor = 1 << (halvings - thumbnail_halvings);
         let [x, y] = origin.map(|at| at * factor);
         let [width, height] = size.map(|side| side * factor);
         let part = imageops::crop_imm(picture, x, y, width, height);
@@ -85,15 +85,20 @@ impl DeepZoom {
     pub fn square(&self, origin: [u32; 2], side: u32) -> Result<Option<Vec<u8>>, SlideError> {
         let [width, height] = self.size(0);
         let fits = origin[0] < width && origin[1] < height && (1..=width.max(height)).contains(&side);
-        let read = || self.slide.read_region(origin, [side; 2], [side.min(USUAL_SIDE); 2]);
-        fits.then(|| read().map(|picture| jpeg(&picture))).transpose()
+        if !fits {
+            return Ok(None);
+        }
+        Ok(Some(jpeg(&self.slide.read_region(origin, [side; 2], [side.min(DEFAULT_SIDE); 2])?)))
     }
 
-    /// The scanner's own JPEG, where that is the very tile: it costs no time and no quality.
+    /// The scanner's own JPEG, if it is exactly this tile. Serving it avoids decoding and a second lossy compression.
     fn as_stored(&self, halvings: u32, at: [u32; 2]) -> Option<Vec<u8>> {
         let level = self.slide.levels.iter().find(|level| level.info.downsample == f64::from(1_u32 << halvings))?;
         let is_inside = (at[0] + 1) * self.side <= level.info.width && (at[1] + 1) * self.side <= level.info.height;
-        let file = without_remarks(&(is_inside && level.tile == [self.side; 2]).then(|| level.store.jpeg(at))??)?;
+        if !is_inside || level.tile != [self.side; 2] {
+            return None;
+        }
+        let file = without_metadata(&level.store.jpeg(at)?)?;
         (codec::jpeg::size(Cursor::new(&file)).ok()? == level.tile).then_some(file)
     }
 
@@ -114,7 +119,7 @@ impl DeepZoom {
 
 /// Drops comments and all application segments but Adobe's. They may name a patient, or have a browser turn the
 /// picture or take RGB for YCbCr.
-fn without_remarks(file: &[u8]) -> Option<Vec<u8>> {
+fn without_metadata(file: &[u8]) -> Option<Vec<u8>> {
     const SCAN: u8 = 0xDA;
     let (start, mut rest) = file.split_at_checked(2)?;
     let mut kept = start.to_vec();

@@ -84,7 +84,7 @@ pub(crate) fn downsample(base: [u32; 2], level: [u32; 2]) -> Option<f64> {
     [(ratio.round(), 1.0), (ratio, 2.0)].into_iter().find(|&(ratio, slack)| fits(ratio, slack)).map(|(ratio, _)| ratio)
 }
 
-/// The least power of two by which `base`, then padded to whole tiles, has the size of `level`.
+/// The smallest power of two such that `base`, reduced by it and padded to whole tiles, has the size of `level`.
 pub(crate) fn padded_halving(base: [u32; 2], level: [u32; 2], tile: [u32; 2]) -> Option<f64> {
     let pads = |factor: u32, axis: usize| {
         base[axis].div_ceil(factor).checked_next_multiple_of(tile[axis]) == Some(level[axis])
@@ -112,14 +112,14 @@ pub(crate) fn padded_downsample(base: [u32; 2], level: [u32; 2], tile: [u32; 2],
     let by_size = downsample(base, level).filter(|downsample| downsample.is_finite());
     match padded_halving(base, level, tile) {
         Some(factor) if by_size.is_none_or(|by_size| by_size.log2().fract() != 0.0) => {
-            // A level that is much of it padding could be any reduction, or a label. Finer levels stand in for it.
+            // A level with over 10% padding could have any downsample, or be a label. Finer levels are used instead.
             (0..2).all(|axis| f64::from(level[axis]) * factor < 1.1 * f64::from(base[axis])).then_some(factor)
         }
         _ => by_size,
     }
 }
 
-/// Whether a downsample is a reduction that these levels do not have yet.
+/// Whether a downsample is above 1 and differs by over 10% from that of every level so far.
 pub(crate) fn is_new(downsample: f64, levels: &[Level]) -> bool {
     downsample > 1.0 && levels.iter().all(|level| (downsample / level.info.downsample).ln().abs() > 0.1)
 }
@@ -169,14 +169,14 @@ impl Rect {
 
 /// A level decoded at 1/`shrink` of its side, which stands in for levels that the pyramid lacks.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct View {
+pub(crate) struct LevelView {
     pub level: usize,
     pub shrink: u32,
     /// Level-0 pixels to one of this view's.
     pub downsample: f64,
 }
 
-impl View {
+impl LevelView {
     /// The coarsest stored level whose downsample is at most `limit`, else level 0.
     pub fn stored(levels: &[Level], limit: f64) -> Self {
         let level = levels.iter().rposition(|level| level.info.downsample <= limit).unwrap_or(0);

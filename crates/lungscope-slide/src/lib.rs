@@ -1,20 +1,22 @@
-//! Whole-slide images: formats, scale, tissue and tiles.
+//! Whole-slide images: formats, scale, tissue detection and tiles.
 //!
-//! A [`Slide`] is an open file. A [`Tiling`] says at what scale to cut it and what counts as tissue. The two meet in a
-//! [`TilePlan`], which surveys the slide at low resolution and lists the tiles worth reading.
-//! [`TilePlan::read_tiles`] decodes those in parallel and returns a [`TileCounts`] of what was kept and why.
-//! Its [`TissueCoverage`] says how much of the tissue that is.
+//! A [`Slide`] is an open file. A [`Tiling`] says at what scale to tile it and what counts as tissue. From the two, a
+//! [`TilePlan`] computes a tissue mask at low resolution and lists the candidate tiles. [`TilePlan::read_tiles`] decodes
+//! those in parallel and returns [`TileCounts`]: how many were kept, and why the others were dropped. Its
+//! [`TissueCoverage`] says how much of the tissue was read.
 //!
-//! [`Annotations`] tell which tiles lie in outlined regions, and a [`StainNormaliser`] recolours a slide's tiles.
+//! [`Annotations`] tell which tiles lie in annotated regions, and a [`StainNormaliser`] normalises a slide's tiles.
 //!
-//! From bytes to meaning: `format` finds the levels in a file, `codec` decodes one stored tile, `mosaic` joins a
-//! file's scans, `region` joins stored tiles into any rectangle, `tissue` judges pixels, and `tiles` lays the grid and
-//! reads it.
+//! From bytes to meaning: `format` finds the pyramid levels in a file, `codec` decodes one stored tile, `mosaic` joins a
+//! file's scans, `region` joins stored tiles into any rectangle, `tissue` has the rules for background, pen marks, blur
+//! and blood, and `tiles` lays out the grid and reads it.
 
 mod annotations;
 mod codec;
+mod connectivity;
 mod deep_zoom;
 mod error;
+mod even_sampling;
 mod format;
 mod level;
 mod mosaic;
@@ -24,7 +26,6 @@ mod region;
 mod resample;
 mod scale;
 mod slide;
-mod spread;
 mod stain;
 mod tiles;
 mod tissue;

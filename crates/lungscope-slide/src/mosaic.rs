@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::format::{Contents, limits};
-use crate::level::{Decoded, Level, Rect, TileStore, View};
+use crate::level::{Decoded, Level, LevelView, Rect, TileStore};
 use crate::pixels::{Pixels, WHITE};
 use crate::{LevelInfo, ScanInfo, Slide, SlideProblem};
 
@@ -19,7 +19,7 @@ struct Scan {
     slide: Slide,
     /// Where it lies, in the mosaic's level-0 pixels.
     rect: Rect,
-    /// Its own pixels to one of the mosaic's.
+    /// How many of its pixels make one of the mosaic's.
     reduction: f64,
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
     let mut scans = Vec::<Scan>::new();
     let mut canvas = [0; 2];
     for scan in [first].into_iter().chain(others) {
-        let ratio = mpp.zip(scan.scale[0]).map(|(first, own)| first.0 / own.0);
+        let ratio = mpp.zip(scan.scale[0]).map(|(first_mpp, scan_mpp)| first_mpp.0 / scan_mpp.0);
         let reduction = ratio.filter(|ratio| (ratio - 1.0).abs() > SCALE_TOLERANCE).unwrap_or(1.0);
         let size = scan.size().map(|side| (f64::from(side) / reduction).round() as u32);
         let left = if scans.is_empty() { 0 } else { (canvas[0] + GAP).next_multiple_of(step) };
@@ -50,7 +50,12 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
             contents.unread_scans += 1;
         }
     }
-    let scans: Arc<[Scan]> = scans.into();
+    let info = |Scan { rect, .. }: &Scan| ScanInfo { x: rect.origin[0], width: rect.size[0], height: rect.size[1] };
+    Contents { scans: scans.iter().map(info).collect(), levels: mosaic_levels(scans.into(), canvas), ..contents }
+}
+
+/// A level of the mosaic, whose level 0 has the size `canvas`, for each level of the first scan.
+fn mosaic_levels(scans: Arc<[Scan]>, canvas: [u32; 2]) -> Vec<Level> {
     let level = |first: &Level| {
         let tile = first.tile;
         let downsample = first.info.downsample;
@@ -58,12 +63,7 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
         let store = Box::new(MosaicLevel { scans: Arc::clone(&scans), tile, downsample });
         Level { info: LevelInfo { width, height, downsample }, tile, halves_quickly: first.halves_quickly, store }
     };
-    let info = |Scan { rect, .. }: &Scan| ScanInfo { x: rect.origin[0], width: rect.size[0], height: rect.size[1] };
-    Contents {
-        levels: scans[0].slide.levels.iter().map(level).collect(),
-        scans: scans.iter().map(info).collect(),
-        ..contents
-    }
+    scans[0].slide.levels.iter().map(level).collect()
 }
 
 /// One level of the mosaic, with the stored tiles and the downsample that it has in the first scan.
@@ -80,7 +80,10 @@ impl MosaicLevel {
             let is_alike = |level: &&Level| (level.tile, level.info.downsample) == (self.tile, self.downsample);
             let level = scan.slide.levels.iter().find(is_alike)?;
             let columns_before = f64::from(scan.rect.origin[0]) / self.downsample / f64::from(self.tile[0]);
-            let column = column.checked_sub(columns_before as u32).filter(|_| columns_before.fract() == 0.0)?;
+            if columns_before.fract() != 0.0 {
+                return None;
+            }
+            let column = column.checked_sub(columns_before as u32)?;
             // A stored tile's padding may hold anything.
             let is_inside =
                 (column + 1) * self.tile[0] <= level.info.width && (row + 1) * self.tile[1] <= level.info.height;
@@ -140,7 +143,7 @@ impl TileStore for MosaicLevel {
         }
         out.fill((self.tile[0] / shrink) as usize, (self.tile[1] / shrink) as usize, WHITE);
         for Piece { slide, corners, step, offset, size } in self.pieces(at, shrink) {
-            let view = View::coarsest(&slide.levels, step * (1.0 + SCALE_TOLERANCE));
+            let view = LevelView::coarsest(&slide.levels, step * (1.0 + SCALE_TOLERANCE));
             if let Err(cause) = slide.draw_into(view, corners, size, (out, offset)).map_err(|error| error.problem)? {
                 return Ok(Err(cause));
             }

@@ -6,16 +6,16 @@ use std::time::Instant;
 
 use image::RgbImage;
 
-use crate::level::{Rect, View};
+use crate::level::{LevelView, Rect};
 use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::region::RegionReader;
 use crate::resample::Resampler;
-use crate::{Slide, SlideError, spread};
+use crate::{Slide, SlideError, connectivity, even_sampling};
 
 /// The overview is made of pieces of about this many source pixels a side, so that no level is held whole.
 const PIECE: u32 = 1024;
-/// So many pieces are read however late it is. With a pyramid that is usually all of them.
-const LEAST_PIECES: usize = 16;
+/// This many pieces are read even after the deadline. With a pyramid that is usually all of them.
+const MIN_PIECES: usize = 16;
 
 impl Slide {
     /// The whole scanned area, at most `max_side` pixels wide and high and never enlarged. It comes from the pyramid,
@@ -36,13 +36,13 @@ impl Slide {
         let full = [self.info().width, self.info().height].map(f64::from);
         let downsample = (full[0].max(full[1]) / f64::from(max_side.max(1))).max(1.0);
         let size = full.map(|side| ((side / downsample).round() as u32).max(1));
-        let view = View::coarsest(&self.levels, downsample);
+        let view = LevelView::coarsest(&self.levels, downsample);
         let source = view.bounds(&self.levels).size;
         let to_source = |corner: [u32; 2]| {
             [0, 1]
                 .map(|axis| (f64::from(corner[axis]) * f64::from(source[axis]) / f64::from(size[axis])).round() as u32)
         };
-        // Small pieces spread better, and large ones decode fewer stored tiles twice.
+        // Small pieces sample the slide more evenly, and large ones decode fewer stored tiles twice.
         let side = if deadline.is_some() { PIECE / view.shrink } else { PIECE };
         let step = ((f64::from(side) * view.downsample / downsample) as u32).max(1);
         let whole = Rect { origin: [0, 0], size };
@@ -57,7 +57,7 @@ impl Slide {
         picture.fill(size[0] as usize, size[1] as usize, WHITE);
         let shared = Mutex::new((&mut picture, &mut colours));
         let state = || (RegionReader::new(self, view), Resampler::default());
-        spread::for_each_until(pieces, deadline, LEAST_PIECES, state, |(reader, resampler), at| {
+        even_sampling::for_each_until(pieces, deadline, MIN_PIECES, state, |(reader, resampler), at| {
             let piece = piece(at);
             let origin = to_source(piece.origin);
             let end = to_source(piece.end());
@@ -69,22 +69,30 @@ impl Slide {
             Ok(())
         })?;
 
-        let mut known: VecDeque<_> =
-            (0..).zip(&colours).filter_map(|(place, &colour)| Some((place, colour?))).collect();
-        let mut flat = Pixels::default();
-        while let Some((place, colour)) = known.pop_front() {
-            for next in spread::around(place, pieces) {
-                if colours[next].is_none() {
-                    colours[next] = Some(colour);
-                    known.push_back((next, colour));
-                    let piece = piece([next % pieces[0], next / pieces[0]]);
-                    flat.fill(piece.size[0] as usize, piece.size[1] as usize, colour);
-                    picture.paste(piece.offset_in(&whole), &flat, [0, 0], [flat.width, flat.height]);
-                }
-            }
+        let mut uniform = Pixels::default();
+        for (index, colour) in nearest_colours(colours, pieces) {
+            let piece = piece([index % pieces[0], index / pieces[0]]);
+            uniform.fill(piece.size[0] as usize, piece.size[1] as usize, colour);
+            picture.paste(piece.offset_in(&whole), &uniform, [0, 0], [uniform.width, uniform.height]);
         }
         Ok(picture.into_image())
     }
+}
+
+/// For each piece that was not read, its index and the colour of the nearest that was, by breadth-first search.
+fn nearest_colours(mut colours: Vec<Option<Rgb>>, grid_size: [usize; 2]) -> Vec<(usize, Rgb)> {
+    let mut queue: VecDeque<_> = (0..).zip(&colours).filter_map(|(index, &colour)| Some((index, colour?))).collect();
+    let mut filled = Vec::new();
+    while let Some((index, colour)) = queue.pop_front() {
+        for neighbour in connectivity::neighbourhood(index, grid_size) {
+            if colours[neighbour].is_none() {
+                colours[neighbour] = Some(colour);
+                queue.push_back((neighbour, colour));
+                filled.push((neighbour, colour));
+            }
+        }
+    }
+    filled
 }
 
 fn mean(pixels: &Pixels) -> Rgb {

@@ -28,7 +28,8 @@ pub(crate) struct Pixels {
 impl Pixels {
     /// Sets the size, leaving the colours for the caller to overwrite.
     pub fn reshape(&mut self, width: usize, height: usize) {
-        (self.width, self.height) = (width, height);
+        self.width = width;
+        self.height = height;
         self.rgb.resize(width * height, WHITE);
         self.transparent.clear();
     }
@@ -111,7 +112,8 @@ impl Pixels {
                 }
             }
         }
-        (self.width, self.height) = (width, height);
+        self.width = width;
+        self.height = height;
         self.rgb.truncate(width * height);
         self.transparent.truncate(width * height);
     }

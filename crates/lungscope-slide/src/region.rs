@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use crate::level::{Decoded, Rect, View};
+use crate::level::{Decoded, LevelView, Rect};
 use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::{Slide, SlideError};
 
@@ -52,10 +52,11 @@ pub(crate) struct Region<'a> {
 /// One thread's reader of one view. It is quickest when rectangles come left to right, then top to bottom.
 pub(crate) struct RegionReader<'a> {
     slide: &'a Slide,
-    view: View,
+    view: LevelView,
     shared: Option<&'a SharedTiles>,
     /// Oldest first.
     cache: Vec<StoredTile>,
+    /// The buffer of the last evicted tile, for reuse.
     spare: Pixels,
     scratch: Vec<u8>,
     canvas: Pixels,
@@ -63,13 +64,21 @@ pub(crate) struct RegionReader<'a> {
 }
 
 impl<'a> RegionReader<'a> {
-    pub fn new(slide: &'a Slide, view: View) -> Self {
-        let (cache, spare, scratch, canvas, damage) = Default::default();
-        Self { slide, view, shared: None, cache, spare, scratch, canvas, damage }
+    pub fn new(slide: &'a Slide, view: LevelView) -> Self {
+        Self {
+            slide,
+            view,
+            shared: None,
+            cache: Vec::new(),
+            spare: Pixels::default(),
+            scratch: Vec::new(),
+            canvas: Pixels::default(),
+            damage: Vec::new(),
+        }
     }
 
-    /// A reader for one rectangle, which leaves what it decodes with the slide for the next.
-    pub fn sharing(slide: &'a Slide, view: View) -> Self {
+    /// A reader for one rectangle, which keeps what it decodes in the slide's shared cache.
+    pub fn sharing(slide: &'a Slide, view: LevelView) -> Self {
         Self { shared: Some(&slide.recent), ..Self::new(slide, view) }
     }
 
@@ -105,7 +114,7 @@ impl<'a> RegionReader<'a> {
         Ok(Region { pixels: &self.canvas, damage: &self.damage })
     }
 
-    /// The place in the cache of a stored tile, which is decoded if it is not there.
+    /// The index in the cache of a stored tile, which is decoded if it is not there.
     fn fetch(&mut self, rect: Rect, at: [u32; 2]) -> Result<usize, SlideError> {
         if let Some(slot) = self.cache.iter().rposition(|stored| stored.rect == rect) {
             return Ok(slot);
@@ -141,7 +150,7 @@ impl<'a> RegionReader<'a> {
         if store.is_empty(at) && finer.iter().rev().any(|level| level.empty_share(on_slide) < 1.0) {
             pixels.fill(rect.size[0] as usize, rect.size[1] as usize, WHITE);
             let corners = [rect.origin, rect.end()].map(|corner| corner.map(|at| f64::from(at) * view.downsample));
-            return slide.draw_into(View::coarsest(finer, view.downsample), corners, rect.size, (pixels, [0, 0]));
+            return slide.draw_into(LevelView::coarsest(finer, view.downsample), corners, rect.size, (pixels, [0, 0]));
         }
         store.decode(at, view.shrink, &mut self.scratch, pixels).map_err(|problem| slide.error(problem))
     }

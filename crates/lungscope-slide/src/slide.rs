@@ -180,7 +180,7 @@ impl Slide {
     ///
     /// Fails if the scale is missing, implausible or contradicted, or if the tiling does not suit the slide.
     pub fn scale_for(&self, tiling: &Tiling) -> Result<MicronsPerPixel, SlideError> {
-        Ok(tiling.lay_on(self)?.slide_mpp)
+        Ok(tiling.grid_for(self)?.slide_mpp)
     }
 
     pub(crate) fn known_scale(&self) -> Result<Option<MicronsPerPixel>, SlideProblem> {

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use crate::level::{Decoded, Rect, View};
+use crate::level::{Decoded, LevelView, Rect};
 use crate::pixels::{Pixels, WHITE};
 use crate::region::{Region, RegionReader};
 use crate::resample::Resampler;
@@ -34,7 +34,7 @@ impl Slide {
             return Err(self.error(SlideProblem::BadRegion));
         }
         let reduction = [0, 1].map(|axis| f64::from(size[axis]) / f64::from(output[axis]));
-        let view = View::coarsest(&self.levels, reduction[0].min(reduction[1]) * SLACK);
+        let view = LevelView::coarsest(&self.levels, reduction[0].min(reduction[1]) * SLACK);
         let step = reduction.map(|reduction| reduction / view.downsample);
         let side = step.map(|step| (PIECE / step).max(1.0) as u32);
         let whole = Rect { origin: [0, 0], size: output };
@@ -65,7 +65,7 @@ impl Slide {
     /// Resamples what lies between two corners, in level-0 pixels, to `size`, and pastes it at an offset in a picture.
     pub(crate) fn draw_into(
         &self,
-        view: View,
+        view: LevelView,
         corners: [[f64; 2]; 2],
         size: [u32; 2],
         (picture, offset): (&mut Pixels, [usize; 2]),
@@ -84,7 +84,7 @@ impl Slide {
     /// stored tiles are drawn grey, and the inner error tells of them.
     fn draw(
         &self,
-        view: View,
+        view: LevelView,
         [start, end]: [[f64; 2]; 2],
         output: [u32; 2],
         take: impl FnOnce(&Pixels),

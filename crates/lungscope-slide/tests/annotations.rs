@@ -310,8 +310,8 @@ fn outlines_are_drawn_at_the_previews_scale() {
     let slide = Slide::open(&path, None).unwrap();
     let tissue = serde_json::from_value(json!({"mode": "section"})).unwrap();
     let tiling = Tiling { mpp: lungscope_slide::MicronsPerPixel(0.5), size: 128, output_size: 128, tissue };
-    let census = TilePlan::new(&slide, &tiling).unwrap().read_tiles(&slide, |_, _| Ok::<_, SlideError>(())).unwrap();
-    let preview = census.preview(&slide).unwrap();
+    let counts = TilePlan::new(&slide, &tiling).unwrap().read_tiles(&slide, |_, _| Ok::<_, SlideError>(())).unwrap();
+    let preview = counts.preview(&slide).unwrap();
     let annotations = read(feature("Polygon", json!([square(3000.0, 100.0, 9e7)]), json!({})).to_string());
     let picture = annotations.draw_on(&preview, &slide, &[Some(0)], &["ADC".into()]);
     let changed = |(x, y)| picture.get_pixel(x, y) != preview.get_pixel(x, y);

@@ -1,10 +1,10 @@
-//! Outlines on the preview of a slide's tiles.
+//! Draws annotations on the preview of a slide's tiles.
 
 use image::{Rgb, RgbImage, imageops};
 
 use super::Annotations;
 use crate::Slide;
-use crate::tiles::preview::{LEGEND_WIDTH, LINE, MARGIN, PAPER, SWATCH, blend, write};
+use crate::tiles::preview::{LEGEND_WIDTH, LINE, MARGIN, PAGE_COLOUR, SWATCH, blend, draw_text};
 
 /// Colours that stay apart for colour-blind readers, and apart from the green of kept tiles.
 const CLASS_COLOURS: [[u8; 3]; 6] =
@@ -13,7 +13,7 @@ const NO_CLASS: [u8; 3] = [130; 3];
 const LEGEND_LETTERS: usize = 28;
 
 impl Annotations {
-    /// [`TileCounts::preview`](crate::TileCounts::preview)'s picture of `slide` with the outlines on it, each in the
+    /// [`TileCounts::preview`](crate::TileCounts::preview)'s picture of `slide` with the annotations on it, each in the
     /// colour of its class and named in the legend. `region_classes` has for each region a place in `class_names`.
     pub fn draw_on(
         &self,
@@ -27,41 +27,46 @@ impl Annotations {
         entries.retain(|class| region_classes.contains(class));
 
         let width = preview.width().saturating_sub(LEGEND_WIDTH);
-        let is_blank = |y: &u32| (width..preview.width()).all(|x| preview.get_pixel(x, *y).0 == PAPER);
+        let is_blank = |y: &u32| (width..preview.width()).all(|x| preview.get_pixel(x, *y).0 == PAGE_COLOUR);
         let legend_top = (0..preview.height()).rev().find(|y| !is_blank(y)).unwrap_or(0) + LINE;
         let height = preview.height().max(legend_top + LINE * (entries.len() as u32 + 1) + MARGIN);
-        let mut picture = RgbImage::from_pixel(preview.width(), height, Rgb(PAPER));
+        let mut picture = RgbImage::from_pixel(preview.width(), height, Rgb(PAGE_COLOUR));
         imageops::replace(&mut picture, preview, 0, 0);
 
         let scale = f64::from(width) / f64::from(slide.info().width);
         let size = [f64::from(width), f64::from(slide.info().height) * scale];
         // A white rim under every line keeps it visible on dark tissue.
-        for (reach, rim) in [(2, Some(PAPER)), (1, None)] {
+        for (radius, rim) in [(2, Some(PAGE_COLOUR)), (1, None)] {
             for (region, &class) in self.regions.iter().zip(region_classes) {
                 let edges = region.rings().flat_map(|ring| ring.points().windows(2));
                 let edges = edges.map(|edge| [edge[0], edge[1]].map(|point| point.map(|at| at * scale)));
                 let mut pixels: Vec<_> = edges.flat_map(|edge| pixels_along(edge, size)).collect();
                 pixels.dedup();
-                for [x, y] in pixels {
-                    for y in y.saturating_sub(reach)..=y + reach {
-                        for x in x.saturating_sub(reach)..width.min(x + reach + 1) {
-                            blend(&mut picture, x, y, rim.unwrap_or(colour(class)), 1.0);
-                        }
-                    }
+                for pixel in pixels {
+                    draw_dot(&mut picture, pixel, radius, rim.unwrap_or(colour(class)), width);
                 }
             }
         }
 
         let left = width + MARGIN;
-        write(&mut picture, left, legend_top, if entries.is_empty() { "no outlines" } else { "outlines" });
+        draw_text(&mut picture, left, legend_top, if entries.is_empty() { "no outlines" } else { "outlines" });
         for (class, top) in entries.into_iter().zip((legend_top + LINE..).step_by(LINE as usize)) {
             for (x, y) in (0..SWATCH).flat_map(|x| (8..12).map(move |y| (x, y))) {
                 blend(&mut picture, left + x, top + y, colour(class), 1.0);
             }
             let name = class.map_or("no class", |class| &class_names[class]);
-            write(&mut picture, left + LINE, top, &format!("{name:.LEGEND_LETTERS$}"));
+            draw_text(&mut picture, left + LINE, top, &format!("{name:.LEGEND_LETTERS$}"));
         }
         picture
+    }
+}
+
+/// A square dot, clipped at column `right` so that it stays out of the legend.
+fn draw_dot(picture: &mut RgbImage, [x, y]: [u32; 2], radius: u32, colour: [u8; 3], right: u32) {
+    for y in y.saturating_sub(radius)..=y + radius {
+        for x in x.saturating_sub(radius)..right.min(x + radius + 1) {
+            blend(picture, x, y, colour, 1.0);
+        }
     }
 }
 

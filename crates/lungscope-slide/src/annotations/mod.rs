@@ -1,22 +1,22 @@
-//! Regions outlined on a slide in ImageScope, QuPath or ASAP.
+//! Annotations drawn in ImageScope, QuPath or ASAP.
 //!
-//! `imagescope`, `qupath` and `asap` turn a file's `text` into [`Region`]s made of [`Ring`]s; `beside` finds the file;
-//! `coverage` measures the regions against tiles, along the scan lines of `spans`; `draw` shows them.
+//! `imagescope`, `qupath` and `asap` parse a file's `text` into [`Region`]s. `sidecar` finds the file beside a slide,
+//! `overlap` measures how much of each tile is annotated, using the scan lines of `spans`, and `draw` shows them.
 
 mod asap;
-mod beside;
-mod coverage;
 mod draw;
 mod imagescope;
+mod overlap;
 mod qupath;
 mod region;
+mod sidecar;
 mod spans;
 mod text;
 pub(crate) mod xml;
 
 use std::path::Path;
 
-pub use coverage::AnnotationOverlap;
+pub use overlap::AnnotationOverlap;
 pub use region::{Polygon, Region, Ring};
 
 use crate::{SlideError, SlideProblem};
@@ -27,7 +27,7 @@ const EXPORT_AGAIN: &str = "save or export the annotations again";
 #[derive(Debug, Clone, PartialEq)]
 pub struct Annotations {
     regions: Vec<Region>,
-    /// Whether they count from the corner of the scanner's whole canvas, as ASAP's do.
+    /// Whether the origin of their coordinates is the corner of the scanner's whole canvas, as ASAP's do.
     on_canvas: bool,
 }
 
@@ -82,8 +82,11 @@ impl Annotations {
 
     /// These regions on a slide whose level 0 starts at [`crate::SlideInfo::origin`].
     pub fn relative_to(mut self, origin: [u32; 2]) -> Self {
-        let parts = self.regions.iter_mut().filter(|_| self.on_canvas).flat_map(|region| &mut region.parts);
-        parts.for_each(|part| part.outline.count_from(origin.map(f64::from)));
+        if self.on_canvas {
+            for polygon in self.regions.iter_mut().flat_map(|region| &mut region.parts) {
+                polygon.outline.move_origin_to(origin.map(f64::from));
+            }
+        }
         self
     }
 

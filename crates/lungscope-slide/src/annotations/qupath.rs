@@ -57,20 +57,13 @@ pub(super) fn parse(mut text: String) -> Result<Vec<Region>, AnnotationProblem> 
     if !["Feature", "Polygon"].iter().any(|word| text.contains(word)) {
         return Err(AnnotationProblem::NotAnnotations);
     }
-    // A measurement that could not be made may be written as a bare NaN, which JSON does not allow.
-    let mut from = 0;
-    while let Some(at) = text[from..].find("NaN").map(|found| from + found) {
-        from = at + 3;
-        if ["\":", "\": "].iter().any(|key_end| text[..at].ends_with(key_end)) {
-            text.replace_range(at..from, "0.0");
-        }
-    }
+    replace_nans(&mut text);
     let mut collector = Collector::default();
     let mut count = 0;
-    let mut any = false;
+    let mut has_annotations = false;
     let mut add_feature = |raw: &RawValue| {
         count += 1;
-        any |= add(raw, &mut collector).map_err(|problem| match problem {
+        has_annotations |= add(raw, &mut collector).map_err(|problem| match problem {
             AnnotationProblem::Damaged(cause) => damaged(format!("feature {count}: {cause}")),
             other => other,
         })?;
@@ -93,7 +86,18 @@ pub(super) fn parse(mut text: String) -> Result<Vec<Region>, AnnotationProblem> 
     } else {
         add_outermost(whole)?
     }
-    if any { Ok(collector.regions) } else { Err(AnnotationProblem::NoAnnotationObjects) }
+    if has_annotations { Ok(collector.regions) } else { Err(AnnotationProblem::NoAnnotationObjects) }
+}
+
+/// A measurement that could not be made may be written as a bare NaN, which JSON does not allow.
+fn replace_nans(text: &mut String) {
+    let mut from = 0;
+    while let Some(at) = text[from..].find("NaN").map(|found| from + found) {
+        from = at + 3;
+        if ["\":", "\": "].iter().any(|key_end| text[..at].ends_with(key_end)) {
+            text.replace_range(at..from, "0.0");
+        }
+    }
 }
 
 fn read<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Result<T, AnnotationProblem> {
@@ -149,16 +153,21 @@ fn add(raw: &RawValue, collector: &mut Collector) -> Result<bool, AnnotationProb
         single => single.into_iter().try_for_each(add_parts)?,
     }
 
+    let class = class_name(&properties)?;
+    let names = [class.as_str()].into_iter().chain(class.rsplit(": ")).chain(properties.name.as_deref());
+    collector.add(names, parts).map(|()| true)
+}
+
+/// The name of an annotation's class. It is empty if there is none.
+fn class_name(properties: &Properties) -> Result<String, AnnotationProblem> {
     if properties.classification.is_some_and(|raw| raw.get().len() > MAX_CLASSIFICATION_BYTES) {
         return Err(damaged("its classification is implausibly long"));
     }
-    let class = match properties.classification.map(read).transpose()? {
+    Ok(match properties.classification.map(read).transpose()? {
         Some(Classification::Name(name) | Classification::Object { name: Some(name), .. }) => name,
         Some(Classification::Object { names: Some(names), .. }) => names.join(": "),
         _ => String::new(),
-    };
-    let names = [class.as_str()].into_iter().chain(class.rsplit(": ")).chain(properties.name.as_deref());
-    collector.add(names, parts).map(|()| true)
+    })
 }
 
 /// `lists` counts those that the feature has opened so far, nearly all of which are vertices.

@@ -8,7 +8,7 @@ pub(super) const MAX_NAME_LETTERS: usize = 200;
 /// No slide is this many pixels across.
 pub(super) const MAX_COORDINATE: f64 = 1e8;
 
-/// An area outlined on a slide.
+/// One annotated area of a slide.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Region {
     /// What the file calls it, likeliest to be its class first. Empty for an unnamed region.
@@ -26,7 +26,7 @@ pub struct Polygon {
     pub holes: Vec<Ring>,
 }
 
-/// A closed line. Where it crosses itself, all that it winds round is inside.
+/// A closed line. Where it crosses itself, the non-zero winding rule says what is inside.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ring {
     /// The last repeats the first.
@@ -64,7 +64,7 @@ impl Ring {
         &self.points
     }
 
-    pub(super) fn count_from(&mut self, [x, y]: [f64; 2]) {
+    pub(super) fn move_origin_to(&mut self, [x, y]: [f64; 2]) {
         self.points.iter_mut().chain(&mut self.bounds).for_each(|point| *point = [point[0] - x, point[1] - y]);
     }
 
@@ -72,6 +72,7 @@ impl Ring {
         self.bounds
     }
 
+    /// Whether their bounding boxes overlap.
     pub(super) fn is_near(&self, other: &Self) -> bool {
         (0..2).all(|axis| self.bounds[0][axis] < other.bounds[1][axis] && other.bounds[0][axis] < self.bounds[1][axis])
     }
@@ -98,7 +99,9 @@ impl Collector {
             }
         }
         self.vertices += region.rings().map(|ring| ring.points.len()).sum::<usize>();
-        self.regions.extend((!region.parts.is_empty()).then_some(region));
+        if !region.parts.is_empty() {
+            self.regions.push(region);
+        }
         self.check_room(0)
     }
 
@@ -109,11 +112,13 @@ impl Collector {
 }
 
 pub(super) fn check_limits(regions: usize, vertices: usize) -> Result<(), AnnotationProblem> {
-    match (regions > MAX_REGIONS, vertices > MAX_VERTICES) {
-        (true, _) => Err(AnnotationProblem::TooLarge(format!("{MAX_REGIONS} regions"))),
-        (_, true) => Err(AnnotationProblem::TooLarge(format!("{MAX_VERTICES} vertices"))),
-        _ => Ok(()),
+    if regions > MAX_REGIONS {
+        return Err(AnnotationProblem::TooLarge(format!("{MAX_REGIONS} regions")));
     }
+    if vertices > MAX_VERTICES {
+        return Err(AnnotationProblem::TooLarge(format!("{MAX_VERTICES} vertices")));
+    }
+    Ok(())
 }
 
 /// `name`, or nothing if it is one that a program gives by itself, such as "Layer 2".

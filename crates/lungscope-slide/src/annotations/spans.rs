@@ -1,20 +1,20 @@
-//! What a shape covers along the scan lines that cross one row of tiles.
+//! Scan-line rasterisation of polygons across one row of tiles.
 //!
-//! The lines are laid end to end, so that a shape is one sorted list of stretches, and joining shapes or cutting
-//! holes is arithmetic on whole numbers, which no tangle in a freehand outline can upset.
+//! The scan lines are laid end to end, so a shape is one sorted list of integer intervals. Unions and holes are then exact
+//! integer arithmetic, which stays correct for freehand annotations that cross themselves.
 
 use std::ops::Range;
 
 use super::region::{MAX_COORDINATE, Ring};
 
-/// Scan lines to a tile. A level edge is placed to within half their spacing, and others far closer.
+/// Scan lines to a tile. A horizontal edge is located to within half their spacing, and others far closer.
 pub(super) const LINES: i64 = 64;
 /// Steps along a line to one pixel.
 pub(super) const STEPS: f64 = 256.0;
 /// The length of a line in steps, half of it to the left of the slide.
 const LINE_LENGTH: i64 = 1 << 36;
 const _: () = assert!(2.0 * MAX_COORDINATE * STEPS < LINE_LENGTH as f64);
-/// Edges are passed over this many at a time.
+/// Edges are grouped in runs of this many, so that a run which misses the row of tiles is skipped at once.
 const RUN: usize = 32;
 
 /// A ring, with the least and the greatest y of each run of its edges.
@@ -23,7 +23,7 @@ pub(super) struct IndexedRing<'a> {
     runs: Vec<[f64; 2]>,
 }
 
-/// Sorted stretches that do not overlap.
+/// Sorted intervals that do not overlap.
 #[derive(Default)]
 pub(super) struct Spans(Vec<Range<i64>>);
 
@@ -86,26 +86,32 @@ impl Spans {
         spans.sort_by_key(|span| span.start);
         spans.dedup_by(|next, kept| {
             let joins = next.start <= kept.end;
-            kept.end = if joins { kept.end.max(next.end) } else { kept.end };
+            if joins {
+                kept.end = kept.end.max(next.end);
+            }
             joins
         });
         Self(spans)
     }
 
     pub fn without(self, holes: &Self) -> Self {
-        let mut left = Vec::with_capacity(self.0.len());
+        let mut remaining = Vec::with_capacity(self.0.len());
         for Range { mut start, end } in self.0 {
             let first = holes.0.partition_point(|hole| hole.end <= start);
             for hole in holes.0[first..].iter().take_while(|hole| hole.start < end) {
-                left.extend((start < hole.start).then_some(start..hole.start));
+                if start < hole.start {
+                    remaining.push(start..hole.start);
+                }
                 start = hole.end;
             }
-            left.extend((start < end).then_some(start..end));
+            if start < end {
+                remaining.push(start..end);
+            }
         }
-        Self(left)
+        Self(remaining)
     }
 
-    /// Each stretch, in steps from the slide's left edge.
+    /// Each interval, in steps from the slide's left edge.
     pub fn across(&self) -> impl Iterator<Item = Range<i64>> {
         let x = |at: i64| (at & (LINE_LENGTH - 1)) - LINE_LENGTH / 2;
         self.0.iter().map(move |span| x(span.start)..x(span.end))

@@ -1,4 +1,4 @@
-//! An annotation file as text. A large one is first looked through, so that one past the limits is never held.
+//! An annotation file as text. A large file is first checked in chunks, so that one over the limits is never loaded.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -25,7 +25,7 @@ pub(super) fn read(path: &Path) -> Result<String, SlideProblem> {
         length if length > MAX_MEGABYTES << 20 => {
             return Err(AnnotationProblem::TooLarge(format!("{MAX_MEGABYTES} MB")).into());
         }
-        length if length > SMALL_BYTES => look_through(path)?,
+        length if length > SMALL_BYTES => check_limits_by_streaming(path)?,
         _ => {}
     }
     Ok(opening(path, file.len())?)
@@ -42,7 +42,7 @@ pub(super) fn opening(path: &Path, limit: u64) -> io::Result<String> {
 }
 
 /// Counts the words that stand for a region or a vertex, as the three programs write them. The parsers count exactly.
-fn look_through(path: &Path) -> Result<(), SlideProblem> {
+fn check_limits_by_streaming(path: &Path) -> Result<(), SlideProblem> {
     let mut file = File::open(path)?;
     let mut decoder = UTF_8.new_decoder();
     let mut bytes = Vec::new();

@@ -19,7 +19,7 @@ pub(crate) enum ColourSpace {
 }
 
 impl ColourSpace {
-    /// Judges a tile that was decoded without any colour transform.
+    /// Infers the colour space of a tile that was decoded without any colour transform.
     pub fn of(components: &Pixels) -> Result<Self, SlideProblem> {
         let mean =
             |value: &dyn Fn(&Rgb) -> f64| components.rgb.iter().map(value).sum::<f64>() / components.rgb.len() as f64;

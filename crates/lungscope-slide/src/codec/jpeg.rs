@@ -7,7 +7,7 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
-use super::jpeg_markers::{self, START, Statement};
+use super::jpeg_markers::{self, START, StatedColourSpace};
 use super::{ColourSpace, check_complete, wrong_size};
 use crate::level::Decoded;
 use crate::pixels::Pixels;
@@ -16,9 +16,9 @@ use crate::pixels::Pixels;
 #[derive(Clone)]
 pub(crate) struct JpegTiles {
     preamble: Vec<u8>,
-    /// What the file's tag says, which holds for tiles that say nothing.
+    /// The colour space in the file's tags, which is used for tiles that state none.
     pub tagged: ColourSpace,
-    /// What tiles are that have a JFIF marker and nothing surer.
+    /// The colour space of tiles whose only evidence is a JFIF marker.
     pub with_jfif: ColourSpace,
 }
 
@@ -32,19 +32,19 @@ impl JpegTiles {
     }
 
     /// Makes a JPEG file of the tile that follows the headroom in `bytes`, and gives what the tile had stated.
-    pub(super) fn complete(&self, bytes: &mut [u8]) -> Result<Statement, String> {
+    pub(super) fn complete(&self, bytes: &mut [u8]) -> Result<StatedColourSpace, String> {
         if !bytes[self.headroom()..].starts_with(&START) {
             return Err("a stored tile is not JPEG".into());
         }
         bytes[..self.preamble.len()].copy_from_slice(&self.preamble);
-        let statement = jpeg_markers::statement(bytes);
-        let colour_space = match statement {
-            Statement::Certain(colour_space) => colour_space,
-            Statement::Jfif => self.with_jfif,
-            Statement::Nothing => self.tagged,
+        let stated = jpeg_markers::stated_colour_space(bytes);
+        let colour_space = match stated {
+            StatedColourSpace::Certain(colour_space) => colour_space,
+            StatedColourSpace::Jfif => self.with_jfif,
+            StatedColourSpace::Nothing => self.tagged,
         };
         jpeg_markers::restate(bytes, colour_space);
-        Ok(statement)
+        Ok(stated)
     }
 }
 

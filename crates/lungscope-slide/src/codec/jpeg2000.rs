@@ -61,7 +61,7 @@ impl<'a> Header<'a> {
     pub fn colour_space(&self, tagged: Components) -> Option<ColourSpace> {
         match tagged {
             _ if self.channels < 3 => Some(ColourSpace::Rgb),
-            // That decoder follows a wrapper's own colours.
+            // The decoder of ordinary JPEG 2000 applies the colour space that a JP2 wrapper states.
             _ if self.is_wrapped && !self.is_high_throughput => Some(ColourSpace::Rgb),
             _ if self.is_subsampled => Some(ColourSpace::YCbCr),
             Components::Known(colour_space) => Some(colour_space),

@@ -17,7 +17,7 @@ const PREAMBLE_END: usize = START.len() + ADOBE.len();
 
 /// What a JPEG file says of its three components.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Statement {
+pub(super) enum StatedColourSpace {
     Certain(ColourSpace),
     /// JFIF means YCbCr, but some encoders write it whatever they were given.
     Jfif,
@@ -52,19 +52,22 @@ pub(crate) fn exif_start(file: &[u8]) -> Option<usize> {
 }
 
 /// `file` starts with a [`preamble`].
-pub(super) fn statement(file: &[u8]) -> Statement {
-    let mut statement = Statement::Nothing;
+pub(super) fn stated_colour_space(file: &[u8]) -> StatedColourSpace {
+    let mut stated = StatedColourSpace::Nothing;
     let mut is_subsampled = false;
     for (marker, body) in segments(file, PREAMBLE_END) {
         match (marker, &file[body]) {
-            (APP0, [b'J', b'F', b'I', b'F', ..]) if statement == Statement::Nothing => statement = Statement::Jfif,
+            (APP0, [b'J', b'F', b'I', b'F', ..]) if stated == StatedColourSpace::Nothing => {
+                stated = StatedColourSpace::Jfif
+            }
             (APP14, [b'A', b'd', b'o', b'b', b'e', _, _, _, _, _, _, transform, ..]) => {
-                statement = Statement::Certain(if *transform == 0 { ColourSpace::Rgb } else { ColourSpace::YCbCr });
+                stated =
+                    StatedColourSpace::Certain(if *transform == 0 { ColourSpace::Rgb } else { ColourSpace::YCbCr });
             }
             (_, [_, _, _, _, _, 3, components @ ..]) if START_OF_FRAME.contains(&marker) => {
                 // Each component has a name, its sampling factors and a table.
                 match components {
-                    [b'R', _, _, b'G', _, _, b'B', _, _] => return Statement::Certain(ColourSpace::Rgb),
+                    [b'R', _, _, b'G', _, _, b'B', _, _] => return StatedColourSpace::Certain(ColourSpace::Rgb),
                     [_, first, _, _, second, _, _, third, _] => is_subsampled = first != second || first != third,
                     _ => {}
                 }
@@ -72,7 +75,7 @@ pub(super) fn statement(file: &[u8]) -> Statement {
             _ => {}
         }
     }
-    if is_subsampled { Statement::Certain(ColourSpace::YCbCr) } else { statement }
+    if is_subsampled { StatedColourSpace::Certain(ColourSpace::YCbCr) } else { stated }
 }
 
 /// Makes a file that starts with a [`preamble`] state this colour space and no other, to any decoder.

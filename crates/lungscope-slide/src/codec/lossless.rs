@@ -39,7 +39,8 @@ impl Compression {
                 let mut decoder = weezl::decode::Decoder::with_tiff_size_switch(BitOrder::Msb, 8);
                 while !samples.is_empty() {
                     let step = decoder.decode_bytes(bytes, samples);
-                    (bytes, samples) = (&bytes[step.consumed_in..], &mut samples[step.consumed_out..]);
+                    bytes = &bytes[step.consumed_in..];
+                    samples = &mut samples[step.consumed_out..];
                     if !matches!(step.status, Ok(LzwStatus::Ok)) {
                         break;
                     }

@@ -12,7 +12,7 @@ mod webp;
 pub(crate) use bit_depth::BitDepth;
 pub(crate) use colour_space::ColourSpace;
 use jpeg::JpegTiles;
-use jpeg_markers::Statement;
+use jpeg_markers::StatedColourSpace;
 pub(crate) use jpeg2000::Components;
 pub(crate) use lossless::{Compression, Lossless, Words};
 
@@ -64,7 +64,7 @@ impl Codec {
         tiles.complete(bytes).ok().map(|_| bytes.to_vec())
     }
 
-    /// Whether the tags could be at odds with the data, so that [`Self::settle_colour_space`] needs a tile.
+    /// Whether the tags could be at odds with the data, so that [`Self::infer_colour_space`] needs a tile.
     pub fn may_be_mistagged(&self) -> bool {
         match self {
             Self::Jpeg(tiles) => tiles.tagged == ColourSpace::Rgb,
@@ -75,25 +75,28 @@ impl Codec {
 
     /// Where the tags and a tile's own header leave the colour space in doubt, decides it by that tile's pixels.
     /// Gives `false` for a broken tile, which decides nothing.
-    pub fn settle_colour_space(&mut self, bytes: &[u8], size: [usize; 2]) -> Result<bool, SlideProblem> {
+    pub fn infer_colour_space(&mut self, bytes: &[u8], size: [usize; 2]) -> Result<bool, SlideProblem> {
         let is_in_doubt = match self {
-            Self::Jpeg(tiles) => tiles.complete(&mut bytes.to_vec()).ok().map(|stated| stated == Statement::Jfif),
+            Self::Jpeg(tiles) => {
+                tiles.complete(&mut bytes.to_vec()).ok().map(|stated| stated == StatedColourSpace::Jfif)
+            }
             Self::Jpeg2000(tagged) => jpeg2000::Header::read(bytes).map(|tile| tile.colour_space(*tagged).is_none()),
             _ => Some(false),
         };
-        if is_in_doubt != Some(true) {
-            return Ok(is_in_doubt.is_some());
+        let Some(is_in_doubt) = is_in_doubt else { return Ok(false) };
+        if !is_in_doubt {
+            return Ok(true);
         }
         let mut components = Pixels::default();
-        if self.taking_as(ColourSpace::Rgb).decode(&mut bytes.to_vec(), size, 1, &mut components).is_err() {
+        if self.assuming(ColourSpace::Rgb).decode(&mut bytes.to_vec(), size, 1, &mut components).is_err() {
             return Ok(false);
         }
-        *self = self.taking_as(ColourSpace::of(&components)?);
+        *self = self.assuming(ColourSpace::of(&components)?);
         Ok(true)
     }
 
     /// This codec, with tiles that are in doubt taken to be in this colour space.
-    fn taking_as(&self, colour_space: ColourSpace) -> Self {
+    fn assuming(&self, colour_space: ColourSpace) -> Self {
         let mut codec = self.clone();
         match &mut codec {
             Self::Jpeg(tiles) => tiles.with_jfif = colour_space,

@@ -3,7 +3,7 @@
 
 use crate::MicronsPerPixel;
 
-pub(super) fn wrote(description: &str) -> bool {
+pub(super) fn recognises(description: &str) -> bool {
     description.starts_with("Aperio")
 }
 

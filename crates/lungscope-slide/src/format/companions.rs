@@ -12,12 +12,12 @@ use crate::SlideProblem;
 const MAX_FILES_IN_FOLDER: usize = 50_000;
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 
-/// The files whose content makes up the slide at `path`, the chief one first. For most slides, and for anything that
+/// The files whose content makes up the slide at `path`, the main one first. For most slides, and for anything that
 /// is not a slide or cannot be read, that is `path` alone. Any file of a DICOM series, and its folder, give the same.
 pub fn slide_files(path: &Path) -> Vec<PathBuf> {
     match dicom_series::levels_of(path) {
         Ok(Some(levels)) => levels,
-        _ => [vec![path.to_owned()], beside(path)].concat(),
+        _ => [vec![path.to_owned()], companion_files(path)].concat(),
     }
 }
 
@@ -25,16 +25,16 @@ pub fn slide_files(path: &Path) -> Vec<PathBuf> {
 /// go. A DICOM series becomes its folder if the list has nothing else there, and otherwise its finest level. All other
 /// paths stay.
 pub fn one_per_slide(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    let parts: HashSet<PathBuf> = paths.iter().flat_map(|path| beside(path)).collect();
+    let parts: HashSet<PathBuf> = paths.iter().flat_map(|path| companion_files(path)).collect();
     paths.retain(|path| !parts.contains(path));
-    let members: Vec<_> = paths.iter().map(|path| dicom_series::Member::read(path).ok().flatten()).collect();
-    let mut chiefs = HashMap::new();
+    let members: Vec<_> = paths.iter().map(|path| dicom_series::SeriesFile::read(path).ok().flatten()).collect();
+    let mut finest_levels = HashMap::new();
     let mut folders: HashMap<_, HashSet<_>> = HashMap::new();
     for (path, member) in paths.iter().zip(&members) {
         folders.entry(path.parent()).or_default().insert(member.as_ref().map(|member| &member.series));
         if let Some(member) = member {
-            let chief = chiefs.entry((path.parent(), &member.series)).or_insert(member);
-            *chief = std::cmp::min_by_key(*chief, member, |member| member.rank());
+            let finest = finest_levels.entry((path.parent(), &member.series)).or_insert(member);
+            *finest = std::cmp::min_by_key(*finest, member, |member| member.rank());
         }
     }
     let mut slides = Vec::new();
@@ -45,18 +45,20 @@ pub fn one_per_slide(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
                 && folder.file_name().is_some()
                 && matches!(dicom_series::levels_of(folder), Ok(Some(_)))
         };
-        match member.as_ref().map(|member| chiefs.remove(&(path.parent(), &member.series))) {
-            None => slides.push(path.clone()),
-            Some(chief) => {
-                slides.extend(chief.map(|chief| path.parent().filter(is_alone).unwrap_or(&chief.path).into()))
-            }
+        let Some(member) = member else {
+            slides.push(path.clone());
+            continue;
+        };
+        // Removing the entry lists each series once, at its first file.
+        if let Some(finest) = finest_levels.remove(&(path.parent(), &member.series)) {
+            slides.push(path.parent().filter(is_alone).unwrap_or(&finest.path).into());
         }
     }
     slides
 }
 
 /// The other files of a MIRAX or Hamamatsu slide.
-fn beside(path: &Path) -> Vec<PathBuf> {
+fn companion_files(path: &Path) -> Vec<PathBuf> {
     let extension = |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match extension(path).as_str() {
         "mrxs" => {
@@ -79,7 +81,9 @@ pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, SlideProblem> {
         if files.len() == MAX_FILES_IN_FOLDER {
             return Err(SlideProblem::Crowded(format!("over {MAX_FILES_IN_FOLDER} files")));
         }
-        files.extend((!name.as_encoded_bytes().starts_with(b".")).then(|| folder.join(name)));
+        if !name.as_encoded_bytes().starts_with(b".") {
+            files.push(folder.join(name));
+        }
     }
     files.retain(|file| file.is_file());
     files.sort();

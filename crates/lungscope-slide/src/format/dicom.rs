@@ -44,20 +44,25 @@ pub(super) fn open(files: &[PathBuf]) -> Result<Contents, SlideProblem> {
         return Err(SlideProblem::TooLarge(format!("its series has over {MAX_FILES} files")));
     }
     // The last tag wanted is the costly one, and is read only from the files that are used.
-    let outline =
+    let header_start =
         |path: &PathBuf| Header::read_start(path, &WANTED[..WANTED.len() - 1])?.ok_or_else(SlideProblem::cut_short);
-    let headers: Vec<Header> = files.iter().map(outline).collect::<Result<_, SlideProblem>>()?;
+    let headers: Vec<Header> = files.iter().map(header_start).collect::<Result<_, SlideProblem>>()?;
     let scans = dicom_scans::group(&headers);
     let mut tiles = 0;
-    let mut contents = scan(files, &headers, &scans[0], &mut tiles)?;
+    let mut contents = open_scan(files, &headers, &scans[0], &mut tiles)?;
     for members in &scans[1..] {
-        contents.add_scan(scan(files, &headers, members, &mut tiles))?;
+        contents.add_scan(open_scan(files, &headers, members, &mut tiles))?;
     }
     Ok(contents)
 }
 
 /// The pyramid that the files with these numbers make. `tiles` counts the slide's stored tiles so far.
-fn scan(files: &[PathBuf], headers: &[Header], members: &[usize], tiles: &mut usize) -> Result<Contents, SlideProblem> {
+fn open_scan(
+    files: &[PathBuf],
+    headers: &[Header],
+    members: &[usize],
+    tiles: &mut usize,
+) -> Result<Contents, SlideProblem> {
     let base = &headers[members[0]];
     let mut levels = Vec::<Level>::new();
     for &number in members {
@@ -114,7 +119,7 @@ fn scale_by_imaged_volume(header: &Header) -> [Option<MicronsPerPixel>; 2] {
 
 /// How many pixels of `base` make one of `level`, or `None` if it is not a reduction of the same picture.
 pub(super) fn downsample(base: &Header, level: &Header) -> Option<f64> {
-    let by_scale = scale(level).zip(scale(base)).map(|(own, base)| own[0].0 / base[0].0);
+    let by_scale = scale(level).zip(scale(base)).map(|(level_mpp, base_mpp)| level_mpp[0].0 / base_mpp[0].0);
     // Bio-Formats repeats the scanned level's spacing on the reductions that it makes.
     let by_scale = by_scale.filter(|by_scale| (by_scale - 1.0).abs() > 0.01 || !is_resampled(&level.data));
     let found = level::padded_downsample(size(&base.data), size(&level.data), tile_size(level), by_scale);

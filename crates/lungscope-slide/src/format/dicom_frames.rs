@@ -10,7 +10,7 @@ use lungscope_dicom::{Header, tags, uids};
 use super::dicom_parts::{self, SparsePart};
 use super::focal_planes;
 use super::limits::{self, MAX_TILES_IN_SLIDE, too_many_tiles};
-use super::stored::Coding;
+use super::stored_tile::Coding;
 use crate::codec::{Codec, ColourSpace, Components, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
@@ -21,7 +21,7 @@ const JPEG_2000: [&str; 5] =
 
 /// Where a tile is stored. One that was not scanned has no length.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct FrameLocation {
     offset: u64,
     length: u32,
     file: u16,
@@ -34,8 +34,8 @@ pub(super) struct Frames<'a> {
     /// Columns and rows.
     grid: [usize; 2],
     files: Vec<(File, Coding)>,
-    /// The tiles of each focal plane. The n-th frame for a place is in the n-th plane.
-    planes: Vec<Vec<Place>>,
+    /// The tiles of each focal plane. The n-th frame for a position is in the n-th plane.
+    planes: Vec<Vec<FrameLocation>>,
     sparse_parts: Vec<SparsePart>,
     /// The stored tiles of the whole slide so far.
     tiles_in_slide: &'a mut usize,
@@ -48,8 +48,8 @@ pub(super) fn tile_size(header: &Header) -> [u32; 2] {
 impl<'a> Frames<'a> {
     pub fn new(tile: [u32; 2], info: LevelInfo, tiles_in_slide: &'a mut usize) -> Result<Self, SlideProblem> {
         let grid = limits::tile_grid([info.width, info.height], tile)?;
-        let (files, planes, sparse_parts) = Default::default();
-        let mut frames = Self { info, tile, grid, files, planes, sparse_parts, tiles_in_slide };
+        let mut frames =
+            Self { info, tile, grid, files: Vec::new(), planes: Vec::new(), sparse_parts: Vec::new(), tiles_in_slide };
         frames.add_plane()?;
         Ok(frames)
     }
@@ -61,12 +61,12 @@ impl<'a> Frames<'a> {
         if *self.tiles_in_slide > MAX_TILES_IN_SLIDE {
             return Err(too_many_tiles());
         }
-        self.planes.push(vec![Place::default(); tiles]);
+        self.planes.push(vec![FrameLocation::default(); tiles]);
         Ok(())
     }
 
     fn is_covered(&self) -> bool {
-        self.planes[0].iter().all(|place| place.length > 0)
+        self.planes[0].iter().all(|location| location.length > 0)
     }
 
     /// Adds a file's frames. One that cannot be read is left out only if the level is whole without it.
@@ -92,26 +92,26 @@ impl<'a> Frames<'a> {
             (before..before + frames.len()).map(|frame| frame % self.planes[0].len()).collect()
         };
         for (&tile, frame) in tiles.iter().zip(&frames) {
-            self.place(tile, frame)?;
+            self.add_frame(tile, frame)?;
         }
         if is_sparse {
             self.sparse_parts.push(SparsePart::new(header, tiles, self.grid));
         }
         let file = File::open(path)?;
         let mut coding = Coding { in_fragments: !matches!(codec, Codec::Lossless(_)), codec, tile: self.tile };
-        coding.settle_colour_space(&file, frames.iter().cloned())?;
+        coding.infer_colour_space(&file, frames.iter().cloned())?;
         self.files.push((file, coding));
         Ok(())
     }
 
     /// Puts a frame of the file that is being added in the first plane that lacks this tile.
-    fn place(&mut self, tile: usize, frame: &Range<u64>) -> Result<(), SlideProblem> {
+    fn add_frame(&mut self, tile: usize, frame: &Range<u64>) -> Result<(), SlideProblem> {
         let plane = self.planes.iter().take_while(|plane| plane[tile].length > 0).count();
         if plane == self.planes.len() {
             self.add_plane()?;
         }
         let length = (frame.end - frame.start).try_into().unwrap_or(u32::MAX);
-        self.planes[plane][tile] = Place { offset: frame.start, length, file: self.files.len() as u16 };
+        self.planes[plane][tile] = FrameLocation { offset: frame.start, length, file: self.files.len() as u16 };
         Ok(())
     }
 
@@ -127,15 +127,15 @@ impl<'a> Frames<'a> {
     }
 
     pub fn into_level(self) -> Result<Level, SlideProblem> {
-        let covered = self.planes[0].iter().filter(|place| place.length > 0).count();
+        let covered = self.planes[0].iter().filter(|location| location.length > 0).count();
         if covered < self.planes[0].len() {
             dicom_parts::check_gaps(&self.sparse_parts, covered, self.grid)?;
         }
         let Self { info, tile, grid, .. } = self;
         let halves_quickly = self.files[0].1.codec.halves_quickly();
         let files: Arc<[_]> = self.files.into();
-        let level = |places| {
-            let store = Box::new(Plane { files: Arc::clone(&files), columns: grid[0], places });
+        let level = |locations| {
+            let store = Box::new(Plane { files: Arc::clone(&files), columns: grid[0], locations });
             Level { info, tile, halves_quickly, store }
         };
         focal_planes::join(self.planes.into_iter().map(level).collect())
@@ -177,14 +177,14 @@ fn codec(header: &Header) -> Result<Codec, SlideProblem> {
 struct Plane {
     files: Arc<[(File, Coding)]>,
     columns: usize,
-    places: Vec<Place>,
+    locations: Vec<FrameLocation>,
 }
 
 impl Plane {
     fn tile(&self, at: [u32; 2]) -> (&Coding, (&File, Range<u64>)) {
-        let place = self.places[at[1] as usize * self.columns + at[0] as usize];
-        let (file, coding) = &self.files[usize::from(place.file)];
-        (coding, (file, place.offset..place.offset + u64::from(place.length)))
+        let location = self.locations[at[1] as usize * self.columns + at[0] as usize];
+        let (file, coding) = &self.files[usize::from(location.file)];
+        (coding, (file, location.offset..location.offset + u64::from(location.length)))
     }
 }
 
@@ -215,8 +215,9 @@ impl TileStore for Plane {
     }
 
     fn check_whole(&self) -> Result<(), SlideProblem> {
-        let last = (0..self.places.len()).max_by_key(|&tile| (self.places[tile].file, self.places[tile].offset));
+        let last =
+            (0..self.locations.len()).max_by_key(|&tile| (self.locations[tile].file, self.locations[tile].offset));
         let last = last.expect("a level has tiles");
-        self.check_tile([last % self.columns, last / self.columns].map(|place| place as u32))
+        self.check_tile([last % self.columns, last / self.columns].map(|index| index as u32))
     }
 }

@@ -67,7 +67,7 @@ pub(super) struct SparsePart {
     is_solid: bool,
     /// Whether it is in a concatenation that does not say how many files it has.
     is_open_ended: bool,
-    /// Whether it is in one that does, and was found whole.
+    /// Whether it is in a concatenation that states its number of files, all of which were found.
     is_counted: bool,
 }
 
@@ -100,8 +100,8 @@ impl SparsePart {
     }
 }
 
-/// For a level of which only so many tiles are `covered`: fails unless the rest can be glass that was not scanned.
-/// DICOM does not tell that from a lost file, so the shapes of the files that are there decide.
+/// Checks a level in which only `covered` tiles have a frame. The gaps may be glass that the scanner skipped, or a lost
+/// file. DICOM does not say which, so this decides by the shapes of the files that are present, and fails for a lost one.
 pub(super) fn check_gaps(
     parts: &[SparsePart],
     covered: usize,

@@ -15,11 +15,11 @@ const SAME_PLACE_REDUCED: u64 = 1000;
 pub(super) fn group(headers: &[Header]) -> Vec<Vec<usize>> {
     let mut scans: Vec<Vec<usize>> = Vec::new();
     for (number, header) in headers.iter().enumerate() {
-        let fit = |(scan, files): (usize, &Vec<usize>)| Some((misfit(&headers[files[0]], header)?, scan));
+        let fit = |(scan, files): (usize, &Vec<usize>)| Some((mismatch(&headers[files[0]], header)?, scan));
         let mut fits: Vec<_> = scans.iter().enumerate().filter_map(fit).collect();
         fits.sort_unstable();
         match fits[..] {
-            [] if number == 0 || is_scan(&headers[0], header) => scans.push(vec![number]),
+            [] if number == 0 || starts_new_scan(&headers[0], header) => scans.push(vec![number]),
             [] => {}
             // Another scan's reduction would show glass where this one has tissue, so a doubtful one is not used.
             [(best, _), (next, _), ..] if best == next => {}
@@ -29,10 +29,18 @@ pub(super) fn group(headers: &[Header]) -> Vec<Vec<usize>> {
     scans
 }
 
+/// The evidence against a file being a level of some scan, the strongest first. The scan with the least is chosen.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Mismatch {
+    is_other_pyramid: bool,
+    microns_apart: u64,
+    is_padded: bool,
+}
+
 /// How badly a file fits the scan whose finest level is `base`, or `None` if it is no part of that scan.
-fn misfit(base: &Header, file: &Header) -> Option<(bool, u64, bool)> {
+fn mismatch(base: &Header, file: &Header) -> Option<Mismatch> {
     let pyramids = base.data.text(tags::PYRAMID_UID).zip(file.data.text(tags::PYRAMID_UID));
-    let is_other_pyramid = pyramids.is_some_and(|(base, own)| base != own);
+    let is_other_pyramid = pyramids.is_some_and(|(base_uid, file_uid)| base_uid != file_uid);
     let distance = microns_apart(base, file);
     let fits = if size(&base.data) == size(&file.data) && !is_coarser(base, file) {
         distance.map_or(!is_other_pyramid, |distance| distance <= SAME_PLACE)
@@ -41,18 +49,18 @@ fn misfit(base: &Header, file: &Header) -> Option<(bool, u64, bool)> {
         downsample(base, file).is_some_and(|downsample| downsample > 1.1) && !is_elsewhere
     };
     let is_padded = level::downsample(size(&base.data), size(&file.data)).is_none();
-    fits.then_some((is_other_pyramid, distance.unwrap_or(0), is_padded))
+    fits.then_some(Mismatch { is_other_pyramid, microns_apart: distance.unwrap_or(0), is_padded })
 }
 
 /// Whether a file that fits no scan so far starts a new one, and is not some odd reduction of the `first`.
-fn is_scan(first: &Header, file: &Header) -> bool {
+fn starts_new_scan(first: &Header, file: &Header) -> bool {
     let is_elsewhere = microns_apart(first, file).is_some_and(|distance| distance > SAME_PLACE_REDUCED);
     let is_as_fine = scale(file).is_some() && !is_coarser(first, file);
     is_as_fine || (!is_resampled(&file.data) && (is_elsewhere || scale(file).is_none()))
 }
 
 fn is_coarser(base: &Header, file: &Header) -> bool {
-    scale(base).zip(scale(file)).is_some_and(|(base, own)| own[0].0 >= 1.5 * base[0].0)
+    scale(base).zip(scale(file)).is_some_and(|(base_mpp, file_mpp)| file_mpp[0].0 >= 1.5 * base_mpp[0].0)
 }
 
 /// The distance on the glass between two files' top left corners, if both state theirs.

@@ -18,11 +18,11 @@ const WANTED: [Tag; 5] = [
 
 /// Whether this is a file of a DICOM whole-slide image, and not CT or anything else. It reads the file's start only.
 pub fn is_dicom_slide(path: &Path) -> bool {
-    matches!(Member::read(path), Ok(Some(_)))
+    matches!(SeriesFile::read(path), Ok(Some(_)))
 }
 
 /// One file of a series.
-pub(super) struct Member {
+pub(super) struct SeriesFile {
     pub path: PathBuf,
     pub series: String,
     /// Whether it holds the scan, and not the label, the overview or a thumbnail.
@@ -52,7 +52,7 @@ fn is_level(data: &Dataset) -> bool {
     }
 }
 
-impl Member {
+impl SeriesFile {
     /// `None` for anything but a whole-slide image.
     pub fn read(path: &Path) -> Result<Option<Self>, SlideProblem> {
         // Opening a pipe would wait for ever.
@@ -77,7 +77,7 @@ const SLIDE: &str = uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
 /// The files that hold the levels of the slide that a file or folder names, finest first and never none. `None` if it
 /// names no DICOM slide.
 pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, SlideProblem> {
-    let named = Member::read(path)?;
+    let named = SeriesFile::read(path)?;
     let files = match &named {
         // Without a series, nothing shows that a neighbour is the same patient's.
         Some(member) if member.series.is_empty() => Vec::new(),
@@ -86,7 +86,7 @@ pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, SlideProble
         None => return Ok(None),
     };
     let others = files.iter().filter(|file| file.file_name() != path.file_name() || named.is_none());
-    let mut members: Vec<Member> = others.filter_map(|file| Member::read(file).ok()?).collect();
+    let mut members: Vec<SeriesFile> = others.filter_map(|file| SeriesFile::read(file).ok()?).collect();
     if let Some(named) = named {
         members.retain(|member| member.series == named.series);
         members.push(named);

@@ -1,7 +1,7 @@
 //! A level that was scanned at several depths of focus. A section is not flat, so each stored tile comes from the plane
 //! in which it is sharpest.
 
-use super::same_place::{BLOCKS, are_alike};
+use super::similarity::tiles_are_alike;
 use crate::SlideProblem;
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::Pixels;
@@ -60,16 +60,18 @@ impl TileStore for FocalPlanes {
         if decoded.is_ok() && shrink >= SHRINK_THAT_HIDES_BLUR {
             return Ok(decoded);
         }
-        let mut best = if decoded.is_ok() { sharpness(out) } else { 0 };
+        let mut best_sharpness = if decoded.is_ok() { sharpness(out) } else { 0 };
         let mut other = Pixels::default();
         for plane in planes {
             if plane.decode(at, shrink, scratch, &mut other)?.is_err() {
                 continue;
             }
-            let own = sharpness(&other);
-            if decoded.is_err() || (own > best && is_same_picture(out, &other)) {
+            let plane_sharpness = sharpness(&other);
+            // Files do not always say whether another image of the same size is a focal plane, or another stain or a mask.
+            if decoded.is_err() || (plane_sharpness > best_sharpness && tiles_are_alike(out, &other)) {
                 std::mem::swap(out, &mut other);
-                (decoded, best) = (Ok(()), own);
+                decoded = Ok(());
+                best_sharpness = plane_sharpness;
             }
         }
         Ok(decoded)
@@ -91,24 +93,4 @@ fn sharpness(tile: &Pixels) -> u64 {
         pairs.map(|(a, b)| u64::from(a[1].abs_diff(b[1])).pow(2)).sum::<u64>()
     };
     energy(REACH) + energy(REACH * tile.width)
-}
-
-/// Files do not always say whether a further image of the same size is a focal plane, or another stain or a mask.
-fn is_same_picture(a: &Pixels, b: &Pixels) -> bool {
-    are_alike(&block_means(a), &block_means(b))
-}
-
-/// The mean of the green channel in each block.
-fn block_means(tile: &Pixels) -> Vec<f64> {
-    let mut blocks = [(0_u32, 0_u32); BLOCKS * BLOCKS];
-    let block_width = tile.width.div_ceil(BLOCKS);
-    for (y, row) in tile.rgb.chunks_exact(tile.width).enumerate() {
-        for ((sum, count), pixels) in
-            blocks[y * BLOCKS / tile.height * BLOCKS..].iter_mut().zip(row.chunks(block_width))
-        {
-            *sum += pixels.iter().map(|pixel| u32::from(pixel[1])).sum::<u32>();
-            *count += pixels.len() as u32;
-        }
-    }
-    blocks.into_iter().filter(|block| block.1 > 0).map(|(sum, count)| f64::from(sum) / f64::from(count)).collect()
 }

@@ -42,17 +42,22 @@ pub(super) fn check_whole(slide: &Path) -> Result<(), SlideProblem> {
     let mut pages = 0;
     let mut images = 0;
     while let Some(page) = pending.pop() {
-        let head = words(page, 2)?;
-        (pages, images) = (pages + 1, images + head[0]);
+        let header = words(page, 2)?;
+        let image_count = header[0];
+        let next_page = header[1];
+        pages += 1;
+        images += image_count;
         if pages > MAX_PAGES || images > MAX_TILES_IN_SLIDE as u64 {
             return Err(too_many_tiles());
         }
-        for &[_, offset, length, file] in words(page + 8, 4 * head[0] as usize)?.as_chunks().0 {
+        for &[_, offset, length, file] in words(page + 8, 4 * image_count as usize)?.as_chunks().0 {
             if lengths.get(file as usize).is_none_or(|&held| offset + length > held) {
                 return Err(SlideProblem::cut_short());
             }
         }
-        pending.extend(Some(head[1]).filter(|&next| next > 0));
+        if next_page > 0 {
+            pending.push(next_page);
+        }
     }
     Ok(())
 }

@@ -15,9 +15,9 @@ mod ome;
 mod ome_xml;
 mod openslide;
 mod openslide_library;
-mod plain;
-mod same_place;
-mod stored;
+mod plain_image;
+mod similarity;
+mod stored_tile;
 mod tiff;
 mod tiff_codec;
 mod tiff_directory;
@@ -58,7 +58,7 @@ pub(crate) struct Contents {
     pub origin: [u32; 2],
     /// Scans of other parts of the glass, until they are joined to this one.
     pub other_scans: Vec<Contents>,
-    /// Where each lies, once they are.
+    /// The position of each scan, once they are joined.
     pub scans: Vec<ScanInfo>,
     pub unread_scans: usize,
 }
@@ -75,7 +75,7 @@ impl Contents {
         [self.levels[0].info.width, self.levels[0].info.height]
     }
 
-    /// One of a kind that is not read is counted. A damaged one fails the slide, which may still be arriving.
+    /// An unsupported scan is counted as unread. A damaged one fails the whole slide, which may still be being copied.
     fn add_scan(&mut self, scan: Result<Self, SlideProblem>) -> Result<(), SlideProblem> {
         match scan {
             Ok(scan) => self.other_scans.push(scan),
@@ -112,8 +112,8 @@ pub(crate) fn open(path: &Path) -> Result<Contents, SlideProblem> {
     }
     match (tiff, &head[..]) {
         (Some(tiff), _) => tiff::open(&tiff),
-        (_, [0x89, b'P', b'N', b'G', ..]) => plain::open_png(File::open(path)?),
-        (_, [0xFF, 0xD8, 0xFF, ..]) => plain::open_jpeg(File::open(path)?),
+        (_, [0x89, b'P', b'N', b'G', ..]) => plain_image::open_png(File::open(path)?),
+        (_, [0xFF, 0xD8, 0xFF, ..]) => plain_image::open_jpeg(File::open(path)?),
         _ => Err(SlideProblem::NotASlide),
     }
 }

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use tiff::tags::Tag;
 
 use super::ome_xml::{self, Channel, Series};
-use super::same_place::shows_another_place;
-use super::stored::Planes;
+use super::similarity::shows_other_tissue;
+use super::stored_tile::ColourPlanes;
 use super::tiff_directory::as_text;
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, focal_planes, plain, tiff as container};
+use super::{Contents, focal_planes, plain_image, tiff as container};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
 use crate::{Format, MicronsPerPixel, SlideProblem};
@@ -22,7 +22,7 @@ const OVERVIEW_MPP: f64 = 2.0;
 /// Light that came through a section is brighter than this in some colour, nearly everywhere.
 const DARK: u8 = 64;
 
-pub(super) fn wrote(description: &str) -> bool {
+pub(super) fn recognises(description: &str) -> bool {
     description.contains("<OME") || description.contains(":OME ")
 }
 
@@ -42,8 +42,8 @@ pub(super) fn scale_of(all: &[Series], size: [u32; 2]) -> Option<[Option<Microns
     scales.next().filter(|first| first[0].is_some() && scales.all(|other| other == *first))
 }
 
-/// XML that names no directory for any series has them in the file's order, as far as their sizes bear that out.
-fn place_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), SlideProblem> {
+/// For XML that names no directories: assigns them to the series in file order, for as long as the sizes match.
+fn assign_directories_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), SlideProblem> {
     let mut next = 0;
     for series in all {
         let Some(image) = images.get(next).filter(|image| image.size().ok() == Some(series.size)) else { break };
@@ -59,7 +59,7 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
     }
     let images = tiff.images()?;
     if all.iter().all(|series| series.first_directory().is_none()) {
-        place_in_order(&mut all, &images)?;
+        assign_directories_in_order(&mut all, &images)?;
         if all.iter().any(|series| series.first_directory().is_none()) {
             return Ok(None);
         }
@@ -72,26 +72,13 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
     listed.sort_by_key(|series| Reverse(area(series)));
     let main = listed.first().copied().unwrap_or(largest);
 
-    // Older files hold each level as a series. Any other series is a scan of another part of the glass.
-    let mut scans = vec![main];
-    let mut unread_scans = 0;
-    for &series in listed.iter().skip(1) {
-        if scans.iter().any(|&scan| file.is_reduction(series, scan)) {
-            continue;
-        }
-        match (all[series].scale[0], all[main].scale[0]) {
-            (Some(own), Some(main)) if own.0 < OVERVIEW_MPP.max(1.5 * main.0) => scans.push(series),
-            (Some(_), Some(_)) => {}
-            (None, None) if all[series].size == all[main].size => scans.push(series),
-            // Without a scale it may be a label, which must not be shown.
-            _ => unread_scans += usize::from(file.first(series).is_ok_and(Directory::is_tiled)),
-        }
-    }
+    let (scans, unread_scans) = file.find_scans(main, &listed);
     // Where there are several scans, each is followed by its own reductions.
     let reductions = |scan: usize| {
         let follows = |series: usize| scans.iter().filter(|&&other| other < series).max() == Some(&scan);
-        let is_own = |&series: &usize| file.is_reduction(series, scan) && (scans.len() == 1 || follows(series));
-        listed.iter().copied().filter(is_own).collect::<Vec<_>>()
+        let belongs_to_scan =
+            |&series: &usize| file.is_reduction(series, scan) && (scans.len() == 1 || follows(series));
+        listed.iter().copied().filter(belongs_to_scan).collect::<Vec<_>>()
     };
     let mut contents = Contents { unread_scans, ..file.scan(main, &reductions(main))? };
     for &scan in &scans[1..] {
@@ -125,56 +112,91 @@ impl<'a> OmeFile<'a> {
         self.image(self.all[series].directory(plane, self.first(series)?.channels()?))
     }
 
-    /// Whether one series is a level of another's pyramid. Where its scale says no, as a writer may only have repeated
-    /// that, its pixels decide.
+    /// The series among `listed` that are scans, starting with `main`, and how many more might be but are not read.
+    /// Older files hold each level as a series. Any other series is a scan of another part of the glass.
+    fn find_scans(&self, main: usize, listed: &[usize]) -> (Vec<usize>, usize) {
+        let all = self.all;
+        let mut scans = vec![main];
+        let mut unread_scans = 0;
+        for &series in listed.iter().skip(1) {
+            if scans.iter().any(|&scan| self.is_reduction(series, scan)) {
+                continue;
+            }
+            match (all[series].scale[0], all[main].scale[0]) {
+                (Some(mpp), Some(main_mpp)) if mpp.0 < OVERVIEW_MPP.max(1.5 * main_mpp.0) => scans.push(series),
+                (Some(_), Some(_)) => {}
+                (None, None) if all[series].size == all[main].size => scans.push(series),
+                // Without a scale it may be a label, which must not be shown.
+                _ => unread_scans += usize::from(self.first(series).is_ok_and(Directory::is_tiled)),
+            }
+        }
+        (scans, unread_scans)
+    }
+
+    /// Whether `series` is a reduced level of `scan`. Some writers repeat the scan's scale on its levels, so a series
+    /// with the same scale is compared by its pixels.
     fn is_reduction(&self, series: usize, scan: usize) -> bool {
-        let own = &self.all[series];
+        let candidate = &self.all[series];
         let base = &self.all[scan];
-        let downsample = level::downsample(base.size, own.size).filter(|&downsample| downsample > 1.0);
-        let Some(downsample) = downsample.filter(|_| own.colours == base.colours) else { return false };
-        let is_as_fine = own.scale[0].zip(base.scale[0]).is_some_and(|(own, base)| own.0 < 1.5 * base.0);
+        let Some(downsample) = level::downsample(base.size, candidate.size) else { return false };
+        if downsample <= 1.0 || candidate.colours != base.colours {
+            return false;
+        }
+        let is_as_fine = candidate.scale[0].zip(base.scale[0]).is_some_and(|(mpp, base_mpp)| mpp.0 < 1.5 * base_mpp.0);
         let is_elsewhere = || {
             let mut reduced = self.first(series)?.level(downsample, false)?;
             reduced.info.downsample = downsample;
-            shows_another_place(&self.first(scan)?.level(1.0, false)?, &reduced)
+            shows_other_tissue(&self.first(scan)?.level(1.0, false)?, &reduced)
         };
         !is_as_fine || is_elsewhere().is_ok_and(|is_elsewhere| !is_elsewhere)
+    }
+
+    /// The levels of one `plane`, which is a channel and a focal plane, of the series with this number.
+    fn plane_pyramid(
+        &self,
+        number: usize,
+        reductions: &[usize],
+        plane: [u32; 2],
+        has_separate_colours: bool,
+    ) -> Result<Vec<Level>, SlideProblem> {
+        let [_, depth] = plane;
+        let base = self.directory(number, plane)?;
+        if !base.is_tiled() {
+            return Ok(vec![base.level(1.0, false)?]);
+        }
+        if base.has(Tag::SubIfd) {
+            return container::pyramid(base, &base.children()?, false);
+        }
+        let with_this_depth = reductions.iter().filter(|&&series| depth < self.all[series].focal_planes.max(1));
+        let mut others: Vec<_> =
+            with_this_depth.map(|&series| self.directory(series, plane)).collect::<Result<_, _>>()?;
+        // A pyramid may also follow in directories that the XML does not list.
+        if self.all.len() == 1 && !has_separate_colours && depth == 0 {
+            others.extend(self.images.iter().filter(|image| image.size().ok() != base.size().ok()));
+        }
+        container::pyramid(base, others, false)
     }
 
     /// The pyramid of the series with this number.
     fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, SlideProblem> {
         let series = &self.all[number];
         let base = self.first(number)?;
-        let stored_apart = colour_order(series, base.channels()?)?;
+        let separate_colours = colour_order(series, base.channels()?)?;
         let scale = if series.scale[0].is_some() { series.scale } else { base.scale()? };
         let depths = focal_planes::checked_count(series.focal_planes.max(1) as usize)? as u32;
         if !base.is_tiled() {
-            let held = depths * if stored_apart.is_some() { 3 } else { 1 };
-            plain::check_stack(base.size()?, held)?;
+            let held = depths * if separate_colours.is_some() { 3 } else { 1 };
+            plain_image::check_stack(base.size()?, held)?;
         }
-        let channel = |plane: [u32; 2]| {
-            let base = self.directory(number, plane)?;
-            if !base.is_tiled() {
-                return Ok(vec![base.level(1.0, false)?]);
-            } else if base.has(Tag::SubIfd) {
-                return container::pyramid(base, &base.children()?, false);
-            }
-            // A pyramid may also follow in directories that the XML does not list.
-            let is_unlisted = |image: &&Directory| image.size().ok() != base.size().ok();
-            let is_alone = self.all.len() == 1 && stored_apart.is_none() && plane[1] == 0;
-            let unlisted = self.images.iter().filter(|image| is_alone && is_unlisted(image));
-            let as_deep = reductions.iter().filter(|&&series| plane[1] < self.all[series].focal_planes.max(1));
-            let listed: Vec<_> = as_deep.map(|&series| self.directory(series, plane)).collect::<Result<_, _>>()?;
-            container::pyramid(base, listed.into_iter().chain(unlisted), false)
-        };
-        let focal_plane = |depth: u32| match stored_apart {
+        let channel = |plane| self.plane_pyramid(number, reductions, plane, separate_colours.is_some());
+        let focal_plane = |depth: u32| match separate_colours {
             None => channel([0, depth]),
             Some([red, green, blue]) => {
                 join([channel([red, depth])?, channel([green, depth])?, channel([blue, depth])?])
             }
         };
         let first_plane = focal_plane(0)?;
-        let is_in_doubt = stored_apart.is_some() || series.channels.iter().any(|channel| channel.says_fluorescence);
+        let is_in_doubt = separate_colours.is_some() || series.channels.iter().any(|channel| channel.says_fluorescence);
         if is_in_doubt && is_dark(&first_plane[first_plane.len() - 1])? {
             return Err(SlideProblem::NotBrightfield);
         }
@@ -230,13 +252,14 @@ fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, SlideProblem>
         return Err(SlideProblem::damaged("its colours differ in size"));
     }
     let join = |((red, green), blue): ((Level, Level), Level)| Level {
-        store: Box::new(Planes([red.store, green.store, blue.store])),
+        store: Box::new(ColourPlanes([red.store, green.store, blue.store])),
         ..red
     };
     Ok(red.into_iter().zip(green).zip(blue).map(join).collect())
 }
 
-/// Where the XML leaves doubt, dyes differ from colours only in their pixels. Pure black is left out, as it may be padding.
+/// Whether the central tile is mostly dark, which tells fluorescence from brightfield where the XML does not. Pure black
+/// is left out, as it may be padding.
 fn is_dark(level: &Level) -> Result<bool, SlideProblem> {
     let middle = [level.info.width / 2 / level.tile[0], level.info.height / 2 / level.tile[1]];
     let mut pixels = Pixels::default();

@@ -71,8 +71,10 @@ impl Series {
 
     fn read_pixels(&mut self, pixels: &Element) -> Result<(), AnnotationProblem> {
         let size = |axis: char| count(pixels, &format!("Size{axis}"), 1);
-        (self.size, self.colours) = ([size('X')?, size('Y')?], size('C')?);
-        (self.focal_planes, self.times) = (size('Z')?, size('T')?);
+        self.size = [size('X')?, size('Y')?];
+        self.colours = size('C')?;
+        self.focal_planes = size('Z')?;
+        self.times = size('T')?;
         self.order = pixels.text("DimensionOrder")?.get(2..5).unwrap_or("CZT").to_owned();
         for (scale, axis) in self.scale.iter_mut().zip(['X', 'Y']) {
             let unit = pixels.text(&format!("PhysicalSize{axis}Unit"))?;
@@ -107,8 +109,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, SlideProblem> {
     let mut items = 0;
     let mut in_image = false;
     let walked = xml::walk(text, |element, depth| {
-        in_image = if depth == 1 { element.name() == "Image" } else { in_image };
-        match (depth, element.name(), all.last_mut().filter(|_| in_image)) {
+        if depth == 1 {
+            in_image = element.name() == "Image";
+        }
+        let current_series = if in_image { all.last_mut() } else { None };
+        match (depth, element.name(), current_series) {
             (1, "Image", _) => all.push(Series { name: element.text("Name")?.to_lowercase(), ..Series::default() }),
             (2, "Objective", _) => {
                 objectives.push((element.text("ID")?.into_owned(), element.number("NominalMagnification").ok()))

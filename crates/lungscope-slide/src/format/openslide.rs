@@ -17,13 +17,7 @@ const MAX_BAD_TILES: usize = 200;
 
 pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem> {
     let handle = Handle::open(path, format)?;
-    // As a generic TIFF, its tiles would be misplaced or its label taken for the slide.
-    if handle.property("openslide.vendor").is_none_or(|vendor| vendor == "generic-tiff") {
-        return Err(SlideProblem::RefusedByOpenSlide(format, "it does not recognise the scanner's header".into()));
-    }
-    if handle.property("mirax.GENERAL.SLIDE_TYPE").is_some_and(|kind| kind.contains("FLUORESCENCE")) {
-        return Err(SlideProblem::NotBrightfield);
-    }
+    check_supported(&handle, format)?;
     let number = |name: &str| {
         let value = handle.property(&format!("openslide.{name}"))?.parse().ok();
         value.filter(|value: &f64| value.is_finite() && *value > 0.0)
@@ -62,6 +56,17 @@ pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem
     Ok(Contents { magnification, origin, ..Contents::new(format, levels, scale) })
 }
 
+fn check_supported(handle: &Handle, format: Format) -> Result<(), SlideProblem> {
+    // As a generic TIFF, its tiles would be misplaced or its label taken for the slide.
+    if handle.property("openslide.vendor").is_none_or(|vendor| vendor == "generic-tiff") {
+        return Err(SlideProblem::RefusedByOpenSlide(format, "it does not recognise the scanner's header".into()));
+    }
+    if handle.property("mirax.GENERAL.SLIDE_TYPE").is_some_and(|kind| kind.contains("FLUORESCENCE")) {
+        return Err(SlideProblem::NotBrightfield);
+    }
+    Ok(())
+}
+
 fn as_size(size: [i64; 2]) -> [u32; 2] {
     size.map(|side| side.clamp(0, u32::MAX.into()) as u32)
 }
@@ -88,7 +93,8 @@ impl Source {
                 return Ok(Ok(argb));
             }
         }
-        // An error disables the handle for all threads, so it may be another square's. Only a read made alone tells.
+        // An error disables the handle for all threads, so it may be another square's.
+        // So the read is repeated under an exclusive lock.
         let (handle, failures) = &mut *self.state.write().expect("reading does not panic");
         if failures.len() > MAX_BAD_TILES {
             return Err(SlideProblem::damaged(format!("over {MAX_BAD_TILES} stored tiles are unreadable")));
@@ -96,7 +102,11 @@ impl Source {
         if handle.error().is_some() {
             *handle = Handle::open(&self.path, self.format)?;
         }
-        Ok(handle.read(level, corner, size).inspect_err(|cause| drop(failures.insert((level, corner), cause.clone()))))
+        let argb = handle.read(level, corner, size);
+        if let Err(cause) = &argb {
+            failures.insert((level, corner), cause.clone());
+        }
+        Ok(argb)
     }
 }
 

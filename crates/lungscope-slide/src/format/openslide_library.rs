@@ -38,8 +38,11 @@ struct Library {
 }
 
 impl Library {
-    fn load(path: &Path) -> Result<Self, libloading::Error> {
-        // SAFETY: the file is OpenSlide by its name or by the user's word, and each type is that of `openslide.h`.
+    /// # Safety
+    ///
+    /// The file is OpenSlide 3.4 or 4. Loading a library runs its code, and its functions are trusted to match `openslide.h`.
+    unsafe fn load(path: &Path) -> Result<Self, libloading::Error> {
+        // SAFETY: the caller vouches that the file is OpenSlide, and each type is that of `openslide.h`.
         unsafe {
             let code = libloading::Library::new(path.as_os_str())?;
             Ok(Self {
@@ -69,7 +72,9 @@ impl Library {
                 Some(file) => vec![file.clone()],
                 None => [""].iter().chain(folders).flat_map(|folder| within(Path::new(folder))).collect(),
             };
-            paths.iter().find_map(|path| Self::load(path).ok()).ok_or_else(|| match given {
+            // SAFETY: each path has OpenSlide's file name, or is the one that the user gave as OpenSlide.
+            let library = paths.iter().find_map(|path| unsafe { Self::load(path) }.ok());
+            library.ok_or_else(|| match given {
                 Some(path) => format!("not at {}; correct {VARIABLE}, or unset it and {install}", path.display()),
                 None => format!("not installed; {install}, or set {VARIABLE} to the library's file"),
             })
@@ -83,14 +88,14 @@ impl Library {
 /// Fails if it cannot be loaded, with words that follow "OpenSlide is" and say how to install it.
 pub fn openslide_version() -> Result<String, String> {
     // SAFETY: the function takes nothing and returns a constant string.
-    Library::get().map(|library| unsafe { owned((library.version)()) }.unwrap_or_default())
+    Library::get().map(|library| unsafe { copy_c_string((library.version)()) }.unwrap_or_default())
 }
 
 /// # Safety
 ///
 /// `text` is null or a C string.
-unsafe fn owned(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
+unsafe fn copy_c_string(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller guarantees that it is a C string.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
@@ -120,13 +125,13 @@ impl Handle {
 
     pub fn error(&self) -> Option<String> {
         // SAFETY: the handle is open, and owns the string that it returns.
-        unsafe { owned((self.library.error)(self.raw)) }
+        unsafe { copy_c_string((self.library.error)(self.raw)) }
     }
 
     pub fn property(&self, name: &str) -> Option<String> {
         let name = CString::new(name).ok()?;
         // SAFETY: the handle is open, and owns the string that it returns.
-        unsafe { owned((self.library.property)(self.raw, name.as_ptr())) }
+        unsafe { copy_c_string((self.library.property)(self.raw, name.as_ptr())) }
     }
 
     /// Each level's size and downsample, finest first.

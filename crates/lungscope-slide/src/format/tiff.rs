@@ -2,10 +2,10 @@
 
 use tiff::tags::Tag;
 
-use super::same_place::shows_another_place;
+use super::similarity::shows_other_tissue;
 use super::tiff_codec::LOSSY_JPEG_2000;
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, aperio, focal_planes, imagej, ome, plain};
+use super::{Contents, aperio, focal_planes, imagej, ome, plain_image};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
 use crate::{Format, SlideProblem};
@@ -16,8 +16,8 @@ const THUMBNAIL_SIDE: u32 = 224;
 pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     let first = tiff.first()?;
     let descriptions = first.texts(Tag::ImageDescription)?;
-    let is_aperio = descriptions.iter().any(|text| aperio::wrote(text));
-    let series = match descriptions.iter().position(|text| !is_aperio && ome::wrote(text)) {
+    let is_aperio = descriptions.iter().any(|text| aperio::recognises(text));
+    let series = match descriptions.iter().position(|text| !is_aperio && ome::recognises(text)) {
         Some(place) => ome::read_xml(&first, place)?,
         None => Vec::new(),
     };
@@ -25,21 +25,21 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     if let Some(contents) = ome::open(tiff, series)? {
         return Ok(contents);
     }
-    let is_stack = descriptions.iter().any(|text| ome::wrote(text) || imagej::has_channels(text));
+    let is_stack = descriptions.iter().any(|text| ome::recognises(text) || imagej::has_channels(text));
     if is_stack && first.channels()? < 3 {
         return Err(SlideProblem::Unsupported("an ImageJ stack of channels, or an OME-TIFF in several files,".into()));
     }
     let mut contents = if !first.is_tiled() {
         // A stripped first image may be only the thumbnail or label of a tiled one that follows.
-        let hides_a_slide = || further(&first).is_ok_and(|rest| rest.iter().any(Directory::is_tiled));
+        let hides_a_slide = || reduction_candidates(&first).is_ok_and(|rest| rest.iter().any(Directory::is_tiled));
         if is_aperio || hides_a_slide() {
             return Err(SlideProblem::Unsupported("a slide whose first image is not tiled".into()));
         }
-        picture(&first, descriptions.iter().find_map(|text| imagej::slices(text)).unwrap_or(1))?
+        open_stripped(&first, descriptions.iter().find_map(|text| imagej::slices(text)).unwrap_or(1))?
     } else if is_aperio {
-        Contents::new(Format::Aperio, pyramid(&first, &further(&first)?, true)?, first.scale()?)
+        Contents::new(Format::Aperio, pyramid(&first, &reduction_candidates(&first)?, true)?, first.scale()?)
     } else {
-        tiled_scans(tiff)?
+        open_tiled_scans(tiff)?
     };
     // A converter may copy a description that no longer holds, so only Aperio's own outranks the resolution tags.
     if is_aperio || contents.scale[0].is_none() {
@@ -53,7 +53,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
 }
 
 /// Each scan is followed by its own reductions, unless they are in its SubIFDs.
-fn tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
+fn open_tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     let images = tiff.images()?;
     let scan = |images: &[Directory]| {
         let base = &images[0];
@@ -79,64 +79,64 @@ fn tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
     Ok(contents)
 }
 
-/// Whether an image shows another place than the `base` before it, at about its scale. Writers repeat the base's
-/// resolution on its reductions, so one that has the shape of a reduction or a focal plane is told by its pixels.
+/// Whether an image shows other tissue than the `base` before it, at about its scale. Writers repeat the base's
+/// resolution on its reductions, so one that has the shape of a reduction or a focal plane is compared by its pixels.
 fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, SlideProblem> {
     const POSITION: [Tag; 2] = [Tag::Unknown(286), Tag::Unknown(287)];
-    let by_scale = image.scale()?[0].zip(base.scale()?[0]).map(|(own, base)| own.0 / base.0);
+    let by_scale = image.scale()?[0].zip(base.scale()?[0]).map(|(image_mpp, base_mpp)| image_mpp.0 / base_mpp.0);
     let is_alike = image.is_tiled() && is_page(image)? && image.channels()?.min(3) == base.channels()?.min(3);
     if !is_alike || by_scale.is_some_and(|by_scale| by_scale >= 1.5) {
         return Ok(false);
     }
     let is_moved = POSITION.into_iter().any(|tag| {
-        let [own, base] = [image, base].map(|directory| directory.ratio(tag).ok().flatten());
-        own.zip(base).is_some_and(|(own, base)| own != base)
+        let positions = [image, base].map(|directory| directory.ratio(tag).ok().flatten());
+        matches!(positions, [Some(of_image), Some(of_base)] if of_image != of_base)
     });
     let size = base.size()?;
-    let own_size = image.size()?;
-    let by_shape = [level::downsample(size, own_size), level::padded_halving(size, own_size, image.tile_size()?)];
+    let page_size = image.size()?;
+    let by_shape = [level::downsample(size, page_size), level::padded_halving(size, page_size, image.tile_size()?)];
     if is_moved || by_shape == [None; 2] {
         return Ok(by_scale.is_some());
     }
     for downsample in by_shape.into_iter().flatten().filter(|&downsample| downsample >= 1.0) {
-        if !shows_another_place(&base.level(1.0, false)?, &image.level(downsample, false)?)? {
+        if !shows_other_tissue(&base.level(1.0, false)?, &image.level(downsample, false)?)? {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// A file's first image, which is in strips. Its first pages are so many focal planes.
-fn picture(first: &Directory, focal_planes: usize) -> Result<Contents, SlideProblem> {
+/// Opens a file whose first image is in strips. Its first `focal_planes` pages are one z-stack.
+fn open_stripped(first: &Directory, focal_planes: usize) -> Result<Contents, SlideProblem> {
     let size = first.size()?;
     let mut planes = vec![first.level(1.0, false)?];
-    let fits = |planes: usize| plain::check_stack(size, planes as u32).is_ok();
+    let fits = |planes: usize| plain_image::check_stack(size, planes as u32).is_ok();
     if focal_planes > 1 && focal_planes::checked_count(focal_planes).is_ok_and(fits) {
         let pages = first.tiff.images().unwrap_or_default();
         let pages =
             pages.iter().take(focal_planes).skip(1).filter(|page| !page.is_tiled() && page.size().ok() == Some(size));
         planes.extend(pages.filter_map(|page| page.level(1.0, false).ok()));
     }
-    let unread_scans = further_pages(first)?.saturating_sub(planes.len() - 1);
+    let unread_scans = count_further_pages(first)?.saturating_sub(planes.len() - 1);
     let levels = vec![focal_planes::join(planes)?];
     Ok(Contents { unread_scans, ..Contents::new(Format::StrippedTiff, levels, first.scale()?) })
 }
 
 /// How many pages follow a picture in strips, other than thumbnails.
-fn further_pages(first: &Directory) -> Result<usize, SlideProblem> {
+fn count_further_pages(first: &Directory) -> Result<usize, SlideProblem> {
     let size = first.size()?;
     let whole = first.level(1.0, false)?;
     let is_thumbnail = |page: &Directory| -> Result<bool, SlideProblem> {
-        let own_size = page.size()?;
-        if own_size != size && own_size.iter().all(|&side| side < THUMBNAIL_SIDE) {
+        let page_size = page.size()?;
+        if page_size != size && page_size.iter().all(|&side| side < THUMBNAIL_SIDE) {
             return Ok(true);
         }
-        let Some(downsample) = level::downsample(size, own_size).filter(|&downsample| downsample > 1.0) else {
+        let Some(downsample) = level::downsample(size, page_size).filter(|&downsample| downsample > 1.0) else {
             return Ok(false);
         };
         let mut reduced = page.level(downsample, false)?;
         reduced.info.downsample = downsample;
-        Ok(!shows_another_place(&whole, &reduced)?)
+        Ok(!shows_other_tissue(&whole, &reduced)?)
     };
     // The first page is whole, whatever follows it.
     let images = first.tiff.images().unwrap_or_default();
@@ -158,7 +158,7 @@ fn is_label(image: &Directory) -> Result<bool, SlideProblem> {
 }
 
 /// Where the reduced levels are: the first directory's SubIFDs if it has any, else the directories after it.
-fn further<'a>(first: &Directory<'a>) -> Result<Vec<Directory<'a>>, SlideProblem> {
+fn reduction_candidates<'a>(first: &Directory<'a>) -> Result<Vec<Directory<'a>>, SlideProblem> {
     if first.has(Tag::SubIfd) { first.children() } else { Ok(first.tiff.images()?.split_off(1)) }
 }
 
@@ -178,7 +178,7 @@ pub(super) fn pyramid<'a>(
         if !other.is_tiled() || other.number_or(Tag::NewSubfileType, 0)? > 3 || is_label(other)? {
             continue;
         }
-        let by_scale = other.scale()?[0].zip(scale).map(|(own, base)| own.0 / base.0);
+        let by_scale = other.scale()?[0].zip(scale).map(|(other_mpp, base_mpp)| other_mpp.0 / base_mpp.0);
         let Some(downsample) = level::padded_downsample(size, other.size()?, other.tile_size()?, by_scale) else {
             continue;
         };
@@ -209,5 +209,5 @@ fn has_colours_of(level: &Level, base: &Level) -> bool {
         Some([0, 1, 2].map(|at| pixels().map(|pixel| f64::from(pixel[at])).sum::<f64>() / pixels().count() as f64))
     };
     let means = mean_colour(level).zip(mean_colour(base));
-    means.is_some_and(|(own, base)| (0..3).all(|at| (own[at] - base[at]).abs() < TOLERANCE))
+    means.is_some_and(|(level_mean, base_mean)| (0..3).all(|at| (level_mean[at] - base_mean[at]).abs() < TOLERANCE))
 }

@@ -4,7 +4,7 @@ use tiff::tags::Tag;
 
 use super::tiff_file::Directory;
 use super::tiff_tiles::TiffTiles;
-use super::{imagej, limits, plain};
+use super::{imagej, limits, plain_image};
 use crate::level::Level;
 use crate::{MicronsPerPixel, SlideProblem, scale};
 
@@ -64,12 +64,12 @@ impl Directory<'_> {
         if self.is_tiled() {
             return TiffTiles::new(self, aperio)?.into_level(downsample);
         }
-        let size = plain::checked_size(self.size()?)?;
+        let size = plain_image::checked_size(self.size()?)?;
         match TiffTiles::new(self, aperio) {
-            Ok(strips) => Ok(plain::level(size, "strips", move || strips.clone().join_strips())),
+            Ok(strips) => Ok(plain_image::level(size, "strips", move || strips.clone().join_strips())),
             // The `image` crate has some rarer kinds of sample, and reads only a file's first image.
             Err(SlideProblem::Unsupported(_)) if self.is_first() => {
-                plain::other_tiff(self.tiff.file.try_clone()?, size)
+                plain_image::other_tiff(self.tiff.file.try_clone()?, size)
             }
             Err(problem) => Err(problem),
         }

@@ -1,6 +1,6 @@
 //! The container of TIFF and BigTIFF: directories of tagged values.
 //!
-//! The `tiff` crate keeps the last of two like tags where scanners mean the first, takes 32 bytes for each tile's
+//! The `tiff` crate keeps the last of two duplicate tags where scanners mean the first, takes 32 bytes for each tile's
 //! offset, and opens only files whose first image it could decode.
 
 use std::cell::Cell;
@@ -37,12 +37,12 @@ pub(super) struct TiffFile {
 /// One image's tags.
 pub(super) struct Directory<'a> {
     pub tiff: &'a TiffFile,
-    entries: Vec<Entry>,
+    entries: Vec<TagEntry>,
     offset: u64,
     next: u64,
 }
 
-struct Entry {
+struct TagEntry {
     tag: u16,
     kind: u64,
     count: u64,
@@ -81,12 +81,12 @@ impl TiffFile {
     }
 
     /// Fails unless the file reaches to the end of these bytes.
-    pub fn holds(&self, offset: u64, length: u64) -> Result<(), SlideProblem> {
+    pub fn check_range(&self, offset: u64, length: u64) -> Result<(), SlideProblem> {
         if offset.saturating_add(length) <= self.length { Ok(()) } else { Err(SlideProblem::cut_short()) }
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>, SlideProblem> {
-        self.holds(offset, length)?;
+        self.check_range(offset, length)?;
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(self.base + offset, &mut bytes)?;
         Ok(bytes)
@@ -112,7 +112,7 @@ impl TiffFile {
             let count = self.unsigned(&bytes[4..4 + word]);
             let is_inline = count.saturating_mul(width(kind)) <= word as u64;
             let offset = if is_inline { at + 4 + word as u64 } else { self.unsigned(&bytes[4 + word..]) };
-            Entry { tag: self.unsigned(&bytes[..2]) as u16, kind, count, offset }
+            TagEntry { tag: self.unsigned(&bytes[..2]) as u16, kind, count, offset }
         };
         let entries = (start..).step_by(stride).zip(bytes.chunks_exact(stride)).map(entry);
         let entries = entries.filter(|entry| width(entry.kind) > 0).collect();
@@ -161,12 +161,12 @@ impl TiffFile {
         }
         for directory in directories {
             for entry in &directory.entries {
-                self.holds(entry.offset, entry.count.saturating_mul(width(entry.kind)))?;
+                self.check_range(entry.offset, entry.count.saturating_mul(width(entry.kind)))?;
             }
             for tags in [[Tag::TileOffsets, Tag::TileByteCounts], [Tag::StripOffsets, Tag::StripByteCounts]] {
                 let offsets = directory.numbers(tags[0])?;
                 let lengths = directory.numbers(tags[1])?;
-                offsets.into_iter().zip(lengths).try_for_each(|(offset, length)| self.holds(offset, length))?;
+                offsets.into_iter().zip(lengths).try_for_each(|(offset, length)| self.check_range(offset, length))?;
             }
         }
         Ok(())
@@ -181,7 +181,7 @@ fn check_count(directories: usize) -> Result<(), SlideProblem> {
 }
 
 impl<'a> Directory<'a> {
-    fn entries(&self, tag: Tag) -> impl Iterator<Item = &Entry> {
+    fn entries(&self, tag: Tag) -> impl Iterator<Item = &TagEntry> {
         self.entries.iter().filter(move |entry| entry.tag == tag.to_u16())
     }
 
@@ -213,8 +213,10 @@ impl<'a> Directory<'a> {
     pub fn numbers(&self, tag: Tag) -> Result<Vec<u64>, SlideProblem> {
         let count = self.count(tag);
         let allowance = &self.tiff.allowance;
-        let left = allowance.get().checked_sub(count).filter(|_| count <= MAX_TILES_IN_SLIDE as u64);
-        allowance.set(left.ok_or_else(too_many_tiles)?);
+        if count > allowance.get() || count > MAX_TILES_IN_SLIDE as u64 {
+            return Err(too_many_tiles());
+        }
+        allowance.set(allowance.get() - count);
         self.first_numbers(tag, count)
     }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use tiff::tags::Tag;
 
 use super::limits;
-use super::stored::{Coding, join_planes};
+use super::stored_tile::{Coding, join_planes};
 use super::tiff_file::Directory;
 use crate::codec::{BitDepth, Codec, ColourSpace, Lossless};
 use crate::level::{Decoded, Level, TileStore};
 use crate::pixels::{Pixels, WHITE};
 use crate::{LevelInfo, SlideProblem};
 
-/// The bit depth of a tiled image is judged from about so many of its pixels.
+/// The bit depth of a tiled image is inferred from about this many of its pixels.
 const SAMPLED_PIXELS: usize = 4 << 20;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct TiffTiles {
     columns: usize,
     rows: usize,
     is_tiled: bool,
-    /// What the planes are, if each colour is stored apart.
+    /// The colour space of the planes, if each colour is stored apart.
     planes: Option<ColourSpace>,
     /// Of each tile of each plane.
     offsets: Vec<u64>,
@@ -50,7 +50,7 @@ impl TiffTiles {
         if lists.map(|tag| directory.count(tag)) != [listed; 2] {
             return Err(SlideProblem::damaged("the list of tiles or strips does not match the image's size"));
         }
-        let lengths = directory.numbers(lists[1])?.into_iter().map(|length| length.try_into().unwrap_or(!0));
+        let lengths = directory.numbers(lists[1])?.into_iter().map(|length| length.try_into().unwrap_or(u32::MAX));
         let mut lengths: Vec<u32> = lengths.collect();
         lengths.shrink_to_fit();
         let file = Arc::clone(&directory.tiff.file);
@@ -60,13 +60,13 @@ impl TiffTiles {
             offsets
                 .iter()
                 .zip(&lengths)
-                .try_for_each(|(&offset, &length)| directory.tiff.holds(offset, length.into()))?;
+                .try_for_each(|(&offset, &length)| directory.tiff.check_range(offset, length.into()))?;
         }
         Ok(Self { file, coding, size, columns, rows, is_tiled, planes, offsets, lengths })
     }
 
     pub fn into_level(mut self, downsample: f64) -> Result<Level, SlideProblem> {
-        self.settle()?;
+        self.infer_from_pixels()?;
         let info = LevelInfo { width: self.size[0], height: self.size[1], downsample };
         let tile = self.coding.tile;
         let halves_quickly = self.coding.codec.halves_quickly();
@@ -75,7 +75,7 @@ impl TiffTiles {
 
     /// The whole of an image in strips.
     pub fn join_strips(mut self) -> Result<Pixels, SlideProblem> {
-        self.settle()?;
+        self.infer_from_pixels()?;
         let [width, height] = self.size.map(|side| side as usize);
         let mut whole = Pixels::default();
         let mut strip = Pixels::default();
@@ -97,10 +97,10 @@ impl TiffTiles {
     }
 
     /// Reads from the pixels what the tags do not reliably say.
-    fn settle(&mut self) -> Result<(), SlideProblem> {
-        self.settle_bit_depth();
+    fn infer_from_pixels(&mut self) -> Result<(), SlideProblem> {
+        self.infer_bit_depth();
         let mut coding = self.coding.clone();
-        coding.settle_colour_space(&self.file, self.full_tiles().map(|number| self.bytes(0, number)))?;
+        coding.infer_colour_space(&self.file, self.full_tiles().map(|number| self.bytes(0, number)))?;
         self.coding = coding;
         // Bio-Formats tags JPEG as YCbCr even where it stores red, green and blue apart.
         if self.planes == Some(ColourSpace::YCbCr) {
@@ -117,7 +117,7 @@ impl TiffTiles {
         Ok(())
     }
 
-    fn settle_bit_depth(&mut self) {
+    fn infer_bit_depth(&mut self) {
         let Codec::Lossless(lossless) = &self.coding.codec else { return };
         let Some(mut words) = lossless.words else { return };
         let stored: Vec<usize> = (0..self.lengths.len()).filter(|&number| self.lengths[number] > 0).collect();
@@ -205,7 +205,10 @@ impl TileStore for TiffTiles {
     }
 
     fn jpeg(&self, at: [u32; 2]) -> Option<Vec<u8>> {
-        self.planes.is_none().then(|| self.coding.jpeg((&self.file, self.bytes(0, self.number(at)))))?
+        if self.planes.is_some() {
+            return None;
+        }
+        self.coding.jpeg((&self.file, self.bytes(0, self.number(at))))
     }
 
     fn check_whole(&self) -> Result<(), SlideProblem> {

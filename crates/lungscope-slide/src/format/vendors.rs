@@ -1,5 +1,5 @@
-//! Tells the formats that OpenSlide reads, and those that nothing here does. Many are valid TIFF or JPEG, and reading
-//! them as such would give a thumbnail, the label, one fluorescence channel or misplaced tiles without any error.
+//! Recognises the vendor formats that OpenSlide reads, and those that are unsupported. Many are valid TIFF or JPEG, and
+//! reading them as such would silently give a thumbnail, the label, one fluorescence channel or misplaced tiles.
 
 use std::path::Path;
 
@@ -9,10 +9,10 @@ use super::tiff_file::TiffFile;
 use crate::{Format, SlideProblem};
 
 /// A format for OpenSlide, or the name of one to refuse.
-type Verdict = Result<Format, &'static str>;
+type VendorFormat = Result<Format, &'static str>;
 
 /// Formats whose main file is an ordinary picture, an index or a TIFF that breaks the rules.
-const BY_EXTENSION: &[(&str, Verdict)] = &[
+const BY_EXTENSION: &[(&str, VendorFormat)] = &[
     ("mrxs", Ok(Format::Mirax)),
     ("vms", Ok(Format::Hamamatsu)),
     ("vmu", Ok(Format::Hamamatsu)),
@@ -23,7 +23,7 @@ const BY_EXTENSION: &[(&str, Verdict)] = &[
 ];
 const XMP: Tag = Tag::Unknown(700);
 const NDPI_FLAG: Tag = Tag::Unknown(65420);
-const BY_TIFF_TEXT: &[(Tag, &str, Verdict)] = &[
+const BY_TIFF_TEXT: &[(Tag, &str, VendorFormat)] = &[
     (Tag::Software, "Philips", Ok(Format::Philips)),
     (Tag::Software, "MedScan", Ok(Format::Trestle)),
     (Tag::ImageDescription, "leica-microsystems.com/scn", Ok(Format::Leica)),
@@ -33,11 +33,11 @@ const BY_TIFF_TEXT: &[(Tag, &str, Verdict)] = &[
 
 /// The file's format, if it is one for OpenSlide. Fails for a format that is known and not read.
 pub(super) fn recognise(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Format>, SlideProblem> {
-    let verdict = judge(path, head, tiff)?.transpose();
-    verdict.map_err(|name| SlideProblem::Unsupported(format!("the {name} format")))
+    let format = identify(path, head, tiff)?.transpose();
+    format.map_err(|name| SlideProblem::Unsupported(format!("the {name} format")))
 }
 
-fn judge(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Verdict>, SlideProblem> {
+fn identify(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<VendorFormat>, SlideProblem> {
     let extension = path.extension().unwrap_or_default();
     if let Some(known) = BY_EXTENSION.iter().find(|known| extension.eq_ignore_ascii_case(known.0)) {
         return Ok(Some(known.1));
@@ -45,12 +45,12 @@ fn judge(path: &Path, head: &[u8], tiff: Option<&TiffFile>) -> Result<Option<Ver
     let Some(tiff) = tiff else { return Ok(head.starts_with(b"ZISRAWFILE").then_some(Ok(Format::Zeiss))) };
     let first = tiff.first()?;
     // An OME-TIFF may quote the header of the file that it was made from.
-    if first.texts(Tag::ImageDescription)?.iter().any(|text| super::ome::wrote(text)) {
+    if first.texts(Tag::ImageDescription)?.iter().any(|text| super::ome::recognises(text)) {
         return Ok(None);
     }
-    for &(tag, mark, verdict) in BY_TIFF_TEXT {
+    for &(tag, mark, format) in BY_TIFF_TEXT {
         if first.texts(tag)?.iter().any(|text| text.contains(mark)) {
-            return Ok(Some(verdict));
+            return Ok(Some(format));
         }
     }
     Ok(first.has(NDPI_FLAG).then_some(Ok(Format::Hamamatsu)))

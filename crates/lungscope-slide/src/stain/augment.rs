@@ -4,7 +4,7 @@ use rand::Rng;
 
 use super::GLASS;
 use super::matrix::{Vector, inverse, product, stain_basis, times, unit};
-use super::planes::{Affine, clip, density, map_densities};
+use super::recolour::{Affine, clip, density, map_densities};
 
 /// The usual optical densities of haematoxylin and of eosin in red, green and blue.
 const STAINS: [Vector; 2] = [[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]];

@@ -1,11 +1,11 @@
-//! Changes to a tile's pixels, in place: `orient` and `augment` vary training tiles; `macenko` and `reinhard` bring a
-//! slide's colours to a fixed target. All colour work goes through the lookup tables of `planes`.
+//! Stain normalisation (`macenko`, `reinhard`) and training augmentation (`augment`, `orient`). All change a tile's pixels in
+//! place, and all changes of colour go through the lookup tables of `recolour`.
 
 mod augment;
 mod macenko;
 mod matrix;
 mod orient;
-mod planes;
+mod recolour;
 mod reinhard;
 
 pub use augment::augment_stain;
@@ -22,7 +22,7 @@ const GLASS: u8 = 220;
 /// A pixel with every channel this dark is ink, a fold or an unscanned area.
 const BLACK: u8 = 20;
 /// Fewer tissue pixels than this say nothing of a slide's stain.
-const LEAST_PIXELS: usize = 500;
+const MIN_PIXELS: usize = 500;
 const SAMPLE_TILES: usize = 48;
 /// At most this many pixels are taken from a tile.
 const PIXELS_A_TILE: usize = 8192;
@@ -59,7 +59,7 @@ impl StainNormaliser {
         let tissue: Vec<Rgb> = rgb.as_chunks().0.iter().copied().filter(is_tissue).collect();
         Self(match method {
             StainNormalisation::None => None,
-            _ if tissue.len() < LEAST_PIXELS => None,
+            _ if tissue.len() < MIN_PIXELS => None,
             StainNormalisation::Macenko => Macenko::fit(&tissue).map(Fit::Macenko),
             StainNormalisation::Reinhard => Reinhard::fit(&tissue).map(Fit::Reinhard),
         })

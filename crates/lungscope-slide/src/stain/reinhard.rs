@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::GLASS;
 use super::matrix::{Matrix, Vector, inverse, moments, product, times, unit};
-use super::planes::{Affine, Curve, clip, recolour};
+use super::recolour::{Affine, LookupTable, clip, recolour};
 use crate::pixels::Rgb;
 
 /// From red, green and blue to the responses of the eye's three cones.
@@ -16,16 +16,16 @@ const AXES: Matrix = [[1.0, 1.0, 1.0], [1.0, 1.0, -2.0], [1.0, -1.0, 0.0]];
 const TARGET_MEAN: Vector = [8.83, -0.1, 0.025];
 const TARGET_DEVIATION: Vector = [0.47, 0.1, 0.018];
 /// Lightness that varies less than this is one colour.
-const LEAST_DEVIATION: f64 = 0.05;
+const MIN_DEVIATION: f64 = 0.05;
 /// Colour that varies less than this is grey or a single dye.
-const LEAST_COLOUR_DEVIATION: f64 = 0.005;
+const MIN_COLOUR_DEVIATION: f64 = 0.005;
 /// An axis is stretched no further than this, since the rest would be noise.
-const GREATEST_GAIN: f64 = 4.0;
+const MAX_GAIN: f64 = 4.0;
 /// Over this many levels below glass the change fades in. Fitted to tissue, it would otherwise tint the glass.
 const FADE: f32 = 20.0;
 
-static LOGARITHM: LazyLock<Curve> = LazyLock::new(|| Curve::new(1.0, 256.0, f64::ln));
-static POWER: LazyLock<Curve> = LazyLock::new(|| Curve::new(0.0, 6.5, f64::exp));
+static LOGARITHM: LazyLock<LookupTable> = LazyLock::new(|| LookupTable::new(1.0, 256.0, f64::ln));
+static POWER: LazyLock<LookupTable> = LazyLock::new(|| LookupTable::new(0.0, 6.5, f64::exp));
 
 /// From a slide's cone logarithms to the target's.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,9 +38,9 @@ impl Reinhard {
         let place = |pixel: &Rgb| times(axes, times(CONES, pixel.map(f64::from)).map(|cone| cone.max(1.0).ln()));
         let (mean, covariance) = moments(&tissue.iter().map(place).collect::<Vec<_>>());
         let deviation: Vector = from_fn(|i| covariance[i][i].sqrt());
-        let gains: Vector = from_fn(|i| (TARGET_DEVIATION[i] / deviation[i]).min(GREATEST_GAIN));
+        let gains: Vector = from_fn(|i| (TARGET_DEVIATION[i] / deviation[i]).min(MAX_GAIN));
         let offset = times(inverse(axes), from_fn(|i| TARGET_MEAN[i] - gains[i] * mean[i]));
-        (deviation[0] >= LEAST_DEVIATION && deviation[1].hypot(deviation[2]) >= LEAST_COLOUR_DEVIATION)
+        (deviation[0] >= MIN_DEVIATION && deviation[1].hypot(deviation[2]) >= MIN_COLOUR_DEVIATION)
             .then(|| Self(Affine::new(product(inverse(axes), gains, axes), offset)))
     }
 

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Tile, TileCounts, hidden};
-use crate::{DropReason, spread};
+use super::{Tile, TileCounts, occlusion};
+use crate::{DropReason, connectivity};
 
 /// Why some tissue was not read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl TissueCoverage {
 
 /// The unread part of one cell of the grid.
 #[derive(Clone, Copy)]
-pub(super) struct Loss {
+pub(super) struct UnreadPart {
     pub cause: UnreadCause,
     /// The share of the cell that was not read.
     pub unread: f32,
@@ -80,65 +80,73 @@ pub(super) struct Loss {
 impl TileCounts {
     /// How much of the tissue was read.
     pub fn coverage(&self) -> TissueCoverage {
-        self.measure(self.losses())
+        self.measure(self.unread_parts())
     }
 
     /// The same if these of the kept tiles are not used after all.
     pub fn coverage_without(&self, tiles: &[Tile], cause: UnreadCause) -> TissueCoverage {
-        let mut losses = self.losses();
+        let mut unread_parts = self.unread_parts();
         for cell in tiles.iter().filter(|tile| self.is_kept(tile)).map(|tile| self.grid.cell_at(tile.x, tile.y)) {
-            losses[cell] = Some(self.whole_cell(cell, cause));
+            unread_parts[cell] = Some(self.whole_cell(cell, cause));
         }
-        self.measure(losses)
+        self.measure(unread_parts)
     }
 
-    fn whole_cell(&self, cell: usize, cause: UnreadCause) -> Loss {
-        Loss { cause, unread: 1.0, tissue: self.survey[cell].tissue }
+    fn whole_cell(&self, cell: usize, cause: UnreadCause) -> UnreadPart {
+        UnreadPart { cause, unread: 1.0, tissue: self.mask[cell].tissue }
     }
 
-    fn losses(&self) -> Vec<Option<Loss>> {
-        let mut losses: Vec<_> = (0..self.verdicts.len()).map(|cell| self.evident_loss(cell)).collect();
-        hidden::infer(self, &mut losses);
-        losses
+    fn unread_parts(&self) -> Vec<Option<UnreadPart>> {
+        let mut unread_parts: Vec<_> = (0..self.outcomes.len()).map(|cell| self.visible_unread_part(cell)).collect();
+        occlusion::add_hidden_tissue(self, &mut unread_parts);
+        unread_parts
     }
 
-    /// What the cell's own pixels show to be unread, at one level or another.
-    fn evident_loss(&self, cell: usize) -> Option<Loss> {
-        let seen = &self.survey[cell];
-        let cause = match self.verdicts[cell] {
+    /// The unread tissue that is visible in the cell at some level of the pyramid.
+    fn visible_unread_part(&self, cell: usize) -> Option<UnreadPart> {
+        let mask_cell = &self.mask[cell];
+        let cause = match self.outcomes[cell] {
             None if self.grid.is_edge(cell) && !self.reads_edge => UnreadCause::Edge,
             None => UnreadCause::Time,
-            Some(Ok(())) if seen.empty > 0.0 && seen.empty < 1.0 && seen.may_be_solid() => {
-                return Some(Loss { cause: UnreadCause::Missing, unread: seen.empty, tissue: seen.empty });
+            Some(Ok(())) if mask_cell.empty > 0.0 && mask_cell.empty < 1.0 && mask_cell.may_be_solid() => {
+                return Some(UnreadPart {
+                    cause: UnreadCause::Missing,
+                    unread: mask_cell.empty,
+                    tissue: mask_cell.empty,
+                });
             }
             // Shadows and the coverslip's edge are out of focus too, and have no stain.
-            Some(Err(DropReason::Blur)) if seen.tissue >= self.min_share => UnreadCause::Blur,
+            Some(Err(DropReason::Blur)) if mask_cell.tissue >= self.min_share => UnreadCause::Blur,
             Some(Err(DropReason::Unreadable)) => UnreadCause::Unreadable,
             Some(Err(DropReason::Missing)) => UnreadCause::Missing,
             Some(Err(DropReason::Pen)) if self.inked_tissue.contains(&cell) => {
-                return Some(Loss { cause: UnreadCause::Pen, unread: 1.0, tissue: seen.marked });
+                return Some(UnreadPart { cause: UnreadCause::Pen, unread: 1.0, tissue: mask_cell.marked });
             }
             Some(_) => return None,
         };
         Some(self.whole_cell(cell, cause))
     }
 
-    fn measure(&self, losses: Vec<Option<Loss>>) -> TissueCoverage {
+    fn measure(&self, unread_parts: Vec<Option<UnreadPart>>) -> TissueCoverage {
         let grid = &self.grid;
         let mut coverage = TissueCoverage::default();
-        for (cell, loss) in losses.iter().enumerate() {
-            let unread = loss.map_or(0.0, |loss| f64::from(loss.unread));
-            if let Some(loss) = loss {
-                *coverage.unread_mm2.entry(loss.cause).or_default() += unread * grid.area(cell).0;
+        for (cell, part) in unread_parts.iter().enumerate() {
+            let unread = part.map_or(0.0, |part| f64::from(part.unread));
+            if let Some(part) = part {
+                *coverage.unread_mm2.entry(part.cause).or_default() += unread * grid.area(cell).0;
             }
-            if self.verdicts[cell] == Some(Ok(())) {
+            if self.outcomes[cell] == Some(Ok(())) {
                 coverage.read_mm2 += (1.0 - unread) * grid.area(cell).0;
             }
         }
-        let tissue = |&cell: &usize| losses[cell].map_or(0.0, |loss| f64::from(loss.tissue) * grid.area(cell).0);
-        spread::for_each_patch(losses.iter().map(Option::is_some).collect(), grid.size(), |patch| {
-            coverage.largest_unread_mm2 = coverage.largest_unread_mm2.max(patch.iter().map(tissue).sum());
-        });
+        let tissue = |&cell: &usize| unread_parts[cell].map_or(0.0, |part| f64::from(part.tissue) * grid.area(cell).0);
+        connectivity::for_each_component(
+            unread_parts.iter().map(Option::is_some).collect(),
+            grid.size(),
+            |component| {
+                coverage.largest_unread_mm2 = coverage.largest_unread_mm2.max(component.iter().map(tissue).sum());
+            },
+        );
         if self.unread_scans > 0 {
             // Nothing is known of such a scan, so it is taken to hold as much tissue as the slide that was opened.
             let each = (coverage.read_mm2 + coverage.unread_mm2.values().sum::<f64>()).max(grid.area(0).0);

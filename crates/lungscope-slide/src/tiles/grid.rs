@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::level::{Rect, View};
+use crate::level::{LevelView, Rect};
 
 use crate::{MicronsPerPixel, Slide, SlideError, SlideProblem, SquareMillimetres, TissueRule};
 
@@ -10,7 +10,8 @@ use crate::{MicronsPerPixel, Slide, SlideError, SlideProblem, SquareMillimetres,
 const SCALE_TOLERANCE: f64 = 0.02;
 const SIDES: RangeInclusive<u32> = 8..=4096;
 const MAX_CELLS: usize = 4_000_000;
-/// Stored tiles are shrunk as they are decoded only while resampling has this factor left, so that it hides the step.
+/// A stored tile is shrunk while decoding only if resampling then reduces it by at least this factor more. Otherwise the
+/// cruder filter of the first step would show in the tile.
 const RESAMPLING_LEFT: f64 = 4.0;
 /// A strip at the slide's edge that is narrower than this, about one nucleus, gets no tiles.
 const NARROWEST_STRIP_MICRONS: f64 = 10.0;
@@ -28,7 +29,7 @@ pub struct Tiling {
     pub tissue: TissueRule,
 }
 
-/// A tiling laid on one slide.
+/// The positions of the tiles on one slide, and the level that they are read from.
 #[derive(Debug, Clone)]
 pub(crate) struct Grid {
     pub columns: usize,
@@ -42,18 +43,33 @@ pub(crate) struct Grid {
     pub slide_mpp: MicronsPerPixel,
     pub achieved_mpp: MicronsPerPixel,
     pub scale_assumed: bool,
+    /// Whether this is a plain image, such as a PNG, and not a scanned slide.
     pub is_picture: bool,
+    /// Whether the whole image is a single tile.
     pub one_tile: bool,
-    pub view: View,
+    pub view: LevelView,
     /// Whether the codec's halving alone brings tiles to their output size.
     pub halved_by_codec: bool,
     pub output_size: u32,
 }
 
+/// Where the pixels of tiles come from.
+struct TileSource {
+    /// The pyramid level at its stored size.
+    stored: LevelView,
+    /// The same level as it is decoded, which may be shrunk.
+    view: LevelView,
+    /// A tile's side in level-0 pixels.
+    side: u32,
+    halved_by_codec: bool,
+}
+
 impl Tiling {
-    pub(crate) fn lay_on(&self, slide: &Slide) -> Result<Grid, SlideError> {
-        let known = slide.known_scale().map_err(|problem| slide.error(problem))?;
-        self.check().and_then(|()| self.lay(slide, known)).map_err(|cause| slide.error(SlideProblem::BadTiling(cause)))
+    pub(crate) fn grid_for(&self, slide: &Slide) -> Result<Grid, SlideError> {
+        let known_mpp = slide.known_scale().map_err(|problem| slide.error(problem))?;
+        self.check()
+            .and_then(|()| self.build_grid(slide, known_mpp))
+            .map_err(|cause| slide.error(SlideProblem::BadTiling(cause)))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -66,30 +82,36 @@ impl Tiling {
         self.tissue.check()
     }
 
-    fn lay(&self, slide: &Slide, known: Option<MicronsPerPixel>) -> Result<Grid, String> {
-        let info = slide.info();
-        let slide_mpp = known.unwrap_or(self.mpp);
+    /// Chooses the pyramid level to read, and how far to shrink it while decoding.
+    fn choose_source(&self, slide: &Slide, slide_mpp: MicronsPerPixel) -> TileSource {
         let wanted = self.mpp.0 / slide_mpp.0;
-        let stored = View::stored(&slide.levels, wanted * (1.0 + SCALE_TOLERANCE));
-        // The level itself needs no resampling, and an exact half or quarter of it very little.
+        let stored = LevelView::stored(&slide.levels, wanted * (1.0 + SCALE_TOLERANCE));
+        // Snap to the level's scale, or to an exact half or quarter of it, since those need little or no resampling.
         let exact = stored.downsample * (wanted / stored.downsample).log2().round().max(0.0).exp2();
         let downsample = if (exact / wanted - 1.0).abs() <= SCALE_TOLERANCE { exact } else { wanted };
         let reduction = downsample * f64::from(self.size) / f64::from(self.output_size);
         let halves = slide.levels[stored.level].halves_quickly;
-        // A codec's own halving passes for resampling. Any other shrinking needs resampling after it to hide it.
+        // JPEG 2000's half-size decoding is as good as resampling, so it may do all of the reduction.
         let halved = if halves { reduction.min(2.0 * stored.downsample) } else { 0.0 };
         let view = stored.shrunk(&slide.levels, halved.max(reduction / RESAMPLING_LEFT));
         // Tiles start on whole pixels of what is decoded.
         let pixels = (f64::from(self.size) * downsample / view.downsample).round().max(1.0);
         let side = (pixels * view.downsample).round() as u32;
         let halved_by_codec = halves && view.shrink == 2 && pixels == f64::from(self.output_size);
+        TileSource { stored, view, side, halved_by_codec }
+    }
+
+    fn build_grid(&self, slide: &Slide, known_mpp: Option<MicronsPerPixel>) -> Result<Grid, String> {
+        let info = slide.info();
+        let slide_mpp = known_mpp.unwrap_or(self.mpp);
+        let TileSource { stored, view, side, halved_by_codec } = self.choose_source(slide, slide_mpp);
 
         let size = [info.width, info.height];
         let one_tile = info.plain_image && size.iter().all(|&length| length <= side);
         let tile = if one_tile { size } else { [side; 2] };
         // A slide's margin is glass, but a photograph is tissue to its edge: it gets a last, overlapping tile.
-        let reach = if info.plain_image { side / 2 } else { 0 };
-        let regular = size.map(|length| ((length + reach) / side).max(1) as usize);
+        let overhang = if info.plain_image { side / 2 } else { 0 };
+        let regular = size.map(|length| ((length + overhang) / side).max(1) as usize);
         let [columns, rows] = [0, 1].map(|axis| {
             let strip = size[axis].saturating_sub(regular[axis] as u32 * side);
             regular[axis] + usize::from(f64::from(strip) * slide_mpp.0 >= NARROWEST_STRIP_MICRONS)
@@ -104,10 +126,10 @@ impl Tiling {
         if side / view.downsample > f64::from(2 * SIDES.end()) {
             return Err(format!("one tile would span {side} px of a slide that has no level coarse enough"));
         }
-        let assumed_whole = one_tile && known.is_none();
+        let assumed_whole = one_tile && known_mpp.is_none();
         let achieved_mpp =
             if assumed_whole { self.mpp } else { MicronsPerPixel(slide_mpp.0 * side / f64::from(self.size)) };
-        let scale_assumed = known.is_none();
+        let scale_assumed = known_mpp.is_none();
         let output_size = self.output_size;
         Ok(Grid {
             columns,
@@ -142,20 +164,20 @@ impl Grid {
     }
 
     /// The part of a cell's tile that no earlier tile overlaps, in level-0 pixels.
-    pub fn own_rect(&self, cell: usize) -> Rect {
+    pub fn exclusive_rect(&self, cell: usize) -> Rect {
         let origin = [(cell % self.columns) as u32 * self.tile[0], (cell / self.columns) as u32 * self.tile[1]];
         Rect { origin, size: [0, 1].map(|axis| self.tile[axis].min(self.slide[axis] - origin[axis])) }
     }
 
     /// The area of that part.
     pub fn area(&self, cell: usize) -> SquareMillimetres {
-        self.slide_mpp.area(self.own_rect(cell).area() as f64)
+        self.slide_mpp.area(self.exclusive_rect(cell).area() as f64)
     }
 
-    /// What the survey judges a cell by. For an edge tile that is its strip, widened if it would hold too few pixels.
-    pub fn surveyed_rect(&self, column: usize, row: usize) -> Rect {
+    /// The area that the tissue mask measures for a cell. For an edge tile that is its strip, widened if it would hold too few pixels.
+    pub fn mask_rect(&self, column: usize, row: usize) -> Rect {
         let mut rect = self.rect(column, row);
-        let strip = self.own_rect(row * self.columns + column).size;
+        let strip = self.exclusive_rect(row * self.columns + column).size;
         for axis in (0..2).filter(|&axis| [column, row][axis] >= self.regular[axis]) {
             let overlap = self.tile[axis] - strip[axis].max(self.tile[axis] / 4);
             rect.origin[axis] += overlap;

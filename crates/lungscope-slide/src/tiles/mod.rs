@@ -1,16 +1,17 @@
-//! Cuts a slide into tiles: lays the `grid`, makes the `plan`, `read`s it, and keeps a `census` with its `preview`.
-//! `coverage` measures the tissue that was not read, and `hidden` infers the part of it that cannot be seen.
+//! Tiling. `grid` says where the tiles lie, `plan` lists the candidates, `read` decodes them, and `counts` records which
+//! were kept, with a `preview` picture. `coverage` measures the tissue that was not read, and `occlusion` infers the part
+//! of it that is hidden under ink or missing from the file.
 
-mod census;
+mod counts;
 mod coverage;
 mod grid;
-mod hidden;
+mod occlusion;
 mod plan;
 pub(crate) mod preview;
 mod read;
-mod share;
+mod work_queue;
 
-pub use census::TileCounts;
+pub use counts::TileCounts;
 pub use coverage::{TissueCoverage, UnreadCause};
 pub(crate) use grid::Grid;
 pub use grid::Tiling;

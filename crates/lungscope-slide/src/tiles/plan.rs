@@ -1,4 +1,4 @@
-//! The tiles worth reading, in an order that seldom decodes a stored tile twice.
+//! The candidate tiles, in an order that seldom decodes a stored tile twice.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use super::Grid;
 use crate::level::Rect;
-use crate::tissue::{Cell, Judge, Survey};
-use crate::{MicronsPerPixel, Slide, SlideError, Tiling, spread};
+use crate::tissue::{MaskCell, TileFilter, TissueMask};
+use crate::{MicronsPerPixel, Slide, SlideError, Tiling, even_sampling};
 
 /// A block's side in tiles.
 const BLOCK: usize = 8;
@@ -16,11 +16,11 @@ const BLOCK: usize = 8;
 /// shares with the next are still in the reader's cache.
 const BAND_PIXELS: usize = 8192;
 
-/// The least and the most that a tile's cellularity may change its chance of being read early, against the mean.
+/// Limits on a tile's sampling weight, which is its cellularity divided by the slide's mean.
 /// The floor keeps sparse regions in every sample, and the ceiling keeps one thick clump from filling it.
-const PROMISE: (f32, f32) = (0.05, 8.0);
+const PRIORITY_WEIGHT_LIMITS: (f32, f32) = (0.05, 8.0);
 
-/// A tile that passed the survey.
+/// A candidate: a tile in which the tissue mask shows tissue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tile {
     /// Its place in [`TilePlan::candidates`].
@@ -38,14 +38,14 @@ pub struct TileBlock {
     pub tiles: Range<usize>,
 }
 
-/// A tiling laid on one slide, with the verdict of a survey at low resolution on every tile.
+/// A slide's tile grid, its low-resolution tissue mask, and the candidate tiles that the mask selects.
 #[derive(Debug, Clone)]
 pub struct TilePlan {
     pub(super) path: PathBuf,
     pub(super) grid: Grid,
-    pub(super) judge: Judge,
+    pub(super) filter: TileFilter,
     /// For each cell of the grid, row by row.
-    pub(super) survey: Arc<Vec<Cell>>,
+    pub(super) mask: Arc<Vec<MaskCell>>,
     pub(super) unread_scans: usize,
     /// Whether the edge tiles are among the candidates.
     pub(super) reads_edge: bool,
@@ -55,57 +55,34 @@ pub struct TilePlan {
 }
 
 impl TilePlan {
-    /// Surveys the slide, in parallel on rayon's current pool. A slide without tissue gives a plan without candidates.
+    /// Computes the tissue mask, in parallel on rayon's current pool. A slide without tissue has no candidates.
     ///
     /// Fails as [`Slide::scale_for`] does, or if the file cannot be read.
     pub fn new(slide: &Slide, tiling: &Tiling) -> Result<Self, SlideError> {
-        Self::survey(slide, tiling, None)
+        Self::build(slide, tiling, None)
     }
 
-    /// As [`TilePlan::new`], but the survey takes parts spread over the slide and starts none after the deadline. All
-    /// tiles of the other parts become candidates of middling promise, and are judged when they are read.
+    /// As [`TilePlan::new`], but the mask is computed in parts spread over the slide, and no part is started after the
+    /// deadline. All tiles of the other parts become candidates of average priority, and are filtered when they are read.
     pub fn with_deadline(slide: &Slide, tiling: &Tiling, deadline: Instant) -> Result<Self, SlideError> {
-        Self::survey(slide, tiling, Some(deadline))
+        Self::build(slide, tiling, Some(deadline))
     }
 
-    fn survey(slide: &Slide, tiling: &Tiling, deadline: Option<Instant>) -> Result<Self, SlideError> {
-        let grid = tiling.lay_on(slide)?;
+    fn build(slide: &Slide, tiling: &Tiling, deadline: Option<Instant>) -> Result<Self, SlideError> {
+        let grid = tiling.grid_for(slide)?;
         let rule = if grid.one_tile { tiling.tissue.for_one_tile() } else { tiling.tissue };
-        let Survey { cells, judge, complete } = Survey::new(slide, &grid, rule, deadline)?;
-
-        let block_pixels = BLOCK * grid.view.project(grid.rect(0, 0)).size[0] as usize;
-        let band = BLOCK * (BAND_PIXELS / block_pixels).max(1);
-        let steps =
-            |range: Range<usize>, step: usize| range.clone().step_by(step).map(move |at| at..range.end.min(at + step));
-        let mut candidates = Vec::new();
-        let mut blocks = Vec::new();
-        for band in steps(0..grid.regular[0], band) {
-            for rows in steps(0..grid.regular[1], BLOCK) {
-                for columns in steps(band.clone(), BLOCK) {
-                    let first = candidates.len();
-                    for row in rows.clone() {
-                        for column in
-                            columns.clone().filter(|column| cells[row * grid.columns + column].verdict.is_ok())
-                        {
-                            let [x, y] = grid.rect(column, row).origin;
-                            candidates.push(Tile { index: candidates.len(), x, y });
-                        }
-                    }
-                    blocks.extend((candidates.len() > first).then_some(TileBlock { tiles: first..candidates.len() }));
-                }
-            }
-        }
+        let TissueMask { cells, filter, complete } = TissueMask::new(slide, &grid, rule, deadline)?;
+        let (candidates, blocks) = list_candidates(&grid, &cells);
         let path = slide.path.clone();
-        let survey = Arc::new(cells);
+        let mask = Arc::new(cells);
         let unread_scans = slide.info().unread_scans;
-        Ok(Self { path, grid, judge, survey, unread_scans, reads_edge: false, candidates, blocks, complete })
+        Ok(Self { path, grid, filter, mask, unread_scans, reads_edge: false, candidates, blocks, complete })
     }
 
     /// Adds tiles for the tissue beyond the last whole row and column. They end flush with the slide's edge, so they
     /// overlap their neighbours, and they come after all other candidates.
     pub fn with_edge_tiles(mut self) -> Self {
-        let is_wanted =
-            |&cell: &usize| !self.reads_edge && self.grid.is_edge(cell) && self.survey[cell].verdict.is_ok();
+        let is_wanted = |&cell: &usize| !self.reads_edge && self.grid.is_edge(cell) && self.mask[cell].outcome.is_ok();
         for cells in (0..self.grid.cells()).filter(is_wanted).collect::<Vec<_>>().chunks(BLOCK) {
             let first = self.candidates.len();
             for (index, cell) in (first..).zip(cells) {
@@ -137,12 +114,12 @@ impl TilePlan {
         self.candidates.iter().copied().filter(|tile| !is_covered[self.grid.cell_at(tile.x, tile.y)]).collect()
     }
 
-    /// What the survey saw of a candidate.
-    pub(super) fn surveyed(&self, tile: &Tile) -> &Cell {
-        &self.survey[self.grid.cell_at(tile.x, tile.y)]
+    /// A candidate's cell of the tissue mask.
+    pub(super) fn mask_cell(&self, tile: &Tile) -> &MaskCell {
+        &self.mask[self.grid.cell_at(tile.x, tile.y)]
     }
 
-    /// Whether the survey finished, so that this is the plan that [`TilePlan::new`] gives.
+    /// Whether the tissue mask is complete, so that this is the plan that [`TilePlan::new`] gives.
     pub fn is_complete(&self) -> bool {
         self.complete
     }
@@ -150,15 +127,18 @@ impl TilePlan {
     /// The index of every candidate, in the order to read them when time is short. Any prefix is an even sample of the
     /// slide in which a tile's chance grows with its cellularity. The same plan always gives the same order.
     pub fn priority_order(&self) -> Vec<usize> {
-        let seen = || self.candidates.iter().filter_map(|tile| self.surveyed(tile).cellularity);
+        let seen = || self.candidates.iter().filter_map(|tile| self.mask_cell(tile).cellularity);
         let mean = (seen().map(f64::from).sum::<f64>() / seen().count().max(1) as f64) as f32;
         let key = |tile: &Tile| {
-            let cellularity = self.surveyed(tile).cellularity;
-            let weight =
-                cellularity.filter(|_| mean > 0.0).map_or(1.0, |value| (value / mean).clamp(PROMISE.0, PROMISE.1));
+            let weight = match self.mask_cell(tile).cellularity {
+                Some(cellularity) if mean > 0.0 => {
+                    (cellularity / mean).clamp(PRIORITY_WEIGHT_LIMITS.0, PRIORITY_WEIGHT_LIMITS.1)
+                }
+                _ => 1.0,
+            };
             let cell = self.grid.cell_at(tile.x, tile.y);
-            let turn = spread::rank(cell % self.grid.columns, cell / self.grid.columns) as f32 / weight;
-            // Positive numbers sort as their bits do, and one integer sorts fastest.
+            let turn = even_sampling::rank(cell % self.grid.columns, cell / self.grid.columns) as f32 / weight;
+            // Positive floats sort as their bits do, so the key and the index are packed into one integer for speed.
             u64::from(turn.to_bits()) << 32 | tile.index as u64
         };
         let mut keys: Vec<u64> = self.candidates.iter().map(key).collect();
@@ -166,7 +146,7 @@ impl TilePlan {
         keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
-    /// The tiles that passed the survey, block by block. Reading may still drop some.
+    /// The tiles that the tissue mask selected, block by block. Reading may still drop some.
     pub fn candidates(&self) -> &[Tile] {
         &self.candidates
     }
@@ -190,4 +170,37 @@ impl TilePlan {
     pub fn scale_assumed(&self) -> bool {
         self.grid.scale_assumed
     }
+}
+
+/// The candidates of the regular grid and their blocks, in reading order: band by band, and down each band.
+fn list_candidates(grid: &Grid, mask: &[MaskCell]) -> (Vec<Tile>, Vec<TileBlock>) {
+    let block_pixels = BLOCK * grid.view.project(grid.rect(0, 0)).size[0] as usize;
+    let band_columns = BLOCK * (BAND_PIXELS / block_pixels).max(1);
+    let mut candidates = Vec::new();
+    let mut blocks = Vec::new();
+    for band in chunks(0..grid.regular[0], band_columns) {
+        for rows in chunks(0..grid.regular[1], BLOCK) {
+            for columns in chunks(band.clone(), BLOCK) {
+                let first = candidates.len();
+                for row in rows.clone() {
+                    for column in columns.clone() {
+                        if mask[row * grid.columns + column].outcome.is_ok() {
+                            let [x, y] = grid.rect(column, row).origin;
+                            candidates.push(Tile { index: candidates.len(), x, y });
+                        }
+                    }
+                }
+                if candidates.len() > first {
+                    blocks.push(TileBlock { tiles: first..candidates.len() });
+                }
+            }
+        }
+    }
+    (candidates, blocks)
+}
+
+/// Splits a range into pieces of `length`. The last may be shorter.
+fn chunks(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(length).map(move |start| start..end.min(start + length))
 }

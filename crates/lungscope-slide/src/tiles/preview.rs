@@ -4,6 +4,7 @@ use image::{Rgb, RgbImage, imageops};
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
 use super::TileCounts;
+use super::counts::TileOutcome;
 use crate::{DropReason, Slide, SlideError};
 
 const MAX_SIDE: u32 = 1600;
@@ -12,14 +13,14 @@ pub(crate) const MARGIN: u32 = 16;
 pub(crate) const LINE: u32 = 30;
 pub(crate) const SWATCH: u32 = 20;
 /// Cells at least this many pixels wide are outlined one by one, and smaller ones by area.
-const ROOMY_CELL: f64 = 12.0;
-pub(crate) const PAPER: [u8; 3] = [255; 3];
+const MIN_OUTLINED_CELL: f64 = 12.0;
+pub(crate) const PAGE_COLOUR: [u8; 3] = [255; 3];
 const TEXT: [u8; 3] = [30; 3];
 
 /// The colour of the outline, and how strongly it tints the inside. Glass is left as it is, and unread tiles fade.
-fn style(verdict: Option<Result<(), DropReason>>) -> Option<([u8; 3], f32)> {
-    let Some(verdict) = verdict else { return Some(([255; 3], 0.5)) };
-    Some(match verdict {
+fn style(outcome: TileOutcome) -> Option<([u8; 3], f32)> {
+    let Some(outcome) = outcome else { return Some(([255; 3], 0.5)) };
+    Some(match outcome {
         Ok(()) => ([0, 158, 80], 0.0),
         Err(DropReason::Glass) => return None,
         Err(DropReason::SmallFragment) => ([240, 228, 66], 0.4),
@@ -39,39 +40,48 @@ impl TileCounts {
     /// Fails if the file cannot be read.
     pub fn preview(&self, slide: &Slide) -> Result<RgbImage, SlideError> {
         let overview = slide.overview(MAX_SIDE)?;
-        let dropped = self.dropped().into_iter().map(|(reason, count)| (Some(Err(reason)), count));
-        let unread = Some((None, self.unread())).filter(|&(_, count)| count > 0);
-        let entries: Vec<_> = [(Some(Ok(())), self.kept())].into_iter().chain(dropped).chain(unread).collect();
+        let mut entries = vec![(Some(Ok(())), self.kept())];
+        entries.extend(self.dropped().into_iter().map(|(reason, count)| (Some(Err(reason)), count)));
+        if self.unread() > 0 {
+            entries.push((None, self.unread()));
+        }
         let legend_height = 2 * MARGIN + LINE * (entries.len() as u32 + 4);
-        let mut picture =
-            RgbImage::from_pixel(overview.width() + LEGEND_WIDTH, overview.height().max(legend_height), Rgb(PAPER));
+        let mut picture = RgbImage::from_pixel(
+            overview.width() + LEGEND_WIDTH,
+            overview.height().max(legend_height),
+            Rgb(PAGE_COLOUR),
+        );
         imageops::replace(&mut picture, &overview, 0, 0);
         self.mark_cells(&mut picture, overview.dimensions().into());
 
-        let left = overview.width() + MARGIN;
+        self.draw_legend(&mut picture, overview.width() + MARGIN, entries);
+        Ok(picture)
+    }
+
+    /// `entries` are the outcomes that occur, each with its count.
+    fn draw_legend(&self, picture: &mut RgbImage, left: u32, entries: Vec<(TileOutcome, usize)>) {
         let mut top = MARGIN;
-        for (verdict, count) in entries {
-            let (colour, tint) = style(verdict).unwrap_or(([225; 3], 0.0));
+        for (outcome, count) in entries {
+            let (colour, tint) = style(outcome).unwrap_or(([225; 3], 0.0));
             for (x, y) in (0..SWATCH).flat_map(|y| (0..SWATCH).map(move |x| (x, y))) {
                 let edge = x.min(y) < 2 || x.max(y) >= SWATCH - 2;
-                blend(&mut picture, left + x, top + y, colour, if edge { 1.0 } else { tint });
+                blend(picture, left + x, top + y, colour, if edge { 1.0 } else { tint });
             }
-            let name = match verdict {
+            let name = match outcome {
                 Some(Ok(())) => "kept".into(),
                 Some(Err(reason)) => reason.to_string(),
                 None => "not read".into(),
             };
-            write(&mut picture, left + LINE, top, &format!("{name:<15}{count:>8}"));
+            draw_text(picture, left + LINE, top, &format!("{name:<15}{count:>8}"));
             top += LINE;
         }
         let microns = f64::from(self.grid.side()) * self.grid.slide_mpp.0;
         let scale =
             if self.grid.scale_assumed { "scale assumed".into() } else { format!("{microns:.0} microns a side") };
-        write(&mut picture, left, top + LINE, &format!("tiles of {} px", self.grid.side()));
-        write(&mut picture, left, top + 2 * LINE, &scale);
+        draw_text(picture, left, top + LINE, &format!("tiles of {} px", self.grid.side()));
+        draw_text(picture, left, top + 2 * LINE, &scale);
         let percent = (100.0 * self.coverage().share_read()).floor();
-        write(&mut picture, left, top + 3 * LINE, &format!("{percent}% of the tissue kept"));
-        Ok(picture)
+        draw_text(picture, left, top + 3 * LINE, &format!("{percent}% of the tissue kept"));
     }
 
     /// Goes pixel by pixel, since a large slide has more cells than the picture has pixels.
@@ -87,9 +97,9 @@ impl TileCounts {
         for (y, row) in rows.iter().enumerate() {
             for (x, column) in columns.iter().enumerate() {
                 let here = row * grid.columns + column;
-                let Some((colour, tint)) = style(self.verdicts[here]) else { continue };
+                let Some((colour, tint)) = style(self.outcomes[here]) else { continue };
                 let apart = |other: usize| {
-                    self.verdicts[other] != self.verdicts[here] || (other != here && cell_pixels >= ROOMY_CELL)
+                    self.outcomes[other] != self.outcomes[here] || (other != here && cell_pixels >= MIN_OUTLINED_CELL)
                 };
                 let around = [(x.wrapping_sub(1), y), (x + 1, y), (x, y.wrapping_sub(1)), (x, y + 1)];
                 let edge = around.into_iter().any(|(x, y)| cell(x, y).is_none_or(apart));
@@ -107,7 +117,7 @@ pub(crate) fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opa
     }
 }
 
-pub(crate) fn write(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
+pub(crate) fn draw_text(picture: &mut RgbImage, left: u32, top: u32, text: &str) {
     let weight = FontWeight::Regular;
     let height = RasterHeight::Size20;
     let glyphs = text.chars().filter_map(|letter| get_raster(letter, weight, height));

@@ -3,7 +3,7 @@
 use image::RgbImage;
 use rayon::prelude::*;
 
-use super::share::Shares;
+use super::work_queue::WorkQueue;
 use super::{Grid, Tile, TileBlock, TileCounts, TilePlan, Tiling};
 use crate::level::Rect;
 use crate::pixels::Pixels;
@@ -13,19 +13,19 @@ use crate::tissue::Rejection;
 use crate::{DropReason, Slide, SlideError, SlideProblem};
 
 /// Turns a tile's coordinates into its pixels.
-struct Cutter<'a> {
+struct TileExtractor<'a> {
     grid: &'a Grid,
     regions: RegionReader<'a>,
     resampler: Resampler,
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> TileExtractor<'a> {
     fn new(slide: &'a Slide, grid: &'a Grid) -> Self {
         Self { grid, regions: RegionReader::new(slide, grid.view), resampler: Resampler::default() }
     }
 
     /// The inner error is why the tile is unreadable.
-    fn cut(&mut self, x: u32, y: u32) -> Result<Result<&Pixels, &str>, SlideError> {
+    fn extract(&mut self, x: u32, y: u32) -> Result<Result<&Pixels, &str>, SlideError> {
         let region = self.regions.read(self.grid.view.project(Rect { origin: [x, y], size: self.grid.tile }))?;
         Ok(match (region.damage, self.grid.halved_by_codec) {
             ([(_, cause), ..], _) => Err(cause),
@@ -49,7 +49,7 @@ pub struct DroppedTile {
 /// One thread's reader of a plan's tiles. It holds some megabytes of buffers, so keep it from block to block.
 pub struct TileReader<'a> {
     plan: &'a TilePlan,
-    cutter: Cutter<'a>,
+    extractor: TileExtractor<'a>,
 }
 
 impl TileReader<'_> {
@@ -67,11 +67,11 @@ impl TileReader<'_> {
     }
 
     fn read(&mut self, tile: Tile) -> Result<Result<&[u8], Rejection>, SlideError> {
-        let Ok(pixels) = self.cutter.cut(tile.x, tile.y)? else { return Ok(Err(DropReason::Unreadable.into())) };
-        let Err(rejection) = self.plan.judge.verdict(pixels) else { return Ok(Ok(pixels.rgb.as_flattened())) };
-        // No glass is of one exact colour. Where a reduced level has tissue, such a tile was lost from the file.
+        let Ok(pixels) = self.extractor.extract(tile.x, tile.y)? else { return Ok(Err(DropReason::Unreadable.into())) };
+        let Err(rejection) = self.plan.filter.check(pixels) else { return Ok(Ok(pixels.rgb.as_flattened())) };
+        // Real glass has noise. A tile of one exact colour, where a reduced level shows tissue, was lost from the file.
         let is_missing = matches!(rejection.reason, DropReason::Glass | DropReason::Black)
-            && self.plan.surveyed(&tile).shows_tissue()
+            && self.plan.mask_cell(&tile).shows_tissue()
             && pixels.rgb.iter().all(|&pixel| pixel == pixels.rgb[0]);
         Ok(Err(if is_missing { DropReason::Missing.into() } else { rejection }))
     }
@@ -80,7 +80,7 @@ impl TileReader<'_> {
 impl TilePlan {
     /// A reader for one thread. `slide` is the one that the plan was made for.
     pub fn reader<'a>(&'a self, slide: &'a Slide) -> TileReader<'a> {
-        TileReader { plan: self, cutter: Cutter::new(slide, &self.grid) }
+        TileReader { plan: self, extractor: TileExtractor::new(slide, &self.grid) }
     }
 
     /// Decodes all candidates in parallel on rayon's current pool. `visit` is called once for each, in no set order,
@@ -111,12 +111,12 @@ impl TilePlan {
         let mut tiles = tiles.to_vec();
         tiles.sort_unstable();
         let workers = rayon::current_num_threads().min(tiles.len());
-        let shares = Shares::new(tiles.len(), workers);
+        let queue = WorkQueue::new(tiles.len(), workers);
         let work = |worker: usize| -> Result<Vec<DroppedTile>, E> {
             let mut reader = self.reader(slide);
             let mut dropped = Vec::new();
-            while let Some(place) = shares.next(worker) {
-                let tile = self.candidates()[tiles[place]];
+            while let Some(position) = queue.next(worker) {
+                let tile = self.candidates()[tiles[position]];
                 let pixels = reader.read(tile)?;
                 if let Err(Rejection { reason, shows_tissue }) = pixels {
                     dropped.push(DroppedTile { index: tile.index, reason, shows_tissue });
@@ -128,7 +128,7 @@ impl TilePlan {
         let mut dropped = (0..workers)
             .into_par_iter()
             .with_max_len(1)
-            .map(|worker| work(worker).inspect_err(|_| shares.abandon()))
+            .map(|worker| work(worker).inspect_err(|_| queue.abandon()))
             .collect::<Result<Vec<_>, E>>()?
             .concat();
         dropped.sort_unstable();
@@ -138,16 +138,16 @@ impl TilePlan {
 
 impl Slide {
     /// The tile whose top left is at these level-0 pixels, exactly as [`TilePlan::read_tiles`] gives it, but without
-    /// a survey and whether or not it is tissue.
+    /// a tissue mask and whether or not it is tissue.
     ///
     /// Fails as [`Slide::scale_for`] does, or if the tile starts outside the slide or is unreadable.
     pub fn read_tile(&self, tiling: &Tiling, x: u32, y: u32) -> Result<RgbImage, SlideError> {
-        let grid = tiling.lay_on(self)?;
+        let grid = tiling.grid_for(self)?;
         if x >= grid.slide[0] || y >= grid.slide[1] {
             return Err(self.error(SlideProblem::BadTiling(format!("the tile at {x}, {y} is outside the slide"))));
         }
-        let mut cutter = Cutter::new(self, &grid);
-        let pixels = cutter.cut(x, y)?.map_err(|cause| self.error(SlideProblem::damaged(cause)))?;
+        let mut extractor = TileExtractor::new(self, &grid);
+        let pixels = extractor.extract(x, y)?.map_err(|cause| self.error(SlideProblem::damaged(cause)))?;
         let bytes = pixels.rgb.as_flattened().to_vec();
         Ok(RgbImage::from_raw(grid.output_size, grid.output_size, bytes).expect("the buffer fits its size"))
     }

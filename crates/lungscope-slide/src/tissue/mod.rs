@@ -1,23 +1,24 @@
-//! What counts as tissue. Losing real tissue is the worse error, so every doubt keeps the tile.
+//! Tissue detection and quality control. Losing real tissue is the worse error, so a doubtful tile is kept.
 //!
-//! The `survey` sorts low-resolution pixels against the slide's own `glass` and drops `fragments`. Tiles that pass are
-//! judged again as they are read, since `pen` and `blur` differ from tissue only in fine texture, and blood only
-//! in its want of `nuclei`.
+//! There are two passes. `mask` applies the `background` rule at low resolution and drops small `fragments`. `tile_filter`
+//! then checks each remaining tile at the encoder's resolution, because `pen` marks and `blur` differ from tissue only in
+//! fine texture, and `blood` only in having no nuclei.
 
+mod background;
+mod blood;
 mod blur;
 mod fragments;
-mod glass;
-mod judge;
-mod nuclei;
+mod lattice;
+mod mask;
 mod pen;
-mod survey;
+mod tile_filter;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use judge::{Judge, Rejection};
-pub(crate) use survey::{Cell, Survey};
+pub(crate) use mask::{MaskCell, TissueMask};
+pub(crate) use tile_filter::{Rejection, TileFilter};
 
 use crate::SquareMillimetres;
 
@@ -40,10 +41,10 @@ pub enum TissueMode {
 pub struct TissueRule {
     /// The kind of specimen, which sets the defaults below.
     pub mode: TissueMode,
-    /// The least share of a tile that is stained: 0.15 for sections and 0.005 for smears unless given.
+    /// The minimum stained fraction of a tile: 0.15 for sections and 0.005 for smears unless given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_share: Option<f64>,
-    /// The least area of a connected piece of tissue: 0.005 for sections and 0 for smears unless given.
+    /// The minimum area of a connected piece of tissue: 0.005 for sections and 0 for smears unless given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_fragment_mm2: Option<SquareMillimetres>,
     /// If given, a tile is glass, in any mode, when over this share of its pixels has a luma of 220 or more. This is
@@ -78,7 +79,7 @@ impl TissueRule {
         self.min_fragment_mm2.unwrap_or(SquareMillimetres(if self.mode == TissueMode::Smear { 0.0 } else { 0.005 }))
     }
 
-    /// The rule for a picture that someone chose and that is one tile: only glass or black drops it.
+    /// The rule for an image that is a single tile. Someone chose that field, so it is dropped only if it is blank or black.
     pub(crate) fn for_one_tile(&self) -> Self {
         let min_share = Some(self.min_share().min(0.02));
         let min_fragment_mm2 = Some(SquareMillimetres(0.0));
@@ -104,7 +105,7 @@ impl TissueRule {
 pub enum DropReason {
     /// Too little of it is stained, or the scanner skipped it.
     Glass,
-    /// It belongs to a speck smaller than the rule's least fragment.
+    /// It belongs to a fragment smaller than `min_fragment_mm2`.
     SmallFragment,
     /// A pen mark.
     Pen,

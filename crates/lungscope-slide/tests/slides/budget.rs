@@ -40,17 +40,17 @@ fn promising_tiles_come_first_and_every_region_is_met_early() {
 }
 
 #[test]
-fn reading_in_batches_gives_the_census_of_reading_all() {
+fn reading_in_batches_gives_the_counts_of_reading_all() {
     let mut directory = Directory::jpeg(6 * TILE, 2 * TILE, |x, y| if x < 5 * TILE { section(x, y) } else { GLASS });
     directory.tiles[0].truncate(900);
     let file = directory.save();
     let tiling = tiling(TissueMode::Section);
     let slide = file.open();
-    let Read { plan, census: whole, .. } = file.read(&tiling).unwrap();
+    let Read { plan, counts: whole, .. } = file.read(&tiling).unwrap();
     let order = plan.priority_order();
     let dropped: Vec<_> = order.chunks(3).flat_map(|batch| read(&plan, &slide, batch)).collect();
-    let census = plan.tile_counts(&order, &dropped).unwrap();
-    assert!(census.cells().eq(whole.cells()) && census.unread() == 0);
+    let counts = plan.tile_counts(&order, &dropped).unwrap();
+    assert!(counts.cells().eq(whole.cells()) && counts.unread() == 0);
 
     let part = plan.tile_counts(&[1, 2, 3], &read(&plan, &slide, &[3, 1, 2])).unwrap();
     assert_eq!((part.kept(), part.unread(), part.dropped()), (3, 7, [(DropReason::Glass, 2)].into()));
@@ -59,15 +59,15 @@ fn reading_in_batches_gives_the_census_of_reading_all() {
 }
 
 #[test]
-fn tiles_that_the_survey_had_no_time_for_are_judged_when_read() {
+fn tiles_that_the_mask_had_no_time_for_are_filtered_when_read() {
     let slide = Directory::jpeg(1024, 512, |x, y| if x < 512 { section(x, y) } else { GLASS }).save().open();
     let tiling = tiling(TissueMode::Section);
-    let census = |plan: &TilePlan| plan.read_tiles(&slide, |_, _| Ok::<_, SlideError>(())).unwrap();
+    let counts = |plan: &TilePlan| plan.read_tiles(&slide, |_, _| Ok::<_, SlideError>(())).unwrap();
     let full = TilePlan::new(&slide, &tiling).unwrap();
 
     let late = TilePlan::with_deadline(&slide, &tiling, Instant::now()).unwrap();
     assert!(!late.is_complete() && late.priority_order().len() == 8);
-    assert!(census(&late).cells().eq(census(&full).cells()));
+    assert!(counts(&late).cells().eq(counts(&full).cells()));
 
     let in_time = TilePlan::with_deadline(&slide, &tiling, Instant::now() + Duration::from_secs(3600)).unwrap();
     assert!(in_time.is_complete() && in_time.candidates() == full.candidates());

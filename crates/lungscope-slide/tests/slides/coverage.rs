@@ -32,7 +32,7 @@ fn with_holes(rows: &[&str]) -> Directory {
 }
 
 fn coverage(levels: &[Directory]) -> TissueCoverage {
-    save(levels).read(&tiling(TissueMode::Section)).unwrap().census.coverage()
+    save(levels).read(&tiling(TissueMode::Section)).unwrap().counts.coverage()
 }
 
 /// The unread area for each cause, in tiles.
@@ -54,8 +54,8 @@ fn blurred_tiles_are_unread_and_only_those_that_touch_make_one_piece() {
 #[test]
 fn a_blurred_shadow_is_no_tissue() {
     let file = drawn(&["##.xx", "##..."], |x, y| [blurred(x, y)[0] / 2 + 70; 3]).save();
-    let census = file.read(&tiling(TissueMode::Section)).unwrap().census;
-    assert_eq!((census.dropped()[&DropReason::Blur], census.coverage().share_read()), (2, 1.0));
+    let counts = file.read(&tiling(TissueMode::Section)).unwrap().counts;
+    assert_eq!((counts.dropped()[&DropReason::Blur], counts.coverage().share_read()), (2, 1.0));
 }
 
 #[test]
@@ -124,8 +124,8 @@ fn blank_tiles_are_unread_where_a_reduced_level_shows_tissue() {
     let rows = ["##.xx", "##.xx"];
     let reduced = Directory::jpeg(320, 128, |x, y| if x / 64 == 2 { GLASS } else { section(4 * x, 4 * y) });
     for base in [with_holes(&rows), drawn(&rows, |_, _| [255; 3])] {
-        let census = save(&[base, reduced.clone()]).read(&tiling(TissueMode::Section)).unwrap().census;
-        assert_eq!((census.dropped()[&DropReason::Missing], unread(&census.coverage())), (4, vec![(Missing, 4.0)]));
+        let counts = save(&[base, reduced.clone()]).read(&tiling(TissueMode::Section)).unwrap().counts;
+        assert_eq!((counts.dropped()[&DropReason::Missing], unread(&counts.coverage())), (4, vec![(Missing, 4.0)]));
     }
 }
 
@@ -137,8 +137,8 @@ fn an_empty_tile_of_a_reduced_level_is_redrawn_from_a_finer_one() {
     for (mpp, tiles) in [(0.5, 8), (1.0, 2)] {
         let mut tiling = tiling(TissueMode::Section);
         tiling.mpp.0 = mpp;
-        let census = file.read(&tiling).unwrap().census;
-        assert_eq!((census.kept(), census.coverage().share_read()), (tiles, 1.0));
+        let counts = file.read(&tiling).unwrap().counts;
+        assert_eq!((counts.kept(), counts.coverage().share_read()), (tiles, 1.0));
     }
 }
 
@@ -147,23 +147,23 @@ fn the_black_round_a_microscopes_field_is_no_tissue() {
     let field =
         |x: u32, y: u32| if (x as f32 - 768.0).hypot(y as f32 - 768.0) < 700.0 { section(x, y) } else { [0; 3] };
     let file = Saved::by("a.png", |path| picture(1536, 1536, field).save(path).unwrap());
-    let census = file.read(&tiling(TissueMode::Section)).unwrap().census;
-    assert!(census.dropped()[&DropReason::Black] >= 4 && census.coverage().share_read() == 1.0);
+    let counts = file.read(&tiling(TissueMode::Section)).unwrap().counts;
+    assert!(counts.dropped()[&DropReason::Black] >= 4 && counts.coverage().share_read() == 1.0);
 }
 
 #[test]
 fn tissue_past_the_last_whole_tile_is_unread_unless_edge_tiles_are_asked_for() {
     // The strip at the right is tissue, and that at the bottom is glass.
     let file = Directory::raw(640, 576, 64, |x, y| if y < 512 { section(x, y) } else { GLASS }).save();
-    let Read { plan, census, .. } = file.read(&tiling(TissueMode::Section)).unwrap();
-    assert_eq!((census.kept(), census.unread(), unread(&census.coverage())), (4, 0, vec![(Edge, 1.0)]));
+    let Read { plan, counts, .. } = file.read(&tiling(TissueMode::Section)).unwrap();
+    assert_eq!((counts.kept(), counts.unread(), unread(&counts.coverage())), (4, 0, vec![(Edge, 1.0)]));
 
     let whole: TilePlan = plan.clone().with_edge_tiles();
     assert_eq!(whole.candidates()[..4], *plan.candidates());
     assert_eq!(whole.edge_tiles().iter().map(|tile| (tile.x, tile.y)).collect::<Vec<_>>(), [(384, 0), (384, 256)]);
     let read = whole.read_tiles(&file.open(), |_, _| Ok::<_, SlideError>(())).unwrap();
     assert_eq!(read.coverage().share_read(), 1.0);
-    assert_eq!(read.coverage_without(whole.edge_tiles(), Edge), census.coverage());
+    assert_eq!(read.coverage_without(whole.edge_tiles(), Edge), counts.coverage());
 }
 
 #[test]
@@ -174,11 +174,11 @@ fn each_page_of_a_tiled_tiff_that_shows_another_place_is_read() {
         page
     };
     let read = save(&[page(&["##", "##"]), page(&["###"])]).read(&tiling(TissueMode::Section)).unwrap();
-    assert_eq!((read.census.kept(), read.census.coverage().share_read()), (7, 1.0));
+    assert_eq!((read.counts.kept(), read.counts.coverage().share_read()), (7, 1.0));
     // Only its pixels tell a page of the same size from a focal plane.
     for (second, kept) in [([".#", "##"], 4), (["#.", ".."], 1)] {
         let read = save(&[page(&["#.", ".."]), page(&second)]).read(&tiling(TissueMode::Section)).unwrap();
-        assert_eq!(read.census.kept(), kept);
+        assert_eq!(read.counts.kept(), kept);
     }
 }
 
@@ -192,7 +192,7 @@ fn a_page_of_half_the_size_that_repeats_the_scale_is_a_level_only_if_it_shows_th
     let base = with_scale(Directory::jpeg(1024, 512, paint));
     let reduced = with_scale(Directory::jpeg(512, 256, |x, y| paint(2 * x, 2 * y)));
     for (second, kept) in [(reduced, 4), (with_scale(drawn(&["##"], section)), 6)] {
-        assert_eq!(save(&[base.clone(), second]).read(&tiling(TissueMode::Section)).unwrap().census.kept(), kept);
+        assert_eq!(save(&[base.clone(), second]).read(&tiling(TissueMode::Section)).unwrap().counts.kept(), kept);
     }
 }
 
@@ -205,5 +205,5 @@ fn further_pages_of_a_picture_count_as_unread() {
             encoder.write_image::<tiff::encoder::colortype::RGB8>(side, side, &picture(side, side, section)).unwrap();
         }
     });
-    assert_eq!(unread(&file.read(&tiling(TissueMode::Section)).unwrap().census.coverage()), [(OtherScan, 1.0)]);
+    assert_eq!(unread(&file.read(&tiling(TissueMode::Section)).unwrap().counts.coverage()), [(OtherScan, 1.0)]);
 }

@@ -143,7 +143,7 @@ fn a_broken_tile_is_counted_and_over_a_fifth_fails_the_slide() {
         slide.tiles[3..5].iter_mut().for_each(damage);
         let file = slide.save();
         let read = file.read(&tiling(TissueMode::Section)).unwrap();
-        assert_eq!((read.tiles.len(), read.census.dropped()), (8, [(DropReason::Unreadable, 2)].into()));
+        assert_eq!((read.tiles.len(), read.counts.dropped()), (8, [(DropReason::Unreadable, 2)].into()));
         assert!(file.open().read_tile(&tiling(TissueMode::Section), 3 * TILE, 0).is_err());
         damage(&mut slide.tiles[5]);
         assert_refused(&slide.save(), "3 of 10 tissue tiles are unreadable");
@@ -155,16 +155,16 @@ fn a_broken_pyramid_level_loses_no_tissue() {
     let mut reduced = Directory::jpeg(256, 128, section);
     reduced.tiles[0].truncate(700);
     let base = Directory::jpeg(1024, 512, |x, y| if x < 512 { section(x, y) } else { GLASS });
-    let census = save(&[base, reduced]).read(&tiling(TissueMode::Section)).unwrap().census;
-    assert_eq!((census.kept(), census.dropped()), (4, [(DropReason::Glass, 4)].into()));
+    let counts = save(&[base, reduced]).read(&tiling(TissueMode::Section)).unwrap().counts;
+    assert_eq!((counts.kept(), counts.dropped()), (4, [(DropReason::Glass, 4)].into()));
 }
 
 #[test]
 fn empty_tiles_are_unscanned_glass() {
     let mut slide = good();
     slide.tiles[..6].fill(Vec::new());
-    let census = slide.save().read(&tiling(TissueMode::Section)).unwrap().census;
-    assert_eq!((census.kept(), census.dropped()), (4, [(DropReason::Glass, 6)].into()));
+    let counts = slide.save().read(&tiling(TissueMode::Section)).unwrap().counts;
+    assert_eq!((counts.kept(), counts.dropped()), (4, [(DropReason::Glass, 6)].into()));
 }
 
 #[test]

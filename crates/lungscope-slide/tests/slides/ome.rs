@@ -88,7 +88,7 @@ fn a_series_that_cannot_be_read_with_the_others_counts_as_unread() {
     for attributes in ["", "PhysicalSizeX='1.9'"] {
         let file = save(&[scan.clone(), series("", [48, 16], 1, attributes, "")], &[raw([256, 256]), raw([48, 16])]);
         assert_eq!((file.open().info().width, file.open().info().unread_scans), (256, 1));
-        let coverage = file.read(&tiling(TissueMode::Section)).unwrap().census.coverage();
+        let coverage = file.read(&tiling(TissueMode::Section)).unwrap().counts.coverage();
         assert_eq!((coverage.share_read(), coverage.unread_mm2.into_keys().collect()), (0.5, vec![OtherScan]));
     }
 }

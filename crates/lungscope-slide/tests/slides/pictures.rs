@@ -21,14 +21,14 @@ fn a_picture_no_larger_than_a_tile_is_one_tile() {
 
 #[test]
 fn only_glass_or_black_drops_a_picture_that_is_one_tile() {
-    let verdict = |paint: fn(u32, u32) -> Rgb| {
-        png(224, 224, paint).read(&tiling(TissueMode::Section)).unwrap().census.cells().next().unwrap().2
+    let outcome = |paint: fn(u32, u32) -> Rgb| {
+        png(224, 224, paint).read(&tiling(TissueMode::Section)).unwrap().counts.cells().next().unwrap().2
     };
-    assert_eq!(verdict(|_, _| GLASS), Err(DropReason::Glass));
-    assert_eq!(verdict(|_, _| [214, 210, 196]), Err(DropReason::Glass));
-    assert_eq!(verdict(|_, _| [0; 3]), Err(DropReason::Black));
-    assert_eq!(verdict(|x, y| if x < 12 { section(x, y) } else { GLASS }), Ok(()));
-    assert_eq!(verdict(|_, _| [200, 40, 50]), Ok(()));
+    assert_eq!(outcome(|_, _| GLASS), Err(DropReason::Glass));
+    assert_eq!(outcome(|_, _| [214, 210, 196]), Err(DropReason::Glass));
+    assert_eq!(outcome(|_, _| [0; 3]), Err(DropReason::Black));
+    assert_eq!(outcome(|x, y| if x < 12 { section(x, y) } else { GLASS }), Ok(()));
+    assert_eq!(outcome(|_, _| [200, 40, 50]), Ok(()));
 }
 
 #[test]
@@ -62,9 +62,9 @@ fn transparent_areas_are_dropped_whatever_colour_they_hide() {
         let [r, g, b] = if x < 512 { section(x, y) } else { [0; 3] };
         [r, g, b, if x < 256 { 255 } else { 0 }].into()
     });
-    let census =
-        Saved::by("a.png", |path| image.save(path).unwrap()).read(&tiling(TissueMode::Section)).unwrap().census;
-    assert_eq!((census.kept(), census.dropped()), (1, [(DropReason::Transparent, 2)].into()));
+    let counts =
+        Saved::by("a.png", |path| image.save(path).unwrap()).read(&tiling(TissueMode::Section)).unwrap().counts;
+    assert_eq!((counts.kept(), counts.dropped()), (1, [(DropReason::Transparent, 2)].into()));
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn the_visitors_error_stops_the_reading() {
 fn the_preview_marks_each_tile_where_it_lies() {
     let paint = |x, y| [section(x, y), GLASS, [0; 3]][x as usize / 256];
     let file = Directory::raw(768, 256, 256, paint).save();
-    let preview = file.read(&tiling(TissueMode::Section)).unwrap().census.preview(&file.open()).unwrap();
+    let preview = file.read(&tiling(TissueMode::Section)).unwrap().counts.preview(&file.open()).unwrap();
     let marked = |x, y| preview.get_pixel(x, y).0 != paint(x, y);
     assert!(marked(255, 100) && !marked(254, 100), "kept tiles are outlined");
     assert!(!marked(256, 100) && !marked(511, 100), "glass is left alone");

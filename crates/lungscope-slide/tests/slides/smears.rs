@@ -39,8 +39,8 @@ fn blood_alone_is_dropped_and_two_cells_save_a_tile() {
         RED_CELLS.into_iter().flat_map(|red| [[255; 3], [238, 230, 210], [228, 232, 250]].map(|lamp| (red, lamp)))
     {
         let file = Directory::jpeg(6 * TILE, 4 * TILE, |x, y| smear(x, y, red_cell, lamp)).save();
-        let census = file.read(&tiling(TissueMode::Smear)).unwrap().census;
-        for (x, y, verdict) in census.cells() {
+        let counts = file.read(&tiling(TissueMode::Smear)).unwrap().counts;
+        for (x, y, outcome) in counts.cells() {
             let expected = match (x / TILE, y / TILE) {
                 (0..5, _) => &[Ok(())][..],
                 (_, 3) => &[Err(DropReason::Glass)],
@@ -49,8 +49,8 @@ fn blood_alone_is_dropped_and_two_cells_save_a_tile() {
                 (_, 0) => &[Err(DropReason::Blood), Err(DropReason::Glass)],
                 _ => &[Err(DropReason::Blood)],
             };
-            if !expected.contains(&verdict) {
-                wrong.push((red_cell, lamp, x, y, verdict));
+            if !expected.contains(&outcome) {
+                wrong.push((red_cell, lamp, x, y, outcome));
             }
         }
     }
@@ -61,22 +61,22 @@ fn blood_alone_is_dropped_and_two_cells_save_a_tile() {
 fn a_picture_that_is_one_tile_is_never_dropped_for_blood() {
     let blood = picture(200, 200, |x, y| if in_cell(x, y, 20, 7.0) { RED_CELLS[0] } else { GLASS });
     let file = Saved::by("a.png", |path| blood.save(path).unwrap());
-    assert_eq!(file.read(&tiling(TissueMode::Smear)).unwrap().census.kept(), 1);
+    assert_eq!(file.read(&tiling(TissueMode::Smear)).unwrap().counts.kept(), 1);
 }
 
-/// The verdict on a painted tile beside glass.
-fn verdict(paint: impl Fn(u32, u32) -> Rgb) -> Result<(), DropReason> {
+/// The outcome on a painted tile beside glass.
+fn outcome(paint: impl Fn(u32, u32) -> Rgb) -> Result<(), DropReason> {
     let file = Directory::jpeg(3 * TILE, TILE, |x, y| if x < TILE { paint(x, y) } else { GLASS }).save();
-    file.read(&tiling(TissueMode::Smear)).unwrap().census.cells().next().unwrap().2
+    file.read(&tiling(TissueMode::Smear)).unwrap().counts.cells().next().unwrap().2
 }
 
 #[test]
 fn a_thick_cluster_is_kept_and_ink_of_its_colour_is_not() {
-    assert_eq!(verdict(|x, y| if in_cell(x, y, 20, 8.0) { [13, 13, 93] } else { [20, 19, 103] }), Ok(()));
-    assert_eq!(verdict(|x, y| mix([16, 16, 98], GLASS, 0.03 * noise(x, y, 1))), Err(DropReason::Pen));
+    assert_eq!(outcome(|x, y| if in_cell(x, y, 20, 8.0) { [13, 13, 93] } else { [20, 19, 103] }), Ok(()));
+    assert_eq!(outcome(|x, y| mix([16, 16, 98], GLASS, 0.03 * noise(x, y, 1))), Err(DropReason::Pen));
 }
 
 #[test]
 fn a_faint_film_is_glass() {
-    assert_eq!(verdict(|x, y| mix([226, 224, 241], GLASS, 0.3 * noise(x / 9, y / 9, 1))), Err(DropReason::Glass));
+    assert_eq!(outcome(|x, y| mix([226, 224, 241], GLASS, 0.3 * noise(x / 9, y / 9, 1))), Err(DropReason::Glass));
 }

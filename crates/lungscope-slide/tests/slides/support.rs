@@ -102,11 +102,11 @@ impl Saved {
         let slide = Slide::open(&self.0, None)?;
         let plan = TilePlan::new(&slide, tiling)?;
         let tiles = Mutex::new(BTreeMap::new());
-        let census = plan.read_tiles(&slide, |tile, pixels| {
+        let counts = plan.read_tiles(&slide, |tile, pixels| {
             tiles.lock().unwrap().extend(pixels.map(|pixels| ((tile.x, tile.y), pixels.to_vec())));
             Ok::<_, SlideError>(())
         })?;
-        Ok(Read { plan, census, tiles: tiles.into_inner().unwrap() })
+        Ok(Read { plan, counts, tiles: tiles.into_inner().unwrap() })
     }
 }
 
@@ -158,7 +158,7 @@ pub fn mutate(good: &[u8], within: std::ops::Range<usize>) {
 
 pub struct Read {
     pub plan: TilePlan,
-    pub census: TileCounts,
+    pub counts: TileCounts,
     pub tiles: BTreeMap<(u32, u32), Vec<u8>>,
 }
 

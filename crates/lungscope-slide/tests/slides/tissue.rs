@@ -22,18 +22,18 @@ fn smear(x: u32, y: u32, pitch: u32, radius: f32) -> Rgb {
     if in_cell(x, y, pitch, radius) { [60, 70, 170] } else { GLASS }
 }
 
-/// The verdict on a painted tile beside two of tissue and three of glass, in a JPEG slide under a lamp of some colour.
-fn verdict(tiling: &Tiling, lamp: Rgb, paint: impl Fn(u32, u32) -> Rgb) -> Verdict {
+/// The outcome on a painted tile beside two of tissue and three of glass, in a JPEG slide under a lamp of some colour.
+fn outcome(tiling: &Tiling, lamp: Rgb, paint: impl Fn(u32, u32) -> Rgb) -> Verdict {
     let scene = |x, y| match (x / TILE, y / TILE) {
         (0, 0) => paint(x, y),
         (_, 0) => section(x, y),
         _ => GLASS,
     };
-    let census = Directory::jpeg(768, 512, |x, y| through(lamp, scene(x, y))).save().read(tiling).unwrap().census;
-    let verdicts: Vec<_> = census.cells().map(|cell| cell.2).collect();
+    let counts = Directory::jpeg(768, 512, |x, y| through(lamp, scene(x, y))).save().read(tiling).unwrap().counts;
+    let outcomes: Vec<_> = counts.cells().map(|cell| cell.2).collect();
     let glass = if tiling.tissue.mode == All { Ok(()) } else { Err(Glass) };
-    assert_eq!(verdicts[1..], [Ok(()), Ok(()), glass, glass, glass]);
-    verdicts[0]
+    assert_eq!(outcomes[1..], [Ok(()), Ok(()), glass, glass, glass]);
+    outcomes[0]
 }
 
 #[test]
@@ -69,15 +69,15 @@ fn each_kind_of_tile_gets_its_verdict() {
     ];
     let found = cases
         .iter()
-        .map(|&(name, mode, paint, expected)| (name, mode, verdict(&tiling(mode), [255; 3], paint), expected));
+        .map(|&(name, mode, paint, expected)| (name, mode, outcome(&tiling(mode), [255; 3], paint), expected));
     let wrong: Vec<_> = found.filter(|case| case.2 != case.3).collect();
     assert!(wrong.is_empty(), "{wrong:?}");
 }
 
 #[test]
-fn tissue_is_judged_against_the_slides_own_glass() {
+fn tissue_is_detected_against_the_slides_own_glass() {
     for lamp in [[215, 215, 215], [235, 228, 205], [225, 235, 250], [255, 246, 252]] {
-        assert_eq!(verdict(&tiling(Section), lamp, |x, y| mix(GLASS, section(x, y), 0.2)), Ok(()), "{lamp:?}");
+        assert_eq!(outcome(&tiling(Section), lamp, |x, y| mix(GLASS, section(x, y), 0.2)), Ok(()), "{lamp:?}");
     }
 }
 
@@ -90,7 +90,7 @@ fn a_slide_may_have_no_glass_or_no_tissue() {
         (|x, y| GLASS.map(|value| value - (6.0 * noise(x, y, 0)) as u8), 0),
     ];
     for (paint, kept) in cases {
-        assert_eq!(Directory::jpeg(512, 512, paint).save().read(&tiling(Section)).unwrap().census.kept(), kept);
+        assert_eq!(Directory::jpeg(512, 512, paint).save().read(&tiling(Section)).unwrap().counts.kept(), kept);
     }
 }
 
@@ -101,7 +101,7 @@ fn heavy_blur_is_dropped_and_slight_blur_is_not() {
         let blurred = image::imageops::blur(&glands, sigma);
         for output_size in [256, 224] {
             let tiling = Tiling { output_size, ..tiling(Section) };
-            assert_eq!(verdict(&tiling, [255; 3], |x, y| blurred.get_pixel(x, y).0), expected, "{sigma}");
+            assert_eq!(outcome(&tiling, [255; 3], |x, y| blurred.get_pixel(x, y).0), expected, "{sigma}");
         }
     }
 }
@@ -109,16 +109,16 @@ fn heavy_blur_is_dropped_and_slight_blur_is_not() {
 #[test]
 fn a_coarse_slide_is_not_taken_for_blurred() {
     let file = Directory::jpeg(128, 128, section).describe("Aperio|MPP = 2").save();
-    assert_eq!(file.read(&tiling(Section)).unwrap().census.kept(), 4);
+    assert_eq!(file.read(&tiling(Section)).unwrap().counts.kept(), 4);
 }
 
 #[test]
 fn the_pen_and_blur_rules_can_be_turned_off() {
     let mut tiling = tiling(Section);
     tiling.tissue.drop_pen = false;
-    assert_eq!(verdict(&tiling, [255; 3], |_, _| BLUE_INK), Err(Blur));
+    assert_eq!(outcome(&tiling, [255; 3], |_, _| BLUE_INK), Err(Blur));
     tiling.tissue.drop_blur = false;
-    assert_eq!(verdict(&tiling, [255; 3], |_, _| BLUE_INK), Ok(()));
+    assert_eq!(outcome(&tiling, [255; 3], |_, _| BLUE_INK), Ok(()));
 }
 
 #[test]
@@ -128,10 +128,10 @@ fn max_background_counts_bright_pixels() {
         Directory::raw(768, 256, 256, |x, _| [if x % 256 < [64, 128, 129][x as usize / 256] { 220 } else { 219 }; 3]);
     let mut tiling = tiling(All);
     tiling.tissue.max_background = Some(0.5);
-    let census = file.save().read(&tiling).unwrap().census;
-    assert_eq!(census.cells().map(|cell| cell.2).collect::<Vec<_>>(), [Ok(()), Ok(()), Err(Glass)]);
+    let counts = file.save().read(&tiling).unwrap().counts;
+    assert_eq!(counts.cells().map(|cell| cell.2).collect::<Vec<_>>(), [Ok(()), Ok(()), Err(Glass)]);
     let one_tile = Saved::by("a.png", |path| picture(99, 99, |_, _| GLASS).save(path).unwrap());
-    assert_eq!(one_tile.read(&tiling).unwrap().census.kept(), 1);
+    assert_eq!(one_tile.read(&tiling).unwrap().counts.kept(), 1);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn fragments_are_measured_in_square_millimetres() {
     let mut tiling = tiling(Section);
     for (least, kept, specks) in [(None, 4, Some(1)), (Some(0.0), 5, None), (Some(0.03), 0, Some(5))] {
         tiling.tissue.min_fragment_mm2 = least.map(SquareMillimetres);
-        let census = file.read(&tiling).unwrap().census;
-        assert_eq!((census.kept(), census.dropped().get(&SmallFragment).copied()), (kept, specks));
+        let counts = file.read(&tiling).unwrap().counts;
+        assert_eq!((counts.kept(), counts.dropped().get(&SmallFragment).copied()), (kept, specks));
     }
 }

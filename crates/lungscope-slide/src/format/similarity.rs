@@ -1,4 +1,5 @@
-//! Tells a further image of a file from a reduction or a focal plane of the first by its pixels, where the tags do not.
+//! Whether two images show the same tissue, by the mean brightness of 8 × 8 blocks. Where a file's tags do not say, this
+//! tells a reduced level or a focal plane from a scan of other tissue.
 
 use std::collections::HashMap;
 
@@ -7,21 +8,27 @@ use crate::level::Level;
 use crate::pixels::Pixels;
 
 /// Pictures are compared in so many blocks a side.
-pub(super) const BLOCKS: usize = 8;
+const BLOCKS: usize = 8;
 /// Blur and reduction hardly change the blocks' brightness. In one picture they differ by less than this on average.
 const MAX_DIFFERENCE: f64 = 24.0;
 /// And they correlate at least this well.
 const MIN_CORRELATION: f64 = 0.7;
-/// Two images are compared in so many patches with tissue, sought among so many.
+/// Two levels are compared in up to this many patches with tissue, which are sought among [`PATCHES_SEARCHED`].
 const PATCHES_COMPARED: usize = 8;
 const PATCHES_SEARCHED: u64 = 256;
 const PATCH_SIDE: u32 = 256;
 const DARKER_THAN_GLASS: f64 = 190.0;
-/// Beyond this a block has too few pixels to judge, and nobody scans so small a part in the same shape.
+/// Beyond this downsample a block has too few pixels to compare. A separate scan that is so much smaller and has the same
+/// aspect ratio is not plausible, so the image is taken as a reduced level.
 const MAX_DOWNSAMPLE: f64 = 8.5;
 
-/// Whether two pictures with these mean brightnesses of their blocks are one.
-pub(super) fn are_alike(a: &[f64], b: &[f64]) -> bool {
+/// Whether two decoded tiles show the same tissue.
+pub(super) fn tiles_are_alike(a: &Pixels, b: &Pixels) -> bool {
+    are_alike(&tile_block_means(a), &tile_block_means(b))
+}
+
+/// Whether two lists of block means are close and well correlated.
+fn are_alike(a: &[f64], b: &[f64]) -> bool {
     let mean =
         |term: &dyn Fn(f64, f64) -> f64| a.iter().zip(b).map(|(&a, &b)| term(a, b)).sum::<f64>() / a.len() as f64;
     let centre = [mean(&|a, _| a), mean(&|_, b| b)];
@@ -31,7 +38,7 @@ pub(super) fn are_alike(a: &[f64], b: &[f64]) -> bool {
 }
 
 /// Whether `other`, taken at its downsample, shows other tissue than `base` does.
-pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, SlideProblem> {
+pub(super) fn shows_other_tissue(base: &Level, other: &Level) -> Result<bool, SlideProblem> {
     if other.info.downsample > MAX_DOWNSAMPLE {
         return Ok(false);
     }
@@ -44,12 +51,14 @@ pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, S
         // A prime stride spreads the first few over the whole image.
         let index = step * 1_000_003 % count;
         let corner = [(index % columns) as u32 * side, (index / columns) as u32 * side];
-        let Some((one, two)) = block_means(base, corner, side)?.zip(block_means(other, corner, side)?) else {
+        let Some((base_means, other_means)) =
+            sampled_block_means(base, corner, side)?.zip(sampled_block_means(other, corner, side)?)
+        else {
             continue;
         };
-        if one.iter().chain(&two).any(|&brightness| brightness < DARKER_THAN_GLASS) {
+        if base_means.iter().chain(&other_means).any(|&brightness| brightness < DARKER_THAN_GLASS) {
             compared += 1;
-            alike += usize::from(are_alike(&one, &two));
+            alike += usize::from(are_alike(&base_means, &other_means));
         }
         if compared == PATCHES_COMPARED {
             break;
@@ -58,8 +67,23 @@ pub(super) fn shows_another_place(base: &Level, other: &Level) -> Result<bool, S
     Ok(4 * alike < compared)
 }
 
-/// The mean of the green channel in each block of a square of level-0 pixels. Nothing if a part of it is unreadable.
-fn block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, SlideProblem> {
+/// The mean of the green channel in each block of a decoded tile of any shape, from all of its pixels.
+fn tile_block_means(tile: &Pixels) -> Vec<f64> {
+    let mut blocks = [(0_u32, 0_u32); BLOCKS * BLOCKS];
+    let block_width = tile.width.div_ceil(BLOCKS);
+    for (y, row) in tile.rgb.chunks_exact(tile.width).enumerate() {
+        let first_block = y * BLOCKS / tile.height * BLOCKS;
+        for ((sum, count), pixels) in blocks[first_block..].iter_mut().zip(row.chunks(block_width)) {
+            *sum += pixels.iter().map(|pixel| u32::from(pixel[1])).sum::<u32>();
+            *count += pixels.len() as u32;
+        }
+    }
+    blocks.into_iter().filter(|&(_, count)| count > 0).map(|(sum, count)| f64::from(sum) / f64::from(count)).collect()
+}
+
+/// Estimates the block means of a square of level-0 pixels from a subsample. The square may span several stored tiles,
+/// and its blocks cover the same tissue at every downsample. `None` if a part of it is unreadable.
+fn sampled_block_means(level: &Level, corner: [u32; 2], side: u32) -> Result<Option<Vec<f64>>, SlideProblem> {
     let reduced = |length: u32| (f64::from(length) / level.info.downsample) as u32;
     let start = corner.map(reduced);
     let side = reduced(side);

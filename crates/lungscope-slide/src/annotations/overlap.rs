@@ -21,7 +21,7 @@ impl AnnotationOverlap {
         &self.shares[tile * self.classes..][..self.classes]
     }
 
-    /// For each region, with a class or without, how many tiles have at least the least share inside it.
+    /// For each region, with a class or without, how many tiles have at least `min_share` of their area inside it.
     pub fn tiles_inside(&self) -> &[usize] {
         &self.tiles_inside
     }
@@ -29,7 +29,7 @@ impl AnnotationOverlap {
 
 impl Annotations {
     /// Measures square `tiles`, each given by x and y of its top left and all by their `side`, in level-0 pixels.
-    /// `region_classes` has for each region a class below `classes`, or none. `least_share` serves
+    /// `region_classes` has for each region a class below `classes`, or none. `min_share` serves
     /// [`AnnotationOverlap::tiles_inside`]. Runs on rayon's current pool, row of tiles by row.
     ///
     /// A share is exactly 0 or 1 for a tile wholly outside or inside, and within 1/128 for each edge through it.
@@ -41,7 +41,7 @@ impl Annotations {
         side: u32,
         region_classes: &[Option<usize>],
         classes: usize,
-        least_share: f32,
+        min_share: f32,
     ) -> AnnotationOverlap {
         assert_eq!(region_classes.len(), self.regions.len(), "each region has a class or none");
         let shapes: Vec<Shape> = self.regions.iter().map(Shape::new).collect();
@@ -58,7 +58,7 @@ impl Annotations {
             for (region, shape) in shapes.iter().enumerate() {
                 if shape.top < top + side && shape.bottom > top {
                     let spans = shape.spans(top, side);
-                    let enough = |&(_, share): &(usize, f32)| share > 0.0 && share >= least_share;
+                    let enough = |&(_, share): &(usize, f32)| share > 0.0 && share >= min_share;
                     inside.push((region, row.shares(&spans).filter(enough).count()));
                     if let Some(class) = region_classes[region] {
                         by_class[class].push(spans);
@@ -76,14 +76,14 @@ impl Annotations {
 
         let shares = vec![0.0; tiles.len() * classes];
         let tiles_inside = vec![0; shapes.len()];
-        let mut coverage = AnnotationOverlap { classes, shares, tiles_inside };
+        let mut overlap = AnnotationOverlap { classes, shares, tiles_inside };
         for (members, (shares, inside)) in rows.into_iter().zip(measured) {
             for (&tile, shares) in members.iter().zip(shares.chunks(classes.max(1))) {
-                coverage.shares[tile * classes..][..classes].copy_from_slice(shares);
+                overlap.shares[tile * classes..][..classes].copy_from_slice(shares);
             }
-            inside.into_iter().for_each(|(region, count)| coverage.tiles_inside[region] += count);
+            inside.into_iter().for_each(|(region, count)| overlap.tiles_inside[region] += count);
         }
-        coverage
+        overlap
     }
 }
 
@@ -130,8 +130,8 @@ impl Row {
         let first = self.lefts.partition_point(|&left| left + side <= start);
         let lefts = &self.lefts[first..];
         let lefts = &lefts[..lefts.partition_point(|&left| left < end)];
-        // A stretch is all that lies right of its start, less all that lies right of its end. Each of those cuts a
-        // tile or two and covers the rest, so lengths are kept as the change from one tile to the next.
+        // An interval is the half-line from its start minus the half-line from its end. A half-line cuts one or two
+        // tiles and covers all that follow, so covered lengths are kept as differences from one tile to the next.
         let mut changes = vec![0; lefts.len() + 1];
         for (x, sign) in spans.across().flat_map(|span| [(span.start, 1), (span.end, -1)]) {
             let covered = lefts.partition_point(|&left| left < x);

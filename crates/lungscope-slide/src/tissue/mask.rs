@@ -1,26 +1,28 @@
-//! The pass over the whole slide at low resolution. It holds a few bytes for each cell of the grid, and no pixels.
+//! The tissue mask: one pass over the whole slide at low resolution. It keeps a few numbers for each cell of the tile
+//! grid, and no pixels.
 
 use std::sync::Mutex;
 use std::time::Instant;
 
 use fearless_simd::{Level, dispatch};
 
-use super::glass::{Glass, Shade, Tally};
-use super::{Judge, fragments, nuclei, pen};
-use crate::level::{Rect, View};
+use super::background::{Glass, Shade, ShadeCounts};
+use super::{TileFilter, blood, fragments, pen};
+use crate::level::{LevelView, Rect};
 use crate::pixels::Rgb;
 use crate::region::{Region, RegionReader};
 use crate::tiles::Grid;
-use crate::{DropReason, Slide, SlideError, TissueMode, TissueRule, spread};
+use crate::{DropReason, Slide, SlideError, TissueMode, TissueRule, even_sampling};
 
 /// Cells are read in groups of about this many pixels of the stored level a side, or [`GROUP_SHRUNK`] once shrunk.
 const GROUP_STORED: f64 = 4096.0;
 const GROUP_SHRUNK: f64 = 1024.0;
 
-/// What the survey saw in one cell of the grid.
+/// One cell of the grid, which is one tile's area, as it looks at low resolution.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Cell {
-    pub verdict: Result<(), DropReason>,
+pub(crate) struct MaskCell {
+    /// `Ok` if the tile is a candidate.
+    pub outcome: Result<(), DropReason>,
     /// The share of the cell that is stained.
     pub stained: f32,
     /// The share that has a stain's colour. Unlike `stained`, it leaves out shadows and most ink.
@@ -30,7 +32,7 @@ pub(crate) struct Cell {
     /// The share for which the file holds no pixels.
     pub empty: f32,
     /// The share that is stained a colour that H&E cannot give.
-    foreign: f32,
+    non_he: f32,
     /// The mean share of red light that nuclei absorb, or `None` if the cell was not seen.
     pub cellularity: Option<f32>,
 }
@@ -38,67 +40,80 @@ pub(crate) struct Cell {
 /// A cell with this share of tissue is more than a few stray cells, or the fringe that a coarse view gives an edge.
 const SOLID_SHARE: f32 = 0.15;
 
-impl Cell {
+impl MaskCell {
     /// Whether it is solid tissue, or may be since it was not seen.
     pub fn may_be_solid(&self) -> bool {
         self.tissue >= SOLID_SHARE
     }
 
-    /// Whether it was seen to be.
+    /// Whether it was seen, and is solid tissue.
     pub fn shows_tissue(&self) -> bool {
         self.cellularity.is_some() && self.may_be_solid()
     }
 }
 
-/// A cell that was not seen, through damage or for want of time, is left for the reader to judge.
-const UNSEEN: Cell =
-    Cell { verdict: Ok(()), stained: 1.0, tissue: 1.0, marked: 1.0, empty: 0.0, foreign: 0.0, cellularity: None };
+/// A cell that was not seen, because of damage or a deadline, is a candidate. The tile filter decides when it is read.
+const UNSEEN: MaskCell =
+    MaskCell { outcome: Ok(()), stained: 1.0, tissue: 1.0, marked: 1.0, empty: 0.0, non_he: 0.0, cellularity: None };
 
-pub(crate) struct Survey {
+pub(crate) struct TissueMask {
     /// Row by row.
-    pub cells: Vec<Cell>,
-    /// The judge of the cells that pass.
-    pub judge: Judge,
+    pub cells: Vec<MaskCell>,
+    /// The check that candidates must pass at full resolution.
+    pub filter: TileFilter,
     /// Whether it finished before the deadline.
     pub complete: bool,
 }
 
-impl Survey {
+impl TissueMask {
     pub fn new(slide: &Slide, grid: &Grid, rule: TissueRule, deadline: Option<Instant>) -> Result<Self, SlideError> {
         let mut cells = vec![UNSEEN; grid.cells()];
         if rule.mode == TissueMode::All {
-            find_empty(&mut cells, slide, grid);
-            return Ok(Self { cells, judge: Judge::new(grid, rule, Glass::default(), false), complete: true });
+            measure_empty_shares(&mut cells, slide, grid);
+            return Ok(Self { cells, filter: TileFilter::new(grid, rule, Glass::default(), false), complete: true });
         }
-        // A lone cell of 7 µm must colour at least one pixel of a smear's survey.
+        // A lone cell of 7 µm must colour at least one pixel of a smear's mask.
         let (pixels_a_side, microns) = if rule.mode == TissueMode::Smear { (24.0, 4.5) } else { (12.0, 12.0) };
         let limit = (f64::from(grid.side()) / pixels_a_side).min(microns / grid.slide_mpp.0);
-        let view = View::coarsest(&slide.levels, limit);
-        let glass = Glass::find(slide, view)?;
-        let complete = Look { slide, grid, view, glass, min_share: rule.min_share() }.fill(&mut cells, deadline)?;
-        find_empty(&mut cells, slide, grid);
+        let view = LevelView::coarsest(&slide.levels, limit);
+        let glass = Glass::estimate(slide, view)?;
+        let pass = LowResolutionPass { slide, grid, view, glass, min_share: rule.min_share() };
+        let complete = pass.fill(&mut cells, deadline)?;
+        measure_empty_shares(&mut cells, slide, grid);
         fragments::drop_small(&mut cells, grid, rule.min_fragment());
-
-        let seen = || cells.iter().filter(|cell| cell.cellularity.is_some());
-        let total = |share: fn(&Cell) -> f32| seen().map(|cell| f64::from(share(cell))).sum::<f64>();
-        let mostly_he =
-            rule.mode == TissueMode::Section && total(|cell| cell.foreign) < total(|cell| cell.stained) / 2.0;
-        let is_colourless = total(|cell| cell.tissue) < total(|cell| cell.stained) / 10.0;
-        for cell in &mut cells {
-            if is_colourless {
-                cell.tissue = cell.stained;
-            } else if mostly_he {
-                cell.tissue = (cell.tissue - cell.foreign).max(0.0);
-            }
-        }
-        Ok(Self { judge: Judge::new(grid, rule, glass, mostly_he), cells, complete })
+        let mostly_he = rule.mode == TissueMode::Section && is_mostly_he(&cells);
+        correct_tissue_shares(&mut cells, mostly_he);
+        Ok(Self { filter: TileFilter::new(grid, rule, glass, mostly_he), cells, complete })
     }
 }
 
+/// The sum of a fraction over the cells that were seen.
+fn total(cells: &[MaskCell], share: fn(&MaskCell) -> f32) -> f64 {
+    cells.iter().filter(|cell| cell.cellularity.is_some()).map(|cell| f64::from(share(cell))).sum()
+}
+
+fn is_mostly_he(cells: &[MaskCell]) -> bool {
+    total(cells, |cell| cell.non_he) < total(cells, |cell| cell.stained) / 2.0
+}
+
+/// Corrects each cell's `tissue` for the kind of slide: in a greyscale image grey is tissue, and on an H&E slide
+/// other colours are ink.
+fn correct_tissue_shares(cells: &mut [MaskCell], mostly_he: bool) {
+    let is_greyscale = total(cells, |cell| cell.tissue) < total(cells, |cell| cell.stained) / 10.0;
+    for cell in cells {
+        if is_greyscale {
+            cell.tissue = cell.stained;
+        } else if mostly_he {
+            cell.tissue = (cell.tissue - cell.non_he).max(0.0);
+        }
+    }
+}
+
+/// Sets each cell's `empty`.
 /// Pixels come from the level that tiles are cut from, or from a finer one where that is empty.
-fn find_empty(cells: &mut [Cell], slide: &Slide, grid: &Grid) {
+fn measure_empty_shares(cells: &mut [MaskCell], slide: &Slide, grid: &Grid) {
     for (number, cell) in cells.iter_mut().enumerate() {
-        let rect = grid.own_rect(number);
+        let rect = grid.exclusive_rect(number);
         cell.empty = slide.levels[grid.view.level].empty_share(rect);
         if cell.empty > 0.0 {
             cell.empty =
@@ -107,26 +122,26 @@ fn find_empty(cells: &mut [Cell], slide: &Slide, grid: &Grid) {
     }
 }
 
-struct Look<'a> {
+struct LowResolutionPass<'a> {
     slide: &'a Slide,
     grid: &'a Grid,
-    view: View,
+    view: LevelView,
     glass: Glass,
     min_share: f64,
 }
 
-impl Look<'_> {
+impl LowResolutionPass<'_> {
     /// Returns whether there was time for every cell.
-    fn fill(&self, cells: &mut [Cell], deadline: Option<Instant>) -> Result<bool, SlideError> {
+    fn fill(&self, cells: &mut [MaskCell], deadline: Option<Instant>) -> Result<bool, SlideError> {
         let Self { slide, grid, view, .. } = *self;
         let group_side = (GROUP_STORED / f64::from(view.shrink)).min(GROUP_SHRUNK);
         let group = ((group_side * view.downsample / f64::from(grid.side())) as usize).max(1);
         let size = grid.size();
         let bounds = view.bounds(&slide.levels);
         let cells = Mutex::new(cells);
-        let rect = |column: usize, row: usize| view.project(grid.surveyed_rect(column, row));
+        let rect = |column: usize, row: usize| view.project(grid.mask_rect(column, row));
         let groups = size.map(|count| count.div_ceil(group));
-        spread::for_each_until(
+        even_sampling::for_each_until(
             groups,
             deadline,
             0,
@@ -140,17 +155,17 @@ impl Look<'_> {
                 let mut seen = Vec::new();
                 for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
                     if let Some(part) = rect(column, row).overlap(&bounds).and_then(|part| part.overlap(&whole)) {
-                        seen.push((row * grid.columns + column, self.cell(&region, whole, part)));
+                        seen.push((row * grid.columns + column, self.measure_cell(&region, whole, part)));
                     }
                 }
                 let mut cells = cells.lock().expect("storing cells does not panic");
-                seen.into_iter().for_each(|(place, cell)| cells[place] = cell);
+                seen.into_iter().for_each(|(index, cell)| cells[index] = cell);
                 Ok(())
             },
         )
     }
 
-    fn cell(&self, region: &Region, whole: Rect, cell: Rect) -> Cell {
+    fn measure_cell(&self, region: &Region, whole: Rect, cell: Rect) -> MaskCell {
         if region.damage.iter().any(|(damaged, _)| damaged.overlap(&cell).is_some()) {
             return UNSEEN;
         }
@@ -161,34 +176,34 @@ impl Look<'_> {
         let mut colours = Vec::with_capacity(width * height);
         rows().for_each(|row| colours.extend_from_slice(&pixels.rgb[row]));
         let mut shades = vec![Shade::Glass; colours.len()];
-        let (foreign, nuclear) = dispatch!(Level::new(), _ => sort(self.glass, &colours, &mut shades));
+        let (non_he, nuclear) = dispatch!(Level::new(), _ => classify_pixels(self.glass, &colours, &mut shades));
         if !pixels.transparent.is_empty() {
-            let hidden = shades.iter_mut().zip(rows().flatten()).filter(|&(_, at)| pixels.transparent[at]);
-            hidden.for_each(|(shade, _)| *shade = Shade::Transparent);
+            let transparent = shades.iter_mut().zip(rows().flatten()).filter(|&(_, at)| pixels.transparent[at]);
+            transparent.for_each(|(shade, _)| *shade = Shade::Transparent);
         }
-        let tally = dispatch!(Level::new(), _ => Tally::of(&shades));
+        let counts = dispatch!(Level::new(), _ => ShadeCounts::of(&shades));
         let count = shades.len() as f32;
-        Cell {
-            verdict: tally.verdict(self.min_share),
-            stained: tally.stained() as f32,
-            tissue: tally.share(Shade::Stain) as f32,
-            marked: 1.0 - tally.share(Shade::Glass) as f32,
+        MaskCell {
+            outcome: counts.check(self.min_share),
+            stained: counts.stained() as f32,
+            tissue: counts.share(Shade::Stain) as f32,
+            marked: 1.0 - counts.share(Shade::Glass) as f32,
             empty: 0.0,
-            foreign: foreign as f32 / count,
+            non_he: non_he as f32 / count,
             cellularity: Some(nuclear as f32 / 255.0 / count),
         }
     }
 }
 
-/// Gives each colour its shade. Returns how many are foreign to H&E, and the red light that nuclei absorb.
+/// Fills `shades`. Returns how many pixels have a colour that H&E cannot give, and the total red light that nuclei absorb.
 #[inline(always)]
-fn sort(glass: Glass, colours: &[Rgb], shades: &mut [Shade]) -> (u32, u32) {
-    let mut foreign = 0;
+fn classify_pixels(glass: Glass, colours: &[Rgb], shades: &mut [Shade]) -> (u32, u32) {
+    let mut non_he = 0;
     let mut nuclear = 0;
     for (shade, &colour) in shades.iter_mut().zip(colours) {
         *shade = glass.shade(colour);
-        foreign += u32::from((*shade == Shade::Stain) & pen::is_foreign(colour));
-        nuclear += u32::from(if nuclei::is_nuclear(glass, colour) { glass.absorbed(colour)[0] } else { 0 });
+        non_he += u32::from((*shade == Shade::Stain) & pen::is_non_he_colour(colour));
+        nuclear += u32::from(if blood::is_nuclear(glass, colour) { glass.absorbed(colour)[0] } else { 0 });
     }
-    (foreign, nuclear)
+    (non_he, nuclear)
 }

@@ -19,7 +19,8 @@ pub(super) fn density(value: u8) -> f64 {
 }
 
 static DENSITIES: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|value| density(value as u8) as f32));
-static BRIGHTNESS: LazyLock<Curve> = LazyLock::new(|| Curve::new(-0.1, 5.6, |density| LIGHT * (-density).exp() - 1.0));
+static BRIGHTNESS: LazyLock<LookupTable> =
+    LazyLock::new(|| LookupTable::new(-0.1, 5.6, |density| LIGHT * (-density).exp() - 1.0));
 
 /// Replaces each pixel's optical densities by what `change` makes of them.
 pub(super) fn map_densities(rgb: &mut [u8], change: impl Fn(Colour) -> Colour) {
@@ -81,22 +82,24 @@ impl Planes {
     }
 
     #[inline]
-    pub fn look_up(&mut self, curve: &Curve) {
+    pub fn look_up(&mut self, table: &LookupTable) {
         let values = self.0.as_flattened_mut();
-        values.iter_mut().for_each(|x| *x = rounded((*x - curve.start) * curve.steps, (Curve::POINTS - 1) as f32));
-        values.iter_mut().for_each(|x| *x = curve.values[x.to_bits() as usize % Curve::POINTS]);
+        values
+            .iter_mut()
+            .for_each(|x| *x = rounded((*x - table.start) * table.steps, (LookupTable::POINTS - 1) as f32));
+        values.iter_mut().for_each(|x| *x = table.values[x.to_bits() as usize % LookupTable::POINTS]);
     }
 }
 
-/// A function sampled evenly over a range, and level beyond it.
-pub(super) struct Curve {
+/// A function sampled evenly over a range, and constant beyond it.
+pub(super) struct LookupTable {
     start: f32,
-    /// Points to one unit.
+    /// Samples for each unit of the argument.
     steps: f32,
     values: [f32; Self::POINTS],
 }
 
-impl Curve {
+impl LookupTable {
     const POINTS: usize = 8192;
 
     pub fn new(start: f64, end: f64, function: impl Fn(f64) -> f64) -> Self {

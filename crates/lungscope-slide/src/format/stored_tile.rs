@@ -46,8 +46,8 @@ impl Coding {
         }
     }
 
-    /// As [`Codec::settle_colour_space`], by the longest readable one of these tiles, which has the most tissue.
-    pub fn settle_colour_space(
+    /// As [`Codec::infer_colour_space`], by the longest readable one of these tiles, which has the most tissue.
+    pub fn infer_colour_space(
         &mut self,
         file: &File,
         tiles: impl Iterator<Item = Range<u64>> + Clone,
@@ -61,7 +61,7 @@ impl Coding {
             let Some(tile) = tiles.clone().filter(|tile| rank(tile) < tried).max_by_key(rank) else { break };
             tried = rank(&tile);
             if let Ok(stored) = self.read((file, tile), &mut Vec::new())
-                && self.codec.settle_colour_space(stored, self.tile.map(|side| side as usize))?
+                && self.codec.infer_colour_space(stored, self.tile.map(|side| side as usize))?
             {
                 break;
             }
@@ -106,15 +106,16 @@ pub(super) fn join_planes(
         }
     }
     for ((pixel, green), blue) in out.rgb.iter_mut().zip(&green.rgb).zip(&blue.rgb) {
-        (pixel[1], pixel[2]) = (green[1], blue[2]);
+        pixel[1] = green[1];
+        pixel[2] = blue[2];
     }
     Ok(Ok(()))
 }
 
 /// Red, green and blue, each stored as a grey picture.
-pub(super) struct Planes(pub [Box<dyn TileStore>; 3]);
+pub(super) struct ColourPlanes(pub [Box<dyn TileStore>; 3]);
 
-impl TileStore for Planes {
+impl TileStore for ColourPlanes {
     fn codec(&self) -> &'static str {
         self.0[0].codec()
     }

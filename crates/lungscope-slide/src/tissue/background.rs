@@ -1,13 +1,13 @@
-//! The background rule: find the colour of this slide's glass, and call stained whatever absorbs more.
+//! The background rule: estimate the colour of this slide's empty glass, and call a pixel stained if it absorbs more light.
 
-use crate::level::{Rect, View};
+use crate::level::{LevelView, Rect};
 use crate::pixels::{Pixels, Rgb};
 use crate::region::RegionReader;
-use crate::{DropReason, Slide, SlideError, spread};
+use crate::{DropReason, Slide, SlideError, even_sampling};
 
-/// Glass is sought in squares of this many survey pixels a side.
+/// Glass is sought in squares of this many pixels of the tissue mask a side.
 const PATCH: usize = 8;
-/// What stands in when a slide shows no glass.
+/// The background colour that is assumed when a slide shows no glass.
 const USUAL_GLASS: Rgb = [245; 3];
 
 /// The colour of empty glass.
@@ -21,33 +21,17 @@ impl Default for Glass {
 }
 
 impl Glass {
-    /// Looks at stored tiles scattered over the slide for patches that are bright, flat and nearly colourless.
-    pub fn find(slide: &Slide, view: View) -> Result<Self, SlideError> {
-        let bounds = view.bounds(&slide.levels);
-        let tile = view.tile(&slide.levels);
-        let [columns, rows] = [0, 1].map(|axis| u64::from(bounds.size[axis].div_ceil(tile[axis])));
-        let count = columns * rows;
-        let mut reader = RegionReader::new(slide, view);
-        let mut patches = Vec::new();
-        let samples = (count / 32).clamp(32, 128).min(count);
-        for sample in 0..samples {
-            // One tile from each equal stretch of the list, at offsets that line up with no column.
-            let index = (sample * count + (spread::rank(sample as usize, 0) * count as f64) as u64) / samples;
-            let origin = [(index % columns) as u32 * tile[0], (index / columns) as u32 * tile[1]];
-            let rect = Rect { origin, size: tile }.overlap(&bounds).expect("every stored tile is on the slide");
-            let region = reader.read(rect)?;
-            if region.damage.is_empty() {
-                patches.extend(empty_patches(region.pixels));
-            }
-        }
+    /// Estimates the colour from patches that are bright, uniform and nearly colourless.
+    pub fn estimate(slide: &Slide, view: LevelView) -> Result<Self, SlideError> {
+        let mut colours = sample_background(slide, view)?;
         // Pure white is a scanner's padding, unless there is hardly anything else.
-        let padding = |colour: &Rgb| colour.iter().all(|&value| value >= 253);
-        if patches.iter().filter(|colour| padding(colour)).count() * 10 < patches.len() * 9 {
-            patches.retain(|colour| !padding(colour));
+        let is_padding = |colour: &Rgb| colour.iter().all(|&value| value >= 253);
+        if colours.iter().filter(|colour| is_padding(colour)).count() * 10 < colours.len() * 9 {
+            colours.retain(|colour| !is_padding(colour));
         }
-        // Smooth pale tissue is darker than glass, so lean to the bright side.
-        patches.sort_unstable_by_key(|colour| (colour[1], *colour));
-        Ok(patches.get(patches.len() * 2 / 3).copied().map_or_else(Self::default, Self))
+        // Smooth pale tissue can pass for background but is darker, so take the 67th percentile, not the median.
+        colours.sort_unstable_by_key(|colour| (colour[1], *colour));
+        Ok(colours.get(colours.len() * 2 / 3).copied().map_or_else(Self::default, Self))
     }
 
     /// How much darker than the glass a pixel is, in each channel.
@@ -56,6 +40,7 @@ impl Glass {
         [self.0[0].saturating_sub(r), self.0[1].saturating_sub(g), self.0[2].saturating_sub(b)]
     }
 
+    /// Classifies one pixel. `&` is used for `&&` throughout these rules, so that loops have no branches and vectorise.
     #[inline(always)]
     pub fn shade(self, pixel: Rgb) -> Shade {
         let (least, most) = extremes(self.absorbed(pixel));
@@ -72,6 +57,7 @@ impl Glass {
     }
 }
 
+/// The lowest and the highest channel.
 #[inline(always)]
 pub(super) fn extremes([r, g, b]: Rgb) -> (u8, u8) {
     (r.min(g).min(b), r.max(g).max(b))
@@ -87,6 +73,29 @@ pub(super) fn bright_share(pixels: &Pixels) -> f64 {
     f64::from(bright) / pixels.rgb.len() as f64
 }
 
+/// The colour of each empty patch in up to 128 stored tiles that are scattered over the slide.
+fn sample_background(slide: &Slide, view: LevelView) -> Result<Vec<Rgb>, SlideError> {
+    let bounds = view.bounds(&slide.levels);
+    let tile = view.tile(&slide.levels);
+    let [columns, rows] = [0, 1].map(|axis| u64::from(bounds.size[axis].div_ceil(tile[axis])));
+    let count = columns * rows;
+    let samples = (count / 32).clamp(32, 128).min(count);
+    let mut reader = RegionReader::new(slide, view);
+    let mut colours = Vec::new();
+    for sample in 0..samples {
+        // Stratified sampling. The offset within each stratum varies, or all samples could fall in one column.
+        let index = (sample * count + (even_sampling::rank(sample as usize, 0) * count as f64) as u64) / samples;
+        let origin = [(index % columns) as u32 * tile[0], (index / columns) as u32 * tile[1]];
+        let rect = Rect { origin, size: tile }.overlap(&bounds).expect("every stored tile is on the slide");
+        let region = reader.read(rect)?;
+        if region.damage.is_empty() {
+            colours.extend(empty_patches(region.pixels));
+        }
+    }
+    Ok(colours)
+}
+
+/// The colour of each patch that is bright, uniform, nearly grey and not pink with eosin.
 fn empty_patches(pixels: &Pixels) -> impl Iterator<Item = Rgb> {
     let corners =
         (0..pixels.height / PATCH).flat_map(move |y| (0..pixels.width / PATCH).map(move |x| y * pixels.width + x));
@@ -118,9 +127,9 @@ pub(crate) enum Shade {
 }
 
 /// How many of a tile's pixels are of each shade.
-pub(super) struct Tally([u32; 5]);
+pub(super) struct ShadeCounts([u32; 5]);
 
-impl Tally {
+impl ShadeCounts {
     #[inline(always)]
     pub fn of(shades: &[Shade]) -> Self {
         let mut counts = [0; 5];
@@ -142,15 +151,17 @@ impl Tally {
         self.share(Shade::Stain) + if grey >= 0.25 { grey } else { 0.0 }
     }
 
-    pub fn verdict(&self, min_share: f64) -> Result<(), DropReason> {
-        let enough = self.stained() >= min_share;
-        // Beside tissue these must fill most of the tile to drop it; beside glass they only name the reason.
-        let bar = if enough { 0.5 } else { 0.25 };
-        if self.share(Shade::Black) > bar {
+    /// Keeps a tile whose stained fraction is at least `min_share`, unless it is mostly black or transparent.
+    pub fn check(&self, min_share: f64) -> Result<(), DropReason> {
+        let has_enough_tissue = self.stained() >= min_share;
+        // A tile with enough tissue is dropped only if black or transparent pixels fill most of it. A tile without
+        // is dropped anyway, so the lower threshold only decides which reason is reported.
+        let threshold = if has_enough_tissue { 0.5 } else { 0.25 };
+        if self.share(Shade::Black) > threshold {
             Err(DropReason::Black)
-        } else if self.share(Shade::Transparent) > bar {
+        } else if self.share(Shade::Transparent) > threshold {
             Err(DropReason::Transparent)
-        } else if enough {
+        } else if has_enough_tissue {
             Ok(())
         } else {
             Err(DropReason::Glass)

@@ -15,15 +15,15 @@ impl Annotations {
     /// or `.json` in any letter case. Files of other content, such as the results of a diagnosis, are passed over.
     /// A damaged annotation file is not, so that [`Annotations::read`] can say what is wrong with it.
     ///
-    /// Fails if several files could serve.
+    /// Fails if several files could be its annotations.
     pub fn find_sidecar(slide: &Path) -> Result<Option<PathBuf>, SlideError> {
         let stem = slide.file_stem().map(Path::new);
         let before_ome = stem.filter(|stem| stem.extension().is_some_and(|end| end.eq_ignore_ascii_case("ome")));
         let mut bases = vec![slide.file_name(), slide.file_stem(), before_ome.and_then(Path::file_stem)];
         bases.dedup();
         let mut found: Vec<PathBuf> = (bases.into_iter().flatten())
-            .flat_map(|base| EXTENSIONS.iter().flat_map(move |extension| existing(slide, base, extension)))
-            .filter(|path| could_serve(path))
+            .flat_map(|base| EXTENSIONS.iter().flat_map(move |extension| existing_spellings(slide, base, extension)))
+            .filter(|path| may_hold_annotations(path))
             .collect();
         if found.len() > 1 {
             let names: Vec<_> = found.iter().filter_map(|path| path.file_name()).map(OsStr::to_string_lossy).collect();
@@ -33,8 +33,8 @@ impl Annotations {
     }
 }
 
-/// Tries each spelling of the extension. Listing the folder for each slide would take the square of a cohort's size.
-fn existing(slide: &Path, base: &OsStr, extension: &str) -> Vec<PathBuf> {
+/// Tries each spelling of the extension. Listing the folder for each slide would take quadratic time.
+fn existing_spellings(slide: &Path, base: &OsStr, extension: &str) -> Vec<PathBuf> {
     let spellings = (0..1 << extension.len()).map(|capitals: u32| {
         let spell = |(at, letter): (usize, char)| match capitals >> at & 1 {
             1 => letter.to_ascii_uppercase(),
@@ -50,7 +50,7 @@ fn existing(slide: &Path, base: &OsStr, extension: &str) -> Vec<PathBuf> {
     files
 }
 
-fn could_serve(path: &Path) -> bool {
+fn may_hold_annotations(path: &Path) -> bool {
     match Annotations::read(path).map_err(|error| error.problem) {
         Err(SlideProblem::Annotations(AnnotationProblem::NotAnnotations | AnnotationProblem::NoAnnotationObjects)) => {
             false
