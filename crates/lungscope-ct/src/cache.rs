@@ -10,10 +10,10 @@ const MAX_BYTES: usize = 512 << 20;
 
 /// The oldest slice leaves first.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<Kept>);
+pub(crate) struct Cache(Mutex<CachedSlices>);
 
 #[derive(Default)]
-struct Kept {
+struct CachedSlices {
     slices: HashMap<usize, Arc<Slice>>,
     order: VecDeque<usize>,
     bytes: usize,
@@ -26,20 +26,20 @@ impl Cache {
 
     /// Forgets slices that came from a stream which proved to be damaged.
     pub fn clear(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Kept::default();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = CachedSlices::default();
     }
 
-    pub fn keep(&self, index: usize, slice: Slice) -> Arc<Slice> {
+    pub fn insert(&self, index: usize, slice: Slice) -> Arc<Slice> {
         let slice = Arc::new(slice);
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if kept.slices.insert(index, slice.clone()).is_none() {
-            kept.order.push_back(index);
-            kept.bytes += slice.memory();
+        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if cached.slices.insert(index, slice.clone()).is_none() {
+            cached.order.push_back(index);
+            cached.bytes += slice.memory();
         }
-        while kept.bytes > MAX_BYTES
-            && let Some(oldest) = kept.order.pop_front()
+        while cached.bytes > MAX_BYTES
+            && let Some(oldest) = cached.order.pop_front()
         {
-            kept.bytes -= kept.slices.remove(&oldest).map_or(0, |slice| slice.memory());
+            cached.bytes -= cached.slices.remove(&oldest).map_or(0, |slice| slice.memory());
         }
         slice
     }

@@ -44,7 +44,7 @@ pub fn find_scans(folder: &Path) -> Vec<PathBuf> {
     let images: Vec<_> = others.par_iter().filter_map(|file| Some((file.as_path(), study_of(file)?))).collect();
     let with_volumes: HashSet<&Path> = volumes.iter().flat_map(|file| file.ancestors()).collect();
     let mut cases = volumes.clone();
-    part_studies(folder, images, &with_volumes, &mut cases);
+    add_study_folders(folder, images, &with_volumes, &mut cases);
     cases.sort();
     cases
 }
@@ -61,16 +61,23 @@ fn is_mask(file: &Path) -> bool {
     }
 }
 
-fn part_studies(folder: &Path, images: Vec<(&Path, Study)>, with_volumes: &HashSet<&Path>, cases: &mut Vec<PathBuf>) {
+/// Adds to `cases` the outermost folder of each study among `images`, which are at or beneath `folder`.
+fn add_study_folders(
+    folder: &Path,
+    images: Vec<(&Path, Study)>,
+    with_volumes: &HashSet<&Path>,
+    cases: &mut Vec<PathBuf>,
+) {
     let Some((_, first)) = images.first() else { return };
-    let has_own_images = images.iter().any(|(file, _)| file.parent() == Some(folder));
-    if images.iter().all(|(_, study)| study == first) && (has_own_images || !with_volumes.contains(folder)) {
+    let has_loose_images = images.iter().any(|(file, _)| file.parent() == Some(folder));
+    if images.iter().all(|(_, study)| study == first) && (has_loose_images || !with_volumes.contains(folder)) {
         return cases.push(folder.to_owned());
     }
-    let (own, deeper): (Vec<_>, Vec<_>) = images.into_iter().partition(|(file, _)| file.parent() == Some(folder));
+    let (loose_images, deeper): (Vec<_>, Vec<_>) =
+        images.into_iter().partition(|(file, _)| file.parent() == Some(folder));
     // Multi-frame files hold a scan each. Loose slices of several studies are left for `Scan::open` to list.
-    if own.iter().map(|(_, study)| study).collect::<HashSet<_>>().len() == own.len() {
-        cases.extend(own.iter().map(|(file, _)| file.to_path_buf()));
+    if loose_images.iter().map(|(_, study)| study).collect::<HashSet<_>>().len() == loose_images.len() {
+        cases.extend(loose_images.iter().map(|(file, _)| file.to_path_buf()));
     } else {
         cases.push(folder.to_owned());
     }
@@ -79,5 +86,5 @@ fn part_studies(folder: &Path, images: Vec<(&Path, Study)>, with_volumes: &HashS
         let child = file.ancestors().find(|ancestor| ancestor.parent() == Some(folder)).unwrap_or(file);
         by_child.entry(child).or_default().push((file, study));
     }
-    by_child.into_iter().for_each(|(child, images)| part_studies(child, images, with_volumes, cases));
+    by_child.into_iter().for_each(|(child, images)| add_study_folders(child, images, with_volumes, cases));
 }

@@ -12,7 +12,7 @@ const VOXEL_MM: std::ops::RangeInclusive<f64> = 0.001..=100.0;
 /// A gap of this width, and several times the usual one, has lost too much to interpolate across.
 const HOLE_MM: f64 = 20.0;
 
-/// Parallel slices of one size, each with its own origin: the gaps may be uneven and the stack may lean.
+/// Parallel slices of one size, each with its own origin: the gaps may be uneven and the gantry may be tilted.
 #[derive(Debug)]
 pub(crate) struct Grid {
     /// Columns and rows.
@@ -24,40 +24,47 @@ pub(crate) struct Grid {
     /// The unit normal, along which the slices ascend.
     pub normal: Point,
     /// The median gap, or the thickness of a lone slice.
-    pub usual_gap: f64,
+    pub median_gap: f64,
+    /// Each slice's position along the normal.
     heights: Vec<f64>,
-    /// What a step is multiplied by to give columns and rows, which need not be at right angles.
+    /// The dual basis of `steps`: an offset's dot products with these are its column and row, even if the grid is
+    /// sheared.
     duals: [Point; 2],
 }
 
-/// A point between two slices.
-pub(crate) struct Place {
+/// A point in voxel coordinates.
+pub(crate) struct VoxelPosition {
     pub column: f32,
     pub row: f32,
     /// The slice at or before the point.
     pub slice: usize,
-    /// The weight of the slice after that.
-    pub onward: f32,
+    /// The interpolation weight of the next slice.
+    pub next_weight: f32,
 }
 
 impl Grid {
     pub fn check_size([columns, rows, slices]: [usize; 3]) -> Result<(), Cause> {
         let pixels = columns.saturating_mul(rows);
-        match () {
-            () if pixels == 0 || slices == 0 => Err(Cause::damaged("it has no voxels")),
-            () if pixels > MAX_SLICE_PIXELS => Err(Cause::TooLarge(format!("{MAX_SLICE_PIXELS} pixels in a slice"))),
-            () if columns.max(rows) > MAX_SIDE => Err(Cause::TooLarge(format!("{MAX_SIDE} pixels a side"))),
-            () if slices > MAX_SLICES => Err(Cause::TooLarge(format!("{MAX_SLICES} slices"))),
-            () if pixels as u64 * slices as u64 > MAX_VOXELS => Err(Cause::TooLarge(format!("{MAX_VOXELS} voxels"))),
-            () => Ok(()),
+        if pixels == 0 || slices == 0 {
+            Err(Cause::damaged("it has no voxels"))
+        } else if pixels > MAX_SLICE_PIXELS {
+            Err(Cause::TooLarge(format!("{MAX_SLICE_PIXELS} pixels in a slice")))
+        } else if columns.max(rows) > MAX_SIDE {
+            Err(Cause::TooLarge(format!("{MAX_SIDE} pixels a side")))
+        } else if slices > MAX_SLICES {
+            Err(Cause::TooLarge(format!("{MAX_SLICES} slices")))
+        } else if pixels as u64 * slices as u64 > MAX_VOXELS {
+            Err(Cause::TooLarge(format!("{MAX_VOXELS} voxels")))
+        } else {
+            Ok(())
         }
     }
 
     /// An evenly spaced stack, from the step along each of its axes.
-    pub fn even(size: [usize; 3], origin: Point, [across, down, onward]: [Point; 3]) -> Result<Self, Cause> {
+    pub fn even(size: [usize; 3], origin: Point, [across, down, slice_step]: [Point; 3]) -> Result<Self, Cause> {
         Self::check_size(size)?;
-        let origins = (0..size[2]).map(|slice| origin + onward * slice as f64).collect();
-        Self::new([size[0], size[1]], [across, down], origins, onward.length())
+        let origins = (0..size[2]).map(|slice| origin + slice_step * slice as f64).collect();
+        Self::new([size[0], size[1]], [across, down], origins, slice_step.length())
     }
 
     /// A stack whose `origins` are in order, either way. `thickness` stands for the gap if there is only one.
@@ -70,9 +77,9 @@ impl Grid {
         let heights: Vec<f64> = origins.iter().map(|origin| origin.dot(normal)).collect();
         let mut gaps: Vec<f64> = heights.windows(2).map(|pair| pair[1] - pair[0]).collect();
         gaps.sort_by(f64::total_cmp);
-        let usual_gap = gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(thickness);
+        let median_gap = gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(thickness);
 
-        let sides = [across.length(), down.length(), usual_gap, gaps.first().copied().unwrap_or(usual_gap)];
+        let sides = [across.length(), down.length(), median_gap, gaps.first().copied().unwrap_or(median_gap)];
         if !sides.iter().all(|side| VOXEL_MM.contains(side)) || area.length() < 0.1 * sides[0] * sides[1] {
             return Err(Cause::NoGeometry("its voxels have no plausible size".into()));
         }
@@ -80,7 +87,7 @@ impl Grid {
             return Err(Cause::NoGeometry("its origin is implausible".into()));
         }
         let duals = [down.cross(area), area.cross(across)].map(|dual| dual * area.dot(area).recip());
-        Ok(Self { size, steps, origins, normal, usual_gap, heights, duals })
+        Ok(Self { size, steps, origins, normal, median_gap, heights, duals })
     }
 
     pub fn slices(&self) -> usize {
@@ -99,7 +106,7 @@ impl Grid {
     fn slab(&self, height: f64) -> (usize, f64) {
         let before = self.heights.partition_point(|&slice| slice <= height).saturating_sub(1);
         let first = before.min(self.slices().saturating_sub(2));
-        (first, self.heights.get(first + 1).map_or(self.usual_gap, |next| next - self.heights[first]))
+        (first, self.heights.get(first + 1).map_or(self.median_gap, |next| next - self.heights[first]))
     }
 
     /// The two slices that a point lies between, and their gap.
@@ -110,35 +117,36 @@ impl Grid {
     }
 
     pub fn is_hole(&self, gap: f64) -> bool {
-        gap > HOLE_MM.max(3.0 * self.usual_gap)
+        gap > HOLE_MM.max(3.0 * self.median_gap)
     }
 
-    /// Where a point lies, unless that is outside. The outermost voxels reach half a step beyond their centres.
-    pub fn place(&self, point: Point) -> Option<Place> {
+    /// A point's voxel coordinates, or `None` outside the scan. The outermost voxels reach half a step beyond their
+    /// centres.
+    pub fn locate(&self, point: Point) -> Option<VoxelPosition> {
         let height = point.dot(self.normal);
         let (first, gap) = self.slab(height);
-        let onward = (height - self.heights[first]) / gap;
+        let next_weight = (height - self.heights[first]) / gap;
         let next = self.origins.get(first + 1);
         let hole = self.is_hole(gap);
         let inside = match next {
-            Some(_) if hole => onward.abs().min((1.0 - onward).abs()) * gap <= self.usual_gap / 2.0,
-            Some(_) => (-0.5..1.5).contains(&onward),
-            None => (-0.5..0.5).contains(&onward),
+            Some(_) if hole => next_weight.abs().min((1.0 - next_weight).abs()) * gap <= self.median_gap / 2.0,
+            Some(_) => (-0.5..1.5).contains(&next_weight),
+            None => (-0.5..0.5).contains(&next_weight),
         };
         let origin = self.origins[first];
-        let offset = point - next.map_or(origin, |&next| origin + (next - origin) * onward);
+        let offset = point - next.map_or(origin, |&next| origin + (next - origin) * next_weight);
         let [column, row] = self.duals.map(|dual| dual.dot(offset));
         let within = |index: f64, count: usize| (-0.5..count as f64 - 0.5).contains(&index);
         if !(inside && within(column, self.size[0]) && within(row, self.size[1])) {
             return None;
         }
         // Snapping spares the decoding of a slice whose weight is only rounding error.
-        let (slice, onward) = match if hole { onward.round() } else { onward } {
-            onward if onward < 1e-6 || next.is_none() => (first, 0.0),
-            onward if onward > 1.0 - 1e-6 => (first + 1, 0.0),
-            onward => (first, onward as f32),
+        let (slice, next_weight) = match if hole { next_weight.round() } else { next_weight } {
+            next_weight if next_weight < 1e-6 || next.is_none() => (first, 0.0),
+            next_weight if next_weight > 1.0 - 1e-6 => (first + 1, 0.0),
+            next_weight => (first, next_weight as f32),
         };
-        Some(Place { column: column as f32, row: row as f32, slice, onward })
+        Some(VoxelPosition { column: column as f32, row: row as f32, slice, next_weight })
     }
 
     pub fn point(&self, slice: usize, [column, row]: [f64; 2]) -> Point {
@@ -148,7 +156,7 @@ impl Grid {
     /// The lowest and the highest corner of the box that holds every voxel.
     pub fn bounds(&self) -> [Point; 2] {
         let [right, bottom] = self.size.map(|count| count as f64 - 0.5);
-        let reach = (self.normal * (self.usual_gap / 2.0)).zip(Point::default(), |part, _| part.abs());
+        let reach = (self.normal * (self.median_gap / 2.0)).zip(Point::default(), |part, _| part.abs());
         let corners = [[-0.5, -0.5], [right, -0.5], [-0.5, bottom], [right, bottom]];
         let corners = (0..self.slices()).flat_map(|slice| corners.map(|corner| self.point(slice, corner)));
         let [low, high] = corners

@@ -1,7 +1,7 @@
 //! Whether a scan's values can be the Hounsfield units of a chest.
 //!
 //! A volume file does not name its modality, and a DICOM series may have lost its rescaling or had it applied twice.
-//! So the values themselves are judged, by the share of each kind of tissue that they would stand for.
+//! So the values themselves are checked, by the fractions that fall in the ranges of air, lung, soft tissue and bone.
 
 use std::ops::Range;
 
@@ -72,7 +72,8 @@ impl TissueCounts {
         let mut previous = 0.0;
         for pixel in 0..pixels {
             let value = slice.value(pixel);
-            (low, high) = (low.min(value), high.max(value));
+            low = low.min(value);
+            high = high.max(value);
             let is_uneven_below_air = value.max(previous) < BELOW_AIR_HU && (value - previous).abs() > FLAT_HU;
             previous = value;
             if is_uneven_below_air && !slice.is_stated_padding(pixel) {

@@ -103,7 +103,8 @@ pub(crate) fn hundredths(mm: f64) -> f64 {
 pub struct ParsePointError(String);
 
 /// Reads three numbers parted by commas, semicolons or spaces, with or without brackets. Decimal commas are read
-/// where something else parts the numbers. Each may follow its direction, as 3D Slicer shows it: `R 74.5, P 16.4, I 18.7`.
+/// where something else parts the numbers. Each may follow its direction, as 3D Slicer shows it: `R 74.5, P 16.4, I
+/// 18.7`.
 impl FromStr for Point {
     type Err = ParsePointError;
 

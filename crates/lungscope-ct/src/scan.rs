@@ -25,8 +25,8 @@ pub struct Scan {
     cache: Cache,
 }
 
-/// What one slice adds to one point's value.
-struct Tap {
+/// One slice's term in the interpolation of one point.
+struct Term {
     point: u32,
     column: f32,
     row: f32,
@@ -39,9 +39,9 @@ impl Scan {
     /// Opens a DICOM folder or file, or a NIfTI, NRRD or MetaImage file. Where several DICOM series could serve,
     /// `series` chooses one by its number, description or UID.
     ///
-    /// Fails if there is no CT in Hounsfield units, no one series is chosen, a header is damaged or has no geometry, the
-    /// coding is unsupported, a compressed volume fails its checksum, or the scan has over 16,384 pixels a side, 2²³ in
-    /// a slice, 20,000 slices or 2³¹ voxels.
+    /// Fails if there is no CT in Hounsfield units, no one series is chosen, a header is damaged or has no geometry,
+    /// the coding is unsupported, a compressed volume fails its checksum, or the scan has over 16,384 pixels a side,
+    /// 2²³ in a slice, 20,000 slices or 2³¹ voxels.
     pub fn open(path: &Path, series: Option<&str>) -> Result<Self, CtError> {
         let (grid, source) = match Volume::open(path).map_err(|cause| cause.at(path))? {
             Some(Volume { layers, .. }) if layers.count > 1 => return Err(Cause::dimensions(4).at(path)),
@@ -60,7 +60,7 @@ impl Scan {
     pub(crate) fn slice(&self, index: usize) -> Result<Arc<Slice>, CtError> {
         match (self.cache.get(index), &self.source) {
             (Some(slice), _) => Ok(slice),
-            (None, Source::Dicom(series)) => Ok(self.cache.keep(index, series.decode(index)?)),
+            (None, Source::Dicom(series)) => Ok(self.cache.insert(index, series.decode(index)?)),
             (None, Source::Volume(voxels)) => voxels.slice(index, &self.cache).map_err(|cause| cause.at(&self.path)),
         }
     }
@@ -68,37 +68,38 @@ impl Scan {
     /// Linearly interpolated Hounsfield units, or nothing outside the scan or in its padding. The work goes slice by
     /// slice, so a section across a scan larger than the cache still decodes each slice once.
     pub(crate) fn sample(&self, points: impl Iterator<Item = Point>) -> Result<Vec<Option<f32>>, CtError> {
-        let mut taps: Vec<Vec<Tap>> = (0..self.grid.slices()).map(|_| Vec::new()).collect();
+        let mut terms: Vec<Vec<Term>> = (0..self.grid.slices()).map(|_| Vec::new()).collect();
         let mut point_count = 0;
-        for (point, place) in points.map(|point| self.grid.place(point)).enumerate() {
+        for (point, position) in points.map(|point| self.grid.locate(point)).enumerate() {
             point_count += 1;
-            let Some(place) = place else { continue };
-            let tap = |weight| Tap { point: point as u32, column: place.column, row: place.row, weight, hu: None };
-            taps[place.slice].push(tap(1.0 - place.onward));
-            if place.onward > 0.0 {
-                taps[place.slice + 1].push(tap(place.onward));
+            let Some(position) = position else { continue };
+            let term =
+                |weight| Term { point: point as u32, column: position.column, row: position.row, weight, hu: None };
+            terms[position.slice].push(term(1.0 - position.next_weight));
+            if position.next_weight > 0.0 {
+                terms[position.slice + 1].push(term(position.next_weight));
             }
         }
 
-        let mut work: Vec<_> = taps.into_iter().enumerate().filter(|(_, taps)| !taps.is_empty()).collect();
-        let weigh = |(index, taps): &mut (usize, Vec<Tap>)| {
+        let mut work: Vec<_> = terms.into_iter().enumerate().filter(|(_, terms)| !terms.is_empty()).collect();
+        let read_terms = |(index, terms): &mut (usize, Vec<Term>)| {
             let slice = self.slice(*index)?;
-            taps.iter_mut().for_each(|tap| tap.hu = slice.between(self.grid.size, tap.column, tap.row));
+            terms.iter_mut().for_each(|term| term.hu = slice.interpolate(self.grid.size, term.column, term.row));
             Ok(())
         };
         match &self.source {
-            Source::Volume(voxels) if voxels.is_compressed() => work.iter_mut().try_for_each(weigh)?,
-            _ => work.par_iter_mut().try_for_each(weigh)?,
+            Source::Volume(voxels) if voxels.is_compressed() => work.iter_mut().try_for_each(read_terms)?,
+            _ => work.par_iter_mut().try_for_each(read_terms)?,
         }
         let mut sums = vec![WeightedSum::default(); point_count];
-        for tap in work.iter().flat_map(|(_, taps)| taps) {
-            sums[tap.point as usize].add(tap);
+        for term in work.iter().flat_map(|(_, terms)| terms) {
+            sums[term.point as usize].add(term);
         }
         Ok(sums.into_iter().map(WeightedSum::mean).collect())
     }
 }
 
-/// The taps of one point, whose weights add up to one.
+/// The terms of one point, whose weights add up to one.
 #[derive(Clone, Copy, Default)]
 struct WeightedSum {
     hu: Option<f32>,
@@ -106,15 +107,15 @@ struct WeightedSum {
 }
 
 impl WeightedSum {
-    fn add(&mut self, tap: &Tap) {
-        match tap.hu {
-            Some(hu) => *self.hu.get_or_insert(0.0) += tap.weight * hu,
-            None => self.padding_weight += tap.weight,
+    fn add(&mut self, term: &Term) {
+        match term.hu {
+            Some(hu) => *self.hu.get_or_insert(0.0) += term.weight * hu,
+            None => self.padding_weight += term.weight,
         }
     }
 
-    /// As within a slice, a value reaches half way to padding.
+    /// Padding is left out of the mean. A point that is nearer to padding than to a measured value has none.
     fn mean(self) -> Option<f32> {
-        self.hu.filter(|_| self.padding_weight <= 0.5).map(|hu| hu / (1.0 - self.padding_weight))
+        if self.padding_weight <= 0.5 { self.hu.map(|hu| hu / (1.0 - self.padding_weight)) } else { None }
     }
 }

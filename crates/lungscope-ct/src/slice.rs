@@ -139,21 +139,21 @@ impl Slice {
         (is_measured && !self.is_stated_padding(pixel)).then_some(value)
     }
 
-    /// Linear interpolation, which holds the value of the edge beyond it.
-    pub fn between(&self, [columns, rows]: [usize; 2], column: f32, row: f32) -> Option<f32> {
+    /// Bilinear interpolation. Beyond the slice's edge it gives the value at the edge.
+    pub fn interpolate(&self, [columns, rows]: [usize; 2], column: f32, row: f32) -> Option<f32> {
         let neighbours = |index: f32, count: usize| {
             let first = (index as usize).min(count - 1);
             (first, (first + 1).min(count - 1), (index - first as f32).max(0.0))
         };
         let (left, right, rightward) = neighbours(column, columns);
         let (top, bottom, downward) = neighbours(row, rows);
-        let along = |row: usize| mix(self.hu(row * columns + left), self.hu(row * columns + right), rightward);
-        mix(along(top), along(bottom), downward)
+        let along = |row: usize| lerp(self.hu(row * columns + left), self.hu(row * columns + right), rightward);
+        lerp(along(top), along(bottom), downward)
     }
 }
 
-/// Padding is never mixed in. As at the scan's edge, a value reaches half way to it.
-fn mix(from: Option<f32>, to: Option<f32>, share: f32) -> Option<f32> {
+/// Linear interpolation that never mixes padding in: if either end is padding, the nearer end is taken.
+fn lerp(from: Option<f32>, to: Option<f32>, share: f32) -> Option<f32> {
     match (from, to) {
         (Some(from), Some(to)) => Some(from + (to - from) * share),
         _ if share < 0.5 => from,

@@ -7,8 +7,8 @@ use std::path::Path;
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 
+use crate::parser::{Encoding, ITEM, SEQUENCE_END};
 use crate::stream::Stream;
-use crate::walk::{Coding, ITEM, SEQUENCE_END};
 use crate::{Header, damaged};
 
 pub(crate) const FRAME_TAGS: [Tag; 5] =
@@ -45,8 +45,8 @@ impl Header {
         Ok((0..count).map(|index| pixels.start + index * each..pixels.start + (index + 1) * each).collect())
     }
 
-    /// Passes the basic offset table, and gives where it or the extended one says that each frame starts. Gives nothing
-    /// if neither fits.
+    /// Each frame's offset, from the Basic Offset Table or else the Extended Offset Table. It is empty if neither is
+    /// valid. Leaves `stream` after the basic table.
     fn offsets(&self, path: &Path, stream: &mut Stream, count: usize) -> io::Result<Vec<u64>> {
         let mut table = Vec::new();
         let table_bytes = next_fragment(stream)?.unwrap_or(0);
@@ -63,8 +63,8 @@ impl Header {
             table.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
         };
         // A basic table wraps round in a file of over 4 GB.
-        let is_sound = offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a < b);
-        Ok(if is_sound { offsets } else { Vec::new() })
+        let is_valid = offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a < b);
+        Ok(if is_valid { offsets } else { Vec::new() })
     }
 
     /// The bytes of one of [`Self::spans`]. Fails if the file has changed, or the frame has over 128 MB.
@@ -123,7 +123,8 @@ pub fn join_fragments(span: &mut [u8]) -> io::Result<usize> {
         let length = length.filter(|&length| length <= span.len() - read - 8);
         let length = length.ok_or_else(|| damaged("a frame is not a list of fragments"))?;
         span.copy_within(read + 8..read + 8 + length, joined);
-        (read, joined) = (read + 8 + length, joined + length);
+        read += 8 + length;
+        joined += length;
     }
     Ok(joined)
 }
@@ -133,7 +134,7 @@ fn next_fragment(stream: &mut Stream) -> io::Result<Option<u64>> {
     if stream.position() == stream.end() {
         return Ok(None);
     }
-    let item = Coding::Explicit.element(stream)?;
+    let item = Encoding::Explicit.element(stream)?;
     match (item.tag, item.len.get()) {
         (ITEM, Some(length)) => Ok(Some(length.into())),
         (SEQUENCE_END, _) => Ok(None),
@@ -143,7 +144,7 @@ fn next_fragment(stream: &mut Stream) -> io::Result<Option<u64>> {
 
 /// `stream` is at the first fragment.
 fn encapsulated(stream: &mut Stream, offsets: &[u64], count: usize) -> io::Result<Vec<Range<u64>>> {
-    // With a table only the last frame is walked through, so that opening a slide does not read all through its file.
+    // With a table only the last frame is parsed, so that opening a slide does not read all through its file.
     let first = stream.position();
     stream.skip(offsets.last().copied().unwrap_or(0))?;
     // Where each fragment starts, and whether it has a JPEG or JPEG 2000 start marker.

@@ -3,14 +3,14 @@
 //! [`Header::read`] reads a file up to its pixels, and keeps the elements asked for in a [`Dataset`].
 //! [`Header::spans`] then says where each frame's bytes lie. What they mean is the caller's business.
 //!
-//! dicom-rs decodes each element's header. The walk over them is ours, since its readers allocate whatever length
+//! dicom-rs decodes each element's header. The parser of data sets is ours, since its readers allocate whatever length
 //! and follow whatever nesting a damaged file states. Damage is reported as [`std::io::ErrorKind::InvalidData`], or
 //! as [`std::io::ErrorKind::UnexpectedEof`].
 
 mod dataset;
 mod frames;
+mod parser;
 mod stream;
-mod walk;
 
 use std::io;
 use std::path::Path;
@@ -20,8 +20,8 @@ pub use dicom_core::Tag;
 pub use dicom_dictionary_std::{tags, uids};
 pub use frames::join_fragments;
 
+use parser::{Encoding, Parser, PixelData};
 use stream::Stream;
-use walk::{Coding, PixelData, Walk};
 
 /// Retired from the standard, and still found in archives.
 const EXPLICIT_VR_BIG_ENDIAN: &str = "1.2.840.10008.1.2.2";
@@ -58,10 +58,10 @@ impl Header {
 
     fn read_until(path: &Path, wanted: &[Tag], last: Tag) -> io::Result<Option<Self>> {
         let mut stream = Stream::open(path)?;
-        if !stream.pass_preamble()? {
+        if !stream.skip_preamble()? {
             return Ok(None);
         }
-        let stated = Walk::new(&mut stream, &[tags::TRANSFER_SYNTAX_UID]).file_meta()?;
+        let stated = Parser::new(&mut stream, &[tags::TRANSFER_SYNTAX_UID]).file_meta()?;
         let stated = stated.text(tags::TRANSFER_SYNTAX_UID);
         let deflated_from = (stated == Some(uids::DEFLATED_EXPLICIT_VR_LITTLE_ENDIAN)).then(|| stream.position());
         if deflated_from.is_some() {
@@ -69,15 +69,15 @@ impl Header {
         }
         // Some writers state one little-endian coding and use the other, and bare data sets state none.
         let explicit = stream.peek::<6>()?.is_some_and(|start| start[4..].iter().all(u8::is_ascii_uppercase));
-        let (coding, unstated) = match stated {
-            Some(EXPLICIT_VR_BIG_ENDIAN) => (Coding::BigEndian, EXPLICIT_VR_BIG_ENDIAN),
-            _ if explicit => (Coding::Explicit, uids::EXPLICIT_VR_LITTLE_ENDIAN),
-            _ => (Coding::Implicit, uids::IMPLICIT_VR_LITTLE_ENDIAN),
+        let (encoding, unstated) = match stated {
+            Some(EXPLICIT_VR_BIG_ENDIAN) => (Encoding::BigEndian, EXPLICIT_VR_BIG_ENDIAN),
+            _ if explicit => (Encoding::Explicit, uids::EXPLICIT_VR_LITTLE_ENDIAN),
+            _ => (Encoding::Implicit, uids::IMPLICIT_VR_LITTLE_ENDIAN),
         };
-        let mut walk = Walk::new(&mut stream, wanted);
-        let (data, pixels) = walk.up_to_pixels(coding, last)?;
+        let mut parser = Parser::new(&mut stream, wanted);
+        let (data, pixels) = parser.up_to_pixels(encoding, last)?;
         let transfer_syntax = stated.unwrap_or(unstated).to_owned();
-        let positions = walk.positions;
+        let positions = parser.positions;
         Ok(Some(Self { transfer_syntax, data, positions, pixels, deflated_from }))
     }
 

@@ -47,7 +47,7 @@ impl Stream {
     }
 
     /// Moves to the first element, and says whether the file looks like DICOM.
-    pub fn pass_preamble(&mut self) -> io::Result<bool> {
+    pub fn skip_preamble(&mut self) -> io::Result<bool> {
         let Some(start) = self.peek::<{ PREAMBLE + 4 }>()? else { return Ok(false) };
         if start.ends_with(b"DICM") {
             return self.skip(start.len() as u64).map(|()| true);

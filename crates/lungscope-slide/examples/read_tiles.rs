@@ -2,8 +2,8 @@
 //!
 //! `read_tiles SLIDE [threads=N] [mpp=0.5] [size=256] [output_size=SIZE] [slide_mpp=M] [mode=section] [save=DIR]`
 //!
-//! The time runs from opening the file to the last tile, the tissue mask included. `save` also writes the preview, and each
-//! kept tile as raw RGB bytes in `X_Y.rgb`.
+//! The time runs from opening the file to the last tile, the tissue mask included. `save` also writes the preview, and
+//! each kept tile as raw RGB bytes in `X_Y.rgb`.
 
 use std::collections::HashMap;
 use std::error::Error;

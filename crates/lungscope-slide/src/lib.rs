@@ -1,15 +1,15 @@
 //! Whole-slide images: formats, scale, tissue detection and tiles.
 //!
 //! A [`Slide`] is an open file. A [`Tiling`] says at what scale to tile it and what counts as tissue. From the two, a
-//! [`TilePlan`] computes a tissue mask at low resolution and lists the candidate tiles. [`TilePlan::read_tiles`] decodes
-//! those in parallel and returns [`TileCounts`]: how many were kept, and why the others were dropped. Its
+//! [`TilePlan`] computes a tissue mask at low resolution and lists the candidate tiles. [`TilePlan::read_tiles`]
+//! decodes those in parallel and returns [`TileCounts`]: how many were kept, and why the others were dropped. Its
 //! [`TissueCoverage`] says how much of the tissue was read.
 //!
 //! [`Annotations`] tell which tiles lie in annotated regions, and a [`StainNormaliser`] normalises a slide's tiles.
 //!
-//! From bytes to meaning: `format` finds the pyramid levels in a file, `codec` decodes one stored tile, `mosaic` joins a
-//! file's scans, `region` joins stored tiles into any rectangle, `tissue` has the rules for background, pen marks, blur
-//! and blood, and `tiles` lays out the grid and reads it.
+//! From bytes to meaning: `format` finds the pyramid levels in a file, `codec` decodes one stored tile, `mosaic` joins
+//! a file's scans, `region` joins stored tiles into any rectangle, `tissue` has the rules for background, pen marks,
+//! blur and blood, and `tiles` lays out the grid and reads it.
 
 mod annotations;
 mod codec;

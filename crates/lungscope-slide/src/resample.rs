@@ -42,8 +42,8 @@ impl Resampler {
     }
 
     /// Makes a tile that JPEG 2000 decoded at half size match one that was halved by bilinear resampling. The wavelet's
-    /// output is sharper and is shifted by half a source pixel, and both would change an encoder's features. A filter with
-    /// weights 3 and 1 corrects both. Tiles that are resampled further do not need it.
+    /// output is sharper and is shifted by half a source pixel, and both would change an encoder's features. A filter
+    /// with weights 3 and 1 corrects both. Tiles that are resampled further do not need it.
     pub fn recentre(&mut self, source: &Pixels) -> &Pixels {
         self.output.reshape(source.width, source.height);
         for (y, out) in self.output.rgb.chunks_exact_mut(source.width).enumerate() {

@@ -22,7 +22,7 @@ pub struct Slide {
 /// What a file holds. It leaves out the description, label and macro image, which may identify the patient.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SlideInfo {
-    /// The kind of file, judged by its content.
+    /// The kind of file, recognised by its content.
     pub format: Format,
     /// The width of level 0 in pixels.
     pub width: u32,

@@ -22,8 +22,8 @@ impl Slide {
     /// level that is fine enough. The rectangle may reach past the slide, where it is white; unreadable stored tiles
     /// are grey. Calls from any threads share the slide's 32 MB of recently decoded tiles.
     ///
-    /// Fails if the file cannot be read, if a size is zero, if `output` is over 4,096 px a side, or if one of its pixels
-    /// would span tens of thousands of the coarsest level's.
+    /// Fails if the file cannot be read, if a size is zero, if `output` is over 4,096 px a side, or if one of its
+    /// pixels would span tens of thousands of the coarsest level's.
     pub fn read_region(&self, origin: [u32; 2], size: [u32; 2], output: [u32; 2]) -> Result<RgbImage, SlideError> {
         let fits = |axis: usize| {
             (1..=MAX_OUTPUT_SIDE).contains(&output[axis])

@@ -31,9 +31,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let (train, test) = selected.split_at(labels.len());
     let mut answers = Vec::new();
-    for (learner, settings) in fits {
+    for (kind, settings) in fits {
         let start = Instant::now();
-        let classifier = Classifier::fit(learner, train, &labels, classes, &settings)?;
+        let classifier = Classifier::fit(kind, train, &labels, classes, &settings)?;
         let probabilities: Vec<_> = test.par_iter().map(|row| classifier.probabilities(row)).collect();
         let seconds = start.elapsed().as_secs_f64();
         answers.push(json!({ "probabilities": probabilities, "seconds": seconds, "stored": classifier }));

@@ -9,7 +9,7 @@ use crate::SiteTest;
 /// Mann-Whitney's p-value is exact for a group up to this size if nothing is tied, as in SciPy.
 const EXACT_SIZE: usize = 8;
 /// The chi-squared distribution is trusted only if every cell expects this many patients.
-const LEAST_EXPECTED: f64 = 5.0;
+const MIN_EXPECTED: f64 = 5.0;
 
 /// A test of one variable between groups. Each value must be a different patient's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -45,13 +45,13 @@ impl Balance {
             return None;
         }
         // A rank less the mean rank. Tied values share theirs.
-        let rank = |value: &f64| {
+        let centred_rank = |value: &f64| {
             (all.partition_point(|other| other < value) + all.partition_point(|other| other <= value)) as f64 / 2.0
                 - all.len() as f64 / 2.0
         };
         let total = all.len() as f64;
-        let variance = all.iter().map(|value| rank(value).powi(2)).sum::<f64>() / (total - 1.0);
-        let rank_sum = |group: &[f64]| group.iter().map(rank).sum::<f64>();
+        let variance = all.iter().map(|value| centred_rank(value).powi(2)).sum::<f64>() / (total - 1.0);
+        let rank_sum = |group: &[f64]| group.iter().map(centred_rank).sum::<f64>();
         let [first, second] = &groups[..] else {
             let spread: f64 = groups.iter().map(|group| rank_sum(group).powi(2) / group.len() as f64).sum();
             let p_value = chi_squared_tail(spread / variance, groups.len() - 1)?;
@@ -60,11 +60,11 @@ impl Balance {
         let small = first.len().min(second.len());
         let large = first.len().max(second.len());
         let pairs = small as f64 * large as f64;
-        let lead = rank_sum(first).abs();
+        let centred_rank_sum = rank_sum(first).abs();
         let p_value = if small <= EXACT_SIZE && all.windows(2).all(|pair| pair[0] < pair[1]) {
-            2.0 * exact_tail(small, large, (pairs / 2.0 - lead).round() as usize)
+            2.0 * exact_tail(small, large, (pairs / 2.0 - centred_rank_sum).round() as usize)
         } else {
-            erfc((lead - 0.5) / (2.0 * variance * pairs / total).sqrt())
+            erfc((centred_rank_sum - 0.5) / (2.0 * variance * pairs / total).sqrt())
         };
         Some(Self { test: BalanceTest::MannWhitney, p_value: p_value.min(1.0) })
     }
@@ -83,7 +83,7 @@ impl Balance {
         let cells = rows.iter().flat_map(|row| {
             columns.iter().map(move |column| (patients[row.0][column.0] as f64, row.1 * column.1 / total))
         });
-        if cells.clone().any(|(_, expected)| expected < LEAST_EXPECTED) {
+        if cells.clone().any(|(_, expected)| expected < MIN_EXPECTED) {
             return Some(Self { test: BalanceTest::Permutation, p_value: SiteTest::of(patients, seed)?.p_value });
         }
         let freedom = rows.len().saturating_sub(1) * columns.len().saturating_sub(1);
@@ -93,7 +93,7 @@ impl Balance {
     }
 }
 
-/// The place and size of each total above zero.
+/// The index and size of each total above zero.
 fn occupied(totals: impl Iterator<Item = usize>) -> Vec<(usize, f64)> {
     totals.enumerate().filter(|&(_, total)| total > 0).map(|(place, total)| (place, total as f64)).collect()
 }

@@ -1,4 +1,4 @@
-//! Resampling of patients within class.
+//! The patient-level bootstrap, stratified by class.
 //!
 //! A replicate copies no rows: it is a weight per patient, the number of times that patient was drawn. The weights of
 //! several replicates lie side by side, so one pass over the rows serves them all with vector additions.
@@ -13,18 +13,18 @@ use rayon::prelude::*;
 use crate::estimate::{Design, Estimate, unseen_share};
 
 /// Replicates computed in one pass.
-pub(crate) const LANES: usize = 16;
+pub(crate) const REPLICATES_PER_PASS: usize = 16;
 
 /// A patient's number, counted from zero without gaps.
 pub(crate) type Patient = u32;
 
-/// How often each patient counts in each of [`LANES`] replicates.
-pub(crate) struct Weights(Vec<[u8; LANES]>);
+/// How often each patient counts in each of [`REPLICATES_PER_PASS`] replicates.
+pub(crate) struct Weights(Vec<[u8; REPLICATES_PER_PASS]>);
 
 impl Weights {
     /// In each replicate, the total weight of some cases, given by their patients.
-    pub fn total(&self, cases: &[Patient]) -> [f64; LANES] {
-        let mut total = [0_u32; LANES];
+    pub fn total(&self, cases: &[Patient]) -> [f64; REPLICATES_PER_PASS] {
+        let mut total = [0_u32; REPLICATES_PER_PASS];
         for &patient in cases {
             for (sum, weight) in total.iter_mut().zip(self.0[patient as usize]) {
                 *sum += u32::from(weight);
@@ -61,7 +61,8 @@ impl Patients {
         pairs.iter().for_each(|&(_, class)| class_size[class] += 1);
 
         let mut strata = vec![Vec::new(); classes];
-        let rarest = |own: &[(Patient, usize)]| own.iter().copied().min_by_key(|&(_, class)| class_size[class]);
+        let rarest =
+            |of_patient: &[(Patient, usize)]| of_patient.iter().copied().min_by_key(|&(_, class)| class_size[class]);
         for (patient, class) in pairs.chunk_by(|a, b| a.0 == b.0).filter_map(rarest) {
             strata[class].push(patient);
         }
@@ -74,7 +75,7 @@ impl Patients {
         cases.into_iter().filter(|&&patient| !std::mem::replace(&mut seen[patient as usize], true)).count() as f64
     }
 
-    /// Kish's effective number of independent cases, if a patient's cases were all alike.
+    /// Kish's effective number of independent cases, if a patient's cases were perfectly correlated.
     pub fn effective(&self) -> f64 {
         let mut cases = vec![0.0; self.count];
         self.of_case.iter().for_each(|&patient| cases[patient as usize] += 1.0);
@@ -82,32 +83,38 @@ impl Patients {
     }
 
     /// Applies `measure` to the cohort as it is and to each replicate.
-    pub fn resample<T: Send>(&self, seed: u64, measure: impl Fn(&Weights) -> [T; LANES] + Sync) -> Resampled<T> {
-        let [observed, ..] = measure(&Weights(vec![[1; LANES]; self.count]));
-        let passes = repeats(self.of_case.len()).div_ceil(LANES);
+    pub fn resample<T: Send>(
+        &self,
+        seed: u64,
+        measure: impl Fn(&Weights) -> [T; REPLICATES_PER_PASS] + Sync,
+    ) -> Resampled<T> {
+        let [observed, ..] = measure(&Weights(vec![[1; REPLICATES_PER_PASS]; self.count]));
+        let passes = repeats(self.of_case.len()).div_ceil(REPLICATES_PER_PASS);
         let replicates =
             generators(seed, passes).flat_map_iter(|mut random| measure(&self.draw(&mut random))).collect();
         let effective = self.effective();
         let strata = self.strata.iter().filter(|stratum| !stratum.is_empty()).count() as f64;
-        let design =
-            Design { evenness: effective / self.count as f64, shortfall: 1.0 / (1.0 - strata / effective).max(0.5) };
+        let design = Design {
+            effective_fraction: effective / self.count as f64,
+            variance_inflation: 1.0 / (1.0 - strata / effective).max(0.5),
+        };
         Resampled { observed, replicates, design }
     }
 
     fn draw(&self, random: &mut Pcg64Mcg) -> Weights {
-        let mut weights = vec![[0; LANES]; self.count];
+        let mut weights = vec![[0; REPLICATES_PER_PASS]; self.count];
         for stratum in &self.strata {
             let Ok(pick) = Uniform::new(0, stratum.len() as u32) else { continue };
             // Scattered writes go to one byte a patient, which stays in the cache for a million of them.
-            let mut drawn = vec![0_u8; stratum.len() * LANES];
-            for lane in drawn.chunks_exact_mut(stratum.len()) {
+            let mut drawn = vec![0_u8; stratum.len() * REPLICATES_PER_PASS];
+            for replicate in drawn.chunks_exact_mut(stratum.len()) {
                 for _ in 0..stratum.len() {
-                    let times = &mut lane[pick.sample(random) as usize];
+                    let times = &mut replicate[pick.sample(random) as usize];
                     *times = times.saturating_add(1);
                 }
             }
             for (place, &patient) in stratum.iter().enumerate() {
-                weights[patient as usize] = std::array::from_fn(|lane| drawn[lane * stratum.len() + place]);
+                weights[patient as usize] = std::array::from_fn(|replicate| drawn[replicate * stratum.len() + place]);
             }
         }
         Weights(weights)
@@ -122,13 +129,15 @@ pub(crate) struct Resampled<T> {
 }
 
 impl<T> Resampled<T> {
-    /// A `figure` that runs from `worst` to 1 and rests on so many `patients`, with its interval.
-    pub fn estimate(&self, worst: f64, patients: f64, figure: impl Fn(&T) -> f64) -> Estimate {
-        Estimate::new(figure(&self.observed), self.replicates.iter().map(&figure), worst, patients, self.design)
+    /// A `metric` that ranges from `worst` to 1, with its interval for a sample size of `patients`.
+    pub fn estimate(&self, worst: f64, patients: f64, metric: impl Fn(&T) -> f64) -> Estimate {
+        Estimate::new(metric(&self.observed), self.replicates.iter().map(&metric), worst, patients, self.design)
     }
 
-    /// An AUC whose smaller side has so many `patients`. An unseen patient ranked at random costs it half as much as
-    /// a wrong one costs an accuracy, hence the doubling; but its lower end never passes a perfect accuracy's.
+    /// An AUC with its interval. `patients` is the size of the smaller of the positive and the negative group.
+    ///
+    /// A randomly ranked patient lowers an AUC by half as much as a misclassified one lowers an accuracy, so the sample
+    /// size is doubled. The lower limit is still capped at that of a perfect accuracy on `patients`.
     pub fn estimate_auc(&self, patients: f64, auc: impl Fn(&T) -> f64) -> Estimate {
         let estimate = self.estimate(0.0, 2.0 * patients, auc);
         Estimate { low: estimate.low.map(|low| low.min(1.0 - unseen_share(patients))), ..estimate }

@@ -1,4 +1,4 @@
-//! Several models on the same patients: their figures, and whether their AUCs differ.
+//! Several models on the same patients: their metrics, and whether their AUCs differ.
 //!
 //! The test is DeLong's. Its terms are added up within each patient before they are squared, as Obuchowski does, so
 //! that a thousand tiles of one patient count as one piece of evidence.
@@ -11,7 +11,7 @@ use crate::bootstrap::{Patients, effective_count};
 use crate::estimate::{TAIL, student};
 use crate::{Estimate, Outcomes, Summary};
 
-/// The figures of several runs, and a test of each pair.
+/// The metrics of several runs, and a test of each pair.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Comparison {
     /// Each run, in the order given.
@@ -23,7 +23,7 @@ pub struct Comparison {
 /// The AUCs of one run less those of another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct PairedAucs {
-    /// The places of the two runs. Differences are above zero where the first is better.
+    /// The indices of the two runs. Differences are above zero where the first is better.
     pub runs: [usize; 2],
     /// Over the classes that have an AUC in both runs.
     pub macro_auc: AucDifference,
@@ -31,7 +31,7 @@ pub struct PairedAucs {
     pub classes: Vec<AucDifference>,
 }
 
-/// A difference of AUCs. It has no interval or p-value if a class has only one patient, or if no patient moves it.
+/// A difference of AUCs. It has no interval or p-value if a class has only one patient, or if its variance is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct AucDifference {
     /// The difference and its 95% interval, which is not corrected for the number of tests.
@@ -57,7 +57,7 @@ impl Comparison {
     /// # Panics
     /// As [`Summary::of`] does.
     pub fn against_first(runs: &[Outcomes], seed: u64) -> Self {
-        Self::new(runs, PairedAucs::led_by(1, runs), seed)
+        Self::new(runs, PairedAucs::test_pairs(1, runs), seed)
     }
 
     fn new(runs: &[Outcomes], pairs: Vec<PairedAucs>, seed: u64) -> Self {
@@ -68,11 +68,11 @@ impl Comparison {
 impl PairedAucs {
     /// The tests of [`Comparison::of`] alone.
     pub fn among(runs: &[Outcomes]) -> Vec<Self> {
-        Self::led_by(runs.len(), runs)
+        Self::test_pairs(runs.len(), runs)
     }
 
-    /// Tests each of the first `leaders` runs against every later one.
-    fn led_by(leaders: usize, runs: &[Outcomes]) -> Vec<Self> {
+    /// Tests each of the first `first_runs` against every later one.
+    fn test_pairs(first_runs: usize, runs: &[Outcomes]) -> Vec<Self> {
         let ranked: Vec<_> = runs.par_iter().map(RankedRun::new).collect();
         let test = |pair: [usize; 2]| {
             let a = ranked[pair[0]].as_ref()?;
@@ -85,15 +85,15 @@ impl PairedAucs {
                 classes: both.iter().map(|class| AucDifference::new(class.as_slice(), &a.strata)).collect(),
             })
         };
-        let pairs = (0..leaders).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
+        let pairs = (0..first_runs).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
         let mut pairs: Vec<Self> = pairs.filter_map(test).collect();
-        correct(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
-        correct(pairs.iter_mut().flat_map(|pair| &mut pair.classes));
+        apply_holm(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
+        apply_holm(pairs.iter_mut().flat_map(|pair| &mut pair.classes));
         pairs
     }
 }
 
-/// What each patient does to each AUC of one run.
+/// Each patient's influence on each AUC of one run.
 struct RankedRun {
     /// The patients' numbers, in rising order.
     ids: Vec<usize>,
@@ -103,7 +103,7 @@ struct RankedRun {
 
 /// The patients of one class.
 struct Stratum {
-    /// Places in [`RankedRun::ids`].
+    /// Indices into [`RankedRun::ids`].
     patients: Vec<usize>,
     /// Degrees of freedom. A few patients with most of the rows leave fewer.
     freedom: f64,
@@ -122,23 +122,23 @@ impl RankedRun {
         let mut ids = run.patient.clone();
         ids.sort_unstable();
         ids.dedup();
-        let place: Vec<usize> = run.patient.iter().map(|id| ids.partition_point(|other| other < id)).collect();
+        let index: Vec<usize> = run.patient.iter().map(|id| ids.partition_point(|other| other < id)).collect();
 
         let patients = Patients::new(&run.patient, &run.truth, classes);
-        let mut places = vec![0; ids.len()];
+        let mut indices = vec![0; ids.len()];
         let mut rows = vec![0.0; ids.len()];
-        for (&patient, &place) in patients.of_case.iter().zip(&place) {
-            places[patient as usize] = place;
-            rows[place] += 1.0;
+        for (&patient, &index) in patients.of_case.iter().zip(&index) {
+            indices[patient as usize] = index;
+            rows[index] += 1.0;
         }
         let strata = patients.strata.iter().filter(|members| !members.is_empty()).map(|members| {
-            let patients: Vec<usize> = members.iter().map(|&patient| places[patient as usize]).collect();
+            let patients: Vec<usize> = members.iter().map(|&patient| indices[patient as usize]).collect();
             let effective = effective_count(&Vec::from_iter(patients.iter().map(|&patient| rows[patient])));
             Stratum { patients, freedom: (effective - 1.0).max(1.0) }
         });
         let rank = |class: usize| {
-            let cases = probabilities.chunks_exact(classes).zip(&run.truth).zip(&place);
-            ClassAuc::new(cases.map(|((row, &truth), &place)| (row[class], truth == class, place)).collect(), ids.len())
+            let cases = probabilities.chunks_exact(classes).zip(&run.truth).zip(&index);
+            ClassAuc::new(cases.map(|((row, &truth), &index)| (row[class], truth == class, index)).collect(), ids.len())
         };
         Some(Self { strata: strata.collect(), classes: (0..classes).into_par_iter().map(rank).collect(), ids })
     }
@@ -156,30 +156,33 @@ impl ClassAuc {
             return None;
         }
         cases.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        // For a patient's negatives and positives: how many, and how many pairs with the other side are in order.
+        // For a patient's negatives and positives: how many, and how many pairs with the other side are concordant.
         let mut counts = vec![[0.0; 2]; patients];
-        let mut wins = vec![[0.0; 2]; patients];
+        let mut concordant = vec![[0.0; 2]; patients];
         let mut below = [0.0; 2];
         for tied in cases.chunk_by(|a, b| a.0 == b.0) {
             let here = sizes(tied);
-            let in_order = [total[1] - below[1] - here[1] / 2.0, below[0] + here[0] / 2.0];
+            let concordant_here = [total[1] - below[1] - here[1] / 2.0, below[0] + here[0] / 2.0];
             for &(_, positive, patient) in tied {
                 let side = usize::from(positive);
                 counts[patient][side] += 1.0;
-                wins[patient][side] += in_order[side];
+                concordant[patient][side] += concordant_here[side];
             }
             below = [below[0] + here[0], below[1] + here[1]];
         }
         let pairs = total[0] * total[1];
-        let auc = wins.iter().map(|wins| wins[1]).sum::<f64>() / pairs;
-        // A patient pulls the AUC towards their own, which hides part of their distance from it. The root restores
-        // that part: for patients of one size it is DeLong's n / (n − 1), and for a lone patient it is undefined.
-        let pull = |count: f64, wins: f64, total: f64| match count / total {
+        let auc = concordant.iter().map(|concordant| concordant[1]).sum::<f64>() / pairs;
+        // A patient is part of the AUC from which their residual is taken, so the residual is too small. The square
+        // root is the leverage correction. For patients of one size it is DeLong's n / (n − 1); for a lone one it is
+        // undefined.
+        let influence_of = |count: f64, concordant: f64, total: f64| match count / total {
             1.0 => f64::NAN,
-            share => (wins / pairs - share * auc) / (1.0 - share).sqrt(),
+            share => (concordant / pairs - share * auc) / (1.0 - share).sqrt(),
         };
-        let influence =
-            counts.iter().zip(wins).map(|(count, wins)| (0..2).map(|i| pull(count[i], wins[i], total[i])).sum());
+        let influence = counts
+            .iter()
+            .zip(concordant)
+            .map(|(count, concordant)| (0..2).map(|i| influence_of(count[i], concordant[i], total[i])).sum());
         Some(Self { auc, influence: influence.collect() })
     }
 }
@@ -200,29 +203,29 @@ impl AucDifference {
         let mut result = Self::default();
         result.difference.value = Some(value);
         if variance > ROUNDING * ROUNDING {
-            // Welch's degrees of freedom, with the classes as his groups.
+            // The Welch-Satterthwaite degrees of freedom, with the classes as groups.
             let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
             let t = student(variance * variance / spread);
-            let error = variance.sqrt();
-            let reach = t.inverse_cdf(1.0 - TAIL) * error;
-            result.difference.low = Some((value - reach).max(-1.0));
-            result.difference.high = Some((value + reach).min(1.0));
-            result.p_value = Some(2.0 * t.sf(value.abs() / error));
+            let standard_error = variance.sqrt();
+            let half_width = t.inverse_cdf(1.0 - TAIL) * standard_error;
+            result.difference.low = Some((value - half_width).max(-1.0));
+            result.difference.high = Some((value + half_width).min(1.0));
+            result.p_value = Some(2.0 * t.sf(value.abs() / standard_error));
         }
         result
     }
 }
 
-/// A standard error below this is the arithmetic's, not the patients'.
+/// A standard error below this is floating-point error, and is treated as zero.
 const ROUNDING: f64 = 1e-12;
 
-fn correct<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
+fn apply_holm<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
     for (test, corrected) in holm(tests.filter_map(|test| Some((test.p_value?, test)))) {
         test.holm_p_value = Some(corrected);
     }
 }
 
-/// Each test, given after its p-value, with Holm's correction of it.
+/// Takes (p-value, test) pairs, and gives each test with its Holm-adjusted p-value.
 pub(crate) fn holm<T>(tests: impl Iterator<Item = (f64, T)>) -> impl Iterator<Item = (T, f64)> {
     let mut tests: Vec<_> = tests.collect();
     tests.sort_by(|a, b| a.0.total_cmp(&b.0));

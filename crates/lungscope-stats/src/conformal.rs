@@ -1,17 +1,18 @@
-//! Which classes a case's probabilities rule out, at a stated error rate for every class.
+//! Class-conditional (Mondrian) conformal prediction: which classes a case's probabilities rule out, at a stated error
+//! rate for every class.
 //!
-//! Each class is calibrated on its own cases alone (Mondrian conformal prediction). A patient's cases share one vote:
-//! no case is thrown away, and the promise holds however
-//! alike a patient's cases are. With one case a patient it is the usual order statistic.
+//! Each class is calibrated on its own cases. Each patient has a total weight of 1, split evenly among their cases, so
+//! no case is discarded and the coverage guarantee holds however correlated a patient's cases are. With one case for
+//! each patient, the threshold is the usual order statistic.
 
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Allowance for rounding, so that 20 × 0.05 is a whole vote.
+/// Allowance for rounding, so that 20 × 0.05 counts as 1.
 const ROUNDING: f64 = 1e-9;
 
-/// The least probability at which each class stays in a case's set.
+/// The lowest probability at which each class stays in a case's set.
 ///
 /// For a new patient like those it was fitted on, a case's true class is left out with a chance of at most the error
 /// rate, whichever class that is.
@@ -41,24 +42,31 @@ impl Conformal {
         assert!(is_rate(error_rate), "an error rate lies between 0 and 1");
         let mut cases = vec![Vec::new(); classes];
         for (case, (&class, &patient)) in truth.iter().zip(patient).enumerate() {
-            let own = probabilities[case * classes + class];
-            cases[class].push((if own > 0.0 { own.min(1.0) } else { 0.0 }, patient));
+            let probability = probabilities[case * classes + class];
+            cases[class].push((if probability > 0.0 { probability.min(1.0) } else { 0.0 }, patient));
         }
-        Self { error_rate, classes: cases.into_iter().map(|own| ClassThreshold::fit(own, error_rate)).collect() }
+        Self {
+            error_rate,
+            classes: cases.into_iter().map(|of_class| ClassThreshold::fit(of_class, error_rate)).collect(),
+        }
     }
 
     /// For each class, whether one case's `probabilities` leave it possible. A NaN rules nothing out.
     ///
-    /// The set may be empty, or lack the likeliest class. Adding classes to it keeps the promise.
+    /// The set may be empty, or lack the likeliest class. Adding classes to it keeps the coverage guarantee.
     ///
     /// # Panics
     /// If there is not one probability a class.
     pub fn set(&self, probabilities: &[f64]) -> Vec<bool> {
         assert_eq!(probabilities.len(), self.classes.len(), "one probability a class");
-        self.classes.iter().zip(probabilities).map(|(class, &own)| own >= class.threshold || own.is_nan()).collect()
+        self.classes
+            .iter()
+            .zip(probabilities)
+            .map(|(class, &probability)| probability >= class.threshold || probability.is_nan())
+            .collect()
     }
 
-    /// The promised chance, at most, of ruling out the true class.
+    /// The guaranteed upper limit on the probability of ruling out the true class.
     pub fn error_rate(&self) -> f64 {
         self.error_rate
     }
@@ -83,7 +91,7 @@ impl Conformal {
         let highest = |class| f64::from(self.is_guaranteed(class));
         is_rate(self.error_rate)
             && self.classes.len() == classes
-            && self.classes.iter().enumerate().all(|(class, own)| (0.0..=highest(class)).contains(&own.threshold))
+            && self.classes.iter().enumerate().all(|(class, fitted)| (0.0..=highest(class)).contains(&fitted.threshold))
     }
 }
 
@@ -93,15 +101,15 @@ impl ClassThreshold {
         let mut sizes: HashMap<usize, f64> = HashMap::new();
         cases.iter().for_each(|case| *sizes.entry(case.1).or_default() += 1.0);
         cases.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        // The new patient has a vote too, and at worst all of it lies below the threshold.
-        let mut spare_votes = error_rate * (sizes.len() + 1) as f64 - 1.0;
+        // The new patient has a weight of 1 too, and at worst all of it lies below the threshold.
+        let mut spare_weight = error_rate * (sizes.len() + 1) as f64 - 1.0;
         let mut threshold = 0.0;
         for (probability, patient) in cases {
-            if spare_votes < -ROUNDING {
+            if spare_weight < -ROUNDING {
                 break;
             }
             threshold = probability;
-            spare_votes -= 1.0 / sizes[&patient];
+            spare_weight -= 1.0 / sizes[&patient];
         }
         Self { patients: sizes.len(), threshold }
     }

@@ -1,4 +1,4 @@
-//! A figure with its 95% interval.
+//! A metric with its 95% interval.
 
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -9,10 +9,10 @@ use crate::bootstrap::Patients;
 /// The probability left outside each end of an interval.
 pub(crate) const TAIL: f64 = 0.025;
 
-/// A figure and its 95% interval. All three are `None` where the figure is undefined.
+/// A metric and its 95% interval. All three are `None` where the metric is undefined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Estimate {
-    /// The figure on the cases as they are.
+    /// The metric on the cases as they are.
     pub value: Option<f64>,
     /// The lower end of the interval.
     pub low: Option<f64>,
@@ -20,17 +20,18 @@ pub struct Estimate {
     pub high: Option<f64>,
 }
 
-/// How far the replicates of a cohort can be trusted.
+/// Small-sample corrections to a cohort's bootstrap variance.
 #[derive(Clone, Copy)]
 pub(crate) struct Design {
-    /// The effective share of the patients: 1 if all have as many rows, and less where a few have most.
-    pub evenness: f64,
-    /// The true variance over the replicates'. Resampling within class loses one patient's worth in each class.
-    pub shortfall: f64,
+    /// The effective sample size over the number of patients: 1 if all have as many rows, and less where a few have
+    /// most.
+    pub effective_fraction: f64,
+    /// The true variance over the bootstrap's. Stratified resampling loses one degree of freedom in each class.
+    pub variance_inflation: f64,
 }
 
 impl Estimate {
-    /// The share of `cases`, given as (whether it counts, patient), that count. It is undefined without any.
+    /// The proportion of successes among `cases`, each given as (is a success, patient). It is undefined without any.
     pub fn proportion(cases: impl IntoIterator<Item = (bool, usize)>, seed: u64) -> Self {
         let (counts, ids): (Vec<bool>, Vec<usize>) = cases.into_iter().unzip();
         let patients = Patients::new(&ids, &vec![0; ids.len()], 1);
@@ -38,16 +39,16 @@ impl Estimate {
         let shares = patients.resample(seed, |weights| {
             let part = weights.total(&counted);
             let whole = weights.total(&patients.of_case);
-            std::array::from_fn(|lane| part[lane] / whole[lane])
+            std::array::from_fn(|replicate| part[replicate] / whole[replicate])
         });
         shares.estimate(0.0, patients.count as f64, |&share| share)
     }
 
-    /// The interval of a figure that runs from `worst` to 1 and rests on so many `patients`.
+    /// The interval of a metric that ranges from `worst` to 1, for a sample size of `patients`.
     /// NaN marks an undefined value or replicate.
     ///
     /// Resampling cannot show a kind of patient that the cohort happens to lack, so alone it gives a perfect score an
-    /// interval of no width. Each end therefore reaches at least as far as the figure would move if such patients were
+    /// interval of no width. Each end therefore reaches at least as far as the metric would move if such patients were
     /// all wrong, or all right. For a proportion of 0 or 1 that is the exact (Clopper-Pearson) bound; in a large
     /// cohort it lies well inside the interval and changes nothing.
     pub(crate) fn new(
@@ -73,26 +74,29 @@ impl Estimate {
     }
 }
 
-/// The largest share of a population that a sample of so many patients could plausibly miss altogether.
+/// The Clopper-Pearson upper limit of a proportion when none of `patients` shows the event.
 pub(crate) fn unseen_share(patients: f64) -> f64 {
     1.0 - TAIL.powf(1.0 / f64::max(patients, 1.0))
 }
 
-/// Student's t with at least one degree of freedom. Beyond a few thousand it is the normal distribution for our purposes.
+/// Student's t with at least one degree of freedom. Beyond a few thousand it is the normal distribution for our
+/// purposes.
 pub(crate) fn student(freedom: f64) -> StudentsT {
     StudentsT::new(0.0, 1.0, if freedom > 1.0 { freedom.min(5000.0) } else { 1.0 }).expect("the freedom is positive")
 }
 
 /// Wilson's interval, for the number of independent trials that would give a `share` this bootstrap `variance`.
-/// The replicates' own percentiles would be too narrow, and too hopeful near a perfect score.
+/// The percentile interval would be too narrow, and optimistically biased near a perfect score.
 fn wilson(share: f64, variance: f64, patients: f64, design: Design) -> [f64; 2] {
-    let spread = share * (1.0 - share);
-    if !(spread > 0.0 && variance > 0.0) {
+    let bernoulli_variance = share * (1.0 - share);
+    if !(bernoulli_variance > 0.0 && variance > 0.0) {
         return [share; 2];
     }
-    let student = student(patients * design.evenness - 1.0);
+    let student = student(patients * design.effective_fraction - 1.0);
     let t = student.inverse_cdf(1.0 - TAIL);
-    let pull = t * t * design.shortfall.max(1.0 + 1.0 / student.freedom()) * variance / spread;
-    let reach = (pull * spread + pull * pull / 4.0).sqrt();
-    [-reach, reach].map(|reach| ((share + pull / 2.0 + reach) / (1.0 + pull)).clamp(0.0, 1.0))
+    let z_squared_over_n =
+        t * t * design.variance_inflation.max(1.0 + 1.0 / student.freedom()) * variance / bernoulli_variance;
+    let half_width = (z_squared_over_n * bernoulli_variance + z_squared_over_n * z_squared_over_n / 4.0).sqrt();
+    [-half_width, half_width]
+        .map(|half_width| ((share + z_squared_over_n / 2.0 + half_width) / (1.0 + z_squared_over_n)).clamp(0.0, 1.0))
 }

@@ -1,4 +1,4 @@
-//! How far a feature vector lies from those that a model was trained on.
+//! The Mahalanobis distance of a feature vector from the training features, with Ledoit-Wolf shrinkage.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
@@ -10,7 +10,7 @@ use faer::{Accum, Mat, MatRef, Par};
 /// Rows in one matrix product, which bounds the working memory.
 const BLOCK_ROWS: usize = 512;
 /// Ledoit and Wolf's estimate is zero for two rows, which would leave no inverse.
-const LEAST_SHRINKAGE: f64 = 1e-6;
+const MIN_SHRINKAGE: f64 = 1e-6;
 
 /// Why a [`ShrunkGaussian`] could not be made.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -155,8 +155,7 @@ fn shrunk_covariance(rows: &[f32], mean: &[f64]) -> Mat<f64> {
 
     let sampling_error = (fourth_moment - squared_norm) / count;
     let from_sphere = squared_norm - width as f64 * variance * variance;
-    let shrinkage =
-        if sampling_error < from_sphere { (sampling_error / from_sphere).max(LEAST_SHRINKAGE) } else { 1.0 };
+    let shrinkage = if sampling_error < from_sphere { (sampling_error / from_sphere).max(MIN_SHRINKAGE) } else { 1.0 };
     covariance *= faer::Scale(1.0 - shrinkage);
     (0..width).for_each(|at| covariance[(at, at)] += shrinkage * variance);
     covariance

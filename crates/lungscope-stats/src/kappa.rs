@@ -60,7 +60,7 @@ impl Kappa {
     ) -> Self {
         let estimate = resampled.estimate(-1.0, informative, kappa);
         // A rater who always gives one answer leaves no variance but rounding error, and nothing to test.
-        let testable = estimate.value.filter(|_| null_variance > 1e-14);
+        let testable = if null_variance > 1e-14 { estimate.value } else { None };
         let p_value = testable.map(|value| erfc(value.abs() / (2.0 * null_variance).sqrt()));
         Self { estimate, p_value, band: estimate.value.map(KappaBand::of) }
     }
@@ -71,7 +71,7 @@ pub(crate) fn beyond_chance(observed: f64, chance: f64) -> f64 {
     (observed - chance) / (1.0 - chance)
 }
 
-/// How many patients a kappa rests on. Where one class dominates, the few outside it decide the figure.
+/// The sample size for a kappa's interval. Where one class dominates, the few outside it decide the metric.
 pub(crate) fn informative_patients(patients: usize, class_shares: &[f64]) -> f64 {
     let commonest = class_shares.iter().copied().fold(0.0, f64::max);
     patients as f64 * (2.0 * (1.0 - commonest)).min(1.0)

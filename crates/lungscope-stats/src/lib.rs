@@ -1,20 +1,25 @@
-//! Metrics, intervals, tests, calibration and classical learners, on numbers in memory.
+//! Metrics, confidence intervals, tests, calibration and classical classifiers, on numbers in memory.
 //!
-//! [`Outcomes`] holds a model's answers beside the truth. [`Summary::of`] turns them into figures, each an
-//! [`Estimate`] whose interval comes from resampling patients. [`Agreement`] does the same for human [`Readings`], and
-//! [`SiteTest`] asks whether the hospital gives the label away. [`fit_temperature`] and [`ShrunkGaussian`] tell a model
-//! how far to trust itself, [`Conformal`] which classes it may rule out, and [`Reliability`] whether its probabilities
-//! hold. A [`Comparison`] tests whether models differ, and [`Balance`] whether splits do. `docs/statistics.md` defines
-//! every figure.
+//! | Type | Does |
+//! |---|---|
+//! | [`Summary`] | The metrics of a model's [`Outcomes`], each an [`Estimate`] with a patient-level bootstrap interval |
+//! | [`Agreement`] | Inter-reader agreement of human [`Readings`] |
+//! | [`Comparison`] | DeLong's test between the AUCs of models |
+//! | [`Discrimination`] | Whether a single score is predictive |
+//! | [`SiteTest`], [`Balance`] | Whether the site is confounded with the label, and whether splits are balanced |
+//! | [`fit_temperature`], [`Reliability`] | Temperature scaling, and the reliability diagram |
+//! | [`Conformal`] | Class-conditional conformal prediction sets |
+//! | [`ShrunkGaussian`] | Mahalanobis distances, for out-of-distribution detection |
+//! | [`Selection`], [`Classifier`] | PCA with LASSO, and five classical classifiers |
 //!
-//! A [`Selection`] reduces a table of features and a [`Classifier`] learns from it. [`Discrimination`] says whether any
-//! score is predictive.
+//! `docs/statistics.md` defines every metric.
 
 mod balance;
 mod bootstrap;
 mod classical;
 mod comparison;
 mod conformal;
+mod confusion;
 mod estimate;
 mod gaussian;
 mod kappa;
@@ -25,7 +30,6 @@ mod reliability;
 mod roc;
 mod sites;
 mod summary;
-mod tally;
 mod temperature;
 
 pub use balance::{Balance, BalanceTest};

@@ -46,9 +46,9 @@ pub struct KruskalWallis {
 /// Two groups of a [`KruskalWallis`] test.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RankedPair {
-    /// The place of the earlier group.
+    /// The index of the earlier group.
     pub first: usize,
-    /// The place of the later one.
+    /// The index of the later one.
     pub second: usize,
     /// Their test.
     #[serde(flatten)]
@@ -60,11 +60,12 @@ pub struct RankedPair {
 impl KruskalWallis {
     /// Tests the finite values, or gives `None` unless two groups have some.
     pub fn of(groups: &[Vec<f64>]) -> Option<Self> {
-        let places = (0..groups.len()).flat_map(|first| (first + 1..groups.len()).map(move |second| (first, second)));
+        let index_pairs =
+            (0..groups.len()).flat_map(|first| (first + 1..groups.len()).map(move |second| (first, second)));
         let pair = |(first, second): (usize, usize)| {
             Some(RankedPair { first, second, test: RankSum::of(&groups[first], &groups[second])?, holm_p_value: 1.0 })
         };
-        let mut pairs: Vec<_> = places.filter_map(pair).collect();
+        let mut pairs: Vec<_> = index_pairs.filter_map(pair).collect();
         for (pair, corrected) in holm(pairs.iter_mut().map(|pair| (pair.test.p_value, pair))) {
             pair.holm_p_value = corrected;
         }
@@ -84,7 +85,7 @@ pub struct Discrimination {
 }
 
 impl Discrimination {
-    /// Judges the cases with a finite score, or gives `None` unless they have both outcomes. `patients` holds any
+    /// Scores the cases with a finite score, or gives `None` unless they have both outcomes. `patients` holds any
     /// number that is the same for all cases of one patient.
     ///
     /// # Panics
@@ -97,11 +98,11 @@ impl Discrimination {
         let cases =
             Vec::from_iter(cases.iter().zip(&patients.of_case).map(|(&at, &id)| (scores[at], positive[at], id)));
 
-        let mut own = [BTreeMap::new(), BTreeMap::new()];
+        let mut scores_by_patient = [BTreeMap::new(), BTreeMap::new()];
         for &(score, positive, patient) in &cases {
-            own[usize::from(positive)].entry(patient).or_insert_with(Vec::new).push(score);
+            scores_by_patient[usize::from(positive)].entry(patient).or_insert_with(Vec::new).push(score);
         }
-        let means = own.map(|side| Vec::from_iter(side.values().map(|scores| scores.mean())));
+        let means = scores_by_patient.map(|side| Vec::from_iter(side.values().map(|scores| scores.mean())));
         let ranking = Ranking::new(cases)?;
         let fewer = means[0].len().min(means[1].len()) as f64;
         let auc = patients.resample(seed, |weights| ranking.auc(weights)).estimate_auc(fewer, |&auc| auc);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::bootstrap::{LANES, Patient, Patients, Weights};
+use crate::bootstrap::{Patient, Patients, REPLICATES_PER_PASS, Weights};
 use crate::kappa::{beyond_chance, fleiss_null_variance, informative_patients};
 use crate::{ClassSummary, Estimate, Kappa, Outcomes, Summary};
 
@@ -59,7 +59,7 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    /// Computes every figure and its interval. The same `seed` gives the same result on any number of threads.
+    /// Computes every metric and its interval. The same `seed` gives the same result on any number of threads.
     ///
     /// # Panics
     /// If a list of `readings` is shorter than `truth`, or indexes a class that is not named.
@@ -93,7 +93,7 @@ impl Readings {
 }
 
 /// Cases whose ratings are the same, whoever gave them.
-struct Pattern {
+struct RatingPattern {
     /// Each class that was given, with its share of the ratings.
     shares: Vec<(usize, f64)>,
     /// How many pairs of ratings a case has.
@@ -102,7 +102,7 @@ struct Pattern {
     cases: Vec<Patient>,
 }
 
-impl Pattern {
+impl RatingPattern {
     fn new(sorted_ratings: &[usize], cases: Vec<Patient>) -> Self {
         let pairs = |ratings: &[usize]| (ratings.len() * (ratings.len() - 1) / 2) as f64;
         let alike = || sorted_ratings.chunk_by(|a, b| a == b);
@@ -116,23 +116,24 @@ impl Pattern {
 }
 
 /// Sums over the cases of one replicate. Every case counts the same, however many readers rated it.
-struct Panel {
+struct AgreementSums {
     cases: f64,
     agreement: f64,
     class_totals: Vec<f64>,
 }
 
-impl Panel {
-    fn of(patterns: &[Pattern], classes: usize, weights: &Weights) -> [Self; LANES] {
-        let mut panels = std::array::from_fn(|_| Self { cases: 0.0, agreement: 0.0, class_totals: vec![0.0; classes] });
+impl AgreementSums {
+    fn of(patterns: &[RatingPattern], classes: usize, weights: &Weights) -> [Self; REPLICATES_PER_PASS] {
+        let mut resampled =
+            std::array::from_fn(|_| Self { cases: 0.0, agreement: 0.0, class_totals: vec![0.0; classes] });
         for pattern in patterns {
-            for (panel, cases) in panels.iter_mut().zip(weights.total(&pattern.cases)) {
-                panel.cases += cases;
-                panel.agreement += cases * pattern.agreeing_pairs / pattern.pairs;
-                pattern.shares.iter().for_each(|&(class, share)| panel.class_totals[class] += cases * share);
+            for (sums, cases) in resampled.iter_mut().zip(weights.total(&pattern.cases)) {
+                sums.cases += cases;
+                sums.agreement += cases * pattern.agreeing_pairs / pattern.pairs;
+                pattern.shares.iter().for_each(|&(class, share)| sums.class_totals[class] += cases * share);
             }
         }
-        panels
+        resampled
     }
 
     fn shares(&self) -> impl Iterator<Item = f64> {
@@ -157,11 +158,11 @@ fn fleiss_kappa(readings: &Readings, cases: &[usize], seed: u64) -> Kappa {
         ratings.sort_unstable();
         by_ratings.entry(ratings).or_default().push(patient);
     }
-    let patterns: Vec<_> = by_ratings.into_iter().map(|(ratings, cases)| Pattern::new(&ratings, cases)).collect();
+    let patterns: Vec<_> = by_ratings.into_iter().map(|(ratings, cases)| RatingPattern::new(&ratings, cases)).collect();
 
-    let panels = patients.resample(seed, |weights| Panel::of(&patterns, classes, weights));
-    let shares: Vec<f64> = panels.observed.shares().collect();
+    let resampled = patients.resample(seed, |weights| AgreementSums::of(&patterns, classes, weights));
+    let shares: Vec<f64> = resampled.observed.shares().collect();
     let per_pair: f64 = patterns.iter().map(|pattern| pattern.cases.len() as f64 / pattern.pairs).sum();
     let null_variance = fleiss_null_variance(&shares) * per_pair / cases.len() as f64 / patients.effective();
-    Kappa::new(&panels, Panel::kappa, informative_patients(patients.count, &shares), null_variance)
+    Kappa::new(&resampled, AgreementSums::kappa, informative_patients(patients.count, &shares), null_variance)
 }

@@ -1,4 +1,4 @@
-//! Whether a prediction given 80% is right 80 times in 100.
+//! Calibration: whether a prediction given 80% is right 80 times in 100.
 
 use serde::Serialize;
 
@@ -14,7 +14,8 @@ const THRESHOLDS: usize = 20;
 pub struct Reliability {
     /// The tenths of probability that hold a case, from the lowest.
     pub bins: Vec<ReliabilityBin>,
-    /// The gap between a bin's mean probability and its accuracy, averaged over the cases.
+    /// The expected calibration error: the gap between a bin's mean probability and its accuracy, averaged over
+    /// the cases.
     pub calibration_error: f64,
 }
 
@@ -38,10 +39,11 @@ impl Reliability {
         let probabilities = outcomes.probabilities.as_ref()?;
         let mut members = vec![(0.0, Vec::new()); BINS];
         for (case, &predicted) in outcomes.predicted.iter().enumerate() {
-            let own = probabilities[case * outcomes.classes.len() + predicted];
-            if own.is_finite() {
-                let (sum, cases) = &mut members[(1..BINS).filter(|&edge| edge as f64 / (BINS as f64) < own).count()];
-                *sum += own;
+            let confidence = probabilities[case * outcomes.classes.len() + predicted];
+            if confidence.is_finite() {
+                let bin = (1..BINS).filter(|&edge| edge as f64 / (BINS as f64) < confidence).count();
+                let (sum, cases) = &mut members[bin];
+                *sum += confidence;
                 cases.push((predicted == outcomes.truth[case], outcomes.patient[case]));
             }
         }
@@ -72,8 +74,8 @@ pub struct SelectiveAccuracy {
 }
 
 impl SelectiveAccuracy {
-    /// A point at every twentieth of probability that a case reaches, from the last that every top class reaches
-    /// up to 0.95. There is none without probabilities.
+    /// A point at each multiple of 0.05 from 1 / classes, rounded down, to 0.95, if any case reaches it. There are none
+    /// without probabilities.
     ///
     /// # Panics
     /// As [`Summary::of`](crate::Summary::of) does.
@@ -83,10 +85,15 @@ impl SelectiveAccuracy {
         let all = outcomes.truth.len();
         let point = |step: usize| {
             let threshold = step as f64 / THRESHOLDS as f64;
-            let sure = (0..all).filter(|&case| probabilities[case * classes + outcomes.predicted[case]] >= threshold);
-            let judged = |case: usize| (outcomes.predicted[case] == outcomes.truth[case], outcomes.patient[case]);
-            let cases = sure.clone().count();
-            let accuracy = (cases > 0).then(|| Estimate::proportion(sure.map(judged), seed))?;
+            let confident =
+                (0..all).filter(|&case| probabilities[case * classes + outcomes.predicted[case]] >= threshold);
+            let is_right_and_patient =
+                |case: usize| (outcomes.predicted[case] == outcomes.truth[case], outcomes.patient[case]);
+            let cases = confident.clone().count();
+            if cases == 0 {
+                return None;
+            }
+            let accuracy = Estimate::proportion(confident.map(is_right_and_patient), seed);
             Some(Self { threshold, cases, share: cases as f64 / all as f64, accuracy })
         };
         (THRESHOLDS / classes.max(1)..THRESHOLDS).filter_map(point).collect()

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::bootstrap::{LANES, Patient, Weights};
+use crate::bootstrap::{Patient, REPLICATES_PER_PASS, Weights};
 
 /// A thinned curve has a point at least this often along the way, in false plus true positive rate.
 const SPACING: f64 = 0.005;
@@ -49,29 +49,29 @@ impl Ranking {
     }
 
     /// The area in each replicate; a tie counts half.
-    pub fn auc(&self, weights: &Weights) -> [f64; LANES] {
-        let mut area = [0.0; LANES];
-        let mut height = [0.0; LANES];
-        let mut width = [0.0; LANES];
+    pub fn auc(&self, weights: &Weights) -> [f64; REPLICATES_PER_PASS] {
+        let mut area = [0.0; REPLICATES_PER_PASS];
+        let mut height = [0.0; REPLICATES_PER_PASS];
+        let mut width = [0.0; REPLICATES_PER_PASS];
         for step in self.corners.windows(2) {
             let rise = weights.total(&self.positives[step[0].0..step[1].0]);
             let run = weights.total(&self.negatives[step[0].1..step[1].1]);
-            for lane in 0..LANES {
-                area[lane] += run[lane] * (height[lane] + 0.5 * rise[lane]);
-                height[lane] += rise[lane];
-                width[lane] += run[lane];
+            for replicate in 0..REPLICATES_PER_PASS {
+                area[replicate] += run[replicate] * (height[replicate] + 0.5 * rise[replicate]);
+                height[replicate] += rise[replicate];
+                width[replicate] += run[replicate];
             }
         }
-        std::array::from_fn(|lane| area[lane] / (height[lane] * width[lane]))
+        std::array::from_fn(|replicate| area[replicate] / (height[replicate] * width[replicate]))
     }
 
     /// Every corner of the curve.
     pub fn curve(&self) -> Vec<RocPoint> {
         let positives = self.positives.len() as f64;
         let negatives = self.negatives.len() as f64;
-        let point = |&(hits, alarms): &(usize, usize)| RocPoint {
-            fpr: alarms as f64 / negatives,
-            tpr: hits as f64 / positives,
+        let point = |&(true_positives, false_positives): &(usize, usize)| RocPoint {
+            fpr: false_positives as f64 / negatives,
+            tpr: true_positives as f64 / positives,
         };
         self.corners.iter().map(point).collect()
     }

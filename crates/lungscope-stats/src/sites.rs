@@ -51,7 +51,7 @@ impl SiteTest {
             })
             .collect();
         let as_large = shuffled.iter().filter(|&&v| v * v >= cramers_v * cramers_v - 1e-12).count();
-        let guessed: f64 = sites.iter().map(|site| right_guesses(site, &margins.class_sizes)).sum();
+        let guessed: f64 = sites.iter().map(|site| leave_one_out_correct(site, &margins.class_sizes)).sum();
         Some(Self {
             cramers_v,
             chance_v: shuffled.iter().sum::<f64>() / shuffled.len() as f64,
@@ -85,15 +85,15 @@ impl Margins {
     }
 }
 
-/// How many of a site's patients get their own label from the others there. A tie is shared out, and a patient
-/// alone at a site is guessed from the whole cohort.
-fn right_guesses(site: &[usize], cohort: &[usize]) -> f64 {
+/// How many of a site's patients are classified correctly by the majority label of the others there. A tie counts in
+/// part, and a patient who is alone at a site gets the majority label of the whole cohort.
+fn leave_one_out_correct(site: &[usize], cohort: &[usize]) -> f64 {
     let votes = if site.iter().sum::<usize>() > 1 { site } else { cohort };
-    let right = |own: usize| {
-        let others = || votes.iter().enumerate().map(|(class, &count)| count - usize::from(class == own));
-        let for_own = votes[own] - 1;
-        let wins = others().all(|count| count <= for_own);
-        if wins { site[own] as f64 / others().filter(|&count| count == for_own).count() as f64 } else { 0.0 }
+    let right = |label: usize| {
+        let others = || votes.iter().enumerate().map(|(class, &count)| count - usize::from(class == label));
+        let votes_for_label = votes[label] - 1;
+        let wins = others().all(|count| count <= votes_for_label);
+        if wins { site[label] as f64 / others().filter(|&count| count == votes_for_label).count() as f64 } else { 0.0 }
     };
-    (0..site.len()).filter(|&own| site[own] > 0).map(right).sum()
+    (0..site.len()).filter(|&label| site[label] > 0).map(right).sum()
 }

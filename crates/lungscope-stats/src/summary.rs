@@ -1,15 +1,15 @@
-//! From a model's answers to its figures.
+//! From a model's predictions to its metrics.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::{LANES, Patient, Patients, Resampled, Weights};
+use crate::bootstrap::{Patient, Patients, REPLICATES_PER_PASS, Resampled, Weights};
+use crate::confusion::{ClassCounts, ConfusionCounts};
 use crate::kappa::{cohen_null_variance, fleiss_null_variance, informative_patients};
 use crate::roc::{self, Ranking};
-use crate::tally::{ClassTally, Tally};
 use crate::{Estimate, Kappa, RocPoint};
 
-/// A model's answers beside the truth, one entry a case.
+/// A model's predictions and the true labels, one entry a case.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Outcomes {
     /// The names that `truth` and `predicted` index.
@@ -45,7 +45,7 @@ pub struct ClassSummary {
     pub roc: Vec<RocPoint>,
 }
 
-/// All the figures of one set of [`Outcomes`]. Values are scikit-learn's.
+/// All the metrics of one set of [`Outcomes`]. Values are scikit-learn's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
     /// How many cases were scored.
@@ -83,7 +83,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Computes every figure and its interval. The same `seed` gives the same result on any number of threads.
+    /// Computes every metric and its interval. The same `seed` gives the same result on any number of threads.
     ///
     /// # Panics
     /// If the lists of `outcomes` disagree in length, or index a class that is not named.
@@ -96,37 +96,40 @@ impl Summary {
         let patients = Patients::new(&outcomes.patient, &outcomes.truth, classes);
         let groups: Vec<_> =
             (0..classes).into_par_iter().map(|class| ClassCases::new(outcomes, &patients, class)).collect();
-        let tallies = patients.resample(seed, |weights| {
-            let by_class: Vec<_> = groups.iter().map(|group| group.tally(weights)).collect();
-            std::array::from_fn(|lane| Tally::new(by_class.iter().map(|class| class[lane]).collect()))
+        let resampled = patients.resample(seed, |weights| {
+            let by_class: Vec<_> = groups.iter().map(|group| group.counts(weights)).collect();
+            std::array::from_fn(|replicate| {
+                ConfusionCounts::new(by_class.iter().map(|class| class[replicate]).collect())
+            })
         });
         let curves: Vec<_> = groups.iter().filter_map(|group| group.ranking.as_ref()).map(Ranking::curve).collect();
 
-        let overall = |figure: fn(&Tally) -> f64| tallies.estimate(0.0, patients.count as f64, figure);
-        // A mean over classes is only as sure as its smallest classes.
+        let overall = |metric: fn(&ConfusionCounts) -> f64| resampled.estimate(0.0, patients.count as f64, metric);
+        // The smallest classes limit the precision of a macro average, so its sample size is from their harmonic mean.
         let (in_truth, each) = harmonic_mean(groups.iter().map(|group| group.actual_patients));
-        let over_classes = |figure: fn(&Tally) -> f64| tallies.estimate(0.0, in_truth * each, figure);
+        let macro_averaged = |metric: fn(&ConfusionCounts) -> f64| resampled.estimate(0.0, in_truth * each, metric);
         let (ranked, each) = harmonic_mean(groups.iter().map(ClassCases::ranked_patients));
-        // One wrong patient lowers two classes' AUCs, so two classes are no surer than one.
-        let macro_auc = tallies.estimate_auc((ranked - 1.0).max(1.0) * each, |all| all.defined_mean(|class| class.auc));
-        let [kappa, kappa_fleiss_form] = kappas(&tallies, &patients);
+        // One misranked patient lowers two classes' AUCs, so one class fewer counts towards the sample size.
+        let macro_auc =
+            resampled.estimate_auc((ranked - 1.0).max(1.0) * each, |all| all.defined_mean(|class| class.auc));
+        let [kappa, kappa_fleiss_form] = kappas(&resampled, &patients);
         Self {
             cases,
             patients: patients.count,
-            accuracy: overall(Tally::accuracy),
-            balanced_accuracy: over_classes(|all| all.defined_mean(ClassTally::recall)),
+            accuracy: overall(ConfusionCounts::accuracy),
+            balanced_accuracy: macro_averaged(|all| all.defined_mean(ClassCounts::recall)),
             macro_auc,
-            macro_f1: over_classes(|all| all.macro_mean(ClassTally::f1)),
-            weighted_f1: overall(|all| all.weighted_mean(ClassTally::f1)),
-            macro_precision: over_classes(|all| all.macro_mean(ClassTally::precision)),
-            weighted_precision: overall(|all| all.weighted_mean(ClassTally::precision)),
-            macro_recall: over_classes(|all| all.macro_mean(ClassTally::recall)),
-            weighted_recall: overall(Tally::accuracy),
+            macro_f1: macro_averaged(|all| all.macro_mean(ClassCounts::f1)),
+            weighted_f1: overall(|all| all.weighted_mean(ClassCounts::f1)),
+            macro_precision: macro_averaged(|all| all.macro_mean(ClassCounts::precision)),
+            weighted_precision: overall(|all| all.weighted_mean(ClassCounts::precision)),
+            macro_recall: macro_averaged(|all| all.macro_mean(ClassCounts::recall)),
+            weighted_recall: overall(ConfusionCounts::accuracy),
             kappa,
             kappa_fleiss_form,
-            classes: groups.par_iter().map(|group| group.summary(outcomes, &patients, &tallies)).collect(),
+            classes: groups.par_iter().map(|group| group.summary(outcomes, &patients, &resampled)).collect(),
             macro_roc: roc::thin(&roc::average(&curves)),
-            confusion: confusion(outcomes),
+            confusion: confusion_matrix(outcomes),
         }
     }
 }
@@ -134,9 +137,9 @@ impl Summary {
 /// The cases that bear on one class, each given by its patient.
 struct ClassCases {
     class: usize,
-    hits: Vec<Patient>,
-    misses: Vec<Patient>,
-    false_alarms: Vec<Patient>,
+    true_positives: Vec<Patient>,
+    false_negatives: Vec<Patient>,
+    false_positives: Vec<Patient>,
     ranking: Option<Ranking>,
     /// How many patients have a case of the class.
     actual_patients: f64,
@@ -146,15 +149,15 @@ struct ClassCases {
 
 impl ClassCases {
     fn new(outcomes: &Outcomes, patients: &Patients, class: usize) -> Self {
-        let mut hits = Vec::new();
-        let mut misses = Vec::new();
-        let mut false_alarms = Vec::new();
+        let mut true_positives = Vec::new();
+        let mut false_negatives = Vec::new();
+        let mut false_positives = Vec::new();
         let cases = || outcomes.truth.iter().map(|&truth| truth == class).zip(&patients.of_case);
         for ((actual, &patient), &predicted) in cases().zip(&outcomes.predicted) {
             match (actual, predicted == class) {
-                (true, true) => hits.push(patient),
-                (true, false) => misses.push(patient),
-                (false, true) => false_alarms.push(patient),
+                (true, true) => true_positives.push(patient),
+                (true, false) => false_negatives.push(patient),
+                (false, true) => false_positives.push(patient),
                 (false, false) => {}
             }
         }
@@ -162,9 +165,9 @@ impl ClassCases {
             let rows = all.chunks_exact(outcomes.classes.len());
             Ranking::new(rows.zip(cases()).map(|(row, (actual, &patient))| (row[class], actual, patient)).collect())
         });
-        let actual_patients = patients.distinct(hits.iter().chain(&misses));
+        let actual_patients = patients.distinct(true_positives.iter().chain(&false_negatives));
         let other_patients = patients.distinct(cases().filter(|(actual, _)| !actual).map(|(_, patient)| patient));
-        Self { class, hits, misses, false_alarms, ranking, actual_patients, other_patients }
+        Self { class, true_positives, false_negatives, false_positives, ranking, actual_patients, other_patients }
     }
 
     /// How many patients the AUC rests on: those of the smaller side.
@@ -172,46 +175,53 @@ impl ClassCases {
         self.actual_patients.min(self.other_patients)
     }
 
-    fn tally(&self, weights: &Weights) -> [ClassTally; LANES] {
-        let [hits, misses, alarms] = [&self.hits, &self.misses, &self.false_alarms].map(|cases| weights.total(cases));
-        let auc = self.ranking.as_ref().map_or([f64::NAN; LANES], |ranking| ranking.auc(weights));
-        std::array::from_fn(|lane| ClassTally {
-            hits: hits[lane],
-            actual: hits[lane] + misses[lane],
-            called: hits[lane] + alarms[lane],
-            auc: auc[lane],
+    fn counts(&self, weights: &Weights) -> [ClassCounts; REPLICATES_PER_PASS] {
+        let [true_positives, false_negatives, false_positives] =
+            [&self.true_positives, &self.false_negatives, &self.false_positives].map(|cases| weights.total(cases));
+        let auc = self.ranking.as_ref().map_or([f64::NAN; REPLICATES_PER_PASS], |ranking| ranking.auc(weights));
+        std::array::from_fn(|replicate| ClassCounts {
+            true_positives: true_positives[replicate],
+            actual: true_positives[replicate] + false_negatives[replicate],
+            predicted: true_positives[replicate] + false_positives[replicate],
+            auc: auc[replicate],
         })
     }
 
-    fn summary(&self, outcomes: &Outcomes, patients: &Patients, tallies: &Resampled<Tally>) -> ClassSummary {
+    fn summary(
+        &self,
+        outcomes: &Outcomes,
+        patients: &Patients,
+        resampled: &Resampled<ConfusionCounts>,
+    ) -> ClassSummary {
         let class = self.class;
-        let estimate = |patients, figure: fn(&ClassTally) -> f64| {
-            tallies.estimate(0.0, patients, |all| figure(&all.classes[class]))
+        let estimate = |patients, metric: fn(&ClassCounts) -> f64| {
+            resampled.estimate(0.0, patients, |all| metric(&all.classes[class]))
         };
-        let called = || self.hits.iter().chain(&self.false_alarms);
+        let predicted = || self.true_positives.iter().chain(&self.false_positives);
         ClassSummary {
             name: outcomes.classes[class].clone(),
-            support: self.hits.len() + self.misses.len(),
-            precision: estimate(patients.distinct(called()), ClassTally::precision),
-            recall: estimate(self.actual_patients, ClassTally::recall),
-            specificity: tallies.estimate(0.0, self.other_patients, |all| all.classes[class].specificity(all.cases)),
-            f1: estimate(patients.distinct(called().chain(&self.misses)), ClassTally::f1),
-            auc: tallies.estimate_auc(self.ranked_patients(), |all| all.classes[class].auc),
+            support: self.true_positives.len() + self.false_negatives.len(),
+            precision: estimate(patients.distinct(predicted()), ClassCounts::precision),
+            recall: estimate(self.actual_patients, ClassCounts::recall),
+            specificity: resampled.estimate(0.0, self.other_patients, |all| all.classes[class].specificity(all.cases)),
+            f1: estimate(patients.distinct(predicted().chain(&self.false_negatives)), ClassCounts::f1),
+            auc: resampled.estimate_auc(self.ranked_patients(), |all| all.classes[class].auc),
             roc: self.ranking.as_ref().map(|ranking| roc::thin(&ranking.curve())).unwrap_or_default(),
         }
     }
 }
 
 /// Cohen's kappa, and Fleiss's.
-fn kappas(tallies: &Resampled<Tally>, patients: &Patients) -> [Kappa; 2] {
-    let all = &tallies.observed;
-    let own: Vec<_> = all.classes.iter().map(|class| (class.actual / all.cases, class.called / all.cases)).collect();
+fn kappas(resampled: &Resampled<ConfusionCounts>, patients: &Patients) -> [Kappa; 2] {
+    let all = &resampled.observed;
+    let marginals: Vec<_> =
+        all.classes.iter().map(|class| (class.actual / all.cases, class.predicted / all.cases)).collect();
     let pooled: Vec<_> = all.pooled_shares().collect();
     let informative = informative_patients(patients.count, &pooled);
     let independent = patients.effective();
     [
-        Kappa::new(tallies, Tally::cohen_kappa, informative, cohen_null_variance(&own) / independent),
-        Kappa::new(tallies, Tally::fleiss_kappa, informative, fleiss_null_variance(&pooled) / independent),
+        Kappa::new(resampled, ConfusionCounts::cohen_kappa, informative, cohen_null_variance(&marginals) / independent),
+        Kappa::new(resampled, ConfusionCounts::fleiss_kappa, informative, fleiss_null_variance(&pooled) / independent),
     ]
 }
 
@@ -221,7 +231,7 @@ fn harmonic_mean(sizes: impl Iterator<Item = f64>) -> (f64, f64) {
     (count, count / sum)
 }
 
-fn confusion(outcomes: &Outcomes) -> Vec<Vec<usize>> {
+fn confusion_matrix(outcomes: &Outcomes) -> Vec<Vec<usize>> {
     let mut counts = vec![vec![0; outcomes.classes.len()]; outcomes.classes.len()];
     outcomes.truth.iter().zip(&outcomes.predicted).for_each(|(&truth, &predicted)| counts[truth][predicted] += 1);
     counts

@@ -1,10 +1,10 @@
-//! Temperature scaling: one number that makes a model's probabilities mean what they say.
+//! Temperature scaling: calibrates a model's probabilities with one number.
 
 use crate::bootstrap::effective_count;
 
 /// The lowest and the highest temperature.
 const BOUNDS: (f64, f64) = (0.25, 20.0);
-/// The pull towards a temperature of 1, in cases.
+/// The strength of the prior at a temperature of 1, as a number of cases.
 const PRIOR_CASES: f64 = 1.0;
 
 /// The temperature T, from 0.25 to 20, at which softmax(logits / T) best fits held-out cases.
@@ -27,14 +27,17 @@ pub fn fit_temperature(logits: &[f64], classes: usize, truth: &[usize], weights:
     }
     let count = effective_count(&weights);
     let scale = count / weights.iter().sum::<f64>();
-    let doubt = 1.0 / (count + 2.0);
+    let label_smoothing = 1.0 / (count + 2.0);
 
     // The loss is convex in 1 / T, so its slope there changes sign once.
     let slope = |temperature: f64| {
         let of_case = |(&case, weight): (&usize, &f64)| {
-            let own = row(case)[truth[case]];
-            let others = (row(case).iter().sum::<f64>() - own) / (classes - 1) as f64;
-            weight * (expected_logit(row(case), temperature) - (1.0 - doubt) * own - doubt * others)
+            let true_logit = row(case)[truth[case]];
+            let others = (row(case).iter().sum::<f64>() - true_logit) / (classes - 1) as f64;
+            weight
+                * (expected_logit(row(case), temperature)
+                    - (1.0 - label_smoothing) * true_logit
+                    - label_smoothing * others)
         };
         scale * cases.iter().zip(&weights).map(of_case).sum::<f64>() + PRIOR_CASES * (1.0 - temperature)
     };

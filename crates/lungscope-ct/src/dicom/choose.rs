@@ -8,7 +8,7 @@ use crate::Cause;
 use crate::error::{excerpt, list};
 use crate::point::{hundredths, number};
 
-/// Fewer places than this are a scout, a key image or contrast monitoring, where there is anything longer.
+/// A stack with fewer slices is a scout, a key image or bolus tracking, and is ignored if there is a longer one.
 const MIN_SLICES: usize = 4;
 
 struct Candidate {
@@ -24,6 +24,31 @@ struct Candidate {
 pub(super) fn choose(stacks: Vec<Stack>, choice: Option<&str>) -> Result<Stack, Cause> {
     let mut all: Vec<_> = stacks.into_iter().map(Candidate::new).collect();
     let choice = choice.map(str::trim).filter(|choice| !choice.is_empty());
+    keep_one_patient(&mut all, choice)?;
+    if all.iter().any(|candidate| candidate.slices >= MIN_SLICES) {
+        all.retain(|candidate| candidate.slices >= MIN_SLICES);
+    }
+    sort_and_name(&mut all);
+
+    let listed = |indices: &[usize]| list(indices.iter().map(|&index| all[index].summary()));
+    let every: Vec<usize> = (0..all.len()).collect();
+    let chosen = match choice {
+        None => every,
+        Some(choice) => {
+            let best = all.iter().filter_map(|candidate| candidate.match_rank(choice)).min().ok_or_else(|| {
+                Cause::Series(format!("no CT series is `{}`: it has {}", excerpt(choice), listed(&every)))
+            })?;
+            every.into_iter().filter(|&index| all[index].match_rank(choice) == Some(best)).collect()
+        }
+    };
+    match chosen[..] {
+        [only] => Ok(all.swap_remove(only).stack),
+        _ => Err(Cause::Series(format!("{} CT series could serve: {}", chosen.len(), listed(&chosen)))),
+    }
+}
+
+/// Fails if there are several patients, unless `choice` is the UID of a series of one of them.
+fn keep_one_patient(all: &mut Vec<Candidate>, choice: Option<&str>) -> Result<(), Cause> {
     let patient = |candidate: &Candidate| Study::new(&candidate.stack.images[0].file.header.data).patient;
     if all.iter().any(|candidate| patient(candidate) != patient(&all[0])) {
         // A number or a description could mean a series of the wrong patient.
@@ -32,28 +57,14 @@ pub(super) fn choose(stacks: Vec<Stack>, choice: Option<&str>) -> Result<Stack, 
             return Err(Cause::Mixed("it holds CT of several patients".into()));
         }
     }
-    if all.iter().any(|candidate| candidate.slices >= MIN_SLICES) {
-        all.retain(|candidate| candidate.slices >= MIN_SLICES);
-    }
+    Ok(())
+}
+
+/// Sorts by series number, and adds a letter to the names of stacks that share one.
+fn sort_and_name(all: &mut [Candidate]) {
     all.sort_by_key(|candidate| candidate.number);
     for namesakes in all.chunk_by_mut(|a, b| a.number == b.number).filter(|namesakes| namesakes.len() > 1) {
         namesakes.iter_mut().enumerate().for_each(|(index, candidate)| candidate.name += &letters(index));
-    }
-
-    let listed = |indices: &[usize]| list(indices.iter().map(|&index| all[index].summary()));
-    let every: Vec<usize> = (0..all.len()).collect();
-    let chosen = match choice {
-        None => every,
-        Some(choice) => {
-            let best = all.iter().filter_map(|candidate| candidate.distance(choice)).min().ok_or_else(|| {
-                Cause::Series(format!("no CT series is `{}`: it has {}", excerpt(choice), listed(&every)))
-            })?;
-            every.into_iter().filter(|&index| all[index].distance(choice) == Some(best)).collect()
-        }
-    };
-    match chosen[..] {
-        [only] => Ok(all.swap_remove(only).stack),
-        _ => Err(Cause::Series(format!("{} CT series could serve: {}", chosen.len(), listed(&chosen)))),
     }
 }
 
@@ -74,16 +85,21 @@ impl Candidate {
         Self { stack, number, name, description, uid, slices }
     }
 
-    /// How loosely a choice fits, if it does at all.
-    fn distance(&self, choice: &str) -> Option<u8> {
-        let (choice, description, numeric) = (choice.to_lowercase(), self.description.to_lowercase(), number(choice));
-        let is_number = numeric.is_some() && numeric == self.number.map(|own| own as f64);
-        match () {
-            () if choice == self.name || choice == self.uid || is_number => Some(0),
-            () if choice == description => Some(1),
-            // A number that no series has must not find "3" in "3 mm".
-            () if numeric.is_none() && description.contains(&choice) => Some(2),
-            () => None,
+    /// How well the user's choice matches, if it does at all. Lower is better.
+    fn match_rank(&self, choice: &str) -> Option<u8> {
+        let numeric = number(choice);
+        let choice = choice.to_lowercase();
+        let description = self.description.to_lowercase();
+        let is_number = numeric.is_some() && numeric == self.number.map(|series_number| series_number as f64);
+        if choice == self.name || choice == self.uid || is_number {
+            Some(0)
+        } else if choice == description {
+            Some(1)
+        } else if numeric.is_none() && description.contains(&choice) {
+            // Numbers are excluded, or the choice "3" would match "3 mm" where no series has that number.
+            Some(2)
+        } else {
+            None
         }
     }
 

@@ -166,8 +166,11 @@ fn jpeg_precision(bytes: &[u8], marker: u8, size: [usize; 2]) -> Result<u32, Cau
         if is_frame_header && kind != marker {
             return Err(Cause::Unsupported("a kind of JPEG other than the one that its transfer syntax states".into()));
         }
+        if is_frame_header {
+            break;
+        }
         let length = if kind == 0xFF { 1 } else { 2 + word(high, low) };
-        rest = rest.get(length..).filter(|_| !is_frame_header).unwrap_or_default();
+        rest = rest.get(length..).unwrap_or_default();
     }
     Err(wrong_size())
 }

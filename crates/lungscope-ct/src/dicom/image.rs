@@ -57,7 +57,8 @@ pub(super) struct Image {
     pub thickness: Option<f64>,
     pub rescale: Rescale,
     pub states_intercept: bool,
-    /// Whatever may tell two passes over the same anatomy apart, each as a hash.
+    /// Hashes of the attributes that may tell two passes over the same anatomy apart, such as contrast phases or
+    /// kernels.
     pub passes: [u64; 6],
 }
 
@@ -94,9 +95,9 @@ pub(super) fn read(path: &Path) -> Result<Content, Cause> {
         return Ok(Content::Other(kind));
     }
     let count = |tag| header.data.number(tag).map(|count| count as usize);
-    let (Some(columns), Some(rows)) = (count(COLUMNS), count(ROWS)) else {
-        return Err(Cause::damaged("it does not state its size"));
-    };
+    let no_size = || Cause::damaged("it does not state its size");
+    let columns = count(COLUMNS).ok_or_else(no_size)?;
+    let rows = count(ROWS).ok_or_else(no_size)?;
     let frames = count(NUMBER_OF_FRAMES).unwrap_or(1).max(1);
     // A file of several phases may have more voxels than one scan can.
     Grid::check_size([columns, rows, 1])?;
@@ -116,6 +117,7 @@ fn is_scout(image_type: &str) -> bool {
     image_type.contains("LOCALIZER")
 }
 
+/// What a file holds, in words for a message, unless that is CT slices.
 fn other_kind(data: &Dataset) -> Option<String> {
     let class = data.text(SOP_CLASS_UID).unwrap_or_default();
     let is_ct_class = class == uids::CT_IMAGE_STORAGE || class.starts_with(&format!("{}.", uids::CT_IMAGE_STORAGE));
@@ -132,13 +134,26 @@ fn other_kind(data: &Dataset) -> Option<String> {
     }
 }
 
+/// See [`Image::passes`]. `content` and `cardiac` are the frame's functional groups of those names.
+fn pass_hashes(data: &Dataset, content: &Dataset, cardiac: &Dataset, image_type: &str) -> [u64; 6] {
+    let number = |data: &Dataset, tag| data.number(tag).map(f64::to_bits);
+    [
+        hash([number(data, ACQUISITION_NUMBER), number(content, FRAME_ACQUISITION_NUMBER)]),
+        hash([number(data, TEMPORAL_POSITION_IDENTIFIER), number(content, TEMPORAL_POSITION_INDEX)]),
+        hash(number(cardiac, NOMINAL_PERCENTAGE_OF_CARDIAC_PHASE)),
+        hash(content.text(STACK_ID)),
+        hash((image_type, data.text(CONVOLUTION_KERNEL))),
+        hash(data.text(FRAME_OF_REFERENCE_UID)),
+    ]
+}
+
 impl Image {
     /// Gives nothing for a scout, or for a map of something other than attenuation.
     fn new(file: &Arc<File>, frame: usize, size: [usize; 2]) -> Result<Option<Self>, Cause> {
         let data = &file.header.data;
         let groups =
             [data.items(PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE).get(frame), data.item(SHARED_FUNCTIONAL_GROUPS_SEQUENCE)];
-        // An enhanced file keeps in a frame's own or in shared groups what a plain one keeps at its top level.
+        // Enhanced CT keeps these attributes in per-frame or shared functional groups, and classic CT at the top level.
         let group = |tag| groups.iter().flatten().find_map(|group| group.item(tag)).unwrap_or(data);
         let measures = group(PIXEL_MEASURES_SEQUENCE);
         let values = group(PIXEL_VALUE_TRANSFORMATION_SEQUENCE);
@@ -160,16 +175,7 @@ impl Image {
             return Err(missing("plausible orientation and pixel spacing"));
         }
 
-        let content = group(FRAME_CONTENT_SEQUENCE);
-        let number = |data: &Dataset, tag| data.number(tag).map(f64::to_bits);
-        let passes = [
-            hash([number(data, ACQUISITION_NUMBER), number(content, FRAME_ACQUISITION_NUMBER)]),
-            hash([number(data, TEMPORAL_POSITION_IDENTIFIER), number(content, TEMPORAL_POSITION_INDEX)]),
-            hash(number(group(CARDIAC_SYNCHRONIZATION_SEQUENCE), NOMINAL_PERCENTAGE_OF_CARDIAC_PHASE)),
-            hash(content.text(STACK_ID)),
-            hash((kind, data.text(CONVOLUTION_KERNEL))),
-            hash(data.text(FRAME_OF_REFERENCE_UID)),
-        ];
+        let passes = pass_hashes(data, group(FRAME_CONTENT_SEQUENCE), group(CARDIAC_SYNCHRONIZATION_SEQUENCE), kind);
         let slope = values.number(RESCALE_SLOPE).filter(|&slope| slope != 0.0).unwrap_or(1.0);
         let intercept = values.number(RESCALE_INTERCEPT);
         let rescale = Rescale::new(slope, intercept.unwrap_or(0.0));
@@ -188,7 +194,7 @@ impl Image {
     }
 
     /// Orders passes by their acquisition number, and otherwise as they were exported.
-    pub fn place_in_export(&self) -> (Option<i64>, PathBuf, usize) {
+    pub fn export_order(&self) -> (Option<i64>, PathBuf, usize) {
         let acquisition = self.file.header.data.number(ACQUISITION_NUMBER).map(|number| number as i64);
         (acquisition, self.file.path.clone(), self.frame)
     }

@@ -53,7 +53,7 @@ impl Series {
             return Err(errors.into_iter().next().unwrap_or_else(|| cause.at(path)));
         }
         let stack = choose::choose(stacks::sort(images), choice).map_err(|cause| cause.at(path))?;
-        let images = stack.without_copies(path)?;
+        let images = stack.without_duplicates(path)?;
         check_rescaling(&images)?;
         let first = &images[0];
         let origins = images.iter().map(|image| image.origin).collect();
@@ -71,7 +71,7 @@ impl Series {
     }
 }
 
-/// Only a few slices' values are judged, so one that has lost its rescaling must be found by its header.
+/// Only a few slices' values are checked, so one that has lost its rescaling must be found by its header.
 fn check_rescaling(images: &[Image]) -> Result<(), CtError> {
     let needs_intercept = images.iter().any(|image| image.rescale.intercept != 0.0);
     match images.iter().find(|image| needs_intercept && !image.states_intercept) {

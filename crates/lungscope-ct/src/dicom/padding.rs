@@ -19,8 +19,9 @@ pub(super) fn find(image: &Image, slice: &Slice) -> Option<Vec<bool>> {
     let rounding = image.rescale.slope.abs() / 2.0;
     let [columns, rows] = image.size;
     let matches = (0..columns * rows).map(|pixel| (low - rounding..high + rounding).contains(&slice.value(pixel)));
-    // The standard keeps the padding value apart from the patient's, but converters leave one that now means water,
-    // and scanners state one that clipped air or metal shares. Holes must not be cut in the patient for that.
+    // The standard says that no pixel of the patient has the padding value. But converters leave a value that after
+    // rescaling means water, and scanners state one that clipped air or metal also has. Such a value is padding only
+    // where it is connected to the image's edge, or holes would be cut in the patient.
     let patient_can_match = low <= HIGHEST_HU && high >= LOWEST_HU;
     Some(if patient_can_match { connected_to_edge(matches.collect(), image.size) } else { matches.collect() })
 }

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::image::{Image, Study};
 use crate::{Cause, CtError, Point};
 
-/// Slices closer than this are at one place.
-const SAME_PLACE_MM: f64 = 0.01;
+/// Slices closer than this are at the same position.
+const SAME_POSITION_MM: f64 = 0.01;
 /// Steps between pixels that differ by less than this share are the same step, rounded differently.
 const SAME_STEP: f64 = 1e-3;
 
@@ -28,7 +28,12 @@ pub(super) fn sort(images: Vec<Image>) -> Vec<Stack> {
             image.size,
         )
     };
-    group(images, series).into_iter().flat_map(part_geometries).map(Stack::new).flat_map(Stack::part_passes).collect()
+    group(images, series)
+        .into_iter()
+        .flat_map(split_by_geometry)
+        .map(Stack::new)
+        .flat_map(Stack::split_by_pass)
+        .collect()
 }
 
 fn group<K: Ord>(images: Vec<Image>, key: impl Fn(&Image) -> K) -> Vec<Vec<Image>> {
@@ -37,7 +42,7 @@ fn group<K: Ord>(images: Vec<Image>, key: impl Fn(&Image) -> K) -> Vec<Vec<Image
     groups.into_values().collect()
 }
 
-fn part_geometries(images: Vec<Image>) -> Vec<Vec<Image>> {
+fn split_by_geometry(images: Vec<Image>) -> Vec<Vec<Image>> {
     // A rotating view has a geometry for each image, so only the latest are searched.
     const SEARCHED: usize = 64;
     let mut groups: Vec<Vec<Image>> = Vec::new();
@@ -63,21 +68,21 @@ impl Stack {
         (to.origin - from.origin).dot(self.normal)
     }
 
-    /// The gaps between the places that have a slice.
+    /// The gaps between the positions that have a slice.
     pub fn gaps(&self) -> impl Iterator<Item = f64> {
-        self.images.windows(2).map(|pair| self.gap(&pair[0], &pair[1])).filter(|&gap| gap >= SAME_PLACE_MM)
+        self.images.windows(2).map(|pair| self.gap(&pair[0], &pair[1])).filter(|&gap| gap >= SAME_POSITION_MM)
     }
 
-    /// Parts phases and reconstructions that share a series. A scanner that steps along the patient also numbers each
-    /// step as an acquisition; those follow one another, and stay together.
-    fn part_passes(self) -> Vec<Self> {
+    /// Separates phases and reconstructions that share a series. A scanner that steps along the patient also numbers
+    /// each step as an acquisition; those follow one another, and stay together.
+    fn split_by_pass(self) -> Vec<Self> {
         let Some(pass) = (0..self.images[0].passes.len()).find(|&pass| self.passes_overlap(pass)) else {
             return vec![self];
         };
         // Hashes have no useful order, so the passes keep that of their first files.
         let mut passes = group(self.images, |image| image.passes[pass]);
-        passes.sort_by_cached_key(|images| images.iter().map(Image::place_in_export).min());
-        passes.into_iter().map(Self::new).flat_map(Self::part_passes).collect()
+        passes.sort_by_cached_key(|images| images.iter().map(Image::export_order).min());
+        passes.into_iter().map(Self::new).flat_map(Self::split_by_pass).collect()
     }
 
     /// Whether one pass covers most of another.
@@ -87,7 +92,7 @@ impl Stack {
             let height = self.gap(&self.images[0], image);
             spans.entry(image.passes[pass]).or_insert([height; 2])[1] = height;
         }
-        let mut spans: Vec<_> = spans.into_values().filter(|[start, end]| end - start >= SAME_PLACE_MM).collect();
+        let mut spans: Vec<_> = spans.into_values().filter(|[start, end]| end - start >= SAME_POSITION_MM).collect();
         spans.sort_by(|a, b| a[0].total_cmp(&b[0]));
         spans.windows(2).any(|pair| {
             let [start, end] = pair[0];
@@ -96,13 +101,13 @@ impl Stack {
         })
     }
 
-    /// Keeps one image at each place. Fails, naming the `export`, if the others there are not copies of it.
-    pub fn without_copies(self, export: &Path) -> Result<Vec<Image>, CtError> {
+    /// Keeps one image at each position. Fails, naming the `export`, if the others there are not copies of it.
+    pub fn without_duplicates(self, export: &Path) -> Result<Vec<Image>, CtError> {
         let mut kept = Vec::<Image>::new();
         let mut repeats = Vec::new();
         for image in self.images {
             match kept.last() {
-                Some(last) if (image.origin - last.origin).dot(self.normal) < SAME_PLACE_MM => {
+                Some(last) if (image.origin - last.origin).dot(self.normal) < SAME_POSITION_MM => {
                     repeats.push((kept.len() - 1, image));
                 }
                 _ => kept.push(image),

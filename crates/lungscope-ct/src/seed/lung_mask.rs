@@ -1,7 +1,7 @@
-//! Finds the aerated lung in one axial plane, and tells it from the other air in a scan.
+//! Segments the aerated lung in one axial plane, and tells it from the other air in a scan.
 //!
 //! The usual rule, that air which touches the image's edge is outside the body, fails on a scan that was cropped round
-//! its tumour. So each connected region of air is judged by its density, its area and the tissue that covers it.
+//! its tumour. So each connected region of air is classified by its density, its area and the tissue that covers it.
 
 use crate::{CtError, Point, Scan};
 
@@ -28,15 +28,15 @@ const LARGEST_LUNGS_MM2: f64 = 50_000.0;
 const THINNEST_WALL_MM: f64 = 10.0;
 
 /// An axial plane, row by row. A pixel has no value beyond the scan or its field of view.
-struct Image {
+struct AxialImage {
     width: usize,
     hu: Vec<Option<f32>>,
 }
 
 /// Connected pixels of air.
-struct Region {
+struct AirRegion {
     pixels: Vec<usize>,
-    /// Those with air all round, whose values no wall has raised.
+    /// The pixels with air all round, which are free of partial volume effects.
     interior: Vec<usize>,
     median_hu: f32,
     /// Whether it reaches the edge of the scan, so that its true size is unknown.
@@ -55,12 +55,12 @@ impl Scan {
         let columns = steps(low.x, high.x, centre.x);
         let rows = steps(low.y, high.y, centre.y);
         let points: Vec<_> = rows.flat_map(|y| columns.clone().map(move |x| Point { x, y, z: centre.z })).collect();
-        let image = Image { width: columns.len(), hu: self.sample(points.iter().copied())? };
+        let image = AxialImage { width: columns.len(), hu: self.sample(points.iter().copied())? };
         Ok(image.without_padding().lung().into_iter().map(|pixel| points[pixel]).collect())
     }
 }
 
-impl Image {
+impl AxialImage {
     /// The pixel and the eight round it, or fewer at the image's edge.
     fn neighbourhood(&self, pixel: usize) -> impl Iterator<Item = usize> + use<> {
         let width = self.width;
@@ -93,12 +93,12 @@ impl Image {
     /// The interior pixels of each region that is lung.
     fn lung(&self) -> Vec<usize> {
         let lightest_lung_hu = if self.width as f64 * PIXEL_MM >= UNCROPPED_MM { FOAM_HU } else { GAS_HU };
-        let is_outside = |region: &Region| {
+        let is_outside = |region: &AirRegion| {
             region.is_cut_off && (region.median_hu < lightest_lung_hu || region.area_mm2() > LARGEST_LUNGS_MM2)
         };
         let (outside, others): (Vec<_>, Vec<_>) = self.regions_of_air().into_iter().partition(is_outside);
         let is_shallow = self.shallow_beneath(&outside);
-        let is_in_body = |region: &Region| {
+        let is_in_body = |region: &AirRegion| {
             let shallow = region.interior.iter().filter(|&&pixel| is_shallow[pixel]).count();
             2 * shallow < region.interior.len()
         };
@@ -106,13 +106,16 @@ impl Image {
         lungs.flat_map(|region| region.interior).collect()
     }
 
-    /// Those that have an interior.
-    fn regions_of_air(&self) -> Vec<Region> {
+    /// The connected components of air that have an interior.
+    fn regions_of_air(&self) -> Vec<AirRegion> {
         let smoothed = self.smoothed();
         let mut unvisited: Vec<bool> = smoothed.iter().map(|hu| hu.is_some_and(|hu| hu < AERATED_HU)).collect();
         let mut regions = Vec::new();
         for start in 0..unvisited.len() {
-            let mut pixels = Vec::from_iter(std::mem::take(&mut unvisited[start]).then_some(start));
+            if !std::mem::take(&mut unvisited[start]) {
+                continue;
+            }
+            let mut pixels = vec![start];
             let mut next = 0;
             while let Some(&pixel) = pixels.get(next) {
                 pixels.extend(self.neighbourhood(pixel).filter(|&other| std::mem::take(&mut unvisited[other])));
@@ -125,14 +128,14 @@ impl Image {
                 let middle = values.len() / 2;
                 let median_hu = *values.select_nth_unstable_by(middle, f32::total_cmp).1;
                 let is_cut_off = pixels.iter().any(|&pixel| self.values_round(pixel).count() < 9);
-                regions.push(Region { pixels, interior, median_hu, is_cut_off });
+                regions.push(AirRegion { pixels, interior, median_hu, is_cut_off });
             }
         }
         regions
     }
 
-    /// For each pixel, whether less than a chest wall parts it from the `outside` air in front of it or behind it.
-    fn shallow_beneath(&self, outside: &[Region]) -> Vec<bool> {
+    /// For each pixel, whether less than a chest wall separates it from the `outside` air in front of it or behind it.
+    fn shallow_beneath(&self, outside: &[AirRegion]) -> Vec<bool> {
         let mut is_outside = vec![false; self.hu.len()];
         let mut is_shallow = vec![false; self.hu.len()];
         outside.iter().flat_map(|region| &region.pixels).for_each(|&pixel| is_outside[pixel] = true);
@@ -156,7 +159,7 @@ impl Image {
     }
 }
 
-impl Region {
+impl AirRegion {
     fn area_mm2(&self) -> f64 {
         self.pixels.len() as f64 * PIXEL_MM * PIXEL_MM
     }

@@ -1,4 +1,4 @@
-//! The centre of each label of a mask.
+//! The centroid of each label of a mask.
 
 use std::collections::BTreeMap;
 
@@ -45,9 +45,9 @@ fn segments(mask: &Volume) -> Result<BTreeMap<Segment, Profiles>, Cause> {
             if label > 0.0 {
                 let (layer, voxel) = mask.layers.locate(index * pixels + pixel);
                 let Profiles(profiles) = segments.entry(Segment { layer, label: label as u32 }).or_insert_with(empty);
-                let places = [voxel % columns, voxel / columns % rows, voxel / pixels];
-                for (profile, place) in profiles.iter_mut().zip(places) {
-                    profile[place] += 1;
+                let positions = [voxel % columns, voxel / columns % rows, voxel / pixels];
+                for (profile, position) in profiles.iter_mut().zip(positions) {
+                    profile[position] += 1;
                 }
             }
         }
@@ -69,19 +69,20 @@ fn names(mask: &Volume, segment: Segment) -> Vec<String> {
 impl Profiles {
     fn centre(&self, grid: &Grid) -> Result<Point, Cause> {
         let total = f64::from(self.0[0].iter().sum::<u32>());
-        let onward = grid.origins.get(1).map_or(Point::default(), |&next| next - grid.origins[0]);
+        let slice_step = grid.origins.get(1).map_or(Point::default(), |&next| next - grid.origins[0]);
         let mut centre = grid.origins[0];
-        for (profile, step) in self.0.iter().zip([grid.steps[0], grid.steps[1], onward]) {
-            let mut before = 0.0;
+        for (profile, step) in self.0.iter().zip([grid.steps[0], grid.steps[1], slice_step]) {
+            let mut share_before = 0.0;
             let mut last = 0;
-            for (place, &count) in profile.iter().enumerate().filter(|(_, count)| **count > 0) {
-                let empty_mm = (place - last).saturating_sub(1) as f64 * step.length();
-                if empty_mm > APART_MM && (PART_SHARE..=1.0 - PART_SHARE).contains(&before) {
+            for (position, &count) in profile.iter().enumerate().filter(|(_, count)| **count > 0) {
+                let empty_mm = (position - last).saturating_sub(1) as f64 * step.length();
+                if empty_mm > APART_MM && (PART_SHARE..=1.0 - PART_SHARE).contains(&share_before) {
                     return Err(Cause::NoSeed("the mask has separate parts, and its centre lies between them".into()));
                 }
                 let share = f64::from(count) / total;
-                centre = centre + step * (place as f64 * share);
-                (before, last) = (before + share, place);
+                centre = centre + step * (position as f64 * share);
+                share_before += share;
+                last = position;
             }
         }
         Ok(centre)

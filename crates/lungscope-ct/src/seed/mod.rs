@@ -1,5 +1,5 @@
-//! Seed points. `markups` and `mask` read them from files, and `check` judges one against a scan.
-//! `near_lung` is the part of that which asks how far away the `lung_mask` is.
+//! Seed points. `markups` and `mask` read them from files, and `check` tests whether one can lie in a tumour.
+//! `near_lung` is the part of that test which measures the distance to the lung, as segmented by `lung_mask`.
 
 mod check;
 mod lung_mask;
@@ -20,9 +20,9 @@ use crate::{Cause, CtError, Point};
 
 /// A point of a list, or the centre of a mask's label.
 struct Seed {
-    /// What it answers to: its label first.
+    /// The names by which it can be chosen, its label first.
     names: Vec<String>,
-    /// Or why it has none, which matters only if it is chosen.
+    /// An error here is reported only if this seed is chosen.
     point: Result<Point, Cause>,
 }
 
@@ -52,7 +52,7 @@ fn choose(seeds: Vec<Seed>, name: Option<&str>) -> Result<Point, Cause> {
     let name = name.map(str::trim).filter(|name| !name.is_empty());
     let wanted = name.map(str::to_lowercase);
     let rank = |seed: &Seed| match &wanted {
-        Some(wanted) => seed.names.iter().position(|own| own.trim().to_lowercase() == *wanted),
+        Some(wanted) => seed.names.iter().position(|known| known.trim().to_lowercase() == *wanted),
         None => Some(0),
     };
     let best = seeds.iter().filter_map(rank).min();

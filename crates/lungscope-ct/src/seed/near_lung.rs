@@ -1,6 +1,6 @@
 //! Whether a seed lies where the centre of a lung tumour can: near aerated lung, or in a mass that reaches it.
 
-use super::check::cube;
+use super::check::cube_offsets;
 use crate::{CtError, Point, Scan};
 
 /// A seed this near to aerated lung passes whatever lies round it, as ground glass and cavities must.
@@ -49,7 +49,7 @@ impl Scan {
     /// Whether the tissue in a ball is nearly free of fat and bone.
     fn is_solid(&self, centre: Point, radius_mm: f64) -> Result<bool, CtError> {
         const STEPS: i32 = 5;
-        let ball = |steps: i32| cube(steps).filter(move |step| step.length() <= f64::from(steps));
+        let ball = |steps: i32| cube_offsets(steps).filter(move |step| step.length() <= f64::from(steps));
         let places = ball(STEPS).map(|step| centre + step * (radius_mm / f64::from(STEPS)));
         let values = self.sample(places.flat_map(|place| ball(1).map(move |step| place + step * SMOOTHING_MM)))?;
         let is_mass = |values: &[Option<f32>]| {

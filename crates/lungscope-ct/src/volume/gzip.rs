@@ -26,7 +26,11 @@ impl<R: BufRead> Read for Members<R> {
                 return Ok(count);
             }
             let has_another = member.get_mut().fill_buf()?.first() == MAGIC.first();
-            self.0 = self.0.take().filter(|_| has_another).map(|member| GzDecoder::new(member.into_inner()));
+            if has_another {
+                self.0 = self.0.take().map(|member| GzDecoder::new(member.into_inner()));
+            } else {
+                self.0 = None;
+            }
         }
         Ok(0)
     }

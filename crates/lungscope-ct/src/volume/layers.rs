@@ -13,7 +13,7 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    /// Parts a file's `sizes` into those of space and the layers. The axes of space come first, unless `layer_axis`
+    /// Splits a file's `sizes` into those of space and the layers. The axes of space come first, unless `layer_axis`
     /// lies before or among them.
     pub(super) fn split(sizes: &[f64], layer_axis: Option<usize>) -> Result<([usize; 3], Self), Cause> {
         if !sizes.iter().all(|&size| size >= 1.0 && size.fract() == 0.0) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::fields::{Fields, data_file, read_header};
-use super::voxels::{Compression, Layout, Voxels};
+use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Volume};
 use crate::error::excerpt;
 use crate::grid::Grid;
@@ -32,8 +32,8 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
     if fields.text(&["BinaryData"]).is_some() && !is_true(&["BinaryData"]) {
         return Err(Cause::Unsupported("MetaImage with its voxels as text".into()));
     }
-    let [origin, across, down, onward] = geometry(&fields, dimensions)?;
-    let grid = Grid::even(size, origin, [across, down, onward])?;
+    let [origin, across, down, slice_step] = geometry(&fields, dimensions)?;
+    let grid = Grid::even(size, origin, [across, down, slice_step])?;
 
     let [header_size] = fields.numbers(&["HeaderSize"])?.unwrap_or([0.0]);
     let (file, start) =
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
             name => (data_file(path, name)?, header_size as u64),
         };
     let compressed = is_true(&["CompressedData"]);
-    let layout = Layout {
+    let storage = VoxelStorage {
         format: "MetaImage",
         file,
         start: (header_size >= 0.0 || compressed).then_some(start),
@@ -52,7 +52,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         big_endian: is_true(&["BinaryDataByteOrderMSB", "ElementByteOrderMSB"]),
         rescale: Rescale::NONE,
     };
-    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
+    Ok(Volume { voxels: Voxels::new(storage, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
 }
 
 fn name_and_value(line: &str) -> (&str, &str) {
@@ -73,8 +73,8 @@ fn geometry(fields: &Fields, dimensions: usize) -> Result<[Point; 4], Cause> {
     let spacing = spacing.ok_or(Cause::NoGeometry("it has no `ElementSpacing`".into()))?;
     let origin = rows(&["Origin", "Offset", "Position"], 1)?.pop().unwrap_or_default();
     let directions = rows(&["TransformMatrix", "Rotation", "Orientation"], dimensions)?;
-    let [across, down, onward] = directions.first_chunk().copied().unwrap_or([Point::X, Point::Y, Point::Z]);
-    Ok([origin, across * spacing.x, down * spacing.y, onward * spacing.z])
+    let [across, down, slice_step] = directions.first_chunk().copied().unwrap_or([Point::X, Point::Y, Point::Z]);
+    Ok([origin, across * spacing.x, down * spacing.y, slice_step * spacing.z])
 }
 
 fn sample(name: &str) -> Result<Sample, Cause> {

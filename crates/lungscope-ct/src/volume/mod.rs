@@ -61,19 +61,22 @@ impl Volume {
         let unsupported = |format: &str| Err(Cause::Unsupported(format.into()));
         let is_dicom = start.get(128..132) == Some(b"DICM");
         let is_nrrd = start.starts_with(b"NRRD000");
-        match () {
-            () if nifti::recognises(&start) => nifti::read(path, &start, gzipped).map(Some),
-            () if gzipped && (is_dicom || is_nrrd || metaimage::recognises(&start)) => {
-                unsupported("a gzipped file other than NIfTI")
-            }
-            () if is_dicom => Ok(None),
-            () if is_nrrd => nrrd::read(path).map(Some),
-            () if metaimage::recognises(&start) => metaimage::read(path).map(Some),
-            () if nifti::is_detached_header(&start) => unsupported("Analyze or NIfTI as a .hdr and .img pair"),
-            () if ARCHIVE_MAGICS.iter().any(|magic| start.starts_with(magic)) => {
-                unsupported("a zip, bzip2, xz or zstd archive")
-            }
-            () => Ok(None),
+        if nifti::recognises(&start) {
+            nifti::read(path, &start, gzipped).map(Some)
+        } else if gzipped && (is_dicom || is_nrrd || metaimage::recognises(&start)) {
+            unsupported("a gzipped file other than NIfTI")
+        } else if is_dicom {
+            Ok(None)
+        } else if is_nrrd {
+            nrrd::read(path).map(Some)
+        } else if metaimage::recognises(&start) {
+            metaimage::read(path).map(Some)
+        } else if nifti::is_detached_header(&start) {
+            unsupported("Analyze or NIfTI as a .hdr and .img pair")
+        } else if ARCHIVE_MAGICS.iter().any(|magic| start.starts_with(magic)) {
+            unsupported("a zip, bzip2, xz or zstd archive")
+        } else {
+            Ok(None)
         }
     }
 }

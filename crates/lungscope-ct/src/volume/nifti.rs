@@ -6,7 +6,7 @@ use std::path::Path;
 
 use flate2::write::GzEncoder;
 
-use super::voxels::{Compression, Layout, Voxels};
+use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Volume};
 use crate::grid::Grid;
 use crate::slice::{Rescale, Sample};
@@ -30,7 +30,7 @@ struct Version {
     sform: (usize, Sample),
 }
 
-const ONE: Version = Version {
+const NIFTI_1: Version = Version {
     length: 348,
     magic: (344, b"n+1\0"),
     dim: (40, Sample::I16),
@@ -44,7 +44,7 @@ const ONE: Version = Version {
     sform: (280, Sample::F32),
 };
 
-const TWO: Version = Version {
+const NIFTI_2: Version = Version {
     length: 540,
     magic: (4, b"n+2\0"),
     dim: (16, Sample::I64),
@@ -59,7 +59,7 @@ const TWO: Version = Version {
 };
 
 fn version(header: &[u8]) -> Option<&'static Version> {
-    [&ONE, &TWO].into_iter().find(|version| {
+    [&NIFTI_1, &NIFTI_2].into_iter().find(|version| {
         let (at, magic) = version.magic;
         header.len() >= version.length && header[at..].starts_with(magic)
     })
@@ -71,12 +71,12 @@ pub(super) fn recognises(start: &[u8]) -> bool {
 
 /// A header starts with its own length, also where the voxels are in a file of their own.
 pub(super) fn is_detached_header(start: &[u8]) -> bool {
-    let lengths = [ONE.length as u32, TWO.length as u32];
+    let lengths = [NIFTI_1.length as u32, NIFTI_2.length as u32];
     lengths.iter().any(|length| start.starts_with(&length.to_le_bytes()) || start.starts_with(&length.to_be_bytes()))
-        && start.len() >= ONE.length
+        && start.len() >= NIFTI_1.length
 }
 
-/// Single precision holds whatever a header means, in either version.
+/// Reads a field of the header, through `f32`, which is precise enough for every field of either version.
 fn numbers<const N: usize>(header: &[u8], (at, sample): (usize, Sample), big_endian: bool) -> [f64; N] {
     let field = crate::slice::Slice::from_bytes(&header[at..][..N * sample.bytes()], sample, big_endian, Rescale::NONE);
     std::array::from_fn(|index| field.value(index).into())
@@ -88,21 +88,10 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
     let [rank, sizes @ ..] = numbers::<8>(header, version.dim, big_endian);
     let sizes = sizes.get(..rank as usize).ok_or_else(|| Cause::damaged("its sizes are not counts"))?;
     let (size, layers) = Layers::split(sizes, None)?;
-    let sample = match numbers(header, version.datatype, big_endian).map(|code| code as i32) {
-        [2] => Sample::U8,
-        [4] => Sample::I16,
-        [8] => Sample::I32,
-        [16] => Sample::F32,
-        [64] => Sample::F64,
-        [256] => Sample::I8,
-        [512] => Sample::U16,
-        [768] => Sample::U32,
-        [1024] => Sample::I64,
-        [1280] => Sample::U64,
-        [code] => return Err(Cause::Unsupported(format!("NIfTI's data type {code}"))),
-    };
-    let [origin, across, down, onward] = geometry(header, version, big_endian)?;
-    let grid = Grid::even(size, origin, [across, down, onward])?;
+    let [datatype] = numbers(header, version.datatype, big_endian);
+    let sample = sample(datatype as i32)?;
+    let [origin, across, down, slice_step] = geometry(header, version, big_endian)?;
+    let grid = Grid::even(size, origin, [across, down, slice_step])?;
 
     let [offset] = numbers(header, version.vox_offset, big_endian);
     let [slope, intercept] = numbers(header, version.scl, big_endian);
@@ -112,9 +101,25 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
         if gzipped { (Compression::Gzip, 0, offset) } else { (Compression::None, offset, 0) };
     let file = path.to_owned();
     let rescale = Rescale::new(slope, intercept);
-    let layout =
-        Layout { format: "NIfTI", file, start: Some(start), compression, skipped, sample, big_endian, rescale };
-    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
+    let storage =
+        VoxelStorage { format: "NIfTI", file, start: Some(start), compression, skipped, sample, big_endian, rescale };
+    Ok(Volume { voxels: Voxels::new(storage, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
+}
+
+fn sample(datatype: i32) -> Result<Sample, Cause> {
+    Ok(match datatype {
+        2 => Sample::U8,
+        4 => Sample::I16,
+        8 => Sample::I32,
+        16 => Sample::F32,
+        64 => Sample::F64,
+        256 => Sample::I8,
+        512 => Sample::U16,
+        768 => Sample::U32,
+        1024 => Sample::I64,
+        1280 => Sample::U64,
+        code => return Err(Cause::Unsupported(format!("NIfTI's data type {code}"))),
+    })
 }
 
 /// The origin and the step along each axis.
@@ -128,14 +133,14 @@ fn geometry(header: &[u8], version: &Version, big_endian: bool) -> Result<[Point
         let [b, c, d, origin @ ..] = numbers::<6>(header, version.qform, big_endian);
         let [handedness, dx, dy, dz] = numbers(header, version.pixdim, big_endian);
         let axis = Point::from([b, c, d]);
-        // A half turn has no real part, and rounding must not give it one.
+        // The quaternion of a 180° rotation has a real part of zero, and rounding error must not change that.
         let (axis, a) = match 1.0 - axis.dot(axis) {
             left if left < 1e-7 => (axis.unit(), 0.0),
             left => (axis, left.sqrt()),
         };
-        let turn = |step: Point| step + (axis.cross(step) * a + axis.cross(axis.cross(step))) * 2.0;
+        let rotate = |step: Point| step + (axis.cross(step) * a + axis.cross(axis.cross(step))) * 2.0;
         let dz = if handedness < 0.0 { -dz.abs() } else { dz.abs() };
-        [origin.into(), turn(Point::X * dx.abs()), turn(Point::Y * dy.abs()), turn(Point::Z * dz)]
+        [origin.into(), rotate(Point::X * dx.abs()), rotate(Point::Y * dy.abs()), rotate(Point::Z * dz)]
     } else {
         return Err(Cause::NoGeometry("it has neither a qform nor an sform".into()));
     };
@@ -165,18 +170,18 @@ pub fn write_nifti(
     let Point { x, y, z } = origin.mirrored();
     let shorts = |values: &[i16]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
     let floats = |values: &[f64]| values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect::<Vec<_>>();
-    let mut header = [0; ONE.length + 4];
+    let mut header = [0; NIFTI_1.length + 4];
     for (at, bytes) in [
-        (0, shorts(&[ONE.length as i16])),
-        (ONE.dim.0, shorts(&[3, columns, rows, slices, 1, 1, 1, 1])),
-        (ONE.datatype.0, shorts(&[4, 16])),
-        (ONE.pixdim.0, floats(&[1.0, dx, dy, dz])),
-        (ONE.vox_offset.0, floats(&[header.len() as f64, 1.0, 0.0])),
-        (ONE.xyzt_units.0, vec![2]),
-        (ONE.codes.0, shorts(&[1, 1])),
-        (ONE.qform.0, floats(&[0.0, 0.0, 1.0, x, y, z])),
-        (ONE.sform.0, floats(&[-dx, 0.0, 0.0, x, 0.0, -dy, 0.0, y, 0.0, 0.0, dz, z])),
-        (ONE.magic.0, ONE.magic.1.to_vec()),
+        (0, shorts(&[NIFTI_1.length as i16])),
+        (NIFTI_1.dim.0, shorts(&[3, columns, rows, slices, 1, 1, 1, 1])),
+        (NIFTI_1.datatype.0, shorts(&[4, 16])),
+        (NIFTI_1.pixdim.0, floats(&[1.0, dx, dy, dz])),
+        (NIFTI_1.vox_offset.0, floats(&[header.len() as f64, 1.0, 0.0])),
+        (NIFTI_1.xyzt_units.0, vec![2]),
+        (NIFTI_1.codes.0, shorts(&[1, 1])),
+        (NIFTI_1.qform.0, floats(&[0.0, 0.0, 1.0, x, y, z])),
+        (NIFTI_1.sform.0, floats(&[-dx, 0.0, 0.0, x, 0.0, -dy, 0.0, y, 0.0, 0.0, dz, z])),
+        (NIFTI_1.magic.0, NIFTI_1.magic.1.to_vec()),
     ] {
         header[at..][..bytes.len()].copy_from_slice(&bytes);
     }

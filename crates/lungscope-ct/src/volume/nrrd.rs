@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::fields::{Fields, data_file, read_header};
-use super::voxels::{Compression, Layout, Voxels};
+use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Segment, Volume};
 use crate::error::excerpt;
 use crate::grid::Grid;
@@ -20,8 +20,8 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
     if layers.count > 1 && layer_axis.is_none() {
         return Err(Cause::dimensions(sizes.len()));
     }
-    let [origin, across, down, onward] = geometry(&fields)?;
-    let grid = Grid::even(size, origin, [across, down, onward])?;
+    let [origin, across, down, slice_step] = geometry(&fields)?;
+    let grid = Grid::even(size, origin, [across, down, slice_step])?;
 
     let compression = match &*fields.word(&["encoding"]) {
         "raw" => Compression::None,
@@ -36,7 +36,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         None => (path.to_owned(), header_bytes),
     };
     let [skipped] = fields.numbers(&["byteskip"])?.unwrap_or([0.0]);
-    let layout = Layout {
+    let storage = VoxelStorage {
         format: "NRRD",
         file,
         start: (skipped >= 0.0).then_some(start),
@@ -46,7 +46,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         big_endian: fields.word(&["endian"]) == "big",
         rescale: Rescale::NONE,
     };
-    Ok(Volume { voxels: Voxels::new(layout, &grid, layers)?, grid, layers, segment_names: segment_names(&key_values) })
+    Ok(Volume { voxels: Voxels::new(storage, &grid, layers)?, grid, layers, segment_names: segment_names(&key_values) })
 }
 
 /// The format's own `name: value` fields, named in lower case without spaces, and the `key:=value` pairs. Those are

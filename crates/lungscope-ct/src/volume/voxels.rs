@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::grid::Grid;
 use crate::slice::{Rescale, Sample, Slice};
 
-/// Deflate shrinks nothing by more than this.
+/// Deflate's highest possible compression ratio.
 const MAX_RATIO: u64 = 1032;
 const MAX_SKIPPED_BYTES: u64 = 64 << 20;
 
@@ -25,8 +25,8 @@ pub(super) enum Compression {
     Zlib,
 }
 
-/// What a header says of its voxels.
-pub(super) struct Layout {
+/// Where and how the voxels are stored, as a header states it.
+pub(super) struct VoxelStorage {
     pub format: &'static str,
     pub file: PathBuf,
     /// Where the voxels or their compressed stream start. With none, they end the file.
@@ -40,12 +40,13 @@ pub(super) struct Layout {
 }
 
 pub(crate) struct Voxels {
-    layout: Layout,
+    storage: VoxelStorage,
     start: u64,
     /// Those of every layer.
     slices: usize,
     slice_bytes: usize,
-    /// A compressed stream as the last read left it. There is none until it has been read to its end and found sound.
+    /// A compressed stream as the last read left it. There is none until it has been read to its end and its checksum
+    /// verified.
     paused: Mutex<Option<Reader>>,
 }
 
@@ -57,37 +58,37 @@ struct Reader {
 
 impl Voxels {
     /// Fails if the file is too short to hold the grid, so a header alone never causes a large allocation.
-    pub(super) fn new(layout: Layout, grid: &Grid, layers: Layers) -> Result<Self, Cause> {
-        if layout.start.is_none() && layout.compression != Compression::None {
+    pub(super) fn new(storage: VoxelStorage, grid: &Grid, layers: Layers) -> Result<Self, Cause> {
+        if storage.start.is_none() && storage.compression != Compression::None {
             return Err(Cause::Unsupported("compressed data with a byte skip of -1".into()));
         }
         let slices = grid.slices() * layers.count;
-        let length = layout.file.metadata()?.len();
-        let slice_bytes = grid.pixels() * layout.sample.bytes();
+        let length = storage.file.metadata()?.len();
+        let slice_bytes = grid.pixels() * storage.sample.bytes();
         let needed = slice_bytes as u64 * slices as u64;
-        let start = layout.start.unwrap_or(length.saturating_sub(needed));
-        let ratio = if layout.compression == Compression::None { 1 } else { MAX_RATIO };
-        if layout.skipped > MAX_SKIPPED_BYTES
-            || length.saturating_sub(start).saturating_mul(ratio) < layout.skipped + needed
+        let start = storage.start.unwrap_or(length.saturating_sub(needed));
+        let ratio = if storage.compression == Compression::None { 1 } else { MAX_RATIO };
+        if storage.skipped > MAX_SKIPPED_BYTES
+            || length.saturating_sub(start).saturating_mul(ratio) < storage.skipped + needed
         {
             return Err(Cause::damaged("it has fewer voxels than it states"));
         }
-        Ok(Self { layout, start, slices, slice_bytes, paused: Mutex::default() })
+        Ok(Self { storage, start, slices, slice_bytes, paused: Mutex::default() })
     }
 
     pub fn format(&self) -> &'static str {
-        self.layout.format
+        self.storage.format
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.layout.compression != Compression::None
+        self.storage.compression != Compression::None
     }
 
-    /// Reads a slice into the cache. A compressed stream cannot be entered midway, so the slices on the way go there too.
-    /// Its checksum is at its end, so the first read goes all the way: no slice is given out unchecked.
+    /// Reads a slice into the cache. A compressed stream cannot be entered midway, so the slices on the way go there
+    /// too. Its checksum is at its end, so the first read goes all the way: no slice is given out unchecked.
     pub fn slice(&self, index: usize, cache: &Cache) -> Result<Arc<Slice>, Cause> {
         if !self.is_compressed() {
-            return Ok(cache.keep(index, self.read(&mut self.reader(index)?)?));
+            return Ok(cache.insert(index, self.read(&mut self.reader(index)?)?));
         }
         let mut paused = self.paused.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(slice) = cache.get(index) {
@@ -97,8 +98,10 @@ impl Voxels {
         let mut wanted = None;
         let mut reader = paused.take().filter(|reader| reader.next <= index).map_or_else(|| self.reader(0), Ok)?;
         for next in reader.next..end {
-            let slice = cache.keep(next, self.read(&mut reader).inspect_err(|_| cache.clear())?);
-            wanted = if next == index { Some(slice) } else { wanted };
+            let slice = cache.insert(next, self.read(&mut reader).inspect_err(|_| cache.clear())?);
+            if next == index {
+                wanted = Some(slice);
+            }
         }
         *paused = Some(reader);
         Ok(wanted.expect("the range holds the index"))
@@ -112,15 +115,15 @@ impl Voxels {
 
     /// A reader at slice `first`, which for a compressed stream is 0.
     fn reader(&self, first: usize) -> Result<Reader, Cause> {
-        let mut file = File::open(&self.layout.file)?;
+        let mut file = File::open(&self.storage.file)?;
         file.seek(SeekFrom::Start(self.start + first as u64 * self.slice_bytes as u64))?;
         let buffered = |file| BufReader::with_capacity(1 << 18, file);
-        let mut bytes: Box<dyn Read + Send> = match self.layout.compression {
+        let mut bytes: Box<dyn Read + Send> = match self.storage.compression {
             Compression::None => Box::new(file),
             Compression::Gzip => Box::new(Members::new(buffered(file))),
             Compression::Zlib => Box::new(ZlibDecoder::new(buffered(file))),
         };
-        io::copy(&mut bytes.by_ref().take(self.layout.skipped), &mut io::sink())?;
+        io::copy(&mut bytes.by_ref().take(self.storage.skipped), &mut io::sink())?;
         Ok(Reader { bytes, buffer: vec![0; self.slice_bytes], next: first })
     }
 
@@ -134,7 +137,7 @@ impl Voxels {
                 return Err(Cause::damaged("it has far more voxels than it states"));
             }
         }
-        let Layout { sample, big_endian, rescale, .. } = self.layout;
+        let VoxelStorage { sample, big_endian, rescale, .. } = self.storage;
         Ok(Slice::from_bytes(&reader.buffer, sample, big_endian, rescale))
     }
 }

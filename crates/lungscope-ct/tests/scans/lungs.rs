@@ -73,7 +73,7 @@ fn tumours_pass_and_seeds_beside_other_air_do_not() {
 }
 
 #[test]
-fn a_cropped_scan_is_judged_as_the_whole_one_is() {
+fn a_cropped_scan_is_checked_as_the_whole_one_is() {
     for (seed, is_off_lung) in [(NODULE, false), (MASS, false), (SHOULDER, true)] {
         let (scan, _folder) = scan_of(seed, [30.0; 3]);
         assert_eq!(scan.check_seed(seed).unwrap().off_lung.is_some(), is_off_lung, "{seed}");

@@ -141,16 +141,16 @@ impl Dicom {
             let item = |tag| Value::Items(vec![Elements::from([(tag, slice.elements[&tag].clone())])]);
             Elements::from(pairs.map(|(sequence, tag)| (sequence, item(tag))))
         };
-        let own = [
+        let per_frame = [
             (PLANE_POSITION_SEQUENCE, IMAGE_POSITION_PATIENT),
             (PIXEL_VALUE_TRANSFORMATION_SEQUENCE, RESCALE_INTERCEPT),
         ];
         let shared =
             [(PLANE_ORIENTATION_SEQUENCE, IMAGE_ORIENTATION_PATIENT), (PIXEL_MEASURES_SEQUENCE, PIXEL_SPACING)];
         let mut elements = slices[0].elements.clone();
-        elements.retain(|tag, _| own.iter().chain(&shared).all(|pair| pair.1 != *tag));
+        elements.retain(|tag, _| per_frame.iter().chain(&shared).all(|pair| pair.1 != *tag));
         elements.insert(SHARED_FUNCTIONAL_GROUPS_SEQUENCE, Value::Items(vec![group(&slices[0], shared)]));
-        let groups = slices.iter().map(|slice| group(slice, own)).collect();
+        let groups = slices.iter().map(|slice| group(slice, per_frame)).collect();
         elements.insert(PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE, Value::Items(groups));
         let count = slices.len();
         Self { elements, frames: slices.into_iter().flat_map(|slice| slice.frames).collect() }

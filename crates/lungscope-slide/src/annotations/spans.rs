@@ -1,7 +1,7 @@
 //! Scan-line rasterisation of polygons across one row of tiles.
 //!
-//! The scan lines are laid end to end, so a shape is one sorted list of integer intervals. Unions and holes are then exact
-//! integer arithmetic, which stays correct for freehand annotations that cross themselves.
+//! The scan lines are laid end to end, so a shape is one sorted list of integer intervals. Unions and holes are then
+//! exact integer arithmetic, which stays correct for freehand annotations that cross themselves.
 
 use std::ops::Range;
 

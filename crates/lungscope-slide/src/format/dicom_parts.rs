@@ -101,7 +101,8 @@ impl SparsePart {
 }
 
 /// Checks a level in which only `covered` tiles have a frame. The gaps may be glass that the scanner skipped, or a lost
-/// file. DICOM does not say which, so this decides by the shapes of the files that are present, and fails for a lost one.
+/// file. DICOM does not say which, so this decides by the shapes of the files that are present, and fails for a lost
+/// one.
 pub(super) fn check_gaps(
     parts: &[SparsePart],
     covered: usize,

@@ -67,7 +67,8 @@ impl TileStore for FocalPlanes {
                 continue;
             }
             let plane_sharpness = sharpness(&other);
-            // Files do not always say whether another image of the same size is a focal plane, or another stain or a mask.
+            // Files do not always say whether another image of the same size is a focal plane, or another stain or a
+            // mask.
             if decoded.is_err() || (plane_sharpness > best_sharpness && tiles_are_alike(out, &other)) {
                 std::mem::swap(out, &mut other);
                 decoded = Ok(());

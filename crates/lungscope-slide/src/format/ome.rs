@@ -258,8 +258,8 @@ fn join([red, green, blue]: [Vec<Level>; 3]) -> Result<Vec<Level>, SlideProblem>
     Ok(red.into_iter().zip(green).zip(blue).map(join).collect())
 }
 
-/// Whether the central tile is mostly dark, which tells fluorescence from brightfield where the XML does not. Pure black
-/// is left out, as it may be padding.
+/// Whether the central tile is mostly dark, which tells fluorescence from brightfield where the XML does not. Pure
+/// black is left out, as it may be padding.
 fn is_dark(level: &Level) -> Result<bool, SlideProblem> {
     let middle = [level.info.width / 2 / level.tile[0], level.info.height / 2 / level.tile[1]];
     let mut pixels = Pixels::default();

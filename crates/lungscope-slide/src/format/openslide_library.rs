@@ -40,7 +40,8 @@ struct Library {
 impl Library {
     /// # Safety
     ///
-    /// The file is OpenSlide 3.4 or 4. Loading a library runs its code, and its functions are trusted to match `openslide.h`.
+    /// The file is OpenSlide 3.4 or 4. Loading a library runs its code, and its functions are trusted to match
+    /// `openslide.h`.
     unsafe fn load(path: &Path) -> Result<Self, libloading::Error> {
         // SAFETY: the caller vouches that the file is OpenSlide, and each type is that of `openslide.h`.
         unsafe {

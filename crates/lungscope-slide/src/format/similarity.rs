@@ -1,5 +1,5 @@
-//! Whether two images show the same tissue, by the mean brightness of 8 × 8 blocks. Where a file's tags do not say, this
-//! tells a reduced level or a focal plane from a scan of other tissue.
+//! Whether two images show the same tissue, by the mean brightness of 8 × 8 blocks. Where a file's tags do not say,
+//! this tells a reduced level or a focal plane from a scan of other tissue.
 
 use std::collections::HashMap;
 
@@ -18,8 +18,8 @@ const PATCHES_COMPARED: usize = 8;
 const PATCHES_SEARCHED: u64 = 256;
 const PATCH_SIDE: u32 = 256;
 const DARKER_THAN_GLASS: f64 = 190.0;
-/// Beyond this downsample a block has too few pixels to compare. A separate scan that is so much smaller and has the same
-/// aspect ratio is not plausible, so the image is taken as a reduced level.
+/// Beyond this downsample a block has too few pixels to compare. A separate scan that is so much smaller and has the
+/// same aspect ratio is not plausible, so the image is taken as a reduced level.
 const MAX_DOWNSAMPLE: f64 = 8.5;
 
 /// Whether two decoded tiles show the same tissue.

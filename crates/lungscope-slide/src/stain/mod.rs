@@ -1,5 +1,5 @@
-//! Stain normalisation (`macenko`, `reinhard`) and training augmentation (`augment`, `orient`). All change a tile's pixels in
-//! place, and all changes of colour go through the lookup tables of `recolour`.
+//! Stain normalisation (`macenko`, `reinhard`) and training augmentation (`augment`, `orient`). All change a tile's
+//! pixels in place, and all changes of colour go through the lookup tables of `recolour`.
 
 mod augment;
 mod macenko;

@@ -58,7 +58,7 @@ fn rounded(value: f32, top: f32) -> f32 {
     clip(value, top) + 8_388_608.0
 }
 
-/// Clips to `0..=top` in two instructions, which `clamp` does not promise.
+/// Clips to `0..=top` in two instructions, which `clamp` does not guarantee.
 #[inline]
 pub(super) fn clip(value: f32, top: f32) -> f32 {
     let value = if value > 0.0 { value } else { 0.0 };

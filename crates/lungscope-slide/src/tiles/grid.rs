@@ -10,8 +10,8 @@ use crate::{MicronsPerPixel, Slide, SlideError, SlideProblem, SquareMillimetres,
 const SCALE_TOLERANCE: f64 = 0.02;
 const SIDES: RangeInclusive<u32> = 8..=4096;
 const MAX_CELLS: usize = 4_000_000;
-/// A stored tile is shrunk while decoding only if resampling then reduces it by at least this factor more. Otherwise the
-/// cruder filter of the first step would show in the tile.
+/// A stored tile is shrunk while decoding only if resampling then reduces it by at least this factor more. Otherwise
+/// the cruder filter of the first step would show in the tile.
 const RESAMPLING_LEFT: f64 = 4.0;
 /// A strip at the slide's edge that is narrower than this, about one nucleus, gets no tiles.
 const NARROWEST_STRIP_MICRONS: f64 = 10.0;
@@ -174,7 +174,8 @@ impl Grid {
         self.slide_mpp.area(self.exclusive_rect(cell).area() as f64)
     }
 
-    /// The area that the tissue mask measures for a cell. For an edge tile that is its strip, widened if it would hold too few pixels.
+    /// The area that the tissue mask measures for a cell. For an edge tile that is its strip, widened if it would hold
+    /// too few pixels.
     pub fn mask_rect(&self, column: usize, row: usize) -> Rect {
         let mut rect = self.rect(column, row);
         let strip = self.exclusive_rect(row * self.columns + column).size;

@@ -1,6 +1,6 @@
-//! Tiling. `grid` says where the tiles lie, `plan` lists the candidates, `read` decodes them, and `counts` records which
-//! were kept, with a `preview` picture. `coverage` measures the tissue that was not read, and `occlusion` infers the part
-//! of it that is hidden under ink or missing from the file.
+//! Tiling. `grid` says where the tiles lie, `plan` lists the candidates, `read` decodes them, and `counts` records
+//! which were kept, with a `preview` picture. `coverage` measures the tissue that was not read, and `occlusion` infers
+//! the part of it that is hidden under ink or missing from the file.
 
 mod counts;
 mod coverage;

@@ -1,7 +1,7 @@
 //! Infers tissue that cannot be seen: under opaque ink, and in black, transparent or empty parts of a file.
 //!
-//! Only the surroundings can tell. Tissue that runs up to an occluded area is assumed to continue into it for 500 µm, and
-//! to fill the cells that have tissue in two directions. An area with glass on all sides is assumed to be glass.
+//! Only the surroundings can tell. Tissue that runs up to an occluded area is assumed to continue into it for 500 µm,
+//! and to fill the cells that have tissue in two directions. An area with glass on all sides is assumed to be glass.
 
 use super::TileCounts;
 use super::coverage::{UnreadCause, UnreadPart};

@@ -63,7 +63,8 @@ impl TilePlan {
     }
 
     /// As [`TilePlan::new`], but the mask is computed in parts spread over the slide, and no part is started after the
-    /// deadline. All tiles of the other parts become candidates of average priority, and are filtered when they are read.
+    /// deadline. All tiles of the other parts become candidates of average priority, and are filtered when they are
+    /// read.
     pub fn with_deadline(slide: &Slide, tiling: &Tiling, deadline: Instant) -> Result<Self, SlideError> {
         Self::build(slide, tiling, Some(deadline))
     }

@@ -11,8 +11,8 @@ impl WorkQueue {
         Self(Mutex::new((0..workers).map(|worker| items * worker / workers..items * (worker + 1) / workers).collect()))
     }
 
-    /// A worker's next item. One that has run out steals the second half of the longest remaining range, so none waits for a worker
-    /// that is slow or has not started.
+    /// A worker's next item. One that has run out steals the second half of the longest remaining range, so none waits
+    /// for a worker that is slow or has not started.
     pub fn next(&self, worker: usize) -> Option<usize> {
         let mut ranges = self.lock();
         if ranges[worker].is_empty() {

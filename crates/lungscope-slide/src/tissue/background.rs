@@ -1,4 +1,5 @@
-//! The background rule: estimate the colour of this slide's empty glass, and call a pixel stained if it absorbs more light.
+//! The background rule: estimate the colour of this slide's empty glass, and call a pixel stained if it absorbs more
+//! light.
 
 use crate::level::{LevelView, Rect};
 use crate::pixels::{Pixels, Rgb};

@@ -195,7 +195,8 @@ impl LowResolutionPass<'_> {
     }
 }
 
-/// Fills `shades`. Returns how many pixels have a colour that H&E cannot give, and the total red light that nuclei absorb.
+/// Fills `shades`. Returns how many pixels have a colour that H&E cannot give, and the total red light that nuclei
+/// absorb.
 #[inline(always)]
 fn classify_pixels(glass: Glass, colours: &[Rgb], shades: &mut [Shade]) -> (u32, u32) {
     let mut non_he = 0;

@@ -1,8 +1,8 @@
 //! Tissue detection and quality control. Losing real tissue is the worse error, so a doubtful tile is kept.
 //!
-//! There are two passes. `mask` applies the `background` rule at low resolution and drops small `fragments`. `tile_filter`
-//! then checks each remaining tile at the encoder's resolution, because `pen` marks and `blur` differ from tissue only in
-//! fine texture, and `blood` only in having no nuclei.
+//! There are two passes. `mask` applies the `background` rule at low resolution and drops small `fragments`.
+//! `tile_filter` then checks each remaining tile at the encoder's resolution, because `pen` marks and `blur` differ
+//! from tissue only in fine texture, and `blood` only in having no nuclei.
 
 mod background;
 mod blood;
@@ -79,7 +79,8 @@ impl TissueRule {
         self.min_fragment_mm2.unwrap_or(SquareMillimetres(if self.mode == TissueMode::Smear { 0.0 } else { 0.005 }))
     }
 
-    /// The rule for an image that is a single tile. Someone chose that field, so it is dropped only if it is blank or black.
+    /// The rule for an image that is a single tile. Someone chose that field, so it is dropped only if it is blank or
+    /// black.
     pub(crate) fn for_one_tile(&self) -> Self {
         let min_share = Some(self.min_share().min(0.02));
         let min_fragment_mm2 = Some(SquareMillimetres(0.0));

@@ -7,7 +7,8 @@ use crate::pixels::{Pixels, Rgb};
 
 /// Neighbours on the lattice that differ by no more than this in any channel are alike.
 const MAX_ALIKE_DIFFERENCE: u8 = 12;
-/// In ink, more than this fraction of neighbouring points are alike. Cells are too small to reach it, even if each is one flat colour.
+/// In ink, more than this fraction of neighbouring points are alike. Cells are too small to reach it, even if each is
+/// one flat colour.
 const SMOOTH_SHARE: f64 = 0.8;
 /// The share of an H&E tile that must be of a colour that H&E cannot give for it to be ink over tissue.
 const NON_HE_SHARE: f64 = 0.5;
@@ -15,8 +16,8 @@ const NON_HE_SHARE: f64 = 0.5;
 const DARK_INK_SHARE: f64 = 0.95;
 /// The same for the colours of tissue under thin blue or black ink. Real H&E stays under 0.1.
 const THIN_INK_SHARE: f64 = 0.85;
-/// Three neighbouring spots in a line are mottled if their second difference is over this in some channel. Averaged noise stays
-/// below it, and so does the even slope of a stroke's soft edge.
+/// Three neighbouring spots in a line are mottled if their second difference is over this in some channel. Averaged
+/// noise stays below it, and so does the even slope of a stroke's soft edge.
 const MOTTLED_DIFFERENCE: i16 = 7;
 /// At this [`mottling`] or more, tissue shows through the ink. Painted ink on glass stays under 0.1.
 pub(super) const TISSUE_MOTTLING: f64 = 0.13;

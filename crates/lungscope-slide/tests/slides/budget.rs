@@ -17,7 +17,7 @@ fn read(plan: &TilePlan, slide: &Slide, tiles: &[usize]) -> Vec<DroppedTile> {
 }
 
 #[test]
-fn promising_tiles_come_first_and_every_region_is_met_early() {
+fn cellular_tiles_come_first_and_every_region_is_met_early() {
     // 64 × 64 tiles: dense nuclei on the left, a few in the middle, and none in the last quarter.
     let paint = |x: u32, y: u32| {
         let radius = [12.0, 6.0, 6.0, 0.0][x as usize / 512];

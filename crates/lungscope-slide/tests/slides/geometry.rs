@@ -178,7 +178,7 @@ fn resolution_tags_outrank_any_description_but_the_scale_of_aperio() {
 
 #[test]
 fn a_level_that_is_padded_to_whole_tiles_shows_the_right_places() {
-    // Each level is half size. Without a scale of its own, one that is much of it padding is not used.
+    // Each level is half size. Without a scale of its own, one with much padding is not used.
     for ([width, height], states_scale, downsamples) in [
         ([80_u32, 80_u32], true, &[1.0, 2.0][..]),
         ([112, 48], true, &[1.0, 2.0]),

@@ -7,7 +7,7 @@ use lungscope_slide::{SquareMillimetres, Tiling};
 use crate::support::*;
 
 type Paint = fn(u32, u32) -> Rgb;
-type Verdict = Result<(), DropReason>;
+type Outcome = Result<(), DropReason>;
 
 const GREEN_INK: Rgb = [40, 160, 90];
 const BLUE_INK: Rgb = [40, 70, 200];
@@ -23,7 +23,7 @@ fn smear(x: u32, y: u32, pitch: u32, radius: f32) -> Rgb {
 }
 
 /// The outcome on a painted tile beside two of tissue and three of glass, in a JPEG slide under a lamp of some colour.
-fn outcome(tiling: &Tiling, lamp: Rgb, paint: impl Fn(u32, u32) -> Rgb) -> Verdict {
+fn outcome(tiling: &Tiling, lamp: Rgb, paint: impl Fn(u32, u32) -> Rgb) -> Outcome {
     let scene = |x, y| match (x / TILE, y / TILE) {
         (0, 0) => paint(x, y),
         (_, 0) => section(x, y),
@@ -37,8 +37,8 @@ fn outcome(tiling: &Tiling, lamp: Rgb, paint: impl Fn(u32, u32) -> Rgb) -> Verdi
 }
 
 #[test]
-fn each_kind_of_tile_gets_its_verdict() {
-    let cases: &[(&str, TissueMode, Paint, Verdict)] = &[
+fn each_kind_of_tile_is_kept_or_dropped_for_the_right_reason() {
+    let cases: &[(&str, TissueMode, Paint, Outcome)] = &[
         ("pale", Section, |x, y| mix(GLASS, section(x, y), 0.15), Ok(())),
         ("dense tumour", Section, |x, y| cells(x, y, [25, 10, 70], [60, 45, 135]), Ok(())),
         ("blood", Section, |x, y| cells(x, y, [170, 20, 40], [215, 60, 70]), Ok(())),

@@ -1,4 +1,4 @@
-//! One interface to the five learners.
+//! One interface to the five classifiers.
 
 use std::fmt;
 
@@ -51,7 +51,7 @@ pub struct ClassifierSettings {
     pub cost: f64,
     /// The size of a forest.
     pub trees: usize,
-    /// Whether each class counts alike, however few rows it has.
+    /// Whether rows are weighted inversely to their class's frequency, as by `class_weight="balanced"`.
     pub weigh_classes: bool,
     /// Fixes a forest's draws and an SVM's folds.
     pub seed: u64,
@@ -74,7 +74,7 @@ impl ClassifierSettings {
 }
 
 /// Training rows of two or more classes, numbered without gaps.
-pub(super) struct Training<'a> {
+pub(super) struct TrainingData<'a> {
     pub rows: &'a [Vec<f64>],
     pub labels: Vec<usize>,
     /// How much a row of each class counts.
@@ -108,7 +108,7 @@ impl Classifier {
     /// # Errors
     /// If a setting is out of range, or the rows are uneven, of one class, or hold a value that is NaN or beyond 10¹⁵.
     pub fn fit(
-        learner: ClassifierKind,
+        kind: ClassifierKind,
         rows: &[Vec<f64>],
         labels: &[usize],
         classes: usize,
@@ -121,13 +121,13 @@ impl Classifier {
         let size = |class: &usize| labels.iter().filter(|&label| label == class).count();
         let weight =
             |class| if settings.weigh_classes { rows.len() as f64 / (present.len() * size(class)) as f64 } else { 1.0 };
-        let training = Training {
+        let training = TrainingData {
             rows,
             labels: labels.iter().map(|label| present.partition_point(|class| class < label)).collect(),
             class_weights: present.iter().map(weight).collect(),
             settings,
         };
-        let fitted = match learner {
+        let fitted = match kind {
             ClassifierKind::Knn => Fitted::Neighbours(Neighbours::fit(training)),
             ClassifierKind::LinearSvm => Fitted::Svm(Svm::fit(&training, false)),
             ClassifierKind::RbfSvm => Fitted::Svm(Svm::fit(&training, true)),
@@ -152,7 +152,7 @@ impl Classifier {
         all
     }
 
-    /// Makes sure that a stored classifier turns rows of `inputs` values into so many `classes`.
+    /// Makes sure that a stored classifier turns rows of `inputs` values into `classes` probabilities.
     ///
     /// # Errors
     /// [`FitError::Damaged`] if it does not.
@@ -160,12 +160,12 @@ impl Classifier {
         let known = self.present.len();
         let ordered = known >= 2 && self.present.is_sorted_by(|a, b| a < b) && self.present[known - 1] < classes;
         require(ordered && (self.inputs, self.classes) == (inputs, classes), FitError::Damaged)?;
-        let sound = match &self.fitted {
-            Fitted::Neighbours(neighbours) => neighbours.fits(inputs, known),
-            Fitted::Svm(svm) => svm.fits(inputs, known),
-            Fitted::Forest(forest) => forest.fits(inputs, known),
-            Fitted::Logistic(logistic) => logistic.fits(inputs, known),
+        let is_valid = match &self.fitted {
+            Fitted::Neighbours(neighbours) => neighbours.is_valid(inputs, known),
+            Fitted::Svm(svm) => svm.is_valid(inputs, known),
+            Fitted::Forest(forest) => forest.is_valid(inputs, known),
+            Fitted::Logistic(logistic) => logistic.is_valid(inputs, known),
         };
-        require(sound, FitError::Damaged)
+        require(is_valid, FitError::Damaged)
     }
 }

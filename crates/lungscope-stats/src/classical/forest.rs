@@ -1,4 +1,4 @@
-//! A random forest: unpruned Gini trees on resampled rows, trying √inputs columns at each split.
+//! A random forest: unpruned Gini trees on bootstrap samples, trying √inputs columns at each split.
 
 use rand::Rng;
 use rand::distr::Distribution;
@@ -7,8 +7,8 @@ use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::classifier::Training;
-use super::whole;
+use super::classifier::TrainingData;
+use super::has_finite_values;
 use crate::bootstrap::generators;
 
 /// Each tree's nodes, the root first.
@@ -18,31 +18,22 @@ pub(super) struct Forest(Vec<Vec<Node>>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Node {
-    /// A column, a threshold, and the place of the node for values above it. Other values go to the next node.
+    /// A column, a threshold, and the index of the node for values above it. Other values go to the next node.
     Split(usize, f64, usize),
     /// How many of the drawn rows of each class ended here.
     Leaf(Vec<u32>),
 }
 
 impl Forest {
-    pub fn fit(training: &Training) -> Self {
-        let Training { rows, labels, class_weights, settings } = training;
+    pub fn fit(training: &TrainingData) -> Self {
+        let TrainingData { rows, labels, class_weights, settings } = training;
         // Ranks sort faster than values, and are found once for all trees.
-        let ranks = |column: usize| {
-            let mut order: Vec<_> = rows.iter().map(|row| row[column]).zip(0..).collect();
-            order.sort_unstable_by(|a: &(f64, usize), b| a.0.total_cmp(&b.0));
-            let mut ranks = vec![0; rows.len()];
-            for (tied, rank) in order.chunk_by(|a, b| a.0 == b.0).zip(0..) {
-                tied.iter().for_each(|&(_, row)| ranks[row] = rank);
-            }
-            ranks
-        };
-        let ranks: Vec<_> = (0..rows[0].len()).into_par_iter().map(ranks).collect();
+        let ranks: Vec<_> = (0..rows[0].len()).into_par_iter().map(|column| dense_ranks(rows, column)).collect();
         let draw = WeightedIndex::new(labels.iter().map(|&label| class_weights[label])).expect("weights are positive");
         let tree = |mut random: Pcg64Mcg| {
             let mut drawn = vec![0; rows.len()];
             (0..rows.len()).for_each(|_| drawn[draw.sample(&mut random)] += 1);
-            Grower { training, ranks: &ranks, drawn, columns: (0..ranks.len()).collect(), random }.grow()
+            TreeBuilder { training, ranks: &ranks, drawn, columns: (0..ranks.len()).collect(), random }.grow()
         };
         Self(generators(settings.seed, settings.trees).map(tree).collect())
     }
@@ -65,21 +56,32 @@ impl Forest {
     }
 
     /// Every split must lead forwards, so that a walk ends.
-    pub fn fits(&self, inputs: usize, classes: usize) -> bool {
-        let sound = |tree: &Vec<Node>| {
+    pub fn is_valid(&self, inputs: usize, classes: usize) -> bool {
+        let is_valid = |tree: &Vec<Node>| {
             let node = |(at, node): (usize, &Node)| match node {
                 Node::Split(column, _, above) => *column < inputs && (at + 1..tree.len()).contains(above),
-                Node::Leaf(counts) => whole(counts, classes) && counts.iter().any(|&count| count > 0),
+                Node::Leaf(counts) => has_finite_values(counts, classes) && counts.iter().any(|&count| count > 0),
             };
             !tree.is_empty() && tree.iter().enumerate().all(node)
         };
-        !self.0.is_empty() && self.0.iter().all(sound)
+        !self.0.is_empty() && self.0.iter().all(is_valid)
     }
 }
 
-struct Grower<'a> {
-    training: &'a Training<'a>,
-    /// For each column, each row's place among its different values.
+/// Each row's rank among the distinct values of a column.
+fn dense_ranks(rows: &[Vec<f64>], column: usize) -> Vec<u32> {
+    let mut order: Vec<_> = rows.iter().map(|row| row[column]).zip(0..).collect();
+    order.sort_unstable_by(|a: &(f64, usize), b| a.0.total_cmp(&b.0));
+    let mut ranks = vec![0; rows.len()];
+    for (tied, rank) in order.chunk_by(|a, b| a.0 == b.0).zip(0..) {
+        tied.iter().for_each(|&(_, row)| ranks[row] = rank);
+    }
+    ranks
+}
+
+struct TreeBuilder<'a> {
+    training: &'a TrainingData<'a>,
+    /// For each column, each row's rank among its distinct values.
     ranks: &'a [Vec<u32>],
     /// How often each row was drawn.
     drawn: Vec<u32>,
@@ -87,7 +89,7 @@ struct Grower<'a> {
     random: Pcg64Mcg,
 }
 
-impl Grower<'_> {
+impl TreeBuilder<'_> {
     fn grow(mut self) -> Vec<Node> {
         let mut nodes = Vec::new();
         let mut waiting = vec![(Vec::from_iter((0..self.drawn.len()).filter(|&row| self.drawn[row] > 0)), None)];
@@ -99,7 +101,8 @@ impl Grower<'_> {
             let mut counts = vec![0; self.training.class_weights.len()];
             members.iter().for_each(|&row| counts[self.training.labels[row]] += self.drawn[row]);
             let mixed = counts.iter().filter(|&&count| count > 0).count() > 1;
-            let Some((column, last, next)) = mixed.then(|| self.best_split(&members, &counts)).flatten() else {
+            let split = if mixed { self.best_split(&members, &counts) } else { None };
+            let Some((column, last, next)) = split else {
                 nodes.push(Node::Leaf(counts));
                 continue;
             };
@@ -117,7 +120,7 @@ impl Grower<'_> {
         let total: i64 = counts.iter().map(|&count| i64::from(count)).sum();
         let squares: i64 = counts.iter().map(|&count| i64::from(count).pow(2)).sum();
         let mut best = None;
-        let mut purest = 0.0;
+        let mut best_purity = 0.0;
         let mut order = Vec::with_capacity(members.len());
         let mut below = vec![0; counts.len()];
         for tried in 0..self.columns.len() {
@@ -144,8 +147,9 @@ impl Grower<'_> {
                 size += times;
                 // The lower the Gini impurity of the two sides, the higher this is.
                 let purity = squares_below as f64 / size as f64 + squares_above as f64 / (total - size) as f64;
-                if purity > purest && pair[0] >> 32 != pair[1] >> 32 {
-                    (best, purest) = (Some((column, row, next)), purity);
+                if purity > best_purity && pair[0] >> 32 != pair[1] >> 32 {
+                    best = Some((column, row, next));
+                    best_purity = purity;
                 }
             }
         }

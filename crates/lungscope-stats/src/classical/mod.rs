@@ -3,11 +3,11 @@
 //! Both are stored in model files through serde, so the names and meanings of their fields must never change.
 
 mod classifier;
-mod components;
 mod forest;
 mod lasso;
 mod logistic;
 mod neighbours;
+mod pca;
 mod selection;
 mod svm;
 
@@ -41,7 +41,7 @@ fn require(holds: bool, otherwise: FitError) -> Result<(), FitError> {
     holds.then_some(()).ok_or(otherwise)
 }
 
-/// The classes that have a row, in order, once the table is known to be whole.
+/// The classes that have a row, in order, after checking the shape of the table.
 fn classes_present<T>(rows: &[Vec<T>], labels: &[usize], classes: usize) -> Result<Vec<usize>, FitError> {
     let even = rows.iter().all(|row| !row.is_empty() && row.len() == rows[0].len());
     require(even && rows.len() == labels.len() && labels.iter().all(|&label| label < classes), FitError::Shape)?;
@@ -51,7 +51,7 @@ fn classes_present<T>(rows: &[Vec<T>], labels: &[usize], classes: usize) -> Resu
 }
 
 /// Whether there are exactly `count` values, all finite.
-fn whole<T: Copy + Into<f64>>(values: &[T], count: usize) -> bool {
+fn has_finite_values<T: Copy + Into<f64>>(values: &[T], count: usize) -> bool {
     values.len() == count && values.iter().all(|&value| value.into().is_finite())
 }
 
@@ -59,7 +59,7 @@ fn dot(first: &[f64], second: &[f64]) -> f64 {
     faer::RowRef::from_slice(first) * faer::ColRef::from_slice(second)
 }
 
-/// In separate sums, which the compiler can make vectors.
+/// It keeps eight separate sums, so that the compiler can vectorise it.
 fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
     let (first, first_rest) = first.as_chunks::<8>();
     let (second, second_rest) = second.as_chunks::<8>();
@@ -69,7 +69,7 @@ fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
     first.iter().zip(second).fold([0.0; 8], add).into_iter().chain(rest).sum()
 }
 
-/// The first place of the largest magnitude.
-fn strongest(values: impl Iterator<Item = f64>) -> usize {
+/// The first index of the largest magnitude.
+fn argmax_abs(values: impl Iterator<Item = f64>) -> usize {
     values.enumerate().min_by(|a, b| b.1.abs().total_cmp(&a.1.abs())).map_or(0, |(place, _)| place)
 }

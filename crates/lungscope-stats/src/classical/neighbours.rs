@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::classifier::Training;
-use super::{squared_distance, whole};
+use super::classifier::TrainingData;
+use super::{has_finite_values, squared_distance};
 
 /// The training rows themselves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn fit(Training { rows, labels, class_weights, settings }: Training) -> Self {
+    pub fn fit(TrainingData { rows, labels, class_weights, settings }: TrainingData) -> Self {
         Self { count: settings.neighbours.min(rows.len()), rows: rows.to_vec(), labels, class_weights }
     }
 
@@ -26,7 +26,7 @@ impl Neighbours {
             let distance = squared_distance(row, other);
             if distance < near[self.count - 1].0 {
                 near.pop();
-                near.insert(near.partition_point(|own| own.0 <= distance), (distance, at));
+                near.insert(near.partition_point(|neighbour| neighbour.0 <= distance), (distance, at));
             }
         }
         let mut votes = vec![0.0; self.class_weights.len()];
@@ -34,12 +34,12 @@ impl Neighbours {
         votes.iter().zip(&self.class_weights).map(|(votes, weight)| votes * weight).collect()
     }
 
-    pub fn fits(&self, inputs: usize, classes: usize) -> bool {
+    pub fn is_valid(&self, inputs: usize, classes: usize) -> bool {
         (1..=self.rows.len()).contains(&self.count)
-            && self.rows.iter().all(|row| whole(row, inputs))
+            && self.rows.iter().all(|row| has_finite_values(row, inputs))
             && self.labels.len() == self.rows.len()
             && self.labels.iter().all(|&label| label < classes)
-            && whole(&self.class_weights, classes)
+            && has_finite_values(&self.class_weights, classes)
             && self.class_weights.iter().all(|&weight| weight > 0.0)
     }
 }

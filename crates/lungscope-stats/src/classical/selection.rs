@@ -1,11 +1,11 @@
-//! From many correlated features to a few that bear on the label.
+//! Feature selection: standardisation, then PCA, then LASSO.
 
 use faer::{Col, Mat, MatRef};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::components::Components;
-use super::{FitError, classes_present, lasso, require, strongest, whole};
+use super::pca::Pca;
+use super::{FitError, argmax_abs, classes_present, has_finite_values, lasso, require};
 
 /// How a [`Selection`] is fitted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub struct Selection {
 }
 
 /// The dot product, in separate sums that the compiler can make one vector: every tile of a slide passes through it.
-fn along(axis: &[f32], row: &[f64]) -> f64 {
+fn project(axis: &[f32], row: &[f64]) -> f64 {
     let mut sums = [0.0; 16];
     for (weights, values) in axis.chunks(sums.len()).zip(row.chunks(sums.len())) {
         sums.iter_mut().zip(weights).zip(values).for_each(|((sum, &weight), value)| *sum += f64::from(weight) * value);
@@ -62,7 +62,7 @@ enum Outputs {
 }
 
 impl Selection {
-    /// Learns from training rows alone. A value that is not finite is a gap, and counts as its column's mean.
+    /// Learns from training rows alone. A value that is not finite is missing, and is imputed as its column's mean.
     ///
     /// # Errors
     /// If a setting is out of range, the rows are uneven or of one class, or no column varies.
@@ -84,7 +84,7 @@ impl Selection {
         let targets = &present[usize::from(present.len() == 2)..];
         let members = Mat::from_fn(rows.len(), targets.len(), |row, at| f64::from(labels[row] == targets[at]));
         let covariances = table.transpose() * &members / rows.len() as f64;
-        let pca = (settings.variance > 0.0).then(|| Components::of(table, settings.variance)).transpose()?;
+        let pca = (settings.variance > 0.0).then(|| Pca::of(table, settings.variance)).transpose()?;
         let (candidates, covariances) = match &pca {
             Some(pca) => ((0..pca.axes.ncols()).collect(), pca.axes.transpose() * covariances),
             None => (varying, covariances),
@@ -92,7 +92,7 @@ impl Selection {
         let strength = Col::from_fn(covariances.nrows(), |at| covariances.row(at).norm_max());
         let mut kept = candidates.clone();
         if settings.alpha > 0.0 && pca.is_some() {
-            // Components are uncorrelated, so LASSO judges each alone, by its covariance with the label.
+            // Components are uncorrelated, so LASSO reduces to thresholding each one's covariance with the label.
             kept.retain(|&at| strength[at] > settings.alpha);
         } else if settings.alpha > 0.0 {
             let each = |at| lasso::weights(table, covariances.col(at), settings.alpha);
@@ -101,7 +101,7 @@ impl Selection {
         }
         let none_survived = kept.is_empty();
         if none_survived {
-            kept.push(candidates[strongest(candidates.iter().map(|&at| strength[at]))]);
+            kept.push(candidates[argmax_abs(candidates.iter().map(|&at| strength[at]))]);
         }
         let outputs = match pca {
             Some(pca) => Outputs::Axes(kept.iter().map(|&at| pca.axis(at)).collect()),
@@ -116,7 +116,7 @@ impl Selection {
         let row: Vec<_> = standardised(&self.columns, row).collect();
         match &self.outputs {
             Outputs::Columns(columns) => columns.iter().map(|&column| row[column]).collect(),
-            Outputs::Axes(axes) => axes.iter().map(|axis| along(axis, &row)).collect(),
+            Outputs::Axes(axes) => axes.iter().map(|axis| project(axis, &row)).collect(),
         }
     }
 
@@ -143,10 +143,11 @@ impl Selection {
     /// # Errors
     /// [`FitError::Damaged`] if it cannot.
     pub fn check(&self, inputs: usize) -> Result<(), FitError> {
-        let scales = self.columns.len() == inputs && self.columns.iter().all(|scale| whole(&[scale.0, scale.1], 2));
+        let scales =
+            self.columns.len() == inputs && self.columns.iter().all(|scale| has_finite_values(&[scale.0, scale.1], 2));
         let outputs = match &self.outputs {
             Outputs::Columns(columns) => columns.iter().all(|&column| column < inputs),
-            Outputs::Axes(axes) => axes.iter().all(|axis| whole(axis, inputs)),
+            Outputs::Axes(axes) => axes.iter().all(|axis| has_finite_values(axis, inputs)),
         };
         require(scales && outputs && self.kept() > 0, FitError::Damaged)
     }

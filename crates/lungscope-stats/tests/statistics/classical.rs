@@ -1,4 +1,4 @@
-//! Selection and the five learners.
+//! Selection and the five classifiers.
 
 use lungscope_stats::{
     Classifier, ClassifierKind, ClassifierSettings, FitError, RankSum, Selection, SelectionSettings,
@@ -8,7 +8,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 use serde_json::{Value, json};
 
-const LEARNERS: [ClassifierKind; 5] = [
+const KINDS: [ClassifierKind; 5] = [
     ClassifierKind::Knn,
     ClassifierKind::LinearSvm,
     ClassifierKind::RbfSvm,
@@ -33,14 +33,14 @@ fn every_learner_finds_the_classes_and_gives_an_absent_one_nothing() {
         let labels = present.repeat(30);
         let train = table(&labels, 5, 4.0, 0);
         let test = table(&labels, 5, 4.0, 1);
-        for learner in LEARNERS {
-            let classifier = Classifier::fit(learner, &train, &labels, 4, &ClassifierSettings::default()).unwrap();
+        for kind in KINDS {
+            let classifier = Classifier::fit(kind, &train, &labels, 4, &ClassifierSettings::default()).unwrap();
             assert_eq!(classifier.check(5, 4), Ok(()));
             let answers: Vec<_> = test.iter().map(|row| classifier.probabilities(row)).collect();
             let right = answers.iter().zip(&labels).filter(|(answer, label)| answer[**label] > 0.5).count();
-            assert!(right * 100 >= labels.len() * 93, "{learner}: {right}");
+            assert!(right * 100 >= labels.len() * 93, "{kind}: {right}");
             let known = |answer: &Vec<f64>| present.iter().map(|&class| answer[class]).sum::<f64>();
-            assert!(answers.iter().all(|answer| (known(answer) - 1.0).abs() < 1e-12), "{learner}");
+            assert!(answers.iter().all(|answer| (known(answer) - 1.0).abs() < 1e-12), "{kind}");
         }
     }
 }
@@ -48,13 +48,13 @@ fn every_learner_finds_the_classes_and_gives_an_absent_one_nothing() {
 #[test]
 fn labels_unrelated_to_the_features_give_chance_through_the_whole_chain() {
     let labels = [0, 1].repeat(40);
-    let mut means = [0.0; LEARNERS.len()];
+    let mut means = [0.0; KINDS.len()];
     for seed in 0..12 {
         let [train, test] = [seed, seed + 100].map(|seed| single(&table(&labels, 200, 0.0, seed)));
         let selection = Selection::fit(&train, &labels, 2, &SelectionSettings::default()).unwrap();
         let [train, test] = [train, test].map(|rows| Vec::from_iter(rows.iter().map(|row| selection.apply(row))));
-        for (learner, mean) in LEARNERS.into_iter().zip(&mut means) {
-            let classifier = Classifier::fit(learner, &train, &labels, 2, &ClassifierSettings::default()).unwrap();
+        for (kind, mean) in KINDS.into_iter().zip(&mut means) {
+            let classifier = Classifier::fit(kind, &train, &labels, 2, &ClassifierSettings::default()).unwrap();
             let scores = |class| test.iter().skip(class).step_by(2).map(|row| classifier.probabilities(row)[1]);
             *mean += RankSum::of(&Vec::from_iter(scores(1)), &Vec::from_iter(scores(0))).unwrap().auc / 12.0;
         }
@@ -67,25 +67,25 @@ fn weighing_classes_finds_more_of_a_rare_one() {
     let labels = [0, 0, 0, 0, 0, 0, 0, 0, 0, 1].repeat(20);
     let train = table(&labels, 2, 1.0, 0);
     let rare = table(&[1; 200], 2, 1.0, 1);
-    for learner in LEARNERS {
+    for kind in KINDS {
         let [plain, weighed] = [false, true].map(|weigh_classes| {
             let settings = ClassifierSettings { weigh_classes, ..ClassifierSettings::default() };
-            let classifier = Classifier::fit(learner, &train, &labels, 2, &settings).unwrap();
+            let classifier = Classifier::fit(kind, &train, &labels, 2, &settings).unwrap();
             rare.iter().filter(|row| classifier.probabilities(row)[1] > 0.5).count()
         });
-        assert!(weighed > plain + 10, "{learner}: {plain} and {weighed}");
+        assert!(weighed > plain + 10, "{kind}: {plain} and {weighed}");
     }
 }
 
 #[test]
 fn the_smallest_and_flattest_tables_give_probabilities() {
     for rows in [[0.0, 1.0, 1.0], [7.0; 3], [-1e15, 1e15, 0.0], [1.0, 1.0_f64.next_up(), 1.0]] {
-        for learner in LEARNERS {
+        for kind in KINDS {
             let rows = rows.map(|value| vec![value]);
-            let classifier = Classifier::fit(learner, &rows, &[0, 1, 2], 3, &ClassifierSettings::default()).unwrap();
+            let classifier = Classifier::fit(kind, &rows, &[0, 1, 2], 3, &ClassifierSettings::default()).unwrap();
             let answer = classifier.probabilities(&rows[0]);
-            assert!(answer.iter().all(|share| (0.0..=1.0).contains(share)), "{learner} on {rows:?}: {answer:?}");
-            assert_eq!(classifier.check(1, 3), Ok(()), "{learner} on {rows:?}");
+            assert!(answer.iter().all(|share| (0.0..=1.0).contains(share)), "{kind} on {rows:?}: {answer:?}");
+            assert_eq!(classifier.check(1, 3), Ok(()), "{kind} on {rows:?}");
         }
     }
 }
@@ -156,14 +156,9 @@ fn damaged(value: &Value) -> Vec<Value> {
 fn a_damaged_model_is_refused_or_answers_without_a_panic() {
     let labels = [0, 1, 2].repeat(2);
     let rows = table(&labels, 2, 1.0, 0);
-    for learner in LEARNERS {
-        let fitted = Classifier::fit(
-            learner,
-            &rows,
-            &labels,
-            3,
-            &ClassifierSettings { trees: 2, ..ClassifierSettings::default() },
-        );
+    for kind in KINDS {
+        let fitted =
+            Classifier::fit(kind, &rows, &labels, 3, &ClassifierSettings { trees: 2, ..ClassifierSettings::default() });
         let copies = damaged(&json!(fitted.unwrap())).into_iter().flat_map(serde_json::from_value::<Classifier>);
         let (sound, refused): (Vec<_>, Vec<_>) = copies.partition(|copy| copy.check(2, 3).is_ok());
         assert!(
@@ -182,7 +177,7 @@ fn a_damaged_model_is_refused_or_answers_without_a_panic() {
 fn the_number_of_threads_changes_nothing() {
     let labels = [0, 1, 2].repeat(30);
     let rows = table(&labels, 6, 1.0, 0);
-    let all = || LEARNERS.map(|learner| Classifier::fit(learner, &rows, &labels, 3, &ClassifierSettings::default()));
+    let all = || KINDS.map(|kind| Classifier::fit(kind, &rows, &labels, 3, &ClassifierSettings::default()));
     let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(all);
     assert!(on(1) == on(3));
 }

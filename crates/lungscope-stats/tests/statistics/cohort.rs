@@ -81,7 +81,8 @@ fn quartiles_interpolate_and_ignore_gaps() {
 fn a_reader_has_a_sensitivity_and_specificity_for_each_class() {
     let classes = agreement("000111.", &["0011112"]).readers.remove(0).classes;
     let thirds = |share: Option<f64>| share.map(|share| (3.0 * share).round());
-    let points: Vec<_> = classes.iter().map(|own| [own.sensitivity.value, own.specificity.value].map(thirds)).collect();
+    let points: Vec<_> =
+        classes.iter().map(|class| [class.sensitivity.value, class.specificity.value].map(thirds)).collect();
     assert_eq!(points, [[Some(2.0), Some(3.0)], [Some(3.0), Some(2.0)], [None, Some(3.0)]]);
 }
 

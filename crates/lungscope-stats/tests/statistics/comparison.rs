@@ -1,4 +1,4 @@
-//! Paired tests of AUCs, and intervals over tiles: whether they keep their promises when patients are few.
+//! Paired tests of AUCs, and intervals over tiles: whether they keep their error rates when patients are few.
 
 use lungscope_stats::{Comparison, Estimate, Outcomes, PairedAucs, Summary};
 use rand::{Rng, SeedableRng};
@@ -18,12 +18,14 @@ fn runs(seed: u64, patients_a_class: usize, tiles: f64, skills: [f64; 2]) -> [Ou
     let empty = Outcomes { classes, ..Default::default() };
     let mut runs = [empty.clone(), empty];
     for patient in 0..CLASSES * patients_a_class {
-        let own = [(); CLASSES].map(|()| [normal(), normal(), normal()]);
+        let patient_effects = [(); CLASSES].map(|()| [normal(), normal(), normal()]);
         for _ in 0..(tiles * (0.8 * normal()).exp()).ceil() as usize {
             let truth = patient % CLASSES;
             let shared = [(); CLASSES].map(|()| normal());
             for (index, run) in runs.iter_mut().enumerate() {
-                let mut noise = |class: usize| (own[class][index] + own[class][2] + shared[class] + normal()) / 2.0;
+                let mut noise = |class: usize| {
+                    (patient_effects[class][index] + patient_effects[class][2] + shared[class] + normal()) / 2.0
+                };
                 let row = [0, 1, 2].map(|class| noise(class) + skills[index] * f64::from(class == truth));
                 run.predicted.extend((0..CLASSES).max_by(|&a, &b| row[a].total_cmp(&row[b])));
                 run.probabilities.get_or_insert_default().extend(row);
@@ -79,9 +81,9 @@ fn intervals_over_the_tiles_of_few_patients_hold_the_truth() {
             let summary = Summary::of(&runs(seed, patients, 15.0, [1.2; 2])[0], seed);
             let auc = true_auc(1.2);
             let class = &summary.classes[0];
-            let figures =
+            let metrics =
                 [(summary.accuracy, accuracy), (class.recall, accuracy), (summary.macro_auc, auc), (class.auc, auc)];
-            figures.map(|(estimate, truth)| holds(estimate, truth))
+            metrics.map(|(estimate, truth)| holds(estimate, truth))
         });
         println!("{patients} patients a class: coverage {rates:?}");
         assert!(rates.iter().all(|&rate| rate > 0.92), "{patients} patients: {rates:?}");

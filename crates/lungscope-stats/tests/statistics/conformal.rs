@@ -1,4 +1,4 @@
-//! Conformal sets keep their promise for every class, and reliability bins say how far probabilities hold.
+//! Conformal sets keep their coverage for every class, and reliability bins say how far probabilities hold.
 
 use lungscope_stats::{Conformal, Estimate, Outcomes, Reliability};
 use rand::{Rng, SeedableRng};
@@ -20,13 +20,13 @@ impl World {
     /// The probabilities of each of a new patient's cases, which are much alike.
     fn patient(&self, class: usize, random: &mut Pcg64Mcg) -> Vec<[f64; 3]> {
         let mut normal = || random.sample::<f64, _>(StandardNormal);
-        let own = [normal(), normal(), normal()];
+        let patient_effects = [normal(), normal(), normal()];
         let case = |_| {
             let lean = |at: usize| 1.5 * f64::from(at == class) - self.neglect * f64::from(at == 2);
-            let odds = [0, 1, 2].map(|at| (self.sharpness * (own[at] + 0.3 * normal() + lean(at))).exp());
+            let odds = [0, 1, 2].map(|at| (self.sharpness * (patient_effects[at] + 0.3 * normal() + lean(at))).exp());
             odds.map(|one| one / odds.iter().sum::<f64>())
         };
-        (0..self.cases[usize::from(own[class] < 0.0)]).map(case).collect()
+        (0..self.cases[usize::from(patient_effects[class] < 0.0)]).map(case).collect()
     }
 
     /// For each class, how often a new patient's case keeps it, over many calibrations on so many `patients`.
@@ -58,7 +58,7 @@ impl World {
 const PLAIN: World = World { sharpness: 1.0, neglect: 0.0, cases: [1, 1] };
 
 #[test]
-fn every_class_is_covered_as_promised_and_hardly_more() {
+fn every_class_is_covered_at_the_stated_rate_and_hardly_more() {
     let miscalibrated = World { sharpness: 5.0, neglect: 3.0, ..PLAIN };
     let clustered = [[6, 6], [12, 1], [1, 12]].map(|cases| World { cases, ..miscalibrated });
     let patients = [199, 50, 19];
@@ -80,7 +80,7 @@ fn a_class_of_too_few_patients_is_never_ruled_out_however_many_cases_they_have()
         let conformal = Conformal::fit(2, &[0; 900], &[0.9, 0.1].repeat(900), &ids, 0.05);
         assert_eq!((conformal.classes()[0].patients, conformal.is_guaranteed(0)), (patients, guaranteed));
         assert_eq!(conformal.set(&[0.0, 0.0]), [!guaranteed, true]);
-        assert_eq!([0.9, f64::NAN].map(|own| conformal.set(&[own, 0.1])[0]), [true; 2]);
+        assert_eq!([0.9, f64::NAN].map(|first| conformal.set(&[first, 0.1])[0]), [true; 2]);
         assert!(!conformal.is_guaranteed(1) && conformal.is_valid(2));
     }
 }

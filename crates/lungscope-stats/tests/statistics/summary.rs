@@ -1,4 +1,4 @@
-//! The figures of a model: against naive references, at the edges, and whether their intervals hold the truth.
+//! The metrics of a model: against naive references, at the edges, and whether their intervals hold the truth.
 
 use lungscope_stats::{Estimate, KappaBand, Outcomes, RocPoint, Summary};
 use rand::{Rng, SeedableRng};
@@ -13,7 +13,7 @@ fn outcomes(classes: usize, truth: &[usize], predicted: &[usize]) -> Outcomes {
         truth: truth.to_vec(),
         predicted: predicted.to_vec(),
         probabilities: Some(
-            predicted.iter().flat_map(|&own| (0..classes).map(move |class| f64::from(class == own))).collect(),
+            predicted.iter().flat_map(|&label| (0..classes).map(move |class| f64::from(class == label))).collect(),
         ),
         patient: (0..truth.len()).collect(),
     }
@@ -78,10 +78,12 @@ fn auc_is_the_share_of_pairs_in_order_and_the_area_of_the_curve() {
         let summary = Summary::of(&cases, seed);
         for (class, found) in summary.classes.iter().enumerate() {
             let rows = cases.probabilities.as_ref().unwrap().chunks(cases.classes.len()).zip(&cases.truth);
-            let side =
-                |own| rows.clone().filter(move |(_, truth)| (**truth == class) == own).map(|(row, _)| row[class]);
-            let pairs = side(true)
-                .flat_map(|own| side(false).map(move |other| f64::from(own > other) + f64::from(own >= other)));
+            let side = |is_positive| {
+                rows.clone().filter(move |(_, truth)| (**truth == class) == is_positive).map(|(row, _)| row[class])
+            };
+            let pairs = side(true).flat_map(|positive| {
+                side(false).map(move |negative| f64::from(positive > negative) + f64::from(positive >= negative))
+            });
             match pairs.clone().count() {
                 0 => assert!(found.auc.value.is_none() && found.roc.is_empty()),
                 count => assert_near(found.auc.value, pairs.sum::<f64>() / 2.0 / count as f64, 1e-12),
@@ -150,9 +152,10 @@ fn clustered(patients: usize, gap: f64, seed: u64) -> Outcomes {
     let mut random = Pcg64Mcg::seed_from_u64(seed);
     let mut cases = outcomes(2, &[], &[]);
     for patient in 0..patients {
-        let own = gap * ((patient % 2) as f64 - 0.5) + 0.7_f64.sqrt() * random.sample::<f64, _>(StandardNormal);
+        let patient_effect =
+            gap * ((patient % 2) as f64 - 0.5) + 0.7_f64.sqrt() * random.sample::<f64, _>(StandardNormal);
         for _ in 0..random.random_range(1..8) {
-            let score = own + 0.3_f64.sqrt() * random.sample::<f64, _>(StandardNormal);
+            let score = patient_effect + 0.3_f64.sqrt() * random.sample::<f64, _>(StandardNormal);
             cases.truth.push(patient % 2);
             cases.predicted.push(usize::from(score > 0.0));
             cases.probabilities.get_or_insert_default().extend([-score, score]);

@@ -6,12 +6,12 @@ use faer::{Col, Mat, MatRef, Side};
 
 use super::Member;
 
-const MOST_STEPS: usize = 100;
+const MAX_STEPS: usize = 100;
 /// Fitting ends when the duality gap is this share of the loss.
 const TOLERANCE: f64 = 1e-8;
 
-/// A row's dual weight, its room below the cost, its margin beyond 1 and its hinge loss. All stay above zero, while
-/// weight × margin and room × hinge fall towards it.
+/// A row's dual weight, its slack below the cost, its margin beyond 1 and its hinge loss. All stay above zero, while
+/// weight × margin and slack × hinge fall towards it.
 type Point = [f64; 4];
 
 /// A weight for each column of `table`, and the bias.
@@ -24,60 +24,62 @@ pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> 
     let half = |member: &Member| costs[usize::from(member.1 < 0)] / 2.0;
     let mut points: Vec<Point> = members.iter().map(|member| [half(member), half(member), 1.0, 2.0]).collect();
     let mut weights = Col::<f64>::zeros(inputs + 1);
-    let mut infeasible = 1.0;
-    for _ in 0..MOST_STEPS {
+    let mut infeasibility = 1.0;
+    for _ in 0..MAX_STEPS {
         let gap = points.iter().map(gap).sum::<f64>();
         let duals = Col::from_fn(rows, |row| points[row][0]);
-        if gap < TOLERANCE * duals.sum() && infeasible < TOLERANCE {
+        if gap < TOLERANCE * duals.sum() && infeasibility < TOLERANCE {
             break;
         }
-        let ease = |[dual, room, margin, hinge]: Point| 1.0 / (hinge / room + margin / dual);
-        let ease = Col::from_fn(rows, |row| ease(points[row]));
-        let mut system = signed.transpose() * (ease.as_diagonal() * &signed);
+        let scaling = |[dual, slack, margin, hinge]: Point| 1.0 / (hinge / slack + margin / dual);
+        let scaling = Col::from_fn(rows, |row| scaling(points[row]));
+        let mut system = signed.transpose() * (scaling.as_diagonal() * &signed);
         (0..inputs).for_each(|at| system[(at, at)] += 1.0);
         // Only rounding makes this fail, close to the optimum.
         let Ok(factor) = system.llt(Side::Lower) else { break };
-        let mut pull = signed.transpose() * duals;
-        (0..inputs).for_each(|at| pull[at] -= weights[at]);
+        let mut dual_residual = signed.transpose() * duals;
+        (0..inputs).for_each(|at| dual_residual[at] -= weights[at]);
         let decisions = &signed * &weights;
 
-        // Newton's step towards each row's two products being `aims`.
-        let newton = |aims: &dyn Fn(usize) -> [f64; 2]| {
-            let eased = Col::from_fn(rows, |row| {
-                let [dual, room, ..] = points[row];
-                let [first, second] = aims(row);
-                ease[row] * (1.0 - decisions[row] + first / dual - second / room)
+        // Newton's step towards the `targets` for each row's two complementarity products.
+        let newton = |targets: &dyn Fn(usize) -> [f64; 2]| {
+            let scaled = Col::from_fn(rows, |row| {
+                let [dual, slack, ..] = points[row];
+                let [first, second] = targets(row);
+                scaling[row] * (1.0 - decisions[row] + first / dual - second / slack)
             });
-            let step = factor.solve(&pull + signed.transpose() * &eased);
+            let step = factor.solve(&dual_residual + signed.transpose() * &scaled);
             let changes = &signed * &step;
             let of_row = |row: usize| {
-                let [dual, room, margin, hinge] = points[row];
-                let [first, second] = aims(row);
-                let rise = eased[row] - ease[row] * changes[row];
-                [rise, -rise, (first - margin * rise) / dual - margin, (second + hinge * rise) / room - hinge]
+                let [dual, slack, margin, hinge] = points[row];
+                let [first, second] = targets(row);
+                let rise = scaled[row] - scaling[row] * changes[row];
+                [rise, -rise, (first - margin * rise) / dual - margin, (second + hinge * rise) / slack - hinge]
             };
             (step, Vec::from_iter((0..rows).map(of_row)))
         };
-        let (_, trial) = newton(&|_| [0.0; 2]);
-        let left = advanced(&points, &trial).1.iter().map(self::gap).sum::<f64>();
-        let aim = (left / gap).powi(3) * gap / (2 * rows) as f64;
-        let (step, moves) = newton(&|row| [aim - trial[row][0] * trial[row][2], aim - trial[row][1] * trial[row][3]]);
+        let (_, predictor) = newton(&|_| [0.0; 2]);
+        let predicted_gap = advanced(&points, &predictor).1.iter().map(self::gap).sum::<f64>();
+        let target = (predicted_gap / gap).powi(3) * gap / (2 * rows) as f64;
+        let (step, moves) = newton(&|row| {
+            [target - predictor[row][0] * predictor[row][2], target - predictor[row][1] * predictor[row][3]]
+        });
         if !step.is_all_finite() {
             break;
         }
-        let length;
-        (length, points) = advanced(&points, &moves);
+        let (length, moved) = advanced(&points, &moves);
+        points = moved;
         weights += step * length;
-        infeasible *= 1.0 - length;
+        infeasibility *= 1.0 - length;
     }
     (weights.iter().take(inputs).copied().collect(), weights[inputs])
 }
 
-fn gap([dual, room, margin, hinge]: &Point) -> f64 {
-    dual * margin + room * hinge
+fn gap([dual, slack, margin, hinge]: &Point) -> f64 {
+    dual * margin + slack * hinge
 }
 
-/// The share of the moves, up to all, that stops just short of zero, and where it leads.
+/// The longest step, up to 1, that keeps every variable just above zero, and the points after that step.
 fn advanced(points: &[Point], moves: &[Point]) -> (f64, Vec<Point>) {
     let falls = points.as_flattened().iter().zip(moves.as_flattened()).map(|(value, change)| -change / value);
     let length = 1.0 / (falls.fold(0.0, f64::max) / 0.995).max(1.0);

@@ -1,4 +1,4 @@
-//! LIBSVM's solver, over one store of kernel values.
+//! LIBSVM's solver, over one kernel cache.
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use super::Member;
 
 /// The solver's tolerance in scikit-learn.
 const TOLERANCE: f64 = 1e-3;
-/// The kernel store holds at most 512 MB. Rows past that are computed whenever the solver asks.
+/// The kernel cache holds at most 512 MB. Rows past that are computed whenever the solver asks.
 const STORED_VALUES: usize = 1 << 27;
 /// Stored kernel rows are computed this many at a time, as one matrix product.
 const BLOCK: usize = 64;
@@ -23,8 +23,8 @@ pub(super) fn solve(kernel: &Kernel, members: Vec<Member>, [first, second]: [f64
     let mut alphas = vec![0.0; count];
     let mut weights = vec![0.0; kernel.table.nrows()];
     libsvm_rs::set_quiet(true);
-    let own = |&(row, _): &Member| kernel.gamma.map_or(kernel.squares[row], |_| 1.0);
-    let diagonal = members.iter().map(own).collect();
+    let self_similarity = |&(row, _): &Member| kernel.gamma.map_or(kernel.squares[row], |_| 1.0);
+    let diagonal = members.iter().map(self_similarity).collect();
     let matrix = Box::new(Signed { kernel, members: members.clone(), diagonal, column: Vec::new() });
     let variant = SolverVariant::Standard;
     let linear = vec![-1.0; count];
@@ -58,9 +58,9 @@ impl<'a> Kernel<'a> {
     fn compute(&self, start: usize, rows: usize) -> Vec<f32> {
         let products: Mat<f64> = self.table * self.table.subrows(start, rows).transpose();
         let mut values = Vec::with_capacity(rows * self.squares.len());
-        for (at, own) in self.squares[start..][..rows].iter().enumerate() {
+        for (at, square) in self.squares[start..][..rows].iter().enumerate() {
             values.extend(products.col_as_slice(at).iter().zip(&self.squares).map(|(&product, other)| {
-                self.gamma.map_or(product, |gamma| (-gamma * (own + other - 2.0 * product)).exp()) as f32
+                self.gamma.map_or(product, |gamma| (-gamma * (square + other - 2.0 * product)).exp()) as f32
             }));
         }
         values

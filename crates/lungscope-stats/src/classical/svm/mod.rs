@@ -12,21 +12,21 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
 
-use super::classifier::Training;
-use super::{dot, squared_distance, whole};
+use super::classifier::TrainingData;
+use super::{dot, has_finite_values, squared_distance};
 use kernel::Kernel;
 
-/// Probabilities are fitted to decision values from so many held-out folds.
+/// Probabilities are fitted to decision values from this many held-out folds.
 const FOLDS: usize = 5;
 /// Platt's fit can slope the wrong way on a weak signal, which would turn the ranking upside down.
-const LEAST_SLOPE: f64 = 0.01;
+const MIN_SLOPE: f64 = 0.01;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Svm {
     /// `None` for the linear kernel.
     basis: Option<Basis>,
     /// In the order of [`pairs`].
-    machines: Vec<Machine>,
+    machines: Vec<BinarySvm>,
 }
 
 /// A row becomes exp(−γ × its squared distance) from each support vector.
@@ -38,7 +38,7 @@ struct Basis {
 
 /// The log-odds of a pair's first class are `slope` × (`weights` · x + `bias`) + `offset`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Machine {
+struct BinarySvm {
     weights: Vec<f64>,
     bias: f64,
     slope: f64,
@@ -46,7 +46,7 @@ struct Machine {
 }
 
 impl Svm {
-    pub fn fit(training: &Training, radial: bool) -> Self {
+    pub fn fit(training: &TrainingData, radial: bool) -> Self {
         let rows = training.rows;
         let values = training.rows.concat();
         let table = MatRef::from_row_major_slice(&values, rows.len(), rows[0].len());
@@ -55,17 +55,17 @@ impl Svm {
         let gamma = radial.then_some(if spread > 0.0 { 1.0 / spread } else { 1.0 });
         // The linear problem is solved over the columns or over the rows, whichever are fewer.
         let kernel = (radial || table.ncols() > table.nrows()).then(|| Kernel::new(table, gamma));
-        let space = Space { table, kernel };
+        let solver = SvmSolver { table, kernel };
         let pairs: Vec<_> = pairs(training.class_weights.len()).collect();
-        let mut machines: Vec<_> = pairs.into_par_iter().map(|pair| Machine::fit(training, &space, pair)).collect();
-        if space.kernel.is_none() {
+        let mut machines: Vec<_> = pairs.into_par_iter().map(|pair| BinarySvm::fit(training, &solver, pair)).collect();
+        if solver.kernel.is_none() {
             return Self { basis: None, machines };
         }
 
         // So far each machine has a weight for every training row.
         let used = |&row: &usize| machines.iter().any(|machine| machine.weights[row] != 0.0);
         let support: Vec<_> = (0..rows.len()).filter(used).collect();
-        for Machine { weights, .. } in &mut machines {
+        for BinarySvm { weights, .. } in &mut machines {
             *weights = if radial {
                 support.iter().map(|&row| weights[row]).collect()
             } else {
@@ -81,7 +81,9 @@ impl Svm {
             basis.vectors.iter().map(|vector| (-basis.gamma * squared_distance(row, vector)).exp()).collect()
         };
         let row = self.basis.as_ref().map_or_else(|| row.to_vec(), expand);
-        let first = |one: &Machine| sigmoid_predict(dot(&one.weights, &row) + one.bias, -one.slope, -one.offset);
+        let first = |machine: &BinarySvm| {
+            sigmoid_predict(dot(&machine.weights, &row) + machine.bias, -machine.slope, -machine.offset)
+        };
         if let [only] = &self.machines[..] {
             return vec![first(only), 1.0 - first(only)];
         }
@@ -95,14 +97,16 @@ impl Svm {
         shares
     }
 
-    pub fn fits(&self, inputs: usize, classes: usize) -> bool {
+    pub fn is_valid(&self, inputs: usize, classes: usize) -> bool {
         let width = self.basis.as_ref().map_or(inputs, |basis| basis.vectors.len());
-        self.basis.iter().all(|basis| basis.gamma > 0.0 && basis.vectors.iter().all(|vector| whole(vector, inputs)))
+        self.basis
+            .iter()
+            .all(|basis| basis.gamma > 0.0 && basis.vectors.iter().all(|vector| has_finite_values(vector, inputs)))
             && self.machines.len() == pairs(classes).count()
-            && self
-                .machines
-                .iter()
-                .all(|one| whole(&one.weights, width) && whole(&[one.bias, one.slope, one.offset], 3))
+            && self.machines.iter().all(|machine| {
+                has_finite_values(&machine.weights, width)
+                    && has_finite_values(&[machine.bias, machine.slope, machine.offset], 3)
+            })
     }
 }
 
@@ -113,8 +117,8 @@ fn pairs(classes: usize) -> impl Iterator<Item = [usize; 2]> {
 /// A training row, and +1 if it is of the pair's first class or −1 if of its second.
 type Member = (usize, i8);
 
-impl Machine {
-    fn fit(training: &Training, space: &Space, pair: [usize; 2]) -> Self {
+impl BinarySvm {
+    fn fit(training: &TrainingData, solver: &SvmSolver, pair: [usize; 2]) -> Self {
         let of_class = |class, sign| {
             let rows = (0..training.labels.len()).filter(move |&row| training.labels[row] == class);
             rows.map(move |row| (row, sign))
@@ -123,36 +127,38 @@ impl Machine {
         let class_weights = pair.map(|class| training.class_weights[class]);
         let costs = class_weights.map(|weight| weight * training.settings.cost);
 
-        // Dealing a class at a time gives each fold its share of both.
-        let mut dealt = members.clone();
-        dealt.shuffle(&mut Pcg64Mcg::seed_from_u64(training.settings.seed));
-        dealt.sort_by_key(|member| member.1);
+        // Sorting by class after shuffling makes the folds stratified.
+        let mut shuffled = members.clone();
+        shuffled.shuffle(&mut Pcg64Mcg::seed_from_u64(training.settings.seed));
+        shuffled.sort_by_key(|member| member.1);
         let held_out = |fold: usize| {
-            let rest = dealt.iter().enumerate().filter(|(at, _)| at % FOLDS != fold).map(|(_, &member)| member);
-            let (weights, bias) = space.solve(rest.collect(), costs);
-            let own = dealt.iter().skip(fold).step_by(FOLDS);
-            own.map(|&(row, sign)| (space.along(&weights, row) + bias, f64::from(sign))).collect::<Vec<_>>()
+            let rest = shuffled.iter().enumerate().filter(|(at, _)| at % FOLDS != fold).map(|(_, &member)| member);
+            let (weights, bias) = solver.solve(rest.collect(), costs);
+            let fold_members = shuffled.iter().skip(fold).step_by(FOLDS);
+            fold_members
+                .map(|&(row, sign)| (solver.decision_value(&weights, row) + bias, f64::from(sign)))
+                .collect::<Vec<_>>()
         };
         let first = members.iter().filter(|member| member.1 > 0).count() as f64;
         let prior = ((first + 1.0) / (members.len() as f64 - first + 1.0)).ln();
         let ((weights, bias), (decisions, signs)): (_, (Vec<_>, Vec<_>)) =
-            rayon::join(|| space.solve(members, costs), || (0..FOLDS).into_par_iter().flat_map_iter(held_out).unzip());
+            rayon::join(|| solver.solve(members, costs), || (0..FOLDS).into_par_iter().flat_map_iter(held_out).unzip());
         let (slope, offset) = match sigmoid_train(&decisions, &signs) {
-            (a, b) if -a >= LEAST_SLOPE => (-a, -b),
-            _ => (LEAST_SLOPE, prior),
+            (a, b) if -a >= MIN_SLOPE => (-a, -b),
+            _ => (MIN_SLOPE, prior),
         };
-        // Platt's fit learns the classes' shares again, which weighing is meant to undo.
+        // Platt scaling learns the class prior again, so with balanced class weights its log-odds are subtracted.
         Self { weights, bias, slope, offset: if training.settings.weigh_classes { offset - prior } else { offset } }
     }
 }
 
-/// Where the training rows are told apart: by their kernel values, or else by their own columns.
-struct Space<'a> {
+/// Solves the dual problem if there is a kernel, and otherwise the linear problem over the columns.
+struct SvmSolver<'a> {
     table: MatRef<'a, f64>,
     kernel: Option<Kernel<'a>>,
 }
 
-impl Space<'_> {
+impl SvmSolver<'_> {
     /// The weights and the bias. A fold may lack a class, and then always answers with the other.
     fn solve(&self, members: Vec<Member>, costs: [f64; 2]) -> (Vec<f64>, f64) {
         match &self.kernel {
@@ -162,7 +168,7 @@ impl Space<'_> {
         }
     }
 
-    fn along(&self, weights: &[f64], row: usize) -> f64 {
+    fn decision_value(&self, weights: &[f64], row: usize) -> f64 {
         match &self.kernel {
             Some(kernel) => kernel.row(row).iter().zip(weights).map(|(&value, weight)| f64::from(value) * weight).sum(),
             None => self.table.row(row).iter().zip(weights).map(|(value, weight)| value * weight).sum(),

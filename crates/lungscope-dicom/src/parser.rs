@@ -1,4 +1,4 @@
-//! The walk over elements and sequences, within limits.
+//! Parses data elements and sequences, with limits on their number, size and nesting.
 
 use std::io;
 
@@ -20,7 +20,7 @@ use crate::stream::Stream;
 const MAX_DEPTH: usize = 32;
 /// An enhanced scan has up to two hundred for each frame.
 const MAX_ELEMENTS: usize = 5_000_000;
-/// What a slide may have besides, for each frame whose position it lists.
+/// The extra elements that a slide is allowed for each frame whose position it lists.
 const ELEMENTS_PER_POSITION: usize = 40;
 const MAX_KEPT_BYTES: u64 = 64 << 20;
 const MAX_VALUE_BYTES: u32 = 1 << 20;
@@ -32,13 +32,13 @@ const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
 pub(crate) const SEQUENCE_END: Tag = Tag(0xFFFE, 0xE0DD);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Coding {
+pub(crate) enum Encoding {
     Implicit,
     Explicit,
     BigEndian,
 }
 
-impl Coding {
+impl Encoding {
     pub fn element(self, stream: &mut Stream) -> io::Result<DataElementHeader> {
         let decoded = match self {
             Self::Implicit => StandardImplicitVRLittleEndianDecoder::default().decode_header(stream),
@@ -58,7 +58,7 @@ pub(crate) struct PixelData {
     pub extended_table: Option<(u64, u32)>,
 }
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct Parser<'a> {
     stream: &'a mut Stream,
     wanted: &'a [Tag],
     characters: SpecificCharacterSet,
@@ -68,7 +68,7 @@ pub(crate) struct Walk<'a> {
     in_frame_groups: bool,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Parser<'a> {
     pub fn new(stream: &'a mut Stream, wanted: &'a [Tag]) -> Self {
         let characters = SpecificCharacterSet::default();
         let positions = Vec::new();
@@ -79,20 +79,20 @@ impl<'a> Walk<'a> {
     pub fn file_meta(mut self) -> io::Result<Dataset> {
         let mut kept = Vec::new();
         while self.stream.peek()? == Some([2, 0]) {
-            let element = self.next(Coding::Explicit)?;
-            self.value(element, Coding::Explicit, 0, Some(&mut kept))?;
+            let element = self.next(Encoding::Explicit)?;
+            self.value(element, Encoding::Explicit, 0, Some(&mut kept))?;
         }
         Ok(Dataset { elements: kept.into() })
     }
 
-    pub fn up_to_pixels(&mut self, coding: Coding, stop_after: Tag) -> io::Result<(Dataset, Option<PixelData>)> {
+    pub fn up_to_pixels(&mut self, encoding: Encoding, stop_after: Tag) -> io::Result<(Dataset, Option<PixelData>)> {
         let mut kept = Vec::new();
         let mut pixels = None;
         let mut last = Tag(0, 0);
         let mut extended_table = None;
         let mut is_slide = false;
         while pixels.is_none() && self.stream.peek::<1>()?.is_some() {
-            let element = self.next(coding)?;
+            let element = self.next(encoding)?;
             if element.tag == tags::EXTENDED_OFFSET_TABLE {
                 extended_table = element.len.get().map(|length| (self.stream.position(), length));
             }
@@ -101,7 +101,7 @@ impl<'a> Walk<'a> {
                 tag if tag > stop_after => break,
                 tag @ tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE if is_slide && self.wanted.contains(&tag) => {
                     self.in_frame_groups = true;
-                    self.value(element, coding, 0, None)?;
+                    self.value(element, encoding, 0, None)?;
                     self.in_frame_groups = false;
                 }
                 tags::PIXEL_DATA => {
@@ -110,22 +110,22 @@ impl<'a> Walk<'a> {
                 }
                 // A stretch of zeros, as an interrupted copy leaves, would otherwise read as millions of elements.
                 tag if tag == last && tag == Tag(0, 0) => return Err(damaged("its header runs into zeros")),
-                _ => self.value(element, coding, 0, Some(&mut kept))?,
+                _ => self.value(element, encoding, 0, Some(&mut kept))?,
             }
             last = element.tag;
         }
         Ok((Dataset { elements: kept.into() }, pixels))
     }
 
-    fn next(&mut self, coding: Coding) -> io::Result<DataElementHeader> {
+    fn next(&mut self, encoding: Encoding) -> io::Result<DataElementHeader> {
         self.elements += 1;
         if self.elements > MAX_ELEMENTS + ELEMENTS_PER_POSITION * self.positions.len() {
             return Err(damaged(format!("its header has over {MAX_ELEMENTS} elements")));
         }
-        coding.element(self.stream)
+        encoding.element(self.stream)
     }
 
-    fn charge(&mut self, bytes: u32) -> io::Result<()> {
+    fn count_kept_bytes(&mut self, bytes: u32) -> io::Result<()> {
         self.kept_bytes += OVERHEAD_BYTES + u64::from(bytes);
         if bytes > MAX_VALUE_BYTES || self.kept_bytes > MAX_KEPT_BYTES {
             return Err(damaged("its header is implausibly large"));
@@ -137,30 +137,32 @@ impl<'a> Walk<'a> {
     fn value(
         &mut self,
         DataElementHeader { tag, vr, len }: DataElementHeader,
-        coding: Coding,
+        encoding: Encoding,
         depth: usize,
         kept: Option<&mut Vec<(Tag, Value)>>,
     ) -> io::Result<()> {
         let wanted = self.wanted.contains(&tag) || FRAME_TAGS.contains(&tag) || tag == tags::SPECIFIC_CHARACTER_SET;
-        // The first of a repeated element stands, which also bounds the size of a data set.
+        // Only the first of a repeated element is kept, which also bounds the size of a data set.
         let kept = kept.filter(|kept| wanted && kept.iter().all(|element| element.0 != tag));
-        // What passed through a system that did not know its tag is coded implicitly.
-        let coding = if vr == VR::UN { Coding::Implicit } else { coding };
+        // The standard says that a value whose VR is UN is encoded as implicit VR little endian.
+        let encoding = if vr == VR::UN { Encoding::Implicit } else { encoding };
         let Some(kept) = kept else {
             return match len.get() {
-                Some(length) if self.in_frame_groups => self.frame_value(tag, length, coding, depth),
+                Some(length) if self.in_frame_groups => self.frame_value(tag, length, encoding, depth),
                 Some(length) => self.stream.skip(length.into()),
-                None => self.items(None, coding, depth + 1, false).map(drop),
+                None => self.items(None, encoding, depth + 1, false).map(drop),
             };
         };
         let known = || StandardDataDictionary.by_tag(tag).map_or(VR::UN, |entry| entry.vr.relaxed());
         let value = match (if vr == VR::UN { known() } else { vr }, len.get()) {
-            (VR::SQ, length) | (_, length @ None) => Value::Items(self.items(length, coding, depth + 1, true)?.into()),
+            (VR::SQ, length) | (_, length @ None) => {
+                Value::Items(self.items(length, encoding, depth + 1, true)?.into())
+            }
             (vr, Some(length)) => {
-                self.charge(length)?;
+                self.count_kept_bytes(length)?;
                 let mut bytes = Vec::new();
                 self.stream.append(length.into(), &mut bytes)?;
-                Value::decode(&bytes, vr, coding == Coding::BigEndian, &self.characters)
+                Value::decode(&bytes, vr, encoding == Encoding::BigEndian, &self.characters)
             }
         };
         if let (tags::SPECIFIC_CHARACTER_SET, Value::Text(codes)) = (tag, &value) {
@@ -171,45 +173,51 @@ impl<'a> Walk<'a> {
     }
 
     /// Passes over a value among the per-frame groups, unless it holds a frame's position.
-    fn frame_value(&mut self, tag: Tag, length: u32, coding: Coding, depth: usize) -> io::Result<()> {
+    fn frame_value(&mut self, tag: Tag, length: u32, encoding: Encoding, depth: usize) -> io::Result<()> {
         match (tag, length) {
             (tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE | tags::PLANE_POSITION_SLIDE_SEQUENCE, _) => {
-                self.items(Some(length), coding, depth + 1, false).map(drop)
+                self.items(Some(length), encoding, depth + 1, false).map(drop)
             }
             (tags::COLUMN_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX, 4) => {
                 if self.positions.len() == MAX_FRAGMENTS {
                     return Err(damaged(format!("it lists over {MAX_FRAGMENTS} frames")));
                 }
-                self.position().map(|column| self.positions.push([column, 0]))
+                let column = self.read_i32()?;
+                self.positions.push([column, 0]);
+                Ok(())
             }
             (tags::ROW_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX, 4) => {
-                self.position().map(|row| self.positions.last_mut().into_iter().for_each(|last| last[1] = row))
+                let row = self.read_i32()?;
+                if let Some(last) = self.positions.last_mut() {
+                    last[1] = row;
+                }
+                Ok(())
             }
             _ => self.stream.skip(length.into()),
         }
     }
 
-    fn position(&mut self) -> io::Result<i32> {
+    fn read_i32(&mut self) -> io::Result<i32> {
         let mut word = [0; 4];
         io::Read::read_exact(self.stream, &mut word).map(|()| i32::from_le_bytes(word))
     }
 
     /// The items of a sequence, or none unless told to `keep` them.
-    fn items(&mut self, length: Option<u32>, coding: Coding, depth: usize, keep: bool) -> io::Result<Vec<Dataset>> {
+    fn items(&mut self, length: Option<u32>, encoding: Encoding, depth: usize, keep: bool) -> io::Result<Vec<Dataset>> {
         if depth > MAX_DEPTH {
             return Err(damaged(format!("its sequences nest over {MAX_DEPTH} deep")));
         }
         let mut items = Vec::new();
         let end = self.end_after(length);
         while self.stream.position() < end {
-            let item = self.next(coding)?;
+            let item = self.next(encoding)?;
             match (item.tag, item.len.get()) {
                 (SEQUENCE_END, _) => break,
                 (ITEM, Some(length)) if !keep && !self.in_frame_groups => self.stream.skip(length.into())?,
-                (ITEM, length) if !keep => drop(self.item(length, coding, depth, false)?),
+                (ITEM, length) if !keep => drop(self.item(length, encoding, depth, false)?),
                 (ITEM, length) => {
-                    self.charge(0)?;
-                    items.push(self.item(length, coding, depth, true)?);
+                    self.count_kept_bytes(0)?;
+                    items.push(self.item(length, encoding, depth, true)?);
                 }
                 (tag, _) => return Err(damaged(format!("{tag} stands where an item should"))),
             }
@@ -217,15 +225,15 @@ impl<'a> Walk<'a> {
         Ok(items)
     }
 
-    fn item(&mut self, length: Option<u32>, coding: Coding, depth: usize, keep: bool) -> io::Result<Dataset> {
+    fn item(&mut self, length: Option<u32>, encoding: Encoding, depth: usize, keep: bool) -> io::Result<Dataset> {
         let mut kept = Vec::new();
         let end = self.end_after(length);
         while self.stream.position() < end {
-            let element = self.next(coding)?;
+            let element = self.next(encoding)?;
             match element.tag {
                 ITEM_END => break,
                 Tag(0, 0) => return Err(damaged("its header runs into zeros")),
-                _ => self.value(element, coding, depth, keep.then_some(&mut kept))?,
+                _ => self.value(element, encoding, depth, keep.then_some(&mut kept))?,
             }
         }
         Ok(Dataset { elements: kept.into() })

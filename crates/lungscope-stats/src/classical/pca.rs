@@ -5,36 +5,40 @@ use faer::linalg::matmul::triangular::matmul;
 use faer::{Accum, Mat, MatRef, Par, Side};
 use rayon::prelude::*;
 
-use super::{FitError, strongest};
+use super::{FitError, argmax_abs};
 
 /// A component with less of the total variance than this is rounding.
-const LEAST_SHARE: f64 = 1e-12;
+const MIN_SHARE: f64 = 1e-12;
 /// The products are summed in this many parts on any number of threads, so that the result does not depend on it.
 const PARTS: usize = 4;
 
 /// The leading principal axes of a table.
-pub(super) struct Components {
+pub(super) struct Pca {
     /// One unit axis a column, in falling order of variance.
     pub axes: Mat<f64>,
 }
 
-impl Components {
+impl Pca {
     /// The fewest axes of a centred `table` that explain more than the given share of its variance.
     pub fn of(table: MatRef<f64>, variance: f64) -> Result<Self, FitError> {
         // XᵀX and XXᵀ have the same eigenvalues, so the smaller serves.
         let wide = table.ncols() > table.nrows();
-        let products = lower_products(if wide { table.transpose() } else { table });
+        let products = gram_matrix(if wide { table.transpose() } else { table });
         let eigen = products.self_adjoint_eigen(Side::Lower).map_err(|_| FitError::NoSpread)?;
         let values = eigen.S().column_vector().reverse_rows();
         let vectors = eigen.U().reverse_cols();
         let total = values.sum();
         let mut explained = 0.0;
-        let needed = |&&value: &&f64| {
-            let short = explained <= variance * total && value > LEAST_SHARE * total;
+        let mut count = 0;
+        for &value in values.iter() {
+            let is_needed = explained <= variance * total && value > MIN_SHARE * total;
+            if !is_needed {
+                break;
+            }
             explained += value;
-            short
-        };
-        let leading = vectors.subcols(0, values.iter().take_while(needed).count());
+            count += 1;
+        }
+        let leading = vectors.subcols(0, count);
         if !wide {
             return Ok(Self { axes: leading.to_owned() });
         }
@@ -42,16 +46,16 @@ impl Components {
         Ok(Self { axes: table.transpose() * scaled })
     }
 
-    /// One axis, turned as in scikit-learn so that its largest entry is positive.
+    /// One axis, with its sign chosen as in scikit-learn so that its largest entry is positive.
     pub fn axis(&self, at: usize) -> Vec<f32> {
         let axis = self.axes.col(at);
-        let sign = axis[strongest(axis.iter().copied())].signum();
+        let sign = axis[argmax_abs(axis.iter().copied())].signum();
         axis.iter().map(|&weight| (sign * weight) as f32).collect()
     }
 }
 
 /// The lower triangle of XᵀX.
-fn lower_products(table: MatRef<f64>) -> Mat<f64> {
+fn gram_matrix(table: MatRef<f64>) -> Mat<f64> {
     let edge = |part: usize| part * table.nrows() / PARTS;
     let product = |part: usize| {
         let rows = table.subrows(edge(part), edge(part + 1) - edge(part));
