@@ -42,11 +42,11 @@ class Palette:
     def draw(self, label: str, share: float, tiles: int, held_out: bool, rng: np.random.Generator) -> Places:
         """Tumour images of one label, of a few neighbours in the sheet as a patient's would be, then benign ones."""
         tumour, benign = (
-            np.flatnonzero((self.labels == own) & (self.is_held_out == held_out)) for own in (label, "benign")
+            np.flatnonzero((self.labels == wanted) & (self.is_held_out == held_out)) for wanted in (label, "benign")
         )
         count = round(share * tiles)
-        own = np.roll(tumour, rng.integers(len(tumour)))[:16]
-        return np.concatenate([rng.choice(own, count), rng.choice(benign, tiles - count)])
+        neighbours = np.roll(tumour, rng.integers(len(tumour)))[:16]
+        return np.concatenate([rng.choice(neighbours, count), rng.choice(benign, tiles - count)])
 
 
 def write_slide(path: Path, tiles: list[bytes], grid: Places) -> Path:

@@ -1,4 +1,4 @@
-"""Feature selection and the classical learners beside scikit-learn: milliseconds to fit, and to predict a quarter."""
+"""Feature selection and the classifiers beside scikit-learn: milliseconds to fit, and to predict a quarter."""
 
 import json
 import subprocess
@@ -50,15 +50,17 @@ def table(trained: int, width: int) -> Iterator[str]:
     factors = random.normal(size=(trained * 4 // 3, 80))
     rows = (factors @ random.normal(size=(80, width)) + random.normal(size=(len(factors), width))).round(3)
     labels = (factors[:trained].sum(axis=1) + random.normal(0, 3, trained) > 0).astype(int)
-    fits: list[object] = [(learner, {}) for learner in PEERS]
+    fits: list[object] = [(classifier, {}) for classifier in PEERS]
     request = json.dumps(dict(rows=rows.tolist(), labels=labels.tolist(), classes=2, selection={}, fits=fits))
     ours = json.loads(subprocess.check_output([RELEASE / "examples" / "classical"], input=request, text=True))
     jobs = {"PCA and LASSO": partial(select, rows, labels)}
     jobs |= {name: partial(learn, peer, np.array(ours["selected"]), labels) for name, peer in PEERS.items()}
     for (name, job), fit in zip(jobs.items(), [ours, *ours["fits"]], strict=True):
-        own, theirs = 1000 * fit["seconds"], milliseconds(job)
+        our_time = 1000 * fit["seconds"]
+        their_time = milliseconds(job)
         over = "over " if name == "linear-svm" and np.max(PEERS[name].n_iter_) >= SVM_STEPS else ""
-        yield f"| {trained:,} × {width:,} | {name} | {own:,.1f} | {over}{theirs:,.1f} | {over}{theirs / own:.1f}× |"
+        times = f"{our_time:,.1f} | {over}{their_time:,.1f} | {over}{their_time / our_time:.1f}×"
+        yield f"| {trained:,} × {width:,} | {name} | {times} |"
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ def seconds(make: Callable[[Tile], object], tiles: list[Tile]) -> float:
 def one_round(slide: Path, halvings: list[int], work: Path) -> list[float]:
     """Tiles a second from us, from the generator with JPEG encoding, and from the generator alone; all start cold."""
     generator, bare = peer(slide), peer(slide)
-    tiles = [tile for own in halvings for tile in screens(generator, own)]
+    tiles = [tile for count in halvings for tile in screens(generator, count)]
     with served(slide, work) as fetch:
         ours = seconds(fetch, tiles)
     encoded = seconds(lambda tile: generator.get_tile(*tile).save(io.BytesIO(), "jpeg", quality=QUALITY), tiles)

@@ -36,7 +36,7 @@ def main() -> None:
             runs["Command"].append(lungscope("embed", slide, "-o", output, "--cache", cache))
             shutil.rmtree(cache / "features")
             runs["Python"].append(run(sys.executable, "-c", SCRIPT, slide, output, cache))
-    medians = {name: statistics.median(one.seconds for one in own) for name, own in runs.items()}
+    medians = {name: statistics.median(one.seconds for one in repeats) for name, repeats in runs.items()}
     print("| `embed` through | Median time | Against the command | Peak memory |\n|---|--:|--:|--:|")
     for name, seconds in medians.items():
         memory = max(one.megabytes for one in runs[name])

@@ -69,7 +69,11 @@ def table(work: Path, sizes: list[int]) -> Iterator[str]:
     yield "| Job | " + " | ".join(f"{cases:,} cases" for cases in sizes) + " |"
     yield "|---|" + "--:|" * len(sizes)
     for row in zip(*columns, strict=True):
-        yield f"| {row[0][0]} | " + " | ".join(f"{own.seconds:.2f} s, {own.megabytes:,.0f} MB" for _, own in row) + " |"
+        yield (
+            f"| {row[0][0]} | "
+            + " | ".join(f"{cost.seconds:.2f} s, {cost.megabytes:,.0f} MB" for _, cost in row)
+            + " |"
+        )
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ def check_coverage(example, path, shapes, names, side):
         return result
 
     for name, measured in zip(ours["classes"], np.array(ours["shares"]).T, strict=True):
-        union = shapely.union_all([shape for shape, own in zip(shapes, names, strict=True) if own[:1] == [name]])
+        union = shapely.union_all([shape for shape, labels in zip(shapes, names, strict=True) if labels[:1] == [name]])
         assert np.abs(measured - shares(union)).max() < 1 / 100, name
         assert measured.sum() * side**2 == pytest.approx(union.area, rel=2e-3), name
     for shape, inside in zip(shapes, ours["inside"], strict=True):

@@ -1,4 +1,4 @@
-"""Selection, the classical learners and the rank tests against scikit-learn and SciPy, on radiomic features."""
+"""Selection, the classifiers and the rank tests against scikit-learn and SciPy, on radiomic features."""
 
 import csv
 import itertools

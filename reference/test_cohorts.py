@@ -34,7 +34,7 @@ def cohort(folder):
     return [row | {"path": folder / row["path"]} for row in rows_of(folder / "cohort.csv")]
 
 
-def figures(run):
+def read_metrics(run):
     return json.loads((run / "metrics.json").read_text())
 
 
@@ -57,7 +57,7 @@ def lc25000(lungscope, data, tmp_path_factory):
 
 
 def test_tcga_matches_the_baseline_and_beats_it_on_unseen_sites(tcga):
-    found = figures(tcga)
+    found = read_metrics(tcga)
     assert found["cases"] == 626
     assert found["macro_auc"]["value"] >= TCGA_AUC
     assert found["sites"]["unseen"]["macro_auc"]["value"] > 0.72
@@ -65,21 +65,21 @@ def test_tcga_matches_the_baseline_and_beats_it_on_unseen_sites(tcga):
 
 
 def test_lc25000_matches_the_baseline(lc25000):
-    found = figures(lc25000)
+    found = read_metrics(lc25000)
     assert found["cases"] == 2240
     assert found["accuracy"]["value"] >= LC25000_ACCURACY
 
 
 def test_lc25000_is_mostly_confident_and_then_right(lc25000):
-    found = figures(lc25000)
+    found = read_metrics(lc25000)
     assert found["statuses"]["confident"] >= 0.8 * found["cases"]
     assert found["confident_accuracy"]["value"] >= 0.97
     assert found["statuses"]["out_of_scope"] + found["statuses"]["inadequate"] <= 0.05 * found["cases"]
-    assert all(own["covered"]["value"] >= 0.95 for own in found["coverage"]["classes"])
+    assert all(entry["covered"]["value"] >= 0.95 for entry in found["coverage"]["classes"])
 
 
-def test_a_runs_figures_are_scikit_learns_for_its_table(lc25000):
-    rows, found = rows_of(lc25000 / "predictions.csv"), figures(lc25000)
+def test_a_runs_metrics_are_scikit_learns_for_its_table(lc25000):
+    rows, found = rows_of(lc25000 / "predictions.csv"), read_metrics(lc25000)
     truth, predicted = ([row[column] for row in rows] for column in ("label", "prediction"))
     probabilities = [[float(row[f"p_{name}"]) for name in sorted(set(truth))] for row in rows]
     expected = {
@@ -109,7 +109,7 @@ def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungs
         f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")
     ]
     lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy-scratch-cnn", "-o", tmp_path, *quick)
-    found = figures(tmp_path)
+    found = read_metrics(tmp_path)
     assert found["macro_auc"]["value"] > 0.96
     assert found["confident_accuracy"]["value"] > 0.95
     (skin,) = diagnose(lungscope, tmp_path, data / "slides" / "cmu-1-small-region.svs")
@@ -117,7 +117,7 @@ def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungs
     assert (skin["status"], neck["status"]) == ("out_of_scope", "out_of_scope")
 
 
-def test_precision_does_not_change_accuracy(lungscope, lc25000, data, tmp_path):
+def test_lower_precision_costs_at_most_half_a_point_of_accuracy(lungscope, lc25000, data, tmp_path):
     """Trains at each precision on four folds, and tests each model at both on the fifth."""
     folds = {row["patient"]: row["fold"] for row in rows_of(lc25000 / "splits.csv")}
     rows = [row | {"split": "test" if folds[row["patient"]] == "0" else "train"} for row in cohort(data / "lc25000")]
@@ -128,7 +128,7 @@ def test_precision_does_not_change_accuracy(lungscope, lc25000, data, tmp_path):
         lungscope("train", sheet, "-o", tmp_path / trained, "--precision", trained)
         for run in ("f32", "auto"):
             lungscope("evaluate", tmp_path / trained, test, "-o", tmp_path / "test", "--precision", run)
-            accuracies[trained, run] = figures(tmp_path / "test")["accuracy"]["value"]
+            accuracies[trained, run] = read_metrics(tmp_path / "test")["accuracy"]["value"]
     assert all(accuracy >= accuracies["f32", "f32"] - 0.005 for accuracy in accuracies.values()), accuracies
 
 
@@ -209,4 +209,4 @@ def test_a_published_table_of_markers_reads_as_it_is(lungscope, data, tmp_path):
     quick = ["--set", "train.rate=0.003", "--set", "train.epochs=10", "--set", "split.folds=5"]
     lungscope("train", sheet, "--recipe", "rose-hmlcs", "--clinical", table, "-o", tmp_path / "run", *quick)
     # The features are noise, so all that is learnt comes from the markers.
-    assert figures(tmp_path / "run")["macro_auc"]["low"] > 0.6
+    assert read_metrics(tmp_path / "run")["macro_auc"]["low"] > 0.6

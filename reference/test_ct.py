@@ -108,7 +108,7 @@ def test_a_table_goes_through_the_chain_as_in_scikit_learn(radiomics):
     by_age = LogisticRegression().fit(age[train & known], is_scc[train & known]).predict_proba(age[~train & known])
 
     contenders = json.loads((folder / "run/metrics.json").read_text())["contests"][0]["contenders"]
-    aucs = {own["name"]: own["auc"]["value"] for own in contenders}
+    aucs = {entry["name"]: entry["auc"]["value"] for entry in contenders}
     assert len(aucs) == 6
     assert contenders[0]["auc"]["value"] == pytest.approx(roc_auc_score(is_scc[~train], votes))
     assert aucs["age"] == pytest.approx(roc_auc_score(is_scc[~train & known], by_age[:, 1]))
@@ -122,7 +122,7 @@ def test_a_model_of_two_classes_is_tested_on_other_histologies_as_in_scipy(radio
     scores = {}
     for row in rows(folder / "test/predictions.csv"):
         scores.setdefault(row["label"], {}).setdefault(row["patient"], []).append(float(row["p_SCC"]))
-    expected = kruskal(*([np.mean(own) for own in patients.values()] for patients in scores.values())).pvalue
+    expected = kruskal(*([np.mean(cases) for cases in patients.values()] for patients in scores.values())).pvalue
     spread = json.loads((folder / "test/metrics.json").read_text())["label_spread"]
     assert len(scores) == 3 and spread["test"]["p_value"] == pytest.approx(expected, rel=1e-3)
 

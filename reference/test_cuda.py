@@ -94,8 +94,8 @@ def test_published_weights_give_the_cpus_features_for_a_real_slide_and_the_cache
     small = ["--set", "encoder.input=32"]
     exact, corners, _ = embed(*small, "--precision", "f32")
     for precision, least, most in [("f32", 0, 1e-5), ("f16", 1e-5, 0.01)]:
-        features, own_corners, messages = embed(*small, "--device", "cuda", "--precision", precision)
-        assert least < distance(features, exact) < most and (own_corners == corners).all()
+        features, gpu_corners, messages = embed(*small, "--device", "cuda", "--precision", precision)
+        assert least < distance(features, exact) < most and (gpu_corners == corners).all()
         assert "Grad-CAM run on the CPU" in messages
     assert len(list(tmp_path.glob("cache/features/*.h5"))) == 3
 
@@ -104,8 +104,8 @@ def test_features_depend_neither_on_the_batch_nor_on_the_card_that_took_them(emb
     alone, corners, _ = embed(*SEEDED, "--device", "cuda", "--threads", 1, batch=1)
     next(tmp_path.glob("cache/features/*.h5")).unlink()
     # The encoder now comes from the cache.
-    shared, own_corners, messages = embed(*SEEDED, "--device", "cuda", batch=4, cards="Stand-in,Other,Stand-in")
-    assert (shared == alone).all() and (own_corners == corners).all() and len(np.unique(alone, axis=0)) == len(alone)
+    shared, gpu_corners, messages = embed(*SEEDED, "--device", "cuda", batch=4, cards="Stand-in,Other,Stand-in")
+    assert (shared == alone).all() and (gpu_corners == corners).all() and len(np.unique(alone, axis=0)) == len(alone)
     first, other, third = batches(messages)
     assert other == 0 and min(first, third) >= 2 and first + third >= 4 + len(alone) / 4
     assert batches(embed(*SEEDED, "--device", "cuda:1", cards="Stand-in,Other")[2])[0] == 0

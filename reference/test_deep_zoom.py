@@ -13,13 +13,14 @@ from PIL import Image
 def tiles(data, tmp_path):
     """Our tiles and the generator's, finest level first. It stretches those at the edges, which are left out."""
     slide = data / "slides" / "cmu-1-small-region.svs"
-    generator, found = peer(slide), []
+    generator = peer(slide)
+    found = []
     with served(slide, tmp_path) as fetch:
         for level, (columns, rows) in enumerate(generator.level_tiles):
             places = itertools.product(range(columns), range(rows))
-            own = [(Image.open(io.BytesIO(fetch((level, at)))), generator.get_tile(level, at), at) for at in places]
-            assert all(ours.size == generator.get_tile_dimensions(level, at) for ours, _, at in own)
-            found.insert(0, [(ours, theirs) for ours, theirs, (x, y) in own if x + 1 < columns and y + 1 < rows])
+            pairs = [(Image.open(io.BytesIO(fetch((level, at)))), generator.get_tile(level, at), at) for at in places]
+            assert all(ours.size == generator.get_tile_dimensions(level, at) for ours, _, at in pairs)
+            found.insert(0, [(ours, theirs) for ours, theirs, (x, y) in pairs if x + 1 < columns and y + 1 < rows])
     return found
 
 

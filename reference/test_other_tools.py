@@ -57,13 +57,15 @@ def test_each_tools_coordinates_give_those_tiles_in_their_order(lungscope, slide
             file["coords"] = (coords[order] * 0.499).astype(np.float32)
             file.attrs.update(unit="um", tile_size_um=256 * 0.499, tile_size_px=224)
         else:
-            own = file.create_dataset("coords", data=coords[order].astype(np.int32), chunks=(1, 2), maxshape=(None, 2))
+            dataset = file.create_dataset(
+                "coords", data=coords[order].astype(np.int32), chunks=(1, 2), maxshape=(None, 2)
+            )
             stated = {
                 "clam": dict(patch_size=256, patch_level=0),
                 "clam level 1": dict(patch_size=64, patch_level=1, downsample=[4.0001, 4.0003]),
                 "trident": dict(patch_size=256, patch_size_level0=256, level0_width=2220, level0_height=2967),
             }
-            own.attrs.update(stated.get(tool, {}))
+            dataset.attrs.update(stated.get(tool, {}))
     lungscope("embed", slide, "-o", tmp_path / "out", "--coords", tmp_path, *SEEDED)
     found, corners, _ = read(tmp_path / "out" / f"{NAME}.h5")
     assert np.array_equal(corners, coords[order]) and np.array_equal(found, features[order])

@@ -12,7 +12,7 @@ ROWS, COLUMNS, SIDE = 6, 10, 224
 
 
 def compose(path, images, columns, rng):
-    """Whole columns of each class, with outlines round the tumour's. Gives the share of solid."""
+    """Whole columns of each class, with the tumour's annotated. Gives the share of solid."""
     labels = np.repeat(list(STAND_INS), columns)
     grid = [[np.asarray(Image.open(rng.choice(images[label]))) for label in labels] for _ in range(ROWS)]
     pixels = np.concatenate([np.concatenate(row, axis=1) for row in grid])
@@ -35,19 +35,23 @@ def compose(path, images, columns, rng):
     return columns[1] / (columns[0] + columns[1])
 
 
-def test_held_out_shares_are_recovered_within_five_points(lungscope, data, tmp_path):
+def test_held_out_shares_are_within_two_points_on_average_and_seven_on_every_slide(lungscope, data, tmp_path):
     rng = np.random.default_rng(0)
     with open(data / "lc25000" / "cohort.csv", newline="") as file:
         rows = list(csv.DictReader(file))
 
     def images(is_wanted):
         """No photograph stands in two training slides, or in a training and a new one."""
-        own = [row for row in rows if is_wanted(int(row["patient"].rsplit("_", 1)[1]) % 30)]
-        return {label: [data / "lc25000" / row["path"] for row in own if row["label"] == label] for label in STAND_INS}
+        chosen = [row for row in rows if is_wanted(int(row["patient"].rsplit("_", 1)[1]) % 30)]
+        return {
+            label: [data / "lc25000" / row["path"] for row in chosen if row["label"] == label] for label in STAND_INS
+        }
 
     for slide in range(24):
         acinar = int(rng.integers(2, 7))
-        compose(tmp_path / f"{slide}.svs", images(lambda part, own=slide: part == own), [acinar, 8 - acinar, 2], rng)
+        compose(
+            tmp_path / f"{slide}.svs", images(lambda part, wanted=slide: part == wanted), [acinar, 8 - acinar, 2], rng
+        )
     (tmp_path / "cohort.csv").write_text("path,patient\n" + "".join(f"{slide}.svs,{slide}\n" for slide in range(24)))
     lungscope("train", tmp_path / "cohort.csv", "--recipe", "patterns", "-o", tmp_path / "run")
 
@@ -58,4 +62,5 @@ def test_held_out_shares_are_recovered_within_five_points(lungscope, data, tmp_p
     printed = lungscope("diagnose", tmp_path / "run", tmp_path / "new", "--json").stdout
     errors = np.abs([json.loads(line)["patterns"]["solid"] for line in printed.splitlines()] - np.array(truth))
     print("errors in points:", (100 * errors).round(1))
-    assert errors.mean() <= 0.05
+    assert errors.mean() <= 0.02
+    assert errors.max() <= 0.07

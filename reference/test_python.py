@@ -135,7 +135,7 @@ def test_a_bad_case_is_raised_after_the_others_are_done(package, slide, seeded, 
     with pytest.raises(package.CasesFailed, match="bad.svs") as raised:
         package.embed([tmp_path / "bad.svs", slide], tmp_path / "out", seeded)
     sent = pickle.loads(pickle.dumps(raised.value))
-    assert len(sent.failures) == 1 and [len(own.features()) > 0 for own in sent.results] == [True]
+    assert len(sent.failures) == 1 and [len(result.features()) > 0 for result in sent.results] == [True]
 
 
 class Markup(html.parser.HTMLParser):

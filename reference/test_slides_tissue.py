@@ -17,7 +17,7 @@ INKS = {"green": (40, 160, 90), "blue": (40, 70, 200), "black": (50, 50, 55), "r
 
 
 @pytest.fixture
-def census(example, tmp_path):
+def tile_counts(example, tmp_path):
     """The counts of kept and dropped tiles for a picture saved as a JPEG slide."""
 
     def count(image, *settings):
@@ -44,37 +44,37 @@ def test_no_lung_image_is_dropped(data, example):
     assert not lost
 
 
-def test_no_tile_is_dropped_from_a_slide_of_lung_images(data, census):
+def test_no_tile_is_dropped_from_a_slide_of_lung_images(data, tile_counts):
     files = sorted((data / "lc25000/images").iterdir())[::5]
     slide = Image.new("RGB", (224 * 16, 224 * 28))
     for index, file in enumerate(files):
         slide.paste(Image.open(file), (index % 16 * 224, index // 16 * 224))
-    assert census(slide) == {"kept": 14 * 24}
-    assert census(slide, "mode=smear") == {"kept": 14 * 24}
+    assert tile_counts(slide) == {"kept": 14 * 24}
+    assert tile_counts(slide, "mode=smear") == {"kept": 14 * 24}
     # Stained twice as densely, they must not be taken for ink.
-    assert census(slide.point(lambda value: value**2 / 255)) == {"kept": 14 * 24}
+    assert tile_counts(slide.point(lambda value: value**2 / 255)) == {"kept": 14 * 24}
 
 
-def test_pale_dark_and_slightly_soft_tissue_is_kept(tumour, census):
-    assert census(tumour, "mode=smear") == {"kept": 16}
-    assert census(Image.blend(Image.new("RGB", tumour.size, GLASS), tumour, 0.15)) == {"kept": 16}
-    assert census(tumour.point(lambda value: 255 * (value / 255) ** 3)) == {"kept": 16}
-    assert census(tumour.filter(ImageFilter.GaussianBlur(2))) == {"kept": 16}
+def test_pale_dark_and_slightly_soft_tissue_is_kept(tumour, tile_counts):
+    assert tile_counts(tumour, "mode=smear") == {"kept": 16}
+    assert tile_counts(Image.blend(Image.new("RGB", tumour.size, GLASS), tumour, 0.15)) == {"kept": 16}
+    assert tile_counts(tumour.point(lambda value: 255 * (value / 255) ** 3)) == {"kept": 16}
+    assert tile_counts(tumour.filter(ImageFilter.GaussianBlur(2))) == {"kept": 16}
 
 
 @pytest.mark.parametrize("sigma", [5, 10])
-def test_blur_is_dropped(tumour, census, sigma):
-    assert census(tumour.filter(ImageFilter.GaussianBlur(sigma))) == {"kept": 0, "blur": 16}
+def test_blur_is_dropped(tumour, tile_counts, sigma):
+    assert tile_counts(tumour.filter(ImageFilter.GaussianBlur(sigma))) == {"kept": 0, "blur": 16}
 
 
 @pytest.mark.parametrize("ink", INKS)
-def test_pen_is_dropped(tumour, census, ink):
+def test_pen_is_dropped(tumour, tile_counts, ink):
     slide, stroke = Image.new("RGB", (1024, 1536), GLASS), Image.new("RGB", (1024, 1536), "white")
     slide.paste(tumour)
     # Red ink over tissue looks like blood, and is kept.
     stroke.paste(INKS[ink], (256, 1024 if ink == "red" else 0, 512, 1536))
     covered = 0 if ink == "red" else 4
-    assert census(ImageChops.multiply(slide, stroke)) == {"kept": 16 - covered, "pen": 2 + covered, "glass": 6}
+    assert tile_counts(ImageChops.multiply(slide, stroke)) == {"kept": 16 - covered, "pen": 2 + covered, "glass": 6}
 
 
 def test_a_real_smears_thick_clusters_are_kept_and_its_film_is_not_blood(data, example, tmp_path):
@@ -119,7 +119,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 
 
 @pytest.mark.parametrize(("side", "reductions"), [(100_096, [1]), (262_144, [1, 16])])
-def test_memory_does_not_grow_with_the_slide(tmp_path, tumour, side, reductions):
+def test_memory_stays_under_150_mb_on_very_large_slides(tmp_path, tumour, side, reductions):
     path, stored = tmp_path / "large.svs", imagecodecs.jpeg8_encode(np.asarray(tumour)[:256, :256].copy(), level=30)
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         for reduction in reductions:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from test_cohorts import cohort, diagnose, figures, write_sheet
+from test_cohorts import cohort, diagnose, read_metrics, write_sheet
 
 SEED = 2027
 SLIDES = 40
@@ -64,6 +64,7 @@ def calls(lungscope, model, tiles, tmp_path):
         answers = diagnose(lungscope, model, folder)
         found = Counter(answer["call"] for answer in answers)
         found["mixed"] = sum("mixture" in answer for answer in answers)
+        found["both named"] = sum(set(answer.get("mixture", [])) == {"ADC", "SCC"} for answer in answers)
         found["right"] = sum(answer["case"].split("-")[0] == answer["call"] for answer in answers)
         print(model.parent.name, counts, dict(found))
         return found
@@ -85,7 +86,7 @@ def test_a_hundredth_of_tumour_is_never_benign_and_a_tenth_is_malignant(calls):
 
 def test_a_second_subtype_is_named_and_pure_tumours_are_left_alone(calls):
     found = calls(main=70, second=30)
-    assert found["mixed"] >= 0.9 * SLIDES and found["NSCLC"] >= 0.9 * SLIDES
+    assert found["both named"] >= 0.9 * SLIDES and found["NSCLC"] >= 0.9 * SLIDES
     assert calls(main=80, second=20)["mixed"] >= calls(main=90, second=10)["mixed"]
     assert calls(main=100)["mixed"] <= 0.05 * SLIDES
 
@@ -114,11 +115,11 @@ def test_the_real_biopsy_is_never_called_benign(lungscope, model, data):
     assert answer["suspicious_tiles"] > 0.5 * answer["tiles"]
 
 
-def test_real_cores_are_subtyped_and_their_calls_hold_on_other_patients(lungscope, data, tmp_path):
+def test_real_cores_beat_chance_and_coverage_is_not_significantly_below_its_target(lungscope, data, tmp_path):
     train, test = divide(cohort(data / "tmad"), 0.25, seed=SEED)
     lungscope("train", write_sheet(tmp_path / "train.csv", train), "-o", tmp_path / "run")
     lungscope("evaluate", tmp_path / "run", write_sheet(tmp_path / "test.csv", test), "-o", tmp_path / "test")
-    found = figures(tmp_path / "test")
+    found = read_metrics(tmp_path / "test")
     print(json.dumps({key: found[key] for key in ("macro_auc", "statuses", "confident_accuracy")}))
     assert found["macro_auc"]["low"] > 0.5
-    assert all(own["covered"]["high"] >= 0.95 for own in found["coverage"]["classes"])
+    assert all(entry["covered"]["high"] >= 0.95 for entry in found["coverage"]["classes"])

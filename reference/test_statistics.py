@@ -10,7 +10,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.covariance import LedoitWolf
 from statsmodels.stats import inter_rater, multitest
 
-# scikit-learn warns about the undefined figures that these tests set out to meet.
+# scikit-learn warns about the undefined metrics that these tests set out to meet.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -49,7 +49,7 @@ def fleiss(ratings):
         pytest.param(30, 3, range(3), [2], 0, id="one answer"),
     ],
 )
-def test_figures_equal_scikit_learns(ask, cases, classes, true_classes, predicted_classes, decimals):
+def test_metrics_equal_scikit_learns(ask, cases, classes, true_classes, predicted_classes, decimals):
     random = np.random.default_rng(cases)
     truth = random.choice(true_classes, cases)
     logits = random.normal(size=(cases, classes)) + 1.5 * np.eye(classes)[truth]
@@ -97,7 +97,7 @@ def test_intervals_are_close_to_scipys_bootstrap_of_patients_within_class(ask):
     predicted = (score > 0.5).astype(int)
     ours = summarise(ask, truth, predicted, np.c_[1 - score, score], patient)
 
-    def figures(*drawn):
+    def statistic(*drawn):
         weight = np.bincount(np.concatenate(drawn), minlength=200)[patient]
         return [
             np.average(truth == predicted, weights=weight),
@@ -106,7 +106,7 @@ def test_intervals_are_close_to_scipys_bootstrap_of_patients_within_class(ask):
         ]
 
     strata = np.arange(130), np.arange(130, 200)
-    interval = stats.bootstrap(strata, figures, n_resamples=1500, method="percentile", rng=random).confidence_interval
+    interval = stats.bootstrap(strata, statistic, n_resamples=1500, method="percentile", rng=random).confidence_interval
     for name, low, high in zip(["accuracy", "macro_auc", "kappa"], *interval, strict=True):
         assert [ours[name]["low"], ours[name]["high"]] == pytest.approx([low, high], abs=0.1 * (high - low)), name
 
@@ -203,14 +203,14 @@ def paired_runs(ask, classes, patients_a_class, rows_a_patient, runs):
         for run in range(runs)
     ]
     common = dict(classes=[str(index) for index in range(classes)], truth=truth, predicted=truth, patient=patient)
-    return truth, patient, scores, ask(pairs=[common | dict(probabilities=own) for own in scores])
+    return truth, patient, scores, ask(pairs=[common | dict(probabilities=score) for score in scores])
 
 
 @pytest.mark.parametrize("rows_a_patient", [1, 7])
 def test_paired_aucs_are_delongs_and_obuchowskis(ask, rows_a_patient):
     """With patients of one size and two classes, the test is Welch's on each patient's mean placement value."""
     truth, patient, scores, [pair] = paired_runs(ask, 2, 25, rows_a_patient, runs=2)
-    first, second = (np.sign(own[truth == 1, 1, None] - own[truth == 0, 1]) / 2 for own in scores)
+    first, second = (np.sign(score[truth == 1, 1, None] - score[truth == 0, 1]) / 2 for score in scores)
     gain = first - second
     sides = [gain.mean(axis=axis).reshape(25, rows_a_patient).mean(axis=1) for axis in (1, 0)]
     expected = stats.ttest_ind(sides[0], sides[1] - gain.mean(), equal_var=False)
@@ -225,7 +225,7 @@ def test_macro_differences_match_a_jackknife_and_holms_correction(ask):
     truth, patient, scores, pairs = paired_runs(ask, 3, 40, 3, runs=4)
 
     def lead(kept):
-        aucs = [[metrics.roc_auc_score(truth[kept] == c, own[kept, c]) for c in range(3)] for own in scores[:2]]
+        aucs = [[metrics.roc_auc_score(truth[kept] == c, score[kept, c]) for c in range(3)] for score in scores[:2]]
         return np.subtract(*aucs).mean()
 
     ours = pairs[0]["macro_auc"]["difference"]
@@ -261,11 +261,11 @@ def test_conformal_thresholds_are_numpys_weighted_quantiles(ask, cases, error_ra
     probabilities = random.dirichlet([1, 1, 1], cases)
     request = dict(classes=3, truth=truth, probabilities=probabilities, patient=patient, error_rate=error_rate)
     for index, ours in enumerate(ask(conformal=request)["classes"]):
-        own = patient[truth == index]
+        members = patient[truth == index]
         # The new patient stands at a probability of zero.
-        values, votes = np.r_[0, probabilities[truth == index, index]], np.r_[1, 1 / np.bincount(own)[own]]
+        values, votes = np.r_[0, probabilities[truth == index, index]], np.r_[1, 1 / np.bincount(members)[members]]
         expected = -np.quantile(-values, 1 - error_rate, weights=votes, method="inverted_cdf")
-        assert ours == dict(patients=len(set(own)), threshold=pytest.approx(expected))
+        assert ours == dict(patients=len(set(members)), threshold=pytest.approx(expected))
 
 
 @pytest.mark.parametrize("decimals", [0, 12])

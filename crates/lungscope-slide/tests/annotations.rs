@@ -210,7 +210,8 @@ fn mutated_files_are_measured_or_refused() {
         // Words and the marks between them are swapped, repeated and replaced whole, so that much still parses.
         let words = file.as_bytes().chunk_by(|a, b| [a, b].iter().all(|byte| !b"<>/=\" ,:[]{}".contains(byte)));
         let words: Vec<&[u8]> = words.collect();
-        let measured = (0..rounds).filter(|_| {
+        let mut measured = 0;
+        for _ in 0..rounds {
             let mut words = words.clone();
             for _ in 0..random.random_range(1..4) {
                 let [at, other] = [(); 2].map(|()| random.random_range(0..words.len()));
@@ -220,14 +221,14 @@ fn mutated_files_are_measured_or_refused() {
                     _ => words[at] = odd[other % odd.len()].as_bytes(),
                 }
             }
-            try_read(words.concat()).is_ok_and(|annotations| {
+            if let Ok(annotations) = try_read(words.concat()) {
                 let classes = vec![Some(0); annotations.regions().len()];
                 let coverage = annotations.overlap(&[[0, 0], [16, 0]], 16, &classes, 1, 0.5);
                 assert!((0..2).all(|tile| (0.0..=1.0).contains(&coverage.class_fractions(tile)[0])));
-                true
-            })
-        });
-        assert!((1..rounds).contains(&(measured.count() as u64)));
+                measured += 1;
+            }
+        }
+        assert!((1..rounds).contains(&measured));
     }
 }
 
@@ -259,7 +260,7 @@ fn winds_round(ring: &[[f64; 2]], [x, y]: [f64; 2]) -> bool {
 }
 
 #[test]
-fn shares_of_tangled_outlines_match_counting_points() {
+fn fractions_of_self_crossing_annotations_match_counting_points() {
     for seed in 0..6 {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let mut ring = |points| (0..points).map(|_| [(); 2].map(|()| random.random_range(-40.0..240.0))).collect();
@@ -303,7 +304,7 @@ fn a_tile_that_fills_a_region_exactly_is_wholly_inside() {
 }
 
 #[test]
-fn outlines_are_drawn_at_the_previews_scale() {
+fn annotations_are_drawn_at_the_previews_scale() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("glass.png");
     image::RgbImage::from_pixel(3200, 200, image::Rgb([240; 3])).save(&path).unwrap();

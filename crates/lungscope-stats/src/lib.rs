@@ -2,7 +2,7 @@
 //!
 //! | Type | Does |
 //! |---|---|
-//! | [`Summary`] | The metrics of a model's [`Outcomes`], each an [`Estimate`] with a patient-level bootstrap interval |
+//! | [`Summary`] | The metrics of a model's [`Outcomes`], each an [`Estimate`] with a bootstrap interval |
 //! | [`Agreement`] | Inter-reader agreement of human [`Readings`] |
 //! | [`Comparison`] | DeLong's test between the AUCs of models |
 //! | [`Discrimination`] | Whether a single score is predictive |

@@ -71,12 +71,13 @@ fn mutated_files_are_read_or_refused() {
     let mut random = rand_pcg::Pcg64::seed_from_u64(rounds);
     for (sound, read) in scans.chain(seeds) {
         read(&write(&path, &sound)).unwrap();
-        let refused = (0..rounds).filter(|_| {
+        let mut refused = 0;
+        for _ in 0..rounds {
             let mut bytes = sound.clone();
             (0..random.random_range(1..4)).for_each(|_| mutate(&mut bytes, &mut random));
-            read(&write(&path, bytes)).is_err()
-        });
-        assert!((1..rounds).contains(&(refused.count() as u64)));
+            refused += u64::from(read(&write(&path, bytes)).is_err());
+        }
+        assert!((1..rounds).contains(&refused));
     }
 }
 

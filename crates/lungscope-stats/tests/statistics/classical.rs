@@ -28,7 +28,7 @@ fn single(rows: &[Vec<f64>]) -> Vec<Vec<f32>> {
 }
 
 #[test]
-fn every_learner_finds_the_classes_and_gives_an_absent_one_nothing() {
+fn every_classifier_finds_the_classes_and_gives_an_absent_one_nothing() {
     for present in [&[1, 3][..], &[0, 2, 3]] {
         let labels = present.repeat(30);
         let train = table(&labels, 5, 4.0, 0);

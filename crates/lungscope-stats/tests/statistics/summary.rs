@@ -48,7 +48,7 @@ fn assert_near(actual: Option<f64>, expected: f64, tolerance: f64) {
 }
 
 #[test]
-fn figures_match_a_worked_example() {
+fn metrics_match_a_worked_example() {
     // Class 2 is never predicted, class 3 is never true, and class 4 is neither.
     let summary = Summary::of(&outcomes(5, &[0, 0, 0, 0, 1, 1, 2, 2], &[0, 0, 0, 1, 1, 3, 0, 1]), 0);
     assert_eq!(summary.confusion[..3], [[3, 1, 0, 0, 0], [0, 1, 0, 1, 0], [1, 1, 0, 0, 0]]);
