@@ -32,7 +32,7 @@ impl Doctor {
 
 fn describe(finding: GpuFinding) -> String {
     match finding {
-        GpuFinding::Cards(gpus, time) => format!(
+        GpuFinding::Gpus(gpus, time) => format!(
             "\nOpened {} in {:.2} s.\n\n{:<18}side  precision  from the CPU  batch  start-up    tiles/s",
             gpus.join(", "),
             time.as_secs_f64(),

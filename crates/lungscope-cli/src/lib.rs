@@ -152,7 +152,7 @@ fn run(
         }
         Command::Inspect { path, json, scale } => {
             let found = lungscope::inspect(&path, scale.slide_mpp, context)?;
-            terminal.result(if json { found.to_string() } else { wording::description(&found) });
+            terminal.result(if json { serde_json::json!(found).to_string() } else { wording::description(&found) });
         }
         Command::Serve(serve) => serve.run(context, terminal)?,
         Command::Recipes { name: Some(name) } => terminal.result(Recipe::built_in(&name)?.trim_end()),

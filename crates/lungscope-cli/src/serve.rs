@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use lungscope::review::{Review, Watch, Whereabouts};
+
 use lungscope::{Context, Diagnose, Result};
-use lungscope_server::Server;
+use lungscope_server::{Review, ReviewPaths, Server, Watch};
 
 use crate::arguments::{Extras, budget};
 use crate::terminal::Terminal;
@@ -54,7 +54,7 @@ impl Serve {
             Watch::new(incoming, folder.clone(), job, context)
         });
         let watch = watch.transpose()?;
-        let review = Review::open(Whereabouts { folder: folder.clone(), model, slides }, context)?;
+        let review = Review::open(ReviewPaths { folder: folder.clone(), model, slides }, context)?;
         if watch.is_none() {
             review.require_cases()?;
         }

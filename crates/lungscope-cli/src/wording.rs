@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use lungscope::{Assessment, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, Tiled};
+use serde::Serialize;
 use serde_json::Value;
 
 const UNDEFINED: &str = "–";
@@ -94,7 +95,7 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
             growth.grade.map(|grade| format!("; IASLC grade {grade}{borderline}")).unwrap_or_default()
         )
     });
-    let caution = diagnosis.synthetic_model.then(|| SYNTHETIC_MODEL.to_owned());
+    let caution = diagnosis.is_from_synthetic_model().then(|| SYNTHETIC_MODEL.to_owned());
     [&headline, explanation].into_iter().chain(&growth).chain(&caution).chain(notes).chain(&report).join("\n  ")
 }
 
@@ -110,8 +111,9 @@ pub fn tiled(tiled: &Tiled) -> String {
     format!("{}: {} {tiles} {scale}{dropped}", tiled.path.display(), tiled.kept)
 }
 
-/// A JSON object as one line for each entry, less those that hold nothing.
-pub fn description(object: &Value) -> String {
+/// One line for each field, less those that hold nothing.
+pub fn description(fields: &impl Serialize) -> String {
+    let object = serde_json::json!(fields);
     let entries = object.as_object().into_iter().flatten().map(|(name, value)| (name.replace('_', " "), inline(value)));
     entries.filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("{name:<18}{text}")).join("\n")
 }

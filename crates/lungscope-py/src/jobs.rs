@@ -83,6 +83,9 @@ type Described = (String, Option<PathBuf>);
 /// What was made of the cases, and the messages of those that failed.
 type Batch = (Vec<Described>, Vec<String>);
 
+/// A cohort's metrics as JSON, its report, and the messages of the cases that failed.
+type Assessed = (String, PathBuf, Vec<String>);
+
 fn tiled(Tiled { case, path, kept, dropped, mpp, .. }: Tiled) -> Described {
     (json!({"case": case, "kept": kept, "dropped": dropped, "mpp": mpp}).to_string(), Some(path))
 }
@@ -91,8 +94,8 @@ fn diagnosed(diagnosis: Diagnosis) -> Described {
     (json!(diagnosis).to_string(), diagnosis.report_path)
 }
 
-fn assessed(assessment: Assessment) -> (PathBuf, Vec<String>) {
-    (assessment.report_path, assessment.failures.iter().map(ToString::to_string).collect())
+fn assessed(Assessment { metrics, report_path, failures, .. }: Assessment) -> Assessed {
+    (json!(metrics).to_string(), report_path, failures.iter().map(ToString::to_string).collect())
 }
 
 #[pyclass(frozen, module = "lungscope._native")]
@@ -112,7 +115,8 @@ impl Session {
         describe: fn(T) -> Described,
         job: impl FnOnce(&Context, &mut dyn FnMut(lungscope::Result<T>)) -> lungscope::Result<()> + Send,
     ) -> PyResult<Batch> {
-        let (mut results, mut failures) = Batch::default();
+        let mut results = Vec::new();
+        let mut failures = Vec::new();
         self.run(python, |context| {
             job(context, &mut |result| match result {
                 Ok(result) => results.push(describe(result)),
@@ -132,7 +136,7 @@ impl Session {
     }
 
     fn inspect(&self, python: Python, path: PathBuf, slide_mpp: Option<f64>) -> PyResult<String> {
-        self.run(python, |context| lungscope::inspect(&path, slide_mpp, context).map(|found| found.to_string()))
+        self.run(python, |context| lungscope::inspect(&path, slide_mpp, context).map(|found| json!(found).to_string()))
     }
 
     fn tiles(&self, python: Python, path: PathBuf, slide_mpp: Option<f64>, recipe: &Recipe) -> PyResult<Tiles> {
@@ -177,7 +181,7 @@ impl Session {
         })
     }
 
-    fn train(&self, python: Python, given: Arguments) -> PyResult<(PathBuf, Vec<String>)> {
+    fn train(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
         let job = Train {
             sheet: given.get("sheet")?,
             recipe: given.recipe()?,
@@ -195,7 +199,7 @@ impl Session {
         })
     }
 
-    fn evaluate(&self, python: Python, given: Arguments) -> PyResult<(PathBuf, Vec<String>)> {
+    fn evaluate(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
         let job = Evaluate {
             model: given.get("model")?,
             sheet: given.get("sheet")?,

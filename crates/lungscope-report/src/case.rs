@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use serde::Serialize;
 
 use crate::frame::Frame;
-use crate::{ClassMap, ReadProgress, RenderError, Status, attention, overlay, page, picture};
+use crate::{ClassMap, Page, ReadProgress, RenderError, Status, attention, overlay, page, picture};
 
 /// Vermilion, out of Okabe and Ito's colours.
 const SUSPICIOUS: [u8; 3] = [213, 94, 0];
@@ -122,7 +122,7 @@ pub struct Evidence {
 pub struct Suspicious {
     /// A sentence or two above them.
     pub summary: String,
-    /// The places in [`TileLayout::tiles`] of all that are suspicious, to be marked on the map.
+    /// The indices in [`TileLayout::tiles`] of all that are suspicious, to be marked on the map.
     pub tiles: Vec<usize>,
     /// The few that look most malignant, suspicious or not.
     pub most_malignant: Vec<TellingTile>,
@@ -145,18 +145,20 @@ impl CaseReport {
     /// # Errors
     /// If there are tiles and a decision's attention or the class map does not match them, or a picture cannot be
     /// encoded.
-    pub fn html(&self) -> Result<String, RenderError> {
+    pub fn render(&self) -> Result<Page, RenderError> {
         let TileLayout { overview, size, mpp, tiles, .. } = &self.layout;
         let frame = Frame::of(&self.layout);
         let evidence = if tiles.len() == 1 { &[] } else { &self.evidence[..] };
-        let evidence = evidence.iter().map(|one| one.view(&self.layout, frame)).collect::<Result<Vec<_>, _>>()?;
-        let class_map = self.class_map.as_ref().zip(frame).filter(|_| tiles.len() > 1);
-        let class_map = class_map.map(|(map, frame)| map.view(&self.layout, frame)).transpose()?;
-        let only_tile = self.evidence.iter().flat_map(|one| &one.telling).find_map(|tile| tile.picture.as_ref());
-        let overview = overview.as_ref().or(only_tile.filter(|_| tiles.len() == 1));
+        let evidence = evidence.iter().map(|decision| decision.view(&self.layout, frame));
+        let evidence = evidence.collect::<Result<Vec<_>, _>>()?;
+        let class_map = match (&self.class_map, frame) {
+            (Some(map), Some(frame)) if tiles.len() > 1 => Some(map.view(&self.layout, frame)?),
+            _ => None,
+        };
         // A picture that is not known to cover the frame is shown alone, with no scale.
-        let aligned = frame.filter(|_| self.layout.overview.is_some() && size.is_some());
-        let own_shape = overview.map(|picture| Frame::whole([picture.width().into(), picture.height().into()]));
+        let aligned = if overview.is_some() && size.is_some() { frame } else { None };
+        let overview = overview.as_ref().or_else(|| self.only_tile());
+        let picture_frame = overview.map(|picture| Frame::whole([picture.width().into(), picture.height().into()]));
         page::render(
             "case.html",
             context! {
@@ -172,7 +174,7 @@ impl CaseReport {
                 notes => Serde(&self.notes),
                 facts => Serde(&self.facts),
                 overview => overview.map(picture::jpeg).transpose()?,
-                overview_view => aligned.or(own_shape).map(|frame| frame.view()),
+                overview_view => aligned.or(picture_frame).map(|frame| frame.view()),
                 aligned => aligned.is_some(),
                 view => frame.map(|frame| frame.view()),
                 scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
@@ -186,11 +188,19 @@ impl CaseReport {
             },
         )
     }
+
+    /// The picture of a case that is a single tile.
+    fn only_tile(&self) -> Option<&RgbImage> {
+        if self.layout.tiles.len() != 1 {
+            return None;
+        }
+        self.evidence.iter().flat_map(|decision| &decision.telling).find_map(|tile| tile.picture.as_ref())
+    }
 }
 
 impl Evidence {
     fn view(&self, layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
-        let mapped = frame.filter(|_| !self.attention.is_empty() && !layout.tiles.is_empty());
+        let mapped = if self.attention.is_empty() || layout.tiles.is_empty() { None } else { frame };
         let values = self.attention.len();
         let tiles = layout.tiles.len();
         if mapped.is_some() && values != tiles {
@@ -208,7 +218,7 @@ impl Evidence {
 impl Suspicious {
     fn view(&self, layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
         let marked = self.tiles.iter().filter(|&&tile| tile < layout.tiles.len()).map(|&tile| (tile, 0));
-        let mapped = frame.filter(|_| marked.clone().next().is_some());
+        let mapped = if marked.clone().next().is_some() { frame } else { None };
         Ok(context! {
             summary => self.summary.as_str(),
             map => mapped.map(|frame| overlay::draw(frame, layout, marked, &[SUSPICIOUS], SUSPICIOUS_OPACITY)).transpose()?,

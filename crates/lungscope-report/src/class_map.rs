@@ -23,12 +23,12 @@ const BACKGROUND: [u8; 3] = [170, 205, 200];
 /// Out of 255. More than attention's, since the tissue beneath must not turn one class's colour into another's.
 const OPACITY: u8 = 200;
 
-/// What a tile model made of each tile.
+/// The class that a tile model gave each tile.
 #[derive(Clone, Debug, Default)]
 pub struct ClassMap {
     /// The classes' names. Colour follows their order, so give all the model's classes for every case.
     pub classes: Vec<String>,
-    /// A place in `classes` for each of [`TileLayout::tiles`].
+    /// An index into `classes` for each of [`TileLayout::tiles`].
     pub tiles: Vec<usize>,
     /// Each class's share of the tissue, from 0 to 1.
     pub shares: Vec<f64>,
@@ -41,14 +41,16 @@ impl ClassMap {
         let classes = self.classes.len();
         let fits = self.tiles.len() == tiles && self.shares.len() == classes;
         let named = classes <= usize::from(u8::MAX) && self.tiles.iter().all(|&class| class < classes);
-        (fits && named).then_some(()).ok_or(RenderError::ClassMap { tiles, classes })
+        if fits && named { Ok(()) } else { Err(RenderError::ClassMap { tiles, classes }) }
     }
 
-    /// The colour of the class at this place.
+    /// The colour of the class with this index.
     pub fn colour(&self, class: usize) -> [u8; 3] {
         match self.background {
             Some(background) if background == class => BACKGROUND,
-            background => COLOURS[(class - usize::from(background.is_some_and(|quiet| quiet < class))) % COLOURS.len()],
+            // The background takes none of the colours, so the classes after it move up by one.
+            Some(background) if background < class => COLOURS[(class - 1) % COLOURS.len()],
+            _ => COLOURS[class % COLOURS.len()],
         }
     }
 

@@ -3,9 +3,9 @@
 use lungscope_stats::{Agreement, Balance, Comparison, Conformal, Estimate, Quartiles, Reliability, SiteTest, Summary};
 use minijinja::context;
 use minijinja::value::Serde;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{LearningCurve, RenderError, Status, page};
+use crate::{LearningCurve, Page, RenderError, Status, page};
 
 /// The content of a cohort's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -18,35 +18,35 @@ pub struct CohortReport {
     pub synthetic: bool,
     /// Names and values that describe the run: recipe, encoder, split.
     pub facts: Vec<(String, String)>,
-    /// Reasons to distrust the figures, each a sentence or two.
+    /// Reasons to distrust the metrics, each a sentence or two.
     pub cautions: Vec<String>,
-    /// The figures over all cases.
+    /// The metrics over all cases.
     pub overall: Summary,
-    /// The model beside other learners and clinical baselines.
+    /// Each class against the rest, for the model, other classifiers and clinical baselines.
     pub one_vs_rest: Vec<crate::OneVsRest>,
-    /// What the model made of labels that it has no class for.
+    /// The probabilities given to cases whose label the model has no class for.
     pub label_spread: Option<crate::LabelSpread>,
     /// Accuracy among the cases that reach each probability.
     pub by_confidence: Vec<lungscope_stats::SelectiveAccuracy>,
-    /// The figures with each patient counted once.
+    /// The metrics with each patient counted once.
     pub by_patient: Option<Summary>,
-    /// The figures of a tile model, with each labelled tile counted once.
+    /// The metrics of a tile model, with each labelled tile counted once.
     pub by_tile: Option<Summary>,
-    /// How each network fared as it trained.
+    /// The learning curve of each network.
     pub learning: Vec<LearningCurve>,
-    /// The name and figures of each decision of the label tree.
+    /// The name and metrics of each decision of the label tree.
     pub decisions: Vec<(String, Summary)>,
     /// Where the patients came from.
     pub sites: Option<Sites>,
     /// The same for the ways in which slides were prepared, such as frozen and fixed, if there are several.
     pub preparations: Option<Sites>,
-    /// How often the model committed itself.
+    /// How many cases have each status.
     pub statuses: Option<StatusCounts>,
-    /// Whether the probabilities hold.
+    /// How well the probabilities are calibrated.
     pub reliability: Option<Reliability>,
     /// How often the call included the true class.
     pub coverage: Option<ConformalCoverage>,
-    /// The figures by the values of some columns.
+    /// The metrics by the values of some columns.
     pub subgroups: Vec<Subgroups>,
     /// Further small tables.
     pub metric_tables: Vec<MetricTable>,
@@ -62,7 +62,7 @@ pub struct CohortReport {
     pub readers: Option<Agreement>,
     /// The same readers, in the same order, on a decision that is given by its name in `decisions`.
     pub decision_readers: Vec<(String, Agreement)>,
-    /// Each case that is not in the figures, and why.
+    /// Each case that is not in the metrics, and why.
     pub left_out: Vec<(String, String)>,
     /// The wrong predictions to show, the most confident first.
     pub mistakes: Vec<Mistake>,
@@ -73,7 +73,7 @@ impl CohortReport {
     ///
     /// # Errors
     /// Only if the built-in template is at fault.
-    pub fn html(&self) -> Result<String, RenderError> {
+    pub fn render(&self) -> Result<Page, RenderError> {
         let curves: Vec<_> =
             self.learning.iter().filter(|curve| !curve.epochs.is_empty()).map(LearningCurve::view).collect();
         let patients_needed = self.coverage.as_ref().map(|coverage| Conformal::patients_needed(coverage.error_rate));
@@ -82,7 +82,7 @@ impl CohortReport {
 }
 
 /// The sites of a cohort.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sites {
     /// The sites' names.
     pub names: Vec<String>,
@@ -92,11 +92,11 @@ pub struct Sites {
     pub patients: Vec<Vec<usize>>,
     /// Whether site predicts the label.
     pub test: Option<SiteTest>,
-    /// The figures when each case was judged by a model that had seen nothing from its site.
+    /// The metrics when each case was judged by a model that had seen nothing from its site.
     pub unseen: Option<Summary>,
 }
 
-/// How often the model committed itself, and how well.
+/// How many cases have each status, and how accurate the confident ones are.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct StatusCounts {
     /// The number of cases with each status.
@@ -105,8 +105,8 @@ pub struct StatusCounts {
     pub confident_accuracy: Estimate,
 }
 
-/// The promise of conformal prediction, and how it was kept.
-#[derive(Clone, Debug, Default, Serialize)]
+/// The coverage that conformal prediction promises, and the coverage observed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ConformalCoverage {
     /// The promised chance, at most, of ruling out the true class.
     pub error_rate: f64,
@@ -114,8 +114,8 @@ pub struct ConformalCoverage {
     pub classes: Vec<ClassCoverage>,
 }
 
-/// How the promise was kept for one class.
-#[derive(Clone, Debug, Default, Serialize)]
+/// The conformal coverage of one class.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClassCoverage {
     /// The class.
     pub name: String,
@@ -127,30 +127,30 @@ pub struct ClassCoverage {
     pub covered: Estimate,
 }
 
-/// A small table of figures with its own heading.
-#[derive(Clone, Debug, Default, Serialize)]
+/// A small table of metrics with its own heading.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MetricTable {
     /// The heading.
     pub title: String,
     /// A sentence beneath it.
     pub note: String,
-    /// What each figure of a row is.
+    /// What each metric of a row is.
     pub columns: Vec<String>,
-    /// Each row's name and figures. One without an interval is shown alone.
+    /// Each row's name and metrics. One without an interval is shown alone.
     pub rows: Vec<(String, Vec<Estimate>)>,
 }
 
 /// The cohort divided by one column.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Subgroups {
     /// The column: "Specimen type".
     pub column: String,
-    /// Each of its values, with the figures of the cases that have it.
+    /// Each of its values, with the metrics of the cases that have it.
     pub values: Vec<(String, Summary)>,
 }
 
 /// Variants of a model that answer one question.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ablation {
     /// The question: "Slides and markers".
     pub name: String,

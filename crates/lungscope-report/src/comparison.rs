@@ -4,7 +4,7 @@ use lungscope_stats::Comparison;
 use minijinja::value::Serde;
 use serde::Serialize;
 
-use crate::{RenderError, page};
+use crate::{Page, RenderError, page};
 
 /// The content of a comparison's report. A part that is empty is left off the page.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -23,14 +23,14 @@ pub struct ComparisonReport {
     pub levels: Vec<ComparisonLevel>,
 }
 
-/// The runs that have figures at one level.
+/// The runs that have metrics at one level.
 #[derive(Clone, Debug, Serialize)]
 pub struct ComparisonLevel {
-    /// What the figures count.
+    /// What the metrics count.
     pub unit: Unit,
     /// The name of each of [`Comparison::summaries`]. A name has the same line in the plots of every level.
     pub runs: Vec<String>,
-    /// Their figures and tests.
+    /// Their metrics and tests.
     pub comparison: Comparison,
 }
 
@@ -51,7 +51,7 @@ impl ComparisonReport {
     ///
     /// # Errors
     /// Only if the built-in template is at fault.
-    pub fn html(&self) -> Result<String, RenderError> {
+    pub fn render(&self) -> Result<Page, RenderError> {
         page::render("comparison.html", Serde(self).into())
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::TileLayout;
 
-/// The longer side of a drawing, in its own units. `templates/case.html` sizes text and lines to suit.
+/// The longer side of a drawing, in its tile_centre units. `templates/case.html` sizes text and lines to suit.
 const VIEW_SIDE: f64 = 1000.0;
 /// The radius of the disc that holds a tile's number, in the same units.
 const PIN_RADIUS: f64 = 17.0;
@@ -19,7 +19,7 @@ pub(crate) struct Frame {
     pub size: [f64; 2],
 }
 
-/// A tile's outline on a drawing, and the place of its number.
+/// A tile's outline on a drawing, and the position of its number.
 #[derive(Serialize)]
 pub(crate) struct Pin {
     number: usize,
@@ -57,10 +57,11 @@ impl Frame {
 
     /// A line through level-0 pixels as SVG's `points`, less those too close to tell apart.
     pub fn points(&self, line: &[[f64; 2]]) -> String {
-        let place = |point: &[f64; 2]| [0, 1].map(|axis| self.in_view(point[axis] - self.origin[axis]).round() as i64);
-        let mut places: Vec<_> = line.iter().map(place).collect();
-        places.dedup();
-        places.iter().map(|[x, y]| format!("{x},{y}")).collect::<Vec<_>>().join(" ")
+        let to_view =
+            |point: &[f64; 2]| [0, 1].map(|axis| self.in_view(point[axis] - self.origin[axis]).round() as i64);
+        let mut points: Vec<_> = line.iter().map(to_view).collect();
+        points.dedup();
+        points.iter().map(|[x, y]| format!("{x},{y}")).collect::<Vec<_>>().join(" ")
     }
 
     /// The longest round length within a quarter of the drawing's width.
@@ -80,22 +81,25 @@ impl Frame {
         let view = self.view();
         let clearance = side * 0.71 + PIN_RADIUS + 4.0;
         let mut pins: Vec<Pin> = Vec::new();
-        for (index, own) in positions.iter().enumerate().filter_map(|(index, tile)| Some((index, centre((*tile)?)))) {
-            let is_free = |place: &[f64; 2]| {
-                let distance = |other: [f64; 2]| (place[0] - other[0]).hypot(place[1] - other[1]);
-                (0..2).all(|axis| place[axis] >= PIN_RADIUS && place[axis] <= view[axis] - PIN_RADIUS)
+        for (index, tile_centre) in
+            positions.iter().enumerate().filter_map(|(index, tile)| Some((index, centre((*tile)?))))
+        {
+            let is_free = |point: &[f64; 2]| {
+                let distance = |other: [f64; 2]| (point[0] - other[0]).hypot(point[1] - other[1]);
+                (0..2).all(|axis| point[axis] >= PIN_RADIUS && point[axis] <= view[axis] - PIN_RADIUS)
                     && positions.iter().flatten().all(|&tile| distance(centre(tile)) > clearance - 1.0)
                     && pins.iter().all(|pin| distance(pin.label) > 2.2 * PIN_RADIUS)
             };
             let mut around = (0..96).map(|step| {
                 let reach = clearance + f64::from(step / 16) * PIN_RADIUS;
                 let angle = f64::from(step) * TAU / 16.0 - FRAC_PI_4;
-                [own[0] + reach * angle.cos(), own[1] + reach * angle.sin()]
+                [tile_centre[0] + reach * angle.cos(), tile_centre[1] + reach * angle.sin()]
             });
-            // A large tile has room for its own number.
-            let label = if side > 2.4 * PIN_RADIUS { own } else { around.find(is_free).unwrap_or(own) };
-            let foot = [0, 1].map(|axis| own[axis] + (label[axis] - own[axis]).max(-side / 2.0).min(side / 2.0));
-            pins.push(Pin { number: index + 1, centre: own, side, label, foot, radius: PIN_RADIUS });
+            // A large tile has room for its tile_centre number.
+            let label = if side > 2.4 * PIN_RADIUS { tile_centre } else { around.find(is_free).unwrap_or(tile_centre) };
+            let foot = [0, 1]
+                .map(|axis| tile_centre[axis] + (label[axis] - tile_centre[axis]).max(-side / 2.0).min(side / 2.0));
+            pins.push(Pin { number: index + 1, centre: tile_centre, side, label, foot, radius: PIN_RADIUS });
         }
         pins
     }

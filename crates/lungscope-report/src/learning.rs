@@ -2,15 +2,16 @@
 
 use minijinja::value::Serde;
 use minijinja::{Value, context};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// An axis has at most this many steps.
 const STEPS: f64 = 5.0;
-/// The loss axis stops at this multiple of the highest training loss, lest one wild validation loss flatten the rest.
+/// The loss axis stops at this multiple of the highest training loss, so that one wild validation loss does not
+/// flatten the rest of the plot.
 const HEADROOM: f64 = 2.5;
 
-/// How one network fared as it trained.
-#[derive(Clone, Debug, Default, Serialize)]
+/// The losses and the validation accuracy of one network, by epoch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LearningCurve {
     /// Which network: "Fold 1".
     pub name: String,
@@ -21,14 +22,20 @@ pub struct LearningCurve {
 }
 
 /// One pass over the training tiles. A value that is not finite is left off the plot.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Epoch {
     /// The mean loss on the training tiles.
+    #[serde(deserialize_with = "nan_if_null")]
     pub training_loss: f64,
     /// The mean loss on the validation tiles.
     pub validation_loss: Option<f64>,
-    /// The share of validation tiles predicted rightly.
+    /// The share of validation tiles predicted correctly.
     pub validation_accuracy: Option<f64>,
+}
+
+/// JSON has no NaN, so the loss of a network that diverged is written as null.
+fn nan_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }
 
 impl LearningCurve {

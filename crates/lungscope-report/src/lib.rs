@@ -1,8 +1,8 @@
 //! Reports and exports, drawn from plain results.
 //!
 //! A [`CohortReport`] shows how well a model did on many cases, and a [`CaseReport`] shows one diagnosis with its
-//! evidence. A [`ComparisonReport`] puts several runs side by side. Fill in the fields and call `html` for one
-//! self-contained page; the wording and the plots are in `templates/`. [`write_geojson`] and [`CsvWriter`] carry
+//! evidence. A [`ComparisonReport`] puts several runs side by side. Fill in the fields and call `render` for
+//! one self-contained [`Page`]; the wording and the plots are in `templates/`. [`write_geojson`] and [`CsvWriter`] carry
 //! results to QuPath and to spreadsheets.
 
 mod attention;
@@ -33,14 +33,14 @@ pub use cohort::{
     StatusCounts, Subgroups,
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
-pub use geojson::{write_classified_geojson, write_geojson};
+pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_classified_geojson, write_geojson};
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
 pub use learning::{Epoch, LearningCurve};
 pub use one_vs_rest::{Candidate, LabelSpread, OneVsRest};
-pub use page::RenderError;
+pub use page::{Page, RenderError};
 pub use patterns::{PatternShare, Patterns};
-pub use plot::Plot;
+pub use plot::{Plot, PlotKind};
 pub use read_progress::ReadProgress;
 pub use scan::{ChestView, Closeup, Closeups};
 pub use status::Status;

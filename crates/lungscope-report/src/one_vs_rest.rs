@@ -1,10 +1,10 @@
-//! A model beside other learners and beside what single clinical variables can do.
+//! One-vs-rest metrics of a model, of other classifiers, and of single clinical variables.
 
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One class against some others.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OneVsRest {
     /// The question: "SCC against ADC". The class that it names first is the positive one.
     pub name: String,
@@ -13,8 +13,8 @@ pub struct OneVsRest {
     pub candidates: Vec<Candidate>,
 }
 
-/// A model, a learner or a clinical variable, on the cases for which it has an answer.
-#[derive(Clone, Debug, Serialize)]
+/// A model, another classifier or a clinical variable, on the cases for which it has an answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate {
     /// Its name.
     pub name: String,
@@ -25,16 +25,16 @@ pub struct Candidate {
     /// Its AUC and the rank-sum test.
     #[serde(flatten)]
     pub discrimination: Discrimination,
-    /// The share of cases that it put on the right side.
+    /// The share of cases that it classified correctly.
     pub accuracy: Estimate,
-    /// That of the positive cases.
+    /// The same among the positive cases.
     pub sensitivity: Estimate,
-    /// That of the others.
+    /// The same among the negative cases.
     pub specificity: Estimate,
 }
 
 /// One class's probability among the cases of each label, where the model lacks some of those labels.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LabelSpread {
     /// The class.
     pub class: String,

@@ -10,14 +10,14 @@ use crate::{RenderError, TileLayout, picture};
 /// The longer side of the picture is at most this.
 const MOST_PIXELS: f64 = 1200.0;
 /// With few tiles, this many pixels a tile place its edges well enough.
-const PIXELS_A_TILE: f64 = 32.0;
+const PIXELS_PER_TILE: f64 = 32.0;
 
 /// The colours for a legend.
 pub(crate) fn css(colours: &[[u8; 3]], opacity: u8) -> Vec<String> {
     colours.iter().map(|[red, green, blue]| format!("#{red:02x}{green:02x}{blue:02x}{opacity:02x}")).collect()
 }
 
-/// The picture as a data address. It covers exactly the `frame`. Each of `tiles` is a place in the layout and one in
+/// The picture as a data address. It covers exactly the `frame`. Each of `tiles` is an index into the layout and one into
 /// `colours`; where they overlap or share a pixel, the later shows.
 pub(crate) fn draw(
     frame: Frame,
@@ -26,7 +26,7 @@ pub(crate) fn draw(
     colours: &[[u8; 3]],
     opacity: u8,
 ) -> Result<Value, RenderError> {
-    let longer = (PIXELS_A_TILE * frame.longer_side() / layout.side.max(1.0)).clamp(PIXELS_A_TILE, MOST_PIXELS);
+    let longer = (PIXELS_PER_TILE * frame.longer_side() / layout.side.max(1.0)).clamp(PIXELS_PER_TILE, MOST_PIXELS);
     let size = frame.size.map(|side| (side * longer / frame.longer_side()).ceil() as usize);
     // Each edge is scaled from its own coordinate, so that no rounding builds up across the slide.
     let span = |tile: [i64; 2], axis: usize| {

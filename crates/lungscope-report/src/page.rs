@@ -4,7 +4,17 @@ use std::sync::LazyLock;
 
 use minijinja::{Environment, Value};
 
-use crate::numbers;
+use crate::plot::{self, DrawnPlots};
+use crate::{Plot, numbers};
+
+/// A report as one self-contained page, and each of its plots as a file of its own.
+#[derive(Clone, Debug)]
+pub struct Page {
+    /// The page.
+    pub html: String,
+    /// Its plots, in order.
+    pub plots: Vec<Plot>,
+}
 
 /// Why a report could not be drawn.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +29,7 @@ pub enum RenderError {
         /// How many tiles there are.
         tiles: usize,
     },
-    /// A class map does not match the tiles, or its own classes.
+    /// A class map does not match the tiles, or its list of classes.
     #[error(
         "a class map needs one of its {classes} classes (255 at most) for each of {tiles} tiles, and a share of each"
     )]
@@ -53,6 +63,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.add_filter("signed", numbers::signed);
     templates.add_filter("capital", capital);
     templates.add_filter("css_text", css_text);
+    templates.add_function("plot", plot::draw);
     templates
 });
 
@@ -92,6 +103,8 @@ fn source(name: &str) -> Option<String> {
     Some(text.to_owned())
 }
 
-pub(crate) fn render(name: &str, content: Value) -> Result<String, RenderError> {
-    Ok(TEMPLATES.get_template(name)?.render(content)?)
+pub(crate) fn render(name: &str, content: Value) -> Result<Page, RenderError> {
+    let rendered = TEMPLATES.get_template(name)?.render_captured(content)?;
+    let plots = rendered.state().get_extension().map(DrawnPlots::files).unwrap_or_default();
+    Ok(Page { html: rendered.into_output(), plots })
 }

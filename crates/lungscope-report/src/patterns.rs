@@ -1,4 +1,4 @@
-//! Growth patterns in a case's report: their shares, and their map beneath an annotator's outlines.
+//! Growth patterns in a case's report: their shares, and their map beneath an annotator's regions.
 
 use minijinja::value::Serde;
 use minijinja::{Value, context};
@@ -15,30 +15,30 @@ pub struct Patterns {
     pub shares: Vec<PatternShare>,
     /// Sentences beneath them.
     pub notes: Vec<String>,
-    /// The pattern model's own tiles, on the slide of [`CaseReport::layout`](crate::CaseReport::layout).
+    /// The pattern model's tiles, on the slide of [`CaseReport::layout`](crate::CaseReport::layout).
     pub layout: TileLayout,
     /// The class of each of those tiles.
     pub map: ClassMap,
-    /// Closed lines in level-0 pixels, each with its class in `map` if it has one.
+    /// The annotated regions as closed lines in level-0 pixels, each with its class in `map` if it has one.
     pub annotations: Vec<(Option<usize>, Vec<[f64; 2]>)>,
 }
 
 /// One pattern's share of the tumour, from 0 to 1.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PatternShare {
-    /// Its place in [`ClassMap::classes`].
+    /// Its index in [`ClassMap::classes`].
     pub class: usize,
     /// By the ensemble.
     pub value: f64,
-    /// The least by any learner.
+    /// The least by any ensemble member.
     pub low: f64,
-    /// The greatest.
+    /// The greatest by any ensemble member.
     pub high: f64,
 }
 
 impl Patterns {
     pub(crate) fn view(&self) -> Result<Value, RenderError> {
-        let frame = Frame::of(&self.layout).filter(|_| !self.shares.is_empty());
+        let frame = if self.shares.is_empty() { None } else { Frame::of(&self.layout) };
         let map = frame.map(|frame| self.map.view(&self.layout, frame)).transpose()?;
         let shares =
             self.shares.iter().map(|&PatternShare { class, value, low, high }| context! { class, value, low, high });

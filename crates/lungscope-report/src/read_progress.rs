@@ -22,16 +22,19 @@ pub struct ReadProgress {
 impl ReadProgress {
     /// The plot's points are placed on a square of 100 units.
     pub(crate) fn view(&self) -> Value {
-        let last = self.steps.last().filter(|_| self.steps.len() > 1);
-        let mut leaders = Vec::from_iter(last.iter().flat_map(|(_, last)| self.classes.iter().zip(last).enumerate()));
-        leaders.sort_by(|(_, a), (_, b)| b.1.total_cmp(a.1));
-        let span = last.map_or(1, |(read, _)| *read).max(1);
-        let line = |&(class, (name, _)): &(usize, (&String, &f64))| {
-            let point = |(read, all): &(usize, Vec<f64>)| {
-                let own = all.get(class).filter(|own| own.is_finite())?;
-                Some([100.0 * *read as f64 / span as f64, 100.0 - 100.0 * own])
+        let (span, latest) = match &self.steps[..] {
+            [_, .., (read, probabilities)] => ((*read).max(1), &probabilities[..]),
+            _ => (1, &[][..]),
+        };
+        let mut leaders = Vec::from_iter(0..latest.len().min(self.classes.len()));
+        leaders.sort_by(|&a, &b| latest[b].total_cmp(&latest[a]));
+        let line = |&class: &usize| {
+            let point = |(read, probabilities): &(usize, Vec<f64>)| {
+                let probability = probabilities.get(class).filter(|probability| probability.is_finite())?;
+                Some([100.0 * *read as f64 / span as f64, 100.0 - 100.0 * probability])
             };
-            context! { name => name.as_str(), points => Serde(Vec::from_iter(self.steps.iter().filter_map(point))) }
+            let points = Vec::from_iter(self.steps.iter().filter_map(point));
+            context! { name => self.classes[class].as_str(), points => Serde(points) }
         };
         context! {
             read => self.read,

@@ -10,7 +10,7 @@ use crate::{RenderError, overlay, picture};
 const RAMP: [[u8; 3]; 4] = [[70, 20, 120], [200, 40, 110], [250, 130, 20], [255, 240, 60]];
 const STRONGEST: f32 = 165.0;
 
-/// A cut through the whole scan, with the crop marked.
+/// A section through the whole scan, with the crop marked.
 #[derive(Clone, Debug, Default)]
 pub struct ChestView {
     /// The plane: "axial".
@@ -61,11 +61,11 @@ impl ChestView {
 }
 
 fn colour(heat: f32) -> [u8; 4] {
-    let place = heat * (RAMP.len() - 1) as f32;
-    let below = (place as usize).min(RAMP.len() - 2);
+    let position = heat * (RAMP.len() - 1) as f32;
+    let below = (position as usize).min(RAMP.len() - 2);
     let [red, green, blue] = [0, 1, 2].map(|channel| {
         let [low, high] = [below, below + 1].map(|stop| f32::from(RAMP[stop][channel]));
-        (low + (high - low) * (place - below as f32)) as u8
+        (low + (high - low) * (position - below as f32)) as u8
     });
     [red, green, blue, (STRONGEST * heat.sqrt()) as u8]
 }
@@ -78,8 +78,11 @@ impl Closeups {
             let grid = image::GrayImage::from_vec(side, side, heat.iter().map(|heat| (255.0 * heat) as u8).collect());
             // Enlarged before it is coloured, or the browser would blend colours that the ramp does not have.
             let enlarge = |grid| image::imageops::resize(&grid, 128, 128, image::imageops::FilterType::Triangle);
-            let heat = grid.filter(|_| side > 0).map(|grid| picture::indexed_png([128; 2], &enlarge(grid), &palette));
-            Ok(context! { caption => caption.as_str(), picture => picture::jpeg(picture)?, heat => heat.transpose()? })
+            let heat = match grid {
+                Some(grid) if side > 0 => Some(picture::indexed_png([128; 2], &enlarge(grid), &palette)?),
+                _ => None,
+            };
+            Ok(context! { caption => caption.as_str(), picture => picture::jpeg(picture)?, heat })
         };
         let legend = palette
             .iter()

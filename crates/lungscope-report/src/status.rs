@@ -19,6 +19,21 @@ pub enum Status {
     OutOfScope,
 }
 
+impl Status {
+    /// Every status, in the order in which reports list them.
+    pub const ALL: [Self; 4] = [Self::Confident, Self::Uncertain, Self::Inadequate, Self::OutOfScope];
+
+    /// The status that is displayed as `name`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|status| status.to_string() == name)
+    }
+
+    /// Whether the model gives no diagnosis for such a case.
+    pub fn is_declined(self) -> bool {
+        matches!(self, Self::Inadequate | Self::OutOfScope)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {

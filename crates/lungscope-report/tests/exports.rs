@@ -1,6 +1,8 @@
 //! GeoJSON and CSV.
 
-use lungscope_report::{Cell, ClassMap, CsvWriter, unguard, write_classified_geojson, write_geojson};
+use lungscope_report::{
+    Cell, ClassMap, CsvWriter, Measure, read_geojson, unguard, write_classified_geojson, write_geojson,
+};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -40,22 +42,30 @@ fn any_text_comes_back_as_it_was_and_never_starts_a_formula() {
 #[test]
 fn tiles_become_qupath_objects() {
     let mut bytes = Vec::new();
-    write_geojson(&mut bytes, &[[0, 0], [100, 200]], 50.5, &[("a \"b\"", &[0.0, 0.1]), ("gap", &[1.0, f32::NAN])])
-        .unwrap();
+    let measurements = [
+        (Measure::Attention("a \"b\"".into()), vec![0.0, 0.1]),
+        (Measure::Probability("gap".into()), vec![1.0, f32::NAN]),
+    ];
+    write_geojson(&mut bytes, &[[0, 0], [100, 200]], 50.5, &measurements).unwrap();
     let written: Value = serde_json::from_slice(&bytes).unwrap();
     let ring = [[100.0, 200.0], [150.5, 200.0], [150.5, 250.5], [100.0, 250.5], [100.0, 200.0]];
     let expected = json!({
         "type": "Feature",
         "geometry": {"type": "Polygon", "coordinates": [ring]},
-        "properties": {"objectType": "tile", "measurements": {"a \"b\"": 0.1}},
+        "properties": {"objectType": "tile", "measurements": {"Attention: a \"b\"": 0.1}},
     });
     assert_eq!(written["type"], "FeatureCollection");
     assert_eq!(written["features"].as_array().unwrap()[1..], [expected]);
+
+    let read = read_geojson(&bytes[..]).unwrap();
+    assert_eq!((read.corners, read.side), (vec![[0, 0], [100, 200]], 50.5));
+    assert_eq!(read.measurements[0], measurements[0]);
+    assert!(read.measurements[1].0 == measurements[1].0 && read.measurements[1].1[1].is_nan());
 }
 
 #[test]
 fn a_mismatch_or_a_full_disk_is_an_error() {
-    assert!(write_geojson(Vec::new(), &[[0, 0]], 1.0, &[("short", &[])]).is_err());
+    assert!(write_geojson(Vec::new(), &[[0, 0]], 1.0, &[(Measure::Attention("short".into()), Vec::new())]).is_err());
     assert!(write_geojson(Vec::new(), &[[0, 0]], f64::NAN, &[]).is_err());
     assert!(write_geojson(&mut [0_u8; 8][..], &[[0, 0]], 1.0, &[]).is_err());
 

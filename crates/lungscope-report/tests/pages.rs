@@ -5,7 +5,9 @@ mod samples;
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lungscope_report::{CaseReport, ClassMap, Evidence, MarkerEffect, RenderError, Status, TellingTile, TileLayout};
+use lungscope_report::{
+    CaseReport, ClassMap, Evidence, MarkerEffect, PlotKind, RenderError, Status, TellingTile, TileLayout,
+};
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     text.split_once(start).and_then(|(_, rest)| rest.split_once(end)).expect(start).0
@@ -13,11 +15,12 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
 
 #[test]
 fn every_page_is_self_contained_and_names_its_use_once() {
-    let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
-    let cases = samples::cases().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
-    let comparisons = samples::comparisons().into_iter().map(|(name, report)| (name, report.synthetic, report.html()));
+    let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.synthetic, report.render()));
+    let cases = samples::cases().into_iter().map(|(name, report)| (name, report.synthetic, report.render()));
+    let comparisons =
+        samples::comparisons().into_iter().map(|(name, report)| (name, report.synthetic, report.render()));
     for (name, synthetic, page) in cohorts.chain(cases).chain(comparisons) {
-        let page = page.unwrap();
+        let page = page.unwrap().html;
         assert!(page.len() < 1_000_000, "{name} takes {} bytes", page.len());
         assert_eq!(page.matches("research use").count(), 1, "{name}");
         assert_eq!(page.contains("Model trained on synthetic data"), synthetic, "{name}");
@@ -32,9 +35,9 @@ fn every_page_is_self_contained_and_names_its_use_once() {
 }
 
 #[test]
-fn the_cohort_page_shows_each_figure_with_its_interval() {
+fn the_cohort_page_shows_each_metric_with_its_interval() {
     let report = samples::cohort(&["LUAD", "LUSC"], 45);
-    let page = report.html().unwrap();
+    let page = report.render().unwrap().html;
     let unseen = report.sites.unwrap().unseen.unwrap();
     for (row, auc) in [("All cases", report.overall.macro_auc), ("Unseen sites", unseen.macro_auc)] {
         let [value, low, high] = [auc.value, auc.low, auc.high].map(Option::unwrap);
@@ -53,26 +56,39 @@ fn users_text_stays_text() {
     const TEXT: &str = "<q>\"&";
     let text = || TEXT.to_owned();
     let mut cohort = samples::cohort(&[TEXT, "b"], 2);
-    (cohort.title, cohort.subtitle, cohort.decisions[0].0) = (text(), text(), text());
-    (cohort.cautions, cohort.facts, cohort.left_out) = (vec![text()], vec![(text(), text())], vec![(text(), text())]);
+    cohort.title = text();
+    cohort.subtitle = text();
+    cohort.decisions[0].0 = text();
+    cohort.cautions = vec![text()];
+    cohort.facts = vec![(text(), text())];
+    cohort.left_out = vec![(text(), text())];
     cohort.sites.as_mut().unwrap().names[0] = text();
     cohort.readers.as_mut().unwrap().readers[0].name = text();
-    (cohort.subgroups[0].column, cohort.subgroups[0].values[0].0) = (text(), text());
-    (cohort.ablations[0].name, cohort.ablations[0].variants[1], cohort.decision_readers[0].0) =
-        (text(), text(), text());
+    cohort.subgroups[0].column = text();
+    cohort.subgroups[0].values[0].0 = text();
+    cohort.ablations[0].name = text();
+    cohort.ablations[0].variants[1] = text();
+    cohort.decision_readers[0].0 = text();
     cohort.clinical.last_mut().unwrap().counts[0].0 = text();
     let mut case = samples::on_site_case();
-    (case.markers[1].text, case.read_progress.as_mut().unwrap().classes[1]) = (Some(text()), text());
+    case.markers[1].text = Some(text());
+    case.read_progress.as_mut().unwrap().classes[1] = text();
     case.marker_effect = Some(MarkerEffect { call_without: Some(TEXT.repeat(2)), classes: vec![(text(), 0.1, 0.2)] });
-    (case.case, case.call, case.explanation, case.notes) = (text(), Some(text()), text(), vec![text()]);
-    (case.tree[1].children[0].name, case.markers[0].name, case.markers[0].unit) = (text(), text(), text());
-    (case.evidence[0].name, case.evidence[0].telling[0].caption) = (text(), text());
+    case.case = text();
+    case.call = Some(text());
+    case.explanation = text();
+    case.notes = vec![text()];
+    case.tree[1].children[0].name = text();
+    case.markers[0].name = text();
+    case.markers[0].unit = text();
+    case.evidence[0].name = text();
+    case.evidence[0].telling[0].caption = text();
     cohort.learning = samples::tile_cohort(&["a", "b"]).learning;
     cohort.learning[0].name = text();
     case.class_map = samples::tile_case([24_000, 17_000], 448).class_map;
     case.class_map.as_mut().unwrap().classes[0] = text();
     let comparison = samples::comparison(&[TEXT, "b"], &[TEXT, "b"]);
-    for page in [cohort.html(), case.html(), comparison.html()].map(Result::unwrap) {
+    for page in [cohort.render(), case.render(), comparison.render()].map(|page| page.unwrap().html) {
         assert!(page.contains("&lt;q&gt;&quot;&amp;") && !page.contains("<q>") && !page.contains("&amp;lt;"));
     }
 }
@@ -82,7 +98,7 @@ fn a_declined_case_has_no_diagnosis_and_no_marked_path() {
     let case = samples::case([2000, 2000], 256);
     for status in [Status::Confident, Status::Uncertain, Status::Inadequate, Status::OutOfScope] {
         assert_eq!(serde_json::json!(status), status.to_string());
-        let page = CaseReport { status, ..case.clone() }.html().unwrap();
+        let page = CaseReport { status, ..case.clone() }.render().unwrap().html;
         let declined = matches!(status, Status::Inadequate | Status::OutOfScope);
         assert!(between(&page, "<h1>", "</h1>").starts_with(if declined { "No diagnosis" } else { "LUAD" }));
         assert_eq!(page.contains("Do not rely"), declined);
@@ -93,7 +109,7 @@ fn a_declined_case_has_no_diagnosis_and_no_marked_path() {
 
 #[test]
 fn one_tile_is_shown_as_a_picture_alone() {
-    let page = samples::case([256, 256], 256).html().unwrap();
+    let page = samples::case([256, 256], 256).render().unwrap().html;
     assert_eq!((page.matches("data:image/jpeg").count(), page.matches("data:image/png").count()), (1, 0));
 }
 
@@ -104,7 +120,8 @@ fn mapped(size: Option<[u64; 2]>, side: f64, tiles: Vec<[i64; 2]>, attention: Ve
 
 /// The rows of a page's attention map: 0 where there is no tile, else the colour step from 1 to 10.
 fn map_of(report: &CaseReport) -> Vec<Vec<u8>> {
-    let bytes = BASE64_STANDARD.decode(between(&report.html().unwrap(), "data:image/png;base64,", "\"")).unwrap();
+    let bytes =
+        BASE64_STANDARD.decode(between(&report.render().unwrap().html, "data:image/png;base64,", "\"")).unwrap();
     let mut reader = png::Decoder::new(Cursor::new(bytes)).read_info().unwrap();
     std::iter::from_fn(|| Some(reader.next_row().unwrap()?.data().to_vec())).collect()
 }
@@ -127,7 +144,7 @@ fn tiles_lie_at_their_own_coordinates_even_in_the_far_corner() {
         }
     }
     report.evidence[0].telling = vec![TellingTile { position: Some(tiles[2]), ..Default::default() }];
-    let page = report.html().unwrap();
+    let page = report.render().unwrap().html;
     for (drawn, level0) in between(&page, "class=\"pin\" d=\"M", "h").split(' ').zip(tiles[2]) {
         assert!((drawn.parse::<f64>().unwrap() / 1000.0 * size[0] as f64 - level0 as f64).abs() < 0.5);
     }
@@ -154,7 +171,7 @@ fn a_tile_smaller_than_a_pixel_shows_and_one_off_the_slide_does_no_harm() {
 #[test]
 fn the_scale_bar_is_true_to_the_slide() {
     // The slide is 6 mm wide and is drawn 1000 wide.
-    let page = samples::case([24_000, 12_000], 2000).html().unwrap();
+    let page = samples::case([24_000, 12_000], 2000).render().unwrap().html;
     assert!(page.contains("width=\"166.66") && page.contains(">1 mm<"));
 }
 
@@ -165,22 +182,22 @@ fn a_class_map_colours_each_tile_and_gives_the_shares() {
     report.class_map =
         Some(ClassMap { classes, tiles: vec![2, 0, 2], shares: vec![0.3334, 0.0, 0.6666], background: None });
     assert_eq!(map_of(&report)[0].iter().step_by(32).collect::<Vec<_>>(), [&1, &3, &0, &3]);
-    assert!(report.html().unwrap().contains("c</th><td>66.7%"));
+    assert!(report.render().unwrap().html.contains("c</th><td>66.7%"));
     report.class_map.as_mut().unwrap().tiles[0] = 3;
-    assert!(matches!(report.html(), Err(RenderError::ClassMap { tiles: 3, classes: 3 })));
+    assert!(matches!(report.render(), Err(RenderError::ClassMap { tiles: 3, classes: 3 })));
 }
 
 #[test]
 fn a_tile_model_shows_its_tiles_without_a_word_of_attention_and_no_class_when_declined() {
     let report = samples::tile_case([2000, 2000], 256);
-    let page = report.html().unwrap();
+    let page = report.render().unwrap().html;
     assert!(!page.contains("ttention") && page.contains("<h3>Most like ADC") && page.contains("class=\"pin\""));
-    assert!(!CaseReport { status: Status::OutOfScope, ..report }.html().unwrap().contains(" ADC"));
+    assert!(!CaseReport { status: Status::OutOfScope, ..report }.render().unwrap().html.contains(" ADC"));
 }
 
 #[test]
 fn tiles_are_counted_as_tiles_and_the_kept_epoch_is_marked() {
-    let page = samples::tile_cohort(&["a", "b"]).html().unwrap();
+    let page = samples::tile_cohort(&["a", "b"]).render().unwrap().html;
     assert!(between(&page, "By tile", "</tr>").contains("2,175 tiles, 46 patients"));
     assert!(between(&page, "<h2>By tile", "</table>").contains("<th>Tiles</th>"));
     // The sixth of ten epochs, across 150 units.
@@ -190,25 +207,25 @@ fn tiles_are_counted_as_tiles_and_the_kept_epoch_is_marked() {
 #[test]
 fn a_comparison_names_the_better_run_and_says_what_it_could_not_test() {
     let mut report = samples::comparison(&["good", "poor"], &["a", "b", "c"]);
-    let page = report.html().unwrap();
+    let page = report.render().unwrap().html;
     let lead = report.levels[0].comparison.pairs[0].macro_auc.difference.value.unwrap();
     let tests = between(&page, "Do the macro AUCs differ?", "</table>");
     assert!(tests.contains(&format!("+{lead:.4}")) && tests.contains("<b>good</b> is better"));
     assert_eq!(page.matches("Weighted mean").count(), 6);
     assert!(page.contains("LCNEC has few patients") && !page.contains("tested only if"));
     report.levels[0].comparison.pairs.clear();
-    assert!(report.html().unwrap().contains("tested only if"));
+    assert!(report.render().unwrap().html.contains("tested only if"));
 }
 
 #[test]
 fn attention_for_other_tiles_is_refused() {
-    let refusal = mapped(None, 10.0, vec![[0, 0], [10, 0]], vec![1.0]).html();
+    let refusal = mapped(None, 10.0, vec![[0, 0], [10, 0]], vec![1.0]).render();
     assert!(matches!(refusal, Err(RenderError::Attention { values: 1, tiles: 2, .. })));
 }
 
 #[test]
 fn coverage_says_where_the_promise_fails_or_was_never_made() {
-    let page = samples::cohort(&["kept", "missed", "rare"], 2).html().unwrap();
+    let page = samples::cohort(&["kept", "missed", "rare"], 2).render().unwrap().html;
     let table = between(&page, "True class", "</table>");
     let says = |text| ["kept", "missed", "rare"].map(|class| between(table, class, "</tr>").contains(text));
     assert_eq!(
@@ -221,9 +238,10 @@ fn coverage_says_where_the_promise_fails_or_was_never_made() {
 #[test]
 fn readers_lie_at_their_own_points_and_none_hides_another() {
     let mut report = samples::cohort(&["a", "b"], 2);
-    let own = &mut report.readers.as_mut().unwrap().readers[0].classes[1];
-    (own.sensitivity.value, own.specificity.value) = (Some(0.25), Some(0.875));
-    let page = report.html().unwrap();
+    let class = &mut report.readers.as_mut().unwrap().readers[0].classes[1];
+    class.sensitivity.value = Some(0.25);
+    class.specificity.value = Some(0.875);
+    let page = report.render().unwrap().html;
     assert!(between(&page, "ROC curve: b", "</svg>").contains(r#"cx="12.5" cy="75.0""#));
     for class in ["a", "Malignant"] {
         // The second and third readers agree on every case, and the sixth read none.
@@ -238,7 +256,7 @@ fn readers_lie_at_their_own_points_and_none_hides_another() {
 fn variants_subgroups_and_splits_are_compared() {
     let report = samples::cohort(&["a", "b"], 2);
     assert_eq!(Vec::from_iter(report.ablations[0].overall.pairs.iter().map(|pair| pair.runs)), [[0, 1], [0, 2]]);
-    let page = report.html().unwrap();
+    let page = report.render().unwrap().html;
     let table = between(&page, "<h3>Slides and markers", "</table>");
     let [overall, decision] = ["All classes", "Benign or malignant"].map(|level| between(table, level, "</tbody>"));
     assert!(between(overall, "Markers alone", "</tr>").contains("Lower"));
@@ -253,12 +271,28 @@ fn variants_subgroups_and_splits_are_compared() {
 fn a_partly_read_case_says_so_even_when_declined_and_shows_what_the_markers_changed() {
     let mut report = samples::on_site_case();
     for status in [Status::Confident, Status::OutOfScope] {
-        let page = CaseReport { status, ..report.clone() }.html().unwrap();
+        let page = CaseReport { status, ..report.clone() }.render().unwrap().html;
         assert!(page.contains("1.3% of the slide was examined:</b> 1,920 of 150,000") && page.contains(">former<"));
         for text in ["would be <b>NSCLC", "<td>58%</td><td><b>↑ 93%", ">not ruled out", "</svg>LUAD"] {
             assert_eq!(page.contains(text), status == Status::Confident, "{text}");
         }
     }
     report.read_progress.as_mut().unwrap().tiles = 1920;
-    assert!(!report.html().unwrap().contains("was examined"));
+    assert!(!report.render().unwrap().html.contains("was examined"));
+}
+
+#[test]
+fn every_plot_of_a_page_is_also_a_file_with_its_headings_and_legend() {
+    let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.render()));
+    let comparisons = samples::comparisons().into_iter().map(|(name, report)| (name, report.render()));
+    for (name, page) in cohorts.chain(comparisons) {
+        let page = page.unwrap();
+        assert_eq!(page.plots.len(), page.html.matches("role=\"img\"").count(), "{name}");
+    }
+    let plots = samples::tile_cohort(&["a", "b"]).render().unwrap().plots;
+    let curve = plots.iter().find(|plot| plot.kind == PlotKind::LearningCurve).unwrap();
+    assert!(curve.file_name.contains("-loss-by-epoch-"), "{}", curve.file_name);
+    for text in [">How training went<", "(kept epoch 6 of 10)<", ">Training<", ">The epoch kept<"] {
+        assert!(curve.svg.contains(text), "{text}");
+    }
 }

@@ -16,44 +16,46 @@ use tokio::time::{sleep, timeout};
 
 use crate::guard::Guard;
 use crate::reply::Reply;
-use crate::route::{OfCase, Route};
+use crate::route::{CaseRoute, Route};
 use crate::worker_pool::WorkerPool;
 
 const CONNECTIONS: usize = 100;
 const HEAD_BYTES: usize = 32 << 10;
 const BODY_BYTES: usize = 16 << 10;
 /// For a request to arrive, and so also for a connection to lie idle.
-const PATIENCE: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Work has separate lanes, so that neither pictures nor a slow analysis hold up the room screen.
-pub(crate) struct Door {
+/// Work has separate pools of workers, so that neither pictures nor a slow analysis hold up the room screen.
+pub(crate) struct Dispatcher {
     pub guard: Guard,
     pub quick: WorkerPool,
     pub pictures: WorkerPool,
     pub analyses: WorkerPool,
 }
 
-impl Door {
-    pub async fn admit(self, listener: TcpListener) -> Infallible {
-        let door = Arc::new(self);
-        let places = Arc::new(Semaphore::new(CONNECTIONS));
+impl Dispatcher {
+    pub async fn accept(self, listener: TcpListener) -> Infallible {
+        let dispatcher = Arc::new(self);
+        let permits = Arc::new(Semaphore::new(CONNECTIONS));
         loop {
-            let place = places.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             let Ok((stream, _)) = listener.accept().await else {
                 // Out of file handles, most likely, until some connection ends.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
             stream.set_nodelay(true).ok();
-            let door = door.clone();
+            let dispatcher = dispatcher.clone();
             tokio::spawn(async move {
                 let answer = |request| async {
-                    Ok::<_, Infallible>(door.answer(request).await.unwrap_or_else(|refusal| refusal).into_response())
+                    Ok::<_, Infallible>(
+                        dispatcher.answer(request).await.unwrap_or_else(|refusal| refusal).into_response(),
+                    )
                 };
                 let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
+                http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(HEAD_BYTES);
                 http.serve_connection(TokioIo::new(stream), service_fn(answer)).await.ok();
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -67,13 +69,17 @@ impl Door {
         if request.body().size_hint().lower() > BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let body = timeout(PATIENCE, Limited::new(request.into_body(), BODY_BYTES).collect()).await;
+        let body = timeout(READ_TIMEOUT, Limited::new(request.into_body(), BODY_BYTES).collect()).await;
         let body = body.map_err(|_| Reply::error(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?;
-        let lane = match route {
-            Route::Case(_, OfCase::Tile { .. } | OfCase::Square { .. } | OfCase::Section(..)) => &self.pictures,
-            Route::Case(_, OfCase::Evidence | OfCase::Dropped | OfCase::Answer | OfCase::Diagnosis) => &self.analyses,
+        let pool = match route {
+            Route::Case(_, CaseRoute::Tile { .. } | CaseRoute::Square { .. } | CaseRoute::Section(..)) => {
+                &self.pictures
+            }
+            Route::Case(_, CaseRoute::Evidence | CaseRoute::Dropped | CaseRoute::Answer | CaseRoute::Diagnosis) => {
+                &self.analyses
+            }
             _ => &self.quick,
         };
-        lane.submit(route, body.map_err(|_| too_large())?.to_bytes()).await
+        pool.submit(route, body.map_err(|_| too_large())?.to_bytes()).await
     }
 }

@@ -1,27 +1,32 @@
 //! The viewer's server: one embedded page, a JSON API and Deep Zoom tiles, for this machine alone.
 //!
 //! A [`Server`] holds a loopback port and a token. [`Server::run`] serves a [`Review`] on it, and keeps a [`Watch`]
-//! going if there is one. Each request passes the `guard` in `connection`, becomes a `route`, and waits in a `lane` for
-//! a thread that works out its `reply`.
+//! going if there is one. Each request passes the `guard` in `connection`, becomes a `route`, and waits in a
+//! `worker_pool` for a thread that makes its `reply`. `review` knows the results folder, and `watch` the scanner's.
 
 mod connection;
 mod guard;
+mod lru;
 mod reply;
+mod review;
 mod route;
+mod watch;
 mod worker_pool;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lungscope::review::{Review, Watch};
 use lungscope::{Context, Diagnosis, Error, Result};
 
-use connection::Door;
+use connection::Dispatcher;
 use guard::Guard;
+pub use review::{Review, ReviewPaths};
 use route::AppState;
+pub use watch::{Room, Watch};
 use worker_pool::WorkerPool;
 
 /// Why this build has no page, or nothing.
@@ -31,10 +36,11 @@ const QUEUE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Fails, and says what to install, if this program was built without npm and so has no page.
 pub fn check_page() -> Result<()> {
+    if VIEWER_FAILURE.is_empty() {
+        return Ok(());
+    }
     let remedy = "Install Node.js 20 or later with npm, and then install lungscope again";
-    let missing =
-        || Error::Request(format!("this lungscope was built without its viewer ({VIEWER_FAILURE}). {remedy}"));
-    VIEWER_FAILURE.is_empty().then_some(()).ok_or_else(missing)
+    Err(Error::Request(format!("this lungscope was built without its viewer ({VIEWER_FAILURE}). {remedy}")))
 }
 
 /// A port on the loopback interface, and the token that opens it.
@@ -81,7 +87,7 @@ impl Server {
         thread::scope(|scope| {
             if let Some(watch) = watch {
                 scope.spawn(move || {
-                    worker_pool::own_pool(1);
+                    worker_pool::enter_new_rayon_pool(1);
                     loop {
                         let start = Instant::now();
                         catch_unwind(AssertUnwindSafe(|| watch.look(review))).ok();
@@ -91,13 +97,16 @@ impl Server {
                 });
                 let done = &done;
                 scope.spawn(move || {
-                    worker_pool::own_pool(threads);
+                    worker_pool::enter_new_rayon_pool(threads);
                     loop {
-                        watch.diagnose_next(review, context).map_or_else(|| thread::sleep(QUEUE_INTERVAL), done);
+                        match watch.diagnose_next(review, context) {
+                            Some(result) => done(result),
+                            None => thread::sleep(QUEUE_INTERVAL),
+                        }
                     }
                 });
             }
-            let door = Door {
+            let dispatcher = Dispatcher {
                 guard: self.guard,
                 quick: WorkerPool::open(scope, state, worker_pool::Size { workers: 2, threads: 1, queue: 32 }),
                 pictures: WorkerPool::open(
@@ -107,7 +116,12 @@ impl Server {
                 ),
                 analyses: WorkerPool::open(scope, state, worker_pool::Size { workers: 2, threads, queue: 16 }),
             };
-            Ok(runtime.block_on(door.admit(listener)))
+            Ok(runtime.block_on(dispatcher.accept(listener)))
         })
     }
+}
+
+/// Locks `mutex` even if a request panicked while holding it, since none leaves anything half done that the next needs.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use hyper::{Method, StatusCode};
-use lungscope::review::{Plane, Review, Reviewed, Watch};
 use lungscope::{Context, Error};
+use lungscope_ct::Plane;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::reply::{HTML, Reply};
+use crate::review::{Review, ReviewedCase};
+use crate::watch::Watch;
 
 const JPEG: &str = "image/jpeg";
 
@@ -29,10 +31,10 @@ pub(crate) enum Route {
         reference: Option<String>,
     },
     /// A case's key is only ever looked up in the review, and never joined to a path.
-    Case(String, OfCase),
+    Case(String, CaseRoute),
 }
 
-pub(crate) enum OfCase {
+pub(crate) enum CaseRoute {
     Description,
     Evidence,
     Dropped,
@@ -49,7 +51,7 @@ pub(crate) enum OfCase {
 impl Route {
     pub fn of(method: &Method, path: &str, query: &str) -> Result<Self, Reply> {
         let parameter =
-            |name| form_urlencoded::parse(query.as_bytes()).find(|(own, _)| own == name).map(|(_, value)| value.into());
+            |name| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into());
         let route = match path.split('/').collect::<Vec<_>>()[..] {
             [""] => Self::Page(HTML, built!("index.html")),
             ["viewer.js"] => Self::Page("text/javascript; charset=utf-8", built!("viewer.js")),
@@ -61,11 +63,11 @@ impl Route {
             }
             ["api", "cases", key, ref rest @ ..] => Self::Case(
                 percent_decode_str(key).decode_utf8_lossy().into(),
-                OfCase::of(rest).ok_or_else(|| Reply::not_found("address"))?,
+                CaseRoute::of(rest).ok_or_else(|| Reply::not_found("address"))?,
             ),
             _ => return Err(Reply::not_found("address")),
         };
-        let wanted = if matches!(route, Self::Case(_, OfCase::Answer | OfCase::Diagnosis | OfCase::Verdict)) {
+        let wanted = if matches!(route, Self::Case(_, CaseRoute::Answer | CaseRoute::Diagnosis | CaseRoute::Verdict)) {
             Method::POST
         } else {
             Method::GET
@@ -77,7 +79,7 @@ impl Route {
     }
 }
 
-impl OfCase {
+impl CaseRoute {
     fn of(path: &[&str]) -> Option<Self> {
         Some(match path {
             [] => Self::Description,
@@ -141,11 +143,7 @@ impl AppState<'_> {
         let Self { review, watch, context } = self;
         Ok(match route {
             Route::Page(kind, bytes) => Reply::new(kind, bytes),
-            Route::Cases => {
-                let mut cases = review.cases(context)?;
-                cases["watching"] = watch.is_some().into();
-                Reply::json(cases)
-            }
+            Route::Cases => Reply::json(review.case_list(watch.is_some(), context)?),
             Route::Room => {
                 let unwatched =
                     || Reply::error(StatusCode::NOT_FOUND, "no folder is watched. Give --model and --watch");
@@ -160,19 +158,19 @@ impl AppState<'_> {
         })
     }
 
-    fn of_case(&self, case: &Reviewed, wanted: OfCase, body: &[u8]) -> Result<Reply, Reply> {
+    fn of_case(&self, case: &ReviewedCase, wanted: CaseRoute, body: &[u8]) -> Result<Reply, Reply> {
         let picture =
             |jpeg: Option<Vec<u8>>| jpeg.map(|jpeg| Reply::new(JPEG, jpeg)).ok_or_else(|| Reply::not_found("tile"));
         Ok(match wanted {
-            OfCase::Description => Reply::json(case.describe(self.context)?),
-            OfCase::Evidence => Reply::json(case.evidence(self.context)),
-            OfCase::Dropped => Reply::json(case.dropped(self.context)?),
-            OfCase::Report => Reply::report(case.report()?),
-            OfCase::Descriptor => Reply::new("application/xml", case.slide()?.descriptor()),
-            OfCase::Tile { level, at } => picture(case.slide()?.tile(level, at).map_err(Error::from)?)?,
-            OfCase::Square { origin, side } => picture(case.slide()?.square(origin, side).map_err(Error::from)?)?,
-            OfCase::Section(plane, position) => Reply::json(case.section(plane, position)?),
-            OfCase::Answer => Reply::json(match parse(body)? {
+            CaseRoute::Description => Reply::json(case.describe(self.context)?),
+            CaseRoute::Evidence => Reply::json(case.evidence(self.context)),
+            CaseRoute::Dropped => Reply::json(case.dropped_tiles(self.context)?),
+            CaseRoute::Report => Reply::report(case.stored().report()?),
+            CaseRoute::Descriptor => Reply::new("application/xml", case.slide()?.descriptor()),
+            CaseRoute::Tile { level, at } => picture(case.slide()?.tile(level, at).map_err(Error::from)?)?,
+            CaseRoute::Square { origin, side } => picture(case.slide()?.square(origin, side).map_err(Error::from)?)?,
+            CaseRoute::Section(plane, position) => Reply::json(case.section(plane, position)?),
+            CaseRoute::Answer => Reply::json(match parse(body)? {
                 Change::Seed(point) => case.answer_at(point, self.context)?,
                 Change::Markers(markers) => {
                     let typed = markers.into_iter().map(|(name, value)| match value {
@@ -183,13 +181,15 @@ impl AppState<'_> {
                     case.answer_with(&typed.collect(), self.context)?
                 }
             }),
-            OfCase::Diagnosis => {
+            CaseRoute::Diagnosis => {
                 Reply::json(json!({ "key": case.diagnose_at(parse::<Seed>(body)?.seed, self.context)? }))
             }
-            OfCase::Verdict => {
+            CaseRoute::Verdict => {
                 let Verdict { reader, label, content } = parse(body)?;
-                content.iter().try_for_each(|content| case.check_is(content))?;
-                Reply::json(json!({ "readers": case.record(&reader, label.as_deref(), self.context)? }))
+                if let Some(content) = &content {
+                    case.check_content(content)?;
+                }
+                Reply::json(json!({ "readers": case.record_verdict(&reader, label.as_deref(), self.context)? }))
             }
         })
     }

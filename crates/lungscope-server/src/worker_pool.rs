@@ -21,16 +21,18 @@ pub(crate) struct Size {
     pub queue: usize,
 }
 
-pub(crate) struct WorkerPool(SyncSender<(Route, Bytes, oneshot::Sender<Reply>)>);
+/// A request's route and body, and where to send its reply.
+type Task = (Route, Bytes, oneshot::Sender<Reply>);
+
+pub(crate) struct WorkerPool(SyncSender<Task>);
 
 impl WorkerPool {
     pub fn open<'scope>(scope: &'scope Scope<'scope, '_>, state: &'scope AppState, size: Size) -> Self {
-        let (lane, queue) = sync_channel(size.queue);
-        let lane = Self(lane);
+        let (sender, queue) = sync_channel::<Task>(size.queue);
         let queue = Arc::new(Mutex::new(queue));
         for queue in vec![queue; size.workers] {
             scope.spawn(move || {
-                own_pool(size.threads);
+                enter_new_rayon_pool(size.threads);
                 let next = || queue.lock().ok()?.recv().ok();
                 // A page that has moved on no longer wants what it asked for.
                 for (route, body, client) in std::iter::from_fn(next).filter(|(.., client)| !client.is_closed()) {
@@ -40,7 +42,7 @@ impl WorkerPool {
                 }
             });
         }
-        lane
+        Self(sender)
     }
 
     pub async fn submit(&self, route: Route, body: Bytes) -> Result<Reply, Reply> {
@@ -52,7 +54,7 @@ impl WorkerPool {
 }
 
 /// Makes this thread the first of a rayon pool of its own, so that its work never waits behind another's.
-pub(crate) fn own_pool(threads: usize) {
+pub(crate) fn enter_new_rayon_pool(threads: usize) {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build();
     std::mem::forget(pool.expect("threads can be started"));
 }
@@ -66,9 +68,9 @@ mod tests {
 
     #[test]
     fn a_full_queue_refuses_at_once() {
-        let (lane, _queue) = sync_channel(2);
-        let lane = WorkerPool(lane);
-        let submit = || pin!(lane.submit(Route::Cases, Bytes::new())).poll(&mut Context::from_waker(Waker::noop()));
+        let (sender, _queue) = sync_channel(2);
+        let pool = WorkerPool(sender);
+        let submit = || pin!(pool.submit(Route::Cases, Bytes::new())).poll(&mut Context::from_waker(Waker::noop()));
         assert!(submit().is_pending() && submit().is_pending());
         let Poll::Ready(Err(refusal)) = submit() else { panic!("a third request was let in") };
         assert_eq!(refusal.into_response().status(), StatusCode::SERVICE_UNAVAILABLE);

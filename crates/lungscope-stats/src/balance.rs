@@ -1,6 +1,6 @@
 //! Whether a clinical variable differs between groups of patients, such as the splits.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 use statrs::function::erf::erfc;
 
@@ -12,7 +12,7 @@ const EXACT_SIZE: usize = 8;
 const MIN_EXPECTED: f64 = 5.0;
 
 /// A test of one variable between groups. Each value must be a different patient's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Balance {
     /// Which test suited the data.
     pub test: BalanceTest,
@@ -21,7 +21,7 @@ pub struct Balance {
 }
 
 /// The tests of [`Balance`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BalanceTest {
     /// Numbers in two groups.

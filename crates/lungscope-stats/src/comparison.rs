@@ -4,7 +4,7 @@
 //! that a thousand tiles of one patient count as one piece of evidence.
 
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::ContinuousCDF;
 
 use crate::bootstrap::{Patients, effective_count};
@@ -12,7 +12,7 @@ use crate::estimate::{TAIL, student};
 use crate::{Estimate, Outcomes, Summary};
 
 /// The metrics of several runs, and a test of each pair.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     /// Each run, in the order given.
     pub summaries: Vec<Summary>,
@@ -21,7 +21,7 @@ pub struct Comparison {
 }
 
 /// The AUCs of one run less those of another.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PairedAucs {
     /// The indices of the two runs. Differences are above zero where the first is better.
     pub runs: [usize; 2],
@@ -32,7 +32,7 @@ pub struct PairedAucs {
 }
 
 /// A difference of AUCs. It has no interval or p-value if a class has only one patient, or if its variance is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AucDifference {
     /// The difference and its 95% interval, which is not corrected for the number of tests.
     pub difference: Estimate,

@@ -1,6 +1,6 @@
 //! A metric with its 95% interval.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
@@ -10,7 +10,7 @@ use crate::bootstrap::Patients;
 pub(crate) const TAIL: f64 = 0.025;
 
 /// A metric and its 95% interval. All three are `None` where the metric is undefined.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
     /// The metric on the cases as they are.
     pub value: Option<f64>,

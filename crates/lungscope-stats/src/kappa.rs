@@ -1,13 +1,13 @@
 //! Agreement beyond chance: its test against zero, and its name in words.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 
 use crate::Estimate;
 use crate::bootstrap::Resampled;
 
 /// Landis and Koch's names for the strength of agreement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KappaBand {
     /// Below 0.
@@ -39,7 +39,7 @@ impl KappaBand {
 }
 
 /// A kappa. It is serialised as an [`Estimate`] with two more keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kappa {
     /// The value and its interval.
     #[serde(flatten)]

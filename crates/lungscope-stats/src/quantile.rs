@@ -1,6 +1,6 @@
 //! Quantiles with linear interpolation, which is NumPy's default.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The value below which a `share` (0 to 1) of the finite `values` lies, or `None` if there are none.
 pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
@@ -8,7 +8,7 @@ pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
 }
 
 /// The median and quartiles of a variable.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quartiles {
     /// How many values there were.
     pub count: usize,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
 
 use crate::bootstrap::Patients;
@@ -15,7 +15,7 @@ const PREDICTIVE_AUC: f64 = 0.60;
 const PREDICTIVE_P: f64 = 0.05;
 
 /// Wilcoxon's rank-sum test, which is Mann and Whitney's. Each value must be a different patient's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RankSum {
     /// The chance that a value of the first group is above one of the second. A tie counts half.
     pub auc: f64,
@@ -35,7 +35,7 @@ impl RankSum {
 }
 
 /// Kruskal and Wallis's test, with a rank-sum test of each pair. Each value must be a different patient's.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KruskalWallis {
     /// Against no difference between any groups. With two groups it is their rank-sum test's.
     pub p_value: f64,
@@ -44,7 +44,7 @@ pub struct KruskalWallis {
 }
 
 /// Two groups of a [`KruskalWallis`] test.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RankedPair {
     /// The index of the earlier group.
     pub first: usize,
@@ -74,7 +74,7 @@ impl KruskalWallis {
 }
 
 /// How well a score that is higher for positive cases finds them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Discrimination {
     /// Over the cases, with an interval from resampling patients.
     pub auc: Estimate,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{Patient, Patients, REPLICATES_PER_PASS, Weights};
 use crate::kappa::{beyond_chance, fleiss_null_variance, informative_patients};
@@ -22,7 +22,7 @@ pub struct Readings {
 }
 
 /// One reader against the label.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReaderScore {
     /// The reader.
     pub name: String,
@@ -37,7 +37,7 @@ pub struct ReaderScore {
 }
 
 /// One reader on one class against all the others: a point on that class's ROC plot.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReaderClass {
     /// The class.
     pub name: String,
@@ -48,7 +48,7 @@ pub struct ReaderClass {
 }
 
 /// How far readers agree with one another and with the label.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Agreement {
     /// Fleiss's kappa among the readers.
     pub fleiss_kappa: Kappa,

@@ -1,6 +1,6 @@
 //! Calibration: whether a prediction given 80% is right 80 times in 100.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Estimate, Outcomes};
 
@@ -10,7 +10,7 @@ const BINS: usize = 10;
 const THRESHOLDS: usize = 20;
 
 /// The predictions grouped by the probability that the model gave them.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reliability {
     /// The tenths of probability that hold a case, from the lowest.
     pub bins: Vec<ReliabilityBin>,
@@ -20,7 +20,7 @@ pub struct Reliability {
 }
 
 /// The predictions with a probability in one tenth, its upper end included.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReliabilityBin {
     /// How many there are.
     pub cases: usize,
@@ -61,7 +61,7 @@ impl Reliability {
 }
 
 /// The predictions that were given at least some probability: one point of accuracy against confidence.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SelectiveAccuracy {
     /// That probability.
     pub threshold: f64,

@@ -1,6 +1,6 @@
 //! ROC curves and the area under them. Cases are sorted once; a replicate only reweights them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{Patient, REPLICATES_PER_PASS, Weights};
 
@@ -8,7 +8,7 @@ use crate::bootstrap::{Patient, REPLICATES_PER_PASS, Weights};
 const SPACING: f64 = 0.005;
 
 /// A point of an ROC curve.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RocPoint {
     /// The false positive rate, or one less the specificity.
     pub fpr: f64,

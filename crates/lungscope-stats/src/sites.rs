@@ -2,12 +2,12 @@
 
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{generators, repeats};
 
 /// The association between site and label, over patients.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SiteTest {
     /// Cramér's V: 0 if every site has the same mix of labels, 1 if the site settles the label.
     pub cramers_v: f64,

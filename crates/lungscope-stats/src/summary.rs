@@ -25,7 +25,7 @@ pub struct Outcomes {
 }
 
 /// One class against all the others.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClassSummary {
     /// The class.
     pub name: String,
@@ -46,7 +46,7 @@ pub struct ClassSummary {
 }
 
 /// All the metrics of one set of [`Outcomes`]. Values are scikit-learn's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// How many cases were scored.
     pub cases: usize,

@@ -9,7 +9,7 @@
 //! let table = folder.path().join("readings.csv");
 //! std::fs::write(&table, "label,prediction\nADC,ADC\nADC,SCC\nSCC,SCC\nSCC,SCC\n")?;
 //! let scores = lungscope::Score { table, output: folder.path().join("scores"), ..Default::default() }.run()?;
-//! assert_eq!(scores.report.overall.accuracy.value, Some(0.75));
+//! assert_eq!(scores.metrics.overall.accuracy.value, Some(0.75));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -32,25 +32,25 @@ mod model;
 mod phantom;
 pub mod recipe;
 mod results;
-pub mod review;
 mod validate;
 
 pub use arrays::{Features, TissueTiles};
 pub use base::context::{Context, Progress, Silent};
 pub use base::devices::DeviceChoice;
-pub use base::error::{Error, Result};
+pub use base::error::{Error, FileContext, Result};
 pub use cluster::{Shard, Slurm, Stage};
 pub use cohort::Supplements;
 pub use features::layout::FileLayout;
 pub use input::scans::seed::Seeding;
 pub use jobs::compare::{Compare, Compared};
 pub use jobs::demo::{Demo, DemoResults};
-pub use jobs::diagnose::{Diagnose, Diagnosis};
-pub use jobs::doctor::doctor;
+pub use jobs::diagnose::Diagnose;
+pub use jobs::doctor::{MachineDescription, doctor};
 pub use jobs::embed::Embed;
 pub use jobs::evaluate::Evaluate;
 pub use jobs::gpu_check::{GpuCheck, GpuFinding};
-pub use jobs::inspect::{SYNTHETIC_MODEL, inspect};
+pub use jobs::inspect::{Inspection, SYNTHETIC_MODEL, inspect};
+pub use jobs::replay;
 pub use jobs::score::Score;
 pub use jobs::sheet::{MadeSheet, MakeSheet};
 pub use jobs::task::run_task;
@@ -62,5 +62,6 @@ pub use lungscope_report::Status;
 pub use lungscope_stats::Estimate;
 pub use recipe::Recipe;
 pub use results::assessment::Assessment;
-pub use results::lesion::{CropHeat, SeedFindings};
-pub use results::patterns::Growth;
+pub use results::by_name::ByName;
+pub use results::diagnosis::{CropHeat, Diagnosis, Growth, SeedFindings, SourceHashes};
+pub use results::metrics::{LeftOut, Metrics};

@@ -179,7 +179,7 @@ def _diagnosis(found: dict[str, Any], report: Path | None) -> Diagnosis:
     return Diagnosis(report=report, details=found, **main)
 
 
-def _assessment(report: Path, failures: list[str]) -> Assessment:
+def _assessment(metrics: str, report: Path, failures: list[str]) -> Assessment:
     for failure in failures:
         logging.getLogger("lungscope").error("%s", failure)
-    return Assessment(report.parent, report, json.loads(report.with_name("metrics.json").read_bytes()), failures)
+    return Assessment(report.parent, report, json.loads(metrics), failures)

@@ -90,7 +90,7 @@ class CasesFailed(_native.Error):
 
 @dataclass(frozen=True)
 class Assessment:
-    """What `train` or `evaluate` found. `metrics` is its `metrics.json`, and `failures` the cases in no figure.
+    """What `train` or `evaluate` found. `metrics` is its `metrics.json`, and `failures` the cases in no metric.
 
     It stands for its folder wherever a path is wanted, so the result of `train` is a model.
     """

@@ -144,11 +144,12 @@ pub fn tile_case(size: [u64; 2], side: usize) -> CaseReport {
         _ => 4,
     };
     let tiles: Vec<usize> = report.evidence[0].attention.iter().zip(&report.evidence[1].attention).map(class).collect();
-    let share = |class| tiles.iter().filter(|&&own| own == class).count() as f64 / tiles.len() as f64;
+    let share = |class| tiles.iter().filter(|&&tile| tile == class).count() as f64 / tiles.len() as f64;
     let shares = (0..BIOPSY.len()).map(share).collect();
     report.class_map = Some(ClassMap { classes: names(&BIOPSY), tiles, shares, background: Some(4) });
     for (evidence, name) in report.evidence.iter_mut().zip(["most like ADC", "most like SCLC"]) {
-        (evidence.name, evidence.attention) = (name.into(), Vec::new());
+        evidence.name = name.into();
+        evidence.attention = Vec::new();
     }
     report
 }

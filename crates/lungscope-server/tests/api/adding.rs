@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use lungscope::review::{Review, Watch, Whereabouts};
 use lungscope::{Demo, Diagnose, Diagnosis, Supplements};
+use lungscope_server::{Review, ReviewPaths, Watch};
 use serde_json::{Value, json};
 
 use crate::lab::{COHORT, Client, Lab, context, slide};
@@ -30,7 +30,7 @@ impl Lab {
 
     fn serve_scans(&self, input: &str) -> Client {
         let model = Some(CT_DEMO.join("model"));
-        self.serve_with(Whereabouts { folder: self.path("seeded"), model, slides: vec![self.path(input)] })
+        self.serve_with(ReviewPaths { folder: self.path("seeded"), model, slides: vec![self.path(input)] })
     }
 
     /// The case, patient and label of each row.
@@ -103,7 +103,7 @@ fn a_synthetic_model_is_named_even_when_it_is_gone() {
     let seed = lab.scan("ct.nii.gz", 0);
     lab.serve_scans("ct.nii.gz").save("ct", seed);
     fs::remove_file(lab.path("seeded/sources.jsonl")).unwrap();
-    let client = lab.serve_with(Whereabouts { folder: lab.path("seeded"), ..Whereabouts::default() });
+    let client = lab.serve_with(ReviewPaths { folder: lab.path("seeded"), ..ReviewPaths::default() });
     assert!(["cases", "cases/ct"].iter().all(|path| client.get(path).json()["synthetic"] == true));
 }
 
@@ -125,7 +125,7 @@ fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile
     fs::remove_file(results.join("predictions.csv")).unwrap();
     let watch = Watch::new(lab.path("scanner"), results.clone(), job, context).unwrap();
     assert_eq!(lab.table("results/predictions.csv"), ["new,,"]);
-    let review = Review::open(Whereabouts { folder: results, ..Whereabouts::default() }, context).unwrap();
+    let review = Review::open(ReviewPaths { folder: results, ..ReviewPaths::default() }, context).unwrap();
     let next = || -> Diagnosis {
         let start = Instant::now();
         loop {
@@ -138,9 +138,9 @@ fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile
         }
     };
     let mut both = [next(), next()];
-    both.sort_by_key(|own| own.case.clone());
+    both.sort_by_key(|diagnosis| diagnosis.case.clone());
     assert_eq!([&both[0].case, &both[1].case], ["Jones_new", "Smith_new"]);
-    assert!(both.iter().all(|own| !own.without_markers.is_empty()));
+    assert!(both.iter().all(|diagnosis| !diagnosis.without_markers.is_empty()));
 
     slide(&lab.path("other.svs"), 104);
     lab.diagnose(lab.path("other.svs"), "CEA=2", true);
@@ -148,7 +148,7 @@ fn watched_namesakes_are_told_apart_and_diagnose_may_add_to_the_folder_meanwhile
     assert_eq!(next().case, "Smith_new");
     let mut rows = lab.table("results/predictions.csv");
     rows.sort();
-    let earlier = format!("Smith_new-earlier-{:.8},,", both[1].source[1]);
+    let earlier = format!("Smith_new-earlier-{:.8},,", both[1].source.content);
     assert_eq!(rows, ["Jones_new,,", "Smith_new,,", &earlier, "new,,", "other,,"]);
 }
 
@@ -164,7 +164,7 @@ fn a_watcher_leaves_alone_the_slides_that_version_0_1_diagnosed() {
     let padding = (0..1_u32 << 18).flat_map(u32::to_le_bytes);
     fs::write(&old, Vec::from_iter(fs::read(&old).unwrap().into_iter().chain(padding))).unwrap();
     fs::remove_dir_all(context.cache.join("features")).unwrap();
-    let [_, content] = lab.diagnose(old, "CEA=2", true).source;
+    let content = lab.diagnose(old, "CEA=2", true).source.content;
     // That version recorded the fingerprint, which the cached features still have.
     let cached = fs::read_dir(context.cache.join("features")).unwrap().next().unwrap().unwrap().path();
     let cached = String::from_utf8_lossy(&fs::read(cached).unwrap()).into_owned();
@@ -176,12 +176,12 @@ fn a_watcher_leaves_alone_the_slides_that_version_0_1_diagnosed() {
 
     let job = Diagnose { model: COHORT.join("model"), ..Diagnose::default() };
     let watch = Watch::new(lab.path("scanner"), results.clone(), job, context).unwrap();
-    let review = Review::open(Whereabouts { folder: results, ..Whereabouts::default() }, context).unwrap();
+    let review = Review::open(ReviewPaths { folder: results, ..ReviewPaths::default() }, context).unwrap();
     let start = Instant::now();
     loop {
         watch.look(&review);
         assert!(watch.diagnose_next(&review, context).is_none() && start.elapsed() < Duration::from_secs(60));
-        if watch.describe(&review, context).unwrap()["waiting"] == json!([]) {
+        if json!(watch.describe(&review, context).unwrap())["waiting"] == json!([]) {
             break;
         }
         std::thread::sleep(Duration::from_millis(100));

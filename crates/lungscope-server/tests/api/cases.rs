@@ -1,7 +1,7 @@
 use std::fs;
 
 use lungscope::Score;
-use lungscope::review::Whereabouts;
+use lungscope_server::ReviewPaths;
 use lungscope_slide::Slide;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ fn luad(answer: &Value) -> f64 {
 #[test]
 fn a_held_out_case_is_answered_by_its_own_round_and_never_by_the_whole_model() {
     let lab = Lab::new();
-    let client = lab.serve_with(Whereabouts { folder: COHORT.join("model"), ..Whereabouts::default() });
+    let client = lab.serve_with(ReviewPaths { folder: COHORT.join("model"), ..ReviewPaths::default() });
     for patient in [0, 2, 4, 6] {
         let case = client.get(&format!("cases/{patient}")).json();
         let again = client.post(&format!("cases/{patient}/answer"), json!({ "markers": {} })).json();
@@ -82,7 +82,7 @@ fn only_the_very_slide_that_was_judged_is_shown_wherever_it_is() {
     assert_eq!(bare.get("cases/new/evidence").json()["maps"], maps);
     let folder = lab.path("results");
     let model = Some(COHORT.join("model"));
-    let told = lab.serve_with(Whereabouts { folder, model, slides: vec![lab.path("archive")] });
+    let told = lab.serve_with(ReviewPaths { folder, model, slides: vec![lab.path("archive")] });
     assert_eq!(told.get("cases/new").json()["lacking"], json!([]));
     assert!(!fs::read_to_string(lab.path("results/new.json")).unwrap().contains("new.svs"));
 }
@@ -108,7 +108,7 @@ fn verdicts_outlast_two_servers_and_a_new_diagnosis_and_are_scored() {
 
     let client = lab.serve();
     let readers = client.get("cases/new").json()["readers"].take();
-    let differing: Vec<_> = readers.as_array().unwrap().iter().filter(|own| own["agrees"] == false).collect();
+    let differing: Vec<_> = readers.as_array().unwrap().iter().filter(|verdict| verdict["agrees"] == false).collect();
     assert_eq!(differing, [&json!({ "reader": "r1", "label": "LUSC", "agrees": false })]);
     assert_eq!(readers.as_array().unwrap().len(), 7);
     client.post("cases/=1+1/verdict", json!({ "reader": "r0", "label": "LUSC" })).json();

@@ -30,7 +30,7 @@ fn it_listens_on_loopback_and_needs_this_runs_token() {
 fn another_sites_name_or_page_is_refused_even_with_the_token() {
     let lab = Lab::new();
     let client = lab.serve();
-    let own = &client.host;
+    let address = &client.host;
     let body = r#"{"reader":"A","label":"LUAD"}"#;
     let ask = |headers: String| {
         let start = format!("POST /{}/api/cases/new/verdict", client.token);
@@ -41,11 +41,11 @@ fn another_sites_name_or_page_is_refused_even_with_the_token() {
         assert_eq!(ask(format!("Host: {host}\r\n")), 403, "{host}");
     }
     assert_eq!(ask(String::new()), 403);
-    for origin in ["null", "http://site.example", "http://127.0.0.1:1", &format!("http://{own}.site.example")] {
-        assert_eq!(ask(format!("Host: {own}\r\nOrigin: {origin}\r\n")), 403, "{origin}");
+    for origin in ["null", "http://site.example", "http://127.0.0.1:1", &format!("http://{address}.site.example")] {
+        assert_eq!(ask(format!("Host: {address}\r\nOrigin: {origin}\r\n")), 403, "{origin}");
     }
     assert!(!lab.path("results/verdicts.jsonl").exists());
-    assert_eq!(ask(format!("Host: {own}\r\nOrigin: http://{own}\r\n")), 200);
+    assert_eq!(ask(format!("Host: {address}\r\nOrigin: http://{address}\r\n")), 200);
     assert_eq!(ask("Host: localhost:9000\r\nOrigin: http://localhost:9000\r\n".into()), 200);
 }
 

@@ -6,9 +6,9 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use lungscope::review::{Review, Whereabouts};
 use lungscope::{Context, Cpu, Diagnose, Diagnosis, Precision, Recipe, Silent, Train};
-use lungscope_server::Server;
+use lungscope_server::{Review, ReviewPaths, Server};
+
 use lungscope_slide::{MicronsPerPixel, write_svs};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -79,13 +79,13 @@ impl Lab {
     }
 
     pub fn serve(&self) -> Client {
-        self.serve_with(Whereabouts { folder: self.path("results"), ..Whereabouts::default() })
+        self.serve_with(ReviewPaths { folder: self.path("results"), ..ReviewPaths::default() })
     }
 
-    pub fn serve_with(&self, place: Whereabouts) -> Client {
+    pub fn serve_with(&self, paths: ReviewPaths) -> Client {
         let server = Server::bind(0).unwrap();
         let context = context(self.0.path());
-        let review = Review::open(place, &context).unwrap();
+        let review = Review::open(paths, &context).unwrap();
         let address = server.address();
         let (host, token) = address.strip_prefix("http://").unwrap().trim_end_matches('/').split_once('/').unwrap();
         std::thread::spawn(move || server.run(&review, None, &context, drop));

@@ -62,12 +62,13 @@ impl Error {
         Self::Request(cause.to_string())
     }
 
-    pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
+    /// The file at `path` cannot be used. `cause` ends with the remedy.
+    pub fn file(path: &Path, cause: impl Display) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }
     }
 
     /// The message with only the name of the file at fault.
-    pub(crate) fn without_folder(&self) -> String {
+    pub fn without_folder(&self) -> String {
         let path = match self {
             Self::File { path, .. }
             | Self::Storage { path, .. }
@@ -110,8 +111,10 @@ fn list(problems: &[String]) -> String {
 }
 
 /// Attaches the path and a remedy to a library's error.
-pub(crate) trait FileContext<T> {
+pub trait FileContext<T> {
+    /// For an error in reading `path`.
     fn reading(self, path: &Path) -> Result<T>;
+    /// For an error in writing `path`.
     fn writing(self, path: &Path) -> Result<T>;
 }
 

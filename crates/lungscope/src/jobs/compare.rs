@@ -14,15 +14,16 @@ use crate::base::files;
 use crate::base::text::counted;
 use crate::cohort::split::SplitAssignment;
 use crate::recipe::Recipe;
+use crate::recipe::tree::Classes;
 use crate::results::assessment::{
-    COMPARISON_FILE, INTERVAL_SEED, REPORT_FILE, {self},
+    INTERVAL_SEED, {self},
 };
-use crate::results::folder::{RECIPE_FILE, SPLITS_FILE};
+use crate::results::folder::{COMPARISON_FILE, RECIPE_FILE, REPORT_FILE, SPLITS_FILE, prepare};
 use crate::results::predictions::{
     Prediction, {self},
 };
 use crate::results::scored::Scored;
-use crate::results::{patients, tiles};
+use crate::results::{patients, plots, tiles};
 
 /// Writes `report.html` and `comparison.json` for the results of several `train`, `evaluate` or `score` runs.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +46,8 @@ pub struct Compared {
 struct Run {
     name: String,
     recipe: Option<Recipe>,
-    places: Option<HashMap<String, SplitAssignment>>,
+    /// Each patient's fold or partition, for a run of `train`.
+    splits: Option<HashMap<String, SplitAssignment>>,
     cases: Scored,
     tiles: Option<Scored>,
 }
@@ -60,11 +62,20 @@ impl Run {
         let recipe = file(RECIPE_FILE).map(|path| Recipe::load(&path.to_string_lossy(), &[])).transpose()?;
         Ok(Self {
             name,
-            places: file(SPLITS_FILE).map(|path| read_splits(&path)).transpose()?,
+            splits: file(SPLITS_FILE).map(|path| read_splits(&path)).transpose()?,
             cases: Scored::read(&table, recipe.as_ref(), &[])?,
             tiles: file(tiles::FILE_NAME).map(|path| Scored::read(&path, recipe.as_ref(), &[])).transpose()?,
             recipe,
         })
+    }
+
+    /// The method and the classes, in a line.
+    fn describe(&self) -> String {
+        let classes = self.cases.classes.names().join(", ");
+        match &self.recipe {
+            Some(recipe) => format!("{}, from {}; {classes}", recipe.name, encoder_name(recipe)),
+            None => classes,
+        }
     }
 
     fn patients(&self) -> HashSet<String> {
@@ -73,10 +84,15 @@ impl Run {
 
     /// Fails unless the patients that both runs have were split alike, and some were tested in both.
     fn check_split_against(&self, other: &Self) -> Result<()> {
-        let places = self.places.iter().cartesian_product(&other.places).flat_map(|(own, others)| {
-            own.iter().filter(|(patient, place)| others.get(*patient).is_some_and(|other| other != *place))
-        });
-        let moved = places.count();
+        let moved = match (&self.splits, &other.splits) {
+            (Some(splits), Some(other_splits)) => {
+                let has_moved = |(patient, split): &(&String, &SplitAssignment)| {
+                    other_splits.get(*patient).is_some_and(|other| other != *split)
+                };
+                splits.iter().filter(has_moved).count()
+            }
+            _ => 0,
+        };
         let names = format!("{} and {}", other.name, self.name);
         if moved > 0 {
             let cause = format!("{names} have different splits: {} moved", counted(moved, "patient"));
@@ -98,43 +114,24 @@ impl Compare {
         let _lock = files::Lock::folder(&self.output)?;
         let runs = self.runs.par_iter().zip(self.names()).map(|(folder, name)| Run::read(folder, name));
         let runs = runs.collect::<Result<Vec<_>>>()?;
-        runs.iter().tuple_combinations().try_for_each(|(first, second)| second.check_split_against(first))?;
-        assessment::prepare_unused_folder(&self.output, &self.runs)?;
+        for (first, second) in runs.iter().tuple_combinations() {
+            second.check_split_against(first)?;
+        }
+        prepare::prepare_unused_folder(&self.output, &self.runs)?;
 
-        let merged = runs.iter().map(|run| patients::merged(&run.cases.classes, &run.cases.rows).0).collect_vec();
-        let of_tiles = runs
-            .iter()
-            .filter_map(|run| Some((run, run.tiles.as_ref()?)))
-            .map(|(run, tiles)| (run, tiles, &tiles.rows[..]));
-        let of_cases = runs.iter().map(|run| (run, &run.cases, &run.cases.rows[..]));
-        let of_patients =
-            runs.iter().zip(&merged).filter_map(|(run, rows)| Some((run, &run.cases, &rows.as_ref()?[..])));
-        let levels = [
-            (Unit::Tile, of_tiles.collect_vec()),
-            (Unit::Case, of_cases.collect()),
-            (Unit::Patient, of_patients.collect()),
-        ];
-        let describe = |run: &Run| {
-            let method =
-                run.recipe.iter().map(|recipe| format!("{}, from {}; ", recipe.name, encoder_name(recipe))).join("");
-            (run.name.clone(), format!("{method}{}", run.cases.classes.names().join(", ")))
-        };
         let mut report = ComparisonReport {
             title: format!("Comparison of {} runs", runs.len()),
             subtitle: "Held-out cases of one split".into(),
             synthetic: runs.iter().flat_map(|run| &run.recipe).any(|recipe| recipe.synthetic),
-            facts: runs.iter().map(describe).collect(),
+            facts: runs.iter().map(|run| (run.name.clone(), run.describe())).collect(),
             cautions: Vec::new(),
-            levels: levels
-                .into_iter()
-                .filter(|(_, runs)| !runs.is_empty())
-                .map(|(unit, runs)| level(unit, &runs))
-                .collect(),
+            levels: levels(&runs),
         };
         report.cautions.extend(untested_pairs(&report));
-        let [figures_path, report_path] = [COMPARISON_FILE, REPORT_FILE].map(|name| self.output.join(name));
-        files::write(&figures_path, serde_json::to_vec_pretty(&report).writing(&figures_path)?)?;
-        crate::results::plots::write_report(&report_path, &report.html().writing(&report_path)?)?;
+        let json_path = self.output.join(COMPARISON_FILE);
+        files::write(&json_path, serde_json::to_vec_pretty(&report).writing(&json_path)?)?;
+        let report_path = self.output.join(REPORT_FILE);
+        plots::write_report(&report_path, &report.render().writing(&report_path)?)?;
         Ok(Compared { report, report_path })
     }
 
@@ -153,22 +150,49 @@ impl Compare {
     }
 }
 
-/// A weights file's folders may name a person.
+/// The name without its folders, which may name a person.
 fn encoder_name(recipe: &Recipe) -> &str {
     recipe.encoder.name.rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
-fn level(unit: Unit, runs: &[(&Run, &Scored, &[Prediction])]) -> ComparisonLevel {
-    let patients = runs.iter().flat_map(|(.., rows)| *rows).map(|row| row.case.patient_key()).unique();
+/// One run's predictions at one level: for tiles, for cases or for patients.
+struct RunAtLevel<'a> {
+    name: &'a str,
+    classes: &'a Classes,
+    rows: &'a [Prediction],
+}
+
+/// The comparison at each level that some run has.
+fn levels(runs: &[Run]) -> Vec<ComparisonLevel> {
+    let merged = runs.iter().map(|run| patients::merged(&run.cases.classes, &run.cases.rows)).collect_vec();
+    let mut by_tile = Vec::new();
+    let mut by_case = Vec::new();
+    let mut by_patient = Vec::new();
+    for (Run { name, cases, tiles, .. }, merged) in runs.iter().zip(&merged) {
+        if let Some(tiles) = tiles {
+            by_tile.push(RunAtLevel { name, classes: &tiles.classes, rows: &tiles.rows });
+        }
+        by_case.push(RunAtLevel { name, classes: &cases.classes, rows: &cases.rows });
+        if let Some(merged) = merged {
+            by_patient.push(RunAtLevel { name, classes: &cases.classes, rows: &merged.rows });
+        }
+    }
+    let levels = [(Unit::Tile, by_tile), (Unit::Case, by_case), (Unit::Patient, by_patient)];
+    levels.iter().filter(|(_, runs)| !runs.is_empty()).map(|(unit, runs)| level(*unit, runs)).collect()
+}
+
+fn level(unit: Unit, runs: &[RunAtLevel]) -> ComparisonLevel {
+    // The tests are paired, so a patient must have the same number in every run.
+    let patients = runs.iter().flat_map(|run| run.rows).map(|row| row.case.patient_key()).unique();
     let numbers: BTreeMap<_, _> = patients.zip(0..).collect();
-    let outcomes = runs.iter().map(|(_, scored, rows)| {
-        let mut outcomes = assessment::outcomes(&scored.classes, *rows);
-        let counted = rows.iter().filter(|row| row.outcome(&scored.classes).is_some());
-        outcomes.patient = counted.map(|row| numbers[&row.case.patient_key()]).collect();
+    let outcomes = runs.iter().map(|run| {
+        let mut outcomes = assessment::outcomes(run.classes, run.rows);
+        let scored = run.rows.iter().filter(|row| row.outcome(run.classes).is_some());
+        outcomes.patient = scored.map(|row| numbers[&row.case.patient_key()]).collect();
         outcomes
     });
     let comparison = Comparison::of(&outcomes.collect_vec(), INTERVAL_SEED);
-    ComparisonLevel { unit, runs: runs.iter().map(|(run, ..)| run.name.clone()).collect(), comparison }
+    ComparisonLevel { unit, runs: runs.iter().map(|run| run.name.into()).collect(), comparison }
 }
 
 fn untested_pairs(report: &ComparisonReport) -> Option<String> {

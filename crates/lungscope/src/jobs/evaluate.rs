@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use crate::base::context::Context;
 use crate::base::error::{Error, Result, some_of};
+use crate::base::files::Lock;
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 use crate::cohort::split::{Partition, SplitAssignment};
@@ -20,6 +21,8 @@ use crate::recipe::HeadKind;
 use crate::results::assessment::{
     Assessment, {self},
 };
+use crate::results::cohort_table::CohortCase;
+use crate::results::folder::{prepare, sources};
 use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
 use crate::results::tiles::{
@@ -42,113 +45,160 @@ pub struct Evaluate {
     pub encoder: Option<String>,
 }
 
+/// The labels of each case's tiles, by the case's line in the sheet. Empty unless the model classifies a slide's tiles.
+type TileLabelsByLine = HashMap<u64, TileLabels>;
+
+/// A sheet that has passed every check.
+struct TestCohort {
+    sheet: Sheet,
+    tile_labels: TileLabelsByLine,
+    /// The id and the error of each case that could not be read.
+    failures: Vec<(String, Error)>,
+}
+
+/// The model's predictions for the cases that could be read.
+#[derive(Default)]
+struct Predictions {
+    rows: Vec<Prediction>,
+    /// How many tiles each of those cases has.
+    tile_counts: Vec<usize>,
+    by_tile: Vec<TilePredictions>,
+}
+
 impl Evaluate {
     /// Fails, before any long work, if the sheet has faults or any of the model's training patients or files.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
-        let _lock = crate::base::files::Lock::folder(&self.output)?;
+        let _lock = Lock::folder(&self.output)?;
         let model = Model::open(&self.model, context.device)?;
         let context = &with_fitting_precision(context, &model.recipe.tiles);
+        let mut cohort = self.read_cohort(&model, context)?;
+        prepare::prepare_results_folder(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
+        let doubts = doubts(&model, &cohort.sheet);
+        for doubt in &doubts {
+            context.progress.note(doubt);
+        }
+
+        let Predictions { rows, tile_counts, by_tile } = self.predict(&model, &mut cohort, context)?;
+
+        let mut report = report(&model, &rows);
+        tiles::publish(&self.output, &mut report, &by_tile, &model.classes, &model.recipe)?;
+        report.cautions.extend(doubts);
+        add_cohort_description(&mut report, &model, &rows, &tile_counts, &cohort.tile_labels);
+        sources::replace(&self.output, [self.model.as_path(); 2], rows.iter().map(|row| &row.case), context)?;
+        assessment::publish(&self.output, &model.classes, &rows, report, cohort.failures)
+    }
+
+    /// Fails with all of the sheet's problems at once.
+    fn read_cohort(&self, model: &Model, context: &Context) -> Result<TestCohort> {
+        let tree = &model.classes.tree;
         let mut sheet = Sheet::read(&self.sheet, &model.recipe, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
         sheet.leave_out_unlabelled_rows(context.progress);
         model.narrow_rows(&mut sheet.cases);
-        label_from_annotations(&mut sheet, &model.recipe, &model.classes.tree);
-        let mut problems = checks::of_labelled(&sheet, (!model.labels_from_sheet).then_some(&model.classes.tree));
-        if model.labels_from_sheet {
-            problems.extend(checks::of_ratings(&sheet, &model.classes.tree));
-        }
-        let (choices, mut failures) = scans::open_all(&mut sheet.cases, &model.recipe.tiles, false, context);
-        problems.extend(choices);
-        problems.splice(0..0, overlap(&model, &sheet.cases));
-        let labels = match model.recipe.head.kind {
-            HeadKind::Tile if model.recipe.tiles.ct.is_none() => {
-                TileLabels::of_cohort(&sheet.cases.iter().collect_vec(), &model.classes.tree, &model.recipe.outlines)
-            }
-            _ => Ok(Vec::new()),
-        };
-        let labels = labels.map_err(|faults| problems.extend(faults)).unwrap_or_default();
-        let labels: HashMap<_, _> = sheet.cases.iter().map(|case| case.line).zip(labels).collect();
-        Error::check_table(&sheet.path, problems)?;
-        assessment::prepare_results_folder(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
-        let doubts = doubts(&model, &sheet);
-        doubts.iter().for_each(|doubt| context.progress.note(doubt));
+        label_from_annotations(&mut sheet, &model.recipe, tree);
 
-        let inference = Inference::new(&model, &sheet.cases, self.encoder.as_deref(), context)?;
+        // If the model took its labels from its training sheet, any other label is a class that it lacks, not a fault.
+        let mut sheet_problems = checks::of_labelled(&sheet, if model.labels_from_sheet { None } else { Some(tree) });
+        if model.labels_from_sheet {
+            sheet_problems.extend(checks::of_ratings(&sheet, tree));
+        }
+        let (scan_problems, failures) = scans::open_all(&mut sheet.cases, &model.recipe.tiles, false, context);
+        // A scan has its fingerprint only once it has been opened.
+        let mut problems = [overlap_with_training(model, &sheet.cases), sheet_problems, scan_problems].concat();
+        let tile_labels = tile_labels(model, &sheet.cases).unwrap_or_else(|faults| {
+            problems.extend(faults);
+            TileLabelsByLine::new()
+        });
+        Error::check_table(&sheet.path, problems)?;
+        Ok(TestCohort { sheet, tile_labels, failures })
+    }
+
+    /// Adds the cases that cannot be read to the cohort's failures. Fails if none can be read.
+    fn predict(&self, model: &Model, cohort: &mut TestCohort, context: &Context) -> Result<Predictions> {
+        let TestCohort { sheet, tile_labels, failures } = cohort;
+        let inference = Inference::new(model, &sheet.cases, self.encoder.as_deref(), context)?;
         inference.announce_cost(&sheet.cases)?;
-        let judge = |case: &Case| -> Result<_> {
+        let predict = |case: &Case| -> Result<_> {
             let Examined { bag, decision, view, .. } = inference.examine(case, None)?;
-            let of_tiles = match (view, labels.get(&case.line)) {
-                (TileView::Classes(own), Some(labels)) => {
-                    Some(TilePredictions::new(case, &bag, labels, &own, &model.classes, &model.recipe)?)
+            let by_tile = match (view, tile_labels.get(&case.line)) {
+                (TileView::Classes(reading), Some(labels)) => {
+                    Some(TilePredictions::new(case, &bag, labels, &reading, &model.classes, &model.recipe)?)
                 }
                 _ => None,
             };
-            Ok((Prediction::new(case, decision, &model.classes), bag.tiles, of_tiles))
+            Ok((Prediction::new(case, decision, &model.classes), bag.tiles, by_tile))
         };
-        let mut judged = Vec::new();
-        context.for_each_case("Evaluating", &sheet.cases, judge, |case, result| match result {
-            Ok(row) => judged.push(row),
+        let mut predictions = Predictions::default();
+        context.for_each_case("Evaluating", &sheet.cases, predict, |case, result| match result {
+            Ok((row, tile_count, by_tile)) => {
+                predictions.rows.push(row);
+                predictions.tile_counts.push(tile_count);
+                predictions.by_tile.extend(by_tile);
+            }
             Err(error) => failures.push((case.id.clone(), error)),
         });
-        Error::check_storage(&failures)?;
-        let (rows, tiles, of_tiles): (Vec<_>, Vec<_>, Vec<_>) = judged.into_iter().multiunzip();
-        if rows.is_empty() {
-            return Err(Error::Table {
-                path: sheet.path,
-                problems: failures.iter().map(|(_, error)| error.to_string()).collect(),
-            });
+        Error::check_storage(failures)?;
+        if predictions.rows.is_empty() {
+            let problems = failures.iter().map(|(_, error)| error.to_string()).collect();
+            return Err(Error::Table { path: sheet.path.clone(), problems });
         }
-
-        let mut report = CohortReport {
-            title: format!("External test of a {} model", model.recipe.name),
-            subtitle: format!("{} that the model has never seen", counted(rows.len(), "case")),
-            synthetic: model.recipe.synthetic,
-            facts: model.facts(),
-            coverage: Some(analyses::coverage(&model.classes, &rows, &model.safeguards.conformal)),
-            ..assessment::assess(&model.classes, &rows)
-        };
-        let recipe = &model.recipe;
-        let classes = &model.classes;
-        let cases = rows.iter().map(|row| &row.case).collect_vec();
-        let baselines = baseline_predictions(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
-        Candidates { recipe, classes, rows: &rows, variants: &[], baselines }.add_to(&mut report);
-        tiles::publish(
-            &self.output,
-            &mut report,
-            &of_tiles.into_iter().flatten().collect_vec(),
-            &model.classes,
-            &model.recipe,
-        )?;
-        let labelled = rows.iter().zip(&tiles).filter_map(|(row, &tiles)| Some((labels.get(&row.case.line)?, tiles)));
-        report.cautions.extend(doubts.into_iter().chain(cautions::of_inherited_labels(labelled, &model.classes)));
-        let entries = rows.iter().zip(tiles).filter_map(|(row, tiles)| {
-            Some(cohort_table::CohortCase {
-                case: &row.case,
-                split: SplitAssignment::Partition(Partition::Test),
-                label: row.label?,
-                tiles,
-            })
-        });
-        cohort_table::add_to(&mut report, &entries.collect_vec(), &model.classes.tree, &model.recipe.markers);
-        crate::results::folder::sources::replace(
-            &self.output,
-            [self.model.as_path(); 2],
-            rows.iter().map(|row| &row.case),
-            context,
-        )?;
-        assessment::publish(&self.output, &model.classes, &rows, report, failures)
+        Ok(predictions)
     }
 }
 
-/// What may make the test other than it seems.
+/// Fails with the faults of all the cases' annotations.
+fn tile_labels(model: &Model, cases: &[Case]) -> Result<TileLabelsByLine, Vec<String>> {
+    let labels = match model.recipe.head.kind {
+        HeadKind::Tile if model.recipe.tiles.ct.is_none() => {
+            TileLabels::of_cohort(&cases.iter().collect_vec(), &model.classes.tree, &model.recipe.outlines)?
+        }
+        _ => Vec::new(),
+    };
+    Ok(cases.iter().map(|case| case.line).zip(labels).collect())
+}
+
+/// The metrics by case, with the model beside its clinical baselines.
+fn report(model: &Model, rows: &[Prediction]) -> CohortReport {
+    let Model { recipe, classes, .. } = model;
+    let mut report = CohortReport {
+        title: format!("External test of a {} model", recipe.name),
+        subtitle: format!("{} that the model has never seen", counted(rows.len(), "case")),
+        synthetic: recipe.synthetic,
+        facts: model.facts(),
+        coverage: Some(analyses::coverage(classes, rows, &model.safeguards.conformal)),
+        ..assessment::assess(classes, rows)
+    };
+    let cases = rows.iter().map(|row| &row.case).collect_vec();
+    let baselines = baseline_predictions(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
+    Candidates { recipe, classes, rows, variants: &[], baselines }.add_to(&mut report);
+    report
+}
+
+/// Adds who was tested, and a caution if tiles were labelled without annotations.
+fn add_cohort_description(
+    report: &mut CohortReport,
+    model: &Model,
+    rows: &[Prediction],
+    tile_counts: &[usize],
+    tile_labels: &TileLabelsByLine,
+) {
+    let rows = || rows.iter().zip(tile_counts.iter().copied());
+    let labelled = rows().filter_map(|(row, tiles)| Some((tile_labels.get(&row.case.line)?, tiles)));
+    report.cautions.extend(cautions::of_inherited_labels(labelled, &model.classes));
+    let split = SplitAssignment::Partition(Partition::Test);
+    let cases = rows().filter_map(|(row, tiles)| Some(CohortCase { case: &row.case, split, label: row.label?, tiles }));
+    cohort_table::add_to(report, &cases.collect_vec(), &model.classes.tree, &model.recipe.markers);
+}
+
+/// Reasons why the test may be less independent or less complete than it seems.
 fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
     let mut doubts = Vec::from_iter(analyses::unguaranteed(&model.classes, &model.safeguards.conformal));
-    if !sheet.has_patients {
+    if sheet.has_patients {
+        doubts.extend(model.training_set.caution());
+    } else {
         let doubt = "The sheet has no patient column. Each case counts as a patient, and only the very files that the \
                      model was trained on could be ruled out.";
         doubts.push(doubt.into());
-    } else {
-        doubts.extend(model.training_set.caution());
     }
     let alike: Vec<_> =
         sheet.cases.par_iter().filter(|case| model.training_set.may_have_patient(&case.patient_key())).collect();
@@ -158,8 +208,8 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
             "These ids are training patients' but for leading zeros: {ids}. Check that they are other people."
         ));
     }
-    for (at, marker) in model.recipe.markers.iter().enumerate().filter(|(at, _)| model.uses_marker(*at)) {
-        let missing = sheet.cases.iter().filter(|case| case.markers[at].is_none()).count();
+    for (index, marker) in model.recipe.markers.iter().enumerate().filter(|(index, _)| model.uses_marker(*index)) {
+        let missing = sheet.cases.iter().filter(|case| case.markers[index].is_none()).count();
         if 2 * missing > sheet.cases.len() {
             let name = &marker.name;
             let cases = counted(sheet.cases.len(), "case");
@@ -171,21 +221,25 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
     doubts
 }
 
-/// The training patients among `cases`, and the training files that stand under another patient.
-fn overlap(model: &Model, cases: &[Case]) -> Vec<String> {
+/// Lists the training patients among `cases`, and the training files that are listed under another patient.
+fn overlap_with_training(model: &Model, cases: &[Case]) -> Vec<String> {
     let (patients, others): (Vec<_>, Vec<_>) =
         cases.par_iter().partition(|case| model.training_set.has_patient(&case.patient_key()));
     let is_known = |case: &&Case| case.fingerprint().is_ok_and(|fingerprint| model.training_set.has_file(&fingerprint));
     let files: Vec<_> = others.into_par_iter().filter(is_known).map(|case| case.id.as_str()).collect();
     let patients = patients.into_iter().map(Case::patient_name).unique().collect_vec();
-    let remedy = "Remove their rows; if two hospitals use the same ids, add a prefix to these";
-    let found = [(patients, "patient", remedy), (files, "file", "Remove their rows")].into_iter();
-    let found = found.filter(|(names, ..)| !names.is_empty()).map(|(names, kind, remedy)| {
-        let overlap = counted(names.len(), kind);
-        format!(
-            "overlaps the model's training data in {overlap}, so it is no external test: {}. {remedy}",
-            some_of(names)
-        )
-    });
-    found.collect()
+    let problem = |names: &[&str], kind: &str, remedy: &str| {
+        let count = counted(names.len(), kind);
+        let listed = some_of(names);
+        format!("overlaps the model's training data in {count}, so it is no external test: {listed}. {remedy}")
+    };
+    let mut problems = Vec::new();
+    if !patients.is_empty() {
+        let remedy = "Remove their rows; if two hospitals use the same ids, add a prefix to these";
+        problems.push(problem(&patients, "patient", remedy));
+    }
+    if !files.is_empty() {
+        problems.push(problem(&files, "file", "Remove their rows"));
+    }
+    problems
 }

@@ -1,30 +1,31 @@
-//! `doctor --gpu-check`: holds every architecture on the GPU to the CPU, and times it. It downloads nothing.
+//! `doctor --gpu-check`: checks every architecture on the GPU against the CPU, and times it. It downloads nothing.
 
 use std::time::{Duration, Instant};
 
 use lungscope_nn::{Architecture, Cuda, Encoder, GpuBenchmark, Precision};
 
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::{
     Supplements, {self},
 };
+use crate::encoder;
 use crate::features::extract::Extractor;
 use crate::features::provenance::FeatureSpec;
 use crate::phantom::carpet;
 use crate::recipe::Recipe;
-use crate::{DeviceChoice, encoder};
 
-/// The default recipe's.
+/// The default recipe's encoder.
 const ENCODER: Architecture = Architecture::ResNet50Layer3;
 /// A tile's share of the slide and of two copies of its features, with room to spare.
-const BYTES_FOR_A_TILE: u64 = 48 << 10;
+const BYTES_PER_TILE: u64 = 48 << 10;
 
 /// Checks and times the GPU on seeded weights and a generated slide.
 #[derive(Clone, Copy, Debug)]
 pub struct GpuCheck {
-    /// The cards. Anything but one card's number means all that `cuda` would use.
+    /// The GPUs. Anything but one GPU's number means all that `cuda` would use.
     pub device: DeviceChoice,
     /// Whether to try every operator on small tiles only, so that the times mean little.
     pub quick: bool,
@@ -33,8 +34,8 @@ pub struct GpuCheck {
 /// One result of a [`GpuCheck`].
 #[derive(Clone, Debug)]
 pub enum GpuFinding {
-    /// The cards in use, once the libraries were loaded in this time.
-    Cards(Vec<String>, Duration),
+    /// The GPUs in use, and the time that it took to load their libraries.
+    Gpus(Vec<String>, Duration),
     /// A network, on tiles of this side and in this precision.
     Network(Architecture, usize, Precision, GpuBenchmark),
     /// So many tiles went from a slide's file to a file of features, in this precision and time.
@@ -46,12 +47,16 @@ impl GpuCheck {
     pub fn run(&self, context: &Context, mut done: impl FnMut(Result<GpuFinding>)) -> Result<()> {
         let began = Instant::now();
         let cuda = self.device.cuda()?;
-        done(Ok(GpuFinding::Cards(cuda.gpus(), began.elapsed())));
-        let long = Duration::from_secs(if self.quick { 0 } else { 2 });
+        done(Ok(GpuFinding::Gpus(cuda.gpus(), began.elapsed())));
+        let time_each = Duration::from_secs(if self.quick { 0 } else { 2 });
         for (architecture, side) in GpuBenchmark::networks(self.quick) {
-            for (precision, trial) in cuda.benchmarks(architecture, side, long).map_err(Error::engine)? {
+            for (precision, benchmark) in cuda.benchmarks(architecture, side, time_each).map_err(Error::engine)? {
                 let failure = |cause| Error::Request(format!("{architecture} in {precision}: {cause}"));
-                done(trial.map(|trial| GpuFinding::Network(architecture, side, precision, trial)).map_err(failure));
+                done(
+                    benchmark
+                        .map(|benchmark| GpuFinding::Network(architecture, side, precision, benchmark))
+                        .map_err(failure),
+                );
             }
         }
         done(self.time_slide(&cuda, context));
@@ -60,13 +65,13 @@ impl GpuCheck {
 
     fn time_slide(&self, cuda: &Cuda, context: &Context) -> Result<GpuFinding> {
         let recipe = Recipe::load("biopsy", &[])?;
-        let (across, input) = if self.quick { (4, 32) } else { (320, recipe.encoder.input) };
+        let (tiles_across, input) = if self.quick { (4, 32) } else { (320, recipe.encoder.input) };
         files::prepare_folder(&context.cache)?;
-        files::check_space(&context.cache, u64::from(across * across) * BYTES_FOR_A_TILE)?;
+        files::check_space(&context.cache, u64::from(tiles_across * tiles_across) * BYTES_PER_TILE)?;
         let folder = tempfile::tempdir_in(&context.cache).writing(&context.cache)?;
         let context = &Context { cache: folder.path().into(), device: cuda, ..context.clone() };
         let slides = [folder.path().join("generated.svs")];
-        context.stage("Generating a slide", 0, || carpet::write(&slides[0], across))?;
+        context.stage("Generating a slide", 0, || carpet::write(&slides[0], tiles_across))?;
         let cases =
             cohort::gather_slides(&slides, &recipe, &context.features_folder(), &Supplements::default(), context)?;
 

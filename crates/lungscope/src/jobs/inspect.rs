@@ -4,18 +4,22 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use itertools::Itertools;
-use serde_json::{Value, json};
+use lungscope_ct::ScanDescription;
+use lungscope_slide::{MicronsPerPixel, SlideInfo};
+use serde::Serialize;
 
 use crate::base::context::Context;
 use crate::base::error::Result;
 use crate::base::{files, table};
 use crate::cohort::{Case, Sheet, checks};
 use crate::features::bag::Bag;
+use crate::features::provenance::FeatureSpec;
+use crate::input::facts::SlideFacts;
 use crate::input::feature_file::h5;
 use crate::model::{
     Model, {self},
 };
-use crate::recipe::Recipe;
+use crate::recipe::{HeadKind, Recipe};
 
 /// The caution that goes with every answer of a model such as the demo's.
 pub const SYNTHETIC_MODEL: &str =
@@ -24,107 +28,188 @@ pub const SYNTHETIC_MODEL: &str =
 const LISTS_PATIENTS: &str =
     "Its training patients' ids can be recovered from this file by guessing. Train it again before you share it.";
 
-/// Describes a slide, an image, a scan, a sheet, a feature file or a model, as a JSON object whose `kind` says which.
-/// `slide_mpp` replaces a slide's own scale. Fails if the file is none of those.
-pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Value> {
+/// What is in a file. It is serialised as an object whose `kind` says which kind of file that is.
+#[derive(Debug, Serialize)]
+pub struct Inspection(Contents);
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Contents {
+    Slide(SlideContents),
+    Image(SlideContents),
+    Scan(ScanContents),
+    Sheet(SheetContents),
+    Coordinates { tiles: u64 },
+    Features(Box<FeatureContents>),
+    Model(Box<ModelContents>),
+}
+
+#[derive(Debug, Serialize)]
+struct SlideContents {
+    #[serde(flatten)]
+    info: SlideInfo,
+    /// The scale at which it would be read, unless that is only assumed.
+    mpp: Option<MicronsPerPixel>,
+    problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum ScanContents {
+    Opened(ScanDescription),
+    /// The problem lists the series to choose from.
+    SeveralSeries {
+        problems: Vec<String>,
+    },
+}
+
+#[derive(Debug, Serialize)]
+struct SheetContents {
+    cases: usize,
+    patients: Option<usize>,
+    /// For a table of features, how many it has.
+    features: Option<usize>,
+    /// How many cases have each label.
+    labels: BTreeMap<String, usize>,
+    sites: usize,
+    /// How many cases have a value for each marker.
+    markers: BTreeMap<String, usize>,
+    problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct FeatureContents {
+    tiles: usize,
+    features: usize,
+    has_positions: bool,
+    method: Option<FeatureSpec>,
+    precision: Option<String>,
+    slide: Option<SlideFacts>,
+}
+
+#[derive(Debug, Serialize)]
+struct ModelContents {
+    format: u64,
+    recipe: String,
+    classes: Vec<String>,
+    decisions: Vec<String>,
+    markers: Vec<String>,
+    features: usize,
+    method: Option<FeatureSpec>,
+    head: HeadKind,
+    training_patients: usize,
+    synthetic_model: bool,
+    cautions: Vec<String>,
+}
+
+/// Describes a slide, an image, a scan, a sheet, a feature file or a model. `slide_mpp` replaces the scale that a
+/// slide states. Fails if the file is none of those.
+pub fn inspect(path: &Path, slide_mpp: Option<f64>, context: &Context) -> Result<Inspection> {
     let case = Case { mpp: slide_mpp, ..Case::at(path, false) };
-    if path.join(model::FILE_NAME).exists() || files::extension(path) == "safetensors" {
-        Model::open(path, context.device).map(|model| of_model(&model))
+    let contents = if path.join(model::FILE_NAME).exists() || files::extension(path) == "safetensors" {
+        of_model(&Model::open(path, context.device)?)
     } else if table::is_table(path) {
-        of_sheet(path)
+        of_sheet(path)?
     } else if !case.has_pixels() {
-        of_features(path)
+        of_features(path)?
     } else {
-        of_slide(&case).or_else(|not_a_slide| {
-            if path.is_dir() || lungscope_ct::is_scan_file(path) { of_scan(&case) } else { Err(not_a_slide) }
-        })
-    }
-}
-
-fn of_scan(case: &Case) -> Result<Value> {
-    let description = match case.open_scan() {
-        // It lists the series.
-        Err(error) if error.needs_choice() => json!({"problems": [error.to_string()]}),
-        scan => json!(scan?.description()),
+        match of_slide(&case) {
+            Err(_) if path.is_dir() || lungscope_ct::is_scan_file(path) => of_scan(&case)?,
+            slide => slide?,
+        }
     };
-    Ok([("kind".to_owned(), json!("scan"))]
-        .into_iter()
-        .chain(description.as_object().cloned().into_iter().flatten())
-        .collect())
+    Ok(Inspection(contents))
 }
 
-fn of_slide(case: &Case) -> Result<Value> {
-    let slide = case.open_slide()?;
-    let mut description = json!({"kind": if slide.info().plain_image { "image" } else { "slide" }});
-    if let (Value::Object(description), Value::Object(info)) = (&mut description, json!(slide.info())) {
-        description.extend(info);
-    }
-    let is_assumed = slide.info().plain_image && slide.info().stated_mpp.is_none() && case.mpp.is_none();
-    let scale = slide.scale_for(&Recipe::default().tiling());
-    description["mpp"] = json!(scale.as_ref().ok().filter(|_| !is_assumed));
-    description["problems"] = scale.err().iter().map(ToString::to_string).collect();
-    Ok(description)
-}
-
-fn of_sheet(path: &Path) -> Result<Value> {
-    let recipe = Recipe::load("rose", &[])?;
-    let recipe = Recipe { tiles: Recipe::load("ct", &[])?.tiles, ..recipe };
-    let sheet = Sheet::read(path, &recipe, &[])
-        .or_else(|error| Sheet::read(path, &Recipe::load("ct-radiomics", &[])?, &[]).or(Err(error)))?;
-    let features = sheet.cases.first().and_then(|case| case.row()).map(|row| row.columns.len());
-    let markers = if features.is_some() { Vec::new() } else { recipe.markers };
-    let count = |of: fn(&Case) -> &String| -> BTreeMap<_, _> {
-        sheet.cases.iter().map(of).filter(|name| !name.is_empty()).counts().into_iter().collect()
-    };
-    let measured = markers
-        .iter()
-        .enumerate()
-        .map(|(at, marker)| (&marker.name, sheet.cases.iter().filter(|case| case.markers[at].is_some()).count()));
-    Ok(json!({
-        "kind": "sheet",
-        "cases": sheet.cases.len(),
-        "patients": sheet.has_patients.then(|| sheet.cases.iter().map(Case::patient_key).unique().count()),
-        "features": features,
-        "labels": count(|case| &case.label),
-        "sites": count(|case| &case.site).len(),
-        "markers": measured.filter(|(_, cases)| *cases > 0).collect::<BTreeMap<_, _>>(),
-        "problems": checks::of_labelled(&sheet, None),
+fn of_scan(case: &Case) -> Result<Contents> {
+    Ok(Contents::Scan(match case.open_scan() {
+        Err(error) if error.needs_choice() => ScanContents::SeveralSeries { problems: vec![error.to_string()] },
+        scan => ScanContents::Opened(scan?.description()),
     }))
 }
 
-fn of_features(path: &Path) -> Result<Value> {
+fn of_slide(case: &Case) -> Result<Contents> {
+    let slide = case.open_slide()?;
+    let info = slide.info();
+    let is_assumed = info.plain_image && info.stated_mpp.is_none() && case.mpp.is_none();
+    let mut contents = SlideContents { info: info.clone(), mpp: None, problems: Vec::new() };
+    match slide.scale_for(&Recipe::default().tiling()) {
+        Ok(_) if is_assumed => {}
+        Ok(scale) => contents.mpp = Some(scale),
+        Err(error) => contents.problems.push(error.to_string()),
+    }
+    Ok(if info.plain_image { Contents::Image(contents) } else { Contents::Slide(contents) })
+}
+
+fn of_sheet(path: &Path) -> Result<Contents> {
+    // No recipe is given, so the sheet is read with one that knows both serum markers and seed points. Failing that,
+    // it may be a table of features.
+    let recipe = Recipe { tiles: Recipe::load("ct", &[])?.tiles, ..Recipe::load("rose", &[])? };
+    let sheet = match Sheet::read(path, &recipe, &[]) {
+        Ok(sheet) => sheet,
+        Err(error) => Sheet::read(path, &Recipe::load("ct-radiomics", &[])?, &[]).or(Err(error))?,
+    };
+    let cases = &sheet.cases;
+    let features = cases.first().and_then(Case::row).map(|row| row.columns.len());
+    let mut markers = BTreeMap::new();
+    if features.is_none() {
+        for (index, marker) in recipe.markers.iter().enumerate() {
+            let measured = cases.iter().filter(|case| case.markers[index].is_some()).count();
+            if measured > 0 {
+                markers.insert(marker.name.clone(), measured);
+            }
+        }
+    }
+    let labels = cases.iter().map(|case| case.label.clone()).filter(|label| !label.is_empty());
+    Ok(Contents::Sheet(SheetContents {
+        cases: cases.len(),
+        patients: sheet.has_patients.then(|| cases.iter().map(Case::patient_key).unique().count()),
+        features,
+        labels: labels.counts().into_iter().collect(),
+        sites: cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).unique().count(),
+        markers,
+        problems: checks::of_labelled(&sheet, None),
+    }))
+}
+
+fn of_features(path: &Path) -> Result<Contents> {
     if let Some(tiles) = h5::coordinates_only(path) {
-        return Ok(json!({"kind": "coordinates", "tiles": tiles}));
+        return Ok(Contents::Coordinates { tiles });
     }
     let bag = Bag::open(path)?;
-    Ok(json!({
-        "kind": "features",
-        "tiles": bag.tiles,
-        "features": bag.width,
-        "has_positions": bag.positions()?.is_some(),
-        "method": bag.provenance.as_ref().map(|origin| &origin.method),
-        "precision": bag.provenance.as_ref().map(|origin| &origin.precision),
-        "slide": bag.provenance.as_ref().map(|origin| &origin.slide),
-    }))
+    let provenance = bag.provenance.as_ref();
+    Ok(Contents::Features(Box::new(FeatureContents {
+        tiles: bag.tiles,
+        features: bag.width,
+        has_positions: bag.positions()?.is_some(),
+        method: provenance.map(|provenance| provenance.method.clone()),
+        precision: provenance.map(|provenance| provenance.precision.clone()),
+        slide: provenance.map(|provenance| provenance.slide.clone()),
+    })))
 }
 
-fn of_model(model: &Model) -> Value {
+fn of_model(model: &Model) -> Contents {
     let Model { recipe, classes, .. } = model;
-    let markers = recipe.markers.iter().enumerate().filter(|(marker, _)| model.uses_marker(*marker));
-    let synthetic = recipe.synthetic.then_some(SYNTHETIC_MODEL);
-    let lists_patients = (model.format < model::FIRST_ANONYMOUS_FORMAT).then_some(LISTS_PATIENTS);
-    json!({
-        "kind": "model",
-        "format": model.format,
-        "recipe": recipe.name,
-        "classes": classes.names(),
-        "decisions": classes.decisions.iter().map(|decision| classes.decision_name(decision)).collect_vec(),
-        "markers": markers.map(|(_, marker)| &marker.name).collect_vec(),
-        "features": model.width(),
-        "method": model.method,
-        "head": recipe.head.kind,
-        "training_patients": model.training_set.patients(),
-        "synthetic_model": recipe.synthetic,
-        "cautions": synthetic.into_iter().chain(lists_patients).chain(model.cautions.iter().map(String::as_str)).collect_vec(),
-    })
+    let markers = recipe.markers.iter().enumerate().filter(|(index, _)| model.uses_marker(*index));
+    let mut cautions = Vec::new();
+    if recipe.synthetic {
+        cautions.push(SYNTHETIC_MODEL.into());
+    }
+    if model.format < model::FIRST_ANONYMOUS_FORMAT {
+        cautions.push(LISTS_PATIENTS.into());
+    }
+    cautions.extend(model.cautions.iter().cloned());
+    Contents::Model(Box::new(ModelContents {
+        format: model.format,
+        recipe: recipe.name.clone(),
+        classes: classes.names(),
+        decisions: classes.decisions.iter().map(|decision| classes.decision_name(decision)).collect(),
+        markers: markers.map(|(_, marker)| marker.name.clone()).collect(),
+        features: model.width(),
+        method: model.method.clone(),
+        head: recipe.head.kind,
+        training_patients: model.training_set.patients(),
+        synthetic_model: recipe.synthetic,
+        cautions,
+    }))
 }

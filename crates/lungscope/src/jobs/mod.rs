@@ -8,6 +8,7 @@ pub(crate) mod embed;
 pub(crate) mod evaluate;
 pub(crate) mod gpu_check;
 pub(crate) mod inspect;
+pub mod replay;
 pub(crate) mod score;
 pub(crate) mod sheet;
 pub(crate) mod task;

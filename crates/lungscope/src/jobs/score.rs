@@ -1,4 +1,4 @@
-//! `score`: the figures of any table of predictions, and the agreement of its readers.
+//! `score`: the metrics of any table of predictions, and the agreement of its readers.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use crate::recipe::Recipe;
 use crate::results::assessment::{
     Assessment, {self},
 };
+use crate::results::folder::prepare;
 use crate::results::scored::Scored;
 
 /// Scores a table that has `label`, and `prediction` or a `p_<class>` column for each class.
@@ -20,9 +21,9 @@ pub struct Score {
     pub table: PathBuf,
     /// The folder for the predictions, the metrics and the report.
     pub output: PathBuf,
-    /// Gives the labels their aliases and their tree, and so figures for each decision. It may drop or merge classes.
+    /// Gives the labels their aliases and their tree, and so metrics for each decision. It may drop or merge classes.
     pub recipe: Option<Recipe>,
-    /// Columns for each of whose values the report gives figures.
+    /// Columns for each of whose values the report gives metrics.
     pub by: Vec<String>,
 }
 
@@ -31,16 +32,18 @@ impl Score {
     pub fn run(&self) -> Result<Assessment> {
         let _lock = Lock::folder(&self.output)?;
         let Scored { classes, rows, has_patients } = Scored::read(&self.table, self.recipe.as_ref(), &self.by)?;
-        assessment::prepare_results_folder(&self.output, [&self.table])?;
+        prepare::prepare_results_folder(&self.output, [&self.table])?;
         let mut report = CohortReport {
             title: format!("Scores for {}", self.table.file_name().unwrap_or_default().to_string_lossy()),
             subtitle: format!("{}, as the table gives them", counted(rows.len(), "row")),
             ..assessment::assess(&classes, &rows)
         };
-        for (name, classes) in
-            self.recipe.iter().flat_map(|recipe| [("Dropped", &recipe.classes.drop), ("Merged", &recipe.classes.merge)])
-        {
-            report.facts.extend((!classes.is_empty()).then(|| (name.into(), classes.join(", "))));
+        if let Some(recipe) = &self.recipe {
+            for (heading, labels) in [("Dropped", &recipe.classes.drop), ("Merged", &recipe.classes.merge)] {
+                if !labels.is_empty() {
+                    report.facts.push((heading.into(), labels.join(", ")));
+                }
+            }
         }
         if !has_patients {
             let caution =

@@ -1,37 +1,31 @@
-//! What a reader should distrust in a cohort's figures.
-
-use std::collections::BTreeMap;
+//! What a reader should distrust in a cohort's metrics.
 
 use itertools::Itertools;
 use lungscope_report::Status;
 use lungscope_stats::Summary;
 
+use super::metrics::ClassesLacking;
 use super::predictions::Prediction;
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::TileLabels;
 use crate::recipe::tree::Classes;
 
-/// Below this, one patient moves a class's figures by five points or more.
+/// Below this, one patient moves a class's metrics by five points or more.
 const FEW_PATIENTS: usize = 20;
-/// Twice what the limit of the scope is set to refuse, and more.
+/// More than twice the share of familiar cases that the out-of-distribution detector is set to decline.
 const MANY_OUT_OF_SCOPE: f64 = 0.05;
 
-/// For each label that the model has no class for, how many of its cases got each prediction.
-pub(super) fn lacking<'a>(classes: &'a Classes, rows: &'a [Prediction]) -> BTreeMap<&'a str, BTreeMap<&'a str, usize>> {
-    let mut lacking = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for row in
-        rows.iter().filter(|row| !row.case.label.is_empty() && !row.label.is_some_and(|label| classes.covers(label)))
-    {
-        let answer = match row.decision.status {
-            Status::Inadequate | Status::OutOfScope => "declined",
-            _ => row.predicted_name(classes).unwrap_or_default(),
-        };
-        *lacking.entry(row.label_name(classes)).or_default().entry(answer).or_default() += 1;
+pub(super) fn classes_lacking(classes: &Classes, rows: &[Prediction]) -> ClassesLacking {
+    let mut lacking = ClassesLacking::new();
+    for row in rows.iter().filter(|row| row.has_label_without_class(classes)) {
+        let answer =
+            if row.decision.is_declined() { "declined" } else { row.predicted_name(classes).unwrap_or_default() };
+        *lacking.entry(row.label_name(classes).into()).or_default().entry(answer.into()).or_default() += 1;
     }
     lacking
 }
 
-pub(super) fn of_figures(classes: &Classes, rows: &[Prediction], overall: &Summary) -> Vec<String> {
+pub(super) fn of_metrics(classes: &Classes, rows: &[Prediction], overall: &Summary) -> Vec<String> {
     let mut cautions = Vec::new();
     if overall.macro_auc.low.is_some_and(|low| low <= 0.5) {
         cautions.push("The AUC's interval includes 0.5: these results do not show that the model beats chance.".into());
@@ -46,7 +40,7 @@ pub(super) fn of_figures(classes: &Classes, rows: &[Prediction], overall: &Summa
     if !few.is_empty() {
         cautions.push(format!("Few patients were tested for {few}. Read the intervals, not the values."));
     }
-    for (label, answers) in lacking(classes, rows) {
+    for (label, answers) in classes_lacking(classes, rows) {
         let cases = counted(answers.values().sum(), "case");
         let answers = answers.iter().map(|(answer, count)| format!("{answer} {count}")).join(", ");
         cautions.push(format!(
@@ -72,8 +66,11 @@ pub(crate) fn of_inherited_labels<'a>(
     let inherits = |(labels, tiles): &(&TileLabels, usize)| {
         *tiles > 1 && matches!(labels, TileLabels::Inherited(label) if !classes.tree.is_benign(*label))
     };
-    let slides = Some(cases.filter(inherits).count()).filter(|&slides| slides > 0)?;
-    let slides = counted(slides, "tumour slide");
+    let count = cases.filter(inherits).count();
+    if count == 0 {
+        return None;
+    }
+    let slides = counted(count, "tumour slide");
     Some(format!(
         "For want of outlines, every tile of {slides} counts as tumour, its normal tissue too. Figures by tile are rough."
     ))

@@ -10,6 +10,7 @@ use crate::cohort::split::{Partition, SplitAssignment};
 use crate::recipe::tree::{LabelTree, Node};
 use crate::recipe::{Marker, MarkerKind};
 
+/// One case, as the tables of the cohort count it.
 pub(crate) struct CohortCase<'a> {
     pub case: &'a Case,
     pub split: SplitAssignment,
@@ -17,36 +18,37 @@ pub(crate) struct CohortCase<'a> {
     pub tiles: usize,
 }
 
-pub(crate) fn add_to(report: &mut CohortReport, entries: &[CohortCase], tree: &LabelTree, markers: &[Marker]) {
-    let is_measured = |(at, _): &(usize, _)| entries.iter().any(|entry| entry.case.markers[*at].is_some());
+/// Adds the size of each class in each split, its clinical values, and tests of whether the splits differ in those.
+pub(crate) fn add_to(report: &mut CohortReport, cases: &[CohortCase], tree: &LabelTree, markers: &[Marker]) {
+    let is_measured = |(index, _): &(usize, _)| cases.iter().any(|listed| listed.case.markers[*index].is_some());
     let markers = markers.iter().enumerate().filter(is_measured).collect_vec();
-    let groups = entries.iter().into_group_map_by(|entry| (entry.split, entry.label));
+    let groups = cases.iter().into_group_map_by(|listed| (listed.split, listed.label));
     let splits = groups.keys().map(|(split, _)| *split).sorted().dedup().collect_vec();
     let labels = groups.keys().map(|(_, label)| *label).sorted().dedup().collect_vec();
     for (&split, &label) in splits.iter().cartesian_product(&labels) {
-        let entries = groups.get(&(split, label)).map_or(&[][..], Vec::as_slice);
+        let cases = groups.get(&(split, label)).map_or(&[][..], Vec::as_slice);
         let split_name = heading(split);
         let class = tree.name(label);
         report.splits.push(SplitCount {
             split: split_name.clone(),
             class: class.into(),
-            patients: entries.iter().map(|entry| entry.case.patient_key()).unique().count(),
-            cases: entries.len(),
-            tiles: Some(entries.iter().map(|entry| entry.tiles).sum()),
+            patients: cases.iter().map(|listed| listed.case.patient_key()).unique().count(),
+            cases: cases.len(),
+            tiles: Some(cases.iter().map(|listed| listed.tiles).sum()),
         });
-        for &(at, marker) in &markers {
-            let values = values(entries.iter().copied(), at);
+        for &(index, marker) in &markers {
+            let values = values(cases.iter().copied(), index);
             report.clinical.push(ClinicalGroup {
                 variable: marker.heading(),
                 split: split_name.clone(),
                 class: class.into(),
-                quartiles: Quartiles::of(&values).filter(|_| marker.kind != MarkerKind::Category),
+                quartiles: if marker.kind == MarkerKind::Category { None } else { Quartiles::of(&values) },
                 counts: marker.values.iter().cloned().zip(counts(&values, marker)).collect(),
             });
         }
     }
-    for (at, marker) in markers {
-        let by_split = splits.iter().map(|&split| values(entries.iter().filter(|entry| entry.split == split), at));
+    for (index, marker) in markers {
+        let by_split = splits.iter().map(|&split| values(cases.iter().filter(|listed| listed.split == split), index));
         let balance = match marker.kind {
             MarkerKind::Category => {
                 Balance::of_counts(&by_split.map(|values| counts(&values, marker)).collect_vec(), INTERVAL_SEED)
@@ -57,9 +59,9 @@ pub(crate) fn add_to(report: &mut CohortReport, entries: &[CohortCase], tree: &L
     }
 }
 
-/// One value for each patient who has the marker at this place.
-fn values<'a>(entries: impl Iterator<Item = &'a CohortCase<'a>>, marker: usize) -> Vec<f64> {
-    let measured = entries.filter_map(|entry| Some((entry.case, entry.case.markers[marker]?)));
+/// One value for each patient who has the marker with this index.
+fn values<'a>(cases: impl Iterator<Item = &'a CohortCase<'a>>, marker: usize) -> Vec<f64> {
+    let measured = cases.filter_map(|listed| Some((listed.case, listed.case.markers[marker]?)));
     measured.unique_by(|(case, _)| case.patient_key()).map(|(_, value)| value).collect()
 }
 

@@ -1,29 +1,25 @@
-//! From verdicts to figures, tables and reports.
+//! From a model's decisions to metrics, tables and reports.
+//!
+//! | What | Where |
+//! |---|---|
+//! | One case's JSON, and the words and pictures of its report | `diagnosis`, `case/` |
+//! | A cohort's `metrics.json`, and its report | `metrics`, `assessment` and the analyses beside it |
+//! | The files of a results folder, written and read back | `folder/`, `predictions`, `scored` |
 
 pub(crate) mod analyses;
 pub(crate) mod assessment;
-pub(crate) mod case_result;
+pub(crate) mod by_name;
+pub(crate) mod case;
 pub(crate) mod cautions;
 pub(crate) mod cohort_table;
-mod coverage;
-mod evidence;
+pub(crate) mod diagnosis;
 pub(crate) mod folder;
-pub(crate) mod lesion;
+pub(crate) mod metrics;
 pub(crate) mod one_vs_rest;
 pub(crate) mod patients;
-pub(crate) mod patterns;
 pub(crate) mod plots;
 pub(crate) mod predictions;
 pub(crate) mod preparation;
 pub(crate) mod scored;
 pub(crate) mod sites;
-mod tile_checks;
 pub(crate) mod tiles;
-
-/// Writes names and values as a JSON object, in their own order.
-pub(crate) fn as_object<S: serde::Serializer>(
-    pairs: &[(String, impl serde::Serialize)],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
-}

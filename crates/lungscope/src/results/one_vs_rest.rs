@@ -1,8 +1,8 @@
-//! The figures of the CT study: each class against the others, for the model, its variants and clinical baselines.
+//! One-vs-rest metrics, as in the CT study: for the model, for other classifiers and for clinical baselines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use lungscope_report::{Candidate, CohortReport, LabelSpread, OneVsRest};
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
@@ -10,6 +10,7 @@ use super::analyses;
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
 use super::predictions::Prediction;
 use crate::base::table::key;
+use crate::base::text::counted;
 use crate::cohort::Case;
 use crate::model::baseline::Baseline;
 use crate::recipe::tree::{Classes, likeliest};
@@ -20,40 +21,45 @@ use crate::validate::decision::Decision;
 pub(crate) struct Candidates<'a> {
     pub recipe: &'a Recipe,
     pub classes: &'a Classes,
-    /// The model's own answers.
+    /// The model's predictions.
     pub rows: &'a [Prediction],
-    /// Those of named learners, in the same order. The first is the model.
+    /// Those of named classifiers, in the same order. The first is the model.
     pub variants: &'a [(String, Vec<Prediction>)],
-    /// Each baseline's answers, by its marker.
+    /// Each baseline's predictions, by the index of its marker.
     pub baselines: HashMap<usize, Vec<Prediction>>,
 }
 
-/// What each of `baselines` makes of those of the `tested` cases that have its variable, by its marker.
+/// Each baseline's predictions for those of the `tested` cases that have its variable, with the index of its marker.
 ///
-/// Probabilities become ranks within the `cohort`. A fold that lost a man with SCC fits men a lower risk, so pooled
-/// probabilities would break every tie against the truth, and make any model look better beside its baselines.
+/// Probabilities become ranks within the `cohort`. A fold that holds out a man with SCC fits a lower risk for men, so
+/// probabilities pooled over folds would break every tie against the truth. That would lower the baselines' AUCs, and
+/// make any model look better beside them.
 pub(crate) fn baseline_predictions(
     baselines: &[Baseline],
     tested: &[&Case],
     cohort: &[&Case],
     classes: &Classes,
 ) -> Vec<(usize, Prediction)> {
-    let answers = |baseline: &Baseline| {
-        let all = cohort.iter().filter_map(|case| baseline.probabilities(case)).collect_vec();
-        let column = |class: usize| all.iter().map(|own| own[class]).sorted_by(f64::total_cmp).collect_vec();
-        let columns = (0..classes.leaves.len()).map(column).collect_vec();
-        let rank = |(own, all): (&f64, &Vec<f64>)| {
-            (all.partition_point(|other| other < own) + all.partition_point(|other| other <= own)) as f64
-        };
-        let answer = |case: &&Case| {
-            let own = baseline.probabilities(case)?;
-            let probabilities = own.iter().zip(&columns).map(rank).collect();
-            let decision = Decision { prediction: Some(likeliest(&own)), probabilities, ..Decision::default() };
-            Some((baseline.marker, Prediction::new(case, decision, classes)))
-        };
-        tested.iter().filter_map(answer).collect_vec()
-    };
-    baselines.iter().flat_map(answers).collect()
+    let mut predictions = Vec::new();
+    for baseline in baselines {
+        let of_cohort = cohort.iter().filter_map(|case| baseline.probabilities(case)).collect_vec();
+        let sorted_column =
+            |class: usize| of_cohort.iter().map(|row| row[class]).sorted_by(f64::total_cmp).collect_vec();
+        let columns = (0..classes.leaves.len()).map(sorted_column).collect_vec();
+        for case in tested {
+            let Some(probabilities) = baseline.probabilities(case) else { continue };
+            let ranks = probabilities.iter().zip(&columns).map(|(&value, column)| doubled_mid_rank(value, column));
+            let prediction = Some(likeliest(&probabilities));
+            let decision = Decision { prediction, probabilities: ranks.collect(), ..Decision::default() };
+            predictions.push((baseline.marker, Prediction::new(case, decision, classes)));
+        }
+    }
+    predictions
+}
+
+/// Twice the middle rank of `value` and its ties among `sorted`.
+fn doubled_mid_rank(value: f64, sorted: &[f64]) -> f64 {
+    (sorted.partition_point(|&other| other < value) + sorted.partition_point(|&other| other <= value)) as f64
 }
 
 impl Candidates<'_> {
@@ -68,114 +74,149 @@ impl Candidates<'_> {
         {
             return None;
         }
-        let names = classes.names();
-        let last = classes.leaves.len() - 1;
-        let is_lacking =
-            |row: &&Prediction| !row.case.label.is_empty() && !row.label.is_some_and(|label| classes.covers(label));
-        let lacking = rows.iter().filter(is_lacking).map(|row| row.label_name(classes)).unique().join(", ");
-        let known = (0..=last).filter(|&class| last > 1 || class == last).map(|class| {
-            let others = if last > 1 { "the other classes" } else { &names[0] };
-            self.contest(format!("{} against {others}", names[class]), class, |row| row.outcome(classes).is_some())
-        });
-        let all = (0..=last).filter(|_| !lacking.is_empty()).map(|class| {
-            let name = format!("{} against all others, with {lacking}", names[class]);
-            self.contest(name, class, |row| row.outcome(classes).is_some() || is_lacking(&row))
-        });
-        report.one_vs_rest = known.chain(all).filter(|contest| !contest.candidates.is_empty()).collect();
-        report.label_spread = self.label_spread(last).filter(|_| !lacking.is_empty());
+        let without_class = rows.iter().filter(|row| row.has_label_without_class(classes));
+        let lacking_labels = without_class.map(|row| row.label_name(classes)).unique().join(", ");
+        report.one_vs_rest = self.comparisons(&lacking_labels);
+        if !lacking_labels.is_empty() {
+            report.label_spread = self.label_spread(classes.leaves.len() - 1);
+        }
         report.by_confidence = SelectiveAccuracy::by_threshold(&outcomes(classes, *rows), INTERVAL_SEED);
         if variants.len() > 1 {
             let variants = variants.iter().map(|(name, rows)| (name.as_str(), &rows[..])).collect_vec();
             report.ablations.push(analyses::ablation("Classical learners", classes, &variants));
         }
-        let tested =
-            report.one_vs_rest.iter().flat_map(|contest| &contest.candidates).map(|own| key(&own.name)).collect_vec();
-        let untested =
-            recipe.clinical.baselines.iter().filter(|names| !names.split('|').any(|name| tested.contains(&key(name))));
-        let untested = untested.filter_map(|names| names.split('|').next()).join(", ");
-        if !untested.is_empty() {
-            report.cautions.push(format!(
-                "There is no baseline for {untested}, which alone might do as well as the model. It needs a column in the sheet or in --clinical, with values that vary and are written as they were for training."
-            ));
-        }
-        report.cautions.extend(report.one_vs_rest.first().and_then(unbeaten));
+        report.cautions.extend(untested_baselines(recipe, &report.one_vs_rest));
+        report.cautions.extend(report.one_vs_rest.first().and_then(unbeaten_baselines));
         summary(&report.one_vs_rest)
     }
 
-    fn contest(&self, name: String, class: usize, counts: impl Fn(&Prediction) -> bool) -> OneVsRest {
-        let contender = |name: &str, is_baseline, rows: &[Prediction]| {
-            let rows = rows.iter().filter(|row| counts(row) && !row.decision.probabilities.is_empty()).collect_vec();
-            let is_positive = |row: &Prediction| row.label.and_then(|label| self.classes.leaf_of(label)) == Some(class);
-            let (scores, positive): (Vec<_>, Vec<_>) =
-                rows.iter().map(|row| (row.decision.probabilities[class], is_positive(row))).unzip();
-            let patients = patient_numbers(rows.iter().map(|row| &row.case));
-            let right_among = |side: Option<bool>| {
-                let cases = itertools::izip!(&rows, &positive, &patients)
-                    .filter(|(_, own, _)| side.is_none_or(|side| side == **own));
-                let right =
-                    cases.map(|(row, &own, &patient)| ((row.decision.prediction == Some(class)) == own, patient));
-                Estimate::proportion(right, INTERVAL_SEED)
-            };
-            Some(Candidate {
-                name: name.into(),
-                is_baseline,
-                cases: rows.len(),
-                discrimination: Discrimination::of(&scores, &positive, &patients, INTERVAL_SEED)?,
-                accuracy: right_among(None),
-                sensitivity: right_among(Some(true)),
-                specificity: right_among(Some(false)),
-            })
-        };
-        let model = self.variants.is_empty().then(|| contender("The model", false, self.rows));
-        let variants = self.variants.iter().map(|(name, rows)| contender(name, false, rows));
-        let baselines = self.baselines.iter().sorted_by_key(|(marker, _)| **marker);
-        let baselines = baselines.map(|(&marker, rows)| contender(&self.recipe.markers[marker].name, true, rows));
-        OneVsRest { name, candidates: model.into_iter().chain(variants).chain(baselines).flatten().collect() }
+    /// Each class against the other classes, and then also against the `lacking_labels`, if there are any.
+    fn comparisons(&self, lacking_labels: &str) -> Vec<OneVsRest> {
+        let names = self.classes.names();
+        let has_class = |row: &Prediction| row.outcome(self.classes).is_some();
+        let mut comparisons = Vec::new();
+        if names.len() > 2 {
+            for (class, name) in names.iter().enumerate() {
+                comparisons.push(self.one_vs_rest(format!("{name} against the other classes"), class, has_class));
+            }
+        } else {
+            // Of two classes, either says all that the other would.
+            let last = names.len() - 1;
+            comparisons.push(self.one_vs_rest(format!("{} against {}", names[last], names[0]), last, has_class));
+        }
+        if !lacking_labels.is_empty() {
+            let has_label = |row: &Prediction| has_class(row) || row.has_label_without_class(self.classes);
+            for (class, name) in names.iter().enumerate() {
+                let name = format!("{name} against all others, with {lacking_labels}");
+                comparisons.push(self.one_vs_rest(name, class, has_label));
+            }
+        }
+        comparisons.retain(|comparison| !comparison.candidates.is_empty());
+        comparisons
     }
 
+    /// Every candidate's metrics for `class`, on the rows that are `included`.
+    fn one_vs_rest(&self, name: String, class: usize, included: impl Fn(&Prediction) -> bool) -> OneVsRest {
+        let mut candidates = Vec::new();
+        let mut add = |name: &str, is_baseline, rows: &[Prediction]| {
+            let rows = rows.iter().filter(|row| included(row) && !row.decision.probabilities.is_empty()).collect_vec();
+            candidates.extend(self.candidate(name, is_baseline, class, &rows));
+        };
+        if self.variants.is_empty() {
+            add("The model", false, self.rows);
+        }
+        for (name, rows) in self.variants {
+            add(name, false, rows);
+        }
+        for (&marker, rows) in self.baselines.iter().sorted_by_key(|(marker, _)| **marker) {
+            add(&self.recipe.markers[marker].name, true, rows);
+        }
+        OneVsRest { name, candidates }
+    }
+
+    /// Nothing unless the rows have both positive and negative cases of `class`.
+    fn candidate(&self, name: &str, is_baseline: bool, class: usize, rows: &[&Prediction]) -> Option<Candidate> {
+        let scores = rows.iter().map(|row| row.decision.probabilities[class]).collect_vec();
+        let true_classes = rows.iter().map(|row| row.label.and_then(|label| self.classes.leaf_of(label)));
+        let positives = true_classes.map(|truth| truth == Some(class)).collect_vec();
+        let patients = patient_numbers(rows.iter().map(|row| &row.case));
+        let accuracy_among = |included: fn(bool) -> bool| {
+            let cases = izip!(rows, &positives, &patients).filter(|(_, is_positive, _)| included(**is_positive));
+            let outcomes = cases.map(|(row, &is_positive, &patient)| {
+                let is_predicted_positive = row.decision.prediction == Some(class);
+                (is_predicted_positive == is_positive, patient)
+            });
+            Estimate::proportion(outcomes, INTERVAL_SEED)
+        };
+        Some(Candidate {
+            name: name.into(),
+            is_baseline,
+            cases: rows.len(),
+            discrimination: Discrimination::of(&scores, &positives, &patients, INTERVAL_SEED)?,
+            accuracy: accuracy_among(|_| true),
+            sensitivity: accuracy_among(|is_positive| is_positive),
+            specificity: accuracy_among(|is_positive| !is_positive),
+        })
+    }
+
+    /// How the probability of `class` differs between the labels.
     fn label_spread(&self, class: usize) -> Option<LabelSpread> {
         let scored = self.rows.iter().filter_map(|row| {
             Some(((row.label_name(self.classes), row.case.patient_key()), *row.decision.probabilities.get(class)?))
         });
-        // A patient's cases are one piece of evidence.
-        let patients = scored.into_group_map().into_iter();
-        let means = patients.map(|((label, _), own)| (label, own.iter().sum::<f64>() / own.len() as f64));
-        let (labels, groups): (Vec<_>, Vec<_>) =
-            means.into_group_map().into_iter().sorted_by_key(|(label, _)| *label).unzip();
+        // A patient's cases are not independent, so each patient counts once, with their mean.
+        let mut means_by_label = BTreeMap::<&str, Vec<f64>>::new();
+        for ((label, _), scores) in scored.into_group_map() {
+            means_by_label.entry(label).or_default().push(scores.iter().sum::<f64>() / scores.len() as f64);
+        }
+        let quartiles = means_by_label.iter().filter_map(|(&label, means)| Some((label.into(), Quartiles::of(means)?)));
         Some(LabelSpread {
             class: self.classes.names().swap_remove(class),
-            labels: labels
-                .iter()
-                .zip(&groups)
-                .filter_map(|(&label, own)| Some((label.into(), Quartiles::of(own)?)))
-                .collect(),
-            test: KruskalWallis::of(&groups)?,
+            labels: quartiles.collect(),
+            test: KruskalWallis::of(&means_by_label.into_values().collect_vec())?,
         })
     }
 }
 
-/// Says so if a clinical variable reaches the interval of the model's AUC.
-fn unbeaten(contest: &OneVsRest) -> Option<String> {
-    let low = contest.candidates.first()?.discrimination.auc.low?;
-    let close = contest.candidates.iter().filter(|own| own.is_baseline && own.discrimination.auc.value >= Some(low));
-    let close = close.map(|own| &own.name).join(" or ");
-    (!close.is_empty())
-        .then(|| format!("The model is not shown to do better than {close} alone, for {}.", contest.name))
+/// Says so if the recipe asks for a baseline that could not be tested.
+fn untested_baselines(recipe: &Recipe, comparisons: &[OneVsRest]) -> Option<String> {
+    let candidates = comparisons.iter().flat_map(|comparison| &comparison.candidates);
+    let tested = candidates.map(|candidate| key(&candidate.name)).collect_vec();
+    let is_tested = |aliases: &str| aliases.split('|').any(|name| tested.contains(&key(name)));
+    let untested = recipe.clinical.baselines.iter().filter(|aliases| !is_tested(aliases));
+    let untested = untested.filter_map(|aliases| aliases.split('|').next()).join(", ");
+    (!untested.is_empty()).then(|| {
+        format!(
+            "There is no baseline for {untested}, which alone might do as well as the model. It needs a column in the \
+             sheet or in --clinical, with values that vary and are written as they were for training."
+        )
+    })
 }
 
-fn summary(contests: &[OneVsRest]) -> Option<String> {
-    let sentence = |contest: &OneVsRest| {
-        let Estimate { value, low, high } = contest.candidates.first()?.discrimination.auc;
-        let baselines = contest.candidates.iter().filter(|own| own.is_baseline);
-        let baselines = baselines
-            .filter_map(|own| Some(format!("{} alone gave {:.2}", own.name, own.discrimination.auc.value?)))
-            .join(", ");
+/// Says so if a clinical variable's AUC reaches the interval of the model's.
+fn unbeaten_baselines(comparison: &OneVsRest) -> Option<String> {
+    let model_low = comparison.candidates.first()?.discrimination.auc.low?;
+    let baselines = comparison.candidates.iter().filter(|candidate| candidate.is_baseline);
+    let unbeaten = baselines.filter(|baseline| baseline.discrimination.auc.value >= Some(model_low));
+    let unbeaten = unbeaten.map(|baseline| &baseline.name).join(" or ");
+    (!unbeaten.is_empty())
+        .then(|| format!("The model is not shown to do better than {unbeaten} alone, for {}.", comparison.name))
+}
+
+fn summary(comparisons: &[OneVsRest]) -> Option<String> {
+    let sentence = |comparison: &OneVsRest| {
+        let Estimate { value, low, high } = comparison.candidates.first()?.discrimination.auc;
+        let baselines = comparison.candidates.iter().filter(|candidate| candidate.is_baseline);
+        let describe = |baseline: &Candidate| {
+            Some(format!("{} alone gave {:.2}", baseline.name, baseline.discrimination.auc.value?))
+        };
+        let baselines = baselines.filter_map(describe).join(", ");
         let baselines = if baselines.is_empty() { "no clinical baseline was tested" } else { &baselines };
         Some(format!(
             "For {} its AUC was {:.2} (95% interval {:.2} to {:.2}); {baselines}.",
-            contest.name, value?, low?, high?
+            comparison.name, value?, low?, high?
         ))
     };
-    let cases = crate::base::text::counted(contests.first()?.candidates.first()?.cases, "held-out case");
-    Some(format!("The model was tested on {cases}. {}", contests.iter().filter_map(sentence).join(" ")))
+    let cases = counted(comparisons.first()?.candidates.first()?.cases, "held-out case");
+    Some(format!("The model was tested on {cases}. {}", comparisons.iter().filter_map(sentence).join(" ")))
 }

@@ -1,4 +1,4 @@
-//! Figures with each patient counted once.
+//! Metrics with each patient counted once.
 
 use itertools::Itertools;
 
@@ -7,12 +7,19 @@ use crate::base::error::some_of;
 use crate::recipe::tree::{Classes, Node};
 use crate::validate::decision::Decision;
 
-/// One row for each patient, if some patient has several cases, and a caution that lists patients whose labels conflict.
-pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Prediction>>, Option<String>) {
+/// One row for each patient.
+pub(crate) struct ByPatient {
+    pub rows: Vec<Prediction>,
+    /// Lists the patients who were left out because their labels conflict.
+    pub caution: Option<String>,
+}
+
+/// Nothing if every patient has one case.
+pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> Option<ByPatient> {
     let usable = rows.iter().filter(|row| row.label.is_some() && !row.decision.probabilities.is_empty());
     let patients = usable.into_group_map_by(|row| row.case.patient_key());
     if patients.values().all(|cases| cases.len() == 1) {
-        return (None, None);
+        return None;
     }
     let mut merged = Vec::new();
     let mut conflicts = Vec::new();
@@ -26,13 +33,13 @@ pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> (Option<Vec<Pred
             Decision { prediction: Some(classes.predict(&probabilities)), probabilities, ..Decision::default() };
         merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), decision, has_status: false });
     }
-    let conflicts = (!conflicts.is_empty()).then(|| {
+    let caution = (!conflicts.is_empty()).then(|| {
         format!(
             "These patients have conflicting labels, and are not in the figures by patient: {}.",
             some_of(conflicts)
         )
     });
-    (Some(merged), conflicts)
+    Some(ByPatient { rows: merged, caution })
 }
 
 /// A patient's label: the tumour's, in its finest form. Nothing if there are two different tumours.
@@ -43,19 +50,25 @@ pub(super) fn label(classes: &Classes, labels: impl Iterator<Item = Node>) -> Op
     labels.iter().copied().find(|&finest| labels.iter().all(|&other| tree.is_within(finest, other)))
 }
 
-/// A patient is only as benign as their least benign case. The rest is shared as their cases' tumours suggest.
+/// A patient's probabilities. That of benign is the lowest among their cases, so that normal slides cannot outvote a
+/// tumour. The tumour classes share the rest in proportion to their means.
 fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
     let is_benign = |class: &usize| !classes.is_tumour(*class);
     let benign_share = |values: &[f64]| (0..values.len()).filter(is_benign).map(|class| values[class]).sum::<f64>();
     let mean =
         (0..classes.leaves.len()).map(|class| cases.iter().map(|case| case[class]).sum::<f64>() / cases.len() as f64);
     let mean = mean.collect_vec();
-    let least = cases.iter().map(|case| benign_share(case)).fold(1.0, f64::min);
-    let usual = benign_share(&mean);
-    let rescale = |(class, value): (usize, &f64)| match is_benign(&class) {
-        _ if least >= usual => *value,
-        true => value * least / usual,
-        false => value * (1.0 - least) / (1.0 - usual),
+    let lowest_benign = cases.iter().map(|case| benign_share(case)).fold(1.0, f64::min);
+    let mean_benign = benign_share(&mean);
+    if lowest_benign >= mean_benign {
+        return mean;
+    }
+    let rescale = |(class, value): (usize, &f64)| {
+        if is_benign(&class) {
+            value * lowest_benign / mean_benign
+        } else {
+            value * (1.0 - lowest_benign) / (1.0 - mean_benign)
+        }
     };
     mean.iter().enumerate().map(rescale).collect()
 }

@@ -2,27 +2,30 @@
 
 use std::path::Path;
 
-use lungscope_report::Plot;
+use lungscope_report::{Page, Plot};
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
 
 const FOLDER: &str = "plots";
+const PLOT_LIMIT_MB: u64 = 1;
 
 /// Writes the page, and replaces the plots of an earlier one beside it.
-pub(crate) fn write_report(path: &Path, html: &str) -> Result<()> {
+pub(crate) fn write_report(path: &Path, page: &Page) -> Result<()> {
     let folder = path.with_file_name(FOLDER);
-    let plots = Plot::all_in(html);
-    plots.iter().try_for_each(|plot| files::write(&folder.join(&plot.file_name), &plot.svg))?;
+    for plot in &page.plots {
+        files::write(&folder.join(&plot.file_name), &plot.svg)?;
+    }
     for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let path = entry.path();
-        let is_current = plots.iter().any(|plot| entry.file_name() == *plot.file_name);
-        if !is_current
-            && files::extension(&path) == "svg"
-            && files::read_text(&path, 1).is_ok_and(|svg| Plot::is_ours(&svg))
-        {
-            std::fs::remove_file(&path).writing(&path)?;
+        let file = entry.path();
+        let is_current = page.plots.iter().any(|plot| entry.file_name() == *plot.file_name);
+        if !is_current && is_our_plot(&file) {
+            std::fs::remove_file(&file).writing(&file)?;
         }
     }
-    files::write(path, html)
+    files::write(path, &page.html)
+}
+
+fn is_our_plot(path: &Path) -> bool {
+    files::extension(path) == "svg" && files::read_text(path, PLOT_LIMIT_MB).is_ok_and(|svg| Plot::is_ours(&svg))
 }

@@ -19,7 +19,7 @@ pub(crate) struct Prediction {
     /// Nothing if the case has no label, or one that the tree lacks.
     pub label: Option<Node>,
     pub decision: Decision,
-    /// Whether the decision is one of ours, with a status; a table given to `score` has none.
+    /// A table that is given to `score` may have no statuses.
     pub has_status: bool,
 }
 
@@ -28,13 +28,18 @@ impl Prediction {
         Self { case: case.clone(), label: classes.tree.find(&case.label), decision, has_status: true }
     }
 
-    /// The label under the recipe's own name, or else as it was typed.
+    /// The label under the recipe's name for it, or else as it was typed.
     pub fn label_name<'a>(&'a self, classes: &'a Classes) -> &'a str {
         self.label.map_or(&self.case.label, |label| classes.tree.name(label))
     }
 
     pub fn predicted_name<'a>(&self, classes: &'a Classes) -> Option<&'a str> {
         self.decision.prediction.map(|class| classes.tree.name(classes.leaves[class]))
+    }
+
+    /// Whether it has a label that lies outside all of the model's classes.
+    pub fn has_label_without_class(&self, classes: &Classes) -> bool {
+        !self.case.label.is_empty() && !self.label.is_some_and(|label| classes.covers(label))
     }
 
     /// The true and the predicted class, if there are both.
@@ -45,8 +50,10 @@ impl Prediction {
 
 pub(crate) fn write(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {
     let has_probabilities = rows.iter().any(|row| row.has_status || !row.decision.probabilities.is_empty());
-    let columns: Vec<_> =
-        classes.names().iter().filter(|_| has_probabilities).map(|name| format!("p_{name}")).collect();
+    let mut columns = Vec::new();
+    if has_probabilities {
+        columns.extend(classes.names().iter().map(|name| format!("p_{name}")));
+    }
     files::write_with(&folder.join(FILE_NAME), |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "patient", "label", "prediction", "call", "status"].into_iter();

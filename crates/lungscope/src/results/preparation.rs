@@ -1,4 +1,4 @@
-//! Whether the way a slide was prepared, such as frozen or fixed, gives the label away.
+//! Whether the way a slide was prepared, such as frozen or fixed, predicts the label.
 
 use lungscope_report::CohortReport;
 
@@ -10,7 +10,7 @@ use crate::cohort::tcga::Barcode;
 use crate::recipe::tree::{Classes, Node};
 
 /// The sheet's word for it, or else what a TCGA barcode in the case's name says.
-fn of(case: &Case) -> Option<String> {
+fn preparation_of(case: &Case) -> Option<String> {
     let given = case.remarks.preparation().filter(|given| !given.is_empty());
     given.or_else(|| Barcode::within(&case.id)?.preparation).map(str::to_lowercase)
 }
@@ -21,7 +21,7 @@ pub(crate) fn add<'a>(
     classes: &Classes,
     cases: impl Iterator<Item = (&'a Case, Option<Node>)>,
 ) {
-    let prepared = cases.filter_map(|(case, label)| Some((of(case)?, case, label?)));
+    let prepared = cases.filter_map(|(case, label)| Some((preparation_of(case)?, case, label?)));
     report.preparations = sites::tabulate(classes, prepared).filter(|found| found.names.len() > 1);
     let Some(found) = &report.preparations else { return };
     if found.test.as_ref().is_some_and(|test| test.p_value < SIGNIFICANT) {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
+use lungscope_report::Status;
 
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
@@ -22,6 +23,7 @@ const CALL: Spellings = &["call"];
 /// Probabilities that fall short of 1 by less than this were rounded.
 const ROUNDING: f64 = 0.03;
 
+/// A table of predictions that is ready to be scored.
 pub(crate) struct Scored {
     pub classes: Classes,
     pub rows: Vec<Prediction>,
@@ -87,19 +89,23 @@ impl Scored {
     }
 }
 
-/// The `ratings` that name a diagnosis beyond a table's own `labels`, as NSCLC does beside ADC and SCC. The built-in
-/// recipes that know those labels tell it from a slip of the pen, and from another name for one of them.
+/// The readers' `ratings` that are valid diagnoses though they are not among the table's `labels`, as NSCLC is beside
+/// ADC and SCC.
+///
+/// The built-in recipes that know all those labels decide. A rating that none of them has is a typing error, and one
+/// that they take for one of the labels is only an alias.
 fn further_diagnoses<'a>(mut ratings: Vec<&'a str>, labels: &[Label]) -> Vec<&'a str> {
-    let Ok(own) = LabelTree::new(labels) else { return Vec::new() };
-    ratings.retain(|rating| own.find(rating).is_none());
+    let Ok(table_tree) = LabelTree::new(labels) else { return Vec::new() };
+    ratings.retain(|rating| table_tree.find(rating).is_none());
     if ratings.is_empty() {
         return ratings;
     }
-    let trees = BUILT_IN.iter().filter_map(|(name, _)| Recipe::load(name, &[]).and_then(|own| own.tree()).ok());
-    let trees = trees.filter(|tree| own.names().all(|name| tree.find(name).is_some())).collect_vec();
+    let trees = BUILT_IN.iter().filter_map(|(name, _)| Recipe::load(name, &[]).and_then(|recipe| recipe.tree()).ok());
+    let trees = trees.filter(|tree| table_tree.names().all(|name| tree.find(name).is_some())).collect_vec();
+    let is_alias = |tree: &LabelTree, node: Node| table_tree.names().any(|name| tree.find(name) == Some(node));
     ratings.retain(|rating| {
         let found = trees.iter().filter_map(|tree| Some((tree, tree.find(rating)?))).collect_vec();
-        !found.is_empty() && found.iter().all(|(tree, node)| own.names().all(|name| tree.find(name) != Some(*node)))
+        !found.is_empty() && !found.iter().any(|(tree, node)| is_alias(tree, *node))
     });
     ratings
 }
@@ -127,7 +133,7 @@ impl<'a> Columns<'a> {
     }
 
     fn tree(&self, recipe: Option<&Recipe>) -> Result<LabelTree> {
-        let with_column = self.probabilities.iter().map(|own| own.class);
+        let with_column = self.probabilities.iter().map(|given| given.class);
         let names = with_column.clone().chain(self.names_in(self.prediction.into_iter().chain([self.label])));
         let names = names.collect_vec();
         let mut recipe = recipe.cloned().unwrap_or_default();
@@ -147,20 +153,23 @@ impl<'a> Columns<'a> {
         recipe.tree()
     }
 
-    /// Where the columns hold all the probability they are the classes, and other labels are reported apart as
-    /// `evaluate` does. Otherwise one class may go without a column, and has what is left over.
+    /// If the `p_` columns add up to 1, they are the classes, and other labels are reported apart as `evaluate` does.
+    /// Otherwise one class may lack a column, and has the probability that is left over.
     fn classes(&self, tree: LabelTree, problems: &mut Vec<String>) -> Classes {
         let nodes = |names: Vec<&str>| names.into_iter().filter_map(|name| tree.find(name)).collect_vec();
-        let with_column = nodes(self.probabilities.iter().map(|own| own.class).collect());
+        let with_column = nodes(self.probabilities.iter().map(|given| given.class).collect());
         let labelled = nodes(self.names_in([self.label].into_iter()));
         let predicted = nodes(self.names_in(self.prediction.into_iter()));
-        let total = |row| self.probabilities.iter().map(|own| own.values[row]).sum::<Option<f64>>();
+        let total = |row| self.probabilities.iter().map(|given| given.values[row]).sum::<Option<f64>>();
         let complete =
             with_column.len() > 1 && (0..self.table.rows.len()).filter_map(total).all(|total| total > 1.0 - ROUNDING);
-        let named = with_column.iter().chain(&predicted).chain(labelled.iter().filter(|_| !complete));
+        let mut named = [&with_column[..], &predicted].concat();
+        if !complete {
+            named.extend(labelled);
+        }
         // A model without probabilities has no second choice, so its dropped answers stay, as mistakes.
         let stays = |node: &Node| !tree.is_dropped(*node) || (with_column.is_empty() && predicted.contains(node));
-        let leaves = tree.leaves_taught_by(&named.copied().filter(stays).collect());
+        let leaves = tree.leaves_taught_by(&named.into_iter().filter(stays).collect());
         let lacking =
             leaves.iter().filter(|&&leaf| !with_column.iter().any(|&node| tree.is_within(node, leaf))).collect_vec();
         if !with_column.is_empty() && lacking.len() > usize::from(!complete) {
@@ -180,61 +189,77 @@ impl<'a> Columns<'a> {
     ) -> Vec<f64> {
         let row = &self.table.rows[index];
         let has_prediction = self.prediction.is_some_and(|column| row.class(column).is_some());
-        if self.probabilities.iter().all(|own| own.values[index].is_none()) && (!has_prediction || nodes.is_empty()) {
+        if self.probabilities.iter().all(|given| given.values[index].is_none()) && (!has_prediction || nodes.is_empty())
+        {
             return Vec::new();
         }
-        let mut given = vec![None; classes.leaves.len()];
+        let mut by_class = vec![None; classes.leaves.len()];
         let mut total = 0.0;
-        let mut dropped = false;
-        for (own, node) in self.probabilities.iter().zip(nodes) {
-            match own.values[index] {
+        let mut has_dropped_class = false;
+        for (given, node) in self.probabilities.iter().zip(nodes) {
+            match given.values[index] {
                 Some(value) if (0.0..=1.0 + 1e-6).contains(&value) => {
                     total += value;
                     match node.and_then(|node| classes.leaf_of(node)) {
-                        Some(class) => *given[class].get_or_insert(0.0) += value,
-                        None => dropped = true,
+                        Some(class) => *by_class[class].get_or_insert(0.0) += value,
+                        None => has_dropped_class = true,
                     }
                 }
-                // Text that is no number has been listed.
-                None if !number::is_missing(row.text(own.column)) => {}
-                _ => problems.push(self.table.problem(row, own.column, "needs a probability from 0 to 1")),
+                // Text that is no number is among the problems already.
+                None if !number::is_missing(row.text(given.column)) => {}
+                _ => problems.push(self.table.problem(row, given.column, "needs a probability from 0 to 1")),
             }
         }
-        let values = given.iter().map(|given| given.unwrap_or((1.0 - total).max(0.0))).collect_vec();
-        let scale = if dropped { values.iter().sum::<f64>().max(f64::MIN_POSITIVE) } else { 1.0 };
+        let values = by_class.iter().map(|value| value.unwrap_or((1.0 - total).max(0.0))).collect_vec();
+        let scale = if has_dropped_class { values.iter().sum::<f64>().max(f64::MIN_POSITIVE) } else { 1.0 };
         values.into_iter().map(|value| value / scale).collect()
     }
 
+    /// The class in the row's `prediction` column, or else the likeliest by its `probabilities`.
+    fn prediction(
+        &self,
+        row: &Row,
+        probabilities: &[f64],
+        classes: &Classes,
+        problems: &mut Vec<String>,
+    ) -> Option<usize> {
+        let tree = &classes.tree;
+        if let Some(column) = self.prediction
+            && let Some(node) = row.class(column).and_then(|name| tree.find(name))
+        {
+            if let Some(class) = classes.leaf_of(node) {
+                return Some(class);
+            }
+            if !tree.is_dropped(node) {
+                let cause = format!("{} is not one of {}", tree.name(node), classes.names().join(", "));
+                problems.push(self.table.problem(row, column, cause));
+                return None;
+            }
+        }
+        if probabilities.is_empty() { None } else { Some(classes.predict(probabilities)) }
+    }
+
+    /// The rows with the indices in `kept`.
     fn rows(&self, kept: &[usize], classes: &Classes, problems: &mut Vec<String>) -> Result<Vec<Prediction>> {
         let table = self.table;
         let tree = &classes.tree;
-        let [id, patient, site, status, call] = [CASE, PATIENT, SITE, STATUS, CALL].map(|name| table.column(name));
-        let id = id?;
-        let patient = patient?;
-        let site = site?;
-        let status = status?;
-        let call = call?;
-        let nodes = self.probabilities.iter().map(|own| tree.find(own.class)).collect_vec();
-        // A status speaks of the classes that the model had.
-        let has_own_classes =
-            nodes.iter().flatten().all(|&node| classes.leaves.contains(&node)) && nodes.iter().all_unique();
-        let status = status.filter(|_| has_own_classes);
-        let read = |&index: &usize| {
+        let id = table.column(CASE)?;
+        let patient = table.column(PATIENT)?;
+        let site = table.column(SITE)?;
+        let mut status = table.column(STATUS)?;
+        let call = table.column(CALL)?;
+        let nodes = self.probabilities.iter().map(|given| tree.find(given.class)).collect_vec();
+        // A status is about the classes that the model had, so it no longer holds if some were dropped or merged.
+        let keeps_classes =
+            nodes.iter().flatten().all(|node| classes.leaves.contains(node)) && nodes.iter().all_unique();
+        if !keeps_classes {
+            status = None;
+        }
+        let mut rows = Vec::new();
+        for &index in kept {
             let row = &table.rows[index];
             let probabilities = self.probabilities(index, &nodes, classes, problems);
-            let stated = self.prediction.and_then(|column| Some((column, tree.find(row.class(column)?)?)));
-            let prediction = match stated.map(|(column, node)| (column, node, classes.leaf_of(node))) {
-                Some((_, _, Some(class))) => Some(class),
-                Some((column, node, None)) if !tree.is_dropped(node) => {
-                    problems.push(table.problem(
-                        row,
-                        column,
-                        format!("{} is not one of {}", tree.name(node), classes.names().join(", ")),
-                    ));
-                    None
-                }
-                _ => (!probabilities.is_empty()).then(|| classes.predict(&probabilities)),
-            };
+            let prediction = self.prediction(row, &probabilities, classes, problems);
             let mut case = Case {
                 id: row.filled(id).map_or_else(|| format!("row {}", row.line), String::from),
                 label: row.class(self.label).unwrap_or_default().into(),
@@ -243,13 +268,14 @@ impl<'a> Columns<'a> {
                 ..Case::default()
             };
             self.remarks.read(row, &mut case.remarks);
-            let status =
-                row.filled(status).and_then(|status| serde_json::from_value(status.to_lowercase().into()).ok());
-            let call = status.and(tree.find(row.text(call)));
-            let decision =
-                Decision { status: status.unwrap_or_default(), call, prediction, probabilities, ..Decision::default() };
-            Prediction { label: tree.find(&case.label), case, decision, has_status: status.is_some() }
-        };
-        Ok(kept.iter().map(read).collect())
+            let mut decision = Decision { prediction, probabilities, ..Decision::default() };
+            let status = row.filled(status).and_then(|status| Status::from_name(&status.to_lowercase()));
+            if let Some(status) = status {
+                decision.status = status;
+                decision.call = tree.find(row.text(call));
+            }
+            rows.push(Prediction { label: tree.find(&case.label), case, decision, has_status: status.is_some() });
+        }
+        Ok(rows)
     }
 }

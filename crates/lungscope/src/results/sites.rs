@@ -1,4 +1,4 @@
-//! Whether the site gives the label away, and what that does to the figures.
+//! Whether the site predicts the label, and what that does to the metrics.
 
 use std::hash::Hash;
 
@@ -17,8 +17,8 @@ const NOTABLE_FALL: f64 = 0.02;
 
 /// Patients by site and class, and the test, if any case has a site. Each patient counts once at a site.
 pub(crate) fn describe<'a>(classes: &Classes, cases: impl Iterator<Item = (&'a Case, Option<Node>)>) -> Option<Sites> {
-    let sited = cases.filter(|(case, _)| !case.site.is_empty());
-    tabulate(classes, sited.filter_map(|(case, label)| Some((case.site.as_str(), case, label?))))
+    let with_site = cases.filter(|(case, _)| !case.site.is_empty());
+    tabulate(classes, with_site.filter_map(|(case, label)| Some((case.site.as_str(), case, label?))))
 }
 
 /// The same for any grouping of cases, each given after its group's name.

@@ -1,4 +1,4 @@
-//! A tile model's answers for the tiles of held-out cases, against each annotator's outlines.
+//! A tile model's answers for the tiles of held-out cases, against each annotator's regions.
 
 use std::path::Path;
 
@@ -6,10 +6,11 @@ use itertools::Itertools;
 use lungscope_report::{Cell, CohortReport, CsvWriter, MetricTable};
 use lungscope_stats::{Agreement, Estimate, Outcomes, Readings, Summary};
 
-use super::analyses::learners_and_ensemble;
+use super::analyses::members_and_ensemble;
 use super::assessment::{INTERVAL_SEED, patient_numbers};
 use crate::base::error::Result;
 use crate::base::files;
+use crate::base::text::counted;
 use crate::cohort::Case;
 use crate::cohort::annotations::labels::TileLabels;
 use crate::features::bag::Bag;
@@ -27,11 +28,11 @@ struct Tile {
     truth: usize,
     predicted: usize,
     probabilities: Vec<f64>,
-    /// Each bagged learner's probabilities.
-    learners: Vec<Vec<f64>>,
+    /// The probabilities of each member of a bagged ensemble.
+    members: Vec<Vec<f64>>,
 }
 
-/// What was made of one case's tiles.
+/// The predictions and the labels of one case's tiles.
 pub(crate) struct TilePredictions {
     case: Case,
     labelled: Vec<Tile>,
@@ -54,42 +55,44 @@ impl TilePredictions {
     ) -> Result<Self> {
         let positions = bag.positions()?.unwrap_or_default();
         let width = classes.leaves.len();
-        let learners = &reading.tiles_of_each[..if recipe.train.bagging { reading.tiles_of_each.len() } else { 0 }];
-        let tile = |(at, truth): (usize, Option<usize>)| {
-            let row = |tiles: &Vec<f64>| tiles[at * width..][..width].to_vec();
-            let corner = positions.corners[at];
-            let predicted = reading.classes[at];
+        let members = &reading.tiles_of_each[..if recipe.train.bagging { reading.tiles_of_each.len() } else { 0 }];
+        let tile = |(index, truth): (usize, Option<usize>)| {
+            let row = |tiles: &Vec<f64>| tiles[index * width..][..width].to_vec();
             Some(Tile {
-                corner,
                 truth: truth?,
-                predicted,
+                corner: positions.corners[index],
+                predicted: reading.classes[index],
                 probabilities: row(&reading.scores.tiles),
-                learners: learners.iter().map(row).collect(),
+                members: members.iter().map(row).collect(),
             })
         };
-        let named = labels.regions().iter().filter(|regions| !regions.annotator.is_empty());
+        let (true_classes, _) = labels.of_tiles(&positions, classes, &recipe.outlines);
+        let mut annotators = Vec::new();
+        for regions in labels.regions().iter().filter(|regions| !regions.annotator.is_empty()) {
+            let (annotated_classes, _) = regions.of_tiles(&positions, classes, &recipe.outlines);
+            annotators.push((regions.annotator.clone(), annotated_classes));
+        }
+        let patterns = recipe.patterns.as_ref();
         Ok(Self {
             case: case.clone(),
-            labelled: labels
-                .of_tiles(&positions, classes, &recipe.outlines)
-                .0
-                .into_iter()
-                .enumerate()
-                .filter_map(tile)
-                .collect(),
+            labelled: true_classes.into_iter().enumerate().filter_map(tile).collect(),
             predicted: reading.classes.clone(),
-            annotators: named
-                .map(|own| (own.annotator.clone(), own.of_tiles(&positions, classes, &recipe.outlines).0))
-                .collect(),
-            shares: recipe
-                .patterns
-                .as_ref()
-                .and_then(|patterns| patterns.shares(&reading.scores.tiles, &reading.classes, classes)),
+            annotators,
+            shares: patterns.and_then(|patterns| patterns.shares(&reading.scores.tiles, &reading.classes, classes)),
         })
+    }
+
+    /// The class that this annotator gave each tile.
+    fn annotated_by(&self, annotator: &str) -> Vec<Option<usize>> {
+        match self.annotators.iter().find(|(name, _)| name == annotator) {
+            Some((_, classes)) => classes.clone(),
+            None => vec![None; self.predicted.len()],
+        }
     }
 }
 
-/// Writes the table and adds the figures by tile to `report`, if there is a labelled tile. Any older table goes.
+/// Writes the table and adds the metrics by tile to `report`, if there is a labelled tile. Any older table is
+/// removed.
 pub(crate) fn publish(
     folder: &Path,
     report: &mut CohortReport,
@@ -99,23 +102,12 @@ pub(crate) fn publish(
 ) -> Result<()> {
     let path = folder.join(FILE_NAME);
     let names = classes.names();
-    let tiles = cases.iter().flat_map(|own| own.labelled.iter().map(|tile| (&own.case, tile))).collect_vec();
+    let tiles = cases.iter().flat_map(|slide| slide.labelled.iter().map(|tile| (&slide.case, tile))).collect_vec();
     if tiles.is_empty() {
         std::fs::remove_file(path).ok();
         return Ok(());
     }
-    files::write_with(&path, |out| {
-        let mut table = CsvWriter::new(out);
-        let header = ["case", "patient", "label", "prediction"].map(String::from);
-        let header = header.into_iter().chain(names.iter().map(|name| format!("p_{name}"))).collect_vec();
-        table.row(header.iter().map(|name| Cell::Text(name)))?;
-        for (case, Tile { corner: [x, y], truth, predicted, probabilities, .. }) in &tiles {
-            let texts = [&format!("{}/{x}_{y}", case.id), case.patient_name(), &names[*truth], &names[*predicted]];
-            table
-                .row(texts.into_iter().map(Cell::Text).chain(probabilities.iter().map(|&value| Cell::Number(value))))?;
-        }
-        table.finish()
-    })?;
+    write_table(&path, &tiles, &names)?;
     let outcomes = Outcomes {
         classes: names,
         truth: tiles.iter().map(|(_, tile)| tile.truth).collect(),
@@ -124,65 +116,86 @@ pub(crate) fn publish(
         patient: patient_numbers(tiles.iter().map(|(case, _)| *case)),
     };
     report.by_tile = Some(Summary::of(&outcomes, INTERVAL_SEED));
-    let learners = tiles.iter().map(|(_, tile)| &tile.learners[..]).collect_vec();
-    report.metric_tables.extend(recipe.patterns.as_ref().map(|_| patterns(cases, classes)));
-    report.metric_tables.extend(learners_and_ensemble("tile", &outcomes, &learners, classes));
-    report.metric_tables.extend(annotators(cases, classes));
+    if recipe.patterns.is_some() {
+        report.metric_tables.push(pattern_accuracy(cases, classes));
+    }
+    let members = tiles.iter().map(|(_, tile)| &tile.members[..]).collect_vec();
+    report.metric_tables.extend(members_and_ensemble("tile", &outcomes, &members, classes));
+    report.metric_tables.extend(annotator_agreement(cases, classes));
     Ok(())
 }
 
-/// How often a slide's leading patterns are those of its outlines.
-fn patterns(cases: &[TilePredictions], classes: &Classes) -> MetricTable {
-    let leaders = cases.iter().zip(patient_numbers(cases.iter().map(|own| &own.case))).filter_map(|(own, patient)| {
+fn write_table(path: &Path, tiles: &[(&Case, &Tile)], class_names: &[String]) -> Result<()> {
+    files::write_with(path, |out| {
+        let mut table = CsvWriter::new(out);
+        let mut header = Vec::from(["case", "patient", "label", "prediction"].map(String::from));
+        header.extend(class_names.iter().map(|name| format!("p_{name}")));
+        table.row(header.iter().map(|name| Cell::Text(name)))?;
+        for (case, tile) in tiles {
+            let [x, y] = tile.corner;
+            let id = format!("{}/{x}_{y}", case.id);
+            let texts = [&id, case.patient_name(), &class_names[tile.truth], &class_names[tile.predicted]];
+            let numbers = tile.probabilities.iter().map(|&value| Cell::Number(value));
+            table.row(texts.into_iter().map(Cell::Text).chain(numbers))?;
+        }
+        table.finish()
+    })
+}
+
+/// How often a slide's predominant and secondary patterns are those of its annotations.
+fn pattern_accuracy(slides: &[TilePredictions], classes: &Classes) -> MetricTable {
+    let mut predominant = Vec::new();
+    let mut secondary = Vec::new();
+    for (slide, patient) in slides.iter().zip(patient_numbers(slides.iter().map(|slide| &slide.case))) {
         let mut counts = vec![0.0; classes.leaves.len()];
-        own.labelled.iter().for_each(|tile| counts[tile.truth] += 1.0);
-        Some((leading(&tumour_shares(&counts, classes)?), own.shares.as_deref().map(leading), patient))
-    });
-    let leaders = leaders.collect_vec();
-    let first = leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.0 == truth.0), patient));
-    let second =
-        leaders.iter().map(|&(truth, found, patient)| (found.is_some_and(|found| found.1 == truth.1), patient));
-    let row = |name: &str, slides: Vec<_>| {
-        (
-            format!("{name} ({})", crate::base::text::counted(slides.len(), "slide")),
-            vec![Estimate::proportion(slides, INTERVAL_SEED)],
-        )
+        for tile in &slide.labelled {
+            counts[tile.truth] += 1.0;
+        }
+        let Some(true_shares) = tumour_shares(&counts, classes) else { continue };
+        let (true_first, true_second) = leading(&true_shares);
+        let found = slide.shares.as_deref().map(leading);
+        predominant.push((found.is_some_and(|(first, _)| first == true_first), patient));
+        secondary.push((found.is_some_and(|(_, second)| second == true_second), patient));
+    }
+    let row = |name: &str, outcomes: Vec<_>| {
+        let name = format!("{name} ({})", counted(outcomes.len(), "slide"));
+        (name, vec![Estimate::proportion(outcomes, INTERVAL_SEED)])
     };
     MetricTable {
         title: "Growth patterns by slide".into(),
         note: "Against the outlined tiles. A secondary pattern needs 5% of the tumour, and a slide may have none."
             .into(),
         columns: vec!["Accuracy".into()],
-        rows: vec![row("Predominant", first.collect()), row("Secondary", second.collect())],
+        rows: vec![row("Predominant", predominant), row("Secondary", secondary)],
     }
 }
 
-/// Kappa by tile between each pair of annotators, and of the model against each.
-fn annotators(cases: &[TilePredictions], classes: &Classes) -> Option<MetricTable> {
-    let names = cases.iter().flat_map(|own| &own.annotators).map(|(name, _)| name).unique().collect_vec();
-    let of_case = |own: &TilePredictions, name| {
-        own.annotators
-            .iter()
-            .find(|(other, _)| other == name)
-            .map_or(vec![None; own.predicted.len()], |(_, tiles)| tiles.clone())
-    };
-    let model =
-        ("The model".to_owned(), cases.iter().flat_map(|own| &own.predicted).map(|&class| Some(class)).collect_vec());
-    let annotators =
-        names.iter().map(|&name| (name.clone(), cases.iter().flat_map(|own| of_case(own, name)).collect_vec()));
-    let raters = [model].into_iter().chain(annotators).collect_vec();
-    let patient = patient_numbers(cases.iter().flat_map(|own| own.predicted.iter().map(|_| &own.case)));
-    let row = |(first, second): (&(String, Vec<_>), &(String, Vec<_>))| {
+/// A name, and the class that it gave each tile of every slide.
+type Rater = (String, Vec<Option<usize>>);
+
+/// Kappa by tile between each pair of annotators, and of the model against each. Nothing without a named annotator.
+fn annotator_agreement(slides: &[TilePredictions], classes: &Classes) -> Option<MetricTable> {
+    let names = slides.iter().flat_map(|slide| &slide.annotators).map(|(name, _)| name).unique().collect_vec();
+    if names.is_empty() {
+        return None;
+    }
+    let predicted = slides.iter().flat_map(|slide| &slide.predicted).map(|&class| Some(class));
+    let mut raters: Vec<Rater> = vec![("The model".into(), predicted.collect())];
+    for name in names {
+        raters.push((name.clone(), slides.iter().flat_map(|slide| slide.annotated_by(name)).collect()));
+    }
+    let patient = patient_numbers(slides.iter().flat_map(|slide| slide.predicted.iter().map(|_| &slide.case)));
+    let row = |(first, (second_name, second_classes)): (&Rater, &Rater)| {
         let readings = Readings {
             classes: classes.names(),
-            truth: second.1.clone(),
+            truth: second_classes.clone(),
             patient: patient.clone(),
             readers: vec![first.clone()],
         };
         let score = Agreement::of(&readings, INTERVAL_SEED).readers.remove(0);
-        (format!("{} and {}", first.0, second.0), vec![score.kappa.estimate, score.accuracy])
+        (format!("{} and {second_name}", score.name), vec![score.kappa.estimate, score.accuracy])
     };
-    (!names.is_empty()).then(|| MetricTable {
+    Some(MetricTable {
         title: "Annotators".into(),
         note: "On the tiles of held-out slides that both gave a class.".into(),
         columns: vec!["Cohen’s kappa".into(), "Agreement".into()],

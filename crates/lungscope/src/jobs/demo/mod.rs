@@ -13,10 +13,10 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::encoder::SEEDED;
-use crate::jobs::diagnose::Diagnosis;
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::Assessment;
+use crate::results::diagnosis::Diagnosis;
 
 /// Generates synthetic slides or scans, then trains, evaluates and diagnoses. It shows that the program runs, and no more.
 #[derive(Clone, Debug)]

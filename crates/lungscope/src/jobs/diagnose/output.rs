@@ -13,10 +13,11 @@ use crate::base::error::Result;
 use crate::cohort::Case;
 use crate::model::Model;
 use crate::recipe::tree::Classes;
-use crate::results::assessment::prepare_unused_folder;
+use crate::results::diagnosis::SourceHashes;
+use crate::results::folder::prepare::prepare_unused_folder;
 use crate::results::folder::sources::Sources;
 use crate::results::folder::tables::{
-    Listed, {self},
+    AddedRow, {self},
 };
 
 /// The job holds the folder's lock for as long as it has this.
@@ -24,14 +25,14 @@ pub(super) struct Output<'a> {
     folder: &'a Path,
     earlier: Earlier<'a>,
     sources: Sources<'a>,
-    /// By id, each case's turn in the job and its patient, which is empty if unknown.
+    /// By id, each case's index in the job and its patient, which is empty if unknown.
     planned: HashMap<String, (usize, String)>,
-    /// The rows that the job has added or renamed, each with its case's turn.
-    added: Mutex<Vec<(usize, Listed)>>,
+    /// The rows that the job has added or renamed, each with its case's index.
+    added: Mutex<Vec<(usize, AddedRow)>>,
 }
 
 impl<'a> Output<'a> {
-    /// Gives `cases` their ids in the folder, and their labels the model's own names.
+    /// Gives `cases` their ids in the folder, and spells their labels as the model does.
     pub fn open(
         folder: &'a Path,
         job: &Diagnose,
@@ -45,12 +46,13 @@ impl<'a> Output<'a> {
         let names = cases.iter().map(|case| case.id.clone()).collect_vec();
         earlier.assign_ids(cases, &model.recipe.tiles, context);
         let mut planned = HashMap::new();
-        for (turn, (case, name)) in cases.iter_mut().zip(names).enumerate() {
-            planned.insert(case.id.clone(), (turn, case.patient.clone()));
+        for (index, (case, name)) in cases.iter_mut().zip(names).enumerate() {
+            planned.insert(case.id.clone(), (index, case.patient.clone()));
             if let Some(label) = tree.find(&case.label) {
                 case.label = tree.name(label).into();
             }
-            // The model's training patients are still searched for its own name, but no table calls that its patient.
+            // A case without a patient is looked up among the training patients by its original name. The tables
+            // take the patient from `planned`, so they leave it blank.
             if case.patient.is_empty() {
                 case.patient = name;
             }
@@ -59,9 +61,9 @@ impl<'a> Output<'a> {
         Ok(Self { folder, earlier, sources, planned, added: Mutex::default() })
     }
 
-    /// The hashes of the case's place and content that its diagnosis is to record.
-    pub fn source(&self, case: &Case) -> Result<[String; 2]> {
-        self.earlier.source(case)
+    /// The hashes of the case's location and content that its diagnosis is to record.
+    pub fn source_hashes(&self, case: &Case) -> Result<SourceHashes> {
+        self.earlier.source_hashes(case)
     }
 
     /// Makes room for the files of a case with this `content`, and has `write` write them. Gives the report's path.
@@ -72,19 +74,21 @@ impl<'a> Output<'a> {
         context: &Context,
         write: impl FnOnce(&Path) -> Result<PathBuf>,
     ) -> Result<PathBuf> {
-        let (turn, patient) = self.planned[&case.id].clone();
-        let list = |row| self.added.lock().expect("no thread panics while it adds a row").push((turn, row));
-        self.earlier.set_aside(&case.id, content, context)?.into_iter().for_each(list);
+        let (index, patient) = self.planned[&case.id].clone();
+        let add_row = |row| self.added.lock().expect("no thread panics while it adds a row").push((index, row));
+        if let Some(renamed) = self.earlier.set_aside(&case.id, content, context)? {
+            add_row(renamed);
+        }
         self.sources.add(&Case { patient: patient.clone(), ..case.clone() }, content, context);
         let report = write(self.folder)?;
-        list(Listed { name: case.id.clone(), patient, label: case.label.clone() });
+        add_row(AddedRow { name: case.id.clone(), patient, label: case.label.clone() });
         self.earlier.remove_superseded(&case.id, content)?;
         Ok(report)
     }
 
     pub fn write_tables(self, classes: &Classes) -> Result<()> {
         let added = self.added.into_inner().expect("no thread panics while it adds a row");
-        let added = added.into_iter().sorted_by_key(|(turn, _)| *turn).map(|(_, row)| row).collect_vec();
+        let added = added.into_iter().sorted_by_key(|(index, _)| *index).map(|(_, row)| row).collect_vec();
         // A job whose every case failed still completes the tables that a killed one left.
         let classes = if added.is_empty() { Vec::new() } else { classes.names() };
         tables::write(self.folder, &added, &classes)

@@ -37,9 +37,9 @@ use crate::learn::{attention, classical, network};
 use crate::recipe::tree::LabelTree;
 use crate::recipe::{HeadKind, Recipe};
 use crate::results::assessment::{
-    Assessment, METRICS_FILE, {self},
+    Assessment, {self},
 };
-use crate::results::folder::{RECIPE_FILE, SPLITS_FILE};
+use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare};
 
 /// Holds a network's checkpoints until its run is finished.
 const WORKSHOP: &str = "lungscope-checkpoints";
@@ -90,7 +90,7 @@ impl Train {
         let mut sheet = self.read_sheet(&mut recipe, context)?;
         let planner = Planner::new(&recipe, self.splits.as_deref(), earlier)?;
         let mut intake = Intake::survey(&mut sheet, &mut recipe, &planner, context)?;
-        assessment::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
+        prepare::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
         files::prepare_folder(&self.output)?;
 
         let recipe = &recipe;
@@ -193,7 +193,7 @@ impl Train {
             let cause = "holds a cohort's results, which this would replace. Give another folder, or --overwrite";
             return Err(Error::file(&self.output, cause));
         }
-        assessment::check_holds_no_other_kind(&self.output)
+        prepare::check_holds_no_other_kind(&self.output)
     }
 
     /// The sheet less any dropped classes. The recipe gains its labels and clinical columns.

@@ -1,87 +1,125 @@
-//! A model's answer for one case, as far as a folder records it.
+//! As much of a diagnosis as is known: all of it from `<id>.json`, and less from a row of `predictions.csv`.
 
-use lungscope_report::{Status, TreeNode};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-use crate::base::error::{Error, Result};
+use lungscope_report::Status;
+use lungscope_slide::UnreadCause;
+use serde::Serialize;
+
 use crate::recipe::tree::Classes;
-use crate::results::case_result::tree;
-use crate::validate::decision::Decision;
+use crate::results::by_name::ByName;
+use crate::results::diagnosis::{Diagnosis, Growth, SeedFindings};
 
-/// Probabilities that are further apart come from another model, or from other features.
-const AGREEMENT: f64 = 0.05;
-pub(crate) const SYNTHETIC_KEY: &str = "synthetic_model";
-
-/// The keys of a diagnosis's JSON, as far as they are known, and the label tree.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Answer {
-    /// Nothing for a table that was given to `score`.
+/// A model's answer for one case. Each field is that of a [`Diagnosis`], and is empty where it is not known.
+#[derive(Clone, Debug, Default, Serialize)]
+#[allow(missing_docs, reason = "the fields are described at Diagnosis")]
+pub struct Answer {
+    /// A table that was given to `score` may have none.
     pub status: Option<Status>,
     pub call: Option<String>,
     pub prediction: Option<String>,
-    pub probabilities: Map<String, Value>,
+    pub probabilities: ByName<f64>,
     pub possible: Vec<String>,
     pub explanation: String,
     pub notes: Vec<String>,
-    #[serde(skip_deserializing)]
-    pub tree: Vec<TreeNode>,
+    #[serde(skip_serializing_if = "ByName::is_empty")]
+    pub without_markers: ByName<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspicious_tiles: Option<usize>,
+    #[serde(skip_serializing_if = "ByName::is_empty")]
+    pub mixture: ByName<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub examined: Option<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread_mm2: BTreeMap<UnreadCause, f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synthetic_model: Option<bool>,
+    #[serde(skip_serializing_if = "ByName::is_empty")]
+    pub shares: ByName<f64>,
     #[serde(flatten)]
-    pub rest: Map<String, Value>,
+    pub growth: Option<Growth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<SeedFindings>,
+}
+
+impl From<Diagnosis> for Answer {
+    fn from(diagnosis: Diagnosis) -> Self {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Diagnosis {
+            case: _,
+            source: _,
+            report_path: _,
+            status,
+            call,
+            prediction,
+            probabilities,
+            possible,
+            without_markers,
+            suspicious_tiles,
+            mixture,
+            tiles,
+            examined,
+            unread_mm2,
+            explanation,
+            notes,
+            synthetic_model,
+            shares,
+            growth,
+            seed,
+        } = diagnosis;
+        Self {
+            status: Some(status),
+            tiles: Some(tiles),
+            examined: Some(examined),
+            call,
+            prediction,
+            probabilities,
+            possible,
+            explanation,
+            notes,
+            without_markers,
+            suspicious_tiles,
+            mixture,
+            unread_mm2,
+            synthetic_model,
+            shares,
+            growth,
+            seed,
+        }
+    }
 }
 
 impl Answer {
+    /// Whether the model gave no diagnosis.
     pub fn is_declined(&self) -> bool {
-        matches!(self.status, Some(Status::Inadequate | Status::OutOfScope))
+        self.status.is_some_and(Status::is_declined)
     }
 
-    /// It is known even when the model is no longer at hand.
+    /// Whether the model is known to have been trained on synthetic data. This does not need the model.
     pub fn is_from_synthetic_model(&self) -> bool {
-        self.rest.get(SYNTHETIC_KEY) == Some(&Value::Bool(true))
+        self.synthetic_model == Some(true)
     }
 
+    /// The probability of the class with this name.
     pub fn probability(&self, class: &str) -> Option<f64> {
-        self.probabilities.get(class)?.as_f64()
+        self.probabilities.get(class).copied().filter(|probability| probability.is_finite())
     }
 
-    /// The probabilities in the order of `classes`, if they are of those classes.
-    pub fn probabilities_of(&self, classes: &Classes) -> Option<Vec<f64>> {
-        let own: Vec<_> = classes.names().iter().map(|class| self.probability(class)).collect::<Option<_>>()?;
-        (own.len() == self.probabilities.len()).then_some(own)
+    /// Whether a time budget ended before all of the slide was read.
+    pub fn ran_out_of_time(&self) -> bool {
+        let is_partial = self.examined.is_some_and(|share| share != 1.0);
+        // Version 0.1 recorded no causes, because time was the only one.
+        is_partial && (self.unread_mm2.is_empty() || self.unread_mm2.contains_key(&UnreadCause::Time))
     }
 
-    /// Whether these probabilities, in the order of `classes`, are its own but for another processor's arithmetic.
-    pub fn check_agrees(&self, probabilities: &[f64], classes: &Classes) -> Result<()> {
-        let own = self.probabilities_of(classes).unwrap_or_default();
-        let is_near = own.iter().zip(probabilities).all(|(own, other)| (own - other).abs() <= AGREEMENT);
-        let differs = || Error::Request("The model does not give the recorded answer again".into());
-        (is_near && own.len() == probabilities.len()).then_some(()).ok_or_else(differs)
+    /// The probabilities in the order of `classes`, if they are of exactly those classes.
+    pub(crate) fn probabilities_of(&self, classes: &Classes) -> Option<Vec<f64>> {
+        let names = classes.names();
+        if names.len() != self.probabilities.len() {
+            return None;
+        }
+        names.iter().map(|class| self.probability(class)).collect()
     }
-
-    /// Without the model's classes, the tree is flat.
-    pub fn with_tree(mut self, classes: Option<&Classes>) -> Self {
-        self.tree = match classes.and_then(|classes| Some((classes, self.probabilities_of(classes)?))) {
-            Some((classes, probabilities)) => {
-                let possible = classes.names().iter().map(|class| self.possible.contains(class)).collect();
-                let decision = Decision { probabilities, possible, ..Decision::default() };
-                tree(classes, 0, &decision, &classes.likeliest_path(&decision.probabilities))
-            }
-            None => {
-                let leaf = |class: &String| TreeNode {
-                    name: class.clone(),
-                    probability: self.probability(class).unwrap_or_default(),
-                    followed: self.prediction.as_ref() == Some(class),
-                    possible: self.possible.contains(class),
-                    children: Vec::new(),
-                };
-                self.probabilities.keys().map(leaf).collect()
-            }
-        };
-        self
-    }
-}
-
-pub(crate) fn by_name(classes: &Classes, probabilities: &[f64]) -> Map<String, Value> {
-    classes.names().into_iter().zip(probabilities.iter().map(|&probability| probability.into())).collect()
 }

@@ -1,241 +1,267 @@
-//! Reads the answers that a job left in one folder.
+//! Reads back the cases that a job left in a folder.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use itertools::Itertools;
+use lungscope_report::{ExportedTiles, Status, read_geojson};
 use rayon::prelude::*;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::answer::Answer;
-use super::sources::{
-    SourceRecord, {self},
-};
-use super::{SPLITS_FILE, journal};
-use crate::base::error::{FileContext, Result};
+use super::sources::{self, ScanRecord, SourceRecord};
+use super::{DiagnosisFile, METRICS_FILE, REPORT_FILE, SPLITS_FILE, journal};
+use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::base::table::{Row, Table};
-use crate::cohort::{Case, patient_key};
-use crate::results::assessment::METRICS_FILE;
+use crate::base::table::Table;
+use crate::cohort::patient_key;
+use crate::results::diagnosis::Diagnosis;
 use crate::results::predictions;
 
 const ROW_LIMIT: usize = 1_000_000;
 const DIAGNOSIS_LIMIT_MB: u64 = 1;
+const REPORT_LIMIT_MB: u64 = 100;
+const GEOJSON_LIMIT_MB: u64 = 2000;
 
 /// Which job gave an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Job {
-    /// `train`, by the part of the ensemble that never saw the patient.
+pub enum Job {
+    /// `train`, by the ensemble members of the fold that held the patient out.
     HeldOut,
     /// `evaluate` or `score`.
     #[default]
     Test,
+    /// `diagnose`.
     Diagnosis,
-    /// None has: a scan that waits for its seed point.
+    /// None yet: the case is a scan that waits for its seed point.
     Unread,
 }
 
-/// One case, as its folder has it.
+/// One case, as its folder records it.
 #[derive(Clone, Default)]
-pub(crate) struct StoredCase {
-    /// The folder's name within the one that was opened; empty for that one itself.
-    pub set: String,
+pub struct StoredCase {
+    /// The folder that holds it.
     pub folder: PathBuf,
+    /// Which job gave its answer.
     pub job: Job,
-    /// What its files are called.
+    /// What its files are called. It differs from the id once another file has taken that.
     pub name: String,
-    /// Its id when it was judged.
+    /// Its id when the model read it.
     pub id: String,
-    /// A hash of the file that was judged, if the folder says.
+    /// A hash of what the model read, if the folder says.
     pub content: Option<String>,
-    /// A hash of where that file was, for a diagnosis.
-    pub place: Option<String>,
+    /// Empty if unknown.
     pub patient: String,
+    /// Empty if unknown.
     pub label: String,
+    /// What the model said.
     pub answer: Answer,
-    pub source: Option<SourceRecord>,
     /// When a diagnosis was written, in milliseconds since 1970.
     pub time: Option<u64>,
+    /// A hash of where a diagnosis's file was.
+    pub(crate) location: Option<String>,
+    pub(crate) source: Option<SourceRecord>,
     /// Its line in `predictions.csv`, if it has one.
-    pub row: Option<u64>,
-    /// A scan that waits for its seed point, with all that its sheet says.
-    pub unread: Option<Case>,
+    pub(crate) table_line: Option<u64>,
 }
 
 impl StoredCase {
-    pub fn unread(folder: &Path, case: Case) -> Self {
-        Self {
-            folder: folder.into(),
-            job: Job::Unread,
-            name: case.id.clone(),
-            id: case.id.clone(),
-            patient: case.patient.clone(),
-            label: case.label.clone(),
-            unread: Some(case),
-            ..Self::default()
+    /// Whether it can be about `patient`. If only one of the two is named, the file must be in the same location.
+    pub fn is_of_patient(&self, patient: &str, is_same_location: bool) -> bool {
+        let is_unnamed = self.patient.is_empty() || patient.is_empty();
+        patient_key(&self.patient) == patient_key(patient) || (is_unnamed && is_same_location)
+    }
+
+    /// Whether it is a CT scan.
+    pub fn is_scan(&self) -> bool {
+        self.scan().is_some() || self.job == Job::Unread || self.answer.seed.is_some()
+    }
+
+    /// The scan, series and seed that were read, if the folder says.
+    pub fn scan(&self) -> Option<&ScanRecord> {
+        self.source.as_ref()?.scan.as_ref()
+    }
+
+    /// Whether it is a row of a table of features.
+    pub fn is_row(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.is_row)
+    }
+
+    /// Where its model was, if the folder says.
+    pub fn model_path(&self) -> Option<PathBuf> {
+        match &self.source {
+            Some(source) => Some(self.folder.join(&source.model)),
+            None if self.job == Job::HeldOut => Some(self.folder.clone()),
+            None => None,
         }
     }
 
-    /// Whether it can be about the case's patient. Where only one of the two names a patient, it takes the same place.
-    pub fn is_of_patient(&self, case: &Case, is_same_place: bool) -> bool {
-        let is_unnamed = self.patient.is_empty() || case.patient.is_empty();
-        patient_key(&self.patient) == patient_key(&case.patient) || (is_unnamed && is_same_place)
+    /// A hash of its model's file, if the folder says.
+    pub fn model_content(&self) -> Option<&str> {
+        self.source.as_ref().map(|source| source.model_content.as_str())
     }
 
-    /// Unique among the cases of a review, since a name holds no slash.
-    pub fn key(&self) -> String {
-        self.key_of(&self.name)
+    /// One of a diagnosis's files, if it is there.
+    pub fn file(&self, kind: DiagnosisFile) -> Option<PathBuf> {
+        if self.job != Job::Diagnosis {
+            return None;
+        }
+        Some(kind.path(&self.folder, &self.name)).filter(|path| path.is_file())
     }
 
-    /// The key of the case of this name in the same folder.
-    pub fn key_of(&self, name: &str) -> String {
-        if self.set.is_empty() { name.into() } else { format!("{}/{name}", self.set) }
+    /// The tiles in one of a diagnosis's GeoJSON files, if it is there.
+    pub fn exported_tiles(&self, kind: DiagnosisFile) -> Result<Option<ExportedTiles>> {
+        let Some(path) = self.file(kind) else { return Ok(None) };
+        files::check_size(&path, GEOJSON_LIMIT_MB)?;
+        read_geojson(File::open(&path).reading(&path)?).reading(&path).map(Some)
     }
 
-    /// One of a diagnosis's own files, if it is there.
-    pub fn file(&self, kind: &str) -> Option<PathBuf> {
-        Some(self.folder.join(format!("{}.{kind}", self.name)))
-            .filter(|path| self.job == Job::Diagnosis && path.is_file())
+    /// Where the HTML report of a diagnosis is, or else that of the case's cohort.
+    pub fn report_path(&self) -> Option<PathBuf> {
+        match self.job {
+            Job::Diagnosis | Job::Unread => self.file(DiagnosisFile::Report),
+            Job::HeldOut | Job::Test => Some(self.folder.join(REPORT_FILE)).filter(|path| path.is_file()),
+        }
+    }
+
+    /// That report. Fails if there is none.
+    pub fn report(&self) -> Result<String> {
+        let path = self.report_path().ok_or_else(|| Error::Request(format!("{} has no report", self.name)))?;
+        files::read_text(&path, REPORT_LIMIT_MB)
+    }
+
+    /// Whether its files have been renamed to make room for another case with its id.
+    pub(crate) fn is_set_aside(&self) -> bool {
+        self.name != self.id
     }
 }
 
-/// What the files of a diagnosis are called once another file has taken its place and its id.
-pub(crate) fn aside_name(id: &str, content: &str) -> String {
-    format!("{id}-earlier-{content:.8}")
-}
-
-/// The folder's cases. A folder that no job wrote has none.
-pub(crate) fn read(folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
-    let table = folder.join(predictions::FILE_NAME);
-    if !table.exists() && !folder.join(sources::FILE_NAME).exists() {
+/// The cases in a folder. A folder that no job wrote has none.
+pub fn read_cases(folder: &Path) -> Result<Vec<StoredCase>> {
+    if !folder.join(predictions::FILE_NAME).exists() && !folder.join(sources::FILE_NAME).exists() {
         Ok(Vec::new())
     } else if folder.join(METRICS_FILE).exists() {
-        with_sources(rows(&table, folder, set)?, folder)
+        with_sources(read_table(folder)?, folder)
     } else {
-        read_diagnoses(folder, set)
+        read_diagnoses(folder)
     }
 }
 
 /// Every run's diagnoses in order of name, whether or not the table has them.
-pub(crate) fn read_diagnoses(folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
-    let rows = rows(&folder.join(predictions::FILE_NAME), folder, set).unwrap_or_default();
-    let rows: HashMap<_, _> = rows.iter().map(|row| (&row.id, row)).collect();
+pub(crate) fn read_diagnoses(folder: &Path) -> Result<Vec<StoredCase>> {
     let paths = fs::read_dir(folder).reading(folder)?.flatten().map(|entry| entry.path());
     let paths = paths.filter(|path| files::extension(path) == "json").sorted().collect_vec();
-    let mut entries: Vec<_> = paths.par_iter().filter_map(|path| diagnosis(path, folder, set)).collect();
+    let mut cases: Vec<_> = paths.par_iter().filter_map(|path| read_diagnosis(path, folder)).collect();
+
     // What `diagnose --json` printed may have been saved beside the file that it repeats.
-    let originals = entries.iter().filter(|entry| entry.name == entry.id);
-    let originals: HashSet<_> = originals.map(|entry| (entry.id.clone(), entry.content.clone())).collect();
-    entries.retain(|entry| entry.name == entry.id || !originals.contains(&(entry.id.clone(), entry.content.clone())));
+    let identity = |case: &StoredCase| (case.id.clone(), case.content.clone());
+    let originals: HashSet<_> = cases.iter().filter(|case| !case.is_set_aside()).map(identity).collect();
+    cases.retain(|case| !case.is_set_aside() || !originals.contains(&identity(case)));
+
     // A damaged file must not take its case out of the table too.
-    let readable: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
-    let is_damaged =
-        |row: &&&StoredCase| !readable.contains(&row.name) && folder.join(format!("{}.json", row.name)).exists();
-    entries.extend(
-        rows.values().filter(is_damaged).map(|row| StoredCase { job: Job::Diagnosis, ..StoredCase::clone(row) }),
-    );
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
-    for entry in &mut entries {
-        if let Some(row) = rows.get(&entry.name) {
-            (entry.patient, entry.label, entry.row) = (row.patient.clone(), row.label.clone(), row.row);
+    let rows = read_table(folder).unwrap_or_default();
+    let readable: HashSet<_> = cases.iter().map(|case| case.name.clone()).collect();
+    for row in &rows {
+        if !readable.contains(&row.name) && DiagnosisFile::Json.path(folder, &row.name).exists() {
+            cases.push(StoredCase { job: Job::Diagnosis, ..row.clone() });
         }
     }
-    with_sources(entries, folder)
-}
+    cases.sort_by(|a, b| a.name.cmp(&b.name));
 
-fn with_sources(entries: Vec<StoredCase>, folder: &Path) -> Result<Vec<StoredCase>> {
-    let mut known = journal::read::<SourceRecord>(&folder.join(sources::FILE_NAME))?
-        .into_iter()
-        .into_group_map_by(|source| source.case.clone());
-    let tabled = time_of(&folder.join(predictions::FILE_NAME));
-    let with_source = |mut entry: StoredCase| {
-        let is_own = |source: &SourceRecord| entry.content.as_ref().is_none_or(|content| *content == source.content);
-        let own = known.get_mut(&entry.id).and_then(|all| Some(all.remove(all.iter().rposition(is_own)?)));
-        if let Some(source) = &own {
-            entry.content = Some(source.content.clone());
-            // Until a job has written the table, the row of this name may be an earlier case's.
-            let is_newer_than_row = entry.time > tabled;
-            for (field, noted) in [(&mut entry.patient, &source.patient), (&mut entry.label, &source.label)] {
-                if field.is_empty() || is_newer_than_row {
-                    field.clone_from(noted);
-                }
-            }
+    // The JSON gets passed on, so only the table has the patient and the label.
+    let rows: HashMap<_, _> = rows.iter().map(|row| (&row.name, row)).collect();
+    for case in &mut cases {
+        if let Some(row) = rows.get(&case.name) {
+            case.patient.clone_from(&row.patient);
+            case.label.clone_from(&row.label);
+            case.table_line = row.table_line;
         }
-        StoredCase { source: own, ..entry }
-    };
-    Ok(entries.into_iter().map(with_source).collect())
+    }
+    with_sources(cases, folder)
 }
 
-fn rows(path: &Path, folder: &Path, set: &str) -> Result<Vec<StoredCase>> {
-    let table = Table::read(path, &[&["case"], &["prediction"]], ROW_LIMIT)?;
+/// Gives each case the last line of `sources.jsonl` that is about it.
+fn with_sources(mut cases: Vec<StoredCase>, folder: &Path) -> Result<Vec<StoredCase>> {
+    let records = journal::read::<SourceRecord>(&folder.join(sources::FILE_NAME))?;
+    let mut records_by_id = records.into_iter().into_group_map_by(|record| record.case.clone());
+    let table_time = time_written(&folder.join(predictions::FILE_NAME));
+    for case in &mut cases {
+        let Some(records) = records_by_id.get_mut(&case.id) else { continue };
+        let has_content = |record: &SourceRecord| case.content.as_ref().is_none_or(|hash| *hash == record.content);
+        let Some(index) = records.iter().rposition(has_content) else { continue };
+        let record = records.remove(index);
+        // Until a job has written the table, the row of this name may be an earlier case's.
+        let is_newer_than_row = case.time > table_time;
+        if case.patient.is_empty() || is_newer_than_row {
+            case.patient.clone_from(&record.patient);
+        }
+        if case.label.is_empty() || is_newer_than_row {
+            case.label.clone_from(&record.label);
+        }
+        case.content = Some(record.content.clone());
+        case.source = Some(record);
+    }
+    Ok(cases)
+}
+
+/// A case for each row of `predictions.csv`.
+fn read_table(folder: &Path) -> Result<Vec<StoredCase>> {
+    let table = Table::read(&folder.join(predictions::FILE_NAME), &[&["case"], &["prediction"]], ROW_LIMIT)?;
     let columns = [&["case"], &["patient"], &["label"], &["prediction"], &["call"], &["status"]];
     let [case, patient, label, prediction, call, status] = columns.map(|name| table.column(name).ok().flatten());
-    let classes = table.prefixed("p_");
+    let class_columns = table.prefixed("p_");
     let job = if folder.join(SPLITS_FILE).exists() { Job::HeldOut } else { Job::Test };
-    let mut uses = HashMap::<String, usize>::new();
-    let entry = |row: &Row| {
-        let chance =
-            |&(column, class): &(usize, &str)| Some((class.into(), row.text(column).parse::<f64>().ok()?.into()));
+    let mut seen = HashSet::new();
+    let mut cases = Vec::new();
+    for row in &table.rows {
+        let probability = |&(column, class): &(usize, &str)| Some((class.into(), row.text(column).parse().ok()?));
         let answer = Answer {
-            status: serde_json::from_value(row.text(status).into()).ok(),
+            status: Status::from_name(row.text(status)),
             call: row.filled(call).map(String::from),
             prediction: row.filled(prediction).map(String::from),
-            probabilities: classes.iter().filter_map(chance).collect(),
+            probabilities: class_columns.iter().filter_map(probability).collect(),
             ..Answer::default()
         };
         // A table that was given to `score` may name its cases by path, or twice.
         let id = row.text(case).replace('/', "_");
-        let name = match *uses.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1) {
-            1 => id,
-            _ => format!("{id} (row {})", row.line),
-        };
-        let set = set.into();
-        let folder = folder.into();
-        let patient = row.text(patient).into();
-        let label = row.text(label).into();
-        StoredCase {
-            set,
-            folder,
+        let name = if seen.insert(id.clone()) { id } else { format!("{id} (row {})", row.line) };
+        cases.push(StoredCase {
+            folder: folder.into(),
             job,
             id: name.clone(),
             name,
-            patient,
-            label,
+            patient: row.text(patient).into(),
+            label: row.text(label).into(),
             answer,
-            row: Some(row.line),
+            table_line: Some(row.line),
             ..StoredCase::default()
-        }
-    };
-    Ok(table.rows.iter().map(entry).collect())
+        });
+    }
+    Ok(cases)
 }
 
-/// Nothing if the file is some other JSON.
-fn diagnosis(path: &Path, folder: &Path, set: &str) -> Option<StoredCase> {
-    let mut fields: Value = serde_json::from_str(&files::read_text(path, DIAGNOSIS_LIMIT_MB).ok()?).ok()?;
-    let fields = fields.as_object_mut()?;
-    let id = fields.shift_remove("case").filter(|_| fields.contains_key("probabilities"))?.as_str()?.to_owned();
-    let source = fields.shift_remove("source").unwrap_or_default();
-    let [place, content] = [0, 1].map(|at| source[at].as_str().map(String::from));
+/// Nothing if the file is some other JSON, or is damaged.
+fn read_diagnosis(path: &Path, folder: &Path) -> Option<StoredCase> {
+    let text = files::read_text(path, DIAGNOSIS_LIMIT_MB).ok()?;
+    let diagnosis: Diagnosis = serde_json::from_str(&text).ok()?;
     Some(StoredCase {
-        set: set.into(),
         folder: folder.into(),
         job: Job::Diagnosis,
         name: path.file_stem()?.to_string_lossy().into_owned(),
-        id,
-        content,
-        place,
-        answer: serde_json::from_value(std::mem::take(fields).into()).ok()?,
-        time: time_of(path),
+        id: diagnosis.case.clone(),
+        content: Some(diagnosis.source.content.clone()),
+        location: Some(diagnosis.source.location.clone()),
+        answer: diagnosis.into(),
+        time: time_written(path),
         ..StoredCase::default()
     })
 }
 
-/// When a file was written, in milliseconds since 1970.
-fn time_of(path: &Path) -> Option<u64> {
+/// In milliseconds since 1970.
+fn time_written(path: &Path) -> Option<u64> {
     let written = fs::metadata(path).and_then(|file| file.modified()).ok()?;
     written.duration_since(UNIX_EPOCH).ok().map(|time| time.as_millis() as u64)
 }

@@ -16,12 +16,12 @@ use crate::base::files;
 
 const SIZE_LIMIT_MB: u64 = 500;
 
-pub(crate) fn line(entry: &impl Serialize) -> String {
+pub(super) fn line(entry: &impl Serialize) -> String {
     serde_json::to_string(entry).expect("an entry is plain data") + "\n"
 }
 
 /// The entry is on the disk when this returns.
-pub(crate) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
+pub(super) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
     let append = || -> io::Result<()> {
         let mut file = File::options().read(true).append(true).create(true).open(path)?;
         // Some network shares have no locks, and appending is safe enough without one.
@@ -40,7 +40,7 @@ pub(crate) fn append(path: &Path, entry: &impl Serialize) -> Result<()> {
 }
 
 /// The whole entries, oldest first. A file that is not there has none.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     if !path.exists() {
         return Ok(Vec::new());
     }
@@ -60,12 +60,10 @@ mod tests {
         let path = folder.path().join("journal");
         fs::write(&path, "[1]\n[2").unwrap();
         std::thread::scope(|scope| {
-            (3..9).for_each(|number| {
-                drop(scope.spawn({
-                    let path = &path;
-                    move || append(path, &[number]).unwrap()
-                }))
-            })
+            for number in 3..9 {
+                let path = &path;
+                scope.spawn(move || append(path, &[number]).unwrap());
+            }
         });
         let mut entries = read::<[u8; 1]>(&path).unwrap().concat();
         entries.sort();

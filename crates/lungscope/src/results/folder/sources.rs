@@ -22,7 +22,7 @@ pub(crate) const FILE_NAME: &str = "sources.jsonl";
 pub(crate) struct SourceRecord {
     pub case: String,
     pub path: String,
-    /// A hash of what was has_status: the file, a scan round its seed, or a row.
+    /// A hash of what was read: the file, a scan round its seed, or a row.
     pub content: String,
     pub patient: String,
     pub label: String,
@@ -40,28 +40,30 @@ pub(crate) struct SourceRecord {
     pub precision: String,
 }
 
+/// Which part of which scan a model read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ScanRecord {
+pub struct ScanRecord {
     /// A hash of the scan, whatever the seed.
     pub identity: String,
+    /// The series that was named, if one was.
     pub series: String,
+    /// The seed point.
     pub seed: Point,
 }
 
 impl SourceRecord {
-    /// What all of a job's cases share. `model` is where it will be, and where it is.
-    fn of_job(folder: &Path, model: [&Path; 2], context: &Context) -> Result<Self> {
-        let [model, current] = model.map(model_file);
+    /// What all of a job's cases share. The model will be at `final_model`, and is now at `staged_model`.
+    fn of_job(folder: &Path, [final_model, staged_model]: [&Path; 2], context: &Context) -> Result<Self> {
         Ok(Self {
-            model: relative(&model, folder),
-            model_content: files::content_id(&current)?,
+            model: relative(&model_file(final_model), folder),
+            model_content: files::content_id(&model_file(staged_model))?,
             cache: relative(&context.cache, folder),
             precision: context.precision.to_string(),
             ..Self::default()
         })
     }
 
-    fn with(&self, case: &Case, content: &str, folder: &Path) -> Self {
+    fn with_case(&self, case: &Case, content: &str, folder: &Path) -> Self {
         Self {
             case: case.id.clone(),
             path: relative(&case.path, folder),
@@ -93,9 +95,12 @@ impl SourceRecord {
             ..Case::at(&folder.join(&self.path), self.scan.is_some())
         };
         if let Some(scan) = &self.scan {
-            (case.seeding.point, case.seeding.series) = (Some(scan.seed), scan.series.clone());
+            case.seeding.point = Some(scan.seed);
+            case.seeding.series.clone_from(&scan.series);
         }
-        self.specimen.iter().for_each(|specimen| case.remarks.set_specimen(specimen));
+        if let Some(specimen) = &self.specimen {
+            case.remarks.set_specimen(specimen);
+        }
         case
     }
 }
@@ -114,13 +119,17 @@ impl<'a> Sources<'a> {
     /// Notes where one more case is, with the hash of its `content` that its diagnosis has.
     pub fn add(&self, case: &Case, content: &str, context: &Context) {
         // Some object stores cannot append, which is no reason to withhold a diagnosis.
-        if let Err(error) = journal::append(&self.folder.join(FILE_NAME), &self.job.with(case, content, self.folder)) {
+        if let Err(error) =
+            journal::append(&self.folder.join(FILE_NAME), &self.job.with_case(case, content, self.folder))
+        {
             context.progress.note(&format!("{error}. The viewer will need --slides and --model."));
         }
     }
 }
 
-/// Notes where a cohort's cases are, in place of any earlier cohort's. `model` is where it will be, and where it is.
+/// Notes where a cohort's cases are, in place of any earlier cohort's.
+///
+/// `model` has the model's final path and its present one, which differ while `train` is publishing it.
 pub(crate) fn replace<'a>(
     folder: &Path,
     model: [&Path; 2],
@@ -128,19 +137,20 @@ pub(crate) fn replace<'a>(
     context: &Context,
 ) -> Result<()> {
     let job = SourceRecord::of_job(folder, model, context)?;
-    // A file that has gone since it was read costs the viewer that case, and the job nothing.
-    let lines = cases
-        .collect_vec()
-        .into_par_iter()
-        .filter_map(|case| Some(job.with(case, &case.identity_hashes().ok()?[1], folder)));
-    files::write(&folder.join(FILE_NAME), lines.map(|source| journal::line(&source)).collect::<String>())
+    let line = |case: &Case| {
+        // If a file has gone since it was read, the viewer cannot show that case, but the job need not fail.
+        let [_, content] = case.identity_hashes().ok()?;
+        Some(journal::line(&job.with_case(case, &content, folder)))
+    };
+    let lines: String = cases.collect_vec().into_par_iter().filter_map(line).collect();
+    files::write(&folder.join(FILE_NAME), lines)
 }
 
 pub(crate) fn model_file(model: &Path) -> PathBuf {
     if model.is_dir() { model.join(model::FILE_NAME) } else { model.into() }
 }
 
-/// The one spelling of a path. A link to a file keeps its own name, since outlines and companion files are found by it.
+/// The canonical form of a path. A link to a file keeps its own name, since annotations and companion files are found by it.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     match path.parent().zip(path.file_name()) {
         Some((parent, name)) => canonical(parent).join(name),
@@ -152,11 +162,11 @@ fn canonical(path: &Path) -> PathBuf {
     Path::new(".").join(path).canonicalize().unwrap_or_else(|_| path.into())
 }
 
-/// The way from `folder` to `path`, with the separator that every system reads.
+/// `path` relative to `folder`, with the separator that every system reads.
 pub(crate) fn relative(path: &Path, folder: &Path) -> String {
     let path = resolved(path);
     let folder = canonical(folder);
-    let shared = path.components().zip(folder.components()).take_while(|(own, other)| own == other).count();
+    let shared = path.components().zip(folder.components()).take_while(|(a, b)| a == b).count();
     if shared == 0 {
         // On another drive.
         return path.to_string_lossy().into();

@@ -1,101 +1,139 @@
 //! Readers' verdicts: kept for good in `verdicts.jsonl`, and exported as the `reader_` columns that `score` reads.
 
-use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::cases::{self, StoredCase};
 use super::journal;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::files::{self, Lock};
 use crate::base::table::key;
 
-pub(crate) const JOURNAL: &str = "verdicts.jsonl";
+const JOURNAL: &str = "verdicts.jsonl";
 const TABLE: &str = "predictions_with_readers.csv";
+const LONGEST_NAME: usize = 60;
 
-/// It holds the class and not just "agree", so that it still stands when the case is diagnosed again.
+/// One line of the journal. It holds the label and not just "agree", so it stands when the case is diagnosed again.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Verdict {
-    pub case: String,
+struct Verdict {
+    case: String,
     /// Tells the case from a later slide of the same name.
-    pub content: Option<String>,
-    pub reader: String,
+    content: Option<String>,
+    reader: String,
     /// Nothing if the reader took their verdict back.
-    pub label: Option<String>,
+    label: Option<String>,
     /// Seconds since 1970.
-    pub time: u64,
+    time: u64,
 }
 
-/// One folder's verdicts.
+/// A name that can head a `reader_` column.
+pub struct ReaderName(String);
+
+impl ReaderName {
+    /// Fails if the name is blank or too long.
+    pub fn new(typed: &str) -> Result<Self> {
+        let name = typed.split_whitespace().join(" ");
+        if key(&name).is_empty() || name.chars().count() > LONGEST_NAME || name.contains(char::is_control) {
+            let remedy = format!("give the reader's name or initials, in up to {LONGEST_NAME} characters");
+            return Err(Error::Request(remedy));
+        }
+        Ok(Self(name))
+    }
+}
+
+/// The verdicts of human readers on one folder's cases.
 #[derive(Default)]
-pub(crate) struct Verdicts {
+pub struct Verdicts {
     /// By case, oldest first.
-    all: HashMap<String, Vec<Verdict>>,
+    by_case: HashMap<String, Vec<Verdict>>,
     /// As each was first spelt.
-    pub readers: Vec<String>,
+    readers: Vec<String>,
 }
 
 impl Verdicts {
+    /// A folder without a journal has none. Fails if the journal cannot be read.
     pub fn read(folder: &Path) -> Result<Self> {
         let all = journal::read::<Verdict>(&folder.join(JOURNAL))?;
         let readers = all.iter().map(|verdict| verdict.reader.clone()).unique_by(|reader| key(reader)).collect();
-        Ok(Self { readers, all: all.into_iter().into_group_map_by(|verdict| verdict.case.clone()) })
+        Ok(Self { readers, by_case: all.into_iter().into_group_map_by(|verdict| verdict.case.clone()) })
     }
 
-    /// Each reader's last word on the case.
-    pub fn of(&self, entry: &StoredCase) -> Value {
-        let own = self.readers.iter().filter_map(|reader| Some((reader, self.label(entry, reader)?)));
-        let agrees =
-            |label| [&entry.answer.call, &entry.answer.prediction].iter().any(|own| own.as_deref() == Some(label));
-        own.map(|(reader, label)| {
-            json!({ "reader": reader, "label": label, "agrees": agrees(label) && !entry.answer.is_declined() })
-        })
-        .collect()
+    /// Records that `reader` gives the case this `label`, or without one takes their verdict back.
+    ///
+    /// The verdict is on the disk when this returns. A failure to update the exported table is only passed to `warn`,
+    /// because a spreadsheet may be holding that file open.
+    pub fn record(case: &StoredCase, reader: ReaderName, label: Option<String>, warn: impl Fn(Error)) -> Result<()> {
+        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let verdict = Verdict { case: case.id.clone(), content: case.content.clone(), reader: reader.0, label, time };
+        journal::append(&case.folder.join(JOURNAL), &verdict)?;
+        write_table(&case.folder).unwrap_or_else(warn);
+        Ok(())
     }
 
-    fn label(&self, entry: &StoredCase, reader: &str) -> Option<&str> {
-        let is_own = |verdict: &&Verdict| {
-            let contents = verdict.content.as_ref().zip(entry.content.as_ref());
+    /// Each reader who has a verdict on the case, with their latest label.
+    pub fn on<'a>(&'a self, case: &'a StoredCase) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.readers.iter().filter_map(|reader| Some((reader.as_str(), self.label(case, reader)?)))
+    }
+
+    /// The predictions for `cases` as CSV, with a column for each reader. The verdicts of the reader `reference` take
+    /// the place of the labels.
+    ///
+    /// Fails if `reference` has given no verdict.
+    pub fn export(&self, cases: &[&StoredCase], reference: Option<&str>) -> Result<Vec<u8>> {
+        if let Some(name) = reference
+            && !self.readers.iter().any(|reader| key(reader) == key(name))
+        {
+            return Err(Error::Request(format!("“{name}” has given no verdict in this folder")));
+        }
+        let mut table = Vec::new();
+        self.write_csv(cases, &[], reference, &mut table).expect("writing to memory cannot fail");
+        Ok(table)
+    }
+
+    fn label(&self, case: &StoredCase, reader: &str) -> Option<&str> {
+        let applies = |verdict: &&Verdict| {
+            let contents = verdict.content.as_ref().zip(case.content.as_ref());
             key(&verdict.reader) == key(reader) && contents.is_none_or(|(then, now)| then == now)
         };
-        self.all.get(&entry.id)?.iter().rfind(is_own)?.label.as_deref()
+        self.by_case.get(&case.id)?.iter().rfind(applies)?.label.as_deref()
     }
 
-    /// `predictions.csv` with a column for each reader, but for `reference`, whose verdicts become the labels.
-    /// It has the classes of all the entries' models, and any further `classes`.
-    pub fn write(
+    /// Writes what [`Self::export`] gives. It has the classes of all the cases' models, and any further `classes`.
+    pub(super) fn write_csv(
         &self,
-        entries: &[impl Borrow<StoredCase>],
+        cases: &[&StoredCase],
         classes: &[String],
         reference: Option<&str>,
         out: impl Write,
     ) -> io::Result<()> {
-        let entries: Vec<&StoredCase> = entries.iter().map(Borrow::borrow).collect();
-        let classes = entries.iter().flat_map(|entry| entry.answer.probabilities.keys()).chain(classes);
+        let classes = cases.iter().flat_map(|case| case.answer.probabilities.names()).chain(classes);
         let classes = classes.unique().collect_vec();
-        let has_read = |reader: &&String| entries.iter().any(|entry| self.label(entry, reader).is_some());
+        let has_verdict = |reader: &&String| cases.iter().any(|case| self.label(case, reader).is_some());
         let readers = self.readers.iter().filter(|reader| Some(key(reader)) != reference.map(key));
-        let readers = readers.filter(has_read).collect_vec();
-        let header = ["case", "patient", "label", "prediction", "call", "status"].map(String::from).into_iter();
-        let header = header.chain(classes.iter().map(|class| format!("p_{class}")));
-        let header = header.chain(readers.iter().map(|reader| format!("reader_{reader}"))).collect_vec();
+        let readers = readers.filter(has_verdict).collect_vec();
+
+        let mut header = Vec::from(["case", "patient", "label", "prediction", "call", "status"].map(String::from));
+        header.extend(classes.iter().map(|class| format!("p_{class}")));
+        header.extend(readers.iter().map(|reader| format!("reader_{reader}")));
         let mut table = CsvWriter::new(out);
         table.row(header.iter().map(|name| Cell::Text(name)))?;
-        for entry in entries {
-            let answer = &entry.answer;
-            let label = |reader| self.label(entry, reader).unwrap_or_default();
-            let status = answer.status.map(|status| status.to_string());
-            let own = [&answer.prediction, &answer.call, &status].map(|text| text.as_deref().unwrap_or_default());
-            let texts = [&*entry.name, &entry.patient, reference.map_or(&*entry.label, label)].into_iter().chain(own);
-            let chances = classes.iter().map(|class| answer.probability(class).map_or(Cell::Text(""), Cell::Number));
-            let verdicts = readers.iter().map(|reader| Cell::Text(label(reader)));
-            table.row(texts.map(Cell::Text).chain(chances).chain(verdicts))?;
+        for case in cases {
+            let answer = &case.answer;
+            let verdict_of = |reader| self.label(case, reader).unwrap_or_default();
+            let label = reference.map_or(case.label.as_str(), verdict_of);
+            let prediction = answer.prediction.as_deref().unwrap_or_default();
+            let call = answer.call.as_deref().unwrap_or_default();
+            let status = answer.status.map(|status| status.to_string()).unwrap_or_default();
+            let mut cells = Vec::from([&case.name, &case.patient, label, prediction, call, &status].map(Cell::Text));
+            cells.extend(classes.iter().map(|class| answer.probability(class).map_or(Cell::Text(""), Cell::Number)));
+            cells.extend(readers.iter().map(|reader| Cell::Text(verdict_of(reader))));
+            table.row(cells)?;
         }
         table.finish()
     }
@@ -106,10 +144,11 @@ pub(crate) fn write_table(folder: &Path) -> Result<()> {
     if !folder.join(JOURNAL).exists() {
         return Ok(());
     }
-    // A reader cannot wait for a job to release the folder. Whoever writes last must have read last, though.
+    // The table has a lock of its own, since a reader cannot wait for a job to release the folder. It is taken before
+    // reading, so that the last to write the table has seen every verdict.
     let path = folder.join(TABLE);
     let _lock = Lock::file_when_free(&path)?;
     let verdicts = Verdicts::read(folder)?;
-    let entries = cases::read(folder, "")?;
-    files::write_with(&path, |out| verdicts.write(&entries, &[], None, out))
+    let cases = cases::read_cases(folder)?;
+    files::write_with(&path, |out| verdicts.write_csv(&cases.iter().collect_vec(), &[], None, out))
 }

@@ -4,10 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use lungscope::Result;
+use lungscope::replay::CaseFile;
 use lungscope_slide::{Slide, slide_files};
-
-use crate::base::error::Result;
-use crate::cohort::Case;
 
 /// A slide must be whole, and unchanged for this long.
 const STILL: Duration = Duration::from_secs(2);
@@ -17,7 +16,8 @@ const LARGE_SIDE: u32 = 8192;
 /// A file that stays unfinished for this long is shown as a failure, though it is still watched.
 const STALLED: Duration = Duration::from_secs(60);
 
-pub(super) type Turn = (Instant, Option<SystemTime>);
+/// When a slide was first seen, and the date of its newest file.
+pub(super) type ArrivalOrder = (Instant, Option<SystemTime>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Stage {
@@ -25,13 +25,16 @@ pub(super) enum Stage {
     Arriving(Option<String>),
     Queued,
     Done,
-    /// It is tried again at this time, since a share that dropped out may be back.
-    Failed(String, Instant),
+    /// It is tried again at `retry`, since a share that dropped out may be back.
+    Failed {
+        cause: String,
+        retry: Instant,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Arrival {
-    pub case: Case,
+    pub file: CaseFile,
     pub stage: Stage,
     /// The size and date of each of the slide's files.
     pub stamps: Vec<(u64, Option<SystemTime>)>,
@@ -46,13 +49,13 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
-    /// What has become of the case's file by `now`, given what it was `before`.
-    pub fn after(before: Option<Self>, case: Case, now: Instant) -> Self {
-        let stamp = |path: PathBuf| fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok()));
-        let stamps: Vec<_> = slide_files(&case.path).into_iter().filter_map(stamp).collect();
-        let Some(mut own) = before.filter(|before| before.stamps == stamps) else {
+    /// What has become of the file by `now`, given what it was `before`.
+    pub fn after(before: Option<Self>, file: CaseFile, now: Instant) -> Self {
+        let stamp = |path: PathBuf| fs::metadata(path).ok().map(|metadata| (metadata.len(), metadata.modified().ok()));
+        let stamps: Vec<_> = slide_files(file.path()).into_iter().filter_map(stamp).collect();
+        let Some(mut arrival) = before.filter(|before| before.stamps == stamps) else {
             return Self {
-                case,
+                file,
                 stage: Stage::Arriving(None),
                 stamps,
                 content_ids: Vec::new(),
@@ -62,26 +65,28 @@ impl Arrival {
             };
         };
         // Its id may have changed with the arrival of a namesake.
-        own.case = case;
-        match own.stage {
-            Stage::Failed(_, retry) if retry <= now => own.stage = Stage::Queued,
-            Stage::Arriving(_) if own.checked.is_none_or(|checked| now >= checked + STILL) => {
-                own.checked = Some(now);
-                own.stage = own.check(now).unwrap_or_else(|error| Stage::Arriving(Some(error.without_folder())));
+        arrival.file = file;
+        match arrival.stage {
+            Stage::Failed { retry, .. } if retry <= now => arrival.stage = Stage::Queued,
+            Stage::Arriving(_) if arrival.checked.is_none_or(|checked| now >= checked + STILL) => {
+                arrival.checked = Some(now);
+                arrival.stage =
+                    arrival.check(now).unwrap_or_else(|error| Stage::Arriving(Some(error.without_folder())));
             }
             _ => {}
         }
-        own
+        arrival
     }
 
     fn check(&mut self, now: Instant) -> Result<Stage> {
-        let content_ids = self.case.content_ids()?;
+        let content_ids = self.file.content_ids()?;
         if content_ids != self.content_ids {
-            (self.content_ids, self.changed) = (content_ids, now);
+            self.content_ids = content_ids;
+            self.changed = now;
             return Ok(Stage::Arriving(None));
         }
-        Slide::check_whole(&self.case.path)?;
-        let slide = self.case.open_slide()?;
+        Slide::check_whole(self.file.path())?;
+        let slide = self.file.open_slide()?;
         let lacks_pyramid = slide.info().levels.len() == 1 && slide.info().width.max(slide.info().height) > LARGE_SIDE;
         Ok(if lacks_pyramid && now < self.changed + STILL_WITHOUT_PYRAMID {
             Stage::Arriving(None)
@@ -91,16 +96,16 @@ impl Arrival {
     }
 
     /// Its place in the order of arrival. Dates only settle ties, as a copy may keep an old one.
-    pub fn turn(&self) -> Turn {
+    pub fn order(&self) -> ArrivalOrder {
         (self.appeared, self.stamps.iter().filter_map(|(_, date)| *date).max())
     }
 
     /// Why it has no answer and none is on the way.
     pub fn failure(&self, now: Instant) -> Option<&str> {
         match &self.stage {
-            Stage::Arriving(lack) => lack.as_deref().filter(|_| now >= self.changed + STALLED),
-            Stage::Failed(cause, _) => Some(cause),
-            Stage::Queued | Stage::Done => None,
+            Stage::Arriving(cause) if now >= self.changed + STALLED => cause.as_deref(),
+            Stage::Failed { cause, .. } => Some(cause),
+            Stage::Arriving(_) | Stage::Queued | Stage::Done => None,
         }
     }
 }
@@ -124,9 +129,10 @@ mod tests {
         let mut after = |seconds: u32| {
             for _ in 0..seconds {
                 now += Duration::from_secs(1);
-                arrival = Some(Arrival::after(arrival.take(), Case::at(&path, false), now));
+                arrival = Some(Arrival::after(arrival.take(), CaseFile::slide_at(&path), now));
             }
-            arrival.as_ref().map(|own| (own.stage == Stage::Queued, own.failure(now).is_some())).unwrap()
+            let latest = arrival.as_ref().unwrap();
+            (latest.stage == Stage::Queued, latest.failure(now).is_some())
         };
         for length in [0, 7, whole.len() / 2, whole.len() - 40] {
             fs::write(&path, &whole[..length]).unwrap();

@@ -4,10 +4,12 @@ use itertools::Itertools;
 use lungscope_report::{Status, Suspicious};
 use lungscope_slide::Slide;
 
-use super::case_result::{CaseResult, percent};
+use super::CaseResult;
+use super::wording::percent;
 use crate::base::error::Result;
 use crate::base::text::counted;
 use crate::input::positions::Positions;
+use crate::results::by_name::ByName;
 use crate::validate::decision::Unfamiliar;
 use crate::validate::tile_rules::{LEAST_COMPONENT, by_malignancy};
 
@@ -17,7 +19,7 @@ const TILES_SHOWN: usize = 6;
 
 impl CaseResult<'_> {
     /// Each of the two subtypes of a mixed tumour with its share. Empty for any other case.
-    pub fn mixture(&self) -> Vec<(String, f64)> {
+    pub fn mixture(&self) -> ByName<f64> {
         let names = self.model.classes.names();
         let mixture = self.decision.mixture.filter(|[_, (_, smaller)]| *smaller >= LEAST_COMPONENT);
         mixture.iter().flatten().map(|&(class, share)| (names[class].clone(), share)).collect()
@@ -74,7 +76,7 @@ impl CaseResult<'_> {
     }
 
     /// Says so if only a small part of the slide looks malignant.
-    pub(super) fn focus_note(&self) -> Option<String> {
+    pub(super) fn small_focus_note(&self) -> Option<String> {
         let suspicious = self.decision.suspicious;
         if self.decision.is_declined() {
             return None;
@@ -94,8 +96,8 @@ impl CaseResult<'_> {
     /// Nothing for a single tile, or for a model that has no benign class.
     pub fn suspicious(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Option<Suspicious>> {
         let classes = &self.model.classes;
-        let is_guarded = self.model.safeguards.tile_rules.as_ref().is_some_and(|rules| rules.guard.is_some());
-        if !is_guarded || self.tile_probabilities.len() <= classes.leaves.len() {
+        let has_guard = self.model.safeguards.tile_rules.as_ref().is_some_and(|rules| rules.guard.is_some());
+        if !has_guard || self.tile_probabilities.len() <= classes.leaves.len() {
             return Ok(None);
         }
         let ranked = by_malignancy(self.tile_probabilities, classes).into_iter().map(|(tile, _)| tile).collect_vec();

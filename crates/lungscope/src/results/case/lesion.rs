@@ -6,58 +6,34 @@ use lungscope_ct::Plane;
 use lungscope_report::{ChestView, Closeup, Closeups, Evidence};
 use lungscope_slide::StainNormalisation;
 use rayon::prelude::*;
-use serde::Serialize;
 
-use super::case_result::CaseResult;
+use super::CaseResult;
 use crate::base::error::Result;
 use crate::input::scans::{Lesion, picture};
 use crate::input::slide::TiledSlide;
 use crate::model::grad_cam::GradCam;
 use crate::recipe::CtViews;
+use crate::results::diagnosis::{CropHeat, SeedFindings};
 
 const CROP_SIDE: u32 = 256;
 /// A corner of a crop may well leave a scan that was trimmed to the lungs.
 const NOTABLY_OUTSIDE: f32 = 0.1;
-
-/// Where a scan was read.
-#[derive(Clone, Debug, Serialize)]
-pub struct SeedFindings {
-    /// The seed's x, y and z, in LPS millimetres.
-    pub point: [f64; 3],
-    /// The Hounsfield units there.
-    pub hu: f32,
-    /// The side of each crop, which is centred on the seed.
-    pub side_mm: f64,
-    /// For each plane that the model reads. Empty without a network, or if the case was declined.
-    pub grad_cam: Vec<CropHeat>,
-}
-
-/// Grad-CAM of the predicted class over one crop.
-#[derive(Clone, Debug, Serialize)]
-pub struct CropHeat {
-    /// `axial`, `coronal` or `sagittal`.
-    pub plane: String,
-    /// The side of the grid, which covers the crop in radiological orientation.
-    pub side: usize,
-    /// Row by row from the top, from 0 to 1.
-    pub values: Vec<f32>,
-}
 
 impl CaseResult<'_> {
     fn lesion(&self) -> Option<(&Lesion, &CtViews)> {
         self.case.lesion().zip(self.model.recipe.tiles.ct.as_ref())
     }
 
-    /// The class that Grad-CAM may speak for.
-    fn explained(&self) -> Option<usize> {
-        self.decision.prediction.filter(|_| !self.decision.is_declined())
+    /// The class that Grad-CAM explains. A declined case has none.
+    fn explained_class(&self) -> Option<usize> {
+        if self.decision.is_declined() { None } else { self.decision.prediction }
     }
 
     pub fn seed(&self, grad_cam: Option<&GradCam>) -> Option<SeedFindings> {
         let (lesion, settings) = self.lesion()?;
         let recipe = &self.model.recipe;
         let heat = |(view, plane): (usize, &Plane)| {
-            let heat = grad_cam?.heat(&lesion.rgb(view, recipe.encoder.input), self.explained()?);
+            let heat = grad_cam?.heat(&lesion.rgb(view, recipe.encoder.input), self.explained_class()?);
             Some(CropHeat { plane: plane.to_string(), side: heat.side, values: heat.values })
         };
         Some(SeedFindings {
@@ -70,10 +46,16 @@ impl CaseResult<'_> {
 
     pub(super) fn lesion_notes(&self) -> Vec<String> {
         let Some((lesion, _)) = self.lesion() else { return Vec::new() };
-        let outside = (lesion.outside > NOTABLY_OUTSIDE).then(|| {
-            format!("Up to {:.0}% of a crop lies beyond the scan, and was read as air.", 100.0 * lesion.outside)
-        });
-        lesion.doubt.clone().filter(|_| !lesion.is_refused).into_iter().chain(outside).collect()
+        let mut notes = Vec::new();
+        // The doubt about a scan that was refused is its explanation already.
+        if !lesion.is_refused {
+            notes.extend(lesion.doubt.clone());
+        }
+        if lesion.outside > NOTABLY_OUTSIDE {
+            let percent = 100.0 * lesion.outside;
+            notes.push(format!("Up to {percent:.0}% of a crop lies beyond the scan, and was read as air."));
+        }
+        notes
     }
 
     pub(super) fn lesion_facts(&self) -> Option<Vec<(String, String)>> {
@@ -93,10 +75,9 @@ impl CaseResult<'_> {
 
     /// The axial and the coronal plane through the seed.
     pub fn chest(&self, seed: &SeedFindings) -> Vec<ChestView> {
-        let Some((lesion, scan)) = self.lesion().and_then(|(own, _)| Some((own, own.scan.as_ref()?))) else {
-            return Vec::new();
-        };
-        // A damaged slice far from the lesion costs a picture, and not the diagnosis.
+        let Some((lesion, _)) = self.lesion() else { return Vec::new() };
+        let Some(scan) = &lesion.scan else { return Vec::new() };
+        // A damaged slice far from the lesion only loses this picture; the diagnosis stands.
         let view = |plane| picture::chest(scan, lesion, plane, seed.side_mm).ok();
         [Plane::Axial, Plane::Coronal].into_iter().filter_map(view).collect()
     }
@@ -117,25 +98,32 @@ impl CaseResult<'_> {
             format!("{} mm round the seed, from {lowest_hu} HU in black to {highest_hu} in white.", seed.side_mm);
         Some(Closeups {
             title: "What the model saw".into(),
-            note: [note].into_iter().chain(grad_cam.and_then(|own| self.grad_cam_note(own))).join(" "),
+            note: [note].into_iter().chain(grad_cam.and_then(|grad_cam| self.grad_cam_note(grad_cam))).join(" "),
             pictures: (0..planes.len()).map(closeup).collect(),
         })
     }
 
     /// Grad-CAM over a slide's most telling tiles.
     pub fn telling_closeups(&self, evidence: &[Evidence], grad_cam: &GradCam) -> Result<Option<Closeups>> {
-        let (Some(class), Some(evidence), recipe) = (self.explained(), evidence.first(), &self.model.recipe) else {
-            return Ok(None);
+        let Some(class) = self.explained_class() else { return Ok(None) };
+        let Some(evidence) = evidence.first() else { return Ok(None) };
+        let recipe = &self.model.recipe;
+        // The network saw normalised tiles, while the report's pictures have the slide's colours.
+        let normalised = if recipe.tiles.stain == StainNormalisation::None {
+            None
+        } else {
+            Some(TiledSlide::new(self.case.open_slide()?, &recipe.tiles, recipe.encoder.input)?)
         };
-        let normalised = (recipe.tiles.stain != StainNormalisation::None)
-            .then(|| TiledSlide::new(self.case.open_slide()?, &recipe.tiles, recipe.encoder.input))
-            .transpose()?;
-        let pictures = evidence.telling.par_iter().enumerate().filter_map(|(at, tile)| {
+        let pictures = evidence.telling.par_iter().enumerate().filter_map(|(index, tile)| {
             let picture = match &normalised {
-                Some(cut) => square(recipe.encoder.input, cut.read_at(tile.position?)?),
+                Some(slide) => square(recipe.encoder.input, slide.read_at(tile.position?)?),
                 None => tile.picture.clone()?,
             };
-            Some(Closeup { caption: format!("Tile {}", at + 1), heat: grad_cam.heat(&picture, class).values, picture })
+            Some(Closeup {
+                caption: format!("Tile {}", index + 1),
+                heat: grad_cam.heat(&picture, class).values,
+                picture,
+            })
         });
         let title = "Within the tiles".into();
         let pictures = pictures.collect();
@@ -143,7 +131,7 @@ impl CaseResult<'_> {
     }
 
     fn grad_cam_note(&self, GradCam { layer, .. }: &GradCam) -> Option<String> {
-        let class = &self.model.classes.names()[self.explained()?];
+        let class = &self.model.classes.names()[self.explained_class()?];
         Some(format!(
             "Grad-CAM at the layer {layer} marks what spoke for {class} against the other classes. It is coarse, and no outline of the tumour."
         ))

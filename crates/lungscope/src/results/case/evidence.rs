@@ -1,11 +1,12 @@
 //! The tiles behind a diagnosis: maps, and the most telling tiles of each decision on the way to it.
 
 use itertools::Itertools;
-use lungscope_report::{ClassMap, Evidence, TellingTile};
+use lungscope_report::{ClassMap, Evidence, Measure, TellingTile};
 use lungscope_slide::Slide;
 use rayon::prelude::*;
 
-use super::case_result::{CaseResult, percent};
+use super::CaseResult;
+use super::wording::percent;
 use crate::base::error::Result;
 use crate::input::positions::Positions;
 use crate::model::inference::TileView;
@@ -16,15 +17,19 @@ const TELLING_TILES: usize = 6;
 const SHORTLIST: usize = 48;
 
 impl CaseResult<'_> {
-    /// What a tile model made of each tile.
+    /// Whether single tiles are shown as evidence. A scan's crops are shown with its lesion instead.
+    fn shows_tiles(&self) -> bool {
+        !self.decision.is_declined() && self.case.lesion().is_none()
+    }
+
+    /// The class that a tile model gave each tile.
     pub fn class_map(&self) -> Option<ClassMap> {
-        let (TileView::Classes(reading), false) =
-            (self.view, self.decision.is_declined() || self.case.lesion().is_some())
-        else {
+        let TileView::Classes(reading) = self.view else { return None };
+        if !self.shows_tiles() {
             return None;
-        };
+        }
         let classes = &self.model.classes;
-        let count = self.model.classes.leaves.len();
+        let count = classes.leaves.len();
         let tiles = reading.classes.clone();
         let share = |class| tiles.iter().filter(|&&tile| tile == class).count() as f64 / tiles.len() as f64;
         let shares = (0..count).map(share).collect();
@@ -32,37 +37,30 @@ impl CaseResult<'_> {
         Some(ClassMap { classes: classes.names(), tiles, shares, background })
     }
 
-    /// The name of each measurement that the model has for tiles, with its values.
-    pub fn measurements(&self) -> Vec<(String, Vec<f32>)> {
+    /// Each measurement that the model has for tiles, with its values.
+    pub fn measurements(&self) -> Vec<(Measure, Vec<f32>)> {
         let classes = &self.model.classes;
         match self.view {
             TileView::Nothing => Vec::new(),
             TileView::Attention(attention) => {
-                let names =
-                    classes.decisions.iter().map(|decision| format!("Attention: {}", classes.decision_name(decision)));
-                names.zip(attention.iter().cloned()).collect()
+                let names = classes.decisions.iter().map(|decision| classes.decision_name(decision));
+                names.map(Measure::Attention).zip(attention.iter().cloned()).collect()
             }
             TileView::Classes(_) => {
-                let column = |class| {
-                    self.tile_probabilities.iter().skip(class).step_by(classes.leaves.len()).map(|&value| value as f32)
-                };
-                classes
-                    .names()
-                    .iter()
-                    .enumerate()
-                    .map(|(class, name)| (format!("p_{name}"), column(class).collect()))
-                    .collect()
+                let tiles = || self.tile_probabilities.chunks(classes.leaves.len());
+                let columns = (0..classes.leaves.len()).map(|class| tiles().map(|tile| tile[class] as f32).collect());
+                classes.names().into_iter().map(Measure::Probability).zip(columns).collect()
             }
         }
     }
 
-    /// One tile's own probability of each class.
+    /// The probability of each class for one tile by itself.
     pub(super) fn tile(&self, tile: usize) -> &[f64] {
         let classes = self.model.classes.leaves.len();
         &self.tile_probabilities[tile * classes..][..classes]
     }
 
-    /// These tiles, each with its caption, and with its place and its picture where there are any.
+    /// These tiles, each with its caption, and with its position and its picture where there are any.
     pub(super) fn pictured(
         &self,
         tiles: Vec<(usize, String)>,
@@ -83,8 +81,8 @@ impl CaseResult<'_> {
     /// A mixed tumour has a set for each of its subtypes too.
     pub fn evidence(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Vec<Evidence>> {
         let classes = &self.model.classes;
-        let path = self.path();
-        if self.decision.is_declined() || self.case.lesion().is_some() {
+        let path = self.likeliest_path();
+        if !self.shows_tiles() {
             return Ok(Vec::new());
         }
         let pictured = |label: Node, tiles: Vec<(usize, f64)>| {
@@ -94,21 +92,21 @@ impl CaseResult<'_> {
         let mut evidence = Vec::new();
         if let TileView::Attention(attention) = self.view {
             let decisions = std::iter::once(0).chain(path.iter().filter_map(|(branch, _)| branch.next));
-            for (at, (chosen, _)) in decisions.zip(&path) {
-                let decision = &classes.decisions[at];
+            for (index, (chosen, _)) in decisions.zip(&path) {
+                let decision = &classes.decisions[index];
                 evidence.push(Evidence {
                     name: classes.decision_name(decision),
-                    attention: positions.map_or(Vec::new(), |_| attention[at].clone()),
-                    telling: pictured(chosen.shown, self.most_telling(decision, chosen, &attention[at]))?,
+                    attention: positions.map_or(Vec::new(), |_| attention[index].clone()),
+                    telling: pictured(chosen.shown, self.most_telling(decision, chosen, &attention[index]))?,
                 });
             }
         }
-        let exemplified = match (self.decision.mixture, self.view) {
+        let classes_to_illustrate = match (self.decision.mixture, self.view) {
             (Some(mixture), _) => mixture.map(|(class, _)| class).to_vec(),
             (None, TileView::Classes(_)) => path.last().map(|(chosen, _)| chosen.leaves[0]).into_iter().collect(),
             (None, _) => Vec::new(),
         };
-        for class in exemplified {
+        for class in classes_to_illustrate {
             let support = self.tile_probabilities.chunks(classes.leaves.len()).map(|tile| tile[class]).enumerate();
             let telling = support.k_largest_by(TELLING_TILES, |a, b| a.1.total_cmp(&b.1)).collect();
             evidence.push(Evidence {
@@ -120,7 +118,7 @@ impl CaseResult<'_> {
         Ok(evidence)
     }
 
-    /// Tiles that both draw attention and, by themselves, point the way that the decision went; each with how far.
+    /// Tiles that draw much attention and, by themselves, favour the `chosen` branch. Each has its probability of it.
     fn most_telling(&self, decision: &DecisionNode, chosen: &Branch, attention: &[f32]) -> Vec<(usize, f64)> {
         let branch = decision.branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
         let shortlist = (0..attention.len()).k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));

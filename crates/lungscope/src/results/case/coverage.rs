@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use lungscope_report::ReadProgress;
 
-use super::case_result::CaseResult;
+use super::CaseResult;
 use crate::input::coverage::{causes, remedy};
 
 /// Below this share read, the reader is told even if no unread piece could hide a tumour.
@@ -28,12 +28,15 @@ impl CaseResult<'_> {
 
     pub(super) fn coverage_note(&self) -> Option<String> {
         let is_notable = self.bag.is_partly_read() || self.share_examined() < NOTABLY_UNREAD;
-        let coverage = self.bag.coverage().filter(|_| is_notable)?;
-        // Rounded down, so that it never reads as all.
+        if !is_notable {
+            return None;
+        }
+        let coverage = self.bag.coverage()?;
+        // Rounded down, so that it never reads as 100%.
         let share = (1000.0 * coverage.share_read()).floor() / 10.0;
         let unread = causes(&coverage).map(|(cause, area)| format!("{} is {cause}", square_millimetres(area)));
         let remedy = match &self.bag.provenance {
-            Some(origin) if origin.slide.coverage.is_none() => {
+            Some(provenance) if provenance.slide.coverage.is_none() => {
                 "This feature file does not say where those tiles lay. Give the slide, or embed it again."
             }
             _ => remedy(causes(&coverage).next()?.0),
@@ -46,9 +49,11 @@ impl CaseResult<'_> {
     /// Rows for the report's table of facts.
     pub(super) fn coverage_facts(&self) -> Vec<(String, String)> {
         let mut facts = vec![("Tiles read".to_owned(), self.bag.tiles.to_string())];
-        let Some((origin, coverage)) = self.bag.provenance.as_ref().zip(self.bag.coverage()) else { return facts };
-        let dropped = origin.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
-        facts.extend((!dropped.is_empty()).then(|| ("Tiles left out".into(), dropped)));
+        let Some((provenance, coverage)) = self.bag.provenance.as_ref().zip(self.bag.coverage()) else { return facts };
+        let dropped = provenance.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
+        if !dropped.is_empty() {
+            facts.push(("Tiles left out".into(), dropped));
+        }
         if !coverage.unread_mm2.is_empty() {
             let unread = causes(&coverage).map(|(cause, area)| format!("{} {cause}", square_millimetres(area)));
             facts.push(("Tissue read".into(), square_millimetres(coverage.read_mm2)));
@@ -59,7 +64,7 @@ impl CaseResult<'_> {
     }
 }
 
-/// Two figures, or more for a large area.
+/// To two significant figures, or to whole units for a large area.
 fn square_millimetres(area: f64) -> String {
     let decimals = (1.0 - area.log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{area:.decimals$} mm²")

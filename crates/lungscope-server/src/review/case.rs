@@ -1,0 +1,149 @@
+//! One case of a review: its line in the list, and its full description.
+
+use std::sync::Arc;
+
+use lungscope::replay::{Job, StoredCase, Verdicts};
+use lungscope::{Context, Result, Status};
+use serde::Serialize;
+
+use super::markers::MarkerField;
+use super::readers::ReaderVerdict;
+use super::scan::ScanGeometry;
+use super::{AnswerWithTree, ListedCase, Review};
+
+/// One case of a [`Review`]. The other files of this folder each add some methods.
+pub(crate) struct ReviewedCase<'a> {
+    pub(super) review: &'a Review,
+    pub(super) listed: Arc<ListedCase>,
+}
+
+/// What every list says of a case.
+#[derive(Serialize)]
+pub(crate) struct CaseSummary {
+    key: String,
+    case: String,
+    content: Option<String>,
+    folder: String,
+    job: Job,
+    time: Option<u64>,
+    patient: String,
+    label: String,
+    status: Option<Status>,
+    call: Option<String>,
+    prediction: Option<String>,
+    confidence: Option<f64>,
+    wrong: Option<bool>,
+}
+
+/// The reply to `GET api/cases/KEY`.
+#[derive(Serialize)]
+pub(crate) struct CaseDescription {
+    #[serde(flatten)]
+    summary: CaseSummary,
+    answer: AnswerWithTree,
+    slide: Option<SlideGeometry>,
+    scan: Option<ScanGeometry>,
+    markers: Vec<MarkerField>,
+    labels: Vec<String>,
+    readers: Vec<ReaderVerdict>,
+    synthetic: bool,
+    has_report: bool,
+    /// Why the model or the picture is not at hand.
+    lacking: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct SlideGeometry {
+    width: u32,
+    height: u32,
+    mpp: Option<f64>,
+}
+
+impl ReviewedCase<'_> {
+    pub fn stored(&self) -> &StoredCase {
+        &self.listed.stored
+    }
+
+    pub fn summary(&self, context: &Context) -> CaseSummary {
+        let stored = self.stored();
+        let answer = &stored.answer;
+        CaseSummary {
+            key: self.listed.key(),
+            case: stored.name.clone(),
+            content: stored.content.clone(),
+            folder: self.listed.subfolder.clone(),
+            job: stored.job,
+            time: stored.time,
+            patient: stored.patient.clone(),
+            label: stored.label.clone(),
+            status: answer.status,
+            call: answer.call.clone(),
+            prediction: answer.prediction.clone(),
+            confidence: answer.prediction.as_ref().and_then(|class| answer.probability(class)),
+            wrong: self.is_wrong(context),
+        }
+    }
+
+    /// The recorded answer, and what else there is to see of the case.
+    ///
+    /// Fails if its readers' verdicts cannot be read. A slide or a model that is gone is only mentioned.
+    pub fn describe(&self, context: &Context) -> Result<CaseDescription> {
+        let stored = self.stored();
+        // The file is opened again, so that one that was replaced meanwhile is noticed.
+        self.review.slides.forget(&self.cache_key());
+        self.review.scans.forget(&self.cache_key());
+
+        let mut lacking = Vec::new();
+        let model = ok_or_note(self.model(context), &mut lacking);
+        let model = model.as_deref();
+        let mut slide = None;
+        let mut scan = None;
+        if stored.is_scan() {
+            scan = ok_or_note(self.scan_geometry(), &mut lacking);
+        } else {
+            slide = ok_or_note(self.slide_geometry(), &mut lacking);
+        }
+        let mut answer = stored.answer.clone();
+        if let Some(model) = model {
+            answer.notes.extend_from_slice(model.cautions());
+        }
+        Ok(CaseDescription {
+            summary: self.summary(context),
+            answer: AnswerWithTree::new(answer, model),
+            slide,
+            scan,
+            markers: model.map_or(Vec::new(), |model| self.markers(model)),
+            labels: self.labels(context),
+            readers: self.verdicts(&Verdicts::read(&stored.folder)?),
+            synthetic: stored.answer.is_from_synthetic_model() || model.is_some_and(|model| model.is_synthetic()),
+            has_report: stored.report_path().is_some(),
+            lacking,
+        })
+    }
+
+    fn slide_geometry(&self) -> Result<SlideGeometry> {
+        let zoom = self.slide()?;
+        let info = zoom.slide().info();
+        let mpp = self.locate()?.mpp().or(info.stated_mpp.map(|mpp| mpp.0));
+        Ok(SlideGeometry { width: info.width, height: info.height, mpp })
+    }
+
+    /// Unknown without a label and a prediction.
+    fn is_wrong(&self, context: &Context) -> Option<bool> {
+        let StoredCase { label, answer, .. } = self.stored();
+        if label.is_empty() || answer.is_declined() {
+            return None;
+        }
+        let prediction = answer.prediction.as_ref()?;
+        if label == prediction || answer.probabilities.is_empty() || answer.probabilities.get(label).is_some() {
+            return Some(label != prediction);
+        }
+        // Only the model knows aliases, and that LUAD is right for a case labelled NSCLC.
+        Some(!self.model(context).ok()?.labels_agree(label, prediction))
+    }
+}
+
+/// The value, or else nothing, with the error's message added to `notes`.
+pub(super) fn ok_or_note<T>(result: Result<T>, notes: &mut Vec<String>) -> Option<T> {
+    result.map_err(|error| notes.push(error.without_folder())).ok()
+}

@@ -1,0 +1,204 @@
+//! What lies behind a recorded answer: maps, the most telling tiles, annotations, and the tiles that were left out.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use lungscope::replay::DiagnosisFile;
+use lungscope::{Context, Error, Result, SeedFindings};
+use lungscope_report::{ClassMap, ExportedTiles, TellingTile};
+use lungscope_slide::{DropReason, Tile, TilePlan};
+use serde::Serialize;
+
+use super::ReviewedCase;
+use super::case::ok_or_note;
+use super::layers::{Layer, LayerKind, Map, SUSPICIOUS, Swatch};
+
+const MOST_ATTENDED: usize = 6;
+const GREY: [u8; 3] = [128; 3];
+
+/// The reply to `GET api/cases/KEY/evidence`.
+#[derive(Default, Serialize)]
+pub(crate) struct Evidence {
+    maps: Vec<Map>,
+    telling: Vec<TellingSet>,
+    #[serde(rename = "outlines")]
+    annotations: Vec<AnnotatedRegion>,
+    /// Whether the features are at hand, so that other markers are answered at once.
+    has_features: bool,
+    /// For a scan, where it was read, with Grad-CAM.
+    seed: Option<SeedFindings>,
+    notes: Vec<String>,
+}
+
+/// One decision's most telling tiles.
+#[derive(Serialize)]
+struct TellingSet {
+    name: String,
+    side: f64,
+    tiles: Vec<CaptionedTile>,
+}
+
+#[derive(Serialize)]
+struct CaptionedTile {
+    corner: Option<[i64; 2]>,
+    caption: String,
+}
+
+#[derive(Serialize)]
+struct AnnotatedRegion {
+    annotator: String,
+    name: Option<String>,
+    rings: Vec<Vec<[f64; 2]>>,
+}
+
+impl ReviewedCase<'_> {
+    /// Maps, telling tiles and annotations. What cannot be had is named in the notes.
+    pub fn evidence(&self, context: &Context) -> Evidence {
+        let stored = self.stored();
+        let found = if stored.is_scan() {
+            self.seed_findings(context).map(|seed| Evidence { seed, ..Evidence::default() })
+        } else {
+            self.tile_evidence(context)
+        };
+        let mut evidence = found.unwrap_or_else(|error| Evidence {
+            notes: vec![format!("There are no maps. {}.", error.without_folder())],
+            ..Evidence::default()
+        });
+        // An earlier run's file of patterns may lie beside an answer that has none.
+        if stored.answer.growth.is_some() {
+            let tiles = ok_or_note(stored.exported_tiles(DiagnosisFile::PatternTiles), &mut evidence.notes);
+            evidence.maps.extend(tiles.flatten().map(|tiles| Map::exported(tiles, LayerKind::Patterns)));
+        }
+        if !stored.is_scan() {
+            evidence.annotations = ok_or_note(self.annotations(), &mut evidence.notes).unwrap_or_default();
+        }
+        evidence
+    }
+
+    /// A map of the tiles that the model did not see, other than glass, by reason.
+    ///
+    /// Fails without the slide and the model, whose recipe says what is dropped.
+    pub fn dropped_tiles(&self, context: &Context) -> Result<Map> {
+        let zoom = self.slide()?;
+        let plan = TilePlan::new(zoom.slide(), &self.model(context)?.tiling())?;
+        let model_map = self.tile_evidence(context)?.maps.into_iter().next();
+        let seen_corners: HashSet<_> = model_map.into_iter().flat_map(|map| map.corners).collect();
+        let (seen, unseen): (Vec<&Tile>, Vec<&Tile>) =
+            plan.candidates().iter().partition(|tile| seen_corners.contains(&[tile.x, tile.y].map(i64::from)));
+
+        // Some reasons show only at full size, so the unseen tiles are read again. After a time budget, though, most
+        // of them were simply not reached.
+        let ran_out_of_time = self.stored().answer.ran_out_of_time();
+        let to_read = if ran_out_of_time { Vec::new() } else { unseen.iter().map(|tile| tile.index).collect() };
+        let dropped = plan.read_some(zoom.slide(), &to_read, |_, _| Ok::<_, Error>(()))?;
+        let counts = plan.tile_counts(&seen.iter().map(|tile| tile.index).collect_vec(), &dropped)?;
+
+        // A tile without a reason was not reached.
+        let mut tiles = Vec::new();
+        for (x, y, outcome) in counts.cells() {
+            match outcome {
+                Ok(()) | Err(DropReason::Glass) => {}
+                Err(reason) => tiles.push(([x, y], Some(reason))),
+            }
+        }
+        if ran_out_of_time {
+            tiles.extend(unseen.iter().map(|tile| ([tile.x, tile.y], None)));
+        }
+        Ok(dropped_map(&tiles, plan.side_level0()))
+    }
+
+    /// The regions that annotators drew on the slide. A slide that is not at hand has none.
+    fn annotations(&self) -> Result<Vec<AnnotatedRegion>> {
+        let Ok(file) = self.locate() else { return Ok(Vec::new()) };
+        let mut regions = Vec::new();
+        for (annotator, annotations) in file.annotations()? {
+            regions.extend(annotations.regions().iter().map(|region| AnnotatedRegion {
+                annotator: annotator.clone(),
+                name: region.names.first().cloned(),
+                rings: region.rings().map(|ring| ring.points().to_vec()).collect(),
+            }));
+        }
+        Ok(regions)
+    }
+
+    /// From the cached features if possible, and else from a diagnosis's GeoJSON. Only a case with neither has its
+    /// slide encoded again.
+    fn tile_evidence(&self, context: &Context) -> Result<Evidence> {
+        let stored = self.stored();
+        let may_encode = stored.file(DiagnosisFile::Tiles).is_none();
+        self.recompute(may_encode, context).or_else(|error| {
+            let tiles = stored.exported_tiles(DiagnosisFile::Tiles)?.ok_or(error)?;
+            Ok(self.exported_evidence(tiles))
+        })
+    }
+
+    fn recompute(&self, may_encode: bool, context: &Context) -> Result<Evidence> {
+        let stored = self.stored();
+        let context = &stored.job_context(context);
+        let file = self.locate()?;
+        let model = self.answering_model(&file, context)?;
+        let mut evidence = Evidence { has_features: true, ..Evidence::default() };
+        let Some(tiles) = model.tile_evidence(file, &stored.answer, may_encode, context)? else { return Ok(evidence) };
+
+        let mut layers = Vec::new();
+        if let Some(suspicious) = tiles.suspicious {
+            layers.push(Layer::suspicious(&suspicious.tiles, tiles.corners.len()));
+            evidence.telling.push(TellingSet::new(SUSPICIOUS.into(), tiles.side, suspicious.most_malignant));
+        }
+        for decision in tiles.telling {
+            evidence.telling.push(TellingSet::new(decision.name, tiles.side, decision.telling));
+        }
+        if let Some(classes) = &tiles.classes {
+            let kind = if model.finds_growth_patterns() { LayerKind::Patterns } else { LayerKind::Classes };
+            layers.push(Layer::classes(kind, classes));
+        }
+        evidence.maps.push(Map::new(tiles.corners, tiles.side, layers, tiles.measurements));
+        Ok(evidence)
+    }
+
+    fn exported_evidence(&self, tiles: ExportedTiles) -> Evidence {
+        let stored = self.stored();
+        // Growth patterns that have no file of their own come from the first model.
+        let are_patterns = stored.answer.growth.is_some() && stored.file(DiagnosisFile::PatternTiles).is_none();
+        let map = Map::exported(tiles, if are_patterns { LayerKind::Patterns } else { LayerKind::Classes });
+        let mut telling = Vec::new();
+        if !stored.answer.is_declined() {
+            let attention = map.layers.iter().filter(|layer| layer.kind == LayerKind::Attention);
+            telling.extend(attention.map(|layer| TellingSet::most_attended(&map, layer)));
+        }
+        Evidence { maps: vec![map], telling, ..Evidence::default() }
+    }
+}
+
+impl TellingSet {
+    fn new(name: String, side: f64, tiles: Vec<TellingTile>) -> Self {
+        let tiles = tiles.into_iter().map(|tile| CaptionedTile { corner: tile.position, caption: tile.caption });
+        Self { name, side, tiles: tiles.collect() }
+    }
+
+    fn most_attended(map: &Map, attention: &Layer) -> Self {
+        let shares = &attention.values;
+        let most = (0..shares.len()).k_largest_by(MOST_ATTENDED, |&a, &b| shares[a].total_cmp(&shares[b]));
+        let captioned = |tile: usize| CaptionedTile {
+            corner: Some(map.corners[tile]),
+            caption: format!("{:.1}% of attention", 100.0 * shares[tile]),
+        };
+        Self { name: attention.name.clone(), side: map.side, tiles: most.map(captioned).collect() }
+    }
+}
+
+/// Each of `tiles` has its corner and why it was dropped, or no reason if a time budget ended before it was read.
+fn dropped_map(tiles: &[([u32; 2], Option<DropReason>)], side: u32) -> Map {
+    let reasons = tiles.iter().map(|(_, reason)| *reason).unique().sorted().collect_vec();
+    let swatch = |reason: &Option<DropReason>| match *reason {
+        // Glass is the first reason, and is never shown.
+        Some(reason) => Swatch { name: reason.to_string(), colour: ClassMap::default().colour(reason as usize - 1) },
+        None => Swatch { name: "not read in the time".into(), colour: GREY },
+    };
+    let entries = tiles.iter().map(|(_, reason)| reasons.iter().position(|known| known == reason));
+    Map {
+        side: side.into(),
+        corners: tiles.iter().map(|(corner, _)| corner.map(i64::from)).collect(),
+        layers: vec![Layer::categories(LayerKind::Dropped, reasons.iter().map(swatch).collect(), entries.collect())],
+    }
+}

@@ -1,0 +1,115 @@
+//! Maps to lay over a slide: tiles at their coordinates, each with an entry of a legend.
+
+use itertools::Itertools;
+use lungscope_report::{ATTENTION_COLOURS, ClassMap, ExportedTiles, Measure, attention_steps};
+use serde::Serialize;
+
+/// The name that the page shows for suspicious tiles, both as a layer and as a set of telling tiles.
+pub(super) const SUSPICIOUS: &str = "Suspicious tiles";
+
+/// Tiles of one size, with all the layers that colour them.
+#[derive(Serialize)]
+pub(crate) struct Map {
+    pub(super) side: f64,
+    pub(super) corners: Vec<[i64; 2]>,
+    pub(super) layers: Vec<Layer>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Layer {
+    pub kind: LayerKind,
+    pub name: String,
+    legend: Vec<Swatch>,
+    /// For each tile, its index in the legend.
+    entries: Vec<Option<usize>>,
+    /// For attention, each tile's share of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<f32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum LayerKind {
+    Attention,
+    Classes,
+    Patterns,
+    Dropped,
+}
+
+#[derive(Serialize)]
+pub(super) struct Swatch {
+    pub name: String,
+    pub colour: [u8; 3],
+}
+
+impl Layer {
+    /// A layer that puts each tile in one category of `legend`, or in none.
+    pub fn categories(kind: LayerKind, legend: Vec<Swatch>, entries: Vec<Option<usize>>) -> Self {
+        let name = match kind {
+            LayerKind::Patterns => "Growth patterns",
+            LayerKind::Dropped => "Dropped tiles",
+            LayerKind::Attention | LayerKind::Classes => "Class of each tile",
+        };
+        Self { kind, name: name.into(), legend, entries, values: Vec::new() }
+    }
+
+    pub fn classes(kind: LayerKind, map: &ClassMap) -> Self {
+        let swatch = |(class, name): (usize, &String)| Swatch { name: name.clone(), colour: map.colour(class) };
+        let legend = map.classes.iter().enumerate().map(swatch).collect();
+        Self::categories(kind, legend, map.tiles.iter().copied().map(Some).collect())
+    }
+
+    /// Marks the tiles with these indices, out of `tile_count`.
+    pub fn suspicious(indices: &[usize], tile_count: usize) -> Self {
+        let mut entries = vec![None; tile_count];
+        for &tile in indices {
+            entries[tile] = Some(0);
+        }
+        let legend = vec![Swatch { name: "looks malignant".into(), colour: ClassMap::default().colour(0) }];
+        Self { name: SUSPICIOUS.into(), ..Self::categories(LayerKind::Classes, legend, entries) }
+    }
+
+    /// Coloured by rank, as in the report.
+    fn attention(decision: String, values: Vec<f32>) -> Self {
+        let mut entries = vec![None; values.len()];
+        for (tile, step) in attention_steps(&values) {
+            entries[tile] = Some(step.into());
+        }
+        let swatch = |(step, &colour)| Swatch { name: format!("attention tenth {step} of 10"), colour };
+        let legend = (1..).zip(&ATTENTION_COLOURS).map(swatch).collect();
+        Self { kind: LayerKind::Attention, name: decision, legend, entries, values }
+    }
+}
+
+impl Map {
+    /// A map with these `layers`, and after them one for each decision's attention among the `measurements`.
+    pub(super) fn new(
+        corners: Vec<[i64; 2]>,
+        side: f64,
+        mut layers: Vec<Layer>,
+        measurements: Vec<(Measure, Vec<f32>)>,
+    ) -> Self {
+        // A single tile has all the attention, which shows nothing.
+        if corners.len() > 1 {
+            for (measure, values) in measurements {
+                if let Measure::Attention(decision) = measure {
+                    layers.push(Layer::attention(decision, values));
+                }
+            }
+        }
+        Self { side, corners, layers }
+    }
+
+    /// The map that `diagnose` exported, whose classes are of this `kind`.
+    pub(super) fn exported(tiles: ExportedTiles, kind: LayerKind) -> Self {
+        let ExportedTiles { corners, side, measurements, classes } = tiles;
+        let present = classes.iter().flatten().unique().sorted().collect_vec();
+        let mut layers = Vec::new();
+        if !present.is_empty() {
+            let legend = present.iter().map(|class| Swatch { name: class.name.clone(), colour: class.color });
+            let entries = classes.iter().map(|class| present.iter().position(|&known| Some(known) == class.as_ref()));
+            layers.push(Layer::categories(kind, legend.collect(), entries.collect()));
+        }
+        Self::new(corners, side, layers, measurements)
+    }
+}

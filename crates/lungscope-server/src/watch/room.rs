@@ -1,0 +1,140 @@
+//! What the room screen shows of a watched folder.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Instant;
+
+use itertools::Itertools;
+use lungscope::{Context, Result};
+use lungscope_report::ReadProgress;
+use serde::Serialize;
+
+use super::arrivals::Stage;
+use super::{State, Watch, root_diagnoses};
+use crate::lock;
+use crate::review::{AnswerWithTree, CaseSummary, Review};
+
+const FINISHED_SHOWN: usize = 6;
+
+/// The reply to `GET api/room`.
+#[derive(Serialize)]
+pub struct Room {
+    reading: Option<SlideBeingRead>,
+    waiting: Vec<WaitingSlide>,
+    trouble: Option<String>,
+    synthetic: bool,
+    finished: Vec<FinishedSlide>,
+}
+
+#[derive(Serialize)]
+struct SlideBeingRead {
+    file: String,
+    read: usize,
+    tiles: usize,
+    answer: Option<AnswerWithTree>,
+}
+
+#[derive(Serialize)]
+struct WaitingSlide {
+    file: String,
+    stage: WaitingStage,
+    cause: Option<String>,
+    /// Whether it arrived after every slide that has an answer.
+    is_newer: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum WaitingStage {
+    Arriving,
+    Queued,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct FinishedSlide {
+    #[serde(flatten)]
+    summary: CaseSummary,
+    /// Its path, if it lies in a subfolder of the watched one.
+    file: Option<String>,
+    answer: AnswerWithTree,
+}
+
+impl Watch {
+    /// The slide being read with its answer so far, those that wait or have failed, and the last few answers.
+    ///
+    /// Fails if the results folder cannot be read.
+    pub fn describe(&self, review: &Review, context: &Context) -> Result<Room> {
+        let state = lock(&self.state);
+        let mut room = Room {
+            reading: state.reading.as_ref().map(|(path, progress)| self.being_read(path, progress)),
+            waiting: self.waiting(&state),
+            trouble: state.trouble.clone(),
+            synthetic: self.model.is_synthetic(),
+            finished: Vec::new(),
+        };
+        let nested_paths = self.nested_paths(&state);
+        drop(state);
+
+        let all = review.listed_cases()?;
+        for listed in root_diagnoses(&all).k_largest_by_key(FINISHED_SHOWN, |listed| listed.stored.time) {
+            let stored = &listed.stored;
+            room.synthetic |= stored.answer.is_from_synthetic_model();
+            room.finished.push(FinishedSlide {
+                summary: review.reviewed(listed).summary(context),
+                file: stored.content.as_ref().and_then(|content| nested_paths.get(content)).cloned(),
+                answer: AnswerWithTree::new(stored.answer.clone(), Some(&self.model)),
+            });
+        }
+        Ok(room)
+    }
+
+    fn being_read(&self, path: &Path, progress: &ReadProgress) -> SlideBeingRead {
+        let answer = progress.steps.last().map(|(_, probabilities)| self.model.interim_answer(probabilities));
+        SlideBeingRead {
+            file: self.relative_path(path),
+            read: progress.read,
+            tiles: progress.tiles,
+            answer: answer.map(|answer| AnswerWithTree::new(answer, Some(&self.model))),
+        }
+    }
+
+    /// In order of arrival.
+    fn waiting(&self, state: &State) -> Vec<WaitingSlide> {
+        let now = Instant::now();
+        let being_read = state.reading.as_ref().map(|(path, _)| path);
+        let latest_answered = state.answered.values().max();
+        let mut waiting = Vec::new();
+        for (path, arrival) in state.arrivals.iter().sorted_by_key(|(path, arrival)| (arrival.order(), *path)) {
+            if arrival.stage == Stage::Done || being_read == Some(path) {
+                continue;
+            }
+            let cause = arrival.failure(now);
+            let stage = match arrival.stage {
+                _ if cause.is_some() => WaitingStage::Failed,
+                Stage::Queued => WaitingStage::Queued,
+                _ => WaitingStage::Arriving,
+            };
+            waiting.push(WaitingSlide {
+                file: self.relative_path(path),
+                stage,
+                cause: cause.map(String::from),
+                is_newer: Some(&arrival.order()) > latest_answered,
+            });
+        }
+        waiting
+    }
+
+    /// The paths of the slides in subfolders, by content. With a folder for each patient, a name alone says nothing.
+    fn nested_paths(&self, state: &State) -> HashMap<String, String> {
+        let mut paths = HashMap::new();
+        for (path, arrival) in state.arrivals.iter().filter(|(path, _)| path.parent() != Some(&self.incoming)) {
+            paths.extend(arrival.content_ids.iter().map(|id| (id.clone(), self.relative_path(path))));
+        }
+        paths
+    }
+
+    fn relative_path(&self, path: &Path) -> String {
+        path.strip_prefix(&self.incoming).unwrap_or(path).to_string_lossy().into()
+    }
+}

@@ -1,0 +1,124 @@
+//! A case's result in words: the explanation of the call, and the notes that qualify it.
+
+use itertools::Itertools;
+use lungscope_report::Status;
+
+use super::CaseResult;
+use crate::input::Source;
+use crate::recipe::tree::Branch;
+use crate::validate::decision::{CONFIDENCE, why_inadequate};
+
+impl CaseResult<'_> {
+    /// The result in a sentence or two.
+    pub fn explanation(&self) -> String {
+        let Self { model, case, decision, bag, .. } = self;
+        let path = self.likeliest_path();
+        let describe = |&(branch, probability): &(&Branch, f64)| {
+            format!("{} ({})", model.classes.tree.name(branch.shown), percent(probability))
+        };
+        let likeliest = path.last().map(describe).unwrap_or_default();
+        if let Some(explanation) = self.explanation_by_tiles(&likeliest) {
+            return explanation;
+        }
+        match decision.status {
+            Status::Inadequate => why_inadequate(case, bag, model.safeguards.ood.fewest_tiles),
+            Status::OutOfScope => {
+                let suspects = match case.source {
+                    Source::Row(_) => "how its features were computed",
+                    Source::Scan(_) => "the seed point and the series",
+                    Source::Slide | Source::FeatureFile => "the tissue, the stain and the scale",
+                };
+                format!("It does not look like the model's training cases. Check {suspects}.")
+            }
+            Status::Confident => format!(
+                "{likeliest} passes the {} that a call needs, and the model's other classes are ruled out.",
+                percent(CONFIDENCE)
+            ),
+            Status::Uncertain => {
+                let doubt = self.why_uncertain();
+                match path.iter().find(|(branch, _)| Some(branch.shown) == decision.call).map(describe) {
+                    Some(call) => {
+                        format!("The model can say {call}, but not which kind. The likeliest is {likeliest}; {doubt}.")
+                    }
+                    None => format!("The likeliest class is {likeliest}; {doubt}."),
+                }
+            }
+        }
+    }
+
+    fn why_uncertain(&self) -> String {
+        let prediction = self.prediction();
+        let others = self.possible().into_iter().filter(|class| Some(class) != prediction.as_ref()).join(", ");
+        if others.is_empty() {
+            format!("a call needs {}", percent(CONFIDENCE))
+        } else {
+            format!("{others} cannot be ruled out")
+        }
+    }
+
+    /// What the reader should know about this case in particular. `fingerprint` is that of its file.
+    pub fn notes(&self, fingerprint: &str) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.training_note(fingerprint));
+        notes.extend(self.lesion_notes());
+        notes.extend(self.coverage_note());
+        notes.extend(self.small_focus_note());
+        notes.extend(self.benign_note());
+        notes.extend(self.provenance_note());
+        notes.extend(self.marker_notes());
+        notes
+    }
+
+    /// Says so if the model has seen the case's file or its patient.
+    pub fn training_note(&self, fingerprint: &str) -> Option<String> {
+        let training_set = &self.model.training_set;
+        let is_known = training_set.has_file(fingerprint) || training_set.has_patient(&self.case.patient_key());
+        is_known.then(|| "This case or its patient was in the model's training data, so the result flatters it.".into())
+    }
+
+    fn benign_note(&self) -> Option<String> {
+        let decision = self.decision;
+        let leans_to_benign = decision.prediction.is_some_and(|class| !self.model.classes.is_tumour(class));
+        let is_benign = leans_to_benign && !decision.is_declined() && decision.suspicious == 0;
+        is_benign.then(|| "A benign result describes this sample only. The lesion may have been missed.".into())
+    }
+
+    /// Says what had to be assumed about how the features were made.
+    fn provenance_note(&self) -> Option<String> {
+        match (&self.bag.provenance, &self.model.method) {
+            (Some(provenance), _) if provenance.slide.scale_assumed => {
+                Some(format!("The image states no scale, and was taken to be at {} µm/px.", provenance.slide.mpp))
+            }
+            (None, Some(method)) => {
+                Some(format!("The file does not say how its features were made. The model expects {method}."))
+            }
+            _ => None,
+        }
+    }
+
+    /// Names the markers that were given but are not used, and those that are used but were not given.
+    fn marker_notes(&self) -> Vec<String> {
+        let mut ignored = Vec::new();
+        let mut missing = Vec::new();
+        for (index, (marker, value)) in self.model.recipe.markers.iter().zip(&self.case.markers).enumerate() {
+            let is_used = self.model.uses_marker(index);
+            if value.is_some() && !is_used && !marker.baseline {
+                ignored.push(marker.name.as_str());
+            } else if value.is_none() && is_used {
+                missing.push(marker.name.as_str());
+            }
+        }
+        let mut notes = Vec::new();
+        if !ignored.is_empty() {
+            notes.push(format!("The model did not learn from {}, and ignores the value given.", ignored.join(", ")));
+        }
+        if !missing.is_empty() {
+            notes.push(format!("These markers or values were not given: {}.", missing.join(", ")));
+        }
+        notes
+    }
+}
+
+/// Rounded down, so that 89.9% never reads as the 90% that a call needs, nor anything as certain.
+pub(super) fn percent(probability: f64) -> String {
+    format!("{:.0}%", (100.0 * probability + 1e-9).floor().min(99.0))
+}
