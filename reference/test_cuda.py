@@ -162,7 +162,7 @@ def test_the_kernels_compile_for_the_oldest_and_the_newest_cards(embed, capabili
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"cards": ""}, "shows no card (cuInit gave CUDA_ERROR_NO_DEVICE)"),
+        ({"cards": ""}, "shows no GPU (cuInit gave CUDA_ERROR_NO_DEVICE)"),
         ({"version": 12080}, "too old (for CUDA 12.8"),
         ({"capability": 70}, "is too old"),
         ({"batch": 0}, "too little free memory"),

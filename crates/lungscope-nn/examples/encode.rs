@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let spec = EncoderSpec::new(architecture.parse()?, side.parse()?, precision.parse()?);
     let encoder = Encoder::new(&Cpu::new()?, &spec, &Weights::from_safetensors(&fs::read(weights)?)?)?;
-    let (tiles, tile_bytes) = (fs::read(tiles)?, spec.side * spec.side * 3);
+    let tiles = fs::read(tiles)?;
+    let tile_bytes = spec.side * spec.side * 3;
     let mut features = vec![0.0; tiles.len() / tile_bytes * encoder.features()];
     for (tile, features) in tiles.chunks(tile_bytes).zip(features.chunks_mut(encoder.features())) {
         encoder.encode(tile, features);

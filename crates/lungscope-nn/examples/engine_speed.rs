@@ -20,10 +20,12 @@ fn together(threads: u64, measure: impl Fn(u64) -> f64 + Sync) -> f64 {
 }
 
 fn tiles_per_second(encoder: &Encoder, seed: u64, seconds: f64) -> f64 {
-    let (mut tile, mut features) = (vec![0; 224 * 224 * 3], vec![0.0; encoder.features()]);
+    let mut tile = vec![0; 224 * 224 * 3];
+    let mut features = vec![0.0; encoder.features()];
     rand_pcg::Pcg64::seed_from_u64(seed).fill_bytes(&mut tile);
     encoder.encode(&tile, &mut features);
-    let (start, mut count) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut count = 0.0;
     while start.elapsed().as_secs_f64() < seconds {
         encoder.encode(&tile, &mut features);
         count += 1.0;
@@ -34,7 +36,8 @@ fn tiles_per_second(encoder: &Encoder, seed: u64, seconds: f64) -> f64 {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let threads = env::args().nth(1).map_or(Ok(1), |text| text.parse())?;
     let seconds = env::args().nth(2).map_or(Ok(3.0), |text| text.parse())?;
-    let (cpu, architecture) = (Cpu::new()?, Architecture::ResNet50Layer3);
+    let cpu = Cpu::new()?;
+    let architecture = Architecture::ResNet50Layer3;
     let weights = match env::args().nth(3) {
         Some(path) => Weights::from_safetensors(&fs::read(path)?)?,
         None => architecture.seeded_weights(0),

@@ -12,8 +12,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (Some(folder), Some(threads)) = (env::args().nth(1), env::args().nth(2)) else {
         return Err("usage: head_speed FOLDER THREADS [EPOCHS]".into());
     };
-    let (threads, epochs) = (threads.parse()?, env::args().nth(3).map_or(Ok(5), |text| text.parse())?);
-    let (mut bags, mut features) = (Vec::new(), 0);
+    let threads = threads.parse()?;
+    let epochs = env::args().nth(3).map_or(Ok(5), |text| text.parse())?;
+    let mut bags = Vec::new();
+    let mut features = 0;
     for entry in fs::read_dir(folder)? {
         let bytes = fs::read(entry?.path())?;
         let file = npyz::NpyFile::new(&bytes[..])?;
@@ -21,7 +23,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         bags.push(file.into_vec::<f32>()?);
     }
     let projection = Some(Projection { width: 512, dropout: 0.25 });
-    let (cpu, spec) = (Cpu::new()?, HeadSpec { features, projection, attention: 256, extras: 0, classes: 2 });
+    let cpu = Cpu::new()?;
+    let spec = HeadSpec { features, projection, attention: 256, extras: 0, classes: 2 };
 
     let start = Instant::now();
     let trainer = |seed| HeadTrainer::new(&cpu, &spec, &spec.seeded_weights(seed)?, AdamW::with_decay(1e-5), seed);

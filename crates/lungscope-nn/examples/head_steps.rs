@@ -10,18 +10,23 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, spec, batch, output] = &env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: head_steps SPEC BATCH RESULTS".into());
     };
-    let (cpu, spec) = (Cpu::new()?, serde_json::from_str::<HeadSpec>(spec)?);
+    let cpu = Cpu::new()?;
+    let spec = serde_json::from_str::<HeadSpec>(spec)?;
     let given = Weights::from_safetensors(&fs::read(batch)?)?.tensors;
     let [rows, lengths, extras, targets] = ["rows", "lengths", "extras", "targets"].map(|name| given[name].values());
     let lengths: Vec<_> = lengths.iter().map(|&length| length as usize).collect();
-    let (batch, start) =
-        (BagBatch { rows, lengths: &lengths, log_weights: &[], extras, targets }, spec.seeded_weights(1)?);
+    let batch = BagBatch { rows, lengths: &lengths, log_weights: &[], extras, targets };
+    let start = spec.seeded_weights(1)?;
 
     let head = AttentionHead::new(&cpu, &spec, &start)?;
-    let (mut scores, mut logits, mut tile_logits, mut rest) = (Vec::new(), Vec::new(), Vec::new(), rows);
+    let mut scores = Vec::new();
+    let mut logits = Vec::new();
+    let mut tile_logits = Vec::new();
+    let mut rest = rows;
     for (index, length) in lengths.iter().enumerate() {
         let rows = rest.split_off(..length * spec.features).ok_or("too few rows")?;
-        let (mut bag, extras) = (head.pool(), &extras[index * spec.extras..][..spec.extras]);
+        let mut bag = head.pool();
+        let extras = &extras[index * spec.extras..][..spec.extras];
         for chunk in rows.chunks(50 * spec.features) {
             let tiles = bag.push(chunk);
             tile_logits.extend(head.tile_logits(&tiles, extras));

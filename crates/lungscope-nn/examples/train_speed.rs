@@ -13,11 +13,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (Some(architecture), Some(batch)) = (env::args().nth(1), env::args().nth(2)) else {
         return Err("usage: train_speed ARCHITECTURE BATCH [PRECISION] [STEPS] [FROZEN_SHARE]".into());
     };
-    let (architecture, batch): (Architecture, usize) = (architecture.parse()?, batch.parse()?);
+    let architecture: Architecture = architecture.parse()?;
+    let batch: usize = batch.parse()?;
     let precision = env::args().nth(3).as_deref().unwrap_or("auto").parse()?;
     let steps = env::args().nth(4).map_or(Ok(5), |text| text.parse())?;
     let frozen_share = env::args().nth(5).map_or(Ok(0.0), |text| text.parse())?;
-    let (encoder, optimiser) = (EncoderSpec::new(architecture, architecture.side(), precision), Optimiser::Nadam);
+    let encoder = EncoderSpec::new(architecture, architecture.side(), precision);
+    let optimiser = Optimiser::Nadam;
     let spec = TrainerSpec { encoder, classes: 5, frozen_share, frozen_norms: false, dropout: 0.0, optimiser, seed: 0 };
     let mut trainer = NetworkTrainer::new(&Cpu::new()?, &spec, None)?;
 

@@ -28,9 +28,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let Settings { architecture, precision, frozen_share, frozen_norms, optimiser, rate, steps, layers } =
         serde_json::from_str(settings)?;
-    let (cpu, weights) = (Cpu::new()?, Weights::from_safetensors(&fs::read(weights)?)?);
+    let cpu = Cpu::new()?;
+    let weights = Weights::from_safetensors(&fs::read(weights)?)?;
     let batch = Weights::from_safetensors(&fs::read(batch)?)?.tensors;
-    let (rgb, targets) = (Vec::from_iter(batch["rgb"].values().iter().map(|&value| value as u8)), &batch["targets"]);
+    let rgb = Vec::from_iter(batch["rgb"].values().iter().map(|&value| value as u8));
+    let targets = &batch["targets"];
     let encoder = EncoderSpec::new(architecture, batch["rgb"].shape()[1], precision);
 
     let mut features = vec![0.0; targets.shape()[0] * architecture.features()];

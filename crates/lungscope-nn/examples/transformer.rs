@@ -23,8 +23,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let spec = EncoderSpec::new(architecture, side.parse()?, precision.parse()?);
     let encoder = Encoder::new(&Cpu::new()?, &spec, &weights)?;
 
-    let (tiles, tile_bytes) = (fs::read(tiles)?, spec.side * spec.side * 3);
-    let (count, start) = (tiles.len() / tile_bytes, Instant::now());
+    let tiles = fs::read(tiles)?;
+    let tile_bytes = spec.side * spec.side * 3;
+    let count = tiles.len() / tile_bytes;
+    let start = Instant::now();
     let mut features = vec![0.0; count * encoder.features()];
     let rows = tiles.par_chunks(tile_bytes).zip(features.par_chunks_mut(encoder.features()));
     rows.with_max_len(1).for_each(|(tile, features)| encoder.encode(tile, features));

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Graph, Network, Objective, Value, View};
+use crate::graph::{Graph, Network, Objective, Subgraph, Value};
 use crate::optimiser::Update;
 use crate::{Error, PendingFeatures, Weights};
 
@@ -54,7 +54,12 @@ pub trait Device: Sync {
     fn precisions(&self) -> Vec<Precision>;
 
     /// Prepares a network for inference. Fails if the precision is not supported or stored constants do not fit.
-    fn freeze(&self, network: &Network, precision: Precision, constants: Constants) -> Result<Box<dyn Frozen>, Error>;
+    fn freeze(
+        &self,
+        network: &Network,
+        precision: Precision,
+        constants: Constants,
+    ) -> Result<Box<dyn CompiledEncoder>, Error>;
 
     /// Compiles a graph to give `outputs` in f32. Fails if the weights do not fit the graph.
     fn program(&self, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Box<dyn Program>, Error>;
@@ -67,29 +72,34 @@ pub trait Device: Sync {
     /// Fails if the precision is not supported or the beginning does not fit.
     fn image_training(
         &self,
-        lesson: Lesson,
+        graphs: TrainingGraphs,
         network: &Network,
         precision: Precision,
-        beginning: Beginning,
+        initial: InitialState,
     ) -> Result<Box<dyn ImageTraining>, Error>;
 
     /// Compiles views of one graph over images in f32, normalised as for the `network`.
     ///
     /// Fails if the weights do not fit.
-    fn views(&self, views: Vec<View>, network: &Network, weights: &Weights) -> Result<Box<dyn Views>, Error>;
+    fn views(
+        &self,
+        views: Vec<Subgraph>,
+        network: &Network,
+        weights: &Weights,
+    ) -> Result<Box<dyn CompiledSubgraphs>, Error>;
 }
 
 /// All that the training of an image network runs.
-pub struct Lesson {
+pub struct TrainingGraphs {
     pub objective: Objective,
     /// The objective's graph with the outputs of its frozen layers given, for batches that have no pixels.
-    pub shortcut: Graph,
+    pub from_frozen: Graph,
     /// What may be asked between steps.
-    pub views: Vec<View>,
+    pub subgraphs: Vec<Subgraph>,
 }
 
 /// Compiled views of one graph over images.
-pub trait Views: Send + Sync {
+pub trait CompiledSubgraphs: Send + Sync {
     /// Each output of the view at a `place`, for one image after another, in row-major order.
     fn run(&self, place: usize, batch: &ImageBatch) -> Vec<Vec<f32>>;
 }
@@ -98,51 +108,53 @@ pub trait Views: Send + Sync {
 #[derive(Clone, Copy)]
 pub enum Constants<'a> {
     /// Weights that fit the network, and for int8 the spread of each layer's output.
-    Weights(&'a Weights, &'a [Spread]),
-    /// What [`Frozen::constants`] gave for the same network, device and precision.
+    Weights(&'a Weights, &'a [ActivationStats]),
+    /// What [`CompiledEncoder::constants`] gave for the same network, device and precision.
     Stored(&'a [u8]),
 }
 
 /// How the channels of one layer's output are spread over a set of tiles.
 #[derive(Clone, Debug, Default)]
-pub struct Spread {
+pub struct ActivationStats {
     /// For each tile, the mean of each channel.
     pub means: Vec<Vec<f32>>,
     /// The highest value of each channel.
-    pub highest: Vec<f32>,
+    pub maxima: Vec<f32>,
 }
 
-impl Spread {
+impl ActivationStats {
     /// Of one tile's pixels, each a slice of `channels`, none negative.
     pub fn of<'a>(pixels: impl Iterator<Item = &'a [f32]>, channels: usize) -> Self {
-        let (mut sums, mut highest, mut count) = (vec![0.0; channels], vec![0.0_f32; channels], 0.0);
+        let mut sums = vec![0.0; channels];
+        let mut maxima = vec![0.0_f32; channels];
+        let mut count = 0.0;
         for pixel in pixels {
-            for ((sum, highest), &value) in sums.iter_mut().zip(&mut highest).zip(pixel) {
-                (*sum, *highest) = (*sum + value, highest.max(value));
+            for ((sum, maxima), &value) in sums.iter_mut().zip(&mut maxima).zip(pixel) {
+                (*sum, *maxima) = (*sum + value, maxima.max(value));
             }
             count += 1.0;
         }
-        Self { means: vec![sums.iter().map(|sum| sum / count).collect()], highest }
+        Self { means: vec![sums.iter().map(|sum| sum / count).collect()], maxima }
     }
 }
 
 /// An image network whose weights no longer change.
-pub trait Frozen: Send + Sync {
+pub trait CompiledEncoder: Send + Sync {
     /// Turns one tile's pixels into features.
     fn encode(&self, rgb: &[u8], features: &mut [f32]);
 
-    /// Hands a tile to a card. A network that runs on the calling thread gives nothing.
+    /// Hands a tile to a GPU. A network that runs on the calling thread gives nothing.
     fn submit(&self, _rgb: &[u8]) -> Option<PendingFeatures> {
         None
     }
 
-    /// The model of that card.
+    /// The model of that GPU.
     fn gpu(&self) -> Option<&str> {
         None
     }
 
     /// The spread of the output of every fused layer but the last, on one tile. Only for networks frozen in f32.
-    fn observe(&self, _rgb: &[u8]) -> Vec<Spread> {
+    fn observe(&self, _rgb: &[u8]) -> Vec<ActivationStats> {
         Vec::new()
     }
 
@@ -177,7 +189,7 @@ pub trait Training: Send {
 
 /// Where the training of an image network begins.
 #[derive(Clone, Copy)]
-pub enum Beginning<'a> {
+pub enum InitialState<'a> {
     /// Weights that fit the graph, and the value that the optimiser's `v` starts at.
     Weights(&'a Weights, f32),
     /// The parts of [`ImageTraining::state`], joined.
@@ -210,13 +222,14 @@ impl<'a> ImageBatch<'a> {
             &all[index * all.len() / count..][..all.len() / count]
         }
         let [given, targets] = [self.given, self.targets].map(|all| part(all, index, self.images));
-        let (rgb, seed) = (part(self.rgb, index, self.images), self.seed.wrapping_add(index as u32));
+        let rgb = part(self.rgb, index, self.images);
+        let seed = self.seed.wrapping_add(index as u32);
         Self { images: 1, rgb, given, targets, seed }
     }
 }
 
 /// A compiled graph over images with its optimiser's state.
-pub trait ImageTraining: Views {
+pub trait ImageTraining: CompiledSubgraphs {
     /// Updates the weights and the running statistics once, and returns the loss before the update.
     fn step(&mut self, batch: &ImageBatch, update: Update) -> f32;
 

@@ -45,7 +45,7 @@ pub enum Error {
 }
 
 /// Refuses a setting outside `limits`.
-pub(crate) fn within<T>(what: &str, value: T, limits: std::ops::RangeInclusive<T>) -> Result<(), Error>
+pub(crate) fn check_range<T>(what: &str, value: T, limits: std::ops::RangeInclusive<T>) -> Result<(), Error>
 where
     T: PartialOrd + std::fmt::Display,
 {

@@ -4,8 +4,8 @@ use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg32;
 
 use crate::device::{Feed, Program, Training};
-use crate::graph::{Graph, Leading, Objective};
-use crate::optimiser::Progress;
+use crate::graph::{Graph, LeadingAxis, Objective};
+use crate::optimiser::OptimiserState;
 use crate::{AdamW, Device, Error, HeadSpec, Tensor, Weights};
 
 /// Rows run at once in inference, which bounds its memory and keeps it in the cache.
@@ -56,7 +56,7 @@ impl BagBatch<'_> {
 /// Trains one head on the calling thread. The same seed and batches give the same weights.
 pub struct HeadTrainer {
     training: Box<dyn Training>,
-    progress: Progress,
+    progress: OptimiserState,
     dropout: Pcg32,
 }
 
@@ -73,7 +73,7 @@ impl HeadTrainer {
     ) -> Result<Self, Error> {
         Ok(Self {
             training: device.training(spec.objective()?, weights)?,
-            progress: Progress::new(optimiser.0)?,
+            progress: OptimiserState::new(optimiser.0)?,
             dropout: Pcg32::seed_from_u64(seed),
         })
     }
@@ -100,9 +100,10 @@ impl AttentionHead {
     /// Fails if the spec is beyond its limits or the weights do not fit it.
     pub fn new(device: &dyn Device, spec: &HeadSpec, weights: &Weights) -> Result<Self, Error> {
         spec.check()?;
-        let (mut attend, mut classify) = (Graph::default(), Graph::default());
+        let mut attend = Graph::default();
+        let mut classify = Graph::default();
         let attention = spec.attend(&mut attend, false);
-        let whole_bag = classify.input(Leading::Segments, &attend[attention.pooled].shape.dims);
+        let whole_bag = classify.input(LeadingAxis::Segments, &attend[attention.pooled].shape.dims);
         let logits = spec.classify(&mut classify, whole_bag);
         Ok(Self {
             spec: *spec,
@@ -163,7 +164,8 @@ impl AttentionPool<'_> {
             let tiles = rows.len() / features;
             let inputs = &[rows, log_weights.next().unwrap_or(&[0.0; CHUNK][..tiles])];
             let outputs = self.head.attend.run(&Feed { inputs, segments: &[tiles], seed: 0 });
-            let (scores, pooled) = (&outputs[0], &outputs[1]);
+            let scores = &outputs[0];
+            let pooled = &outputs[1];
             let highest = scores.iter().fold(self.highest, |highest, &score| highest.max(score.into()));
             let earlier = (self.highest - highest).exp();
             let added: f64 = scores.iter().map(|&score| (f64::from(score) - highest).exp()).sum();

@@ -6,6 +6,7 @@
 //! A [`NetworkTrainer`] learns the weights of an encoder itself, and a [`Probe`] looks into one of its layers.
 //! A [`TransformerConfig`] reads a published vision transformer, which is then an architecture like any other.
 
+mod checksum;
 mod cpu;
 mod cuda;
 mod device;
@@ -17,7 +18,6 @@ mod models;
 mod optimiser;
 mod probe;
 mod resample;
-mod seal;
 mod trainer;
 mod weights;
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::error::within;
+use crate::error::check_range;
 
 /// How gradients change weights.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,31 +49,31 @@ pub enum Update {
 }
 
 /// An optimiser part of the way through training.
-pub struct Progress {
+pub struct OptimiserState {
     optimiser: Optimiser,
     pub steps: u64,
     /// The products of the momenta and of the second beta so far, which correct the means for starting at zero.
     products: [f64; 2],
 }
 
-impl Progress {
+impl OptimiserState {
     /// Fails if a setting of the optimiser is beyond its limits.
     pub fn new(optimiser: Optimiser) -> Result<Self, Error> {
         if let Optimiser::AdamW { weight_decay } | Optimiser::Sgd { weight_decay, .. } = optimiser {
-            within("weight decay", weight_decay, 0.0..=1000.0)?;
+            check_range("weight decay", weight_decay, 0.0..=1000.0)?;
         }
         if let Optimiser::Sgd { momentum, .. } | Optimiser::RmsProp { momentum, .. } = optimiser {
-            within("momentum", momentum, 0.0..=0.9999)?;
+            check_range("momentum", momentum, 0.0..=0.9999)?;
         }
         if let Optimiser::RmsProp { decay, epsilon, .. } = optimiser {
-            within("RMSProp's decay", decay, 0.0..=1.0)?;
-            within("RMSProp's epsilon", epsilon, 1e-12..=1000.0)?;
+            check_range("RMSProp's decay", decay, 0.0..=1.0)?;
+            check_range("RMSProp's epsilon", epsilon, 1e-12..=1000.0)?;
         }
         Ok(Self { optimiser, steps: 0, products: [1.0; 2] })
     }
 
     /// The value that `v` starts at.
-    pub fn first_square(&self) -> f32 {
+    pub fn initial_v(&self) -> f32 {
         if let Optimiser::RmsProp { .. } = self.optimiser { 1.0 } else { 0.0 }
     }
 
@@ -83,7 +83,8 @@ impl Progress {
         let nesterov = |step: u64| BETAS[0] * (1.0 - 0.5 * 0.96_f64.powf(0.004 * step as f64));
         let momentum = if self.optimiser == Optimiser::Nadam { nesterov(self.steps) } else { BETAS[0] };
         self.products = [self.products[0] * momentum, self.products[1] * BETAS[1]];
-        let (product, root) = (self.products[0], (1.0 - self.products[1]).sqrt());
+        let product = self.products[0];
+        let root = (1.0 - self.products[1]).sqrt();
         let adaptive = |shrink, shares: [f64; 2], epsilon: f64| {
             let rates = shares.map(|share| (f64::from(rate) * root * share) as f32);
             Update::Adaptive { shrink, rates, epsilon: (epsilon * root) as f32 }

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use crate::device::{ImageBatch, Views};
-use crate::graph::{Shape, View};
+use crate::device::{CompiledSubgraphs, ImageBatch};
+use crate::graph::{Shape, Subgraph};
 use crate::trainer::CLASSIFIER;
 use crate::{Device, EncoderSpec, Error, Weights};
 
@@ -24,7 +24,7 @@ pub struct Heatmap {
 
 /// One named layer of a trained network, in f32, for any number of threads at once.
 pub struct Probe {
-    views: Box<dyn Views>,
+    views: Box<dyn CompiledSubgraphs>,
     layer: Shape,
     side: usize,
     classes: usize,
@@ -36,7 +36,8 @@ impl Probe {
     /// Fails if the `layer` is not among [`Architecture::layers`](crate::Architecture::layers), the spec is beyond
     /// its limits, or the weights do not fit.
     pub fn new(device: &dyn Device, spec: &EncoderSpec, weights: &Weights, layer: &str) -> Result<Self, Error> {
-        let (network, architecture) = (spec.network()?, spec.architecture);
+        let network = spec.network()?;
+        let architecture = spec.architecture;
         architecture.require_gradients("probed")?;
         let mut graph = network.graph.clone();
         let Some(&(_, map)) = graph.layers.iter().find(|(name, _)| name.eq_ignore_ascii_case(layer.trim())) else {
@@ -51,7 +52,7 @@ impl Probe {
             outputs.push(vec![map, graph.global_mean(gradient)]);
         }
         let layer = graph[map].shape.clone();
-        let views = outputs.into_iter().map(|outputs| View { graph: graph.clone(), outputs }).collect();
+        let views = outputs.into_iter().map(|outputs| Subgraph { graph: graph.clone(), outputs }).collect();
         Ok(Self {
             views: device.views(views, &network, &architecture.adapt(weights)?)?,
             layer,

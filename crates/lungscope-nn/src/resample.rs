@@ -34,7 +34,8 @@ pub fn antialiased(interpolation: Interpolation, from: usize, to: usize) -> Vec<
         Interpolation::Bicubic => (2.0, |x| cubic(x, -0.5)),
     };
     let taps = |output: usize| {
-        let (centre, width) = ((output as f64 + 0.5) * scale, scale.max(1.0));
+        let centre = (output as f64 + 0.5) * scale;
+        let width = scale.max(1.0);
         let span = (centre - radius * width + 0.5) as usize..from.min((centre + radius * width + 0.5) as usize);
         let weight = |at: usize| kernel((at as f64 - centre + 0.5) / width);
         let total: f64 = span.clone().map(weight).sum();
@@ -87,7 +88,8 @@ impl Resizer {
     /// Panics unless `rgb` holds one tile.
     pub fn resize(&self, rgb: &[u8]) -> Vec<u8> {
         assert_eq!(rgb.len(), self.side * self.side * 3, "the tile must have the encoder's side");
-        let (half, length) = (1 << (Self::BITS - 1), self.taps.len() * 3);
+        let half = 1 << (Self::BITS - 1);
+        let length = self.taps.len() * 3;
         let byte = |sum: i32| (sum >> Self::BITS).clamp(0, 255) as u8;
         let mut narrow = Vec::with_capacity(self.side * length);
         for line in rgb.as_chunks::<3>().0.chunks(self.side) {
@@ -98,7 +100,8 @@ impl Resizer {
                 narrow.extend(taps.iter().fold([half; 3], add).map(byte));
             }
         }
-        let (mut out, mut sums) = (Vec::with_capacity(self.taps.len() * length), vec![0; length]);
+        let mut out = Vec::with_capacity(self.taps.len() * length);
+        let mut sums = vec![0; length];
         for taps in &self.taps {
             sums.fill(half);
             for &(y, weight) in taps {

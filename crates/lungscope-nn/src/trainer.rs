@@ -3,11 +3,11 @@
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::device::{Beginning, ImageBatch, ImageTraining, Lesson};
-use crate::error::within;
-use crate::graph::{Graph, Leading, Value, View};
-use crate::optimiser::Progress;
-use crate::{Device, EncoderSpec, Error, Optimiser, Precision, Weights, seal};
+use crate::device::{ImageBatch, ImageTraining, InitialState, TrainingGraphs};
+use crate::error::check_range;
+use crate::graph::{Graph, LeadingAxis, Subgraph, Value};
+use crate::optimiser::OptimiserState;
+use crate::{Device, EncoderSpec, Error, Optimiser, Precision, Weights, checksum};
 
 /// Rises whenever a change makes stored trainers wrong.
 const FORMAT_VERSION: u32 = 1;
@@ -57,7 +57,7 @@ pub struct NetworkTrainer {
     spec: TrainerSpec,
     precision: Precision,
     training: Box<dyn ImageTraining>,
-    progress: Progress,
+    progress: OptimiserState,
     frozen_size: usize,
 }
 
@@ -66,20 +66,21 @@ impl NetworkTrainer {
     ///
     /// Fails if the spec is beyond its limits, the weights do not fit, or the device lacks the precision.
     pub fn new(device: &dyn Device, spec: &TrainerSpec, pretrained: Option<&Weights>) -> Result<Self, Error> {
-        within("the number of classes", spec.classes, 1..=4096)?;
-        let (architecture, mut last) = (spec.encoder.architecture, Graph::default());
+        check_range("the number of classes", spec.classes, 1..=4096)?;
+        let architecture = spec.encoder.architecture;
+        let mut last = Graph::default();
         architecture.require_gradients("trained")?;
-        let features = last.input(Leading::Items, &[architecture.features()]);
+        let features = last.input(LeadingAxis::Items, &[architecture.features()]);
         spec.classify(&mut last, features);
         let mut weights =
             pretrained.map_or_else(|| Ok(architecture.seeded_weights(spec.seed)), |given| architecture.adapt(given))?;
         weights.tensors.extend(last.seeded_weights(!spec.seed).tensors);
-        Self::begin(device, spec, Beginning::Weights(&weights, Progress::new(spec.optimiser)?.first_square()))
+        Self::begin(device, spec, InitialState::Weights(&weights, OptimiserState::new(spec.optimiser)?.initial_v()))
     }
 
-    fn begin(device: &dyn Device, spec: &TrainerSpec, beginning: Beginning) -> Result<Self, Error> {
-        within("the frozen share of the layers", spec.frozen_share, 0.0..=1.0)?;
-        within("dropout", spec.dropout, 0.0..=0.95)?;
+    fn begin(device: &dyn Device, spec: &TrainerSpec, initial: InitialState) -> Result<Self, Error> {
+        check_range("the frozen share of the layers", spec.frozen_share, 0.0..=1.0)?;
+        check_range("dropout", spec.dropout, 0.0..=0.95)?;
         let precision = match spec.encoder.precision {
             Precision::Int8 => {
                 return Err(Error::Setting("networks cannot be trained in int8; use auto, f32 or bf16".into()));
@@ -96,12 +97,12 @@ impl NetworkTrainer {
         let loss = graph.cross_entropy(logits);
         let boundary = graph.frozen_boundary();
         let frozen_size = graph.row_length(&boundary);
-        let classifying = View { graph: graph.given(&boundary).for_inference(), outputs: vec![logits] };
-        let views = vec![View { graph: graph.clone(), outputs: boundary.clone() }, classifying];
+        let classifying = Subgraph { graph: graph.given(&boundary).for_inference(), outputs: vec![logits] };
+        let views = vec![Subgraph { graph: graph.clone(), outputs: boundary.clone() }, classifying];
         let objective = graph.differentiate(loss);
-        let lesson = Lesson { shortcut: objective.graph.given(&boundary), objective, views };
-        let training = device.image_training(lesson, &network, precision, beginning)?;
-        Ok(Self { spec: *spec, precision, training, progress: Progress::new(spec.optimiser)?, frozen_size })
+        let graphs = TrainingGraphs { from_frozen: objective.graph.given(&boundary), objective, subgraphs: views };
+        let training = device.image_training(graphs, &network, precision, initial)?;
+        Ok(Self { spec: *spec, precision, training, progress: OptimiserState::new(spec.optimiser)?, frozen_size })
     }
 
     /// Updates the weights once, and returns the loss before the update: the mean over tiles of
@@ -131,7 +132,8 @@ impl NetworkTrainer {
         if self.frozen_size == 0 {
             return None;
         }
-        let (side, mut all) = (self.spec.encoder.side, Vec::new());
+        let side = self.spec.encoder.side;
+        let mut all = Vec::new();
         for rgb in rgb.chunks(self.tiles_at_once() * side * side * 3) {
             let batch = ImageBatch::tiles(rgb, side);
             let outputs = self.training.run(FROZEN_OUTPUTS, &batch);
@@ -185,14 +187,14 @@ impl NetworkTrainer {
     /// The whole state, from which training goes on exactly as it would have.
     pub fn to_bytes(&self) -> Vec<u8> {
         let [weights, means, squares] = self.training.state();
-        seal::seal(&[&self.progress.steps.to_le_bytes(), weights, means, squares], &self.spec.key())
+        checksum::append(&[&self.progress.steps.to_le_bytes(), weights, means, squares], &self.spec.key())
     }
 
     /// Fails with [`Error::Stale`] if the bytes are damaged or were made with another spec.
     pub fn from_bytes(device: &dyn Device, spec: &TrainerSpec, bytes: &[u8]) -> Result<Self, Error> {
         spec.encoder.architecture.require_gradients("trained")?;
-        let (steps, state) = seal::open(bytes, &spec.key())?.split_first_chunk().ok_or(Error::Stale)?;
-        let mut trainer = Self::begin(device, spec, Beginning::Stored(state))?;
+        let (steps, state) = checksum::verify(bytes, &spec.key())?.split_first_chunk().ok_or(Error::Stale)?;
+        let mut trainer = Self::begin(device, spec, InitialState::Stored(state))?;
         for _ in 0..u32::try_from(u64::from_le_bytes(*steps)).map_err(|_| Error::Stale)? {
             trainer.progress.advance(0.0);
         }

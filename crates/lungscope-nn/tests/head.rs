@@ -56,10 +56,11 @@ fn streaming_matches_a_naive_head_however_the_bag_is_cut() {
         for (spec, tiles, chunk) in
             [(spec(None, 0.0, 0), 1, 1), (spec(Some(70), 0.5, 2), 45, 7), (spec(Some(128), 0.0, 1), 401, 500)]
         {
-            let (weights, rows, extras) =
-                (spec.seeded_weights(1).unwrap(), numbers(tiles * 21, 2), numbers(spec.extras, 3));
-            let (head, (scores, logits)) =
-                (AttentionHead::new(&cpu, &spec, &weights).unwrap(), naive(&spec, &weights, &rows, &extras));
+            let weights = spec.seeded_weights(1).unwrap();
+            let rows = numbers(tiles * 21, 2);
+            let extras = numbers(spec.extras, 3);
+            let head = AttentionHead::new(&cpu, &spec, &weights).unwrap();
+            let (scores, logits) = naive(&spec, &weights, &rows, &extras);
             let mut bag = head.pool();
             assert_eq!((bag.push(&[]).scores, bag.finish(&extras)), (vec![], None));
             assert_close(&rows.chunks(chunk * 21).flat_map(|rows| bag.push(rows).scores).collect::<Vec<_>>(), &scores);
@@ -73,7 +74,8 @@ fn streaming_matches_a_naive_head_however_the_bag_is_cut() {
 #[test]
 fn huge_scores_do_not_overflow() {
     let spec = spec(None, 0.0, 0);
-    let (mut weights, rows) = (spec.seeded_weights(1).unwrap(), numbers(300 * 21, 2));
+    let mut weights = spec.seeded_weights(1).unwrap();
+    let rows = numbers(300 * 21, 2);
     weights.tensors.insert("attention.score.weight".into(), Tensor::new(vec![1, 33], vec![1e6; 33]));
     let head = AttentionHead::new(&Cpu::all()[0], &spec, &weights).unwrap();
     let mut bag = head.pool();
@@ -84,7 +86,8 @@ fn huge_scores_do_not_overflow() {
 
 #[test]
 fn gradients_match_finite_differences_with_dropout() {
-    let (rows, extras) = (numbers(131 * 21, 4), numbers(6, 5));
+    let rows = numbers(131 * 21, 4);
+    let extras = numbers(6, 5);
     let batch = BagBatch {
         rows: &rows,
         lengths: &[1, 103, 27],
@@ -118,7 +121,8 @@ fn gradients_match_finite_differences_with_dropout() {
 #[test]
 fn a_weighted_tile_counts_as_its_copies() {
     let spec = spec(Some(32), 0.0, 0);
-    let (weights, rows) = (spec.seeded_weights(1).unwrap(), numbers(2 * 21, 2));
+    let weights = spec.seeded_weights(1).unwrap();
+    let rows = numbers(2 * 21, 2);
     let copied = [&rows[..21], &rows[21..].repeat(5)].concat();
     let gradients =
         |batch: BagBatch| BagBatch { targets: &[0., 1., 0.], ..batch }.gradients(&Cpu::all()[0], &spec, &weights, 0);
@@ -132,7 +136,8 @@ fn a_weighted_tile_counts_as_its_copies() {
 
 #[test]
 fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
-    let (cpu, spec) = (Cpu::all()[0], spec(Some(32), 0.1, 0));
+    let cpu = Cpu::all()[0];
+    let spec = spec(Some(32), 0.1, 0);
     let bag = |seed: u64| {
         let mut rows = numbers((3 + seed as usize % 7) * 21, seed);
         rows[2 * 21 + seed as usize % 3] += 9.0;
@@ -142,7 +147,8 @@ fn training_finds_the_one_telling_tile_and_repeats_for_a_seed() {
         let mut trainer =
             HeadTrainer::new(&cpu, &spec, &spec.seeded_weights(0).unwrap(), AdamW::with_decay(0.01), seed).unwrap();
         for step in 0..600 {
-            let (rows, targets) = (bag(step), [0, 1, 2].map(|class| f32::from(step % 3 == class)));
+            let rows = bag(step);
+            let targets = [0, 1, 2].map(|class| f32::from(step % 3 == class));
             trainer.step(
                 &BagBatch { rows: &rows, lengths: &[rows.len() / 21], targets: &targets, ..BagBatch::default() },
                 5e-3,

@@ -8,13 +8,15 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 fn spec(architecture: Architecture, side: usize, precision: Precision) -> TrainerSpec {
-    let (encoder, optimiser) = (EncoderSpec::new(architecture, side, precision), Optimiser::Nadam);
+    let encoder = EncoderSpec::new(architecture, side, precision);
+    let optimiser = Optimiser::Nadam;
     TrainerSpec { encoder, classes: 3, frozen_share: 0.0, frozen_norms: false, dropout: 0.1, optimiser, seed: 5 }
 }
 
 /// Noisy tiles with upright stripes, level stripes or none, and their targets.
 fn batch(side: usize, images: usize, seed: u64) -> (Vec<u8>, Vec<f32>) {
-    let (mut random, mut rgb) = (Pcg64::seed_from_u64(seed), Vec::new());
+    let mut random = Pcg64::seed_from_u64(seed);
+    let mut rgb = Vec::new();
     for class in (0..3).cycle().take(images) {
         let stripe = |pixel: usize| [pixel % side % 4 / 2 * 120, pixel / side % 4 / 2 * 120, 60][class] as u8;
         rgb.extend((0..side * side * 3).map(|index| stripe(index / 3) + random.random_range(0..130)));
@@ -36,8 +38,8 @@ fn norm(values: impl Iterator<Item = f32>) -> f32 {
 /// The gradient of every parameter, read off one huge step of plain SGD.
 fn gradients(cpu: &Cpu, spec: TrainerSpec, weights: &Weights) -> Weights {
     let spec = TrainerSpec { optimiser: Optimiser::Sgd { momentum: 0.0, weight_decay: 0.0 }, ..spec };
-    let (mut trainer, (rgb, targets)) =
-        (NetworkTrainer::new(cpu, &spec, Some(weights)).unwrap(), batch(spec.encoder.side, 3, 0));
+    let mut trainer = NetworkTrainer::new(cpu, &spec, Some(weights)).unwrap();
+    let (rgb, targets) = batch(spec.encoder.side, 3, 0);
     let mut gradients = trainer.weights();
     trainer.step(&rgb, &targets, 1e12);
     gradients.tensors.retain(|name, _| !name.contains("running"));
@@ -54,7 +56,8 @@ fn gradients(cpu: &Cpu, spec: TrainerSpec, weights: &Weights) -> Weights {
 fn gradients_match_finite_differences() {
     let cpu = Cpu::all()[0];
     for spec in [spec(Architecture::ScratchCnn, 37, Precision::F32), spec(Architecture::Tiny, 45, Precision::F32)] {
-        let (weights, (rgb, targets)) = (spec.encoder.architecture.seeded_weights(1), batch(spec.encoder.side, 3, 0));
+        let weights = spec.encoder.architecture.seeded_weights(1);
+        let (rgb, targets) = batch(spec.encoder.side, 3, 0);
         let gradients = gradients(&cpu, spec, &weights).tensors;
         for (name, tensor) in weights.tensors.iter().filter(|(name, _)| !name.contains("running")) {
             let length = norm(gradients[name].values().iter().copied());
@@ -76,7 +79,8 @@ fn every_path_gives_the_gradients_of_the_portable_one() {
     // Between them these have every operator but concatenation, which is the same code on every path.
     for (architecture, side) in [(Architecture::ScratchCnn, 37), (Architecture::Tiny, 45), (Architecture::Xception, 19)]
     {
-        let (weights, frozen_norms) = (architecture.seeded_weights(1), architecture == Architecture::Xception);
+        let weights = architecture.seeded_weights(1);
+        let frozen_norms = architecture == Architecture::Xception;
         let run = |cpu: &Cpu, precision| {
             let tensors =
                 gradients(cpu, TrainerSpec { frozen_norms, ..spec(architecture, side, precision) }, &weights).tensors;
@@ -125,8 +129,10 @@ fn neither_threads_nor_a_restart_change_the_result() {
     let cpu = Cpu::all()[0];
     let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
     for spec in [spec(Architecture::ScratchCnn, 40, Precision::Auto), spec(Architecture::Tiny, 150, Precision::Auto)] {
-        let (side, start) = (spec.encoder.side, || NetworkTrainer::new(&cpu, &spec, None).unwrap());
-        let (mut whole, mut killed) = (start(), start());
+        let side = spec.encoder.side;
+        let start = || NetworkTrainer::new(&cpu, &spec, None).unwrap();
+        let mut whole = start();
+        let mut killed = start();
         on(1).install(|| train(&mut whole, side, 0..5));
         on(3).install(|| train(&mut killed, side, 0..2));
         let bytes = killed.to_bytes();
@@ -177,15 +183,18 @@ fn steps_from_frozen_outputs_are_the_same_steps() {
 
 #[test]
 fn logits_features_and_heat_agree_with_the_encoder() {
-    let (cpu, spec) =
-        (Cpu::all()[0], TrainerSpec { frozen_share: 0.3, ..spec(Architecture::Tiny, 45, Precision::F32) });
-    let (mut trainer, rgb) = (NetworkTrainer::new(&cpu, &spec, None).unwrap(), batch(45, 20, 9).0);
+    let cpu = Cpu::all()[0];
+    let spec = TrainerSpec { frozen_share: 0.3, ..spec(Architecture::Tiny, 45, Precision::F32) };
+    let mut trainer = NetworkTrainer::new(&cpu, &spec, None).unwrap();
+    let rgb = batch(45, 20, 9).0;
     train(&mut trainer, 45, 0..3);
-    let (weights, logits) = (trainer.weights(), trainer.logits_from(&trainer.frozen_outputs(&rgb).unwrap()));
+    let weights = trainer.weights();
+    let logits = trainer.logits_from(&trainer.frozen_outputs(&rgb).unwrap());
     let encoder = Encoder::new(&cpu, &spec.encoder, &weights).unwrap();
     let probe = Probe::new(&cpu, &spec.encoder, &weights, &Architecture::Tiny.last_spatial_layer(45)).unwrap();
     let [matrix, bias] = ["classifier.weight", "classifier.bias"].map(|name| weights.tensors[name].values());
-    let (probed, mut features) = (probe.features(&rgb), vec![0.0; probe.width()]);
+    let probed = probe.features(&rgb);
+    let mut features = vec![0.0; probe.width()];
     for (index, tile) in rgb.chunks(45 * 45 * 3).enumerate() {
         encoder.encode(tile, &mut features);
         assert!(norm(features.iter().zip(&probed[index * 64..]).map(|(a, b)| a - b)) < 1e-4);
@@ -226,7 +235,8 @@ fn seeded_weights_never_change() {
 
 #[test]
 fn bad_settings_are_named() {
-    let (cpu, good) = (Cpu::all()[0], spec(Architecture::Tiny, 32, Precision::Auto));
+    let cpu = Cpu::all()[0];
+    let good = spec(Architecture::Tiny, 32, Precision::Auto);
     for (spec, expected) in [
         (spec(Architecture::Tiny, 32, Precision::Int8), "int8"),
         (spec(Architecture::ScratchCnn, 31, Precision::F32), "from 32 to 1024"),

@@ -46,7 +46,8 @@ pub fn tanh(x: f32) -> f32 {
 #[inline(always)]
 pub fn gelu(x: f32) -> f32 {
     let z = (x * std::f32::consts::FRAC_1_SQRT_2).clamp(-4.0, 4.0);
-    let (mut above, mut below) = (-2.726_142_3e-10, -1.456_607_2e-5);
+    let mut above = -2.726_142_3e-10;
+    let mut below = -1.456_607_2e-5;
     for coefficient in [2.770_681_4e-8, -2.101_024e-6, -5.692_506_4e-5, -7.349_906_3e-4, -2.954_6e-3, -1.609_603_3e-2] {
         above = above * (z * z) + coefficient;
     }
@@ -65,7 +66,8 @@ pub fn max(a: f32, b: f32) -> f32 {
 /// Combines `values` in sixteen runs, in an order that is the same at any vector width. `start` must change nothing.
 #[inline(always)]
 pub fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((groups, rest), mut runs) = (values.as_chunks::<16>(), [start; 16]);
+    let (groups, rest) = values.as_chunks::<16>();
+    let mut runs = [start; 16];
     for group in groups {
         for (run, &value) in runs.iter_mut().zip(group) {
             *run = combine(*run, value);
@@ -114,7 +116,8 @@ impl Dropout {
 /// Sixteen running sums, in an order that is the same at any vector width.
 #[inline(always)]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a_groups, a_rest), (b_groups, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let (a_groups, a_rest) = a.as_chunks::<16>();
+    let (b_groups, b_rest) = b.as_chunks::<16>();
     let mut sums = [0.0; 16];
     for (a, b) in a_groups.iter().zip(b_groups) {
         add_products(&mut sums, a, b);
@@ -152,7 +155,9 @@ pub fn softmax(scores: &mut [f32]) -> f32 {
 /// Returns one row's share of the mean loss of some `rows`, and turns its logits into the gradient of that.
 pub fn cross_entropy(logits: &mut [f32], targets: &[f32], rows: usize) -> f32 {
     let mut shares = logits.to_vec();
-    let (normaliser, weight, mut loss) = (softmax(&mut shares), targets.iter().sum::<f32>(), 0.0);
+    let normaliser = softmax(&mut shares);
+    let weight = targets.iter().sum::<f32>();
+    let mut loss = 0.0;
     for ((logit, share), target) in logits.iter_mut().zip(shares).zip(targets) {
         loss += target * (normaliser - *logit);
         *logit = (share * weight - target) / rows as f32;

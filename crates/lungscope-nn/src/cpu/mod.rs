@@ -1,27 +1,41 @@
 //! The CPU as a device.
 //!
-//! One microkernel (`kernel`) does every matrix product. It is generic over the multiply instruction (`simd`), which
-//! `isa` picks at run time. `frozen` runs fused networks with it, `images` runs the other image networks and trains
-//! them all, `tokens` runs transformers, and `dynamic` runs and trains graphs over rows.
+//! There are four executors, one for each kind of graph:
+//!
+//! | Module | Runs | Precisions |
+//! |---|---|---|
+//! | `fused_cnn` | inference with ResNets, whose layers are fused | int8, bf16, f32 |
+//! | `layerwise_cnn` | inference with the other CNNs, and training and Grad-CAM with all of them | bf16, f32 |
+//! | `transformer` | inference with vision transformers | int8, bf16, f32 |
+//! | `mil_head` | inference and training with multiple-instance learning heads | f32 |
+//!
+//! They share one microkernel for matrix products (`gemm`). It is generic over the instruction set and the precision
+//! (`simd`), which are chosen at run time (`dispatch`).
 
 mod buffer;
-mod dynamic;
-mod frozen;
-mod images;
-mod isa;
-mod kernel;
-mod lanes;
+mod dispatch;
+mod fused_cnn;
+mod gemm;
+mod layerwise_cnn;
 mod maths;
-mod matrix;
+mod mil_head;
+mod quantise;
 mod simd;
-mod tokens;
+mod transformer;
 mod update;
 
-pub use isa::Isa;
+pub use dispatch::Isa;
 
-use crate::device::{Beginning, Constants, Frozen, ImageTraining, Lesson, Program, Training, Views};
-use crate::graph::{Graph, Network, Objective, Value, View};
+use crate::device::{
+    CompiledEncoder, CompiledSubgraphs, Constants, ImageTraining, InitialState, Program, Training, TrainingGraphs,
+};
+use crate::graph::{Graph, Network, Objective, Subgraph, Value};
 use crate::{Device, Error, Precision, Weights};
+use dispatch::{AnyArithmetic, AnyFloatArithmetic, AnySimd, with_arithmetic};
+use fused_cnn::FusedCnnInference;
+use layerwise_cnn::{CnnInference, CnnTraining};
+use mil_head::{HeadInference, HeadTraining};
+use transformer::TransformerInference;
 
 const ISA_VARIABLE: &str = "LUNGSCOPE_ISA";
 
@@ -29,6 +43,7 @@ const ISA_VARIABLE: &str = "LUNGSCOPE_ISA";
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     isa: Isa,
+    simd: AnySimd,
 }
 
 impl Cpu {
@@ -46,11 +61,6 @@ impl Cpu {
         })
     }
 
-    /// One for each instruction set that this processor has, best first.
-    pub fn all() -> Vec<Self> {
-        Isa::detect().into_iter().map(|isa| Self { isa }).collect()
-    }
-
     /// The instruction set in use.
     pub fn isa(&self) -> Isa {
         self.isa
@@ -60,17 +70,17 @@ impl Cpu {
     ///
     /// Fails if the instruction set lacks the precision.
     pub fn peak(&self, precision: Precision) -> Result<f64, Error> {
-        Ok(self.require(precision)?.peak())
+        Ok(with_arithmetic!(self.require(precision)?, ops => gemm::microkernel::peak_speed(ops)))
     }
 
-    fn require_floats(&self, precision: Precision) -> Result<images::Runner, Error> {
+    fn require(&self, precision: Precision) -> Result<AnyArithmetic, Error> {
+        self.arithmetic(precision).ok_or_else(|| Error::UnsupportedPrecision { device: self.name(), precision })
+    }
+
+    fn require_floats(&self, precision: Precision) -> Result<AnyFloatArithmetic, Error> {
         self.require(precision)?;
-        self.runner(precision)
+        self.float_arithmetic(precision)
             .ok_or_else(|| Error::Setting("this architecture cannot run in int8; use auto, f32 or bf16".into()))
-    }
-
-    fn require(&self, precision: Precision) -> Result<isa::Kernels, Error> {
-        self.kernels(precision).ok_or_else(|| Error::UnsupportedPrecision { device: self.name(), precision })
     }
 }
 
@@ -80,40 +90,50 @@ impl Device for Cpu {
     }
 
     fn precisions(&self) -> Vec<Precision> {
-        Precision::ALL.into_iter().rev().filter(|&precision| self.kernels(precision).is_some()).collect()
+        Precision::ALL.into_iter().rev().filter(|&precision| self.arithmetic(precision).is_some()).collect()
     }
 
-    fn freeze(&self, network: &Network, precision: Precision, constants: Constants) -> Result<Box<dyn Frozen>, Error> {
+    fn freeze(
+        &self,
+        network: &Network,
+        precision: Precision,
+        constants: Constants,
+    ) -> Result<Box<dyn CompiledEncoder>, Error> {
         if network.is_transformer() {
-            return Ok(Box::new(tokens::FrozenTransformer::new(*self, precision, network, constants)?));
+            return Ok(Box::new(TransformerInference::new(*self, precision, network, constants)?));
         }
-        if !network.is_fused() {
-            let views = vec![View { graph: network.graph.clone(), outputs: vec![network.features] }];
-            return Ok(Box::new(images::Inference::new(self.require_floats(precision)?, views, network, constants)?));
+        if network.is_fused() {
+            return Ok(Box::new(FusedCnnInference::new(self.require(precision)?, network, constants)?));
         }
-        Ok(Box::new(frozen::FrozenNetwork::new(self.require(precision)?, network, constants)?))
+        let subgraphs = vec![Subgraph { graph: network.graph.clone(), outputs: vec![network.features] }];
+        Ok(Box::new(CnnInference::new(self.require_floats(precision)?, subgraphs, network, constants)?))
     }
 
     fn program(&self, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(dynamic::RowProgram::new(*self, graph, outputs, weights)?))
+        Ok(Box::new(HeadInference::new(*self, graph, outputs, weights)?))
     }
 
     fn training(&self, objective: Objective, weights: &Weights) -> Result<Box<dyn Training>, Error> {
-        Ok(Box::new(dynamic::RowTraining::new(*self, objective, weights)?))
+        Ok(Box::new(HeadTraining::new(*self, objective, weights)?))
     }
 
     fn image_training(
         &self,
-        lesson: Lesson,
+        graphs: TrainingGraphs,
         network: &Network,
         precision: Precision,
-        beginning: Beginning,
+        initial: InitialState,
     ) -> Result<Box<dyn ImageTraining>, Error> {
-        Ok(Box::new(images::Trainer::new(*self, self.require_floats(precision)?, lesson, network, beginning)?))
+        Ok(Box::new(CnnTraining::new(*self, self.require_floats(precision)?, graphs, network, initial)?))
     }
 
-    fn views(&self, views: Vec<View>, network: &Network, weights: &Weights) -> Result<Box<dyn Views>, Error> {
-        let (runner, constants) = (self.require_floats(Precision::F32)?, Constants::Weights(weights, &[]));
-        Ok(Box::new(images::Inference::new(runner, views, network, constants)?))
+    fn views(
+        &self,
+        subgraphs: Vec<Subgraph>,
+        network: &Network,
+        weights: &Weights,
+    ) -> Result<Box<dyn CompiledSubgraphs>, Error> {
+        let arithmetic = self.require_floats(Precision::F32)?;
+        Ok(Box::new(CnnInference::new(arithmetic, subgraphs, network, Constants::Weights(weights, &[]))?))
     }
 }

@@ -1,4 +1,4 @@
-//! Weights in the order and the number format in which the card reads them.
+//! Weights in the order and the number format in which the GPU reads them.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -33,7 +33,8 @@ impl<'a> Packer<'a> {
         let start = self.length;
         self.length += (rows * length * self.number_bytes()).next_multiple_of(ALIGNMENT);
         if self.weights.is_some() {
-            let (mut row, mut halves) = (vec![0.0; length], vec![f16::ZERO; length]);
+            let mut row = vec![0.0; length];
+            let mut halves = vec![f16::ZERO; length];
             for number in 0..rows {
                 row.fill(0.0);
                 fill(number, &mut row);
@@ -59,7 +60,8 @@ impl<'a> Packer<'a> {
 
     /// A parameter as it is, with each row padded.
     pub fn rows(&mut self, parameter: Value) -> Result<Operand, Error> {
-        let (numbers, shape) = (self.numbers(parameter)?, &self.graph[parameter].shape);
+        let numbers = self.numbers(parameter)?;
+        let shape = &self.graph[parameter].shape;
         let channels = shape.channels();
         let fill = |at: usize, row: &mut [f32]| row[..channels].copy_from_slice(&numbers[at * channels..][..channels]);
         Ok(self.add(shape.rows(), width(channels), fill))
@@ -67,7 +69,8 @@ impl<'a> Packer<'a> {
 
     /// A depthwise convolution's weights, as a row of channels for each tap.
     pub fn taps(&mut self, parameter: Value) -> Result<Operand, Error> {
-        let (numbers, dims) = (self.numbers(parameter)?, &self.graph[parameter].shape.dims);
+        let numbers = self.numbers(parameter)?;
+        let dims = &self.graph[parameter].shape.dims;
         let taps = dims[2] * dims[3];
         Ok(self.add(taps, width(dims[0]), |tap, row| {
             row.iter_mut().zip(numbers[tap..].iter().step_by(taps)).for_each(|(out, number)| *out = *number);
@@ -77,7 +80,10 @@ impl<'a> Packer<'a> {
     fn affine(&self, norm: Value) -> Result<Affine, Error> {
         let Op::BatchNorm { epsilon } = self.graph[norm].op else { unreachable!("only a batch norm is folded") };
         let part = |place: usize| self.numbers(self.graph[norm].inputs[place]);
-        let (gain, shift, mean, variance) = (part(1)?, part(2)?, part(3)?, part(4)?);
+        let gain = part(1)?;
+        let shift = part(2)?;
+        let mean = part(3)?;
+        let variance = part(4)?;
         let gains: Vec<_> = (0..gain.len()).map(|at| gain[at] / (variance[at] + epsilon).sqrt()).collect();
         let biases = (0..gain.len()).map(|at| shift[at] - mean[at] * gains[at]).collect();
         Ok([gains, biases])
@@ -93,12 +99,18 @@ impl<'a> Packer<'a> {
     /// after it folded in.
     pub fn layer(&mut self, layer: Value, norm: Option<Value>) -> Result<[Operand; 2], Error> {
         let graph = self.graph;
-        let (parameters, dims) = (&graph[layer].inputs, &graph[graph[layer].inputs[1]].shape.dims);
-        let (outputs, inputs, taps) = (dims[0], dims[1], dims[2..].iter().product::<usize>());
+        let parameters = &graph[layer].inputs;
+        let dims = &graph[graph[layer].inputs[1]].shape.dims;
+        let outputs = dims[0];
+        let inputs = dims[1];
+        let taps = dims[2..].iter().product::<usize>();
         let unchanged = || Ok([vec![1.0; outputs], vec![0.0; outputs]]);
         let [gains, mut biases] = norm.map_or_else(unchanged, |norm| self.affine(norm))?;
-        let own = parameters.get(2).map_or(Ok(&[][..]), |&bias| self.numbers(bias))?;
-        biases.iter_mut().zip(own.iter().zip(&gains)).for_each(|(bias, (own, gain))| *bias += own * gain);
+        let layer_biases = parameters.get(2).map_or(Ok(&[][..]), |&bias| self.numbers(bias))?;
+        biases
+            .iter_mut()
+            .zip(layer_biases.iter().zip(&gains))
+            .for_each(|(bias, (layer_bias, gain))| *bias += layer_bias * gain);
         let numbers = self.numbers(parameters[1])?;
         let filters = self.add(width(outputs), taps * width(inputs), |output, row| {
             let Some(filter) = numbers.chunks(inputs * taps).nth(output) else { return };

@@ -7,7 +7,7 @@ typedef float f32;
 struct f16 { unsigned short bits; };
 typedef PRECISION Number;
 
-// What every kernel is given, as `Arguments` in lane.rs has it.
+// What every kernel is given, as `Arguments` in worker.rs has it.
 struct Arguments {
     const void* in[4];
     void* out;

@@ -88,7 +88,7 @@ impl Library {
         };
         let remedy = match stem {
             Some(_) => format!("{INSTALL}, or set {VARIABLE} to its folder"),
-            None => "install version 580 or later, on a machine with an NVIDIA card".into(),
+            None => "install version 580 or later, on a machine with an NVIDIA GPU".into(),
         };
         let unloadable = stem.and_then(|stem| preload(stem).err());
         let absent = || unloadable.map_or("not installed".into(), |cause| format!("not loadable ({cause})"));
@@ -110,7 +110,7 @@ impl Library {
     /// Its major and minor version, or zeros if it will not say.
     fn numbers(self) -> [usize; 2] {
         let [mut major, mut minor] = [0; 2];
-        // SAFETY: the functions were just found, need no card, and write only to these numbers.
+        // SAFETY: the functions were just found, need no GPU, and write only to these numbers.
         let hundredths = unsafe {
             match self {
                 Self::Driver => {
@@ -149,9 +149,9 @@ fn folders() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let mut folders: Vec<_> = variable(VARIABLE).iter().flat_map(env::split_paths).collect();
     // The environment that the program itself is installed in need not be active.
-    let own = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
+    let install_prefix = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
     let roots = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].map(|name| variable(name).map(PathBuf::from));
-    for root in roots.into_iter().chain([own, Some("/usr/local/cuda".into())]).flatten() {
+    for root in roots.into_iter().chain([install_prefix, Some("/usr/local/cuda".into())]).flatten() {
         let pythons = children(&root.join("lib")).into_iter().filter(|folder| is_python(folder));
         let wheels =
             pythons.chain([root.join("Lib")]).flat_map(|python| children(&python.join("site-packages/nvidia")));
@@ -185,7 +185,7 @@ pub struct Fault {
 
 impl From<Fault> for Error {
     fn from(Fault { message, lacks_memory }: Fault) -> Self {
-        let problem = if lacks_memory { "the card has too little free memory" } else { "the card failed" };
+        let problem = if lacks_memory { "the GPU has too little free memory" } else { "the GPU failed" };
         Self::Gpu(format!("{problem} ({message}); use the device `cpu`"))
     }
 }

@@ -21,12 +21,13 @@ enum Reduction {
 
 /// The steps from a tile's bytes to its features, whose constants go to the `packer`. Fails if its weights do not fit.
 pub fn lower(network: &Network, packer: &mut Packer) -> Result<Vec<Step>, Error> {
-    let Network { graph, features, pixel_mean, pixel_deviation, .. } = network;
+    let Network { graph, features, pixel_mean, pixel_std, .. } = network;
     let results = vec![Absent; graph.nodes.len()];
     let mut lowering = Lowering { graph, packer, results, steps: Vec::new() };
-    let (pixels, count) = (network.side().pow(2), network.feature_count());
+    let pixels = network.side().pow(2);
+    let count = network.feature_count();
     let bytes = lowering.push(Work::Upload, &[], 3 * pixels);
-    let normalise = kernel("pixels", pixels, &[], &[*pixel_mean, *pixel_deviation].concat());
+    let normalise = kernel("pixels", pixels, &[], &[*pixel_mean, *pixel_std].concat());
     lowering.results[0] = lowering.push(normalise, &[bytes], lowering.bytes(&graph.nodes[0].shape));
     let (order, _) = graph.schedule(&[*features]);
     let mut chains = Vec::new();
@@ -67,7 +68,8 @@ impl Chain {
         let is_own = |value| value == end || readers(value) == 1;
         let mut start = end;
         let mut take = |wanted: fn(&Op) -> bool, place: fn(&Graph, &[Value]) -> usize| {
-            let (taken, inputs) = (start, &graph[start].inputs);
+            let taken = start;
+            let inputs = &graph[start].inputs;
             (wanted(&graph[taken].op) && is_own(taken)).then(|| {
                 let place = place(graph, inputs);
                 (absorbed[taken.0], start) = (true, inputs[place]);
@@ -115,10 +117,15 @@ impl Lowering<'_, '_> {
     }
 
     fn lower(&mut self, chain: &Chain) -> Result<Operand, Error> {
-        let (graph, &Chain { start, norm, relu, .. }) = (self.graph, chain);
-        let (inputs, shape) = (&graph[start].inputs, &graph[start].shape);
-        let (rows, channels, bytes) = (shape.rows(), shape.channels(), self.bytes(shape));
-        let (row, groups) = (width(channels), width(channels) / GROUP);
+        let graph = self.graph;
+        let &Chain { start, norm, relu, .. } = chain;
+        let inputs = &graph[start].inputs;
+        let shape = &graph[start].shape;
+        let rows = shape.rows();
+        let channels = shape.channels();
+        let bytes = self.bytes(shape);
+        let row = width(channels);
+        let groups = width(channels) / GROUP;
         let shortcut = chain.shortcut.map_or(Absent, |shortcut| self.results[shortcut.0]);
         if !chain.computes_start {
             let [gains, biases] = match norm {
@@ -129,7 +136,8 @@ impl Lowering<'_, '_> {
             let work = kernel("affine", rows * groups, &[groups, relu.into()], &[]);
             return Ok(self.push(work, &[self.results[start.0], gains, biases, shortcut], bytes));
         }
-        let (x, from) = (self.results[inputs[0].0], &graph[inputs[0]].shape);
+        let x = self.results[inputs[0].0];
+        let from = &graph[inputs[0]].shape;
         let slide = |reduction, window| self::slide(reduction, window, from, shape.side(), relu);
         let (work, reads) = match graph[start].op {
             Op::Conv(_) | Op::Linear => return self.layer(chain, shortcut),
@@ -159,9 +167,13 @@ impl Lowering<'_, '_> {
     }
 
     fn layer(&mut self, &Chain { start, norm, relu, .. }: &Chain, shortcut: Operand) -> Result<Operand, Error> {
-        let (node, [filters, biases]) = (&self.graph[start], self.packer.layer(start, norm)?);
-        let (mut x, from, shape) = (self.results[node.inputs[0].0], &self.graph[node.inputs[0]].shape, &node.shape);
-        let (sides, widths) = ([from, shape].map(Shape::side), [from, shape].map(|shape| width(shape.channels())));
+        let node = &self.graph[start];
+        let [filters, biases] = self.packer.layer(start, norm)?;
+        let mut x = self.results[node.inputs[0].0];
+        let from = &self.graph[node.inputs[0]].shape;
+        let shape = &node.shape;
+        let sides = [from, shape].map(Shape::side);
+        let widths = [from, shape].map(|shape| width(shape.channels()));
         let work = match node.op {
             // cuDNN cannot start inside an image, so the pixels that this 1×1 kernel reads are picked out first.
             Op::Conv(window) if window.padding[0] < 0 => {
@@ -174,7 +186,8 @@ impl Lowering<'_, '_> {
             }
             // A kernel that covers its image is a dense layer too.
             _ => {
-                let (rows, depth) = (shape.rows(), from.rows() / shape.rows() * widths[0]);
+                let rows = shape.rows();
+                let depth = from.rows() / shape.rows() * widths[0];
                 Work::Product(Product { rows, depth, columns: widths[1], role: Role::Dense { relu } })
             }
         };
@@ -182,7 +195,9 @@ impl Lowering<'_, '_> {
     }
 
     fn concatenate(&mut self, parts: &[Value], shape: &Shape) -> Operand {
-        let (mut so_far, mut start, joined) = (Absent, 0, width(shape.channels()));
+        let mut so_far = Absent;
+        let mut start = 0;
+        let joined = width(shape.channels());
         for &part in parts {
             let channels = self.graph[part].shape.channels();
             let span = if start + channels == shape.channels() { joined - start } else { channels };
@@ -194,15 +209,21 @@ impl Lowering<'_, '_> {
     }
 
     fn attention(&mut self, qkv: Operand, from: &Shape, shape: &Shape, heads: usize) -> Operand {
-        let (channels, number_bytes) = (shape.channels(), self.packer.number_bytes());
-        let (rows, tokens, size) = (shape.rows(), from.rows(), channels / heads);
-        let (padded, columns) = (width(size), width(tokens));
+        let channels = shape.channels();
+        let number_bytes = self.packer.number_bytes();
+        let rows = shape.rows();
+        let tokens = from.rows();
+        let size = channels / heads;
+        let padded = width(size);
+        let columns = width(tokens);
         let [queries, keys, values] = [(0, rows), (1, columns), (2, columns)].map(|(part, rows)| {
-            let (numbers, row) = (heads * rows * padded, width(from.channels()));
+            let numbers = heads * rows * padded;
+            let row = width(from.channels());
             let work = kernel("split_heads", numbers, &[heads, size, padded, rows, tokens, row, part * channels], &[]);
             self.push(work, &[qkv], numbers * number_bytes)
         });
-        let (role, scores) = (Role::Scores { heads, scale: (size as f32).sqrt().recip() }, heads * rows * columns);
+        let role = Role::Scores { heads, scale: (size as f32).sqrt().recip() };
+        let scores = heads * rows * columns;
         let mut x =
             self.push(Work::Product(Product { rows, depth: padded, columns, role }), &[queries, keys], 4 * scores);
         x = self.push(kernel("softmax", heads * rows * WARP, &[tokens, columns], &[]), &[x], scores * number_bytes);

@@ -1,67 +1,70 @@
-//! NVIDIA's cards as a device. It has been run against a stand-in for the card, and never on a real one.
+//! NVIDIA's GPUs as a device. It has been run against a stand-in for the GPU, and never on a real one.
 //!
 //! `lower` turns a graph into a `plan`: convolutions for cuDNN, matrix products for cuBLASLt (`products`), and the glue
-//! in `kernels.cu`. A `lane` runs those steps on one batch after another, and `queue` feeds the lanes of every `card`
-//! from any number of threads, once each lane has agreed with the CPU. `libraries` finds NVIDIA's code at run time.
+//! in `kernels.cu`. A `worker` runs those steps on one batch after another, and `queue` feeds the workers of every `gpu`
+//! from any number of threads, once each worker has agreed with the CPU. `libraries` finds NVIDIA's code at run time.
 //! Everything but an encoder's inference is left to the CPU.
 
-mod card;
+mod benchmark;
 mod constants;
-mod lane;
+mod gpu;
 mod libraries;
 mod lower;
 mod plan;
 mod products;
 mod queue;
 mod sample;
-mod trial;
+mod worker;
 
 use std::sync::Arc;
 
+pub use benchmark::GpuBenchmark;
 pub use queue::PendingFeatures;
-pub use trial::GpuBenchmark;
 
-use crate::device::{Beginning, Constants, Frozen, ImageTraining, Lesson, Program, Training, Views};
-use crate::graph::{Graph, Network, Objective, Value, View};
+use crate::device::{
+    CompiledEncoder, CompiledSubgraphs, Constants, ImageTraining, InitialState, Program, Training, TrainingGraphs,
+};
+use crate::graph::{Graph, Network, Objective, Subgraph, Value};
 use crate::{Cpu, Device, Error, Precision, Weights};
-use card::Card;
+use gpu::Gpu;
 use libraries::Library;
 use plan::Plan;
 use queue::Queue;
 use sample::Sample;
 
-/// One or more cards of one model, and the processor that does what they do not.
+/// One or more GPUs of one model, and the processor that does what they do not.
 pub struct Cuda {
-    cards: Vec<Arc<Card>>,
+    gpus: Vec<Arc<Gpu>>,
     cpu: Cpu,
 }
 
 impl Cuda {
-    /// Uses the card with this `number`, or else every card of the same model as the first.
+    /// Uses the GPU with this `number`, or else every GPU of the same model as the first.
     ///
-    /// Fails, with the remedy, if the driver, the card or one of NVIDIA's libraries is missing.
+    /// Fails, with the remedy, if the driver, the GPU or one of NVIDIA's libraries is missing.
     pub fn new(number: Option<usize>, cpu: Cpu) -> Result<Self, Error> {
-        let mut cards = Card::all()?;
-        let (count, first) = (cards.len(), number.unwrap_or(0));
-        let Some(model) = cards.get(first).map(|card| card.model.clone()) else {
-            return Err(Error::Gpu(format!("there is no card {first}; the last is cuda:{}", count - 1)));
+        let mut gpus = Gpu::all()?;
+        let count = gpus.len();
+        let first = number.unwrap_or(0);
+        let Some(model) = gpus.get(first).map(|gpu| gpu.model.clone()) else {
+            return Err(Error::Gpu(format!("there is no GPU {first}; the last is cuda:{}", count - 1)));
         };
-        // Another model would round differently, and a tile's features would depend on which card took it.
-        cards.retain(|card| number.map_or(card.model == model, |number| card.number == number));
+        // Another model would round differently, and a tile's features would depend on which GPU took it.
+        gpus.retain(|gpu| number.map_or(gpu.model == model, |number| gpu.number == number));
         for library in Library::ALL {
             library.version().map_err(|remedy| Error::Gpu(format!("{} is {remedy}", library.name())))?;
         }
-        Ok(Self { cards: cards.into_iter().map(Card::open).collect::<Result<_, _>>()?, cpu })
+        Ok(Self { gpus: gpus.into_iter().map(Gpu::open).collect::<Result<_, _>>()?, cpu })
     }
 
-    /// The cards in use, in words.
+    /// The GPUs in use, in words.
     pub fn gpus(&self) -> Vec<String> {
-        self.cards.iter().map(ToString::to_string).collect()
+        self.gpus.iter().map(ToString::to_string).collect()
     }
 
-    /// Every card that the driver shows, in words. Fails, with the remedy, if there is none.
+    /// Every GPU that the driver shows, in words. Fails, with the remedy, if there is none.
     pub fn visible_gpus() -> Result<Vec<String>, Error> {
-        Ok(Card::all()?.iter().map(ToString::to_string).collect())
+        Ok(Gpu::all()?.iter().map(ToString::to_string).collect())
     }
 
     /// The name of each library that it needs, with its version or else what to do.
@@ -72,14 +75,19 @@ impl Cuda {
 
 impl Device for Cuda {
     fn name(&self) -> String {
-        format!("cuda-{}", self.cards[0].model.to_lowercase().replace(' ', "-"))
+        format!("cuda-{}", self.gpus[0].model.to_lowercase().replace(' ', "-"))
     }
 
     fn precisions(&self) -> Vec<Precision> {
         vec![Precision::F16, Precision::F32]
     }
 
-    fn freeze(&self, network: &Network, precision: Precision, constants: Constants) -> Result<Box<dyn Frozen>, Error> {
+    fn freeze(
+        &self,
+        network: &Network,
+        precision: Precision,
+        constants: Constants,
+    ) -> Result<Box<dyn CompiledEncoder>, Error> {
         if !self.precisions().contains(&precision) {
             return Err(Error::UnsupportedPrecision { device: self.name(), precision });
         }
@@ -96,7 +104,7 @@ impl Device for Cuda {
                 (plan, sample, stored.to_vec())
             }
         };
-        Ok(Box::new(Queue::start(&self.cards, plan, stored, &sample)?))
+        Ok(Box::new(Queue::start(&self.gpus, plan, stored, &sample)?))
     }
 
     fn program(&self, graph: Graph, outputs: &[Value], weights: &Weights) -> Result<Box<dyn Program>, Error> {
@@ -109,16 +117,21 @@ impl Device for Cuda {
 
     fn image_training(
         &self,
-        lesson: Lesson,
+        graphs: TrainingGraphs,
         network: &Network,
         precision: Precision,
-        beginning: Beginning,
+        initial: InitialState,
     ) -> Result<Box<dyn ImageTraining>, Error> {
         let precision = if precision == Precision::F16 { Precision::F32 } else { precision };
-        self.cpu.image_training(lesson, network, precision, beginning)
+        self.cpu.image_training(graphs, network, precision, initial)
     }
 
-    fn views(&self, views: Vec<View>, network: &Network, weights: &Weights) -> Result<Box<dyn Views>, Error> {
+    fn views(
+        &self,
+        views: Vec<Subgraph>,
+        network: &Network,
+        weights: &Weights,
+    ) -> Result<Box<dyn CompiledSubgraphs>, Error> {
         self.cpu.views(views, network, weights)
     }
 }

@@ -1,4 +1,4 @@
-//! The steps that a card runs, and where their results lie. Sizes are those of one tile, and a batch multiplies them.
+//! The steps that a GPU runs, and where their results lie. Sizes are those of one tile, and a batch multiplies them.
 
 use super::constants::Packer;
 use super::lower::lower;
@@ -93,7 +93,8 @@ impl Plan {
         let steps = lower(network, &mut packer)?;
         let sizes: Vec<_> = steps.iter().map(|step| step.bytes.next_multiple_of(ALIGNMENT)).collect();
         let (offsets, arena_bytes) = assign_offsets(&steps.iter().map(Step::access).collect::<Vec<_>>(), &sizes, &[]);
-        let (constant_bytes, multiply_adds) = (packer.length, network.multiply_adds());
+        let constant_bytes = packer.length;
+        let multiply_adds = network.multiply_adds();
         Ok((Self { precision, steps, offsets, arena_bytes, constant_bytes, multiply_adds }, packer.bytes))
     }
 
@@ -111,7 +112,7 @@ impl Step {
         let step = |operand: &Operand| if let Operand::Result(step) = *operand { Some(step) } else { None };
         // Each part of a concatenation is written beside those before it.
         let continues = matches!(self.work, Work::Kernel { name: "place", .. });
-        let may_overwrite = step(&self.reads[1]).filter(|_| continues);
+        let may_overwrite = if continues { step(&self.reads[1]) } else { None };
         Access { reads: self.reads.iter().filter_map(step).collect(), may_overwrite }
     }
 }

@@ -22,7 +22,7 @@ use cudarc::cudnn::sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
 use cudarc::cudnn::sys::{cudnnConvolutionFwdAlgo_t, cudnnHandle_t};
 use cudarc::driver::sys::{CUdeviceptr, CUstream};
 
-use super::card::Holdings;
+use super::gpu::Holdings;
 use super::libraries::{self, Fault, call, make};
 use super::plan::{Convolution, Product, Role};
 use crate::Precision;
@@ -32,7 +32,7 @@ const ALGORITHM: cudnnConvolutionFwdAlgo_t =
     cudnnConvolutionFwdAlgo_t::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
 /// `CUBLAS_OP_T`.
 const TRANSPOSE: i32 = 1;
-/// What NVIDIA recommends for cuBLASLt on its largest cards.
+/// What NVIDIA recommends for cuBLASLt on its largest GPUs.
 const LEAST_WORKSPACE_BYTES: usize = 32 << 20;
 
 /// Puts one step on its stream.
@@ -45,7 +45,7 @@ pub struct Workspace {
     pub bytes: usize,
 }
 
-/// Where a step's operands and its result are on the card. Zero stands for an absent operand.
+/// Where a step's operands and its result are on the GPU. Zero stands for an absent operand.
 #[derive(Clone, Copy)]
 pub struct Addresses {
     pub reads: [CUdeviceptr; 4],
@@ -79,7 +79,8 @@ fn untyped<T>(value: &T) -> *const c_void {
 
 impl Products {
     /// # Safety
-    /// The `stream` must be `held`. Neither the result nor a launch from it may be used once `held` is dropped.
+    /// The `stream` must be `held`. Neither the result nor a launch from it may be used once `held` is dropped,
+    /// and a launch must be given a workspace of `held` memory.
     pub unsafe fn new(
         held: &mut Holdings,
         stream: CUstream,
@@ -104,9 +105,12 @@ impl Products {
         layer: Convolution,
         at: Addresses,
     ) -> Result<Launch, Fault> {
-        let (Convolution { window, relu, .. }, cudnn, batch) = (layer, self.cudnn, self.batch as i32);
+        let Convolution { window, relu, .. } = layer;
+        let cudnn = self.cudnn;
+        let batch = self.batch as i32;
         let [sides, widths, size] = [layer.sides, layer.widths, window.size].map(|pair| pair.map(|size| size as i32));
-        let ([top, left], stride) = (window.padding.map(|padding| padding as i32), window.stride as i32);
+        let [top, left] = window.padding.map(|padding| padding as i32);
+        let stride = window.stride as i32;
         let (number, maths) =
             if self.is_half { (CUDNN_DATA_HALF, CUDNN_TENSOR_OP_MATH) } else { (CUDNN_DATA_FLOAT, CUDNN_FMA_MATH) };
         let ([input, weights, biases, shortcut, result], share) = at.of_layer();
@@ -117,13 +121,15 @@ impl Products {
                 call!(cudnnSetTensor4dDescriptor(made, CUDNN_TENSOR_NHWC, number, count, width, side, side))
                     .map(|()| made)
             };
-            let (x, y) = (tensor(batch, widths[0], sides[0])?, tensor(batch, widths[1], sides[1])?);
+            let x = tensor(batch, widths[0], sides[0])?;
+            let y = tensor(batch, widths[1], sides[1])?;
             let b = tensor(1, widths[1], 1)?;
             let w = held.keep(make!(cudnnCreateFilterDescriptor())?, libraries::cudnnDestroyFilterDescriptor);
             call!(cudnnSetFilter4dDescriptor(w, number, CUDNN_TENSOR_NHWC, widths[1], widths[0], size[0], size[1]))?;
             let how =
                 held.keep(make!(cudnnCreateConvolutionDescriptor())?, libraries::cudnnDestroyConvolutionDescriptor);
-            let (mode, sums) = (CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+            let mode = CUDNN_CROSS_CORRELATION;
+            let sums = CUDNN_DATA_FLOAT;
             call!(cudnnSetConvolution2dDescriptor(how, top, left, stride, stride, 1, 1, mode, sums))?;
             call!(cudnnSetConvolutionMathType(how, maths))?;
             let then =
@@ -134,7 +140,9 @@ impl Products {
             call!(cudnnGetConvolutionForwardWorkspaceSize(cudnn, x, w, how, y, ALGORITHM, &mut needed))?;
             self.workspace_bytes = self.workspace_bytes.max(needed);
             Ok(Box::new(move |Workspace { start, bytes }| {
-                let (one, share, start) = (untyped(&1.0_f32), untyped(&share), start as *mut c_void);
+                let one = untyped(&1.0_f32);
+                let share = untyped(&share);
+                let start = start as *mut c_void;
                 call!(cudnnConvolutionBiasActivationForward(
                     cudnn, one, x, input, w, weights, how, ALGORITHM, start, bytes, share, y, shortcut, b, biases,
                     then, y, result
@@ -148,7 +156,8 @@ impl Products {
     /// # Safety
     /// As [`Self::convolution`].
     pub unsafe fn product(&self, held: &mut Holdings, product: Product, at: Addresses) -> Result<Launch, Fault> {
-        let (Product { rows, depth, columns, role }, &Self { cublas, stream, batch, .. }) = (product, self);
+        let Product { rows, depth, columns, role } = product;
+        let &Self { cublas, stream, batch, .. } = self;
         let number = if self.is_half { CUDA_R_16F } else { CUDA_R_32F };
         let (count, rows, scale, result_number) = match role {
             Role::Dense { .. } => (1, batch * rows, 1.0, number),
@@ -174,9 +183,12 @@ impl Products {
             let x = matrices(held, number, count, rows, depth)?;
             let y = matrices(held, result_number, count, rows, columns)?;
             Ok(Box::new(move |Workspace { start, bytes }| {
-                let (scale, share, start) = (untyped(&scale), untyped(&share), start as *mut c_void);
+                let scale = untyped(&scale);
+                let share = untyped(&share);
+                let start = start as *mut c_void;
                 // Given no algorithm, it chooses one.
-                let (any, stream) = (ptr::null(), stream.cast());
+                let any = ptr::null();
+                let stream = stream.cast();
                 call!(cublasLtMatmul(
                     cublas, how, scale, weights, w, input, x, share, shortcut, y, result, y, any, start, bytes, stream
                 ))
@@ -193,7 +205,8 @@ fn matrices(
     rows: usize,
     width: usize,
 ) -> Result<cublasLtMatrixLayout_t, Fault> {
-    let (count, stride) = (count as i32, (rows * width) as i64);
+    let count = count as i32;
+    let stride = (rows * width) as i64;
     // SAFETY: the layout is kept with the function that destroys it, and each attribute has its stated size.
     unsafe {
         let made = make!(cublasLtMatrixLayoutCreate(number, width as u64, rows as u64, width as i64))?;

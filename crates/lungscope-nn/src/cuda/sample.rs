@@ -1,15 +1,15 @@
-//! A few tiles with their features on the CPU, which a card must match before it is given any other.
+//! A few tiles with their features on the CPU, which a GPU must match before it is given any other.
 
 use rayon::prelude::*;
 
-use super::lane::Lane;
 use super::libraries::Fault;
+use super::worker::Worker;
 use crate::device::Constants;
-use crate::encoder::phantom::{Look, Phantom};
+use crate::encoder::phantom::{Appearance, Phantom};
 use crate::graph::Network;
 use crate::{Cpu, Device, Error, Precision, Weights};
 
-const LOOKS: [Look; 4] = [Look::Section, Look::Smear, Look::Dark, Look::Pale];
+const APPEARANCES: [Appearance; 4] = [Appearance::Section, Appearance::Smear, Appearance::Dark, Appearance::Pale];
 /// The most relative L2 distance from the CPU's f32, on any one tile.
 const TOLERANCE: f32 = 0.01;
 
@@ -18,7 +18,7 @@ pub struct Sample {
     features: Vec<f32>,
 }
 
-/// How a lane did on the sample.
+/// How a worker did on the sample.
 #[derive(Clone, Copy, Default)]
 pub struct Agreement {
     /// On the worst tile.
@@ -29,14 +29,14 @@ pub struct Agreement {
 impl Sample {
     fn blank(network: &Network) -> Self {
         let tile = |(seed, look)| Phantom::new(look, network.side() + 1, seed as u64).tile(0);
-        let tiles = LOOKS.into_par_iter().enumerate().map(tile).collect();
-        Self { tiles, features: vec![0.0; LOOKS.len() * network.feature_count()] }
+        let tiles = APPEARANCES.into_par_iter().enumerate().map(tile).collect();
+        Self { tiles, features: vec![0.0; APPEARANCES.len() * network.feature_count()] }
     }
 
     /// Fails if the weights do not fit.
     pub fn new(network: &Network, weights: &Weights, cpu: Cpu) -> Result<Self, Error> {
-        let (exact, mut sample) =
-            (cpu.freeze(network, Precision::F32, Constants::Weights(weights, &[]))?, Self::blank(network));
+        let exact = cpu.freeze(network, Precision::F32, Constants::Weights(weights, &[]))?;
+        let mut sample = Self::blank(network);
         let rows = sample.features.par_chunks_mut(network.feature_count());
         rows.zip(&sample.tiles).for_each(|(row, tile)| exact.encode(tile, row));
         Ok(sample)
@@ -57,15 +57,16 @@ impl Sample {
         Ok(sample)
     }
 
-    /// Tries every tile of the sample, and every place in the lane's batch.
-    pub fn try_on(&self, lane: &mut Lane, so_far: Agreement) -> Result<Agreement, Fault> {
+    /// Tries every tile of the sample, and every place in the worker's batch.
+    pub fn try_on(&self, worker: &mut Worker, so_far: Agreement) -> Result<Agreement, Fault> {
         let Agreement { mut distance, mut nearly_overflows } = so_far;
-        let cases = self.tiles.iter().map(Vec::as_slice).zip(self.features.chunks(self.features.len() / LOOKS.len()));
-        let cases: Vec<_> = cases.cycle().take(LOOKS.len().next_multiple_of(lane.batch)).collect();
-        for batch in cases.chunks(lane.batch) {
+        let cases =
+            self.tiles.iter().map(Vec::as_slice).zip(self.features.chunks(self.features.len() / APPEARANCES.len()));
+        let cases: Vec<_> = cases.cycle().take(APPEARANCES.len().next_multiple_of(worker.batch)).collect();
+        for batch in cases.chunks(worker.batch) {
             let (tiles, exact): (Vec<_>, Vec<_>) = batch.iter().copied().unzip();
-            nearly_overflows |= lane.nearly_overflows(&tiles)?;
-            distance = lane.features(tiles.len()).zip(exact).map(relative_distance).fold(distance, f32::max);
+            nearly_overflows |= worker.nearly_overflows(&tiles)?;
+            distance = worker.features(tiles.len()).zip(exact).map(relative_distance).fold(distance, f32::max);
         }
         Ok(Agreement { distance, nearly_overflows })
     }
@@ -80,7 +81,7 @@ fn relative_distance((ours, exact): (&[f32], &[f32])) -> f32 {
 }
 
 impl Agreement {
-    /// Fails unless the card may be used.
+    /// Fails unless the GPU may be used.
     pub fn require(self, precision: Precision) -> Result<(), Error> {
         let remedy =
             if precision == Precision::F16 { "the precision `f32`, or the device `cpu`" } else { "the device `cpu`" };
@@ -88,7 +89,7 @@ impl Agreement {
             Self { nearly_overflows: true, .. } => "its activations come too near to the largest f16".into(),
             Self { distance: ..=TOLERANCE, .. } => return Ok(()),
             Self { distance, .. } => format!(
-                "in {precision} the card's features differ from the CPU's by {:.1}%, where {}% is allowed",
+                "in {precision} the GPU's features differ from the CPU's by {:.1}%, where {}% is allowed",
                 100.0 * distance,
                 100.0 * TOLERANCE
             ),

@@ -3,11 +3,11 @@
 pub(crate) mod phantom;
 mod precision;
 
-use crate::device::{Constants, Frozen};
-use crate::error::within;
+use crate::device::{CompiledEncoder, Constants};
+use crate::error::check_range;
 use crate::graph::Network;
 use crate::resample::Resizer;
-use crate::{Architecture, Device, Error, PendingFeatures, Precision, Transformer, Weights, seal};
+use crate::{Architecture, Device, Error, PendingFeatures, Precision, Transformer, Weights, checksum};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
 const FORMAT_VERSION: u32 = 4;
@@ -45,13 +45,13 @@ impl EncoderSpec {
     }
 
     pub(crate) fn network(&self) -> Result<Network, Error> {
-        within("the encoder's input side", self.side, self.architecture.sides())?;
+        check_range("the encoder's input side", self.side, self.architecture.sides())?;
         if let Architecture::Transformer(transformer) = self.architecture {
             transformer.check()?;
         }
         for (mean, std) in self.mean.into_iter().zip(self.std) {
-            within("the mean of a colour", mean, 0.0..=1.0)?;
-            within("the deviation of a colour", std, 0.001..=1000.0)?;
+            check_range("the mean of a colour", mean, 0.0..=1.0)?;
+            check_range("the deviation of a colour", std, 0.001..=1000.0)?;
         }
         let (graph, features) = self.architecture.graph(self.side);
         Ok(Network::new(graph, features, self.mean.map(|mean| mean * 255.0), self.std.map(|std| std * 255.0)))
@@ -68,7 +68,7 @@ pub struct Encoder {
     /// From a tile to what the network sees, if they differ.
     resizer: Option<Resizer>,
     network: Network,
-    frozen: Box<dyn Frozen>,
+    frozen: Box<dyn CompiledEncoder>,
     precision: Precision,
     key: String,
 }
@@ -88,15 +88,16 @@ impl Encoder {
 
     /// The prepared encoder, to be stored under [`EncoderSpec::cache_key`].
     pub fn to_bytes(&self) -> Vec<u8> {
-        seal::seal(&[self.frozen.constants(), &[self.precision as u8]], &self.key)
+        checksum::append(&[self.frozen.constants(), &[self.precision as u8]], &self.key)
     }
 
     /// Rebuilds an encoder from [`Self::to_bytes`], without its weights.
     ///
     /// Fails with [`Error::Stale`] if the bytes are damaged or were made under another key.
     pub fn from_bytes(device: &dyn Device, spec: &EncoderSpec, bytes: &[u8]) -> Result<Self, Error> {
-        let (network, key) = (spec.network()?, spec.cache_key(device));
-        let (&precision, constants) = seal::open(bytes, &key)?.split_last().ok_or(Error::Stale)?;
+        let network = spec.network()?;
+        let key = spec.cache_key(device);
+        let (&precision, constants) = checksum::verify(bytes, &key)?.split_last().ok_or(Error::Stale)?;
         let precision = *Precision::ALL.get(usize::from(precision)).ok_or(Error::Stale)?;
         let frozen = device.freeze(&network, precision, Constants::Stored(constants))?;
         Ok(Self { resizer: spec.resizer(), network, frozen, precision, key })
@@ -117,12 +118,12 @@ impl Encoder {
         self.network.multiply_adds()
     }
 
-    /// The model of the card that it runs on, unless it runs on the CPU.
+    /// The model of the GPU that it runs on, unless it runs on the CPU.
     pub fn gpu(&self) -> Option<&str> {
         self.frozen.gpu()
     }
 
-    /// As [`Self::encode`], but a card works on the tile while the caller goes on, and its failure is an error.
+    /// As [`Self::encode`], but a GPU works on the tile while the caller goes on, and its failure is an error.
     pub fn submit(&self, rgb: &[u8]) -> PendingFeatures {
         let resized = self.resizer.as_ref().map(|resizer| resizer.resize(rgb));
         let rgb = resized.as_deref().unwrap_or(rgb);
@@ -134,7 +135,7 @@ impl Encoder {
     }
 
     /// Encodes one tile on the calling thread. The result depends on that tile alone, bit for bit.
-    /// If a card fails, it is NaN.
+    /// If a GPU fails, it is NaN.
     ///
     /// Panics unless `rgb` holds side × side × 3 bytes and `out` holds [`Self::features`] numbers.
     pub fn encode(&self, rgb: &[u8], out: &mut [f32]) {

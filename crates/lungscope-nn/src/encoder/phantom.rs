@@ -7,7 +7,7 @@ use rand_pcg::Pcg32;
 
 /// What a tile imitates.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Look {
+pub enum Appearance {
     Section,
     Smear,
     Dark,
@@ -23,35 +23,43 @@ pub struct Phantom {
 }
 
 impl Phantom {
-    pub fn new(look: Look, side: usize, seed: u64) -> Self {
+    pub fn new(look: Appearance, side: usize, seed: u64) -> Self {
         let mut painter = Painter { side, random: Pcg32::seed_from_u64(seed) };
-        let (mut nuclei, mut cytoplasm) = (vec![0.0; side * side], vec![0.0; side * side]);
-        if look != Look::Smear {
+        let mut nuclei = vec![0.0; side * side];
+        let mut cytoplasm = vec![0.0; side * side];
+        if look != Appearance::Smear {
             cytoplasm = painter.stroma();
         }
-        let (radius, cover) = (painter.between(2.0, 9.0), painter.between(0.05, 0.45));
-        let (grain, chromatin) = (painter.between(1.2, 3.0), painter.between(0.3, 1.0));
+        let radius = painter.between(2.0, 9.0);
+        let cover = painter.between(0.05, 0.45);
+        let grain = painter.between(1.2, 3.0);
+        let chromatin = painter.between(0.3, 1.0);
         for _ in 0..((side * side) as f32 * cover / (3.0 * radius * radius)) as usize {
             let centre = [(); 2].map(|()| painter.between(0.0, side as f32));
-            if look == Look::Smear {
+            if look == Appearance::Smear {
                 painter.ellipse(&mut cytoplasm, centre, 2.0 * radius, 0.5);
             }
             painter.ellipse(&mut nuclei, centre, radius, 1.0);
         }
         let texture = painter.noise([grain; 2]);
         let strength = match look {
-            Look::Dark => painter.between(3.0, 5.0),
-            Look::Pale => painter.between(0.12, 0.3),
+            Appearance::Dark => painter.between(3.0, 5.0),
+            Appearance::Pale => painter.between(0.12, 0.3),
             _ => painter.between(0.7, 1.8),
         };
         // Optical densities of haematoxylin and of its counterstain.
-        let stains = [[1.0, 1.3, 0.5], if look == Look::Smear { [0.7, 0.4, 0.2] } else { [0.15, 0.75, 0.3] }];
+        let stains = [[1.0, 1.3, 0.5], if look == Appearance::Smear { [0.7, 0.4, 0.2] } else { [0.15, 0.75, 0.3] }];
         let stains = stains.map(|stain| {
             stain.map(|density| {
-                if look == Look::Artefact { painter.between(0.0, 2.5) } else { density * painter.between(0.7, 1.3) }
+                if look == Appearance::Artefact {
+                    painter.between(0.0, 2.5)
+                } else {
+                    density * painter.between(0.7, 1.3)
+                }
             })
         });
-        let (light, sensor_noise) = (painter.between(230.0, 255.0), painter.between(0.5, 3.0));
+        let light = painter.between(230.0, 255.0);
+        let sensor_noise = painter.between(0.5, 3.0);
         let mut rgb = Vec::with_capacity(side * side * 3);
         for ((nucleus, cytoplasm), texture) in nuclei.iter().zip(&cytoplasm).zip(texture) {
             let nucleus = nucleus * (1.0 + chromatin * texture) + 0.1 * cytoplasm;
@@ -62,7 +70,7 @@ impl Phantom {
                 rgb.push((passed + painter.between(-sensor_noise, sensor_noise)) as u8);
             }
         }
-        if look == Look::Artefact {
+        if look == Appearance::Artefact {
             painter.blots(&mut rgb);
         }
         Self { side, rgb }
@@ -95,10 +103,13 @@ impl Painter {
     fn noise(&mut self, size: [f32; 2]) -> Vec<f32> {
         const PERIOD: usize = 64;
         let lattice: Vec<_> = (0..PERIOD * PERIOD).map(|_| self.between(-1.0, 1.0)).collect();
-        let ([cos, sin], origin) = (self.direction(), 2.0 * self.side as f32);
+        let [cos, sin] = self.direction();
+        let origin = 2.0 * self.side as f32;
         let at = |pixel: usize| {
-            let (y, x) = ((pixel / self.side) as f32, (pixel % self.side) as f32);
-            let (u, v) = ((origin + x * cos + y * sin) / size[0], (origin + y * cos - x * sin) / size[1]);
+            let y = (pixel / self.side) as f32;
+            let x = (pixel % self.side) as f32;
+            let u = (origin + x * cos + y * sin) / size[0];
+            let v = (origin + y * cos - x * sin) / size[1];
             let knot = |du: usize, dv: usize| lattice[(u as usize + du) % PERIOD * PERIOD + (v as usize + dv) % PERIOD];
             let blend = |a: f32, b: f32, at: f32| {
                 let t = at - (at as usize) as f32;
@@ -113,8 +124,9 @@ impl Painter {
     fn stroma(&mut self) -> Vec<f32> {
         let [space, length, width, openness] =
             [(10.0, 50.0), (4.0, 25.0), (1.5, 5.0), (-0.9, 0.2)].map(|(low, high)| self.between(low, high));
-        let (spaces, ragged, fibres) =
-            (self.noise([space; 2]), self.noise([space / 4.0; 2]), self.noise([length, width]));
+        let spaces = self.noise([space; 2]);
+        let ragged = self.noise([space / 4.0; 2]);
+        let fibres = self.noise([length, width]);
         let density = |((space, ragged), fibre): ((f32, f32), f32)| {
             ((space + 0.4 * ragged - openness) * 8.0).clamp(0.0, 1.0) * (0.9 + 0.6 * fibre + 0.2 * ragged)
         };
@@ -123,13 +135,18 @@ impl Painter {
 
     /// Adds one cell or nucleus of about this `radius` and `density`.
     fn ellipse(&mut self, layer: &mut [f32], centre: [f32; 2], radius: f32, density: f32) {
-        let (long, short) = (radius * self.between(0.8, 1.7), radius * self.between(0.5, 0.9));
-        let ([cos, sin], density, rim) = (self.direction(), density * self.between(0.4, 1.3), self.between(0.0, 0.6));
+        let long = radius * self.between(0.8, 1.7);
+        let short = radius * self.between(0.5, 0.9);
+        let [cos, sin] = self.direction();
+        let density = density * self.between(0.4, 1.3);
+        let rim = self.between(0.0, 0.6);
         let span = |centre: f32| (centre - long) as usize..self.side.min((centre + long) as usize + 1);
         for y in span(centre[0]) {
             for x in span(centre[1]) {
-                let (dy, dx) = (y as f32 - centre[0], x as f32 - centre[1]);
-                let (u, v) = ((dx * cos + dy * sin) / long, (dy * cos - dx * sin) / short);
+                let dy = y as f32 - centre[0];
+                let dx = x as f32 - centre[1];
+                let u = (dx * cos + dy * sin) / long;
+                let v = (dy * cos - dx * sin) / short;
                 let reach = (u * u + v * v).sqrt();
                 let value = ((1.0 - reach) * short * 0.7).clamp(0.0, 1.0) * density * (1.0 - rim + 1.5 * rim * reach);
                 layer[y * self.side + x] = layer[y * self.side + x].max(value);

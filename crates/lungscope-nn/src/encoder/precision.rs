@@ -2,14 +2,20 @@
 
 use rayon::prelude::*;
 
-use super::phantom::{Look, Phantom};
-use crate::device::{Constants, Frozen, Spread};
+use super::phantom::{Appearance, Phantom};
+use crate::device::{ActivationStats, CompiledEncoder, Constants};
 use crate::graph::Network;
 use crate::{Device, Error, Precision, Weights};
 
-const TEST_LOOKS: [Look; 4] = [Look::Section, Look::Smear, Look::Dark, Look::Pale];
-const CALIBRATION_LOOKS: [Look; 6] =
-    [Look::Section, Look::Smear, Look::Dark, Look::Section, Look::Pale, Look::Artefact];
+const TEST_APPEARANCES: [Appearance; 4] = [Appearance::Section, Appearance::Smear, Appearance::Dark, Appearance::Pale];
+const CALIBRATION_APPEARANCES: [Appearance; 6] = [
+    Appearance::Section,
+    Appearance::Smear,
+    Appearance::Dark,
+    Appearance::Section,
+    Appearance::Pale,
+    Appearance::Artefact,
+];
 
 /// Calibration's seeds count from 0 and the test's from here, so that they share no tile.
 const FIRST_TEST_SEED: u64 = 1 << 32;
@@ -20,21 +26,21 @@ pub fn freeze(
     network: &Network,
     weights: &Weights,
     wanted: Precision,
-) -> Result<(Box<dyn Frozen>, Precision), Error> {
+) -> Result<(Box<dyn CompiledEncoder>, Precision), Error> {
     let freeze =
-        |precision, spreads: &[Spread]| device.freeze(network, precision, Constants::Weights(weights, spreads));
+        |precision, stats: &[ActivationStats]| device.freeze(network, precision, Constants::Weights(weights, stats));
     let mut offered = device.precisions();
     offered.retain(|&precision| precision != Precision::Int8 || network.is_fused() || network.is_transformer());
     let candidates = if wanted == Precision::Auto { &offered[..] } else { &[wanted] };
-    let needs_spreads = |precision| precision == Precision::Int8 && network.is_fused();
-    if wanted != Precision::Auto && !(needs_spreads(wanted) && offered.contains(&wanted)) {
+    let needs_calibration = |precision| precision == Precision::Int8 && network.is_fused();
+    if wanted != Precision::Auto && !(needs_calibration(wanted) && offered.contains(&wanted)) {
         return Ok((freeze(wanted, &[])?, wanted));
     }
     let exact = freeze(Precision::F32, &[])?;
     let mut test = None;
     for &precision in candidates.iter().take_while(|&&precision| precision != Precision::F32) {
-        let spreads = if needs_spreads(precision) { calibrate(&*exact, network) } else { Vec::new() };
-        let frozen = match freeze(precision, &spreads) {
+        let stats = if needs_calibration(precision) { calibrate(&*exact, network) } else { Vec::new() };
+        let frozen = match freeze(precision, &stats) {
             Err(Error::Disagrees(_)) => continue,
             frozen => frozen?,
         };
@@ -51,53 +57,54 @@ fn rounds(network: &Network, count: usize) -> usize {
 }
 
 /// The means of every channel, and the highest value that int8 should have room for.
-fn calibrate(exact: &dyn Frozen, network: &Network) -> Vec<Spread> {
-    let looks = CALIBRATION_LOOKS.repeat(rounds(network, 4));
+fn calibrate(exact: &dyn CompiledEncoder, network: &Network) -> Vec<ActivationStats> {
+    let looks = CALIBRATION_APPEARANCES.repeat(rounds(network, 4));
     let observe = |(&look, seed)| exact.observe(&Phantom::new(look, network.side() + 1, seed).tile(0));
-    let merge = |mut all: Vec<Spread>, tile: Vec<Spread>| {
+    let merge = |mut all: Vec<ActivationStats>, tile: Vec<ActivationStats>| {
         for (all, tile) in all.iter_mut().zip(tile) {
             all.means.extend(tile.means);
-            all.highest.iter_mut().zip(tile.highest).for_each(|(all, highest)| *all = all.max(highest));
+            all.maxima.iter_mut().zip(tile.maxima).for_each(|(all, maxima)| *all = all.max(maxima));
         }
         all
     };
-    let mut spreads = looks.iter().zip(0..).map(observe).reduce(merge).unwrap_or_default();
-    for (index, Spread { highest, .. }) in spreads.iter_mut().enumerate() {
+    let mut stats = looks.iter().zip(0..).map(observe).reduce(merge).unwrap_or_default();
+    for (index, ActivationStats { maxima, .. }) in stats.iter_mut().enumerate() {
         // A channel that the phantoms leave quiet may still fire on real tissue, the more so the deeper it lies.
         let depth = index as f32 / network.layers.len() as f32;
-        let floor = (highest.iter().sum::<f32>() / highest.len() as f32 * (0.7 + 0.4 * depth)).max(1e-6);
-        highest.iter_mut().for_each(|highest| *highest = highest.max(floor) * (1.05 + 0.25 * depth));
+        let floor = (maxima.iter().sum::<f32>() / maxima.len() as f32 * (0.7 + 0.4 * depth)).max(1e-6);
+        maxima.iter_mut().for_each(|maxima| *maxima = maxima.max(floor) * (1.05 + 0.25 * depth));
     }
-    spreads
+    stats
 }
 
 /// Tiles with their f32 features, and how far those move when the tile does by one pixel.
 struct OnePixelTest(Vec<(Vec<u8>, Vec<f32>, f32)>);
 
 impl OnePixelTest {
-    fn new(exact: &dyn Frozen, network: &Network) -> Self {
+    fn new(exact: &dyn CompiledEncoder, network: &Network) -> Self {
         let case = |(look, seed)| {
             let phantom = Phantom::new(look, network.side() + 1, seed);
-            let (tile, mut features) = (phantom.tile(0), vec![0.0; network.feature_count()]);
+            let tile = phantom.tile(0);
+            let mut features = vec![0.0; network.feature_count()];
             exact.encode(&tile, &mut features);
             let shift = distance(exact, &phantom.tile(1), &features);
             (tile, features, shift)
         };
-        let cases: Vec<_> = TEST_LOOKS.repeat(rounds(network, 2)).into_iter().zip(FIRST_TEST_SEED..).collect();
+        let cases: Vec<_> = TEST_APPEARANCES.repeat(rounds(network, 2)).into_iter().zip(FIRST_TEST_SEED..).collect();
         Self(cases.into_par_iter().map(case).collect())
     }
 
     /// Whether, for each look, the `candidate` errs by less on average than the shift does.
-    fn passes(&self, candidate: &dyn Frozen) -> bool {
-        (0..TEST_LOOKS.len()).into_par_iter().all(|look| {
-            let cases = self.0[look..].iter().step_by(TEST_LOOKS.len());
+    fn passes(&self, candidate: &dyn CompiledEncoder) -> bool {
+        (0..TEST_APPEARANCES.len()).into_par_iter().all(|look| {
+            let cases = self.0[look..].iter().step_by(TEST_APPEARANCES.len());
             cases.map(|(tile, features, shift)| distance(candidate, tile, features) - shift).sum::<f32>() < 0.0
         })
     }
 }
 
 /// The relative L2 distance of a tile's features from `exact`.
-fn distance(network: &dyn Frozen, tile: &[u8], exact: &[f32]) -> f32 {
+fn distance(network: &dyn CompiledEncoder, tile: &[u8], exact: &[f32]) -> f32 {
     let mut features = vec![0.0; exact.len()];
     network.encode(tile, &mut features);
     let error: f32 = features.iter().zip(exact).map(|(ours, exact)| (ours - exact) * (ours - exact)).sum();

@@ -50,7 +50,9 @@ pub fn assign_offsets(steps: &[Access], sizes: &[usize], kept: &[usize]) -> (Vec
     // Placing the largest first, each as low as it fits, leaves few gaps.
     let mut waiting: Vec<_> = (0..steps.len()).filter(|&index| owners[index] == index && sizes[index] > 0).collect();
     waiting.sort_by_key(|&index| std::cmp::Reverse(sizes[index]));
-    let (mut offsets, mut placed, mut total) = (vec![0; steps.len()], Vec::<usize>::new(), 0);
+    let mut offsets = vec![0; steps.len()];
+    let mut placed = Vec::<usize>::new();
+    let mut total = 0;
     for index in waiting {
         let mut offset = 0;
         for &other in placed.iter().filter(|&&other| other <= ends[index] && index <= ends[other]) {
@@ -67,7 +69,9 @@ pub fn assign_offsets(steps: &[Access], sizes: &[usize], kept: &[usize]) -> (Vec
 /// Gives each step's result a slot, which a later step takes over once nothing more reads it, unless it is `kept`.
 pub fn assign_slots(steps: &[Access], kept: &[usize]) -> Vec<usize> {
     let last_reader = last_readers(steps, kept);
-    let (mut slots, mut free, mut count) = (Vec::new(), Vec::new(), 0);
+    let mut slots = Vec::new();
+    let mut free = Vec::new();
+    let mut count = 0;
     for (index, step) in steps.iter().enumerate() {
         let overwritten = step.may_overwrite.filter(|&read| last_reader[read] == index).map(|read| slots[read]);
         // The slot freed last is the likeliest to be in the cache still.

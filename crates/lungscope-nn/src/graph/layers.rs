@@ -1,9 +1,9 @@
 //! The words that architectures are written in.
 
-use super::{Averaging, Graph, Kernel, Leading, Op, Shape, Start, Value, Window};
+use super::{Averaging, Graph, Init, Kernel, LeadingAxis, Op, Shape, Value, Window};
 
 impl Graph {
-    pub fn input(&mut self, leading: Leading, dims: &[usize]) -> Value {
+    pub fn input(&mut self, leading: LeadingAxis, dims: &[usize]) -> Value {
         let place = self.nodes.iter().filter(|node| matches!(node.op, Op::Input(_))).count();
         self.push(Op::Input(place), &[], Shape { leading: Some(leading), dims: dims.to_vec() })
     }
@@ -14,20 +14,20 @@ impl Graph {
         value
     }
 
-    pub(super) fn parameter(&mut self, layer: &str, part: &str, dims: &[usize], start: Start, learnt: bool) -> Value {
+    pub(super) fn parameter(&mut self, layer: &str, part: &str, dims: &[usize], start: Init, learnt: bool) -> Value {
         self.push(Op::Parameter { name: format!("{layer}.{part}"), start, learnt }, &[], Shape::fixed(dims))
     }
 
     /// Adds an operator that slides a window over its first input.
     fn slide(&mut self, op: impl Fn(Window) -> Op, inputs: &[Value], kernel: Kernel, channels: usize) -> Value {
         let (window, side) = kernel.place(self[inputs[0]].shape.side());
-        self.push(op(window), inputs, Shape { leading: Some(Leading::Items), dims: vec![side, side, channels] })
+        self.push(op(window), inputs, Shape { leading: Some(LeadingAxis::Items), dims: vec![side, side, channels] })
     }
 
     /// The weight of the next convolution, drawn with a variance of 2 over the `fan`, counted in channels.
     fn filters(&mut self, name: &str, [outputs, inputs]: [usize; 2], kernel: Kernel, fan: usize) -> Value {
         let [height, width] = kernel.size;
-        let start = Start::Uniform((6.0 / (fan * height * width) as f32).sqrt());
+        let start = Init::Uniform((6.0 / (fan * height * width) as f32).sqrt());
         self.depth += 1;
         self.parameter(name, "weight", &[outputs, inputs, height, width], start, self.depth > self.frozen_depth)
     }
@@ -44,7 +44,7 @@ impl Graph {
     pub fn conv_with_bias(&mut self, name: &str, image: Value, channels: usize, kernel: Kernel) -> Value {
         let inputs = self[image].shape.channels();
         let weight = self.filters(name, [channels, inputs], kernel, inputs + channels);
-        let bias = self.parameter(name, "bias", &[channels], Start::Constant(0.0), self.depth > self.frozen_depth);
+        let bias = self.parameter(name, "bias", &[channels], Init::Constant(0.0), self.depth > self.frozen_depth);
         let output = self.slide(Op::Conv, &[image, weight, bias], kernel, channels);
         self.name(name, output)
     }
@@ -58,12 +58,13 @@ impl Graph {
     }
 
     pub fn batch_norm(&mut self, name: &str, image: Value, epsilon: f32) -> Value {
-        let (channels, learns) = (self[image].shape.channels(), self.norms_learn && self.depth > self.frozen_depth);
+        let channels = self[image].shape.channels();
+        let learns = self.norms_learn && self.depth > self.frozen_depth;
         let mut inputs = vec![image];
         for (part, start, learnt) in
             [("weight", 1.0, learns), ("bias", 0.0, learns), ("running_mean", 0.0, false), ("running_var", 1.0, false)]
         {
-            inputs.push(self.parameter(name, part, &[channels], Start::Constant(start), learnt));
+            inputs.push(self.parameter(name, part, &[channels], Init::Constant(start), learnt));
         }
         inputs.extend(learns.then(|| self.push(Op::Moments, &[image], Shape::fixed(&[2, channels]))));
         self.map(Op::BatchNorm { epsilon }, &inputs)
@@ -81,12 +82,12 @@ impl Graph {
     /// PyTorch's adaptive average pooling.
     pub fn resize(&mut self, image: Value, side: usize) -> Value {
         let dims = vec![side, side, self[image].shape.channels()];
-        self.push(Op::Average(Averaging::Adaptive), &[image], Shape { leading: Some(Leading::Items), dims })
+        self.push(Op::Average(Averaging::Adaptive), &[image], Shape { leading: Some(LeadingAxis::Items), dims })
     }
 
     pub fn global_mean(&mut self, image: Value) -> Value {
         let dims = vec![self[image].shape.channels()];
-        self.push(Op::Average(Averaging::Adaptive), &[image], Shape { leading: Some(Leading::Items), dims })
+        self.push(Op::Average(Averaging::Adaptive), &[image], Shape { leading: Some(LeadingAxis::Items), dims })
     }
 
     /// With PyTorch's initial weights.
@@ -101,15 +102,15 @@ impl Graph {
 
     /// A linear layer with Glorot's initial weights, as in Keras.
     pub fn glorot_linear(&mut self, name: &str, rows: Value, width: usize) -> Value {
-        let start = Start::Uniform((6.0 / (self[rows].shape.channels() + width) as f32).sqrt());
-        self.dense(name, rows, width, start, Some(Start::Constant(0.0)))
+        let start = Init::Uniform((6.0 / (self[rows].shape.channels() + width) as f32).sqrt());
+        self.dense(name, rows, width, start, Some(Init::Constant(0.0)))
     }
 
-    fn pytorch_start(&self, rows: Value) -> Start {
-        Start::Uniform((self[rows].shape.channels() as f32).sqrt().recip())
+    fn pytorch_start(&self, rows: Value) -> Init {
+        Init::Uniform((self[rows].shape.channels() as f32).sqrt().recip())
     }
 
-    fn dense(&mut self, name: &str, rows: Value, width: usize, weight: Start, bias: Option<Start>) -> Value {
+    fn dense(&mut self, name: &str, rows: Value, width: usize, weight: Init, bias: Option<Init>) -> Value {
         let mut inputs =
             vec![rows, self.parameter(name, "weight", &[width, self[rows].shape.channels()], weight, true)];
         inputs.extend(bias.map(|start| self.parameter(name, "bias", &[width], start, true)));
@@ -159,7 +160,7 @@ impl Graph {
         self.push(
             Op::SegmentSum,
             &[shares, rows],
-            Shape { leading: Some(Leading::Segments), ..self[rows].shape.clone() },
+            Shape { leading: Some(LeadingAxis::Segments), ..self[rows].shape.clone() },
         )
     }
 

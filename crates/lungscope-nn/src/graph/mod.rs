@@ -7,18 +7,18 @@ mod fuse;
 mod gradient;
 mod layers;
 mod op;
+mod subgraph;
 mod tokens;
-mod view;
 mod window;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 pub use buffers::{Access, assign_offsets, assign_slots};
-pub use fuse::{Layer, Network, Square};
+pub use fuse::{FusedLayer, Network, SquareWindow};
 pub use gradient::Objective;
-pub use op::{Averaging, Op, Start};
-pub use view::View;
+pub use op::{Averaging, Init, Op};
+pub use subgraph::Subgraph;
 pub use window::{Kernel, Window};
 
 use crate::{Error, Tensor, Weights};
@@ -29,7 +29,7 @@ pub struct Value(pub usize);
 
 /// A first dimension whose length is known only at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leading {
+pub enum LeadingAxis {
     /// One row for each item, such as a tile.
     Items,
     /// One row for each run of consecutive items, such as a bag.
@@ -39,7 +39,7 @@ pub enum Leading {
 /// Images are `[side, side, channels]` after the leading dimension. Parameters have none, and PyTorch's shapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
-    pub leading: Option<Leading>,
+    pub leading: Option<LeadingAxis>,
     pub dims: Vec<usize>,
 }
 
@@ -104,7 +104,8 @@ impl Graph {
 
     /// Adds a node, unless the graph has the same one already.
     fn push(&mut self, op: Op, inputs: &[Value], shape: Shape) -> Value {
-        let (node, count) = (Node { op, inputs: inputs.to_vec(), shape }, self.nodes.len());
+        let node = Node { op, inputs: inputs.to_vec(), shape };
+        let count = self.nodes.len();
         let earliest = inputs.iter().map(|input| input.0).max().unwrap_or(count);
         Value((earliest..count).find(|&index| self.nodes[index] == node).unwrap_or_else(|| {
             self.nodes.push(node);
@@ -127,12 +128,13 @@ impl Graph {
 
     /// The weights before any training.
     pub fn seeded_weights(&self, seed: u64) -> Weights {
-        let (mut random, mut weights) = (Pcg64::seed_from_u64(seed), Weights::default());
+        let mut random = Pcg64::seed_from_u64(seed);
+        let mut weights = Weights::default();
         for Node { op, shape, .. } in &self.nodes {
             let Op::Parameter { name, start, .. } = op else { continue };
             let values = (0..shape.dims.iter().product()).map(|_| match *start {
-                Start::Constant(value) => value,
-                Start::Uniform(bound) => bound * (2.0 * random.random::<f32>() - 1.0),
+                Init::Constant(value) => value,
+                Init::Uniform(bound) => bound * (2.0 * random.random::<f32>() - 1.0),
             });
             weights.tensors.insert(name.clone(), Tensor::new(shape.dims.clone(), values.collect()));
         }

@@ -4,7 +4,7 @@ use super::Window;
 
 /// A parameter's value before training.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Start {
+pub enum Init {
     Constant(f32),
     /// Drawn evenly from minus this bound to plus it.
     Uniform(f32),
@@ -31,7 +31,7 @@ pub enum Op {
     /// Gradients are derived only for those that are `learnt`.
     Parameter {
         name: String,
-        start: Start,
+        start: Init,
         learnt: bool,
     },
 

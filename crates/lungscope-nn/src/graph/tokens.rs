@@ -1,13 +1,14 @@
 //! The words that transformers are written in. Tokens are `[count, channels]` after the leading dimension.
 
-use super::{Graph, Leading, Op, Shape, Start, Value};
+use super::{Graph, Init, LeadingAxis, Op, Shape, Value};
 
 impl Graph {
     /// One token for each pixel of the `patches`, with its position added, after some `extra` learnt ones.
     pub fn tokens(&mut self, name: &str, patches: Value, extra: usize) -> Value {
-        let (count, channels) = (self[patches].shape.side().pow(2), self[patches].shape.channels());
+        let count = self[patches].shape.side().pow(2);
+        let channels = self[patches].shape.channels();
         let [extra_tokens, positions] = [("extra", extra), ("positions", count)]
-            .map(|(part, rows)| self.parameter(name, part, &[rows, channels], Start::Uniform(0.5), true));
+            .map(|(part, rows)| self.parameter(name, part, &[rows, channels], Init::Uniform(0.5), true));
         self.rows(Op::Tokens, &[patches, extra_tokens, positions], extra + count, channels)
     }
 
@@ -40,10 +41,10 @@ impl Graph {
     }
 
     fn per_channel(&mut self, name: &str, part: &str, x: Value, start: f32) -> Value {
-        self.parameter(name, part, &[self[x].shape.channels()], Start::Constant(start), true)
+        self.parameter(name, part, &[self[x].shape.channels()], Init::Constant(start), true)
     }
 
     fn rows(&mut self, op: Op, inputs: &[Value], count: usize, channels: usize) -> Value {
-        self.push(op, inputs, Shape { leading: Some(Leading::Items), dims: vec![count, channels] })
+        self.push(op, inputs, Shape { leading: Some(LeadingAxis::Items), dims: vec![count, channels] })
     }
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::within;
-use crate::graph::{Graph, Leading, Objective, Value};
+use crate::error::check_range;
+use crate::graph::{Graph, LeadingAxis, Objective, Value};
 use crate::{Error, Weights};
 
 /// The layers of a gated-attention head.
@@ -43,7 +43,7 @@ pub(crate) struct Attention {
 impl HeadSpec {
     /// Its inputs are the tiles, and the logarithm of each one's weight.
     pub(crate) fn attend(&self, graph: &mut Graph, training: bool) -> Attention {
-        let mut tiles = graph.input(Leading::Items, &[self.features]);
+        let mut tiles = graph.input(LeadingAxis::Items, &[self.features]);
         if let Some(Projection { width, dropout }) = self.projection {
             tiles = graph.linear("projection", tiles, width);
             tiles = graph.relu(tiles);
@@ -56,14 +56,14 @@ impl HeadSpec {
         let gated = graph.mul(content, gate);
         // A bias here would cancel in the softmax.
         let scores = graph.linear_without_bias("attention.score", gated, 1);
-        let log_weights = graph.input(Leading::Items, &[1]);
+        let log_weights = graph.input(LeadingAxis::Items, &[1]);
         let scores = graph.add(scores, log_weights);
         Attention { embeddings: tiles, scores, pooled: graph.softmax_pool(scores, tiles) }
     }
 
     /// Each bag's logits.
     pub(crate) fn classify(&self, graph: &mut Graph, mut pooled: Value) -> Value {
-        let extras = graph.input(Leading::Segments, &[self.extras]);
+        let extras = graph.input(LeadingAxis::Segments, &[self.extras]);
         if self.extras > 0 {
             pooled = graph.concat(&[pooled, extras]);
         }
@@ -86,13 +86,13 @@ impl HeadSpec {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        within("the number of features", self.features, 1..=16_384)?;
+        check_range("the number of features", self.features, 1..=16_384)?;
         if let Some(Projection { width, dropout }) = self.projection {
-            within("the projection's width", width, 1..=4096)?;
-            within("dropout", dropout, 0.0..=0.95)?;
+            check_range("the projection's width", width, 1..=4096)?;
+            check_range("dropout", dropout, 0.0..=0.95)?;
         }
-        within("the attention's width", self.attention, 1..=4096)?;
-        within("the number of extras", self.extras, 0..=4096)?;
-        within("the number of classes", self.classes, 1..=4096)
+        check_range("the attention's width", self.attention, 1..=4096)?;
+        check_range("the number of extras", self.extras, 0..=4096)?;
+        check_range("the number of classes", self.classes, 1..=4096)
     }
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use attention::{HeadSpec, Projection};
 pub use transformer::{Pooling, Preprocessing, Transformer, TransformerConfig};
 
-use crate::graph::{Graph, Leading, Value};
+use crate::graph::{Graph, LeadingAxis, Value};
 use crate::{Error, Weights};
 
 /// A network that turns a tile into features: what timm calls the pre-logits, with timm's parameter names.
@@ -183,7 +183,7 @@ impl Architecture {
     pub(crate) fn build(self, graph: &mut Graph, side: usize) -> Value {
         // A transformer's tiles are brought to its own side first.
         let side = if let Self::Transformer(_) = self { self.side() } else { side };
-        let image = graph.input(Leading::Items, &[side, side, 3]);
+        let image = graph.input(LeadingAxis::Items, &[side, side, 3]);
         let last = match self {
             ScratchCnn => scratch::scratch_cnn(graph, image),
             ResNet18 => resnet::resnet(graph, image, resnet::basic, &[2, 2, 2, 2]),

@@ -12,13 +12,15 @@ pub fn nasnet_large(graph: &mut Graph, image: Value) -> Value {
     let squeezed = cell.squeeze("conv_1x1", x);
     let mut previous = cell.reduction(squeezed, x);
     cell = Cell { graph, name: "cell_stem_1".into(), channels: 84 };
-    let (squeezed, halved) = (cell.squeeze("conv_1x1", previous), cell.halve(x));
+    let squeezed = cell.squeeze("conv_1x1", previous);
+    let halved = cell.halve(x);
     x = cell.reduction(squeezed, halved);
 
     for (stage, channels) in [168, 336, 672].into_iter().enumerate() {
         if stage > 0 {
             cell = Cell { graph, name: format!("reduction_cell_{}", stage - 1), channels };
-            let (left, right) = (cell.squeeze("conv_prev_1x1", previous), cell.squeeze("conv_1x1", x));
+            let left = cell.squeeze("conv_prev_1x1", previous);
+            let right = cell.squeeze("conv_1x1", x);
             x = cell.reduction(right, left);
         }
         for index in 0..6 {

@@ -46,7 +46,8 @@ fn residual(
         x = graph.conv(&format!("{name}.conv{number}"), x, channels, Kernel::padded(size, stride));
         x = graph.batch_norm(&format!("{name}.bn{number}"), x, EPSILON);
     }
-    let (mut shortcut, channels) = (input, graph[x].shape.channels());
+    let mut shortcut = input;
+    let channels = graph[x].shape.channels();
     if graph[input].shape.channels() != channels {
         shortcut = graph.conv(&format!("{name}.downsample.0"), input, channels, Kernel::valid(1, stride));
         shortcut = graph.batch_norm(&format!("{name}.downsample.1"), shortcut, EPSILON);

@@ -10,7 +10,8 @@ pub const PUBLISHED_POOL: usize = 7;
 pub fn vgg(graph: &mut Graph, image: Value, convolutions: [usize; 5], pool: usize) -> Value {
     // timm numbers every convolution, ReLU and pool in one series.
     let mut names = (0..).map(|number| format!("features.{number}"));
-    let (mut x, mut name) = (image, || names.next().unwrap_or_default());
+    let mut x = image;
+    let mut name = || names.next().unwrap_or_default();
     for (count, channels) in convolutions.into_iter().zip([64, 128, 256, 512, 512]) {
         for _ in 0..count {
             x = graph.conv_with_bias(&name(), x, channels, Kernel::padded(3, 1));

@@ -33,7 +33,8 @@ pub fn xception(graph: &mut Graph, image: Value) -> Value {
 /// Separable convolutions of some `widths`, and a shortcut. A block that adds channels also halves the image.
 fn block(graph: &mut Graph, number: usize, input: Value, widths: &[usize]) -> Value {
     // timm numbers every ReLU, convolution and batch norm in one series. The first block has had its ReLU already.
-    let (mut x, mut place) = (input, usize::from(number > 1));
+    let mut x = input;
+    let mut place = usize::from(number > 1);
     let name = |part: &str| format!("block{number}.{part}");
     for &channels in widths {
         if place > 0 {
@@ -42,7 +43,8 @@ fn block(graph: &mut Graph, number: usize, input: Value, widths: &[usize]) -> Va
         x = separable(graph, &name(&format!("rep.{place}")), &name(&format!("rep.{}", place + 1)), x, channels);
         place += 3;
     }
-    let (mut shortcut, channels) = (input, graph[x].shape.channels());
+    let mut shortcut = input;
+    let channels = graph[x].shape.channels();
     if graph[input].shape.channels() != channels {
         x = graph.max_pool(x, Kernel::padded(3, 2));
         shortcut = graph.conv(&name("skip"), input, channels, Kernel::valid(1, 2));

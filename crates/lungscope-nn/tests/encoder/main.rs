@@ -8,7 +8,8 @@ use rand_pcg::Pcg64;
 
 /// Seeded weights whose batch norms are not the identity.
 fn weights(architecture: Architecture) -> Weights {
-    let (mut weights, mut random) = (architecture.seeded_weights(1), Pcg64::seed_from_u64(2));
+    let mut weights = architecture.seeded_weights(1);
+    let mut random = Pcg64::seed_from_u64(2);
     for tensor in weights.tensors.values_mut().filter(|tensor| tensor.shape().len() == 1) {
         let values = tensor.values().iter().map(|value| value + random.random_range(-0.2..0.2));
         *tensor = Tensor::new(tensor.shape().to_vec(), values.collect());
@@ -103,7 +104,8 @@ fn naive(spec: &EncoderSpec, weights: &Weights, tile: &[u8]) -> Vec<f32> {
 }
 
 fn check_every_path(architecture: Architecture, side: usize) {
-    let (weights, tile) = (weights(architecture), tile(side, 3));
+    let weights = weights(architecture);
+    let tile = tile(side, 3);
     let exact = naive(&EncoderSpec::new(architecture, side, Precision::F32), &weights, &tile);
     for cpu in Cpu::all() {
         for precision in cpu.precisions() {
@@ -133,7 +135,9 @@ fn resnet_matches_a_naive_one() {
 
 #[test]
 fn basic_blocks_agree_at_every_precision() {
-    let (cpu, weights, tile) = (Cpu::all()[0], weights(Architecture::ResNet18), tile(18, 3));
+    let cpu = Cpu::all()[0];
+    let weights = weights(Architecture::ResNet18);
+    let tile = tile(18, 3);
     let features = |precision| {
         encode(&Encoder::new(&cpu, &EncoderSpec::new(Architecture::ResNet18, 18, precision), &weights).unwrap(), &tile)
     };
@@ -149,7 +153,8 @@ fn int8_does_not_saturate_on_equal_weights_and_white() {
     for tensor in weights.tensors.values_mut().filter(|tensor| tensor.shape().len() == 4) {
         *tensor = Tensor::new(tensor.shape().to_vec(), vec![0.01; tensor.values().len()]);
     }
-    let (spec, white) = (tiny(64, Precision::Int8), vec![255; 64 * 64 * 3]);
+    let spec = tiny(64, Precision::Int8);
+    let white = vec![255; 64 * 64 * 3];
     for cpu in Cpu::all().into_iter().filter(|cpu| cpu.precisions().contains(&Precision::Int8)) {
         let features = encode(&Encoder::new(&cpu, &spec, &weights).unwrap(), &white);
         let error = distance(&features, &naive(&spec, &weights, &white));
@@ -159,7 +164,8 @@ fn int8_does_not_saturate_on_equal_weights_and_white() {
 
 #[test]
 fn features_depend_on_neither_thread_nor_order() {
-    let (cpu, tiles) = (Cpu::all()[0], [0, 1, 2, 3].map(|seed| tile(37, seed)));
+    let cpu = Cpu::all()[0];
+    let tiles = [0, 1, 2, 3].map(|seed| tile(37, seed));
     for precision in cpu.precisions() {
         let encoder = Encoder::new(&cpu, &tiny(37, precision), &weights(Architecture::Tiny)).unwrap();
         let expected = tiles.each_ref().map(|tile| encode(&encoder, tile));
@@ -175,14 +181,16 @@ fn features_depend_on_neither_thread_nor_order() {
 #[test]
 fn auto_refuses_precisions_that_fail_the_one_pixel_test() {
     // The first layer all but ignores the tile, so a shift changes less than any rounding does.
-    let (cpu, mut weights) = (Cpu::all()[0], weights(Architecture::Tiny));
+    let cpu = Cpu::all()[0];
+    let mut weights = weights(Architecture::Tiny);
     weights.tensors.insert("bn1.weight".into(), Tensor::new(vec![16], vec![1e-6; 16]));
     assert_eq!(Encoder::new(&cpu, &tiny(64, Precision::Auto), &weights).unwrap().precision(), Precision::F32);
 }
 
 #[test]
 fn stored_encoders_come_back_whole_or_not_at_all() {
-    let (cpu, spec) = (Cpu::all()[0], tiny(32, Precision::Auto));
+    let cpu = Cpu::all()[0];
+    let spec = tiny(32, Precision::Auto);
     let encoder = Encoder::new(&cpu, &spec, &weights(Architecture::Tiny)).unwrap();
     let bytes = encoder.to_bytes();
     let restored = Encoder::from_bytes(&cpu, &spec, &bytes).unwrap();
@@ -208,7 +216,8 @@ fn bad_weights_and_settings_are_named() {
         weights.tensors.extend(tensor.map(|tensor| (name.into(), tensor)));
         Encoder::new(Cpu::all().last().unwrap(), &spec, &weights).err().unwrap().to_string()
     };
-    let (spec, filled) = (tiny(32, Precision::Auto), |len, value| Some(Tensor::new(vec![len], vec![value; len])));
+    let spec = tiny(32, Precision::Auto);
+    let filled = |len, value| Some(Tensor::new(vec![len], vec![value; len]));
     for (message, expected) in [
         (refusal(spec, "conv2.weight", None), "no tensor `conv2.weight`"),
         (refusal(spec, "bn1.bias", filled(3, 0.0)), "`bn1.bias` has shape [3] where [16]"),

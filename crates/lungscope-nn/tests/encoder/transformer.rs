@@ -19,7 +19,8 @@ const CONFIG: &str = r#"{"architecture": "vit_tiny_patch4_24", "pretrained_cfg":
 
 /// Two blocks in timm's layout. The `fancy` ones have registers, SwiGLU and layer scale.
 fn weights(fancy: bool) -> Weights {
-    let (mut weights, mut random) = (Weights::default(), Pcg64::seed_from_u64(3));
+    let mut weights = Weights::default();
+    let mut random = Pcg64::seed_from_u64(3);
     let mut add = |name: String, shape: Vec<usize>, centre: f32| {
         let bound = if name.ends_with("weight") && shape.len() > 1 { 0.25 } else { 0.5 };
         let values = (0..shape.iter().product()).map(|_| centre + random.random_range(-bound..bound)).collect();
@@ -121,7 +122,8 @@ fn naive(weights: &Weights, fancy: bool, tile: &[u8]) -> Vec<Vec<f32>> {
 #[test]
 fn every_path_matches_a_naive_transformer() {
     for (fancy, pooling) in [(false, Pooling::Class), (true, Pooling::ClassAndMean)] {
-        let (weights, rgb) = (weights(fancy), tile(SIDE, 0));
+        let weights = weights(fancy);
+        let rgb = tile(SIDE, 0);
         let tokens = naive(&weights, fancy, &rgb);
         let mean = (0..WIDTH).map(|at| tokens[4..].iter().map(|token| token[at] / 36.0).sum());
         let exact: Vec<f32> = tokens[0].iter().copied().chain(mean.filter(|_| fancy)).collect();
@@ -132,7 +134,8 @@ fn every_path_matches_a_naive_transformer() {
             let spec = EncoderSpec::new(architecture, SIDE, precision);
             let encoder = Encoder::new(&cpu, &spec, &weights).unwrap();
             let features = encode(&encoder, &rgb);
-            let (error, tolerance) = (distance(&features, &exact), [0.0, 1e-5, 0.02, 0.05][precision as usize]);
+            let error = distance(&features, &exact);
+            let tolerance = [0.0, 1e-5, 0.02, 0.05][precision as usize];
             assert!(features.len() == exact.len() && error < tolerance, "{} in {precision} errs by {error}", cpu.isa());
             // Neither an earlier tile nor being stored changes anything.
             let stored = Encoder::from_bytes(&cpu, &spec, &encoder.to_bytes()).unwrap();
@@ -144,7 +147,9 @@ fn every_path_matches_a_naive_transformer() {
 
 #[test]
 fn a_tile_is_cropped_as_the_model_says() {
-    let (weights, cpu, rgb) = (weights(false), Cpu::all()[0], tile(32, 0));
+    let weights = weights(false);
+    let cpu = Cpu::all()[0];
+    let rgb = tile(32, 0);
     let features = |config: &str, side, rgb: &[u8]| {
         let architecture = Architecture::Transformer(read(config, &weights).unwrap());
         encode(&Encoder::new(&cpu, &EncoderSpec::new(architecture, side, Precision::F32), &weights).unwrap(), rgb)
@@ -164,7 +169,9 @@ fn a_transformer_is_stored_whole_and_checked_when_read() {
 
 #[test]
 fn other_designs_are_refused_by_name() {
-    let (good, mut clip, mut short) = (weights(false), weights(false), weights(false));
+    let good = weights(false);
+    let mut clip = weights(false);
+    let mut short = weights(false);
     clip.tensors.insert("norm_pre.weight".into(), good.tensors["norm.weight"].clone());
     short.tensors.remove("blocks.1.attn.proj.bias");
     for (config, weights, expected) in [

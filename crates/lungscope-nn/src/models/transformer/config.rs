@@ -53,8 +53,8 @@ impl TransformerConfig {
         if let Some(activation) = field::<String>(&config, "/hidden_act")?.filter(|name| name != "gelu" && !is_gated) {
             return Err(unknown(&format!("{kind} with {activation}")));
         }
-        let (heads, epsilon) =
-            (field(&config, "/num_attention_heads")?, field(&config, "/layer_norm_eps")?.unwrap_or(epsilon));
+        let heads = field(&config, "/num_attention_heads")?;
+        let epsilon = field(&config, "/layer_norm_eps")?.unwrap_or(epsilon);
         Ok(Self { config, heads, usual_heads: 12, epsilon, antialiased_positions })
     }
 
@@ -96,7 +96,8 @@ impl TransformerConfig {
                 .and_then(|tensor| tensor.shape().get(axis).copied())
                 .ok_or(Error::MissingTensor(name.into()))
         };
-        let (width, hidden) = (size("patch_embed.proj.weight", 0)?, size("blocks.0.mlp.fc2.weight", 1)?);
+        let width = size("patch_embed.proj.weight", 0)?;
+        let hidden = size("blocks.0.mlp.fc2.weight", 1)?;
         let is_wide_giant = width == WIDE_GIANT && !self.has_preprocessor();
         let transformer = Transformer {
             width,
@@ -120,7 +121,8 @@ impl TransformerConfig {
 /// For a name such as `vit_large_patch14_reg4_dinov2`. Any other word in it stands for another design.
 fn timm_heads(name: &str) -> Option<usize> {
     let mut words = name.split('.').next()?.split('_');
-    let (family, size) = (words.next()?, words.next()?);
+    let family = words.next()?;
+    let size = words.next()?;
     let is_plain =
         |word: &str| ["", "patch", "reg", "dinov"].contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()));
     let heads = HEADS.iter().find(|(known, _)| *known == size)?.1;
@@ -153,9 +155,10 @@ fn of_transformers(config: &Value) -> Result<Preprocessing, Error> {
         3 => "bicubic".into(),
         other => format!("Pillow's filter {other}"),
     };
-    let (mean, std) = match does("normalize")? {
-        true => (required(config, "/image_mean", FILE)?, required(config, "/image_std", FILE)?),
-        false => ([0.0; 3], [1.0; 3]),
+    let (mean, std) = if does("normalize")? {
+        (required(config, "/image_mean", FILE)?, required(config, "/image_std", FILE)?)
+    } else {
+        ([0.0; 3], [1.0; 3])
     };
     Ok(Preprocessing {
         resized,

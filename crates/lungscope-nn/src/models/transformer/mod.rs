@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use config::TransformerConfig;
 
 use crate::Error;
-use crate::error::within;
+use crate::error::check_range;
 use crate::graph::{Graph, Kernel, Value};
 use crate::resample::{Interpolation, Resizer};
 
@@ -86,16 +86,16 @@ impl Transformer {
     /// Fails if a size is beyond its limits, which every published model is well within.
     pub fn check(&self) -> Result<(), Error> {
         let Preprocessing { resized, margin, side, .. } = self.preprocessing;
-        within("the transformer's width", self.width, 8..=4096)?;
-        within("the transformer's depth", self.depth, 1..=64)?;
-        within("the transformer's number of heads", self.heads, 1..=self.width)?;
-        within("the transformer's hidden width", self.hidden, 1..=16_384)?;
-        within("the transformer's patch size", self.patch, 2..=64)?;
-        within("the transformer's number of registers", self.registers, 0..=64)?;
-        within("the transformer's epsilon", self.epsilon, 1e-20..=0.1)?;
-        within("the side that the transformer sees", side, self.patch..=1024.min(64 * self.patch))?;
-        within("the side of a tile before it is cropped", resized, side..=2048)?;
-        within("the margin of the crop", margin, 0..=resized - side)?;
+        check_range("the transformer's width", self.width, 8..=4096)?;
+        check_range("the transformer's depth", self.depth, 1..=64)?;
+        check_range("the transformer's number of heads", self.heads, 1..=self.width)?;
+        check_range("the transformer's hidden width", self.hidden, 1..=16_384)?;
+        check_range("the transformer's patch size", self.patch, 2..=64)?;
+        check_range("the transformer's number of registers", self.registers, 0..=64)?;
+        check_range("the transformer's epsilon", self.epsilon, 1e-20..=0.1)?;
+        check_range("the side that the transformer sees", side, self.patch..=1024.min(64 * self.patch))?;
+        check_range("the side of a tile before it is cropped", resized, side..=2048)?;
+        check_range("the margin of the crop", margin, 0..=resized - side)?;
         if self.width.is_multiple_of(2 * self.heads) {
             return Ok(());
         }

@@ -76,7 +76,8 @@ impl Transformer {
 
     /// Joins the class token and the registers, adds their positions, and resamples those of the patches.
     fn place_tokens(&self, weights: &mut Weights) -> Result<(), Error> {
-        let (width, side) = (self.width, self.preprocessing.side / self.patch);
+        let width = self.width;
+        let side = self.preprocessing.side / self.patch;
         let mut extra = weights.require("cls_token", &[1, 1, width])?.to_vec();
         if self.registers > 0 {
             extra.extend(weights.require("reg_token", &[1, self.registers, width])?);
@@ -91,9 +92,10 @@ impl Transformer {
         let placed = placed.ok_or_else(|| Error::Setting(format!("its {rows} positions do not make a square")))?;
         let (own, patches) = positions.split_at(placed * width);
         extra.iter_mut().zip(own).for_each(|(token, position)| *token += position);
-        let taps = match self.antialiased_positions {
-            true => resample::antialiased(Interpolation::Bicubic, (rows - placed).isqrt(), side),
-            false => resample::plain_bicubic((rows - placed).isqrt(), side),
+        let taps = if self.antialiased_positions {
+            resample::antialiased(Interpolation::Bicubic, (rows - placed).isqrt(), side)
+        } else {
+            resample::plain_bicubic((rows - placed).isqrt(), side)
         };
         let patches = resample::grid(patches, width, &taps);
         weights.tensors.retain(|name, _| !["cls_token", "reg_token", "pos_embed"].contains(&name.as_str()));
