@@ -54,11 +54,11 @@ def error(ours, exact):
 class Trial:
     """One batch, through our engine and then through a PyTorch model."""
 
-    def __init__(self, example, folder, architecture, model, images, side, **settings):
-        self.rgb, self.targets = (
-            torch.randint(0, 256, (images, side, side, 3)).float(),
-            torch.rand(images, CLASSES) ** 3,
-        )
+    def __init__(self, example, folder, architecture, model, images, side, flat=False, **settings):
+        self.rgb = torch.randint(0, 256, (images, side, side, 3)).float()
+        if flat:
+            self.rgb = self.rgb[:, :1, :1].repeat(1, side, side, 1)
+        self.targets = torch.rand(images, CLASSES) ** 3
         save_file(model.state_dict(), folder / "weights")
         save_file({"rgb": self.rgb, "targets": self.targets}, folder / "batch")
         defaults = {
@@ -110,7 +110,8 @@ class Trial:
         worst = 0
         for name, tensor in self.model.state_dict().items():
             if name in learnt:
-                gradient, exact = (tensor - self.ours[name]) / HUGE_RATE, learnt[name].grad
+                gradient = (tensor - self.ours[name]) / HUGE_RATE
+                exact = learnt[name].grad
                 # A bias that the next batch norm removes has no gradient, so it is judged on the scale of its layer.
                 scale = max(
                     exact.norm(), learnt[name.removesuffix("bias").removesuffix("weight") + "weight"].grad.norm()
@@ -190,7 +191,8 @@ def test_layers_and_grad_cam_match_pytorch(trial, architecture):
     side, layers = PROBED[architecture]
     run = trial(architecture, 2, side, steps=0, layers=layers)
     run.check_features(1e-4)
-    modules, maps = dict(run.model.eval().named_modules()), {}
+    modules = dict(run.model.eval().named_modules())
+    maps = {}
     assert set(run.layers) <= set(modules)
     for layer in layers:
         # The clone keeps the output from a ReLU that works in place.
@@ -234,30 +236,58 @@ OPTIMISERS = {
 }
 
 
+@pytest.mark.parametrize("isa", ["", "portable"], ids=["best", "portable"])
 @pytest.mark.parametrize("name", OPTIMISERS)
-def test_optimisers_match_over_20_steps(trial, name):
-    """On some batches rounding tips a ReLU or a max pool and the runs part, as PyTorch's own do in f32 and f64.
-    A wrong update would show on every batch, so the closest of four must match."""
-    ours, theirs = OPTIMISERS[name]
+def test_optimisers_match_pytorch_at_every_step_on_fixed_gradients(example, tmp_path, name, isa):
+    settings, create_reference = OPTIMISERS[name]
+    steps = 200
+    count = 1001
+    torch.manual_seed(0)
+    initial = torch.randn(count) * 0.01
+    rates = torch.linspace(1e-3, 1e-4, steps)
+    # The sizes run from well below every epsilon to well above, and some gradients are zero, as a dead unit's are.
+    gradients = (torch.randn(count) + torch.randn(steps, count)) * torch.logspace(-10, 1, count)
+    gradients[:, ::50] = 0
+    gradients[steps // 2 :, 1::50] = 0
+    save_file({"initial": initial, "gradients": gradients, "rates": rates}, tmp_path / "given")
+    files = [tmp_path / "given", tmp_path / "results"]
+    example("optimiser_steps", json.dumps(settings), *files, env={"LUNGSCOPE_ISA": isa})
+    trajectory = load_file(tmp_path / "results")["weights"].double()
 
-    def errors(seed):
-        model = seeded("scratch-cnn")
-        torch.manual_seed(seed)
-        run = trial("scratch-cnn", 4, 40, model=model, optimiser=ours, rate=1e-3, steps=20)
-        start, optimiser = copy.deepcopy(model.state_dict()), theirs(model.parameters())
-        losses = []
-        for step in range(20):
-            optimiser.zero_grad()
-            loss = run.loss()
-            losses.append(error(run.ours["losses"][step], loss.detach()))
-            loss.backward()
-            optimiser.step()
-        moves = (error(run.ours[key] - start[key], tensor - start[key]) for key, tensor in model.state_dict().items())
-        return max(losses), max(moves)
+    weights = initial.double().requires_grad_()
+    reference = create_reference([weights])
+    before = initial.double()
+    for step, (gradient, rate, ours) in enumerate(zip(gradients, rates, trajectory, strict=True)):
+        # Each step starts from our weights, so that their rounding to f32 does not add up and widen the tolerance.
+        weights.data.copy_(before)
+        weights.grad = gradient.double()
+        reference.param_groups[0]["lr"] = float(rate)
+        reference.step()
+        change = weights.detach() - before
+        tolerance = 1e-5 * change.abs() + 3e-7 * before.abs() + 1e-5 * rate
+        assert ((ours - before - change).abs() <= tolerance).all(), f"step {step}"
+        before = ours
 
-    loss_error, weight_error = min(map(errors, range(4)))
-    assert loss_error < 1e-5
-    assert weight_error < 5e-3
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_20_steps_of_training_match_pytorch(trial, name, seed):
+    """The tiles are flat colours. On textured ones rounding can make a max pool pick another pixel, after which the
+    runs diverge, as PyTorch's own do in f32 and f64."""
+    settings, create_reference = OPTIMISERS[name]
+    model = seeded("scratch-cnn")
+    torch.manual_seed(seed)
+    run = trial("scratch-cnn", 4, 40, model=model, flat=True, optimiser=settings, rate=1e-3, steps=20)
+    start = copy.deepcopy(model.state_dict())
+    reference = create_reference(model.parameters())
+    for step in range(20):
+        reference.zero_grad()
+        loss = run.loss()
+        assert error(run.ours["losses"][step], loss.detach()) < 1e-5, f"step {step}"
+        loss.backward()
+        reference.step()
+    for key, tensor in model.state_dict().items():
+        assert error(run.ours[key] - start[key], tensor - start[key]) < 5e-3, key
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "inception_v3"])

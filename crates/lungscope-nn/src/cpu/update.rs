@@ -2,12 +2,36 @@
 
 use super::Cpu;
 use super::maths::flush;
-use crate::optimiser::{BETAS, Update};
+use crate::optimiser::{BETAS, OptimiserState, Update};
+use crate::{Error, Optimiser};
 
 /// Added to squares, so that the state of a dead unit does not decay to denormal numbers.
 const LEAST_SQUARE: f32 = 1e-30;
 
 impl Cpu {
+    /// Runs an optimiser with no network, so that it can be compared with another implementation. Each of the `steps`
+    /// is a gradient and a learning rate. Returns the weights after each.
+    ///
+    /// Fails if a setting of the optimiser is beyond its limits. Panics unless each gradient is as long as `initial`.
+    pub fn optimise<'a>(
+        self,
+        optimiser: Optimiser,
+        initial: &[f32],
+        steps: impl IntoIterator<Item = (&'a [f32], f32)>,
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let mut state = OptimiserState::new(optimiser)?;
+        let mut weights = initial.to_vec();
+        let mut means = vec![0.0; weights.len()];
+        let mut squares = vec![state.initial_v(); weights.len()];
+        let mut trajectory = Vec::new();
+        for (gradient, rate) in steps {
+            assert_eq!(gradient.len(), weights.len(), "each weight needs a gradient");
+            self.update(state.advance(rate), gradient, &mut weights, [&mut means, &mut squares]);
+            trajectory.push(weights.clone());
+        }
+        Ok(trajectory)
+    }
+
     /// Updates as many `weights` as there are `gradients`, and their state.
     pub(super) fn update(
         self,
