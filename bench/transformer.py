@@ -38,7 +38,8 @@ def class_token(folder: str) -> Any:
 def pytorch(folder: str) -> float:
     import torch
 
-    model, pixels = class_token(folder), torch.randn(BATCH, 3, SIDE, SIDE)
+    model = class_token(folder)
+    pixels = torch.randn(BATCH, 3, SIDE, SIDE)
     with torch.inference_mode():
         return rate(lambda: len(model(pixels)))
 

@@ -1,4 +1,4 @@
-"""The GPU code with no card: NVIDIA's real NVRTC, headers and descriptors, and a stand-in for the rest (see cuda/)."""
+"""The GPU code with no GPU: NVIDIA's real NVRTC, headers and descriptors, and a stand-in for the rest (see cuda/)."""
 
 import csv
 import os
@@ -100,7 +100,7 @@ def test_published_weights_give_the_cpus_features_for_a_real_slide_and_the_cache
     assert len(list(tmp_path.glob("cache/features/*.h5"))) == 3
 
 
-def test_features_depend_neither_on_the_batch_nor_on_the_card_that_took_them(embed, tmp_path):
+def test_features_depend_neither_on_the_batch_nor_on_the_gpu_that_took_them(embed, tmp_path):
     alone, corners, _ = embed(*SEEDED, "--device", "cuda", "--threads", 1, batch=1)
     next(tmp_path.glob("cache/features/*.h5")).unlink()
     # The encoder now comes from the cache.
@@ -111,7 +111,7 @@ def test_features_depend_neither_on_the_batch_nor_on_the_card_that_took_them(emb
     assert batches(embed(*SEEDED, "--device", "cuda:1", cards="Stand-in,Other")[2])[0] == 0
 
 
-def test_a_card_that_disagrees_is_refused_even_with_an_encoder_from_the_cache(run, embed, slide):
+def test_a_gpu_that_disagrees_is_refused_even_with_an_encoder_from_the_cache(run, embed, slide):
     options = ["--encoder", "resnet18", "--set", "encoder.input=32", "--device", "cuda", "--precision", "f16"]
     embed(*options)
     assert "differ from the CPU's" in run("embed", slide, "-o", "wrong", *options, status=2, fault="bias").stderr
@@ -129,14 +129,15 @@ def test_weights_that_overflow_f16_are_refused_and_auto_takes_f32(run, embed, sl
     assert "f32 on Stand-in" in run("inspect", f"out/{slide.stem}.h5").stdout
 
 
-def test_a_card_that_fails_midway_fails_the_slide_and_leaves_no_features(run, slide, tmp_path):
+def test_a_gpu_that_fails_midway_fails_the_slide_and_leaves_no_features(run, slide, tmp_path):
     done = run("embed", slide, "-o", "out", *SEEDED, "--device", "cuda", "--precision", "f16", status=1, fault=7)
     assert slide.name in done.stderr and "CUDA_ERROR_LAUNCH_FAILED" in done.stderr
     assert not list(tmp_path.rglob("*.h5"))
 
 
 def test_a_model_trained_with_one_device_runs_on_the_other(run, data, tmp_path):
-    sheet, quickly = tmp_path / "sheet.csv", ["--set", "train.epochs=3", "--set", "split.folds=2"]
+    sheet = tmp_path / "sheet.csv"
+    quickly = ["--set", "train.epochs=3", "--set", "split.folds=2"]
     header, *rows = (data / "lc25000/cohort.csv").read_text().splitlines()
     sheet.write_text("\n".join([header, *(f"{data}/lc25000/{row}" for row in rows[::70])]))
     run("train", sheet, "-o", "run", *SEEDED, *quickly, "--device", "cuda")
@@ -154,7 +155,7 @@ def test_auto_stays_on_the_cpu_and_says_so(embed):
 
 
 @pytest.mark.parametrize("capability", [75, 120])
-def test_the_kernels_compile_for_the_oldest_and_the_newest_cards(embed, capability):
+def test_the_kernels_compile_for_the_oldest_and_the_newest_gpus(embed, capability):
     messages = embed(*SEEDED, "--device", "cuda", capability=capability)[2]
     assert f"compute capability {capability / 10}" in messages and batches(messages)[0] > 8
 
@@ -167,11 +168,11 @@ def test_the_kernels_compile_for_the_oldest_and_the_newest_cards(embed, capabili
         ({"capability": 70}, "is too old"),
         ({"batch": 0}, "too little free memory"),
         ({"folders": ["driver"], "wheels": ""}, "NVRTC is not installed; run `pip install"),
-        # The real cuDNN, which finds no real card.
+        # The real cuDNN, which finds no real GPU.
         ({"folders": ["driver"]}, "cudnnCreate gave CUDNN_STATUS"),
     ],
 )
-def test_without_a_usable_card_nothing_starts(run, slide, settings, words):
+def test_without_a_usable_gpu_nothing_starts(run, slide, settings, words):
     assert words in run("embed", slide, "-o", "out", *SEEDED, "--device", "cuda", status=2, **settings).stderr
 
 

@@ -42,7 +42,8 @@ def test_head_matches_pytorch(example, data, tmp_path, spec, bags, isa):
     arrays = [np.load(path) for path in sorted((data / "tcga-lung" / "bags").glob("*.npy"))[:bags]]
     lengths = [len(array) for array in arrays]
     rows = torch.from_numpy(np.concatenate(arrays))
-    extras, targets = torch.randn(bags, spec["extras"]), torch.rand(bags, spec["classes"]) ** 3 * 2
+    extras = torch.randn(bags, spec["extras"])
+    targets = torch.rand(bags, spec["classes"]) ** 3 * 2
     batch = {"rows": rows, "lengths": torch.tensor(lengths).float(), "extras": extras, "targets": targets}
     save_file(batch, tmp_path / "batch")
     example("head_steps", json.dumps(spec), tmp_path / "batch", tmp_path / "results", env={"LUNGSCOPE_ISA": isa})

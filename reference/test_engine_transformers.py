@@ -72,7 +72,8 @@ def test_published_models_match_transformers(embed, tiles, name):
 @torch.no_grad()
 def test_a_published_model_with_registers_matches_timm_at_another_side(embed, tiles):
     name = "vit_small_patch14_reg4_dinov2.lvd142m"
-    ours, model = embed(f"timm/{name}", "--set=encoder.side=224"), timm.create_model(name, True, img_size=224).eval()
+    ours = embed(f"timm/{name}", "--set=encoder.side=224")
+    model = timm.create_model(name, True, img_size=224).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"input_size": 224})
     assert errors(ours, model(transform(Image.fromarray(tiles[0]))[None]).numpy()).max() < 1e-4
 
@@ -169,7 +170,8 @@ def test_variants_match_transformers(encode, tiles, tmp_path, kind, arguments, o
 
 def test_narrow_precisions_err_less_than_a_one_pixel_shift(encode, tiles):
     """Run with `-s` to see the errors."""
-    folder, looks = published(DINOV2), np.concatenate([restain(tiles, change) for change in LOOKS.values()])
+    folder = published(DINOV2)
+    looks = np.concatenate([restain(tiles, change) for change in LOOKS.values()])
     exact, shifted = np.split(encode(folder, np.concatenate([looks, moved(looks)]), "f32"), 2)
     shift = by_look(shifted, exact)
     print(f"\n{list(LOOKS)}\nshift {shift}")

@@ -32,9 +32,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let steps = epochs * bags.len();
     thread::scope(|scope| {
         for mut trainer in trainers {
-            let lessons = bags.iter().zip([[1.0, 0.0], [0.0, 1.0]].iter().cycle()).cycle().take(steps);
+            let batches = bags.iter().zip([[1.0, 0.0], [0.0, 1.0]].iter().cycle()).cycle().take(steps);
             scope.spawn(move || {
-                for (rows, targets) in lessons {
+                for (rows, targets) in batches {
                     trainer.step(
                         &BagBatch { rows, lengths: &[rows.len() / features], targets, ..BagBatch::default() },
                         2e-4,

@@ -69,7 +69,7 @@ pub trait Device: Sync {
 
     /// The same for a graph over images, normalised as for the `network`.
     ///
-    /// Fails if the precision is not supported or the beginning does not fit.
+    /// Fails if the precision is not supported or the initial state does not fit.
     fn image_training(
         &self,
         graphs: TrainingGraphs,
@@ -78,12 +78,12 @@ pub trait Device: Sync {
         initial: InitialState,
     ) -> Result<Box<dyn ImageTraining>, Error>;
 
-    /// Compiles views of one graph over images in f32, normalised as for the `network`.
+    /// Compiles subgraphs of one graph over images in f32, normalised as for the `network`.
     ///
     /// Fails if the weights do not fit.
     fn views(
         &self,
-        views: Vec<Subgraph>,
+        subgraphs: Vec<Subgraph>,
         network: &Network,
         weights: &Weights,
     ) -> Result<Box<dyn CompiledSubgraphs>, Error>;
@@ -94,26 +94,26 @@ pub struct TrainingGraphs {
     pub objective: Objective,
     /// The objective's graph with the outputs of its frozen layers given, for batches that have no pixels.
     pub from_frozen: Graph,
-    /// What may be asked between steps.
+    /// What can be run between steps, with the weights as they then are.
     pub subgraphs: Vec<Subgraph>,
 }
 
-/// Compiled views of one graph over images.
+/// Compiled subgraphs of one graph over images.
 pub trait CompiledSubgraphs: Send + Sync {
-    /// Each output of the view at a `place`, for one image after another, in row-major order.
-    fn run(&self, place: usize, batch: &ImageBatch) -> Vec<Vec<f32>>;
+    /// Each output of the subgraph at an `index`, for one image after another, in row-major order.
+    fn run(&self, index: usize, batch: &ImageBatch) -> Vec<Vec<f32>>;
 }
 
-/// Where a frozen network's numbers come from.
+/// Where a compiled encoder's numbers come from.
 #[derive(Clone, Copy)]
 pub enum Constants<'a> {
-    /// Weights that fit the network, and for int8 the spread of each layer's output.
+    /// Weights that fit the network, and for int8 the statistics of each layer's output.
     Weights(&'a Weights, &'a [ActivationStats]),
     /// What [`CompiledEncoder::constants`] gave for the same network, device and precision.
     Stored(&'a [u8]),
 }
 
-/// How the channels of one layer's output are spread over a set of tiles.
+/// The mean and the range of each channel of one layer's output, over a set of tiles.
 #[derive(Clone, Debug, Default)]
 pub struct ActivationStats {
     /// For each tile, the mean of each channel.
@@ -129,8 +129,9 @@ impl ActivationStats {
         let mut maxima = vec![0.0_f32; channels];
         let mut count = 0.0;
         for pixel in pixels {
-            for ((sum, maxima), &value) in sums.iter_mut().zip(&mut maxima).zip(pixel) {
-                (*sum, *maxima) = (*sum + value, maxima.max(value));
+            for ((sum, maximum), &value) in sums.iter_mut().zip(&mut maxima).zip(pixel) {
+                *sum += value;
+                *maximum = maximum.max(value);
             }
             count += 1.0;
         }
@@ -153,7 +154,7 @@ pub trait CompiledEncoder: Send + Sync {
         None
     }
 
-    /// The spread of the output of every fused layer but the last, on one tile. Only for networks frozen in f32.
+    /// The statistics of every fused layer but the last on one tile, for calibration. Only for encoders in f32.
     fn observe(&self, _rgb: &[u8]) -> Vec<ActivationStats> {
         Vec::new()
     }

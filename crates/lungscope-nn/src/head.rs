@@ -56,7 +56,7 @@ impl BagBatch<'_> {
 /// Trains one head on the calling thread. The same seed and batches give the same weights.
 pub struct HeadTrainer {
     training: Box<dyn Training>,
-    progress: OptimiserState,
+    optimiser: OptimiserState,
     dropout: Pcg32,
 }
 
@@ -73,14 +73,14 @@ impl HeadTrainer {
     ) -> Result<Self, Error> {
         Ok(Self {
             training: device.training(spec.objective()?, weights)?,
-            progress: OptimiserState::new(optimiser.0)?,
+            optimiser: OptimiserState::new(optimiser.0)?,
             dropout: Pcg32::seed_from_u64(seed),
         })
     }
 
     /// Updates the weights once, and returns the loss before the update.
     pub fn step(&mut self, batch: &BagBatch, learning_rate: f32) -> f32 {
-        batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, self.progress.advance(learning_rate)))
+        batch.feed(self.dropout.next_u32(), |feed| self.training.step(feed, self.optimiser.advance(learning_rate)))
     }
 
     /// The weights as they are now.
@@ -166,14 +166,16 @@ impl AttentionPool<'_> {
             let outputs = self.head.attend.run(&Feed { inputs, segments: &[tiles], seed: 0 });
             let scores = &outputs[0];
             let pooled = &outputs[1];
+            // An online softmax: the sums so far are rescaled whenever the highest score rises.
             let highest = scores.iter().fold(self.highest, |highest, &score| highest.max(score.into()));
-            let earlier = (self.highest - highest).exp();
+            let rescale = (self.highest - highest).exp();
             let added: f64 = scores.iter().map(|&score| (f64::from(score) - highest).exp()).sum();
             self.sums.resize(pooled.len(), 0.0);
             for (sum, &mean) in self.sums.iter_mut().zip(pooled) {
-                *sum = *sum * earlier + f64::from(mean) * added;
+                *sum = *sum * rescale + f64::from(mean) * added;
             }
-            (self.highest, self.total) = (highest, self.total * earlier + added);
+            self.highest = highest;
+            self.total = self.total * rescale + added;
             attended.scores.extend(scores);
             attended.embeddings.extend(&outputs[2]);
         }

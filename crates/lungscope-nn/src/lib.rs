@@ -2,7 +2,7 @@
 //!
 //! An [`Architecture`] or a [`HeadSpec`] describes a graph whose parameters are named in [`Weights`]. A [`Device`],
 //! the [`Cpu`] or [`Cuda`], compiles the two into something that runs: an [`Encoder`] turns a tile's pixels into features,
-//! a [`HeadTrainer`] learns gated attention over bags of features, and a [`AttentionHead`] applies what it learnt.
+//! a [`HeadTrainer`] learns gated attention over bags of features, and an [`AttentionHead`] applies what it learnt.
 //! A [`NetworkTrainer`] learns the weights of an encoder itself, and a [`Probe`] looks into one of its layers.
 //! A [`TransformerConfig`] reads a published vision transformer, which is then an architecture like any other.
 

@@ -57,7 +57,7 @@ pub struct NetworkTrainer {
     spec: TrainerSpec,
     precision: Precision,
     training: Box<dyn ImageTraining>,
-    progress: OptimiserState,
+    optimiser: OptimiserState,
     frozen_size: usize,
 }
 
@@ -98,11 +98,11 @@ impl NetworkTrainer {
         let boundary = graph.frozen_boundary();
         let frozen_size = graph.row_length(&boundary);
         let classifying = Subgraph { graph: graph.given(&boundary).for_inference(), outputs: vec![logits] };
-        let views = vec![Subgraph { graph: graph.clone(), outputs: boundary.clone() }, classifying];
+        let subgraphs = vec![Subgraph { graph: graph.clone(), outputs: boundary.clone() }, classifying];
         let objective = graph.differentiate(loss);
-        let graphs = TrainingGraphs { from_frozen: objective.graph.given(&boundary), objective, subgraphs: views };
+        let graphs = TrainingGraphs { from_frozen: objective.graph.given(&boundary), objective, subgraphs };
         let training = device.image_training(graphs, &network, precision, initial)?;
-        Ok(Self { spec: *spec, precision, training, progress: OptimiserState::new(spec.optimiser)?, frozen_size })
+        Ok(Self { spec: *spec, precision, training, optimiser: OptimiserState::new(spec.optimiser)?, frozen_size })
     }
 
     /// Updates the weights once, and returns the loss before the update: the mean over tiles of
@@ -115,8 +115,8 @@ impl NetworkTrainer {
 
     fn learn(&mut self, batch: ImageBatch, targets: &[f32], learning_rate: f32) -> f32 {
         assert_eq!(targets.len(), batch.images * self.spec.classes, "each tile needs a target for each class");
-        let seed = Pcg32::seed_from_u64(self.spec.seed.rotate_left(32) ^ self.progress.steps).next_u32();
-        self.training.step(&ImageBatch { targets, seed, ..batch }, self.progress.advance(learning_rate))
+        let seed = Pcg32::seed_from_u64(self.spec.seed.rotate_left(32) ^ self.optimiser.steps).next_u32();
+        self.training.step(&ImageBatch { targets, seed, ..batch }, self.optimiser.advance(learning_rate))
     }
 
     /// How many numbers [`Self::frozen_outputs`] gives for each tile: 0 if no layer is frozen.
@@ -187,7 +187,7 @@ impl NetworkTrainer {
     /// The whole state, from which training goes on exactly as it would have.
     pub fn to_bytes(&self) -> Vec<u8> {
         let [weights, means, squares] = self.training.state();
-        checksum::append(&[&self.progress.steps.to_le_bytes(), weights, means, squares], &self.spec.key())
+        checksum::append(&[&self.optimiser.steps.to_le_bytes(), weights, means, squares], &self.spec.key())
     }
 
     /// Fails with [`Error::Stale`] if the bytes are damaged or were made with another spec.
@@ -196,7 +196,7 @@ impl NetworkTrainer {
         let (steps, state) = checksum::verify(bytes, &spec.key())?.split_first_chunk().ok_or(Error::Stale)?;
         let mut trainer = Self::begin(device, spec, InitialState::Stored(state))?;
         for _ in 0..u32::try_from(u64::from_le_bytes(*steps)).map_err(|_| Error::Stale)? {
-            trainer.progress.advance(0.0);
+            trainer.optimiser.advance(0.0);
         }
         Ok(trainer)
     }

@@ -1,6 +1,6 @@
 //! Functions with no branch or library call, so that loops over them vectorise and agree on every machine.
 
-/// Below this a share or a gradient is taken as zero. Products of such numbers would be denormal, and slow.
+/// Below this a probability or a gradient is taken as zero. Products of such numbers would be denormal, and slow.
 pub const NEGLIGIBLE: f32 = 1e-18;
 
 #[inline(always)]
@@ -57,7 +57,7 @@ pub fn gelu(x: f32) -> f32 {
     0.5 * x * (1.0 + z * above / below)
 }
 
-/// One instruction, as `f32::max` is not for its care of NaN.
+/// Compiles to one instruction, whereas `f32::max` takes several to handle NaN.
 #[inline(always)]
 pub fn max(a: f32, b: f32) -> f32 {
     if a > b { a } else { b }
@@ -90,7 +90,7 @@ fn hash(mut x: u32) -> u32 {
     x ^ (x >> 16)
 }
 
-/// Each place's fate is a hash of its index, so the gradient finds it again with no stored mask.
+/// Whether an element is dropped depends on a hash of its index, so the backward pass needs no stored mask.
 #[derive(Clone, Copy)]
 pub struct Dropout {
     key: u32,
@@ -140,7 +140,7 @@ pub fn add_scaled(sums: &mut [f32], values: &[f32], factor: f32) {
     }
 }
 
-/// Turns scores into shares that sum to one, and returns the logarithm of the sum of their exponentials.
+/// Softmax in place. Returns the log-sum-exp of the scores.
 #[inline(always)]
 pub fn softmax(scores: &mut [f32]) -> f32 {
     let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);

@@ -68,7 +68,7 @@ pub struct Encoder {
     /// From a tile to what the network sees, if they differ.
     resizer: Option<Resizer>,
     network: Network,
-    frozen: Box<dyn CompiledEncoder>,
+    compiled: Box<dyn CompiledEncoder>,
     precision: Precision,
     key: String,
 }
@@ -81,14 +81,14 @@ impl Encoder {
     /// Only the ResNets, transformers and the tiny network can run in int8.
     pub fn new(device: &dyn Device, spec: &EncoderSpec, weights: &Weights) -> Result<Self, Error> {
         let network = spec.network()?;
-        let (frozen, precision) =
-            precision::freeze(device, &network, &spec.architecture.adapt(weights)?, spec.precision)?;
-        Ok(Self { resizer: spec.resizer(), network, frozen, precision, key: spec.cache_key(device) })
+        let (compiled, precision) =
+            precision::compile(device, &network, &spec.architecture.adapt(weights)?, spec.precision)?;
+        Ok(Self { resizer: spec.resizer(), network, compiled, precision, key: spec.cache_key(device) })
     }
 
     /// The prepared encoder, to be stored under [`EncoderSpec::cache_key`].
     pub fn to_bytes(&self) -> Vec<u8> {
-        checksum::append(&[self.frozen.constants(), &[self.precision as u8]], &self.key)
+        checksum::append(&[self.compiled.constants(), &[self.precision as u8]], &self.key)
     }
 
     /// Rebuilds an encoder from [`Self::to_bytes`], without its weights.
@@ -99,8 +99,8 @@ impl Encoder {
         let key = spec.cache_key(device);
         let (&precision, constants) = checksum::verify(bytes, &key)?.split_last().ok_or(Error::Stale)?;
         let precision = *Precision::ALL.get(usize::from(precision)).ok_or(Error::Stale)?;
-        let frozen = device.freeze(&network, precision, Constants::Stored(constants))?;
-        Ok(Self { resizer: spec.resizer(), network, frozen, precision, key })
+        let compiled = device.freeze(&network, precision, Constants::Stored(constants))?;
+        Ok(Self { resizer: spec.resizer(), network, compiled, precision, key })
     }
 
     /// How many numbers each tile gives.
@@ -120,16 +120,16 @@ impl Encoder {
 
     /// The model of the GPU that it runs on, unless it runs on the CPU.
     pub fn gpu(&self) -> Option<&str> {
-        self.frozen.gpu()
+        self.compiled.gpu()
     }
 
     /// As [`Self::encode`], but a GPU works on the tile while the caller goes on, and its failure is an error.
     pub fn submit(&self, rgb: &[u8]) -> PendingFeatures {
         let resized = self.resizer.as_ref().map(|resizer| resizer.resize(rgb));
         let rgb = resized.as_deref().unwrap_or(rgb);
-        self.frozen.submit(rgb).unwrap_or_else(|| {
+        self.compiled.submit(rgb).unwrap_or_else(|| {
             let mut features = vec![0.0; self.features()];
-            self.frozen.encode(rgb, &mut features);
+            self.compiled.encode(rgb, &mut features);
             PendingFeatures::ready(features)
         })
     }
@@ -140,6 +140,6 @@ impl Encoder {
     /// Panics unless `rgb` holds side × side × 3 bytes and `out` holds [`Self::features`] numbers.
     pub fn encode(&self, rgb: &[u8], out: &mut [f32]) {
         let resized = self.resizer.as_ref().map(|resizer| resizer.resize(rgb));
-        self.frozen.encode(resized.as_deref().unwrap_or(rgb), out);
+        self.compiled.encode(resized.as_deref().unwrap_or(rgb), out);
     }
 }

@@ -23,11 +23,11 @@ pub struct Phantom {
 }
 
 impl Phantom {
-    pub fn new(look: Appearance, side: usize, seed: u64) -> Self {
+    pub fn new(appearance: Appearance, side: usize, seed: u64) -> Self {
         let mut painter = Painter { side, random: Pcg32::seed_from_u64(seed) };
         let mut nuclei = vec![0.0; side * side];
         let mut cytoplasm = vec![0.0; side * side];
-        if look != Appearance::Smear {
+        if appearance != Appearance::Smear {
             cytoplasm = painter.stroma();
         }
         let radius = painter.between(2.0, 9.0);
@@ -36,22 +36,23 @@ impl Phantom {
         let chromatin = painter.between(0.3, 1.0);
         for _ in 0..((side * side) as f32 * cover / (3.0 * radius * radius)) as usize {
             let centre = [(); 2].map(|()| painter.between(0.0, side as f32));
-            if look == Appearance::Smear {
+            if appearance == Appearance::Smear {
                 painter.ellipse(&mut cytoplasm, centre, 2.0 * radius, 0.5);
             }
             painter.ellipse(&mut nuclei, centre, radius, 1.0);
         }
         let texture = painter.noise([grain; 2]);
-        let strength = match look {
+        let strength = match appearance {
             Appearance::Dark => painter.between(3.0, 5.0),
             Appearance::Pale => painter.between(0.12, 0.3),
             _ => painter.between(0.7, 1.8),
         };
         // Optical densities of haematoxylin and of its counterstain.
-        let stains = [[1.0, 1.3, 0.5], if look == Appearance::Smear { [0.7, 0.4, 0.2] } else { [0.15, 0.75, 0.3] }];
+        let stains =
+            [[1.0, 1.3, 0.5], if appearance == Appearance::Smear { [0.7, 0.4, 0.2] } else { [0.15, 0.75, 0.3] }];
         let stains = stains.map(|stain| {
             stain.map(|density| {
-                if look == Appearance::Artefact {
+                if appearance == Appearance::Artefact {
                     painter.between(0.0, 2.5)
                 } else {
                     density * painter.between(0.7, 1.3)
@@ -70,7 +71,7 @@ impl Phantom {
                 rgb.push((passed + painter.between(-sensor_noise, sensor_noise)) as u8);
             }
         }
-        if look == Appearance::Artefact {
+        if appearance == Appearance::Artefact {
             painter.blots(&mut rgb);
         }
         Self { side, rgb }

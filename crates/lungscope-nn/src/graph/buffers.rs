@@ -11,13 +11,15 @@ pub struct Access {
 }
 
 impl Graph {
-    /// The nodes to compute for the `outputs`, in order, and what every node reads if it is one of them.
+    /// The nodes that the `outputs` need, in order, and what each node of the graph reads. One that is not needed
+    /// reads nothing, so it keeps no buffer alive.
     pub fn schedule(&self, outputs: &[Value]) -> (Vec<Value>, Vec<Access>) {
         let mut needed = vec![false; self.nodes.len()];
         outputs.iter().for_each(|output| needed[output.0] = true);
         let mut steps = Vec::new();
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            let reads: Vec<_> = node.inputs.iter().map(|input| input.0).filter(|_| needed[index]).collect();
+            let reads: Vec<_> =
+                if needed[index] { node.inputs.iter().map(|input| input.0).collect() } else { Vec::new() };
             reads.iter().for_each(|&read| needed[read] = true);
             steps.push(Access { reads, may_overwrite: None });
         }
@@ -61,7 +63,8 @@ pub fn assign_offsets(steps: &[Access], sizes: &[usize], kept: &[usize]) -> (Vec
             }
         }
         placed.insert(placed.partition_point(|&other| offsets[other] < offset), index);
-        (offsets[index], total) = (offset, total.max(offset + sizes[index]));
+        offsets[index] = offset;
+        total = total.max(offset + sizes[index]);
     }
     (owners.iter().map(|&owner| offsets[owner]).collect(), total)
 }

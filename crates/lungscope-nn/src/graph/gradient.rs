@@ -33,23 +33,23 @@ impl Graph {
         gradients[output.0] = Some(gradient);
         for value in (0..=output.0).rev().map(Value) {
             let Some(gradient) = gradients[value.0] else { continue };
-            for (place, input) in self[value].inputs.clone().into_iter().enumerate() {
+            for (position, input) in self[value].inputs.clone().into_iter().enumerate() {
                 // The rule of batch norm accounts for its moments.
                 if wanted[input.0] && self[input].op != Op::Moments {
-                    let part = self.pass_back(value, gradient, place);
-                    gradients[input.0] = Some(gradients[input.0].map_or(part, |earlier| self.add(earlier, part)));
+                    let part = self.backward(value, gradient, position);
+                    gradients[input.0] = Some(gradients[input.0].map_or(part, |sum| self.add(sum, part)));
                 }
             }
         }
         gradients
     }
 
-    /// The gradient for the input of `output` at `place`, given the `gradient` of `output`.
-    fn pass_back(&mut self, output: Value, gradient: Value, place: usize) -> Value {
+    /// The gradient for the input of `output` at `position`, given the `gradient` of `output`.
+    fn backward(&mut self, output: Value, gradient: Value, position: usize) -> Value {
         let Node { op, inputs, .. } = self[output].clone();
-        let (op, reads) = match (op, place) {
+        let (op, reads) = match (op, position) {
             (Op::Add, _) => return gradient,
-            (Op::Mul, _) => (Op::Mul, vec![gradient, inputs[1 - place]]),
+            (Op::Mul, _) => (Op::Mul, vec![gradient, inputs[1 - position]]),
             (Op::Linear, 0) => (Op::LinearInputGradient, vec![gradient, inputs[1]]),
             (Op::Linear, 1) => (Op::LinearWeightGradient, vec![gradient, inputs[0]]),
             (Op::Conv(window), 0) => (Op::ConvInputGradient(window), vec![gradient, inputs[1]]),
@@ -61,9 +61,9 @@ impl Graph {
                 [image, gain, _, _, _, moments] => {
                     let shape = self[moments].shape.clone();
                     let sums = self.push(Op::BatchNormSums { epsilon }, &[gradient, image, moments], shape);
-                    match place {
+                    match position {
                         0 => (Op::BatchNormGradient { epsilon }, vec![gradient, image, gain, moments, sums]),
-                        _ => (Op::Half(place - 1), vec![sums]),
+                        _ => (Op::Half(position - 1), vec![sums]),
                     }
                 }
                 _ => (Op::FrozenNormGradient { epsilon }, vec![gradient, inputs[1], inputs[4]]),
@@ -74,13 +74,13 @@ impl Graph {
             (Op::Tanh, _) => (Op::TanhGradient, vec![gradient, output]),
             (Op::Sigmoid, _) => (Op::SigmoidGradient, vec![gradient, output]),
             (dropout @ Op::Dropout { .. }, _) => (dropout, vec![gradient]),
-            (Op::Concat, _) => (Op::Slice(self.channels_of(&inputs[..place])), vec![gradient]),
+            (Op::Concat, _) => (Op::Slice(self.channels_of(&inputs[..position])), vec![gradient]),
             (Op::SegmentSoftmax, _) => (Op::SegmentSoftmaxGradient, vec![gradient, output]),
             (Op::SegmentSum, 0) => (Op::SegmentSumSharesGradient, vec![gradient, inputs[1]]),
             (Op::SegmentSum, _) => (Op::SegmentSumRowsGradient, vec![gradient, inputs[0]]),
             (Op::CrossEntropy, 0) => (Op::CrossEntropyGradient, inputs.clone()),
             (op, _) => unreachable!("no network trains through {op:?}"),
         };
-        self.push(op, &reads, self[inputs[place]].shape.clone())
+        self.push(op, &reads, self[inputs[position]].shape.clone())
     }
 }

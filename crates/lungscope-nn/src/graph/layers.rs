@@ -1,11 +1,11 @@
-//! The words that architectures are written in.
+//! The layers that architectures are built from.
 
 use super::{Averaging, Graph, Init, Kernel, LeadingAxis, Op, Shape, Value, Window};
 
 impl Graph {
     pub fn input(&mut self, leading: LeadingAxis, dims: &[usize]) -> Value {
-        let place = self.nodes.iter().filter(|node| matches!(node.op, Op::Input(_))).count();
-        self.push(Op::Input(place), &[], Shape { leading: Some(leading), dims: dims.to_vec() })
+        let index = self.nodes.iter().filter(|node| matches!(node.op, Op::Input(_))).count();
+        self.push(Op::Input(index), &[], Shape { leading: Some(leading), dims: dims.to_vec() })
     }
 
     /// Lets a probe find a `value`.

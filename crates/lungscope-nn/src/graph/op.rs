@@ -17,16 +17,16 @@ pub enum Averaging {
     WithPadding(Window),
     /// The part of a window that is inside the image.
     Inside(Window),
-    /// Even shares of the image, as many as the output has pixels. With one, it is the global mean.
+    /// Equal parts of the image, as many as the output has pixels. With one, it is the global mean.
     Adaptive,
 }
 
 /// An operator. The comments list its inputs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
-    /// The array at this place in the feed.
+    /// The array at this index in the feed.
     Input(usize),
-    /// The numbers from this place on among those that are given for each image.
+    /// Precomputed activations, which start at this offset in the numbers that are given for each image.
     Given(usize),
     /// Gradients are derived only for those that are `learnt`.
     Parameter {
@@ -54,7 +54,7 @@ pub enum Op {
     Sigmoid,
     Add,
     Mul,
-    /// Nodes of one `mask` drop the same places in a run.
+    /// Nodes of one `mask` drop the same elements in a run.
     Dropout {
         rate: f32,
         mask: u32,
@@ -76,37 +76,44 @@ pub enum Op {
     Gelu,
     /// SiLU of the first half of the channels, times the second half.
     SwiGlu,
-    /// Each token's queries, keys and values side by side. Only as many tokens ask, from the first, as the output has.
+    /// Each token's queries, keys and values side by side. If the output has fewer tokens, only the first ones' queries
+    /// are used.
     Attention {
         heads: usize,
     },
     /// The mean of these tokens, as one token.
     TokenMean(std::ops::Range<usize>),
 
-    /// One score an item, made to sum to one within each segment.
+    /// One score for each item: their softmax within each segment.
     SegmentSoftmax,
-    /// Shares, rows: the weighted sum of each segment's rows.
+    /// Attention weights, rows: the weighted sum of each segment's rows.
     SegmentSum,
     /// Logits, targets: the mean loss of the rows.
     CrossEntropy,
 
-    /// Output gradient, weight; so are the next two.
+    /// Output gradient, weight.
     ConvInputGradient(Window),
+    /// Output gradient, weight.
     DepthwiseInputGradient(Window),
+    /// Output gradient, weight.
     LinearInputGradient,
-    /// Output gradient, input; so are the next three.
+    /// Output gradient, input.
     ConvWeightGradient(Window),
+    /// Output gradient, input.
     DepthwiseWeightGradient(Window),
+    /// Output gradient, input.
     LinearWeightGradient,
+    /// Output gradient, input.
     MaxPoolGradient(Window),
-    /// Output gradient; so is the next.
+    /// Output gradient.
     BiasGradient,
+    /// Output gradient.
     AverageGradient(Averaging),
     /// Output gradient, image, moments: the gradient of a batch norm's gain, then that of its bias.
     BatchNormSums {
         epsilon: f32,
     },
-    /// One of those two.
+    /// The result of `BatchNormSums`: 0 takes the gain's gradient from it, and 1 the bias's.
     Half(usize),
     /// Output gradient, image, gain, moments, sums.
     BatchNormGradient {
@@ -116,14 +123,17 @@ pub enum Op {
     FrozenNormGradient {
         epsilon: f32,
     },
-    /// Output gradient, output; so are the next three.
+    /// Output gradient, output.
     ReluGradient,
+    /// Output gradient, output.
     TanhGradient,
+    /// Output gradient, output.
     SigmoidGradient,
+    /// Output gradient, output.
     SegmentSoftmaxGradient,
     /// Output gradient, rows.
     SegmentSumSharesGradient,
-    /// Output gradient, shares.
+    /// Output gradient, attention weights.
     SegmentSumRowsGradient,
     /// Logits, targets.
     CrossEntropyGradient,

@@ -1,4 +1,4 @@
-//! Other ways to run one graph. Every node keeps its place, so they all share one set of parameters.
+//! Other ways to run one graph. Every node keeps its index, so they all share one set of parameters.
 
 use super::{Graph, Node, Op, Value};
 
@@ -14,7 +14,8 @@ impl Graph {
         values.iter().map(|&value| self[value].shape.dims.iter().product::<usize>()).sum()
     }
 
-    /// The images that are the same at every step of training, and that something which is not reads.
+    /// The activations that the trained layers read from the frozen ones. They are the same at every step of training,
+    /// so they can be cached.
     pub fn frozen_boundary(&self) -> Vec<Value> {
         let varies = self.downstream(|_, node| {
             matches!(node.op, Op::Parameter { learnt: true, .. } | Op::Dropout { .. } | Op::Moments)
@@ -39,8 +40,8 @@ impl Graph {
     /// The same graph with some `values` given, one after another for each image, and no longer computed.
     pub fn given(&self, values: &[Value]) -> Self {
         let mut graph = self.clone();
-        for (place, &value) in values.iter().enumerate() {
-            let op = Op::Given(self.row_length(&values[..place]));
+        for (index, &value) in values.iter().enumerate() {
+            let op = Op::Given(self.row_length(&values[..index]));
             graph.nodes[value.0] = Node { op, inputs: Vec::new(), shape: self[value].shape.clone() };
         }
         graph

@@ -1,4 +1,4 @@
-//! The words that transformers are written in. Tokens are `[count, channels]` after the leading dimension.
+//! The layers that transformers are built from. Tokens are `[count, channels]` after the leading dimension.
 
 use super::{Graph, Init, LeadingAxis, Op, Shape, Value};
 

@@ -27,7 +27,8 @@ pub fn nasnet_large(graph: &mut Graph, image: Value) -> Value {
             cell = Cell { graph, name: format!("cell_{}", 6 * stage + index), channels };
             let left = if index == 0 { cell.halve(previous) } else { cell.squeeze("conv_prev_1x1", previous) };
             let right = cell.squeeze("conv_1x1", x);
-            (previous, x) = (x, cell.normal(right, left));
+            previous = x;
+            x = cell.normal(right, left);
         }
     }
     x = graph.relu(x);

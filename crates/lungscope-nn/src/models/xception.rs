@@ -34,14 +34,14 @@ pub fn xception(graph: &mut Graph, image: Value) -> Value {
 fn block(graph: &mut Graph, number: usize, input: Value, widths: &[usize]) -> Value {
     // timm numbers every ReLU, convolution and batch norm in one series. The first block has had its ReLU already.
     let mut x = input;
-    let mut place = usize::from(number > 1);
+    let mut index = usize::from(number > 1);
     let name = |part: &str| format!("block{number}.{part}");
     for &channels in widths {
-        if place > 0 {
+        if index > 0 {
             x = graph.relu(x);
         }
-        x = separable(graph, &name(&format!("rep.{place}")), &name(&format!("rep.{}", place + 1)), x, channels);
-        place += 3;
+        x = separable(graph, &name(&format!("rep.{index}")), &name(&format!("rep.{}", index + 1)), x, channels);
+        index += 3;
     }
     let mut shortcut = input;
     let channels = graph[x].shape.channels();

@@ -37,7 +37,11 @@ fn weights(fancy: bool) -> Weights {
             ("mlp.fc2", vec![WIDTH, HIDDEN]),
         ];
         layers.extend(shapes.map(|(name, shape)| (format!("blocks.{block}.{name}"), shape)));
-        (1..=2).filter(|_| fancy).for_each(|branch| add(format!("blocks.{block}.ls{branch}.gamma"), vec![WIDTH], 0.5));
+        if fancy {
+            for branch in 1..=2 {
+                add(format!("blocks.{block}.ls{branch}.gamma"), vec![WIDTH], 0.5);
+            }
+        }
     }
     for (name, shape) in layers {
         add(format!("{name}.bias"), vec![shape[0]], 0.0);
@@ -125,8 +129,10 @@ fn every_path_matches_a_naive_transformer() {
         let weights = weights(fancy);
         let rgb = tile(SIDE, 0);
         let tokens = naive(&weights, fancy, &rgb);
-        let mean = (0..WIDTH).map(|at| tokens[4..].iter().map(|token| token[at] / 36.0).sum());
-        let exact: Vec<f32> = tokens[0].iter().copied().chain(mean.filter(|_| fancy)).collect();
+        let mut exact = tokens[0].clone();
+        if pooling == Pooling::ClassAndMean {
+            exact.extend((0..WIDTH).map(|at| tokens[4..].iter().map(|token| token[at] / 36.0).sum::<f32>()));
+        }
         let architecture = Architecture::Transformer(Transformer { pooling, ..read(CONFIG, &weights).unwrap() });
         for (cpu, precision) in
             Cpu::all().into_iter().flat_map(|cpu| cpu.precisions().into_iter().map(move |p| (cpu, p)))

@@ -90,8 +90,8 @@ impl Transformer {
             .filter(|&placed| placed < rows && (rows - placed).isqrt().pow(2) == rows - placed);
         let placed = square.min_by_key(|placed| rows - placed != side * side);
         let placed = placed.ok_or_else(|| Error::Setting(format!("its {rows} positions do not make a square")))?;
-        let (own, patches) = positions.split_at(placed * width);
-        extra.iter_mut().zip(own).for_each(|(token, position)| *token += position);
+        let (extra_positions, patches) = positions.split_at(placed * width);
+        extra.iter_mut().zip(extra_positions).for_each(|(token, position)| *token += position);
         let taps = if self.antialiased_positions {
             resample::antialiased(Interpolation::Bicubic, (rows - placed).isqrt(), side)
         } else {
