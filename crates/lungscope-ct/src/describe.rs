@@ -3,7 +3,7 @@
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::scan::Source;
+use crate::scan::SliceSource;
 use crate::slice::AIR_HU;
 use crate::{Point, Scan};
 
@@ -45,8 +45,8 @@ impl Scan {
         let tilt = first_to_last.cross(grid.normal).length().atan2(first_to_last.dot(grid.normal).abs());
         let thousandths = |value: f64| (value * 1000.0).round() / 1000.0;
         let (format, damaged_files) = match &self.source {
-            Source::Dicom(series) => ("DICOM", series.damaged_files),
-            Source::Volume(voxels) => (voxels.format(), 0),
+            SliceSource::Dicom(series) => ("DICOM", series.damaged_files),
+            SliceSource::Volume(voxels) => (voxels.format(), 0),
         };
         ScanDescription {
             format,

@@ -14,7 +14,7 @@ const HOLE_MM: f64 = 20.0;
 
 /// Parallel slices of one size, each with its own origin: the gaps may be uneven and the gantry may be tilted.
 #[derive(Debug)]
-pub(crate) struct Grid {
+pub(crate) struct VoxelGrid {
     /// Columns and rows.
     pub size: [usize; 2],
     /// The steps to the next column and to the next row.
@@ -42,7 +42,7 @@ pub(crate) struct VoxelPosition {
     pub next_weight: f32,
 }
 
-impl Grid {
+impl VoxelGrid {
     pub fn check_size([columns, rows, slices]: [usize; 3]) -> Result<(), Cause> {
         let pixels = columns.saturating_mul(rows);
         if pixels == 0 || slices == 0 {

@@ -11,7 +11,8 @@ use crate::{Cause, CtError, Scan};
 /// How many slices are pooled where those about the middle do not settle it.
 const SAMPLED_SLICES: usize = 16;
 const AIR_OR_LUNG_HU: Range<f32> = -1100.0..-250.0;
-/// This leaves out the -1,000 and -1,024 with which resampling fills its corners, whatever the values within.
+/// The range starts above -1,000 and -1,024. Resampling fills a volume's corners with those whatever its modality, so
+/// they are no evidence of CT.
 const LUNG_OR_FAT_HU: Range<f32> = -950.0..-50.0;
 const SOFT_TISSUE_HU: Range<f32> = -250.0..300.0;
 /// Soft tissue lies above this until the rescale intercept is added.

@@ -7,12 +7,12 @@ use rayon::prelude::*;
 
 use crate::cache::Cache;
 use crate::dicom::Series;
-use crate::grid::Grid;
+use crate::grid::VoxelGrid;
 use crate::slice::Slice;
 use crate::volume::{Volume, Voxels};
 use crate::{Cause, CtError, Point};
 
-pub(crate) enum Source {
+pub(crate) enum SliceSource {
     Dicom(Series),
     Volume(Voxels),
 }
@@ -20,13 +20,13 @@ pub(crate) enum Source {
 /// One CT series. Slices are decoded when first needed, and up to 512 MB of them are kept.
 pub struct Scan {
     pub(crate) path: PathBuf,
-    pub(crate) grid: Grid,
-    pub(crate) source: Source,
+    pub(crate) grid: VoxelGrid,
+    pub(crate) source: SliceSource,
     cache: Cache,
 }
 
 /// One slice's term in the interpolation of one point.
-struct Term {
+struct InterpolationTerm {
     point: u32,
     column: f32,
     row: f32,
@@ -45,11 +45,11 @@ impl Scan {
     pub fn open(path: &Path, series: Option<&str>) -> Result<Self, CtError> {
         let (grid, source) = match Volume::open(path).map_err(|cause| cause.at(path))? {
             Some(Volume { layers, .. }) if layers.count > 1 => return Err(Cause::dimensions(4).at(path)),
-            Some(Volume { grid, voxels, .. }) => (grid, Source::Volume(voxels)),
-            None => Series::open(path, series).map(|(grid, series)| (grid, Source::Dicom(series)))?,
+            Some(Volume { grid, voxels, .. }) => (grid, SliceSource::Volume(voxels)),
+            None => Series::open(path, series).map(|(grid, series)| (grid, SliceSource::Dicom(series)))?,
         };
         let scan = Self { path: path.to_owned(), grid, source, cache: Cache::default() };
-        if matches!(scan.source, Source::Volume(_)) {
+        if matches!(scan.source, SliceSource::Volume(_)) {
             // The first read checks a compressed volume's checksum, and what fails that is not worth reading again.
             scan.slice(scan.middle_slices()[0])?;
         }
@@ -60,21 +60,28 @@ impl Scan {
     pub(crate) fn slice(&self, index: usize) -> Result<Arc<Slice>, CtError> {
         match (self.cache.get(index), &self.source) {
             (Some(slice), _) => Ok(slice),
-            (None, Source::Dicom(series)) => Ok(self.cache.insert(index, series.decode(index)?)),
-            (None, Source::Volume(voxels)) => voxels.slice(index, &self.cache).map_err(|cause| cause.at(&self.path)),
+            (None, SliceSource::Dicom(series)) => Ok(self.cache.insert(index, series.decode(index)?)),
+            (None, SliceSource::Volume(voxels)) => {
+                voxels.slice(index, &self.cache).map_err(|cause| cause.at(&self.path))
+            }
         }
     }
 
     /// Linearly interpolated Hounsfield units, or nothing outside the scan or in its padding. The work goes slice by
     /// slice, so a section across a scan larger than the cache still decodes each slice once.
     pub(crate) fn sample(&self, points: impl Iterator<Item = Point>) -> Result<Vec<Option<f32>>, CtError> {
-        let mut terms: Vec<Vec<Term>> = (0..self.grid.slices()).map(|_| Vec::new()).collect();
+        let mut terms: Vec<Vec<InterpolationTerm>> = (0..self.grid.slices()).map(|_| Vec::new()).collect();
         let mut point_count = 0;
         for (point, position) in points.map(|point| self.grid.locate(point)).enumerate() {
             point_count += 1;
             let Some(position) = position else { continue };
-            let term =
-                |weight| Term { point: point as u32, column: position.column, row: position.row, weight, hu: None };
+            let term = |weight| InterpolationTerm {
+                point: point as u32,
+                column: position.column,
+                row: position.row,
+                weight,
+                hu: None,
+            };
             terms[position.slice].push(term(1.0 - position.next_weight));
             if position.next_weight > 0.0 {
                 terms[position.slice + 1].push(term(position.next_weight));
@@ -82,13 +89,13 @@ impl Scan {
         }
 
         let mut work: Vec<_> = terms.into_iter().enumerate().filter(|(_, terms)| !terms.is_empty()).collect();
-        let read_terms = |(index, terms): &mut (usize, Vec<Term>)| {
+        let read_terms = |(index, terms): &mut (usize, Vec<InterpolationTerm>)| {
             let slice = self.slice(*index)?;
             terms.iter_mut().for_each(|term| term.hu = slice.interpolate(self.grid.size, term.column, term.row));
             Ok(())
         };
         match &self.source {
-            Source::Volume(voxels) if voxels.is_compressed() => work.iter_mut().try_for_each(read_terms)?,
+            SliceSource::Volume(voxels) if voxels.is_compressed() => work.iter_mut().try_for_each(read_terms)?,
             _ => work.par_iter_mut().try_for_each(read_terms)?,
         }
         let mut sums = vec![WeightedSum::default(); point_count];
@@ -107,7 +114,7 @@ struct WeightedSum {
 }
 
 impl WeightedSum {
-    fn add(&mut self, term: &Term) {
+    fn add(&mut self, term: &InterpolationTerm) {
         match term.hu {
             Some(hu) => *self.hu.get_or_insert(0.0) += term.weight * hu,
             None => self.padding_weight += term.weight,

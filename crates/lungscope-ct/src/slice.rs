@@ -2,7 +2,7 @@
 
 /// How a file stores a voxel.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Sample {
+pub(crate) enum VoxelType {
     U8,
     I8,
     U16,
@@ -15,7 +15,7 @@ pub(crate) enum Sample {
     F64,
 }
 
-impl Sample {
+impl VoxelType {
     pub fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
@@ -73,23 +73,25 @@ pub(crate) struct Slice {
 }
 
 impl Slice {
-    pub fn from_bytes(bytes: &[u8], sample: Sample, big_endian: bool, rescale: Rescale) -> Self {
+    pub fn from_bytes(bytes: &[u8], voxel_type: VoxelType, big_endian: bool, rescale: Rescale) -> Self {
         macro_rules! floats {
             ($kind:ty) => {
                 Values::Float(convert(bytes, big_endian, |word| <$kind>::from_le_bytes(word) as f32))
             };
         }
-        let values = match sample {
-            Sample::U8 => Values::Short(bytes.iter().map(|&byte| byte.into()).collect()),
-            Sample::I8 => Values::Short(bytes.iter().map(|&byte| byte.cast_signed().into()).collect()),
-            Sample::I16 => Values::Short(convert(bytes, big_endian, i16::from_le_bytes)),
-            Sample::U16 => return Self::from_words(convert(bytes, big_endian, u16::from_le_bytes), 16, false, rescale),
-            Sample::U32 => floats!(u32),
-            Sample::I32 => floats!(i32),
-            Sample::U64 => floats!(u64),
-            Sample::I64 => floats!(i64),
-            Sample::F32 => floats!(f32),
-            Sample::F64 => Values::Float(convert(bytes, big_endian, |word| f64::from_le_bytes(word) as f32)),
+        let values = match voxel_type {
+            VoxelType::U8 => Values::Short(bytes.iter().map(|&byte| byte.into()).collect()),
+            VoxelType::I8 => Values::Short(bytes.iter().map(|&byte| byte.cast_signed().into()).collect()),
+            VoxelType::I16 => Values::Short(convert(bytes, big_endian, i16::from_le_bytes)),
+            VoxelType::U16 => {
+                return Self::from_words(convert(bytes, big_endian, u16::from_le_bytes), 16, false, rescale);
+            }
+            VoxelType::U32 => floats!(u32),
+            VoxelType::I32 => floats!(i32),
+            VoxelType::U64 => floats!(u64),
+            VoxelType::I64 => floats!(i64),
+            VoxelType::F32 => floats!(f32),
+            VoxelType::F64 => Values::Float(convert(bytes, big_endian, |word| f64::from_le_bytes(word) as f32)),
         };
         Self { values, rescale, stated_padding: Vec::new() }
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 
-use crate::parser::{Encoding, ITEM, SEQUENCE_END};
+use crate::parser::{ElementEncoding, ITEM, SEQUENCE_END};
 use crate::stream::Stream;
 use crate::{Header, damaged};
 
@@ -134,7 +134,7 @@ fn next_fragment(stream: &mut Stream) -> io::Result<Option<u64>> {
     if stream.position() == stream.end() {
         return Ok(None);
     }
-    let item = Encoding::Explicit.element(stream)?;
+    let item = ElementEncoding::Explicit.element(stream)?;
     match (item.tag, item.len.get()) {
         (ITEM, Some(length)) => Ok(Some(length.into())),
         (SEQUENCE_END, _) => Ok(None),

@@ -20,7 +20,7 @@ pub use dicom_core::Tag;
 pub use dicom_dictionary_std::{tags, uids};
 pub use frames::join_fragments;
 
-use parser::{Encoding, Parser, PixelData};
+use parser::{ElementEncoding, Parser, PixelData};
 use stream::Stream;
 
 /// Retired from the standard, and still found in archives.
@@ -70,9 +70,9 @@ impl Header {
         // Some writers state one little-endian coding and use the other, and bare data sets state none.
         let explicit = stream.peek::<6>()?.is_some_and(|start| start[4..].iter().all(u8::is_ascii_uppercase));
         let (encoding, unstated) = match stated {
-            Some(EXPLICIT_VR_BIG_ENDIAN) => (Encoding::BigEndian, EXPLICIT_VR_BIG_ENDIAN),
-            _ if explicit => (Encoding::Explicit, uids::EXPLICIT_VR_LITTLE_ENDIAN),
-            _ => (Encoding::Implicit, uids::IMPLICIT_VR_LITTLE_ENDIAN),
+            Some(EXPLICIT_VR_BIG_ENDIAN) => (ElementEncoding::BigEndian, EXPLICIT_VR_BIG_ENDIAN),
+            _ if explicit => (ElementEncoding::Explicit, uids::EXPLICIT_VR_LITTLE_ENDIAN),
+            _ => (ElementEncoding::Implicit, uids::IMPLICIT_VR_LITTLE_ENDIAN),
         };
         let mut parser = Parser::new(&mut stream, wanted);
         let (data, pixels) = parser.up_to_pixels(encoding, last)?;

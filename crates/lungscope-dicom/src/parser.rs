@@ -32,13 +32,13 @@ const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
 pub(crate) const SEQUENCE_END: Tag = Tag(0xFFFE, 0xE0DD);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Encoding {
+pub(crate) enum ElementEncoding {
     Implicit,
     Explicit,
     BigEndian,
 }
 
-impl Encoding {
+impl ElementEncoding {
     pub fn element(self, stream: &mut Stream) -> io::Result<DataElementHeader> {
         let decoded = match self {
             Self::Implicit => StandardImplicitVRLittleEndianDecoder::default().decode_header(stream),
@@ -79,13 +79,17 @@ impl<'a> Parser<'a> {
     pub fn file_meta(mut self) -> io::Result<Dataset> {
         let mut kept = Vec::new();
         while self.stream.peek()? == Some([2, 0]) {
-            let element = self.next(Encoding::Explicit)?;
-            self.value(element, Encoding::Explicit, 0, Some(&mut kept))?;
+            let element = self.next(ElementEncoding::Explicit)?;
+            self.value(element, ElementEncoding::Explicit, 0, Some(&mut kept))?;
         }
         Ok(Dataset { elements: kept.into() })
     }
 
-    pub fn up_to_pixels(&mut self, encoding: Encoding, stop_after: Tag) -> io::Result<(Dataset, Option<PixelData>)> {
+    pub fn up_to_pixels(
+        &mut self,
+        encoding: ElementEncoding,
+        stop_after: Tag,
+    ) -> io::Result<(Dataset, Option<PixelData>)> {
         let mut kept = Vec::new();
         let mut pixels = None;
         let mut last = Tag(0, 0);
@@ -117,7 +121,7 @@ impl<'a> Parser<'a> {
         Ok((Dataset { elements: kept.into() }, pixels))
     }
 
-    fn next(&mut self, encoding: Encoding) -> io::Result<DataElementHeader> {
+    fn next(&mut self, encoding: ElementEncoding) -> io::Result<DataElementHeader> {
         self.elements += 1;
         if self.elements > MAX_ELEMENTS + ELEMENTS_PER_POSITION * self.positions.len() {
             return Err(damaged(format!("its header has over {MAX_ELEMENTS} elements")));
@@ -137,7 +141,7 @@ impl<'a> Parser<'a> {
     fn value(
         &mut self,
         DataElementHeader { tag, vr, len }: DataElementHeader,
-        encoding: Encoding,
+        encoding: ElementEncoding,
         depth: usize,
         kept: Option<&mut Vec<(Tag, Value)>>,
     ) -> io::Result<()> {
@@ -145,7 +149,7 @@ impl<'a> Parser<'a> {
         // Only the first of a repeated element is kept, which also bounds the size of a data set.
         let kept = kept.filter(|kept| wanted && kept.iter().all(|element| element.0 != tag));
         // The standard says that a value whose VR is UN is encoded as implicit VR little endian.
-        let encoding = if vr == VR::UN { Encoding::Implicit } else { encoding };
+        let encoding = if vr == VR::UN { ElementEncoding::Implicit } else { encoding };
         let Some(kept) = kept else {
             return match len.get() {
                 Some(length) if self.in_frame_groups => self.frame_value(tag, length, encoding, depth),
@@ -162,7 +166,7 @@ impl<'a> Parser<'a> {
                 self.count_kept_bytes(length)?;
                 let mut bytes = Vec::new();
                 self.stream.append(length.into(), &mut bytes)?;
-                Value::decode(&bytes, vr, encoding == Encoding::BigEndian, &self.characters)
+                Value::decode(&bytes, vr, encoding == ElementEncoding::BigEndian, &self.characters)
             }
         };
         if let (tags::SPECIFIC_CHARACTER_SET, Value::Text(codes)) = (tag, &value) {
@@ -173,7 +177,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes over a value among the per-frame groups, unless it holds a frame's position.
-    fn frame_value(&mut self, tag: Tag, length: u32, encoding: Encoding, depth: usize) -> io::Result<()> {
+    fn frame_value(&mut self, tag: Tag, length: u32, encoding: ElementEncoding, depth: usize) -> io::Result<()> {
         match (tag, length) {
             (tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE | tags::PLANE_POSITION_SLIDE_SEQUENCE, _) => {
                 self.items(Some(length), encoding, depth + 1, false).map(drop)
@@ -203,7 +207,13 @@ impl<'a> Parser<'a> {
     }
 
     /// The items of a sequence, or none unless told to `keep` them.
-    fn items(&mut self, length: Option<u32>, encoding: Encoding, depth: usize, keep: bool) -> io::Result<Vec<Dataset>> {
+    fn items(
+        &mut self,
+        length: Option<u32>,
+        encoding: ElementEncoding,
+        depth: usize,
+        keep: bool,
+    ) -> io::Result<Vec<Dataset>> {
         if depth > MAX_DEPTH {
             return Err(damaged(format!("its sequences nest over {MAX_DEPTH} deep")));
         }
@@ -225,7 +235,13 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn item(&mut self, length: Option<u32>, encoding: Encoding, depth: usize, keep: bool) -> io::Result<Dataset> {
+    fn item(
+        &mut self,
+        length: Option<u32>,
+        encoding: ElementEncoding,
+        depth: usize,
+        keep: bool,
+    ) -> io::Result<Dataset> {
         let mut kept = Vec::new();
         let end = self.end_after(length);
         while self.stream.position() < end {

@@ -10,13 +10,13 @@ const PREAMBLE: usize = 128;
 /// A deflated data set cannot be skipped through, so its size bounds the time that it may take.
 const MAX_INFLATED: u64 = 512 << 20;
 
-enum Bytes {
+enum ByteSource {
     Stored(BufReader<File>),
     Inflated(Box<dyn Read>),
 }
 
 pub(crate) struct Stream {
-    bytes: Bytes,
+    bytes: ByteSource,
     /// Bytes that were peeked at, and come next.
     ahead: Vec<u8>,
     position: u64,
@@ -28,13 +28,13 @@ impl Stream {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let end = file.metadata()?.len();
-        Ok(Self { bytes: Bytes::Stored(BufReader::new(file)), ahead: Vec::new(), position: 0, end })
+        Ok(Self { bytes: ByteSource::Stored(BufReader::new(file)), ahead: Vec::new(), position: 0, end })
     }
 
     /// The rest of the file, inflated. Positions carry on from here.
     pub fn inflated(self) -> Self {
-        let Bytes::Stored(file) = self.bytes else { return self };
-        let bytes = Bytes::Inflated(Box::new(BufReader::new(DeflateDecoder::new(file).take(MAX_INFLATED))));
+        let ByteSource::Stored(file) = self.bytes else { return self };
+        let bytes = ByteSource::Inflated(Box::new(BufReader::new(DeflateDecoder::new(file).take(MAX_INFLATED))));
         Self { bytes, end: self.position + MAX_INFLATED, ..self }
     }
 
@@ -65,8 +65,8 @@ impl Stream {
         }
         self.position -= N as u64;
         match &mut self.bytes {
-            Bytes::Stored(file) => file.seek_relative(-(N as i64))?,
-            Bytes::Inflated(_) => drop(self.ahead.splice(..0, next)),
+            ByteSource::Stored(file) => file.seek_relative(-(N as i64))?,
+            ByteSource::Inflated(_) => drop(self.ahead.splice(..0, next)),
         }
         Ok(Some(next))
     }
@@ -74,7 +74,7 @@ impl Stream {
     pub fn skip(&mut self, count: u64) -> io::Result<()> {
         let target = self.position.checked_add(count).filter(|&target| target <= self.end);
         let target = target.ok_or(io::ErrorKind::UnexpectedEof)?;
-        if let Bytes::Stored(file) = &mut self.bytes {
+        if let ByteSource::Stored(file) = &mut self.bytes {
             self.position = target;
             return file.seek_relative(count as i64);
         }
@@ -99,9 +99,9 @@ impl Stream {
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &mut self.bytes {
-            Bytes::Stored(file) => file.read(buffer)?,
-            Bytes::Inflated(rest) if self.ahead.is_empty() => rest.read(buffer)?,
-            Bytes::Inflated(_) => {
+            ByteSource::Stored(file) => file.read(buffer)?,
+            ByteSource::Inflated(rest) if self.ahead.is_empty() => rest.read(buffer)?,
+            ByteSource::Inflated(_) => {
                 let count = self.ahead.as_slice().read(buffer)?;
                 self.ahead.drain(..count);
                 count

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::format::{Contents, limits};
+use crate::format::{SlideContents, limits};
 use crate::level::{Decoded, Level, LevelView, Rect, TileStore};
 use crate::pixels::{Pixels, WHITE};
 use crate::{LevelInfo, ScanInfo, Slide, SlideProblem};
@@ -15,7 +15,7 @@ const MAX_ENLARGEMENT: f64 = 2.5;
 /// Scales this close are one scale.
 const SCALE_TOLERANCE: f64 = 0.02;
 
-struct Scan {
+struct PlacedScan {
     slide: Slide,
     /// Where it lies, in the mosaic's level-0 pixels.
     rect: Rect,
@@ -24,17 +24,17 @@ struct Scan {
 }
 
 /// Joins `contents` with its other scans. Those that are too coarse or do not fit are counted as unread.
-pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> Contents {
+pub(crate) fn join(mut contents: SlideContents, open: impl Fn(SlideContents) -> Slide) -> SlideContents {
     if contents.other_scans.is_empty() {
         return contents;
     }
     let others = std::mem::take(&mut contents.other_scans);
     let mpp = contents.scale[0];
-    let first = Contents::new(contents.format, std::mem::take(&mut contents.levels), contents.scale);
+    let first = SlideContents::new(contents.format, std::mem::take(&mut contents.levels), contents.scale);
     let stored_tile = first.levels[0].tile;
     // A scan that starts on a stored tile's corner is read without copying.
     let step = (1..=16).map(|tiles| tiles * stored_tile[0]).find(|step| step % GAP == 0).unwrap_or(stored_tile[0]);
-    let mut scans = Vec::<Scan>::new();
+    let mut scans = Vec::<PlacedScan>::new();
     let mut canvas = [0; 2];
     for scan in [first].into_iter().chain(others) {
         let ratio = mpp.zip(scan.scale[0]).map(|(first_mpp, scan_mpp)| first_mpp.0 / scan_mpp.0);
@@ -44,18 +44,22 @@ pub(crate) fn join(mut contents: Contents, open: impl Fn(Contents) -> Slide) -> 
         let enlarged = [left.saturating_add(size[0]), canvas[1].max(size[1])];
         if reduction * MAX_ENLARGEMENT >= 1.0 && !size.contains(&0) && limits::tile_grid(enlarged, stored_tile).is_ok()
         {
-            scans.push(Scan { slide: open(scan), rect: Rect { origin: [left, 0], size }, reduction });
+            scans.push(PlacedScan { slide: open(scan), rect: Rect { origin: [left, 0], size }, reduction });
             canvas = enlarged;
         } else {
             contents.unread_scans += 1;
         }
     }
-    let info = |Scan { rect, .. }: &Scan| ScanInfo { x: rect.origin[0], width: rect.size[0], height: rect.size[1] };
-    Contents { scans: scans.iter().map(info).collect(), levels: mosaic_levels(scans.into(), canvas), ..contents }
+    let info = |PlacedScan { rect, .. }: &PlacedScan| ScanInfo {
+        x: rect.origin[0],
+        width: rect.size[0],
+        height: rect.size[1],
+    };
+    SlideContents { scans: scans.iter().map(info).collect(), levels: mosaic_levels(scans.into(), canvas), ..contents }
 }
 
 /// A level of the mosaic, whose level 0 has the size `canvas`, for each level of the first scan.
-fn mosaic_levels(scans: Arc<[Scan]>, canvas: [u32; 2]) -> Vec<Level> {
+fn mosaic_levels(scans: Arc<[PlacedScan]>, canvas: [u32; 2]) -> Vec<Level> {
     let level = |first: &Level| {
         let tile = first.tile;
         let downsample = first.info.downsample;
@@ -68,7 +72,7 @@ fn mosaic_levels(scans: Arc<[Scan]>, canvas: [u32; 2]) -> Vec<Level> {
 
 /// One level of the mosaic, with the stored tiles and the downsample that it has in the first scan.
 struct MosaicLevel {
-    scans: Arc<[Scan]>,
+    scans: Arc<[PlacedScan]>,
     tile: [u32; 2],
     downsample: f64,
 }

@@ -85,7 +85,7 @@ impl Pixels {
     pub fn shrink(&mut self, factor: usize) {
         match factor {
             1 => {}
-            // The usual one, and far quicker as a constant.
+            // This is the usual factor, and the loop is far quicker when it is known at compile time.
             2 => self.shrink_by(2),
             _ => self.shrink_by(factor),
         }

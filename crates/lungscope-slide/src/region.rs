@@ -43,7 +43,7 @@ impl SharedTiles {
 }
 
 /// A rectangle that was read.
-pub(crate) struct Region<'a> {
+pub(crate) struct DecodedRect<'a> {
     pub pixels: &'a Pixels,
     /// The parts that could not be decoded, in the view's pixels, each with its cause.
     pub damage: &'a [(Rect, String)],
@@ -83,7 +83,7 @@ impl<'a> RegionReader<'a> {
     }
 
     /// Reads a rectangle of the view, white where it lies outside. Fails only if the file itself cannot be read.
-    pub fn read(&mut self, wanted: Rect) -> Result<Region<'_>, SlideError> {
+    pub fn read(&mut self, wanted: Rect) -> Result<DecodedRect<'_>, SlideError> {
         let tile = self.view.tile(&self.slide.levels);
         let inside = wanted.overlap(&self.view.bounds(&self.slide.levels));
         self.damage.clear();
@@ -111,7 +111,7 @@ impl<'a> RegionReader<'a> {
                 }
             }
         }
-        Ok(Region { pixels: &self.canvas, damage: &self.damage })
+        Ok(DecodedRect { pixels: &self.canvas, damage: &self.damage })
     }
 
     /// The index in the cache of a stored tile, which is decoded if it is not there.

@@ -141,7 +141,7 @@ impl Slide {
         Ok(Self::new(path, mosaic::join(contents, |scan| Self::new(path, scan, None)), scale_override))
     }
 
-    fn new(path: &Path, mut contents: format::Contents, scale_override: Option<MicronsPerPixel>) -> Self {
+    fn new(path: &Path, mut contents: format::SlideContents, scale_override: Option<MicronsPerPixel>) -> Self {
         let size = contents.size();
         contents.levels.iter_mut().for_each(|level| level.trim_to(size));
         let base = &contents.levels[0];

@@ -20,7 +20,7 @@ const SIDE: usize = SVS_TILE_SIDE as usize;
 const STEP: usize = 4;
 const QUALITY: u8 = 85;
 
-type Directory<'a, 'b> = DirectoryEncoder<'a, &'b mut BufWriter<File>, TiffKindBig>;
+type DirectoryWriter<'a, 'b> = DirectoryEncoder<'a, &'b mut BufWriter<File>, TiffKindBig>;
 
 struct PendingLevel {
     size: [u32; 2],
@@ -107,7 +107,7 @@ fn encode(mut tile: Pixels) -> (Vec<u8>, Pixels) {
 
 /// Writes a row of the first of `levels`, and any rows of coarser levels that it completes.
 fn write_row(
-    file: &mut Directory,
+    file: &mut DirectoryWriter,
     levels: &mut [PendingLevel],
     row: u32,
     tiles: Vec<(Vec<u8>, Pixels)>,
@@ -132,7 +132,7 @@ fn write_row(
     Ok(())
 }
 
-fn describe(mut directory: Directory, level: &PendingLevel, description: &str) -> TiffResult<()> {
+fn describe(mut directory: DirectoryWriter, level: &PendingLevel, description: &str) -> TiffResult<()> {
     directory.write_tag(Tag::ImageWidth, level.size[0])?;
     directory.write_tag(Tag::ImageLength, level.size[1])?;
     directory.write_tag(Tag::BitsPerSample, &[8u16; 3][..])?;

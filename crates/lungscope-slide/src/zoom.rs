@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::level::{Decoded, LevelView, Rect};
 use crate::pixels::{Pixels, WHITE};
-use crate::region::{Region, RegionReader};
+use crate::region::{DecodedRect, RegionReader};
 use crate::resample::Resampler;
 use crate::{Slide, SlideError, SlideProblem};
 
@@ -107,7 +107,7 @@ impl Slide {
             return Err(self.error(SlideProblem::BadRegion));
         }
         let mut reader = RegionReader::sharing(self, view);
-        let Region { pixels: source, damage } = reader.read(Rect { origin, size })?;
+        let DecodedRect { pixels: source, damage } = reader.read(Rect { origin, size })?;
         if as_stored {
             take(source);
         } else {

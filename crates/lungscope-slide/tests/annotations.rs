@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 fn try_read(content: impl AsRef<[u8]>) -> Result<Annotations, SlideError> {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("outlines.txt");
+    let path = folder.path().join("annotations.txt");
     fs::write(&path, content).unwrap();
     Annotations::read(&path)
 }
@@ -156,7 +156,7 @@ fn bad_files_are_refused_with_the_cause() {
     ];
     for (content, cause) in table {
         let message = try_read(content).unwrap_err().to_string();
-        assert!(message.contains("outlines.txt") && message.contains(cause), "{message}");
+        assert!(message.contains("annotations.txt") && message.contains(cause), "{message}");
     }
     for whole in [one_outline(), polygon(json!([square(0.0, 0.0, 9.0)]))] {
         assert!((0..whole.len()).all(|end| try_read(&whole.as_bytes()[..end]).is_err()));

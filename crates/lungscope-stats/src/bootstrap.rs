@@ -16,14 +16,14 @@ use crate::estimate::{Design, Estimate, unseen_share};
 pub(crate) const REPLICATES_PER_PASS: usize = 16;
 
 /// A patient's number, counted from zero without gaps.
-pub(crate) type Patient = u32;
+pub(crate) type PatientIndex = u32;
 
 /// How often each patient counts in each of [`REPLICATES_PER_PASS`] replicates.
-pub(crate) struct Weights(Vec<[u8; REPLICATES_PER_PASS]>);
+pub(crate) struct ReplicateWeights(Vec<[u8; REPLICATES_PER_PASS]>);
 
-impl Weights {
+impl ReplicateWeights {
     /// In each replicate, the total weight of some cases, given by their patients.
-    pub fn total(&self, cases: &[Patient]) -> [f64; REPLICATES_PER_PASS] {
+    pub fn total(&self, cases: &[PatientIndex]) -> [f64; REPLICATES_PER_PASS] {
         let mut total = [0_u32; REPLICATES_PER_PASS];
         for &patient in cases {
             for (sum, weight) in total.iter_mut().zip(self.0[patient as usize]) {
@@ -37,11 +37,11 @@ impl Weights {
 /// The patients of a cohort, grouped for resampling.
 pub(crate) struct Patients {
     /// The patient of each case.
-    pub of_case: Vec<Patient>,
+    pub of_case: Vec<PatientIndex>,
     /// How many patients there are.
     pub count: usize,
     /// The patients of each class.
-    pub strata: Vec<Vec<Patient>>,
+    pub strata: Vec<Vec<PatientIndex>>,
 }
 
 impl Patients {
@@ -49,20 +49,22 @@ impl Patients {
     pub fn new(ids: &[usize], class_of_case: &[usize], classes: usize) -> Self {
         let mut numbers = HashMap::new();
         let mut number = |id| {
-            let next = numbers.len() as Patient;
+            let next = numbers.len() as PatientIndex;
             *numbers.entry(id).or_insert(next)
         };
-        let of_case: Vec<Patient> = ids.iter().map(&mut number).collect();
+        let of_case: Vec<PatientIndex> = ids.iter().map(&mut number).collect();
 
-        let mut pairs: Vec<(Patient, usize)> = of_case.iter().copied().zip(class_of_case.iter().copied()).collect();
+        let mut pairs: Vec<(PatientIndex, usize)> =
+            of_case.iter().copied().zip(class_of_case.iter().copied()).collect();
         pairs.sort_unstable();
         pairs.dedup();
         let mut class_size = vec![0_usize; classes];
         pairs.iter().for_each(|&(_, class)| class_size[class] += 1);
 
         let mut strata = vec![Vec::new(); classes];
-        let rarest =
-            |of_patient: &[(Patient, usize)]| of_patient.iter().copied().min_by_key(|&(_, class)| class_size[class]);
+        let rarest = |of_patient: &[(PatientIndex, usize)]| {
+            of_patient.iter().copied().min_by_key(|&(_, class)| class_size[class])
+        };
         for (patient, class) in pairs.chunk_by(|a, b| a.0 == b.0).filter_map(rarest) {
             strata[class].push(patient);
         }
@@ -70,7 +72,7 @@ impl Patients {
     }
 
     /// How many different patients the given cases come from.
-    pub fn distinct<'a>(&self, cases: impl IntoIterator<Item = &'a Patient>) -> f64 {
+    pub fn distinct<'a>(&self, cases: impl IntoIterator<Item = &'a PatientIndex>) -> f64 {
         let mut seen = vec![false; self.count];
         cases.into_iter().filter(|&&patient| !std::mem::replace(&mut seen[patient as usize], true)).count() as f64
     }
@@ -86,9 +88,9 @@ impl Patients {
     pub fn resample<T: Send>(
         &self,
         seed: u64,
-        measure: impl Fn(&Weights) -> [T; REPLICATES_PER_PASS] + Sync,
+        measure: impl Fn(&ReplicateWeights) -> [T; REPLICATES_PER_PASS] + Sync,
     ) -> Resampled<T> {
-        let [observed, ..] = measure(&Weights(vec![[1; REPLICATES_PER_PASS]; self.count]));
+        let [observed, ..] = measure(&ReplicateWeights(vec![[1; REPLICATES_PER_PASS]; self.count]));
         let passes = repeats(self.of_case.len()).div_ceil(REPLICATES_PER_PASS);
         let replicates =
             generators(seed, passes).flat_map_iter(|mut random| measure(&self.draw(&mut random))).collect();
@@ -101,11 +103,12 @@ impl Patients {
         Resampled { observed, replicates, design }
     }
 
-    fn draw(&self, random: &mut Pcg64Mcg) -> Weights {
+    fn draw(&self, random: &mut Pcg64Mcg) -> ReplicateWeights {
         let mut weights = vec![[0; REPLICATES_PER_PASS]; self.count];
         for stratum in &self.strata {
             let Ok(pick) = Uniform::new(0, stratum.len() as u32) else { continue };
-            // Scattered writes go to one byte a patient, which stays in the cache for a million of them.
+            // Draws are counted in one byte for each patient, so the random writes stay in the CPU's cache even for a
+            // million patients.
             let mut drawn = vec![0_u8; stratum.len() * REPLICATES_PER_PASS];
             for replicate in drawn.chunks_exact_mut(stratum.len()) {
                 for _ in 0..stratum.len() {
@@ -117,7 +120,7 @@ impl Patients {
                 weights[patient as usize] = std::array::from_fn(|replicate| drawn[replicate * stratum.len() + place]);
             }
         }
-        Weights(weights)
+        ReplicateWeights(weights)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::{Patient, Patients, REPLICATES_PER_PASS, Weights};
+use crate::bootstrap::{PatientIndex, Patients, REPLICATES_PER_PASS, ReplicateWeights};
 use crate::kappa::{beyond_chance, fleiss_null_variance, informative_patients};
 use crate::{ClassSummary, Estimate, Kappa, Outcomes, Summary};
 
@@ -99,11 +99,11 @@ struct RatingPattern {
     /// How many pairs of ratings a case has.
     pairs: f64,
     agreeing_pairs: f64,
-    cases: Vec<Patient>,
+    cases: Vec<PatientIndex>,
 }
 
 impl RatingPattern {
-    fn new(sorted_ratings: &[usize], cases: Vec<Patient>) -> Self {
+    fn new(sorted_ratings: &[usize], cases: Vec<PatientIndex>) -> Self {
         let pairs = |ratings: &[usize]| (ratings.len() * (ratings.len() - 1) / 2) as f64;
         let alike = || sorted_ratings.chunk_by(|a, b| a == b);
         Self {
@@ -123,7 +123,7 @@ struct AgreementSums {
 }
 
 impl AgreementSums {
-    fn of(patterns: &[RatingPattern], classes: usize, weights: &Weights) -> [Self; REPLICATES_PER_PASS] {
+    fn of(patterns: &[RatingPattern], classes: usize, weights: &ReplicateWeights) -> [Self; REPLICATES_PER_PASS] {
         let mut resampled =
             std::array::from_fn(|_| Self { cases: 0.0, agreement: 0.0, class_totals: vec![0.0; classes] });
         for pattern in patterns {
@@ -152,7 +152,7 @@ fn fleiss_kappa(readings: &Readings, cases: &[usize], seed: u64) -> Kappa {
         cases.iter().map(|&case| (readings.patient[case], readings.truth[case].unwrap_or(classes))).unzip();
     let patients = Patients::new(&ids, &strata, classes + 1);
 
-    let mut by_ratings: BTreeMap<Vec<usize>, Vec<Patient>> = BTreeMap::new();
+    let mut by_ratings: BTreeMap<Vec<usize>, Vec<PatientIndex>> = BTreeMap::new();
     for (&case, &patient) in cases.iter().zip(&patients.of_case) {
         let mut ratings: Vec<usize> = readings.ratings(case).collect();
         ratings.sort_unstable();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::{Patient, REPLICATES_PER_PASS, Weights};
+use crate::bootstrap::{PatientIndex, REPLICATES_PER_PASS, ReplicateWeights};
 
 /// A thinned curve has a point at least this often along the way, in false plus true positive rate.
 const SPACING: f64 = 0.005;
@@ -18,15 +18,15 @@ pub struct RocPoint {
 
 /// The cases in falling order of one class's probability.
 pub(crate) struct Ranking {
-    positives: Vec<Patient>,
-    negatives: Vec<Patient>,
+    positives: Vec<PatientIndex>,
+    negatives: Vec<PatientIndex>,
     /// How many positives and negatives have been passed at each corner of the curve, starting with none.
     corners: Vec<(usize, usize)>,
 }
 
 impl Ranking {
     /// Ranks cases given as (score, is positive, patient). `None` without both outcomes, or with a score of NaN.
-    pub fn new(mut cases: Vec<(f64, bool, Patient)>) -> Option<Self> {
+    pub fn new(mut cases: Vec<(f64, bool, PatientIndex)>) -> Option<Self> {
         if cases.iter().any(|case| case.0.is_nan()) {
             return None;
         }
@@ -49,7 +49,7 @@ impl Ranking {
     }
 
     /// The area in each replicate; a tie counts half.
-    pub fn auc(&self, weights: &Weights) -> [f64; REPLICATES_PER_PASS] {
+    pub fn auc(&self, weights: &ReplicateWeights) -> [f64; REPLICATES_PER_PASS] {
         let mut area = [0.0; REPLICATES_PER_PASS];
         let mut height = [0.0; REPLICATES_PER_PASS];
         let mut width = [0.0; REPLICATES_PER_PASS];

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::{Patient, Patients, REPLICATES_PER_PASS, Resampled, Weights};
+use crate::bootstrap::{PatientIndex, Patients, REPLICATES_PER_PASS, ReplicateWeights, Resampled};
 use crate::confusion::{ClassCounts, ConfusionCounts};
 use crate::kappa::{cohen_null_variance, fleiss_null_variance, informative_patients};
 use crate::roc::{self, Ranking};
@@ -137,9 +137,9 @@ impl Summary {
 /// The cases that bear on one class, each given by its patient.
 struct ClassCases {
     class: usize,
-    true_positives: Vec<Patient>,
-    false_negatives: Vec<Patient>,
-    false_positives: Vec<Patient>,
+    true_positives: Vec<PatientIndex>,
+    false_negatives: Vec<PatientIndex>,
+    false_positives: Vec<PatientIndex>,
     ranking: Option<Ranking>,
     /// How many patients have a case of the class.
     actual_patients: f64,
@@ -175,7 +175,7 @@ impl ClassCases {
         self.actual_patients.min(self.other_patients)
     }
 
-    fn counts(&self, weights: &Weights) -> [ClassCounts; REPLICATES_PER_PASS] {
+    fn counts(&self, weights: &ReplicateWeights) -> [ClassCounts; REPLICATES_PER_PASS] {
         let [true_positives, false_negatives, false_positives] =
             [&self.true_positives, &self.false_negatives, &self.false_positives].map(|cases| weights.total(cases));
         let auc = self.ranking.as_ref().map_or([f64::NAN; REPLICATES_PER_PASS], |ranking| ranking.auc(weights));

@@ -11,7 +11,7 @@ use crate::point::{hundredths, number};
 /// A stack with fewer slices is a scout, a key image or bolus tracking, and is ignored if there is a longer one.
 const MIN_SLICES: usize = 4;
 
-struct Candidate {
+struct NamedStack {
     stack: Stack,
     number: Option<i64>,
     /// The number, and a letter where several stacks share it.
@@ -22,7 +22,7 @@ struct Candidate {
 }
 
 pub(super) fn choose(stacks: Vec<Stack>, choice: Option<&str>) -> Result<Stack, Cause> {
-    let mut all: Vec<_> = stacks.into_iter().map(Candidate::new).collect();
+    let mut all: Vec<_> = stacks.into_iter().map(NamedStack::new).collect();
     let choice = choice.map(str::trim).filter(|choice| !choice.is_empty());
     keep_one_patient(&mut all, choice)?;
     if all.iter().any(|candidate| candidate.slices >= MIN_SLICES) {
@@ -48,8 +48,8 @@ pub(super) fn choose(stacks: Vec<Stack>, choice: Option<&str>) -> Result<Stack, 
 }
 
 /// Fails if there are several patients, unless `choice` is the UID of a series of one of them.
-fn keep_one_patient(all: &mut Vec<Candidate>, choice: Option<&str>) -> Result<(), Cause> {
-    let patient = |candidate: &Candidate| Study::new(&candidate.stack.images[0].file.header.data).patient;
+fn keep_one_patient(all: &mut Vec<NamedStack>, choice: Option<&str>) -> Result<(), Cause> {
+    let patient = |candidate: &NamedStack| Study::new(&candidate.stack.images[0].file.header.data).patient;
     if all.iter().any(|candidate| patient(candidate) != patient(&all[0])) {
         // A number or a description could mean a series of the wrong patient.
         all.retain(|candidate| Some(&*candidate.uid) == choice);
@@ -61,7 +61,7 @@ fn keep_one_patient(all: &mut Vec<Candidate>, choice: Option<&str>) -> Result<()
 }
 
 /// Sorts by series number, and adds a letter to the names of stacks that share one.
-fn sort_and_name(all: &mut [Candidate]) {
+fn sort_and_name(all: &mut [NamedStack]) {
     all.sort_by_key(|candidate| candidate.number);
     for namesakes in all.chunk_by_mut(|a, b| a.number == b.number).filter(|namesakes| namesakes.len() > 1) {
         namesakes.iter_mut().enumerate().for_each(|(index, candidate)| candidate.name += &letters(index));
@@ -74,7 +74,7 @@ fn letters(index: usize) -> String {
     format!("{before}{}", char::from(b'a' + (index % 26) as u8))
 }
 
-impl Candidate {
+impl NamedStack {
     fn new(stack: Stack) -> Self {
         let data = &stack.images[0].file.header.data;
         let number = data.number(SERIES_NUMBER).map(|number| number as i64);

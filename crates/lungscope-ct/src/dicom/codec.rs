@@ -4,17 +4,17 @@ use hayro_jpeg2000::{DecodeError, DecodeSettings, DecoderContext, MarkerError};
 use lungscope_dicom::tags::{BITS_ALLOCATED, BITS_STORED, HIGH_BIT, MODALITY_LUT_SEQUENCE, PIXEL_REPRESENTATION};
 use lungscope_dicom::{Dataset, Header, uids};
 
-use super::image::Image;
+use super::image::DicomImage;
 use crate::Cause;
 use crate::error::excerpt;
-use crate::slice::{Sample, Slice, convert};
+use crate::slice::{Slice, VoxelType, convert};
 
 /// GE's private transfer syntax, which is implicit and little-endian but for its pixels.
 const GE_BIG_ENDIAN_PIXELS: &str = "1.2.840.113619.5.2";
 const HTJ2K: &str = "High-Throughput JPEG 2000 (HTJ2K)";
 
 /// One word a pixel, and how many of its low bits hold the value.
-type Words = (Vec<u16>, u32);
+type DecodedFrame = (Vec<u16>, u32);
 
 /// How a header says that each pixel is stored.
 pub(super) struct PixelFormat {
@@ -55,7 +55,7 @@ impl PixelFormat {
     }
 }
 
-enum Codec {
+enum FrameCodec {
     Uncompressed,
     Rle,
     JpegLossless,
@@ -63,7 +63,7 @@ enum Codec {
     Jpeg2000,
 }
 
-impl Codec {
+impl FrameCodec {
     fn new(header: &Header) -> Result<Self, Cause> {
         let unsupported = |name: &str| {
             Err(Cause::Unsupported(format!("{name} (transfer syntax {})", excerpt(&header.transfer_syntax))))
@@ -83,33 +83,33 @@ impl Codec {
     }
 }
 
-pub(super) fn decode(image: &Image) -> Result<Slice, Cause> {
+pub(super) fn decode(image: &DicomImage) -> Result<Slice, Cause> {
     let header = &image.file.header;
     if header.data.item(MODALITY_LUT_SEQUENCE).is_some() {
         return Err(Cause::Unsupported("a Modality LUT in place of a rescale slope and intercept".into()));
     }
-    let codec = Codec::new(header)?;
+    let codec = FrameCodec::new(header)?;
     let format = PixelFormat::new(&header.data);
     let PixelFormat { bits_allocated: allocated, bits_stored: stored, is_signed: signed, .. } = format;
     let big_endian = header.is_big_endian() || header.transfer_syntax == GE_BIG_ENDIAN_PIXELS;
     let bytes = image.bytes()?;
     let pixels = image.size[0] * image.size[1];
-    let whole = |sample: Sample| {
-        if bytes.len() == pixels * sample.bytes() {
-            Ok(Slice::from_bytes(&bytes, sample, big_endian, image.rescale))
+    let whole = |voxel_type: VoxelType| {
+        if bytes.len() == pixels * voxel_type.bytes() {
+            Ok(Slice::from_bytes(&bytes, voxel_type, big_endian, image.rescale))
         } else {
             Err(wrong_size())
         }
     };
 
     let (words, bits) = match (codec, allocated) {
-        (Codec::Uncompressed, 8) => return whole(if signed { Sample::I8 } else { Sample::U8 }),
-        (Codec::Uncompressed, 32) => return whole(if signed { Sample::I32 } else { Sample::U32 }),
-        (Codec::Uncompressed, 16) => (format.aligned(convert(&bytes, big_endian, u16::from_le_bytes)), stored),
-        (Codec::Rle, 8 | 16) => (format.aligned(rle(&bytes, pixels, allocated as usize / 8)?), stored),
-        (Codec::JpegLossless, 8 | 16) => jpeg_lossless(&bytes, image.size, stored)?,
-        (Codec::JpegLs, 8 | 16) => jpeg_ls(&bytes, image.size, stored)?,
-        (Codec::Jpeg2000, 8 | 16) => jpeg_2000(&bytes, image.size)?,
+        (FrameCodec::Uncompressed, 8) => return whole(if signed { VoxelType::I8 } else { VoxelType::U8 }),
+        (FrameCodec::Uncompressed, 32) => return whole(if signed { VoxelType::I32 } else { VoxelType::U32 }),
+        (FrameCodec::Uncompressed, 16) => (format.aligned(convert(&bytes, big_endian, u16::from_le_bytes)), stored),
+        (FrameCodec::Rle, 8 | 16) => (format.aligned(rle(&bytes, pixels, allocated as usize / 8)?), stored),
+        (FrameCodec::JpegLossless, 8 | 16) => jpeg_lossless(&bytes, image.size, stored)?,
+        (FrameCodec::JpegLs, 8 | 16) => jpeg_ls(&bytes, image.size, stored)?,
+        (FrameCodec::Jpeg2000, 8 | 16) => jpeg_2000(&bytes, image.size)?,
         _ => return Err(Cause::Unsupported(format!("a slice of {allocated} bits a pixel"))),
     };
     if words.len() != pixels || !(1..=16).contains(&bits) {
@@ -181,7 +181,7 @@ fn check_complete(bytes: &[u8]) -> Result<(), Cause> {
     if ended { Ok(()) } else { Err(Cause::damaged("its pixels end too soon")) }
 }
 
-fn jpeg_lossless(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<Words, Cause> {
+fn jpeg_lossless(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<DecodedFrame, Cause> {
     let precision = jpeg_precision(bytes, 0xC3, size)?;
     let samples = jpeg_decoder::Decoder::new(bytes).decode().map_err(|error| match error {
         jpeg_decoder::Error::Unsupported(feature) => Cause::Unsupported(format!("lossless JPEG with {feature:?}")),
@@ -194,7 +194,7 @@ fn jpeg_lossless(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<Words, C
     Ok((words, precision.min(stored)))
 }
 
-fn jpeg_ls(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<Words, Cause> {
+fn jpeg_ls(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<DecodedFrame, Cause> {
     let precision = jpeg_precision(bytes, 0xF7, size)?;
     let (words, ..) = jpegls::decode(bytes, size[0] as u32, size[1] as u32).map_err(|error| match error {
         jpegls::CodecError::Unsupported(feature) => Cause::Unsupported(format!("this kind of JPEG-LS ({feature})")),
@@ -203,7 +203,7 @@ fn jpeg_ls(bytes: &[u8], size: [usize; 2], stored: u32) -> Result<Words, Cause> 
     Ok((words, precision.min(stored)))
 }
 
-fn jpeg_2000(bytes: &[u8], size: [usize; 2]) -> Result<Words, Cause> {
+fn jpeg_2000(bytes: &[u8], size: [usize; 2]) -> Result<DecodedFrame, Cause> {
     /// Where the first component's sign and depth lie in a codestream.
     const DEPTH_BYTE: usize = 42;
     /// The byte and the bit of a codestream's capabilities that announce high-throughput block coding.

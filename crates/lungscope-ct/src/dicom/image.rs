@@ -10,7 +10,7 @@ use lungscope_dicom::{Dataset, Header, Tag, uids};
 
 use super::{codec, padding};
 use crate::error::excerpt;
-use crate::grid::{Grid, MAX_SLICES};
+use crate::grid::{MAX_SLICES, VoxelGrid};
 use crate::slice::{Rescale, Slice};
 use crate::{Cause, CtError, Point};
 
@@ -34,7 +34,7 @@ const OTHER_UNITS: [&str; 7] = ["MGML", "MG/ML", "Z_EFF", "ED", "EDW", "PCT", "O
 const ROUNDING_HU: f32 = 0.01;
 
 pub(super) enum Content {
-    Ct(Vec<Image>),
+    Ct(Vec<DicomImage>),
     /// DICOM of another kind, named for a message.
     Other(String),
     NotDicom,
@@ -46,7 +46,7 @@ pub(super) struct File {
     frames: OnceLock<Vec<Range<u64>>>,
 }
 
-pub(super) struct Image {
+pub(super) struct DicomImage {
     pub file: Arc<File>,
     frame: usize,
     /// Columns and rows.
@@ -100,7 +100,7 @@ pub(super) fn read(path: &Path) -> Result<Content, Cause> {
     let rows = count(ROWS).ok_or_else(no_size)?;
     let frames = count(NUMBER_OF_FRAMES).unwrap_or(1).max(1);
     // A file of several phases may have more voxels than one scan can.
-    Grid::check_size([columns, rows, 1])?;
+    VoxelGrid::check_size([columns, rows, 1])?;
     if frames > MAX_SLICES {
         return Err(Cause::TooLarge(format!("{MAX_SLICES} slices")));
     }
@@ -108,7 +108,7 @@ pub(super) fn read(path: &Path) -> Result<Content, Cause> {
         return Err(Cause::NoGeometry("its frames have no positions of their own".into()));
     }
     let file = Arc::new(File { path: path.to_owned(), header, frames: OnceLock::new() });
-    let images = (0..frames).filter_map(|frame| Image::new(&file, frame, [columns, rows]).transpose());
+    let images = (0..frames).filter_map(|frame| DicomImage::new(&file, frame, [columns, rows]).transpose());
     let images = images.collect::<Result<Vec<_>, _>>()?;
     Ok(if images.is_empty() { Content::Other("scouts or maps in other units".into()) } else { Content::Ct(images) })
 }
@@ -134,7 +134,7 @@ fn other_kind(data: &Dataset) -> Option<String> {
     }
 }
 
-/// See [`Image::passes`]. `content` and `cardiac` are the frame's functional groups of those names.
+/// See [`DicomImage::passes`]. `content` and `cardiac` are the frame's functional groups of those names.
 fn pass_hashes(data: &Dataset, content: &Dataset, cardiac: &Dataset, image_type: &str) -> [u64; 6] {
     let number = |data: &Dataset, tag| data.number(tag).map(f64::to_bits);
     [
@@ -147,7 +147,7 @@ fn pass_hashes(data: &Dataset, content: &Dataset, cardiac: &Dataset, image_type:
     ]
 }
 
-impl Image {
+impl DicomImage {
     /// Gives nothing for a scout, or for a map of something other than attenuation.
     fn new(file: &Arc<File>, frame: usize, size: [usize; 2]) -> Result<Option<Self>, Cause> {
         let data = &file.header.data;

@@ -15,21 +15,21 @@ use rayon::prelude::*;
 pub(crate) use image::{Study, study_of};
 
 use crate::find::files_beneath;
-use crate::grid::Grid;
+use crate::grid::VoxelGrid;
 use crate::slice::Slice;
 use crate::{Cause, CtError};
-use image::{Content, Image};
+use image::{Content, DicomImage};
 
 const MAX_FILES: usize = 100_000;
 
 /// The chosen stack's images, in order along its normal.
 pub(crate) struct Series {
-    images: Vec<Image>,
+    images: Vec<DicomImage>,
     pub damaged_files: usize,
 }
 
 impl Series {
-    pub fn open(path: &Path, choice: Option<&str>) -> Result<(Grid, Self), CtError> {
+    pub fn open(path: &Path, choice: Option<&str>) -> Result<(VoxelGrid, Self), CtError> {
         let files: Vec<_> = files_beneath(path).take(MAX_FILES + 1).collect();
         if files.len() > MAX_FILES {
             return Err(Cause::TooLarge(format!("{MAX_FILES} files")).at(path));
@@ -57,7 +57,7 @@ impl Series {
         check_rescaling(&images)?;
         let first = &images[0];
         let origins = images.iter().map(|image| image.origin).collect();
-        let grid = Grid::new(first.size, first.steps, origins, first.thickness.unwrap_or(1.0));
+        let grid = VoxelGrid::new(first.size, first.steps, origins, first.thickness.unwrap_or(1.0));
         Ok((grid.map_err(|cause| cause.at(path))?, Self { images, damaged_files }))
     }
 
@@ -72,7 +72,7 @@ impl Series {
 }
 
 /// Only a few slices' values are checked, so one that has lost its rescaling must be found by its header.
-fn check_rescaling(images: &[Image]) -> Result<(), CtError> {
+fn check_rescaling(images: &[DicomImage]) -> Result<(), CtError> {
     let needs_intercept = images.iter().any(|image| image.rescale.intercept != 0.0);
     match images.iter().find(|image| needs_intercept && !image.states_intercept) {
         Some(image) => {

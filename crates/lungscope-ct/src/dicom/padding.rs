@@ -4,7 +4,7 @@ use lungscope_dicom::Dataset;
 use lungscope_dicom::tags::{PIXEL_PADDING_RANGE_LIMIT, PIXEL_PADDING_VALUE};
 
 use super::codec::PixelFormat;
-use super::image::Image;
+use super::image::DicomImage;
 use crate::slice::Slice;
 
 /// The ends of the usual twelve-bit scale.
@@ -12,7 +12,7 @@ const LOWEST_HU: f32 = -1024.0;
 const HIGHEST_HU: f32 = 3071.0;
 
 /// For each pixel, whether it is padding. Gives nothing for an image that states no padding value.
-pub(super) fn find(image: &Image, slice: &Slice) -> Option<Vec<bool>> {
+pub(super) fn find(image: &DicomImage, slice: &Slice) -> Option<Vec<bool>> {
     let [first, last] = stored_limits(&image.file.header.data)?.map(|stored| image.rescale.apply(stored));
     let low = first.min(last);
     let high = first.max(last);

@@ -6,7 +6,7 @@ use std::path::Path;
 use lungscope_dicom::tags::SERIES_INSTANCE_UID;
 use rayon::prelude::*;
 
-use super::image::{Image, Study};
+use super::image::{DicomImage, Study};
 use crate::{Cause, CtError, Point};
 
 /// Slices closer than this are at the same position.
@@ -16,12 +16,12 @@ const SAME_STEP: f64 = 1e-3;
 
 /// Images in order along their normal. There is at least one.
 pub(super) struct Stack {
-    pub images: Vec<Image>,
+    pub images: Vec<DicomImage>,
     normal: Point,
 }
 
-pub(super) fn sort(images: Vec<Image>) -> Vec<Stack> {
-    let series = |image: &Image| {
+pub(super) fn sort(images: Vec<DicomImage>) -> Vec<Stack> {
+    let series = |image: &DicomImage| {
         (
             Study::new(&image.file.header.data),
             image.file.header.data.text(SERIES_INSTANCE_UID).map(str::to_owned),
@@ -36,16 +36,16 @@ pub(super) fn sort(images: Vec<Image>) -> Vec<Stack> {
         .collect()
 }
 
-fn group<K: Ord>(images: Vec<Image>, key: impl Fn(&Image) -> K) -> Vec<Vec<Image>> {
-    let mut groups: BTreeMap<K, Vec<Image>> = BTreeMap::new();
+fn group<K: Ord>(images: Vec<DicomImage>, key: impl Fn(&DicomImage) -> K) -> Vec<Vec<DicomImage>> {
+    let mut groups: BTreeMap<K, Vec<DicomImage>> = BTreeMap::new();
     images.into_iter().for_each(|image| groups.entry(key(&image)).or_default().push(image));
     groups.into_values().collect()
 }
 
-fn split_by_geometry(images: Vec<Image>) -> Vec<Vec<Image>> {
+fn split_by_geometry(images: Vec<DicomImage>) -> Vec<Vec<DicomImage>> {
     // A rotating view has a geometry for each image, so only the latest are searched.
     const SEARCHED: usize = 64;
-    let mut groups: Vec<Vec<Image>> = Vec::new();
+    let mut groups: Vec<Vec<DicomImage>> = Vec::new();
     for image in images {
         let alike = |(a, b): (Point, Point)| (a - b).length() <= SAME_STEP * a.length();
         let mut latest = groups.iter_mut().rev().take(SEARCHED);
@@ -58,13 +58,13 @@ fn split_by_geometry(images: Vec<Image>) -> Vec<Vec<Image>> {
 }
 
 impl Stack {
-    fn new(mut images: Vec<Image>) -> Self {
+    fn new(mut images: Vec<DicomImage>) -> Self {
         let normal = images[0].steps[0].cross(images[0].steps[1]).unit();
         images.sort_by(|a, b| a.origin.dot(normal).total_cmp(&b.origin.dot(normal)));
         Self { images, normal }
     }
 
-    fn gap(&self, from: &Image, to: &Image) -> f64 {
+    fn gap(&self, from: &DicomImage, to: &DicomImage) -> f64 {
         (to.origin - from.origin).dot(self.normal)
     }
 
@@ -81,7 +81,7 @@ impl Stack {
         };
         // Hashes have no useful order, so the passes keep that of their first files.
         let mut passes = group(self.images, |image| image.passes[pass]);
-        passes.sort_by_cached_key(|images| images.iter().map(Image::export_order).min());
+        passes.sort_by_cached_key(|images| images.iter().map(DicomImage::export_order).min());
         passes.into_iter().map(Self::new).flat_map(Self::split_by_pass).collect()
     }
 
@@ -102,8 +102,8 @@ impl Stack {
     }
 
     /// Keeps one image at each position. Fails, naming the `export`, if the others there are not copies of it.
-    pub fn without_duplicates(self, export: &Path) -> Result<Vec<Image>, CtError> {
-        let mut kept = Vec::<Image>::new();
+    pub fn without_duplicates(self, export: &Path) -> Result<Vec<DicomImage>, CtError> {
+        let mut kept = Vec::<DicomImage>::new();
         let mut repeats = Vec::new();
         for image in self.images {
             match kept.last() {
@@ -113,7 +113,7 @@ impl Stack {
                 _ => kept.push(image),
             }
         }
-        let check = |image: &Image, repeat: &Image| {
+        let check = |image: &DicomImage, repeat: &DicomImage| {
             if image.has_same_values(repeat)? {
                 return Ok(());
             }

@@ -1,7 +1,7 @@
 //! Whether a seed can lie in a tumour.
 
 use crate::point::hundredths;
-use crate::scan::Source;
+use crate::scan::SliceSource;
 use crate::{Cause, CtError, Point, Scan};
 
 /// The surroundings are a ball of this radius, sampled every millimetre.
@@ -116,7 +116,7 @@ impl Scan {
 
     /// Some protocols change to thicker slices away from the lesion, and lose nothing by it.
     fn lacks_slices(&self, slices: [usize; 2], gap: f64) -> bool {
-        let Source::Dicom(series) = &self.source else { return false };
+        let SliceSource::Dicom(series) = &self.source else { return false };
         gap > MISSING_SLICE_FACTOR
             * slices.into_iter().filter_map(|slice| series.thickness(slice)).fold(self.grid.median_gap, f64::max)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Seed;
-use crate::grid::Grid;
+use crate::grid::VoxelGrid;
 use crate::volume::{Segment, Volume};
 use crate::{Cause, Point};
 
@@ -67,7 +67,7 @@ fn names(mask: &Volume, segment: Segment) -> Vec<String> {
 }
 
 impl Profiles {
-    fn centre(&self, grid: &Grid) -> Result<Point, Cause> {
+    fn centre(&self, grid: &VoxelGrid) -> Result<Point, Cause> {
         let total = f64::from(self.0[0].iter().sum::<u32>());
         let slice_step = grid.origins.get(1).map_or(Point::default(), |&next| next - grid.origins[0]);
         let mut centre = grid.origins[0];

@@ -10,15 +10,15 @@ use flate2::bufread::GzDecoder;
 pub(super) const MAGIC: [u8; 2] = [0x1F, 0x8B];
 
 /// It ends only after a member whose checksum was right.
-pub(super) struct Members<R>(Option<GzDecoder<R>>);
+pub(super) struct GzipMembers<R>(Option<GzDecoder<R>>);
 
-impl<R: BufRead> Members<R> {
+impl<R: BufRead> GzipMembers<R> {
     pub fn new(file: R) -> Self {
         Self(Some(GzDecoder::new(file)))
     }
 }
 
-impl<R: BufRead> Read for Members<R> {
+impl<R: BufRead> Read for GzipMembers<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(member) = &mut self.0 {
             let count = member.read(buffer)?;

@@ -7,8 +7,8 @@ use super::fields::{Fields, data_file, read_header};
 use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Volume};
 use crate::error::excerpt;
-use crate::grid::Grid;
-use crate::slice::{Rescale, Sample};
+use crate::grid::VoxelGrid;
+use crate::slice::{Rescale, VoxelType};
 use crate::{Cause, Point};
 
 pub(super) fn recognises(start: &[u8]) -> bool {
@@ -33,7 +33,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         return Err(Cause::Unsupported("MetaImage with its voxels as text".into()));
     }
     let [origin, across, down, slice_step] = geometry(&fields, dimensions)?;
-    let grid = Grid::even(size, origin, [across, down, slice_step])?;
+    let grid = VoxelGrid::even(size, origin, [across, down, slice_step])?;
 
     let [header_size] = fields.numbers(&["HeaderSize"])?.unwrap_or([0.0]);
     let (file, start) =
@@ -48,7 +48,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         start: (header_size >= 0.0 || compressed).then_some(start),
         compression: if compressed { Compression::Zlib } else { Compression::None },
         skipped: 0,
-        sample: sample(&fields.word(&["ElementType"]))?,
+        voxel_type: voxel_type(&fields.word(&["ElementType"]))?,
         big_endian: is_true(&["BinaryDataByteOrderMSB", "ElementByteOrderMSB"]),
         rescale: Rescale::NONE,
     };
@@ -77,18 +77,18 @@ fn geometry(fields: &Fields, dimensions: usize) -> Result<[Point; 4], Cause> {
     Ok([origin, across * spacing.x, down * spacing.y, slice_step * spacing.z])
 }
 
-fn sample(name: &str) -> Result<Sample, Cause> {
+fn voxel_type(name: &str) -> Result<VoxelType, Cause> {
     Ok(match name.trim_start_matches("met_") {
-        "char" => Sample::I8,
-        "uchar" => Sample::U8,
-        "short" => Sample::I16,
-        "ushort" => Sample::U16,
-        "int" | "long" => Sample::I32,
-        "uint" | "ulong" => Sample::U32,
-        "long_long" => Sample::I64,
-        "ulong_long" => Sample::U64,
-        "float" => Sample::F32,
-        "double" => Sample::F64,
+        "char" => VoxelType::I8,
+        "uchar" => VoxelType::U8,
+        "short" => VoxelType::I16,
+        "ushort" => VoxelType::U16,
+        "int" | "long" => VoxelType::I32,
+        "uint" | "ulong" => VoxelType::U32,
+        "long_long" => VoxelType::I64,
+        "ulong_long" => VoxelType::U64,
+        "float" => VoxelType::F32,
+        "double" => VoxelType::F64,
         _ => return Err(Cause::Unsupported(format!("MetaImage's type `{}`", excerpt(name)))),
     })
 }

@@ -21,7 +21,7 @@ pub use nifti::write_nifti;
 pub(crate) use voxels::Voxels;
 
 use crate::Cause;
-use crate::grid::Grid;
+use crate::grid::VoxelGrid;
 use layers::Layers;
 
 /// Enough to tell the formats apart, and to hold a NIfTI header.
@@ -29,7 +29,7 @@ const START_BYTES: u64 = 540;
 const ARCHIVE_MAGICS: [&[u8]; 4] = [b"PK\x03\x04", b"BZh", b"\xFD7zXZ", b"\x28\xB5\x2F\xFD"];
 
 pub(crate) struct Volume {
-    pub grid: Grid,
+    pub grid: VoxelGrid,
     pub voxels: Voxels,
     pub layers: Layers,
     /// The names that a 3D Slicer segmentation gives its segments.

@@ -8,54 +8,54 @@ use flate2::write::GzEncoder;
 
 use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Volume};
-use crate::grid::Grid;
-use crate::slice::{Rescale, Sample};
+use crate::grid::VoxelGrid;
+use crate::slice::{Rescale, VoxelType};
 use crate::{Cause, CtError, Point};
 
 /// Where each field lies in a version's header, and the kind of its numbers.
 struct Version {
     length: usize,
     magic: (usize, &'static [u8; 4]),
-    dim: (usize, Sample),
-    datatype: (usize, Sample),
-    pixdim: (usize, Sample),
-    vox_offset: (usize, Sample),
+    dim: (usize, VoxelType),
+    datatype: (usize, VoxelType),
+    pixdim: (usize, VoxelType),
+    vox_offset: (usize, VoxelType),
     /// The slope, then the intercept.
-    scl: (usize, Sample),
-    xyzt_units: (usize, Sample),
+    scl: (usize, VoxelType),
+    xyzt_units: (usize, VoxelType),
     /// The qform's code, then the sform's.
-    codes: (usize, Sample),
+    codes: (usize, VoxelType),
     /// The quaternion's b, c and d, then the offset.
-    qform: (usize, Sample),
-    sform: (usize, Sample),
+    qform: (usize, VoxelType),
+    sform: (usize, VoxelType),
 }
 
 const NIFTI_1: Version = Version {
     length: 348,
     magic: (344, b"n+1\0"),
-    dim: (40, Sample::I16),
-    datatype: (70, Sample::I16),
-    pixdim: (76, Sample::F32),
-    vox_offset: (108, Sample::F32),
-    scl: (112, Sample::F32),
-    xyzt_units: (123, Sample::U8),
-    codes: (252, Sample::I16),
-    qform: (256, Sample::F32),
-    sform: (280, Sample::F32),
+    dim: (40, VoxelType::I16),
+    datatype: (70, VoxelType::I16),
+    pixdim: (76, VoxelType::F32),
+    vox_offset: (108, VoxelType::F32),
+    scl: (112, VoxelType::F32),
+    xyzt_units: (123, VoxelType::U8),
+    codes: (252, VoxelType::I16),
+    qform: (256, VoxelType::F32),
+    sform: (280, VoxelType::F32),
 };
 
 const NIFTI_2: Version = Version {
     length: 540,
     magic: (4, b"n+2\0"),
-    dim: (16, Sample::I64),
-    datatype: (12, Sample::I16),
-    pixdim: (104, Sample::F64),
-    vox_offset: (168, Sample::I64),
-    scl: (176, Sample::F64),
-    xyzt_units: (500, Sample::I32),
-    codes: (344, Sample::I32),
-    qform: (352, Sample::F64),
-    sform: (400, Sample::F64),
+    dim: (16, VoxelType::I64),
+    datatype: (12, VoxelType::I16),
+    pixdim: (104, VoxelType::F64),
+    vox_offset: (168, VoxelType::I64),
+    scl: (176, VoxelType::F64),
+    xyzt_units: (500, VoxelType::I32),
+    codes: (344, VoxelType::I32),
+    qform: (352, VoxelType::F64),
+    sform: (400, VoxelType::F64),
 };
 
 fn version(header: &[u8]) -> Option<&'static Version> {
@@ -77,8 +77,9 @@ pub(super) fn is_detached_header(start: &[u8]) -> bool {
 }
 
 /// Reads a field of the header, through `f32`, which is precise enough for every field of either version.
-fn numbers<const N: usize>(header: &[u8], (at, sample): (usize, Sample), big_endian: bool) -> [f64; N] {
-    let field = crate::slice::Slice::from_bytes(&header[at..][..N * sample.bytes()], sample, big_endian, Rescale::NONE);
+fn numbers<const N: usize>(header: &[u8], (at, voxel_type): (usize, VoxelType), big_endian: bool) -> [f64; N] {
+    let field =
+        crate::slice::Slice::from_bytes(&header[at..][..N * voxel_type.bytes()], voxel_type, big_endian, Rescale::NONE);
     std::array::from_fn(|index| field.value(index).into())
 }
 
@@ -89,35 +90,45 @@ pub(super) fn read(path: &Path, header: &[u8], gzipped: bool) -> Result<Volume, 
     let sizes = sizes.get(..rank as usize).ok_or_else(|| Cause::damaged("its sizes are not counts"))?;
     let (size, layers) = Layers::split(sizes, None)?;
     let [datatype] = numbers(header, version.datatype, big_endian);
-    let sample = sample(datatype as i32)?;
+    let voxel_type = voxel_type(datatype as i32)?;
     let [origin, across, down, slice_step] = geometry(header, version, big_endian)?;
-    let grid = Grid::even(size, origin, [across, down, slice_step])?;
+    let grid = VoxelGrid::even(size, origin, [across, down, slice_step])?;
 
     let [offset] = numbers(header, version.vox_offset, big_endian);
     let [slope, intercept] = numbers(header, version.scl, big_endian);
     // Four bytes after the header say whether it has extensions.
     let offset = (offset as u64).max(version.length as u64 + 4);
-    let (compression, start, skipped) =
-        if gzipped { (Compression::Gzip, 0, offset) } else { (Compression::None, offset, 0) };
+    let compression = if gzipped { Compression::Gzip } else { Compression::None };
+    // In a gzipped file the offset counts inflated bytes, so the stream is read from its start.
+    let start = if gzipped { 0 } else { offset };
+    let skipped = offset - start;
     let file = path.to_owned();
     let rescale = Rescale::new(slope, intercept);
-    let storage =
-        VoxelStorage { format: "NIfTI", file, start: Some(start), compression, skipped, sample, big_endian, rescale };
+    let storage = VoxelStorage {
+        format: "NIfTI",
+        file,
+        start: Some(start),
+        compression,
+        skipped,
+        voxel_type,
+        big_endian,
+        rescale,
+    };
     Ok(Volume { voxels: Voxels::new(storage, &grid, layers)?, grid, layers, segment_names: BTreeMap::new() })
 }
 
-fn sample(datatype: i32) -> Result<Sample, Cause> {
+fn voxel_type(datatype: i32) -> Result<VoxelType, Cause> {
     Ok(match datatype {
-        2 => Sample::U8,
-        4 => Sample::I16,
-        8 => Sample::I32,
-        16 => Sample::F32,
-        64 => Sample::F64,
-        256 => Sample::I8,
-        512 => Sample::U16,
-        768 => Sample::U32,
-        1024 => Sample::I64,
-        1280 => Sample::U64,
+        2 => VoxelType::U8,
+        4 => VoxelType::I16,
+        8 => VoxelType::I32,
+        16 => VoxelType::F32,
+        64 => VoxelType::F64,
+        256 => VoxelType::I8,
+        512 => VoxelType::U16,
+        768 => VoxelType::U32,
+        1024 => VoxelType::I64,
+        1280 => VoxelType::U64,
         code => return Err(Cause::Unsupported(format!("NIfTI's data type {code}"))),
     })
 }

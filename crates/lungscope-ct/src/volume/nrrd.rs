@@ -7,8 +7,8 @@ use super::fields::{Fields, data_file, read_header};
 use super::voxels::{Compression, VoxelStorage, Voxels};
 use super::{Layers, Segment, Volume};
 use crate::error::excerpt;
-use crate::grid::Grid;
-use crate::slice::{Rescale, Sample};
+use crate::grid::VoxelGrid;
+use crate::slice::{Rescale, VoxelType};
 use crate::{Cause, Point};
 
 pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
@@ -21,7 +21,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         return Err(Cause::dimensions(sizes.len()));
     }
     let [origin, across, down, slice_step] = geometry(&fields)?;
-    let grid = Grid::even(size, origin, [across, down, slice_step])?;
+    let grid = VoxelGrid::even(size, origin, [across, down, slice_step])?;
 
     let compression = match &*fields.word(&["encoding"]) {
         "raw" => Compression::None,
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<Volume, Cause> {
         start: (skipped >= 0.0).then_some(start),
         compression,
         skipped: skipped as u64,
-        sample: sample(&fields.word(&["type"]))?,
+        voxel_type: voxel_type(&fields.word(&["type"]))?,
         big_endian: fields.word(&["endian"]) == "big",
         rescale: Rescale::NONE,
     };
@@ -93,16 +93,16 @@ fn geometry(fields: &Fields) -> Result<[Point; 4], Cause> {
     Ok([origin, [a, b, c], [d, e, f], [g, h, i]].map(|point| Point::from(point).zip(to_lps.into(), |a, b| a * b * mm)))
 }
 
-fn sample(name: &str) -> Result<Sample, Cause> {
+fn voxel_type(name: &str) -> Result<VoxelType, Cause> {
     let unsigned = name.starts_with('u');
     let kind = name.trim_start_matches("unsigned").trim_start_matches("signed").trim_start_matches(['u', ' ']);
     let [signed_sample, unsigned_sample] = match kind.trim_end_matches("_t").trim_end_matches(" int") {
-        "char" | "int8" => [Sample::I8, Sample::U8],
-        "short" | "int16" => [Sample::I16, Sample::U16],
-        "int" | "int32" => [Sample::I32, Sample::U32],
-        "longlong" | "long long" | "int64" => [Sample::I64, Sample::U64],
-        "float" => [Sample::F32; 2],
-        "double" => [Sample::F64; 2],
+        "char" | "int8" => [VoxelType::I8, VoxelType::U8],
+        "short" | "int16" => [VoxelType::I16, VoxelType::U16],
+        "int" | "int32" => [VoxelType::I32, VoxelType::U32],
+        "longlong" | "long long" | "int64" => [VoxelType::I64, VoxelType::U64],
+        "float" => [VoxelType::F32; 2],
+        "double" => [VoxelType::F64; 2],
         _ => return Err(Cause::Unsupported(format!("NRRD's type `{}`", excerpt(name)))),
     };
     Ok(if unsigned { unsigned_sample } else { signed_sample })

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use flate2::bufread::ZlibDecoder;
 
-use super::gzip::Members;
+use super::gzip::GzipMembers;
 use super::layers::Layers;
 use crate::Cause;
 use crate::cache::Cache;
-use crate::grid::Grid;
-use crate::slice::{Rescale, Sample, Slice};
+use crate::grid::VoxelGrid;
+use crate::slice::{Rescale, Slice, VoxelType};
 
 /// Deflate's highest possible compression ratio.
 const MAX_RATIO: u64 = 1032;
@@ -34,7 +34,7 @@ pub(super) struct VoxelStorage {
     pub compression: Compression,
     /// Bytes of the stream, once inflated, that come before the voxels.
     pub skipped: u64,
-    pub sample: Sample,
+    pub voxel_type: VoxelType,
     pub big_endian: bool,
     pub rescale: Rescale,
 }
@@ -58,13 +58,13 @@ struct Reader {
 
 impl Voxels {
     /// Fails if the file is too short to hold the grid, so a header alone never causes a large allocation.
-    pub(super) fn new(storage: VoxelStorage, grid: &Grid, layers: Layers) -> Result<Self, Cause> {
+    pub(super) fn new(storage: VoxelStorage, grid: &VoxelGrid, layers: Layers) -> Result<Self, Cause> {
         if storage.start.is_none() && storage.compression != Compression::None {
             return Err(Cause::Unsupported("compressed data with a byte skip of -1".into()));
         }
         let slices = grid.slices() * layers.count;
         let length = storage.file.metadata()?.len();
-        let slice_bytes = grid.pixels() * storage.sample.bytes();
+        let slice_bytes = grid.pixels() * storage.voxel_type.bytes();
         let needed = slice_bytes as u64 * slices as u64;
         let start = storage.start.unwrap_or(length.saturating_sub(needed));
         let ratio = if storage.compression == Compression::None { 1 } else { MAX_RATIO };
@@ -120,7 +120,7 @@ impl Voxels {
         let buffered = |file| BufReader::with_capacity(1 << 18, file);
         let mut bytes: Box<dyn Read + Send> = match self.storage.compression {
             Compression::None => Box::new(file),
-            Compression::Gzip => Box::new(Members::new(buffered(file))),
+            Compression::Gzip => Box::new(GzipMembers::new(buffered(file))),
             Compression::Zlib => Box::new(ZlibDecoder::new(buffered(file))),
         };
         io::copy(&mut bytes.by_ref().take(self.storage.skipped), &mut io::sink())?;
@@ -137,7 +137,7 @@ impl Voxels {
                 return Err(Cause::damaged("it has far more voxels than it states"));
             }
         }
-        let VoxelStorage { sample, big_endian, rescale, .. } = self.storage;
-        Ok(Slice::from_bytes(&reader.buffer, sample, big_endian, rescale))
+        let VoxelStorage { voxel_type, big_endian, rescale, .. } = self.storage;
+        Ok(Slice::from_bytes(&reader.buffer, voxel_type, big_endian, rescale))
     }
 }

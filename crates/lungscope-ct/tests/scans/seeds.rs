@@ -1,4 +1,4 @@
-//! Seeds as they are typed, marked and outlined, and what is said of a misplaced one.
+//! Seeds as they are typed, marked and segmented, and what is said of a misplaced one.
 
 use std::path::Path;
 
@@ -111,7 +111,9 @@ fn overlapping_segments_are_read_from_the_layers_of_each_format() {
     let old_segments = "Segment0_Name:=Lung\nSegment1_Name:=Tumour\n";
     let channels = METAIMAGE.replace("ElementType", "ElementNumberOfChannels = 2\nElementType");
     let mut nifti_header = nifti(folder.path(), &lung)[..352].to_vec();
-    (nifti_header[40], nifti_header[48]) = (4, 2);
+    // Four dimensions, of which the fourth has two layers.
+    nifti_header[40] = 4;
+    nifti_header[48] = 2;
     for (bytes, name) in [
         (nrrd(&format!("{layers_first}{segments}"), &interleaved), "tumour"),
         (nrrd(&format!("{layers_first}{old_segments}").replace("raw", "gzip"), &gzip(&interleaved)), "tumour"),
@@ -157,10 +159,12 @@ fn a_seed_in_air_or_outside_is_noticed_and_its_mirror_is_tried() {
     let hu = |voxel: usize| {
         let point = origin + Point::from([voxel % 50, voxel / 50 % 40, voxel / 2000].map(|index| index as f64)) * 2.0;
         let from = |centre: Point| <[f64; 3]>::from(point - centre).iter().map(|mm| mm * mm).sum::<f64>().sqrt();
-        match () {
-            () if from(solid) < 8.0 || (9.0..14.0).contains(&from(cavity)) => 30,
-            () if from(glass) < 8.0 => -650,
-            () => -900,
+        if from(solid) < 8.0 || (9.0..14.0).contains(&from(cavity)) {
+            30
+        } else if from(glass) < 8.0 {
+            -650
+        } else {
+            -900
         }
     };
     let path = folder.path().join("lung.nii.gz");

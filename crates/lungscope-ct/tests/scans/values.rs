@@ -97,7 +97,7 @@ fn one_slice_that_has_lost_its_rescaling_is_named() {
 }
 
 #[test]
-fn a_damaged_slice_away_from_the_seed_does_not_stop_the_check() {
+fn a_scan_with_a_damaged_slice_opens_and_its_other_slices_are_read() {
     let folder = tempdir().unwrap();
     export(folder.path(), chest().filter(|slice| slice.frames != Dicom::axial(0.0).frames));
     let bytes = Dicom::axial(0.0).encode(uids::EXPLICIT_VR_LITTLE_ENDIAN);

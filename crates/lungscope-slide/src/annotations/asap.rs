@@ -10,7 +10,7 @@ const NO_GROUP: &str = "None";
 /// How many enclosing groups lend their names. It also ends a loop of groups.
 const GROUP_LEVELS: usize = 4;
 
-struct Shape {
+struct AsapAnnotation {
     encloses: bool,
     name: String,
     group: String,
@@ -24,7 +24,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
     let mut vertices = 0;
     xml::walk(text, |element, _| {
         match element.name() {
-            "Annotation" => shapes.push(Shape {
+            "Annotation" => shapes.push(AsapAnnotation {
                 encloses: !matches!(&*element.text("Type")?, "Dot" | "PointSet" | "Measurement"),
                 name: element.label("Name")?,
                 group: element.label("PartOfGroup")?,

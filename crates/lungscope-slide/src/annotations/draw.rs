@@ -49,7 +49,7 @@ impl Annotations {
         }
 
         let left = width + MARGIN;
-        draw_text(&mut picture, left, legend_top, if entries.is_empty() { "no outlines" } else { "outlines" });
+        draw_text(&mut picture, left, legend_top, if entries.is_empty() { "no annotations" } else { "annotations" });
         for (class, top) in entries.into_iter().zip((legend_top + LINE..).step_by(LINE as usize)) {
             for (x, y) in (0..SWATCH).flat_map(|x| (8..12).map(move |y| (x, y))) {
                 blend(&mut picture, left + x, top + y, colour(class), 1.0);

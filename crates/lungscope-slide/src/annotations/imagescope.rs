@@ -11,14 +11,14 @@ const ELLIPSE_VERTICES: u32 = 360;
 const BLANK_ATTRIBUTE: &str = "Description";
 
 #[derive(Default)]
-struct Layer {
+struct ImageScopeLayer {
     name: String,
     /// The value and the name of its first attribute.
     attribute: Option<[String; 2]>,
-    shapes: Vec<Shape>,
+    shapes: Vec<ImageScopeRegion>,
 }
 
-enum Kind {
+enum RegionType {
     Outline,
     Rectangle,
     Ellipse,
@@ -26,8 +26,8 @@ enum Kind {
     Mark,
 }
 
-struct Shape {
-    kind: Kind,
+struct ImageScopeRegion {
+    kind: RegionType,
     negative: bool,
     text: String,
     /// The value of its first attribute, which ImageScope shows as a column beside `text`.
@@ -36,13 +36,15 @@ struct Shape {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
-    let mut layers: Vec<Layer> = Vec::new();
+    let mut layers: Vec<ImageScopeLayer> = Vec::new();
     let mut shapes = 0;
     let mut vertices = 0;
     xml::walk(text, |element, depth| {
         match (element.name(), depth, layers.last_mut()) {
-            ("Annotation", ..) => layers.push(Layer { name: element.label("Name")?, ..Layer::default() }),
-            ("Attribute", 3, Some(Layer { attribute: first @ None, .. })) => {
+            ("Annotation", ..) => {
+                layers.push(ImageScopeLayer { name: element.label("Name")?, ..ImageScopeLayer::default() })
+            }
+            ("Attribute", 3, Some(ImageScopeLayer { attribute: first @ None, .. })) => {
                 *first = Some([element.label("Value")?, element.label("Name")?]);
             }
             ("Attribute", 5, Some(layer)) => {
@@ -51,9 +53,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
                 }
             }
             ("Region", _, Some(layer)) => {
-                let shape = Shape::new(element)?;
+                let shape = ImageScopeRegion::new(element)?;
                 shapes += 1;
-                vertices += if matches!(shape.kind, Kind::Ellipse) { ELLIPSE_VERTICES as usize } else { 0 };
+                vertices += if matches!(shape.kind, RegionType::Ellipse) { ELLIPSE_VERTICES as usize } else { 0 };
                 layer.shapes.push(shape);
             }
             ("Vertex" | "V", _, layer) => {
@@ -86,13 +88,13 @@ pub(super) fn parse(text: &str) -> Result<Vec<Region>, AnnotationProblem> {
     Ok(collector.regions)
 }
 
-impl Shape {
-    fn new(element: &xml::Element) -> Result<Self, AnnotationProblem> {
+impl ImageScopeRegion {
+    fn new(element: &xml::XmlElement) -> Result<Self, AnnotationProblem> {
         let kind = match element.text("Type")?.trim() {
-            "1" => Kind::Rectangle,
-            "2" => Kind::Ellipse,
-            "3" | "4" | "5" => Kind::Mark,
-            _ => Kind::Outline,
+            "1" => RegionType::Rectangle,
+            "2" => RegionType::Ellipse,
+            "3" | "4" | "5" => RegionType::Mark,
+            _ => RegionType::Outline,
         };
         let negative = matches!(element.text("NegativeROA")?.trim(), "1" | "true" | "True");
         Ok(Self { kind, negative, text: element.label("Text")?, description: None, points: Vec::new() })
@@ -101,9 +103,9 @@ impl Shape {
     /// Two points are opposite corners of a box. An edited rectangle keeps its type, with any number of points.
     fn ring(&self) -> Result<Option<Ring>, AnnotationProblem> {
         Ring::new(match (&self.kind, &self.points[..]) {
-            (Kind::Mark, _) => return Ok(None),
-            (Kind::Rectangle, &[a, b]) => vec![a, [b[0], a[1]], b, [a[0], b[1]]],
-            (Kind::Ellipse, &[a, b]) => (0..ELLIPSE_VERTICES)
+            (RegionType::Mark, _) => return Ok(None),
+            (RegionType::Rectangle, &[a, b]) => vec![a, [b[0], a[1]], b, [a[0], b[1]]],
+            (RegionType::Ellipse, &[a, b]) => (0..ELLIPSE_VERTICES)
                 .map(|step| (TAU * f64::from(step) / f64::from(ELLIPSE_VERTICES)).sin_cos())
                 .map(|(sin, cos)| {
                     [(0, cos), (1, sin)].map(|(axis, at)| a[axis] + (b[axis] - a[axis]) * (1.0 + at) / 2.0)

@@ -44,7 +44,7 @@ pub enum AnnotationProblem {
     #[error("the annotations are damaged or incomplete ({0}); {EXPORT_AGAIN}")]
     Damaged(String),
     /// The file is past a stated limit.
-    #[error("the annotations have over {0}, which is the limit; simplify the outlines and export them without cells")]
+    #[error("the annotations have over {0}, which is the limit; simplify the polygons and export them without cells")]
     TooLarge(String),
     /// Several files beside a slide could be its annotations.
     #[error("its annotations could be any of {0}; keep one, or name it in the sheet's `annotations` column")]

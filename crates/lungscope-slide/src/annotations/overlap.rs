@@ -44,7 +44,7 @@ impl Annotations {
         min_share: f32,
     ) -> AnnotationOverlap {
         assert_eq!(region_classes.len(), self.regions.len(), "each region has a class or none");
-        let shapes: Vec<Shape> = self.regions.iter().map(Shape::new).collect();
+        let shapes: Vec<IndexedRegion> = self.regions.iter().map(IndexedRegion::new).collect();
         let mut order: Vec<usize> = (0..tiles.len()).collect();
         order.par_sort_unstable_by_key(|&tile| (tiles[tile][1], tiles[tile][0]));
         let side = f64::from(side.max(1));
@@ -52,7 +52,7 @@ impl Annotations {
         let measure = |members: &[usize]| {
             let top = f64::from(tiles[members[0]][1]);
             let lefts = members.iter().map(|&tile| i64::from(tiles[tile][0]) * STEPS as i64).collect();
-            let row = Row { lefts, side: (side * STEPS) as i64 };
+            let row = TileRow { lefts, side: (side * STEPS) as i64 };
             let mut by_class = Vec::from_iter((0..classes).map(|_| Vec::new()));
             let mut inside = Vec::new();
             for (region, shape) in shapes.iter().enumerate() {
@@ -88,14 +88,14 @@ impl Annotations {
 }
 
 /// A region made ready for scanning.
-struct Shape<'a> {
+struct IndexedRegion<'a> {
     top: f64,
     bottom: f64,
     /// Each outline with its holes.
     parts: Vec<(IndexedRing<'a>, Vec<IndexedRing<'a>>)>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> IndexedRegion<'a> {
     fn new(region: &'a Region) -> Self {
         let edges = |corner: usize| region.parts.iter().map(move |part| part.outline.bounds()[corner][1]);
         let parts = region.parts.iter();
@@ -116,12 +116,12 @@ impl<'a> Shape<'a> {
 }
 
 /// Tiles with one top edge, from left to right, in steps.
-struct Row {
+struct TileRow {
     lefts: Vec<i64>,
     side: i64,
 }
 
-impl Row {
+impl TileRow {
     /// The place in the row and the covered share of each tile within reach of `spans`.
     fn shares(&self, spans: &Spans) -> impl Iterator<Item = (usize, f32)> + use<> {
         let side = self.side;

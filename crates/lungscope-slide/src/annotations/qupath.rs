@@ -113,9 +113,9 @@ fn for_each_member<'a>(
     list: Option<&'a RawValue>,
     visit: impl FnMut(&'a RawValue) -> Result<(), AnnotationProblem>,
 ) -> Result<(), AnnotationProblem> {
-    struct Members<F>(F);
+    struct MemberVisitor<F>(F);
 
-    impl<'a, F: FnMut(&'a RawValue) -> Result<(), AnnotationProblem>> Visitor<'a> for Members<F> {
+    impl<'a, F: FnMut(&'a RawValue) -> Result<(), AnnotationProblem>> Visitor<'a> for MemberVisitor<F> {
         type Value = Result<(), AnnotationProblem>;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -132,7 +132,7 @@ fn for_each_member<'a>(
     }
 
     let no_members = || damaged("a collection has no members");
-    list.ok_or_else(no_members)?.deserialize_seq(Members(visit)).map_err(|_| no_members())?
+    list.ok_or_else(no_members)?.deserialize_seq(MemberVisitor(visit)).map_err(|_| no_members())?
 }
 
 /// Tells whether the object is an annotation, as opposed to a tile, a cell or the like.

@@ -76,7 +76,8 @@ fn check_limits_by_streaming(path: &Path) -> Result<(), SlideProblem> {
         bytes.clear();
         text.drain(..whole);
     }
-    // A polygon and its outline each open a list that is no vertex. Cells do not count, and only parsing tells them.
+    // A polygon and its outer ring each open a list that is not a vertex. Detected cells do not count towards the
+    // limit, but only the parser can tell which vertices are theirs.
     let vertices = if first == Some('<') { vertices } else { vertices.saturating_sub(2 * regions + 1) };
     Ok(if has_cells { Ok(()) } else { check_limits(regions, vertices) }?)
 }

@@ -11,9 +11,9 @@ use super::{AnnotationProblem, damaged};
 const MAX_DEPTH: usize = 32;
 
 /// An opening tag.
-pub(crate) struct Element<'a>(BytesStart<'a>);
+pub(crate) struct XmlElement<'a>(BytesStart<'a>);
 
-impl Element<'_> {
+impl XmlElement<'_> {
     pub fn name(&self) -> &str {
         self.0.local_name().into_inner()
     }
@@ -46,7 +46,7 @@ pub(super) fn root(text: &str) -> Option<String> {
     let mut reader = Reader::from_str(text);
     loop {
         match reader.read_event().ok()? {
-            Event::Start(tag) | Event::Empty(tag) => return Some(Element(tag).name().into()),
+            Event::Start(tag) | Event::Empty(tag) => return Some(XmlElement(tag).name().into()),
             Event::Eof => return None,
             _ => {}
         }
@@ -56,7 +56,7 @@ pub(super) fn root(text: &str) -> Option<String> {
 /// Calls `visit` for each element with its depth, which is 0 for the outermost. Damage is reported with its line.
 pub(crate) fn walk(
     text: &str,
-    mut visit: impl FnMut(&Element, usize) -> Result<(), AnnotationProblem>,
+    mut visit: impl FnMut(&XmlElement, usize) -> Result<(), AnnotationProblem>,
 ) -> Result<(), AnnotationProblem> {
     let mut reader = Reader::from_str(text);
     let mut depth = 0;
@@ -66,10 +66,10 @@ pub(crate) fn walk(
                 return Err(AnnotationProblem::TooLarge(format!("{MAX_DEPTH} levels of nesting")));
             }
             Event::Start(tag) => {
-                visit(&Element(tag), depth)?;
+                visit(&XmlElement(tag), depth)?;
                 depth += 1;
             }
-            Event::Empty(tag) => visit(&Element(tag), depth)?,
+            Event::Empty(tag) => visit(&XmlElement(tag), depth)?,
             Event::End(_) => depth -= 1,
             Event::Eof if depth > 0 => return Err(damaged("the file ends too soon")),
             Event::Eof => return Ok(()),

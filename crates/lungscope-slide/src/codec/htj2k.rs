@@ -2,7 +2,7 @@
 
 use jpeg2k::{DecodeParameters, Image};
 
-use super::jpeg2000::Header;
+use super::jpeg2000::CodestreamHeader;
 use super::wrong_size;
 use crate::level::Decoded;
 use crate::pixels::Pixels;
@@ -10,7 +10,7 @@ use crate::pixels::Pixels;
 const MAX_PARTS: usize = 1024;
 
 /// Decodes the components of a codestream of `size`, shrunk by up to `shrink`.
-pub(super) fn decode(header: &Header, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
+pub(super) fn decode(header: &CodestreamHeader, size: [usize; 2], shrink: usize, out: &mut Pixels) -> Decoded {
     // OpenJPEG allocates whatever the header asks for.
     let parts = [0, 1].map(|axis| size[axis].div_ceil(header.part_size[axis].max(1)));
     if header.size != size || parts[0] * parts[1] > MAX_PARTS || !(1..=4).contains(&header.channels) {

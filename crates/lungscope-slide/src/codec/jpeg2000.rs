@@ -20,7 +20,7 @@ pub(crate) enum Components {
 }
 
 /// What the main header of a codestream says.
-pub(super) struct Header<'a> {
+pub(super) struct CodestreamHeader<'a> {
     pub codestream: &'a [u8],
     pub size: [usize; 2],
     /// The size of the parts into which the codestream divides the picture.
@@ -33,7 +33,7 @@ pub(super) struct Header<'a> {
     has_colour_transform: bool,
 }
 
-impl<'a> Header<'a> {
+impl<'a> CodestreamHeader<'a> {
     /// `bytes` are a bare codestream, or a JP2 file that wraps one.
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
         let start = memchr::memmem::find(bytes, START)?;
@@ -76,7 +76,7 @@ pub(super) fn decode(bytes: &[u8], tagged: Components, size: [usize; 2], shrink:
     check_complete(bytes)?;
     // DICOM pads a frame to an even length, and the decoder would take that byte for a broken box of a JP2 file.
     let bytes = if bytes.ends_with(&[0xFF, 0xD9, 0]) { &bytes[..bytes.len() - 1] } else { bytes };
-    let header = Header::read(bytes).ok_or("a stored tile is not JPEG 2000")?;
+    let header = CodestreamHeader::read(bytes).ok_or("a stored tile is not JPEG 2000")?;
     let is_ycbcr = header.colour_space(tagged) == Some(ColourSpace::YCbCr);
     if header.is_high_throughput {
         htj2k::decode(&header, size, shrink, out)?;

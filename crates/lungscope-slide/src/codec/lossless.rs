@@ -52,11 +52,11 @@ impl Compression {
 }
 
 fn read_all(mut decoder: impl Read, samples: &mut [u8]) -> Option<()> {
-    // Reading on to the end checks the sum.
+    // The decoder verifies the checksum only when it is read to the end of the stream.
     decoder.read_exact(samples).and_then(|()| decoder.read(&mut [0])).ok().map(drop)
 }
 
-/// The `tiff` crate does not export its own.
+/// Decodes PackBits, since the `tiff` crate does not export its decoder.
 fn unpack_bits(mut bytes: &[u8], mut samples: &mut [u8]) -> Option<()> {
     while !samples.is_empty() {
         let code = *bytes.split_off_first()? as i8;
@@ -76,7 +76,7 @@ pub(crate) struct Lossless {
     pub compression: Compression,
     pub channels: usize,
     /// `None` for samples of one byte.
-    pub words: Option<Words>,
+    pub words: Option<WordFormat>,
     /// Each sample is stored as its difference from the one to its left.
     pub differenced: bool,
     /// Zero is white.
@@ -88,7 +88,7 @@ pub(crate) struct Lossless {
 
 /// Samples of two bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Words {
+pub(crate) struct WordFormat {
     pub big_endian: bool,
     pub depth: BitDepth,
 }
@@ -138,7 +138,7 @@ impl Lossless {
         Ok(samples)
     }
 
-    fn expand_words(&self, bytes: &[u8], size: [usize; 2], words: Words) -> Result<Vec<u16>, String> {
+    fn expand_words(&self, bytes: &[u8], size: [usize; 2], words: WordFormat) -> Result<Vec<u16>, String> {
         let from_bytes = if words.big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
         let mut samples: Vec<u16> =
             self.expand(bytes, size, 2)?.as_chunks().0.iter().map(|&word| from_bytes(word)).collect();

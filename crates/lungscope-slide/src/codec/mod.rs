@@ -14,7 +14,7 @@ pub(crate) use colour_space::ColourSpace;
 use jpeg::JpegTiles;
 use jpeg_markers::StatedColourSpace;
 pub(crate) use jpeg2000::Components;
-pub(crate) use lossless::{Compression, Lossless, Words};
+pub(crate) use lossless::{Compression, Lossless, WordFormat};
 
 use crate::SlideProblem;
 use crate::level::Decoded;
@@ -80,7 +80,9 @@ impl Codec {
             Self::Jpeg(tiles) => {
                 tiles.complete(&mut bytes.to_vec()).ok().map(|stated| stated == StatedColourSpace::Jfif)
             }
-            Self::Jpeg2000(tagged) => jpeg2000::Header::read(bytes).map(|tile| tile.colour_space(*tagged).is_none()),
+            Self::Jpeg2000(tagged) => {
+                jpeg2000::CodestreamHeader::read(bytes).map(|tile| tile.colour_space(*tagged).is_none())
+            }
             _ => Some(false),
         };
         let Some(is_in_doubt) = is_in_doubt else { return Ok(false) };

@@ -7,7 +7,7 @@ use lungscope_dicom::{Header, Tag, tags};
 use super::dicom_frames::{Frames, tile_size};
 use super::dicom_series::{is_resampled, size};
 use super::limits::MAX_TILE_SIDE;
-use super::{Contents, dicom_parts, dicom_scans};
+use super::{SlideContents, dicom_parts, dicom_scans};
 use crate::level::{self, Level};
 use crate::{Format, LevelInfo, MicronsPerPixel, SlideProblem};
 
@@ -39,7 +39,7 @@ const WANTED: [Tag; 23] = [
 ];
 
 /// `files` are those of one series' levels, finest first.
-pub(super) fn open(files: &[PathBuf]) -> Result<Contents, SlideProblem> {
+pub(super) fn open(files: &[PathBuf]) -> Result<SlideContents, SlideProblem> {
     if files.len() > MAX_FILES {
         return Err(SlideProblem::TooLarge(format!("its series has over {MAX_FILES} files")));
     }
@@ -62,7 +62,7 @@ fn open_scan(
     headers: &[Header],
     members: &[usize],
     tiles: &mut usize,
-) -> Result<Contents, SlideProblem> {
+) -> Result<SlideContents, SlideProblem> {
     let base = &headers[members[0]];
     let mut levels = Vec::<Level>::new();
     for &number in members {
@@ -84,8 +84,8 @@ fn open_scan(
     levels.sort_by(|a, b| a.info.downsample.total_cmp(&b.info.downsample));
     let power = base.data.item(tags::OPTICAL_PATH_SEQUENCE).and_then(|path| path.number(tags::OBJECTIVE_LENS_POWER));
     let scale = scale(base).map_or_else(|| scale_by_imaged_volume(base), |scale| scale.map(Some));
-    let contents = Contents::new(Format::Dicom, levels, scale);
-    Ok(Contents { magnification: power.filter(|&power| power > 0.0), ..contents })
+    let contents = SlideContents::new(Format::Dicom, levels, scale);
+    Ok(SlideContents { magnification: power.filter(|&power| power > 0.0), ..contents })
 }
 
 fn whole_header(path: &Path) -> Result<Header, SlideProblem> {

@@ -135,7 +135,7 @@ impl<'a> Frames<'a> {
         let halves_quickly = self.files[0].1.codec.halves_quickly();
         let files: Arc<[_]> = self.files.into();
         let level = |locations| {
-            let store = Box::new(Plane { files: Arc::clone(&files), columns: grid[0], locations });
+            let store = Box::new(FocalPlaneFrames { files: Arc::clone(&files), columns: grid[0], locations });
             Level { info, tile, halves_quickly, store }
         };
         focal_planes::join(self.planes.into_iter().map(level).collect())
@@ -161,7 +161,8 @@ fn codec(header: &Header) -> Result<Codec, SlideProblem> {
         "RGB" if is_jpeg => Codec::jpeg(&[], ColourSpace::Rgb),
         "YBR_FULL" | "YBR_FULL_422" if is_jpeg => Codec::jpeg(&[], ColourSpace::YCbCr),
         "RGB" if is_jpeg2000 => Codec::Jpeg2000(Components::Known(ColourSpace::Rgb)),
-        // The first two name the codestream's own transform, but converters use all four with or without one.
+        // YBR_ICT and YBR_RCT should mean that the codestream has a colour transform, but converters use all four
+        // names with or without one.
         "YBR_ICT" | "YBR_RCT" | "YBR_FULL" | "YBR_FULL_422" if is_jpeg2000 => {
             Codec::Jpeg2000(Components::RgbIfTransformed)
         }
@@ -174,13 +175,13 @@ fn codec(header: &Header) -> Result<Codec, SlideProblem> {
 }
 
 /// One focal plane of a level.
-struct Plane {
+struct FocalPlaneFrames {
     files: Arc<[(File, Coding)]>,
     columns: usize,
     locations: Vec<FrameLocation>,
 }
 
-impl Plane {
+impl FocalPlaneFrames {
     fn tile(&self, at: [u32; 2]) -> (&Coding, (&File, Range<u64>)) {
         let location = self.locations[at[1] as usize * self.columns + at[0] as usize];
         let (file, coding) = &self.files[usize::from(location.file)];
@@ -188,7 +189,7 @@ impl Plane {
     }
 }
 
-impl TileStore for Plane {
+impl TileStore for FocalPlaneFrames {
     fn codec(&self) -> &'static str {
         self.files[0].1.codec.name()
     }

@@ -79,7 +79,7 @@ const SLIDE: &str = uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
 pub(super) fn levels_of(path: &Path) -> Result<Option<Vec<PathBuf>>, SlideProblem> {
     let named = SeriesFile::read(path)?;
     let files = match &named {
-        // Without a series, nothing shows that a neighbour is the same patient's.
+        // Without a series UID, nothing shows that another file in the folder is of the same patient.
         Some(member) if member.series.is_empty() => Vec::new(),
         Some(_) => files_in(path.parent().unwrap_or(path))?,
         None if path.is_dir() => files_in(path)?,

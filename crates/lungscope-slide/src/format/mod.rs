@@ -48,7 +48,7 @@ pub const EXTENSIONS: &[&str] = &[
 const HEAD_BYTES: u64 = 132;
 
 /// What a format's reader found.
-pub(crate) struct Contents {
+pub(crate) struct SlideContents {
     pub format: Format,
     /// Finest first; never empty.
     pub levels: Vec<Level>,
@@ -57,13 +57,13 @@ pub(crate) struct Contents {
     pub magnification: Option<f64>,
     pub origin: [u32; 2],
     /// Scans of other parts of the glass, until they are joined to this one.
-    pub other_scans: Vec<Contents>,
+    pub other_scans: Vec<SlideContents>,
     /// The position of each scan, once they are joined.
     pub scans: Vec<ScanInfo>,
     pub unread_scans: usize,
 }
 
-impl Contents {
+impl SlideContents {
     pub fn new(format: Format, levels: Vec<Level>, scale: [Option<MicronsPerPixel>; 2]) -> Self {
         let other_scans = Vec::new();
         let scans = Vec::new();
@@ -98,7 +98,7 @@ fn peek(path: &Path) -> Result<(Vec<u8>, Option<TiffFile>), SlideProblem> {
     Ok((head, tiff))
 }
 
-pub(crate) fn open(path: &Path) -> Result<Contents, SlideProblem> {
+pub(crate) fn open(path: &Path) -> Result<SlideContents, SlideProblem> {
     // Opening a pipe would wait for ever.
     let is_file = path.metadata()?.is_file();
     if let Some(levels) = dicom_series::levels_of(path)? {
@@ -119,7 +119,7 @@ pub(crate) fn open(path: &Path) -> Result<Contents, SlideProblem> {
 }
 
 pub(crate) fn check_whole(path: &Path) -> Result<(), SlideProblem> {
-    let Contents { format, levels, other_scans, .. } = open(path)?;
+    let SlideContents { format, levels, other_scans, .. } = open(path)?;
     let other_levels = other_scans.into_iter().flat_map(|scan| scan.levels);
     levels.into_iter().chain(other_levels).try_for_each(|level| level.store.check_whole())?;
     match format {

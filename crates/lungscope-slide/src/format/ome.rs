@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use tiff::tags::Tag;
 
-use super::ome_xml::{self, Channel, Series};
+use super::ome_xml::{self, Channel, OmeSeries};
 use super::similarity::shows_other_tissue;
 use super::stored_tile::ColourPlanes;
 use super::tiff_directory::as_text;
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, focal_planes, plain_image, tiff as container};
+use super::{SlideContents, focal_planes, plain_image, tiff as container};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
 use crate::{Format, MicronsPerPixel, SlideProblem};
@@ -27,7 +27,7 @@ pub(super) fn recognises(description: &str) -> bool {
 }
 
 /// `description` is the place of the XML among the first directory's descriptions.
-pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<Series>, SlideProblem> {
+pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<OmeSeries>, SlideProblem> {
     let xml = first.bytes(Tag::ImageDescription, (MAX_XML_MEGABYTES << 20) + 1).nth(description).transpose()?;
     let xml = xml.unwrap_or_default();
     if xml.len() as u64 > MAX_XML_MEGABYTES << 20 {
@@ -37,13 +37,13 @@ pub(super) fn read_xml(first: &Directory, description: usize) -> Result<Vec<Seri
 }
 
 /// The scale of an image of this size, if the series that have that size agree on one.
-pub(super) fn scale_of(all: &[Series], size: [u32; 2]) -> Option<[Option<MicronsPerPixel>; 2]> {
+pub(super) fn scale_of(all: &[OmeSeries], size: [u32; 2]) -> Option<[Option<MicronsPerPixel>; 2]> {
     let mut scales = all.iter().filter(|series| series.size == size).map(|series| series.scale);
     scales.next().filter(|first| first[0].is_some() && scales.all(|other| other == *first))
 }
 
 /// For XML that names no directories: assigns them to the series in file order, for as long as the sizes match.
-fn assign_directories_in_order(all: &mut [Series], images: &[Directory]) -> Result<(), SlideProblem> {
+fn assign_directories_in_order(all: &mut [OmeSeries], images: &[Directory]) -> Result<(), SlideProblem> {
     let mut next = 0;
     for series in all {
         let Some(image) = images.get(next).filter(|image| image.size().ok() == Some(series.size)) else { break };
@@ -53,7 +53,7 @@ fn assign_directories_in_order(all: &mut [Series], images: &[Directory]) -> Resu
 }
 
 /// `None` if the XML does not tell what this file holds.
-pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Contents>, SlideProblem> {
+pub(super) fn open(tiff: &TiffFile, mut all: Vec<OmeSeries>) -> Result<Option<SlideContents>, SlideProblem> {
     if all.iter().all(|series| series.is_elsewhere) {
         return Ok(None);
     }
@@ -80,7 +80,7 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
             |&series: &usize| file.is_reduction(series, scan) && (scans.len() == 1 || follows(series));
         listed.iter().copied().filter(belongs_to_scan).collect::<Vec<_>>()
     };
-    let mut contents = Contents { unread_scans, ..file.scan(main, &reductions(main))? };
+    let mut contents = SlideContents { unread_scans, ..file.scan(main, &reductions(main))? };
     for &scan in &scans[1..] {
         // Each image in strips would be held in memory.
         if file.first(scan)?.is_tiled() {
@@ -94,7 +94,7 @@ pub(super) fn open(tiff: &TiffFile, mut all: Vec<Series>) -> Result<Option<Conte
 
 struct OmeFile<'a> {
     images: Vec<Directory<'a>>,
-    all: &'a [Series],
+    all: &'a [OmeSeries],
 }
 
 impl<'a> OmeFile<'a> {
@@ -178,7 +178,7 @@ impl<'a> OmeFile<'a> {
     }
 
     /// The pyramid of the series with this number.
-    fn scan(&self, number: usize, reductions: &[usize]) -> Result<Contents, SlideProblem> {
+    fn scan(&self, number: usize, reductions: &[usize]) -> Result<SlideContents, SlideProblem> {
         let series = &self.all[number];
         let base = self.first(number)?;
         let separate_colours = colour_order(series, base.channels()?)?;
@@ -203,18 +203,18 @@ impl<'a> OmeFile<'a> {
         let further_planes: Vec<_> = (1..depths).map(focal_plane).collect::<Result<_, _>>()?;
         let levels = focal_planes::join_pyramid(first_plane, further_planes.into_iter().flatten().collect())?;
         let format = if base.is_tiled() { Format::OmeTiff } else { Format::StrippedTiff };
-        Ok(Contents { magnification: series.magnification, ..Contents::new(format, levels, scale) })
+        Ok(SlideContents { magnification: series.magnification, ..SlideContents::new(format, levels, scale) })
     }
 }
 
 /// Whether a series is named as a label or the like. A scan is often named after its file, which may hold any word.
-fn is_associated(series: &Series) -> bool {
+fn is_associated(series: &OmeSeries) -> bool {
     let mut words = series.name.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
     words.rfind(|&word| word != "image").is_some_and(|last| NOT_SCANS.contains(&last))
 }
 
 /// The channels that hold red, green and blue, or `None` if one directory holds all. Fails for fluorescence.
-fn colour_order(series: &Series, samples: u32) -> Result<Option<[u32; 3]>, SlideProblem> {
+fn colour_order(series: &OmeSeries, samples: u32) -> Result<Option<[u32; 3]>, SlideProblem> {
     // Converters from Zeiss's files name a dye for a brightfield channel too.
     if series.channels.iter().any(|channel| channel.says_fluorescence && !channel.says_brightfield) {
         return Err(SlideProblem::NotBrightfield);

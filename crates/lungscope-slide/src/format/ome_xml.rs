@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::annotations::xml::{self, Element};
+use crate::annotations::xml::{self, XmlElement};
 use crate::{AnnotationProblem, MicronsPerPixel, SlideProblem, scale};
 
 /// Images, channels, runs of planes and objectives together.
@@ -10,7 +10,7 @@ const MAX_ITEMS: usize = 10_000;
 
 /// One `Image`, which other programs call a series.
 #[derive(Default)]
-pub(super) struct Series {
+pub(super) struct OmeSeries {
     /// In lower case.
     pub name: String,
     pub size: [u32; 2],
@@ -38,7 +38,7 @@ pub(super) struct Channel {
     pub says_brightfield: bool,
 }
 
-impl Series {
+impl OmeSeries {
     /// The number of the directory that holds a channel and focal plane at the first time. A directory holds `samples`
     /// of the colours.
     pub fn directory(&self, [channel, focal_plane]: [u32; 2], samples: u32) -> Option<usize> {
@@ -69,7 +69,7 @@ impl Series {
         axes.fold(1, |count, axis| count.saturating_mul(length(axis).max(1) as usize))
     }
 
-    fn read_pixels(&mut self, pixels: &Element) -> Result<(), AnnotationProblem> {
+    fn read_pixels(&mut self, pixels: &XmlElement) -> Result<(), AnnotationProblem> {
         let size = |axis: char| count(pixels, &format!("Size{axis}"), 1);
         self.size = [size('X')?, size('Y')?];
         self.colours = size('C')?;
@@ -86,11 +86,11 @@ impl Series {
     }
 }
 
-fn count(element: &Element, key: &str, default: u32) -> Result<u32, AnnotationProblem> {
+fn count(element: &XmlElement, key: &str, default: u32) -> Result<u32, AnnotationProblem> {
     if element.text(key)?.is_empty() { Ok(default) } else { Ok(element.number(key)? as u32) }
 }
 
-fn channel(element: &Element) -> Result<Channel, AnnotationProblem> {
+fn channel(element: &XmlElement) -> Result<Channel, AnnotationProblem> {
     let mut says_fluorescence = !element.text("Fluor")?.is_empty() || !element.text("ExcitationWavelength")?.is_empty();
     let mut says_brightfield = false;
     for key in ["IlluminationType", "ContrastMethod", "AcquisitionMode", "Name", "Fluor"] {
@@ -102,8 +102,8 @@ fn channel(element: &Element) -> Result<Channel, AnnotationProblem> {
     Ok(Channel { name: element.text("Name")?.trim().to_lowercase(), colour, says_fluorescence, says_brightfield })
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Series>, SlideProblem> {
-    let mut all = Vec::<Series>::new();
+pub(super) fn parse(text: &str) -> Result<Vec<OmeSeries>, SlideProblem> {
+    let mut all = Vec::<OmeSeries>::new();
     let mut objectives = Vec::new();
     let mut files = HashSet::new();
     let mut items = 0;
@@ -114,7 +114,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, SlideProblem> {
         }
         let current_series = if in_image { all.last_mut() } else { None };
         match (depth, element.name(), current_series) {
-            (1, "Image", _) => all.push(Series { name: element.text("Name")?.to_lowercase(), ..Series::default() }),
+            (1, "Image", _) => {
+                all.push(OmeSeries { name: element.text("Name")?.to_lowercase(), ..OmeSeries::default() })
+            }
             (2, "Objective", _) => {
                 objectives.push((element.text("ID")?.into_owned(), element.number("NominalMagnification").ok()))
             }
@@ -136,7 +138,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Series>, SlideProblem> {
         if items > MAX_ITEMS { Err(AnnotationProblem::TooLarge(format!("{MAX_ITEMS} items"))) } else { Ok(()) }
     });
     match walked {
-        Ok(()) => Ok(all.into_iter().map(|series| Series { is_elsewhere: files.len() > 1, ..series }).collect()),
+        Ok(()) => Ok(all.into_iter().map(|series| OmeSeries { is_elsewhere: files.len() > 1, ..series }).collect()),
         Err(AnnotationProblem::TooLarge(limit)) => Err(SlideProblem::TooLarge(format!("its OME-XML has over {limit}"))),
         // The parser's own message may quote the text, which may name the patient.
         Err(_) => Err(SlideProblem::damaged("its OME-XML is broken")),

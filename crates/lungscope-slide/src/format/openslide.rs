@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 
 use super::openslide_library::Handle;
-use super::{Contents, limits};
+use super::{SlideContents, limits};
 use crate::level::{self, Decoded, Level, TileStore};
 use crate::pixels::{Pixels, Rgb, WHITE};
 use crate::{Format, LevelInfo, MicronsPerPixel, SlideProblem};
@@ -15,7 +15,7 @@ const TILE: u32 = 256;
 /// Each unreadable tile costs a reopening, which can take a second.
 const MAX_BAD_TILES: usize = 200;
 
-pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem> {
+pub(super) fn open(path: &Path, format: Format) -> Result<SlideContents, SlideProblem> {
     let handle = Handle::open(path, format)?;
     check_supported(&handle, format)?;
     let number = |name: &str| {
@@ -39,7 +39,7 @@ pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem
     let background = background.map_or(WHITE, |rgb| [16, 8, 0].map(|shift| (rgb >> shift) as u8));
 
     let state = RwLock::new((handle, HashMap::new()));
-    let source = Arc::new(Source { path: path.to_owned(), format, background, state });
+    let source = Arc::new(OpenSlideFile { path: path.to_owned(), format, background, state });
     let mut levels = Vec::new();
     for (level, ((full, stated), tile)) in (0..).zip(stored.into_iter().zip(tiles)) {
         // OpenSlide averages the two ratios of rounded sizes, and so gives 4.0003 for 4.
@@ -53,7 +53,7 @@ pub(super) fn open(path: &Path, format: Format) -> Result<Contents, SlideProblem
             levels.push(Level { info: LevelInfo { width, height, downsample }, tile, halves_quickly: false, store });
         }
     }
-    Ok(Contents { magnification, origin, ..Contents::new(format, levels, scale) })
+    Ok(SlideContents { magnification, origin, ..SlideContents::new(format, levels, scale) })
 }
 
 fn check_supported(handle: &Handle, format: Format) -> Result<(), SlideProblem> {
@@ -74,14 +74,14 @@ fn as_size(size: [i64; 2]) -> [u32; 2] {
 /// Why each unreadable square could not be read, by level and corner.
 type Failures = HashMap<(i32, [i64; 2]), String>;
 
-struct Source {
+struct OpenSlideFile {
     path: PathBuf,
     format: Format,
     background: Rgb,
     state: RwLock<(Handle, Failures)>,
 }
 
-impl Source {
+impl OpenSlideFile {
     /// The outer error fails the slide, the inner only this square.
     fn read(&self, level: i32, corner: [i64; 2], size: [u32; 2]) -> Result<Result<Vec<u32>, String>, SlideProblem> {
         {
@@ -112,7 +112,7 @@ impl Source {
 
 /// One of OpenSlide's levels, read in squares as if they were stored so.
 struct Squares {
-    source: Arc<Source>,
+    source: Arc<OpenSlideFile>,
     level: i32,
     /// The downsample by which OpenSlide divides a corner.
     stated: f64,

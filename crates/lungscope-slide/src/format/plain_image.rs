@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use image::{DynamicImage, ImageError, ImageFormat, ImageReader};
 
-use super::Contents;
+use super::SlideContents;
 use super::tiff_file::TiffFile;
 use crate::codec::{BitDepth, jpeg, jpeg_markers};
 use crate::level::{Decoded, Level, TileStore};
@@ -23,7 +23,7 @@ const COARSEST_EXIF_MPP: f64 = 2.6;
 /// The picture is served in squares of this side, like any other level.
 const TILE: usize = 256;
 
-pub(super) fn open_png(file: File) -> Result<Contents, SlideProblem> {
+pub(super) fn open_png(file: File) -> Result<SlideContents, SlideProblem> {
     let reader = png::Decoder::new(BufReader::new(&file)).read_info().map_err(SlideProblem::damaged)?;
     let (width, height) = reader.info().size();
     let stated = reader.info().pixel_dims.filter(|dims| dims.unit == png::Unit::Meter);
@@ -31,10 +31,10 @@ pub(super) fn open_png(file: File) -> Result<Contents, SlideProblem> {
     let scale = resolution.map(|pixels| scale::from_resolution(pixels.into(), scale::MICRONS_PER_METRE));
     let size = checked_size([width, height])?;
     let level = level(size, "deflate", move || decode(&file, ImageFormat::Png));
-    Ok(Contents::new(Format::Png, vec![level], scale))
+    Ok(SlideContents::new(Format::Png, vec![level], scale))
 }
 
-pub(super) fn open_jpeg(file: File) -> Result<Contents, SlideProblem> {
+pub(super) fn open_jpeg(file: File) -> Result<SlideContents, SlideProblem> {
     let file = Arc::new(file);
     let head = read_start(&file, JPEG_HEAD_BYTES)?;
     let mut scale = jfif_scale(&head);
@@ -48,7 +48,7 @@ pub(super) fn open_jpeg(file: File) -> Result<Contents, SlideProblem> {
         jpeg::decode(&bytes, size.map(|side| side as usize), 1, &mut pixels).map_err(SlideProblem::Damaged)?;
         Ok(pixels)
     };
-    Ok(Contents::new(Format::Jpeg, vec![level(size, "JPEG", load)], scale))
+    Ok(SlideContents::new(Format::Jpeg, vec![level(size, "JPEG", load)], scale))
 }
 
 fn jfif_scale(head: &[u8]) -> [Option<MicronsPerPixel>; 2] {

@@ -7,11 +7,12 @@ use crate::SlideProblem;
 use crate::level::Level;
 use crate::pixels::Pixels;
 
-/// Pictures are compared in so many blocks a side.
+/// Pictures are compared in this many blocks a side.
 const BLOCKS: usize = 8;
-/// Blur and reduction hardly change the blocks' brightness. In one picture they differ by less than this on average.
+/// Blur and reduction hardly change a block's brightness, so two views of one tissue have block means whose mean
+/// absolute difference is below this.
 const MAX_DIFFERENCE: f64 = 24.0;
-/// And they correlate at least this well.
+/// The block means of two views of one tissue have a Pearson correlation above this.
 const MIN_CORRELATION: f64 = 0.7;
 /// Two levels are compared in up to this many patches with tissue, which are sought among [`PATCHES_SEARCHED`].
 const PATCHES_COMPARED: usize = 8;
@@ -48,7 +49,7 @@ pub(super) fn shows_other_tissue(base: &Level, other: &Level) -> Result<bool, Sl
     let mut compared = 0;
     let mut alike = 0;
     for step in 0..count.min(PATCHES_SEARCHED) {
-        // A prime stride spreads the first few over the whole image.
+        // A prime stride spreads the first few patches over the whole image.
         let index = step * 1_000_003 % count;
         let corner = [(index % columns) as u32 * side, (index / columns) as u32 * side];
         let Some((base_means, other_means)) =

@@ -99,7 +99,8 @@ pub(super) fn join_planes(
     out: &mut Pixels,
     mut decode: impl FnMut(usize, &mut Pixels) -> Result<Decoded, SlideProblem>,
 ) -> Result<Decoded, SlideProblem> {
-    let [mut green, mut blue] = [Pixels::default(), Pixels::default()];
+    let mut green = Pixels::default();
+    let mut blue = Pixels::default();
     for (plane, pixels) in [&mut *out, &mut green, &mut blue].into_iter().enumerate() {
         if let Err(cause) = decode(plane, pixels)? {
             return Ok(Err(cause));

@@ -5,7 +5,7 @@ use tiff::tags::Tag;
 use super::similarity::shows_other_tissue;
 use super::tiff_codec::LOSSY_JPEG_2000;
 use super::tiff_file::{Directory, TiffFile};
-use super::{Contents, aperio, focal_planes, imagej, ome, plain_image};
+use super::{SlideContents, aperio, focal_planes, imagej, ome, plain_image};
 use crate::level::{self, Level};
 use crate::pixels::Pixels;
 use crate::{Format, SlideProblem};
@@ -13,7 +13,7 @@ use crate::{Format, SlideProblem};
 /// A further page with shorter sides than this is a thumbnail, whatever it shows.
 const THUMBNAIL_SIDE: u32 = 224;
 
-pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
+pub(super) fn open(tiff: &TiffFile) -> Result<SlideContents, SlideProblem> {
     let first = tiff.first()?;
     let descriptions = first.texts(Tag::ImageDescription)?;
     let is_aperio = descriptions.iter().any(|text| aperio::recognises(text));
@@ -37,7 +37,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
         }
         open_stripped(&first, descriptions.iter().find_map(|text| imagej::slices(text)).unwrap_or(1))?
     } else if is_aperio {
-        Contents::new(Format::Aperio, pyramid(&first, &reduction_candidates(&first)?, true)?, first.scale()?)
+        SlideContents::new(Format::Aperio, pyramid(&first, &reduction_candidates(&first)?, true)?, first.scale()?)
     } else {
         open_tiled_scans(tiff)?
     };
@@ -53,7 +53,7 @@ pub(super) fn open(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
 }
 
 /// Each scan is followed by its own reductions, unless they are in its SubIFDs.
-fn open_tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
+fn open_tiled_scans(tiff: &TiffFile) -> Result<SlideContents, SlideProblem> {
     let images = tiff.images()?;
     let scan = |images: &[Directory]| {
         let base = &images[0];
@@ -64,7 +64,7 @@ fn open_tiled_scans(tiff: &TiffFile) -> Result<Contents, SlideProblem> {
         } else {
             pyramid(base, &images[1..], false)?
         };
-        Ok(Contents::new(Format::TiledTiff, levels, base.scale()?))
+        Ok(SlideContents::new(Format::TiledTiff, levels, base.scale()?))
     };
     let mut starts: Vec<usize> = Vec::new();
     for (at, image) in images.iter().enumerate() {
@@ -107,7 +107,7 @@ fn is_another_scan(base: &Directory, image: &Directory) -> Result<bool, SlidePro
 }
 
 /// Opens a file whose first image is in strips. Its first `focal_planes` pages are one z-stack.
-fn open_stripped(first: &Directory, focal_planes: usize) -> Result<Contents, SlideProblem> {
+fn open_stripped(first: &Directory, focal_planes: usize) -> Result<SlideContents, SlideProblem> {
     let size = first.size()?;
     let mut planes = vec![first.level(1.0, false)?];
     let fits = |planes: usize| plain_image::check_stack(size, planes as u32).is_ok();
@@ -119,7 +119,7 @@ fn open_stripped(first: &Directory, focal_planes: usize) -> Result<Contents, Sli
     }
     let unread_scans = count_further_pages(first)?.saturating_sub(planes.len() - 1);
     let levels = vec![focal_planes::join(planes)?];
-    Ok(Contents { unread_scans, ..Contents::new(Format::StrippedTiff, levels, first.scale()?) })
+    Ok(SlideContents { unread_scans, ..SlideContents::new(Format::StrippedTiff, levels, first.scale()?) })
 }
 
 /// How many pages follow a picture in strips, other than thumbnails.
@@ -138,7 +138,7 @@ fn count_further_pages(first: &Directory) -> Result<usize, SlideProblem> {
         reduced.info.downsample = downsample;
         Ok(!shows_other_tissue(&whole, &reduced)?)
     };
-    // The first page is whole, whatever follows it.
+    // The first page can be read even if a later directory is damaged, so such damage is not an error.
     let images = first.tiff.images().unwrap_or_default();
     Ok(images
         .iter()

@@ -5,7 +5,7 @@ use tiff::tags::Tag;
 use super::tiff_directory::MAX_TAG_BYTES;
 use super::tiff_file::Directory;
 use crate::SlideProblem;
-use crate::codec::{BitDepth, Codec, ColourSpace, Components, Compression, Lossless, Words};
+use crate::codec::{BitDepth, Codec, ColourSpace, Components, Compression, Lossless, WordFormat};
 
 const WHITE_IS_ZERO: u32 = 0;
 const BLACK_IS_ZERO: u32 = 1;
@@ -54,7 +54,7 @@ impl Directory<'_> {
         let words = match (self.number_or(Tag::BitsPerSample, 1)?, self.number_or(Tag::SampleFormat, 1)?, predictor) {
             (8, 1, ..=2) => None,
             (16, 1, ..=2) if lossless(code).is_some() => {
-                Some(Words { big_endian: self.tiff.big_endian, depth: BitDepth::FULL })
+                Some(WordFormat { big_endian: self.tiff.big_endian, depth: BitDepth::FULL })
             }
             _ => return unsupported("samples other than unsigned 8-bit, or 16-bit without JPEG,".into()),
         };
@@ -77,7 +77,7 @@ impl Directory<'_> {
                 _ if channels < 3 => Components::Known(ColourSpace::Rgb),
                 // libvips stores YCbCr under this number and the tag RGB, and Bio-Formats stores RGB.
                 LOSSY_JPEG_2000 => Components::Unknown,
-                // Aperio's numbers hold whatever the photometric tag says.
+                // Aperio's compression codes decide the colour space, whatever the photometric tag says.
                 APERIO_YCBCR if aperio => Components::Known(ColourSpace::YCbCr),
                 _ if aperio => Components::Known(ColourSpace::Rgb),
                 // Bio-Formats uses the same number for RGB, and other programs copy Aperio's tiles.

@@ -4,7 +4,7 @@ use rand::Rng;
 
 use super::GLASS;
 use super::matrix::{Vector, inverse, product, stain_basis, times, unit};
-use super::recolour::{Affine, clip, density, map_densities};
+use super::recolour::{ColourTransform, clip, density, map_densities};
 
 /// The usual optical densities of haematoxylin and of eosin in red, green and blue.
 const STAINS: [Vector; 2] = [[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]];
@@ -22,7 +22,7 @@ pub fn augment_stain(rgb: &mut [u8], strength: f32, rng: &mut impl Rng) {
     let gains = draw(strength);
     let offsets = draw(strength / 2.0);
     let basis = stain_basis(STAINS.map(unit));
-    let change = Affine::new(product(basis, gains, inverse(basis)), times(basis, offsets));
+    let change = ColourTransform::new(product(basis, gains, inverse(basis)), times(basis, offsets));
     let glass = density(GLASS) as f32;
     map_densities(rgb, |[red, green, blue]| {
         let stain = [clip(red - glass, f32::MAX), clip(green - glass, f32::MAX), clip(blue - glass, f32::MAX)];

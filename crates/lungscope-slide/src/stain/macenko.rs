@@ -5,7 +5,7 @@ use std::array::from_fn;
 
 use super::MIN_PIXELS;
 use super::matrix::{Vector, cross, dot, inverse, main_axis, moments, product, stain_basis, unit};
-use super::recolour::{Affine, density, map_densities};
+use super::recolour::{ColourTransform, density, map_densities};
 use crate::pixels::Rgb;
 
 /// The customary target: the stain vectors of haematoxylin and eosin, and the 99th percentile of their concentrations.
@@ -25,7 +25,7 @@ const MAX_GAIN: f64 = 8.0;
 
 /// From a slide's densities to the target's.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Macenko(Affine);
+pub(super) struct Macenko(ColourTransform);
 
 impl Macenko {
     /// `None` unless the tissue shows two stains.
@@ -42,7 +42,7 @@ impl Macenko {
         });
         let matrix = product(stain_basis(TARGET_STAINS), [first, second, 0.0], deconvolution);
         let has_both_stains = [first, second].iter().all(|gain| (0.0..MAX_GAIN).contains(gain));
-        has_both_stains.then(|| Self(Affine::new(matrix, [0.0; 3])))
+        has_both_stains.then(|| Self(ColourTransform::new(matrix, [0.0; 3])))
     }
 
     pub fn apply(&self, rgb: &mut [u8]) {

@@ -114,9 +114,9 @@ impl LookupTable {
 
 /// A matrix and an offset.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Affine([[f32; 4]; 3]);
+pub(super) struct ColourTransform([[f32; 4]; 3]);
 
-impl Affine {
+impl ColourTransform {
     pub fn new(matrix: Matrix, offset: Vector) -> Self {
         Self(from_fn(|i| [matrix[i][0], matrix[i][1], matrix[i][2], offset[i]].map(|value| value as f32)))
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::GLASS;
 use super::matrix::{Matrix, Vector, inverse, moments, product, times, unit};
-use super::recolour::{Affine, LookupTable, clip, recolour};
+use super::recolour::{ColourTransform, LookupTable, clip, recolour};
 use crate::pixels::Rgb;
 
 /// From red, green and blue to the responses of the eye's three cones.
@@ -29,7 +29,7 @@ static POWER: LazyLock<LookupTable> = LazyLock::new(|| LookupTable::new(0.0, 6.5
 
 /// From a slide's cone logarithms to the target's.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Reinhard(Affine);
+pub(super) struct Reinhard(ColourTransform);
 
 impl Reinhard {
     /// `None` for tissue of one colour, or of none.
@@ -41,11 +41,11 @@ impl Reinhard {
         let gains: Vector = from_fn(|i| (TARGET_DEVIATION[i] / deviation[i]).min(MAX_GAIN));
         let offset = times(inverse(axes), from_fn(|i| TARGET_MEAN[i] - gains[i] * mean[i]));
         (deviation[0] >= MIN_DEVIATION && deviation[1].hypot(deviation[2]) >= MIN_COLOUR_DEVIATION)
-            .then(|| Self(Affine::new(product(inverse(axes), gains, axes), offset)))
+            .then(|| Self(ColourTransform::new(product(inverse(axes), gains, axes), offset)))
     }
 
     pub fn apply(&self, rgb: &mut [u8]) {
-        let [to_cones, from_cones] = [CONES, inverse(CONES)].map(|matrix| Affine::new(matrix, [0.0; 3]));
+        let [to_cones, from_cones] = [CONES, inverse(CONES)].map(|matrix| ColourTransform::new(matrix, [0.0; 3]));
         let logarithm = &*LOGARITHM;
         let power = &*POWER;
         recolour(rgb, f32::from, |planes| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::{DroppedTile, Grid, Tile, TilePlan};
+use super::{DroppedTile, Tile, TileGrid, TilePlan};
 use crate::tissue::MaskCell;
 use crate::{DropReason, SlideError, SlideProblem};
 
@@ -15,7 +15,7 @@ pub(super) type TileOutcome = Option<Result<(), DropReason>>;
 /// Whether each tile of a slide was kept, dropped or not read. The counts leave out edge tiles; the coverage has them.
 #[derive(Debug, Clone)]
 pub struct TileCounts {
-    pub(super) grid: Grid,
+    pub(super) grid: TileGrid,
     /// Row by row.
     pub(super) outcomes: Vec<TileOutcome>,
     /// The tissue mask, row by row.

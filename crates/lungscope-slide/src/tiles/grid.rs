@@ -31,7 +31,7 @@ pub struct Tiling {
 
 /// The positions of the tiles on one slide, and the level that they are read from.
 #[derive(Debug, Clone)]
-pub(crate) struct Grid {
+pub(crate) struct TileGrid {
     pub columns: usize,
     pub rows: usize,
     /// The columns and rows of the regular grid. One more of either holds edge tiles, which end flush with the slide.
@@ -65,7 +65,7 @@ struct TileSource {
 }
 
 impl Tiling {
-    pub(crate) fn grid_for(&self, slide: &Slide) -> Result<Grid, SlideError> {
+    pub(crate) fn grid_for(&self, slide: &Slide) -> Result<TileGrid, SlideError> {
         let known_mpp = slide.known_scale().map_err(|problem| slide.error(problem))?;
         self.check()
             .and_then(|()| self.build_grid(slide, known_mpp))
@@ -101,7 +101,7 @@ impl Tiling {
         TileSource { stored, view, side, halved_by_codec }
     }
 
-    fn build_grid(&self, slide: &Slide, known_mpp: Option<MicronsPerPixel>) -> Result<Grid, String> {
+    fn build_grid(&self, slide: &Slide, known_mpp: Option<MicronsPerPixel>) -> Result<TileGrid, String> {
         let info = slide.info();
         let slide_mpp = known_mpp.unwrap_or(self.mpp);
         let TileSource { stored, view, side, halved_by_codec } = self.choose_source(slide, slide_mpp);
@@ -109,7 +109,8 @@ impl Tiling {
         let size = [info.width, info.height];
         let one_tile = info.plain_image && size.iter().all(|&length| length <= side);
         let tile = if one_tile { size } else { [side; 2] };
-        // A slide's margin is glass, but a photograph is tissue to its edge: it gets a last, overlapping tile.
+        // A slide's margin is glass, but a photograph is tissue to its edge. So where at least half a tile of it
+        // remains, it gets a last, overlapping tile.
         let overhang = if info.plain_image { side / 2 } else { 0 };
         let regular = size.map(|length| ((length + overhang) / side).max(1) as usize);
         let [columns, rows] = [0, 1].map(|axis| {
@@ -131,7 +132,7 @@ impl Tiling {
             if assumed_whole { self.mpp } else { MicronsPerPixel(slide_mpp.0 * side / f64::from(self.size)) };
         let scale_assumed = known_mpp.is_none();
         let output_size = self.output_size;
-        Ok(Grid {
+        Ok(TileGrid {
             columns,
             rows,
             regular,
@@ -149,7 +150,7 @@ impl Tiling {
     }
 }
 
-impl Grid {
+impl TileGrid {
     pub fn cells(&self) -> usize {
         self.columns * self.rows
     }

@@ -13,7 +13,7 @@ mod work_queue;
 
 pub use counts::TileCounts;
 pub use coverage::{TissueCoverage, UnreadCause};
-pub(crate) use grid::Grid;
+pub(crate) use grid::TileGrid;
 pub use grid::Tiling;
 pub use plan::{Tile, TileBlock, TilePlan};
 pub use read::{DroppedTile, TileReader};

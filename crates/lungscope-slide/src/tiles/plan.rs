@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Grid;
+use super::TileGrid;
 use crate::level::Rect;
 use crate::tissue::{MaskCell, TileFilter, TissueMask};
 use crate::{MicronsPerPixel, Slide, SlideError, Tiling, even_sampling};
@@ -42,7 +42,7 @@ pub struct TileBlock {
 #[derive(Debug, Clone)]
 pub struct TilePlan {
     pub(super) path: PathBuf,
-    pub(super) grid: Grid,
+    pub(super) grid: TileGrid,
     pub(super) filter: TileFilter,
     /// For each cell of the grid, row by row.
     pub(super) mask: Arc<Vec<MaskCell>>,
@@ -174,7 +174,7 @@ impl TilePlan {
 }
 
 /// The candidates of the regular grid and their blocks, in reading order: band by band, and down each band.
-fn list_candidates(grid: &Grid, mask: &[MaskCell]) -> (Vec<Tile>, Vec<TileBlock>) {
+fn list_candidates(grid: &TileGrid, mask: &[MaskCell]) -> (Vec<Tile>, Vec<TileBlock>) {
     let block_pixels = BLOCK * grid.view.project(grid.rect(0, 0)).size[0] as usize;
     let band_columns = BLOCK * (BAND_PIXELS / block_pixels).max(1);
     let mut candidates = Vec::new();

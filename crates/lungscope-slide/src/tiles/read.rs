@@ -4,7 +4,7 @@ use image::RgbImage;
 use rayon::prelude::*;
 
 use super::work_queue::WorkQueue;
-use super::{Grid, Tile, TileBlock, TileCounts, TilePlan, Tiling};
+use super::{Tile, TileBlock, TileCounts, TileGrid, TilePlan, Tiling};
 use crate::level::Rect;
 use crate::pixels::Pixels;
 use crate::region::RegionReader;
@@ -14,13 +14,13 @@ use crate::{DropReason, Slide, SlideError, SlideProblem};
 
 /// Turns a tile's coordinates into its pixels.
 struct TileExtractor<'a> {
-    grid: &'a Grid,
+    grid: &'a TileGrid,
     regions: RegionReader<'a>,
     resampler: Resampler,
 }
 
 impl<'a> TileExtractor<'a> {
-    fn new(slide: &'a Slide, grid: &'a Grid) -> Self {
+    fn new(slide: &'a Slide, grid: &'a TileGrid) -> Self {
         Self { grid, regions: RegionReader::new(slide, grid.view), resampler: Resampler::default() }
     }
 

@@ -1,13 +1,13 @@
 //! The fragment rule: drop connected pieces of tissue that are smaller than a minimum area.
 
 use super::mask::MaskCell;
-use crate::tiles::Grid;
+use crate::tiles::TileGrid;
 use crate::{DropReason, SquareMillimetres, connectivity};
 
 /// A cell with this stained fraction connects its neighbours and adds to their area, even if it is not itself kept.
 const CONNECTING_SHARE: f32 = 0.02;
 
-pub(super) fn drop_small(cells: &mut [MaskCell], grid: &Grid, min_area: SquareMillimetres) {
+pub(super) fn drop_small(cells: &mut [MaskCell], grid: &TileGrid, min_area: SquareMillimetres) {
     // A piece that fills a tenth of the image is kept, however small the image is.
     let image_area = grid.area(0).0 * (grid.regular[0] * grid.regular[1]) as f64;
     let min_area = min_area.0.min(image_area / 10.0);

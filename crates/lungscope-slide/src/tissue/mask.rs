@@ -10,8 +10,8 @@ use super::background::{Glass, Shade, ShadeCounts};
 use super::{TileFilter, blood, fragments, pen};
 use crate::level::{LevelView, Rect};
 use crate::pixels::Rgb;
-use crate::region::{Region, RegionReader};
-use crate::tiles::Grid;
+use crate::region::{DecodedRect, RegionReader};
+use crate::tiles::TileGrid;
 use crate::{DropReason, Slide, SlideError, TissueMode, TissueRule, even_sampling};
 
 /// Cells are read in groups of about this many pixels of the stored level a side, or [`GROUP_SHRUNK`] once shrunk.
@@ -66,7 +66,12 @@ pub(crate) struct TissueMask {
 }
 
 impl TissueMask {
-    pub fn new(slide: &Slide, grid: &Grid, rule: TissueRule, deadline: Option<Instant>) -> Result<Self, SlideError> {
+    pub fn new(
+        slide: &Slide,
+        grid: &TileGrid,
+        rule: TissueRule,
+        deadline: Option<Instant>,
+    ) -> Result<Self, SlideError> {
         let mut cells = vec![UNSEEN; grid.cells()];
         if rule.mode == TissueMode::All {
             measure_empty_shares(&mut cells, slide, grid);
@@ -111,7 +116,7 @@ fn correct_tissue_shares(cells: &mut [MaskCell], mostly_he: bool) {
 
 /// Sets each cell's `empty`.
 /// Pixels come from the level that tiles are cut from, or from a finer one where that is empty.
-fn measure_empty_shares(cells: &mut [MaskCell], slide: &Slide, grid: &Grid) {
+fn measure_empty_shares(cells: &mut [MaskCell], slide: &Slide, grid: &TileGrid) {
     for (number, cell) in cells.iter_mut().enumerate() {
         let rect = grid.exclusive_rect(number);
         cell.empty = slide.levels[grid.view.level].empty_share(rect);
@@ -124,7 +129,7 @@ fn measure_empty_shares(cells: &mut [MaskCell], slide: &Slide, grid: &Grid) {
 
 struct LowResolutionPass<'a> {
     slide: &'a Slide,
-    grid: &'a Grid,
+    grid: &'a TileGrid,
     view: LevelView,
     glass: Glass,
     min_share: f64,
@@ -165,7 +170,7 @@ impl LowResolutionPass<'_> {
         )
     }
 
-    fn measure_cell(&self, region: &Region, whole: Rect, cell: Rect) -> MaskCell {
+    fn measure_cell(&self, region: &DecodedRect, whole: Rect, cell: Rect) -> MaskCell {
         if region.damage.iter().any(|(damaged, _)| damaged.overlap(&cell).is_some()) {
             return UNSEEN;
         }

@@ -7,7 +7,7 @@ use super::lattice::{self, Lattice, POINTS, point};
 use super::pen::Stain;
 use super::{blood, blur, pen};
 use crate::pixels::Pixels;
-use crate::tiles::Grid;
+use crate::tiles::TileGrid;
 use crate::{DropReason, TissueMode, TissueRule};
 
 /// Focus is measured on detail of about this size, or of two of the slide's pixels if that is larger.
@@ -42,7 +42,7 @@ pub(crate) struct TileFilter {
 }
 
 impl TileFilter {
-    pub(super) fn new(grid: &Grid, rule: TissueRule, glass: Glass, mostly_he: bool) -> Self {
+    pub(super) fn new(grid: &TileGrid, rule: TissueRule, glass: Glass, mostly_he: bool) -> Self {
         let output_mpp = grid.slide_mpp.0 * f64::from(grid.side()) / f64::from(grid.output_size);
         let detail_pixels = (DETAIL_MICRONS.max(2.0 * grid.slide_mpp.0) / output_mpp).round().max(1.0) as usize;
         let tile_area = (grid.slide_mpp.0 * f64::from(grid.side())).powi(2);

@@ -52,7 +52,7 @@ fn tiles_and_strips_give_the_picture() {
 }
 
 #[test]
-fn a_tile_cut_short_is_never_padded() {
+fn a_slide_whose_last_tile_is_cut_short_is_not_whole_in_any_codec() {
     for (code, encode) in CODECS {
         let mut directory = tiled(code, encode);
         let last = directory.tiles.last_mut().unwrap();

@@ -97,7 +97,8 @@ fn labels_macro_images_and_descriptions_are_never_shown() {
 
 #[test]
 fn a_written_slide_reads_back_at_every_level() {
-    let [width, height] = [4357, 1025];
+    let width = 4357;
+    let height = 1025;
     let ramp = move |x: u32, y: u32| [(x * 200 / width) as u8, (y * 200 / height) as u8, 128];
     let paint = |left, top, rgb: &mut [u8]| rgb.copy_from_slice(&picture(TILE, TILE, |x, y| ramp(left + x, top + y)));
     let slide = Saved::by("a.svs", |path| write_svs(path, width, height, MicronsPerPixel(0.25), paint).unwrap()).open();

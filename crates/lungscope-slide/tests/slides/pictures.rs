@@ -32,7 +32,7 @@ fn only_glass_or_black_drops_a_picture_that_is_one_tile() {
 }
 
 #[test]
-fn a_larger_picture_is_tiled_to_its_edge() {
+fn a_larger_picture_gets_overlapping_tiles_for_a_wide_remainder_only() {
     let file = png(500, 600, section);
     let read = file.read(&tiling(TissueMode::Section)).unwrap();
     assert_eq!(read.tiles.keys().copied().collect::<Vec<_>>(), [(0, 0), (0, 256), (244, 0), (244, 256)]);
@@ -44,7 +44,7 @@ fn a_larger_picture_is_tiled_to_its_edge() {
 }
 
 #[test]
-fn every_kind_of_sample_is_read_and_the_name_does_not_matter() {
+fn sixteen_bit_rgba_and_grey_pictures_are_read_whatever_their_extension() {
     let colour = DynamicImage::from(picture(256, 256, section));
     let kinds = [colour.to_rgb16().into(), colour.to_rgba8().into(), colour.to_luma16().into(), colour.grayscale()];
     for (kind, format) in [(image::ImageFormat::Png, Format::Png), (image::ImageFormat::Tiff, Format::StrippedTiff)] {

@@ -74,7 +74,8 @@ pub fn tiling(mode: TissueMode) -> Tiling {
 
 pub fn jpeg(picture: &RgbImage) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let [width, height] = [picture.width() as u16, picture.height() as u16];
+    let width = picture.width() as u16;
+    let height = picture.height() as u16;
     jpeg_encoder::Encoder::new(&mut bytes, 85).encode(picture, width, height, jpeg_encoder::ColorType::Rgb).unwrap();
     bytes
 }

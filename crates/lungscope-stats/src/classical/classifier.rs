@@ -89,12 +89,12 @@ pub struct Classifier {
     classes: usize,
     /// The classes that had training rows, which are all that `fitted` knows.
     present: Vec<usize>,
-    fitted: Fitted,
+    fitted: FittedClassifier,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Fitted {
+enum FittedClassifier {
     Neighbours(Neighbours),
     Svm(Svm),
     Forest(Forest),
@@ -128,11 +128,11 @@ impl Classifier {
             settings,
         };
         let fitted = match kind {
-            ClassifierKind::Knn => Fitted::Neighbours(Neighbours::fit(training)),
-            ClassifierKind::LinearSvm => Fitted::Svm(Svm::fit(&training, false)),
-            ClassifierKind::RbfSvm => Fitted::Svm(Svm::fit(&training, true)),
-            ClassifierKind::Forest => Fitted::Forest(Forest::fit(&training)),
-            ClassifierKind::Logistic => Fitted::Logistic(Logistic::fit(&training)),
+            ClassifierKind::Knn => FittedClassifier::Neighbours(Neighbours::fit(training)),
+            ClassifierKind::LinearSvm => FittedClassifier::Svm(Svm::fit(&training, false)),
+            ClassifierKind::RbfSvm => FittedClassifier::Svm(Svm::fit(&training, true)),
+            ClassifierKind::Forest => FittedClassifier::Forest(Forest::fit(&training)),
+            ClassifierKind::Logistic => FittedClassifier::Logistic(Logistic::fit(&training)),
         };
         Ok(Self { inputs, classes, present, fitted })
     }
@@ -141,10 +141,10 @@ impl Classifier {
     pub fn probabilities(&self, row: &[f64]) -> Vec<f64> {
         assert_eq!(row.len(), self.inputs, "a row of the fitted width");
         let shares = match &self.fitted {
-            Fitted::Neighbours(neighbours) => neighbours.votes(row),
-            Fitted::Svm(svm) => svm.probabilities(row, self.present.len()),
-            Fitted::Forest(forest) => forest.votes(row, self.present.len()),
-            Fitted::Logistic(logistic) => logistic.probabilities(row),
+            FittedClassifier::Neighbours(neighbours) => neighbours.votes(row),
+            FittedClassifier::Svm(svm) => svm.probabilities(row, self.present.len()),
+            FittedClassifier::Forest(forest) => forest.votes(row, self.present.len()),
+            FittedClassifier::Logistic(logistic) => logistic.probabilities(row),
         };
         let total = shares.iter().sum::<f64>();
         let mut all = vec![0.0; self.classes];
@@ -161,10 +161,10 @@ impl Classifier {
         let ordered = known >= 2 && self.present.is_sorted_by(|a, b| a < b) && self.present[known - 1] < classes;
         require(ordered && (self.inputs, self.classes) == (inputs, classes), FitError::Damaged)?;
         let is_valid = match &self.fitted {
-            Fitted::Neighbours(neighbours) => neighbours.is_valid(inputs, known),
-            Fitted::Svm(svm) => svm.is_valid(inputs, known),
-            Fitted::Forest(forest) => forest.is_valid(inputs, known),
-            Fitted::Logistic(logistic) => logistic.is_valid(inputs, known),
+            FittedClassifier::Neighbours(neighbours) => neighbours.is_valid(inputs, known),
+            FittedClassifier::Svm(svm) => svm.is_valid(inputs, known),
+            FittedClassifier::Forest(forest) => forest.is_valid(inputs, known),
+            FittedClassifier::Logistic(logistic) => logistic.is_valid(inputs, known),
         };
         require(is_valid, FitError::Damaged)
     }

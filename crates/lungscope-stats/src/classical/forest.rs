@@ -13,11 +13,11 @@ use crate::bootstrap::generators;
 
 /// Each tree's nodes, the root first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Forest(Vec<Vec<Node>>);
+pub(super) struct Forest(Vec<Vec<ForestNode>>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Node {
+enum ForestNode {
     /// A column, a threshold, and the index of the node for values above it. Other values go to the next node.
     Split(usize, f64, usize),
     /// How many of the drawn rows of each class ended here.
@@ -45,8 +45,10 @@ impl Forest {
             let mut at = 0;
             let counts = loop {
                 match &tree[at] {
-                    &Node::Split(column, threshold, above) => at = if row[column] > threshold { above } else { at + 1 },
-                    Node::Leaf(counts) => break counts.iter().map(|&count| f64::from(count)),
+                    &ForestNode::Split(column, threshold, above) => {
+                        at = if row[column] > threshold { above } else { at + 1 }
+                    }
+                    ForestNode::Leaf(counts) => break counts.iter().map(|&count| f64::from(count)),
                 }
             };
             let total: f64 = counts.clone().sum();
@@ -57,10 +59,10 @@ impl Forest {
 
     /// Every split must lead forwards, so that a walk ends.
     pub fn is_valid(&self, inputs: usize, classes: usize) -> bool {
-        let is_valid = |tree: &Vec<Node>| {
-            let node = |(at, node): (usize, &Node)| match node {
-                Node::Split(column, _, above) => *column < inputs && (at + 1..tree.len()).contains(above),
-                Node::Leaf(counts) => has_finite_values(counts, classes) && counts.iter().any(|&count| count > 0),
+        let is_valid = |tree: &Vec<ForestNode>| {
+            let node = |(at, node): (usize, &ForestNode)| match node {
+                ForestNode::Split(column, _, above) => *column < inputs && (at + 1..tree.len()).contains(above),
+                ForestNode::Leaf(counts) => has_finite_values(counts, classes) && counts.iter().any(|&count| count > 0),
             };
             !tree.is_empty() && tree.iter().enumerate().all(node)
         };
@@ -90,12 +92,12 @@ struct TreeBuilder<'a> {
 }
 
 impl TreeBuilder<'_> {
-    fn grow(mut self) -> Vec<Node> {
+    fn grow(mut self) -> Vec<ForestNode> {
         let mut nodes = Vec::new();
         let mut waiting = vec![(Vec::from_iter((0..self.drawn.len()).filter(|&row| self.drawn[row] > 0)), None)];
         while let Some((members, parent)) = waiting.pop() {
             let at = nodes.len();
-            if let Some(Node::Split(_, _, above)) = parent.and_then(|parent: usize| nodes.get_mut(parent)) {
+            if let Some(ForestNode::Split(_, _, above)) = parent.and_then(|parent: usize| nodes.get_mut(parent)) {
                 *above = at;
             }
             let mut counts = vec![0; self.training.class_weights.len()];
@@ -103,11 +105,11 @@ impl TreeBuilder<'_> {
             let mixed = counts.iter().filter(|&&count| count > 0).count() > 1;
             let split = if mixed { self.best_split(&members, &counts) } else { None };
             let Some((column, last, next)) = split else {
-                nodes.push(Node::Leaf(counts));
+                nodes.push(ForestNode::Leaf(counts));
                 continue;
             };
             let [low, high] = [last, next].map(|row| self.training.rows[row][column]);
-            nodes.push(Node::Split(column, low.midpoint(high).min(high.next_down()), 0));
+            nodes.push(ForestNode::Split(column, low.midpoint(high).min(high.next_down()), 0));
             let ranks = &self.ranks[column];
             let (below, above) = members.into_iter().partition(|&row| ranks[row] <= ranks[last]);
             waiting.extend([(above, Some(at)), (below, None)]);

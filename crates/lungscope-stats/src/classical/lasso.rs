@@ -14,7 +14,7 @@ pub(super) fn weights(table: MatRef<f64>, covariances: ColRef<f64>, alpha: f64) 
     let rows = table.nrows() as f64;
     let mut weights = Col::<f64>::zeros(table.ncols());
     let mut active = Vec::new();
-    // Each round lowers the loss, and only rounding could bring a set back.
+    // Each round lowers the loss, so an active set can recur only through rounding error.
     for _ in 0..table.ncols() {
         let residual_covariances = covariances - table.transpose() * (table * &weights) / rows;
         let violates_optimality = |column: &usize| {

@@ -26,7 +26,7 @@ impl Logistic {
         let cost = |&label: &usize| training.settings.cost * training.class_weights[label];
         // scikit-learn gives two classes one set of weights. Here each has half of it, and so a quarter of its penalty.
         let penalty = if classes == 2 { 2.0 } else { 1.0 };
-        let objective = Objective {
+        let objective = PenalisedLoss {
             table: Mat::from_fn(rows.len(), inputs + 1, centred),
             labels: &training.labels,
             costs: training.labels.iter().map(cost).collect(),
@@ -54,14 +54,14 @@ impl Logistic {
 }
 
 /// Weights are inputs × classes, and probabilities are classes × rows.
-struct Objective<'a> {
+struct PenalisedLoss<'a> {
     table: Mat<f64>,
     labels: &'a [usize],
     costs: Vec<f64>,
     penalties: Mat<f64>,
 }
 
-impl Objective<'_> {
+impl PenalisedLoss<'_> {
     fn solve(&self) -> Mat<f64> {
         let mut weights = Mat::zeros(self.penalties.nrows(), self.penalties.ncols());
         let (mut loss, mut probabilities) = self.loss(&weights);

@@ -35,7 +35,7 @@ impl SelectionSettings {
 /// Standardises features, turns them into principal components, and keeps those that LASSO gives a weight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
-    columns: Vec<Scale>,
+    columns: Vec<ColumnScale>,
     outputs: Outputs,
     components: usize,
     none_survived: bool,
@@ -52,7 +52,7 @@ fn project(axis: &[f32], row: &[f64]) -> f64 {
 
 /// A column's mean and the inverse of its standard deviation, which is zero if it never varied.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Scale(f64, f64);
+struct ColumnScale(f64, f64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -153,13 +153,13 @@ impl Selection {
     }
 }
 
-fn standardised(columns: &[Scale], row: &[f32]) -> impl Iterator<Item = f64> {
-    let one = |(scale, &value): (&Scale, &f32)| (f64::from(value) - scale.0) * scale.1;
+fn standardised(columns: &[ColumnScale], row: &[f32]) -> impl Iterator<Item = f64> {
+    let one = |(scale, &value): (&ColumnScale, &f32)| (f64::from(value) - scale.0) * scale.1;
     columns.iter().zip(row).map(one).map(|value| if value.is_finite() { value } else { 0.0 })
 }
 
 /// Welford's running mean leaves a constant column a variance of exactly zero.
-fn scales(rows: &[Vec<f32>]) -> Vec<Scale> {
+fn scales(rows: &[Vec<f32>]) -> Vec<ColumnScale> {
     let mut moments = vec![[0.0; 3]; rows[0].len()];
     for row in rows {
         for ([count, mean, squares], &value) in moments.iter_mut().zip(row).filter(|cell| cell.1.is_finite()) {
@@ -169,7 +169,8 @@ fn scales(rows: &[Vec<f32>]) -> Vec<Scale> {
             *squares += step * (f64::from(value) - *mean);
         }
     }
-    let scale =
-        |[count, mean, squares]: [f64; 3]| Scale(mean, if squares > 0.0 { (count / squares).sqrt() } else { 0.0 });
+    let scale = |[count, mean, squares]: [f64; 3]| {
+        ColumnScale(mean, if squares > 0.0 { (count / squares).sqrt() } else { 0.0 })
+    };
     moments.into_iter().map(scale).collect()
 }

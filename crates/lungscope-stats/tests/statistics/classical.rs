@@ -174,7 +174,7 @@ fn a_damaged_model_is_refused_or_answers_without_a_panic() {
 }
 
 #[test]
-fn the_number_of_threads_changes_nothing() {
+fn the_number_of_threads_changes_no_classifier() {
     let labels = [0, 1, 2].repeat(30);
     let rows = table(&labels, 6, 1.0, 0);
     let all = || KINDS.map(|kind| Classifier::fit(kind, &rows, &labels, 3, &ClassifierSettings::default()));

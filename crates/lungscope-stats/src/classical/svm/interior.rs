@@ -4,7 +4,7 @@
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, MatRef, Side};
 
-use super::Member;
+use super::SignedRow;
 
 const MAX_STEPS: usize = 100;
 /// Fitting ends when the duality gap is this share of the loss.
@@ -12,17 +12,17 @@ const TOLERANCE: f64 = 1e-8;
 
 /// A row's dual weight, its slack below the cost, its margin beyond 1 and its hinge loss. All stay above zero, while
 /// weight × margin and slack × hinge fall towards it.
-type Point = [f64; 4];
+type RowVariables = [f64; 4];
 
 /// A weight for each column of `table`, and the bias.
-pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> (Vec<f64>, f64) {
+pub(super) fn solve(table: MatRef<f64>, members: &[SignedRow], costs: [f64; 2]) -> (Vec<f64>, f64) {
     let rows = members.len();
     let inputs = table.ncols();
     let signed =
         |row: usize, at| f64::from(members[row].1) * if at < inputs { table[(members[row].0, at)] } else { 1.0 };
     let signed = Mat::from_fn(rows, inputs + 1, signed);
-    let half = |member: &Member| costs[usize::from(member.1 < 0)] / 2.0;
-    let mut points: Vec<Point> = members.iter().map(|member| [half(member), half(member), 1.0, 2.0]).collect();
+    let half = |member: &SignedRow| costs[usize::from(member.1 < 0)] / 2.0;
+    let mut points: Vec<RowVariables> = members.iter().map(|member| [half(member), half(member), 1.0, 2.0]).collect();
     let mut weights = Col::<f64>::zeros(inputs + 1);
     let mut infeasibility = 1.0;
     for _ in 0..MAX_STEPS {
@@ -31,11 +31,11 @@ pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> 
         if gap < TOLERANCE * duals.sum() && infeasibility < TOLERANCE {
             break;
         }
-        let scaling = |[dual, slack, margin, hinge]: Point| 1.0 / (hinge / slack + margin / dual);
+        let scaling = |[dual, slack, margin, hinge]: RowVariables| 1.0 / (hinge / slack + margin / dual);
         let scaling = Col::from_fn(rows, |row| scaling(points[row]));
         let mut system = signed.transpose() * (scaling.as_diagonal() * &signed);
         (0..inputs).for_each(|at| system[(at, at)] += 1.0);
-        // Only rounding makes this fail, close to the optimum.
+        // The factorisation fails only through rounding error, which happens close to the optimum.
         let Ok(factor) = system.llt(Side::Lower) else { break };
         let mut dual_residual = signed.transpose() * duals;
         (0..inputs).for_each(|at| dual_residual[at] -= weights[at]);
@@ -75,14 +75,15 @@ pub(super) fn solve(table: MatRef<f64>, members: &[Member], costs: [f64; 2]) -> 
     (weights.iter().take(inputs).copied().collect(), weights[inputs])
 }
 
-fn gap([dual, slack, margin, hinge]: &Point) -> f64 {
+fn gap([dual, slack, margin, hinge]: &RowVariables) -> f64 {
     dual * margin + slack * hinge
 }
 
 /// The longest step, up to 1, that keeps every variable just above zero, and the points after that step.
-fn advanced(points: &[Point], moves: &[Point]) -> (f64, Vec<Point>) {
+fn advanced(points: &[RowVariables], moves: &[RowVariables]) -> (f64, Vec<RowVariables>) {
     let falls = points.as_flattened().iter().zip(moves.as_flattened()).map(|(value, change)| -change / value);
     let length = 1.0 / (falls.fold(0.0, f64::max) / 0.995).max(1.0);
-    let moved = |(point, change): (&Point, &Point)| std::array::from_fn(|at| point[at] + length * change[at]);
+    let moved =
+        |(point, change): (&RowVariables, &RowVariables)| std::array::from_fn(|at| point[at] + length * change[at]);
     (length, points.iter().zip(moves).map(moved).collect())
 }

@@ -7,7 +7,7 @@ use faer::{Mat, MatRef};
 use libsvm_rs::qmatrix::QMatrix;
 use libsvm_rs::solver::{Solver, SolverVariant};
 
-use super::Member;
+use super::SignedRow;
 
 /// The solver's tolerance in scikit-learn.
 const TOLERANCE: f64 = 1e-3;
@@ -17,13 +17,13 @@ const STORED_VALUES: usize = 1 << 27;
 const BLOCK: usize = 64;
 
 /// A weight for every row of the kernel, and the bias.
-pub(super) fn solve(kernel: &Kernel, members: Vec<Member>, [first, second]: [f64; 2]) -> (Vec<f64>, f64) {
+pub(super) fn solve(kernel: &KernelCache, members: Vec<SignedRow>, [first, second]: [f64; 2]) -> (Vec<f64>, f64) {
     let count = members.len();
     let signs = Vec::from_iter(members.iter().map(|member| member.1));
     let mut alphas = vec![0.0; count];
     let mut weights = vec![0.0; kernel.table.nrows()];
     libsvm_rs::set_quiet(true);
-    let self_similarity = |&(row, _): &Member| kernel.gamma.map_or(kernel.squares[row], |_| 1.0);
+    let self_similarity = |&(row, _): &SignedRow| kernel.gamma.map_or(kernel.squares[row], |_| 1.0);
     let diagonal = members.iter().map(self_similarity).collect();
     let matrix = Box::new(Signed { kernel, members: members.clone(), diagonal, column: Vec::new() });
     let variant = SolverVariant::Standard;
@@ -34,14 +34,14 @@ pub(super) fn solve(kernel: &Kernel, members: Vec<Member>, [first, second]: [f64
 }
 
 /// The kernel between training rows, shared by all pairs and folds.
-pub(super) struct Kernel<'a> {
+pub(super) struct KernelCache<'a> {
     table: MatRef<'a, f64>,
     gamma: Option<f64>,
     squares: Vec<f64>,
     blocks: Vec<OnceLock<Vec<f32>>>,
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> KernelCache<'a> {
     pub fn new(table: MatRef<'a, f64>, gamma: Option<f64>) -> Self {
         let blocks = table.nrows().div_ceil(BLOCK).min(STORED_VALUES / BLOCK / table.nrows());
         let squares = table.row_iter().map(|row| row.squared_norm_l2()).collect();
@@ -69,8 +69,8 @@ impl<'a> Kernel<'a> {
 
 /// The kernel between some members, times both their signs: LIBSVM's Q.
 struct Signed<'a> {
-    kernel: &'a Kernel<'a>,
-    members: Vec<Member>,
+    kernel: &'a KernelCache<'a>,
+    members: Vec<SignedRow>,
     diagonal: Vec<f64>,
     column: Vec<f32>,
 }

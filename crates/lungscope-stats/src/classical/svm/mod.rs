@@ -14,7 +14,7 @@ use statrs::statistics::Statistics;
 
 use super::classifier::TrainingData;
 use super::{dot, has_finite_values, squared_distance};
-use kernel::Kernel;
+use kernel::KernelCache;
 
 /// Probabilities are fitted to decision values from this many held-out folds.
 const FOLDS: usize = 5;
@@ -54,7 +54,7 @@ impl Svm {
         let spread = table.ncols() as f64 * values.iter().population_variance();
         let gamma = radial.then_some(if spread > 0.0 { 1.0 / spread } else { 1.0 });
         // The linear problem is solved over the columns or over the rows, whichever are fewer.
-        let kernel = (radial || table.ncols() > table.nrows()).then(|| Kernel::new(table, gamma));
+        let kernel = (radial || table.ncols() > table.nrows()).then(|| KernelCache::new(table, gamma));
         let solver = SvmSolver { table, kernel };
         let pairs: Vec<_> = pairs(training.class_weights.len()).collect();
         let mut machines: Vec<_> = pairs.into_par_iter().map(|pair| BinarySvm::fit(training, &solver, pair)).collect();
@@ -115,7 +115,7 @@ fn pairs(classes: usize) -> impl Iterator<Item = [usize; 2]> {
 }
 
 /// A training row, and +1 if it is of the pair's first class or −1 if of its second.
-type Member = (usize, i8);
+type SignedRow = (usize, i8);
 
 impl BinarySvm {
     fn fit(training: &TrainingData, solver: &SvmSolver, pair: [usize; 2]) -> Self {
@@ -123,7 +123,7 @@ impl BinarySvm {
             let rows = (0..training.labels.len()).filter(move |&row| training.labels[row] == class);
             rows.map(move |row| (row, sign))
         };
-        let members: Vec<Member> = of_class(pair[0], 1).chain(of_class(pair[1], -1)).collect();
+        let members: Vec<SignedRow> = of_class(pair[0], 1).chain(of_class(pair[1], -1)).collect();
         let class_weights = pair.map(|class| training.class_weights[class]);
         let costs = class_weights.map(|weight| weight * training.settings.cost);
 
@@ -141,8 +141,10 @@ impl BinarySvm {
         };
         let first = members.iter().filter(|member| member.1 > 0).count() as f64;
         let prior = ((first + 1.0) / (members.len() as f64 - first + 1.0)).ln();
-        let ((weights, bias), (decisions, signs)): (_, (Vec<_>, Vec<_>)) =
-            rayon::join(|| solver.solve(members, costs), || (0..FOLDS).into_par_iter().flat_map_iter(held_out).unzip());
+        let cross_validate = || (0..FOLDS).into_par_iter().flat_map_iter(held_out).unzip();
+        let (solution, out_of_fold) = rayon::join(|| solver.solve(members, costs), cross_validate);
+        let (weights, bias) = solution;
+        let (decisions, signs): (Vec<_>, Vec<_>) = out_of_fold;
         let (slope, offset) = match sigmoid_train(&decisions, &signs) {
             (a, b) if -a >= MIN_SLOPE => (-a, -b),
             _ => (MIN_SLOPE, prior),
@@ -155,12 +157,12 @@ impl BinarySvm {
 /// Solves the dual problem if there is a kernel, and otherwise the linear problem over the columns.
 struct SvmSolver<'a> {
     table: MatRef<'a, f64>,
-    kernel: Option<Kernel<'a>>,
+    kernel: Option<KernelCache<'a>>,
 }
 
 impl SvmSolver<'_> {
     /// The weights and the bias. A fold may lack a class, and then always answers with the other.
-    fn solve(&self, members: Vec<Member>, costs: [f64; 2]) -> (Vec<f64>, f64) {
+    fn solve(&self, members: Vec<SignedRow>, costs: [f64; 2]) -> (Vec<f64>, f64) {
         match &self.kernel {
             _ if members.iter().all(|member| member.1 == members[0].1) => (Vec::new(), f64::from(members[0].1)),
             Some(kernel) => kernel::solve(kernel, members, costs),
