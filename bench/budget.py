@@ -21,26 +21,30 @@ from numpy.typing import NDArray
 from PIL import Image
 from slides import jpeg
 
-TILE, COLUMNS, ROWS, COPIES = 224, 400, 375, 100
+TILE = 224
+COLUMNS = 400
+ROWS = 375
+COPIES = 100
 SHARES = [0.01, 0.05, 0.5]
 # Seconds, and slides for each share of tumour.
 BUDGETS = [(3, 16), (10, 6), (90, 2)]
-TRAINING_SLIDES, TRAINING_TILES = 90, 600
+TRAINING_SLIDES = 90
+TRAINING_TILES = 600
 
-Places = NDArray[np.int64]
+ImageIndices = NDArray[np.int64]
 
 
 @dataclass
 class Palette:
-    """The images as stored tiles, with their features, labels and sides."""
+    """The images as stored tiles, with their features, labels, and whether each is held out."""
 
     tiles: list[bytes]
     features: NDArray[np.float32]
     labels: NDArray[np.str_]
     is_held_out: NDArray[np.bool_]
 
-    def draw(self, label: str, share: float, tiles: int, held_out: bool, rng: np.random.Generator) -> Places:
-        """Tumour images of one label, of a few neighbours in the sheet as a patient's would be, then benign ones."""
+    def draw(self, label: str, share: float, tiles: int, held_out: bool, rng: np.random.Generator) -> ImageIndices:
+        """Draws tumour images and then benign ones. The former come from 16 adjacent rows, to mimic one patient."""
         tumour, benign = (
             np.flatnonzero((self.labels == wanted) & (self.is_held_out == held_out)) for wanted in (label, "benign")
         )
@@ -49,7 +53,7 @@ class Palette:
         return np.concatenate([rng.choice(neighbours, count), rng.choice(benign, tiles - count)])
 
 
-def write_slide(path: Path, tiles: list[bytes], grid: Places) -> Path:
+def write_slide(path: Path, tiles: list[bytes], grid: ImageIndices) -> Path:
     """An Aperio slide whose stored tiles point at the few distinct ones, with one level 16 times smaller."""
     small = np.stack([np.asarray(Image.open(io.BytesIO(tile)).reduce(16)) for tile in tiles])[grid]
     overview = small.swapaxes(1, 2).reshape(grid.shape[0] * small.shape[2], -1, 3)
@@ -105,7 +109,7 @@ def train(palette: Palette, tumours: list[str], work: Path, rng: np.random.Gener
     return work / "model"
 
 
-def lay_out(drawn: Places, share: float, is_focal: bool, rng: np.random.Generator) -> Places:
+def lay_out(drawn: ImageIndices, share: float, is_focal: bool, rng: np.random.Generator) -> ImageIndices:
     """Scatters the tumour's tiles, or gathers them in one round focus."""
     tumour, benign = (rng.permutation(np.tile(part, COPIES)) for part in np.split(drawn, [round(share * len(drawn))]))
     rows, columns = np.indices((ROWS, COLUMNS))
@@ -135,7 +139,8 @@ def table(sheet: Path, work: Path) -> Iterator[str]:
             run = lungscope(
                 "diagnose", model, slide, "--json", "--budget", seconds, "-o", work / "out", "--cache", work
             )
-            part, truth = run.json(), {"ADC": "LUAD", "SCC": "LUSC"}.get(label, label)
+            part = run.json()
+            truth = {"ADC": "LUAD", "SCC": "LUSC"}.get(label, label)
             same = [part[key] == full[key] for key in ("prediction", "call")]
             results.append([part["examined"], *same, full["prediction"] == truth, run.seconds])
         read, predictions, calls, right, _ = np.sum(results, axis=0)

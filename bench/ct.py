@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-# Its annotations leave out some calls and misstate others.
+# SimpleITK's type annotations leave out some calls and misstate others.
 sitk: Any = SimpleITK
 
-SLICES, SIDE, RUNS = 300, 50, 3
+SLICES = 300
+SIDE = 50
+RUNS = 3
 CODINGS = {
     "uncompressed": uid.ExplicitVRLittleEndian,
     "RLE": uid.RLELossless,
@@ -35,7 +37,9 @@ PLANES = {"axial": [(1, 0, 0), (0, 1, 0)], "coronal": [(1, 0, 0), (0, 0, -1)], "
 
 def recode(original: Any, syntax: uid.UID) -> Any:
     """A copy of an uncompressed slice in another transfer syntax."""
-    image, pixels, bits = copy.deepcopy(original), original.pixel_array, original.BitsStored
+    image = copy.deepcopy(original)
+    pixels = original.pixel_array
+    bits = original.BitsStored
     if syntax == uid.RLELossless:
         image.compress(syntax)
     elif syntax.is_compressed:
@@ -44,10 +48,12 @@ def recode(original: Any, syntax: uid.UID) -> Any:
         elif syntax in uid.JPEGLSTransferSyntaxes:
             coded = imagecodecs.jpegls_encode(pixels.view(np.uint16))
         else:
-            words, predictor = pixels.view(np.uint16) & (2**bits - 1), 1 if syntax == uid.JPEGLosslessSV1 else 6
+            words = pixels.view(np.uint16) & (2**bits - 1)
+            predictor = 1 if syntax == uid.JPEGLosslessSV1 else 6
             coded = imagecodecs.jpeg8_encode(words, lossless=True, predictor=predictor, bitspersample=bits)
         image.PixelData = encapsulate([bytes(coded)])
-        image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
+        image["PixelData"].VR = "OB"
+        image["PixelData"].is_undefined_length = True
     image.file_meta.TransferSyntaxUID = syntax
     return image
 
@@ -89,7 +95,8 @@ def compare(name: str, path: Path, seed: Sequence[float]) -> str:
         start = time.perf_counter()
         expected = simpleitk_crop(simpleitk_read(path), seed, "axial")
         theirs.append(time.perf_counter() - start)
-    peer, cells = statistics.median(theirs), []
+    peer = statistics.median(theirs)
+    cells = []
     for planes in [["axial"], list(PLANES)]:
         runs = [example("crop", path, ",".join(map(str, seed)), SIDE, 1, *planes) for _ in range(RUNS)]
         assert np.abs(runs[0].json()["axial"] - expected.ravel()).max() < 1
@@ -110,7 +117,8 @@ def table(series: Path, work: Path) -> Iterator[str]:
         images = [recode(image, syntax) for image in originals]
         for number in range(SLICES):
             image = images[number % len(images)]
-            image.ImagePositionPatient, image.SOPInstanceUID = [x, y, number], uid.generate_uid()
+            image.ImagePositionPatient = [x, y, number]
+            image.SOPInstanceUID = uid.generate_uid()
             save(image, work / name / f"{number}.dcm")
         yield compare(f"DICOM, {name}", work / name, seed)
     sitk.WriteImage(sitk.Cast(simpleitk_read(work / "uncompressed"), sitk.sitkInt16), work / "scan.nii.gz")

@@ -79,7 +79,8 @@ def seconds(make: Callable[[Tile], object], tiles: list[Tile]) -> float:
 
 def one_round(slide: Path, halvings: list[int], work: Path) -> list[float]:
     """Tiles a second from us, from the generator with JPEG encoding, and from the generator alone; all start cold."""
-    generator, bare = peer(slide), peer(slide)
+    generator = peer(slide)
+    bare = peer(slide)
     tiles = [tile for count in halvings for tile in screens(generator, count)]
     with served(slide, work) as fetch:
         ours = seconds(fetch, tiles)

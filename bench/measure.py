@@ -24,9 +24,9 @@ class Run:
 
 
 def run(*command: object) -> Run:
-    """Times the whole process. Its peak memory comes from GNU time, as a child of Python starts with Python's."""
+    """Times the whole process. GNU time measures its peak memory, since a direct child inherits Python's peak."""
     print(*command, file=sys.stderr)
-    # These are set where an old BLAS misjudges the processor, and would slow the peers.
+    # OPENBLAS_ variables work round an old BLAS that misidentifies the processor, and would slow the peers down.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     with tempfile.NamedTemporaryFile("r") as memory:
         timed = ["/usr/bin/time", "-f", "%M", "-o", memory.name, *map(str, command)]

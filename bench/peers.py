@@ -26,7 +26,8 @@ SECONDS = 6
 def rate(work: Callable[[], int]) -> float:
     """Items a second, after one call to warm up."""
     work()
-    start, items = time.perf_counter(), 0
+    start = time.perf_counter()
+    items = 0
     while time.perf_counter() - start < SECONDS:
         items += work()
     return items / (time.perf_counter() - start)
@@ -136,7 +137,10 @@ def train_attention(folder: str, threads: int | None) -> float:
         torch.set_flush_denormal(True)
     bags = [torch.from_numpy(np.load(path)).float() for path in sorted(Path(folder).glob("*.npy"))]
     project = nn.Sequential(nn.Linear(bags[0].shape[1], 512), nn.ReLU(), nn.Dropout(0.25))
-    content, gate, score, classify = nn.Linear(512, 256), nn.Linear(512, 256), nn.Linear(256, 1), nn.Linear(512, 2)
+    content = nn.Linear(512, 256)
+    gate = nn.Linear(512, 256)
+    score = nn.Linear(256, 1)
+    classify = nn.Linear(512, 2)
     parameters = nn.ModuleList([project, content, gate, score, classify]).parameters()
     optimiser = torch.optim.AdamW(parameters, 2e-4, weight_decay=1e-5, fused=True if threads else None)
 

@@ -25,7 +25,8 @@ def main() -> None:
     arguments = parser.parse_args()
     runs: dict[str, list[Run]] = {"Command": [], "Python": []}
     with tempfile.TemporaryDirectory() as folder:
-        output, cache = Path(folder, "features"), Path(folder, "cache")
+        output = Path(folder, "features")
+        cache = Path(folder, "cache")
         with open(arguments.sheet, newline="") as file:
             images = [arguments.sheet.parent / row["path"] for row in csv.DictReader(file)]
         slide = compose(Path(folder, "slide.svs"), images, (256 * arguments.side, 256 * arguments.side), 0.5)

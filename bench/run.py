@@ -69,8 +69,10 @@ class Bench:
         slide = self.slide(50, 40)
         tiles = self.coordinates(slide)
         peer("openvino_convert", slide, tiles, self.work)
-        auto, f32 = self.usual[0], self.embed(slide, "--precision", "f32")[0]
-        default_job, f32_job = "`embed`, 2,000 tiles", "`embed --precision f32`"
+        auto = self.usual[0]
+        f32 = self.embed(slide, "--precision", "f32")[0]
+        default_job = "`embed`, 2,000 tiles"
+        f32_job = "`embed --precision f32`"
 
         def pytorch(settings: str) -> float:
             run = peer("pytorch_embed", slide, tiles, self.work / "peer.h5", settings)
@@ -93,7 +95,8 @@ class Bench:
     def reading(self) -> Iterator[str]:
         yield from VERSUS
         for (scale, mpp), coding in itertools.product([("20×", 0.5), ("40×", 0.25)], ["YCbCr", "RGB"]):
-            job, slide = f"Tiles at 20× from a {scale} slide, {coding}", self.slide(40, 25, mpp, coding)
+            job = f"Tiles at 20× from a {scale} slide, {coding}"
+            slide = self.slide(40, 25, mpp, coding)
             tiles = self.coordinates(slide)
             ours = (example("read_tiles", slide, "threads=1").json()["tiles_per_second"] for _ in range(3))
             theirs = (peer("read", slide, tiles).json() for _ in range(3))
@@ -138,7 +141,8 @@ class Bench:
         return self.script("scale")
 
     def one_image(self) -> Iterator[str]:
-        cache, model = self.work / "cache", self.work / "images"
+        cache = self.work / "cache"
+        model = self.work / "images"
         lungscope("train", self.sheet, "-o", model, "--cache", cache, "--set", "train.epochs=1")
         shutil.rmtree(cache / "features")
         runs = [

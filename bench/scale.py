@@ -12,16 +12,20 @@ from measure import Run, lungscope, run
 
 LABELS = ["benign", "ADC", "SCC"]
 CASES = [100, 1_000, 10_000]
-TILES, WIDTH, COLUMNS = 32, 64, 100
+TILES = 32
+WIDTH = 64
+COLUMNS = 100
 
 
 def write_cohort(folder: Path, name: str, cases: int) -> None:
     """Bags with their sheet, a table of features, and a hundred predictions for each case."""
     random = np.random.default_rng([cases, len(name)])
     (folder / name).mkdir(parents=True)
-    sheet, table = ["path,label,patient,site"], ["patient,label," + ",".join(f"f{at}" for at in range(COLUMNS))]
+    sheet = ["path,label,patient,site"]
+    table = ["patient,label," + ",".join(f"f{at}" for at in range(COLUMNS))]
     for case in range(cases):
-        bag, label = random.normal(size=(TILES, WIDTH)).astype(np.float32), case % 3
+        bag = random.normal(size=(TILES, WIDTH)).astype(np.float32)
+        label = case % 3
         bag[::3, label] += 1.5
         np.save(folder / name / f"{case}.npy", bag)
         sheet.append(f"{name}/{case}.npy,{LABELS[label]},{name}-{case},site-{case % 7}")
@@ -42,7 +46,10 @@ def python(call: str, *paths: Path) -> Run:
 
 
 def jobs(folder: Path) -> Iterator[tuple[str, Run]]:
-    old, new, model, out = folder / "cohort.csv", folder / "new.csv", folder / "model", folder / "out"
+    old = folder / "cohort.csv"
+    new = folder / "new.csv"
+    model = folder / "model"
+    out = folder / "out"
     yield "`inspect`, a sheet", lungscope("inspect", old)
     yield "`train`, attention", lungscope("train", old, "-o", model, "--set", "train.epochs=2")
     recipe = "lungscope.Recipe('biopsy', {'train.epochs': 2})"

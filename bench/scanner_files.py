@@ -122,7 +122,8 @@ def mirax(path: Path, levels: list[Level], background: int = 0xFFFFFF) -> Path:
     folder = path.with_suffix("")
     folder.mkdir()
     Image.new("RGB", (64, 64), "black").save(path, "JPEG")
-    columns, names = levels[0].columns, [f"LEVEL_{number}" for number in range(len(levels))]
+    columns = levels[0].columns
+    names = [f"LEVEL_{number}" for number in range(len(levels))]
     hierarchy: dict[str, object] = dict(HIER_COUNT=1, NONHIER_COUNT=0, INDEXFILE="Index.dat")
     hierarchy |= dict(HIER_0_NAME="Slide zoom level", HIER_0_COUNT=len(levels))
     sections: dict[str, dict[str, object]] = {
@@ -132,7 +133,8 @@ def mirax(path: Path, levels: list[Level], background: int = 0xFFFFFF) -> Path:
     }
     sections["GENERAL"] |= dict(IMAGENUMBER_X=columns, IMAGENUMBER_Y=len(levels[0].tiles) // columns)
     # The version, the id, two roots, and where each level's chain of pages starts.
-    index, data = bytearray(b"01.02id" + struct.pack("<2I", 15, 15) + bytes(4 * len(levels))), bytearray()
+    index = bytearray(b"01.02id" + struct.pack("<2I", 15, 15) + bytes(4 * len(levels)))
+    data = bytearray()
     for number, level in enumerate(levels):
         sections[names[number]] = dict(IMAGE_CONCAT_FACTOR=min(number, 1), IMAGE_FILL_COLOR_BGR=background)
         sections[names[number]] |= dict(IMAGE_FORMAT="JPEG", DIGITIZER_WIDTH=TILE, DIGITIZER_HEIGHT=TILE)
@@ -168,10 +170,12 @@ def vms(path: Path, pixels: Pixels) -> Path:
 
 def ndpi(path: Path, pixels: Pixels) -> Path:
     """A TIFF whose levels are one strip each, and whose pointers between directories have eight bytes."""
-    file, link = bytearray(b"II*\0" + bytes(8) + struct.pack("<2I", round(10_000 / MPP), 1) + b"NDP.scan\0\0"), 4
+    file = bytearray(b"II*\0" + bytes(8) + struct.pack("<2I", round(10_000 / MPP), 1) + b"NDP.scan\0\0")
+    link = 4
     for factor in (1, 4):
         picture = Image.fromarray(pixels).reduce(factor)
-        strip, power = with_restarts(picture), struct.unpack("<I", struct.pack("<f", 20 / factor))[0]
+        strip = with_restarts(picture)
+        power = struct.unpack("<I", struct.pack("<f", 20 / factor))[0]
         numbers = {256: picture.width, 257: picture.height, 259: 7, 262: 6, 277: 3, 278: picture.height, 296: 3}
         entries = [(tag, 4, 1, value) for tag, value in (numbers | {273: len(file), 279: len(strip), 65420: 1}).items()]
         entries += [(282, 5, 1, 12), (283, 5, 1, 12), (305, 2, 9, 20), (65421, 11, 1, power), (65424, 9, 1, 0)]
@@ -225,7 +229,8 @@ def ventana(path: Path, levels: list[Level]) -> Path:
     """The label comes first, and carries the header."""
     xmp = f'<iScan Magnification="20" ScanRes="{MPP}"/>'.encode()
     with tifffile.TiffWriter(path, bigtiff=True) as file:
-        label, header = np.zeros((64, 64, 3), np.uint8), (700, 1, len(xmp), xmp, True)
+        label = np.zeros((64, 64, 3), np.uint8)
+        header = (700, 1, len(xmp), xmp, True)
         file.write(label, description="Label Image", metadata=None, extratags=[header])
         for number, level in enumerate(levels):
             add_level(file, level, description=f"level={number} mag={20 * level.size[0] / levels[0].size[0]:g}")

@@ -50,7 +50,8 @@ def compose(path: Path, images: list[Path], size: tuple[int, int], mpp: float, i
     header = f"Aperio Image Library\n{size[0]}x{size[1]} JPEG/RGB Q=70|AppMag = {10 / mpp:.0f}|MPP = {mpp}"
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         for factor in (1, 4, 16):
-            width, height = size[0] // factor, size[1] // factor
+            width = size[0] // factor
+            height = size[1] // factor
             file.write(
                 stored_tiles(period.reduce(factor), (width, height), is_rgb),
                 shape=(height, width, 3),

@@ -11,7 +11,7 @@ HEADER = [
     "| Network, batch | lungscope | PyTorch f32 | Ratio | PyTorch bf16 | Ratio | Memory, MB | PyTorch's least |",
     "|---|--:|--:|--:|--:|--:|--:|--:|",
 ]
-# With the images of an epoch.
+# The network, the batch size and the number of images in an epoch.
 WHOLE_COMMAND = [("scratch-cnn", 200, 1600), ("resnet18", 32, 320)]
 # At half the recipes' batch, so that PyTorch's runs stay short.
 NETWORK_ALONE = [("resnet152", 224), ("vgg19", 224), ("inception_v3", 299), ("xception", 299), ("nasnetalarge", 331)]
@@ -27,8 +27,8 @@ def row(name: str, side: int, batch: int, ours: float, megabytes: float) -> str:
 
 def whole_command(name: str, batch: int, count: int, images: list[Path], work: Path) -> tuple[float, float]:
     """Images a second between the first epoch's end and the last's, with loading, augmenting and checkpoints."""
-    sides = ["train"] * count + ["validation"] * 4 + ["test"] * 4
-    rows = [f"{images[at].resolve()},{('ADC', 'SCC')[at % 2]},{at},{side}" for at, side in enumerate(sides)]
+    partitions = ["train"] * count + ["validation"] * 4 + ["test"] * 4
+    rows = [f"{images[at].resolve()},{('ADC', 'SCC')[at % 2]},{at},{part}" for at, part in enumerate(partitions)]
     (work / "sheet.csv").write_text("\n".join(["path,label,patient,split", *rows]))
     settings = ["encoder.pretrained=false", f"train.batch={batch}", "train.patience=0", "train.optimiser=nadam"]
     command = ["train", work / "sheet.csv", "-o", work / "run", "--overwrite", "--cache", work / "cache"]

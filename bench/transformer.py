@@ -13,7 +13,9 @@ from measure import example, peer, run
 from peers import rate
 
 MODELS = ["facebook/dinov2-small", "google/vit-base-patch16-224"]
-SIDE, BATCH, TILES = 224, 16, 96
+SIDE = 224
+BATCH = 16
+TILES = 96
 HEADER = [
     "| Model | `auto` | bf16 | f32 | PyTorch | Ratio | OpenVINO | Ratio | With its throughput hint | Ratio |",
     "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|",

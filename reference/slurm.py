@@ -38,7 +38,7 @@ read -r _
 
 
 def until(condition, what):
-    """Waits for something true, and gives it. The limit only ends a test that would hang."""
+    """Polls `condition` and returns its first true value. The deadline only stops a test from hanging."""
     deadline = time.monotonic() + 300
     while not (found := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"

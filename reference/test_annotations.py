@@ -31,7 +31,8 @@ def check_coverage(example, path, shapes, names, side):
     tiles = shapely.box(x, y, x + side, y + side)
 
     def shares(shape):
-        result, near = np.zeros(len(tiles)), shapely.intersects(shape, tiles)
+        result = np.zeros(len(tiles))
+        near = shapely.intersects(shape, tiles)
         result[near] = shapely.area(shapely.intersection(shape, tiles[near])) / side**2
         return result
 
@@ -59,7 +60,7 @@ def test_real_files_give_shapelys_shares(example, data, file, names, side):
     check_coverage(example, path, shapes_in(path), names, side)
 
 
-def test_overlapping_regions_with_holes(example, tmp_path):
+def test_overlapping_regions_with_holes_give_shapelys_shares(example, tmp_path):
     random = np.random.default_rng(0)
 
     def blob(radius):

@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from statsmodels.stats import multitest
 
-TRAINED = 100
-# More than there are training rows.
+TRAINING_ROWS = 100
+# Skips PCA and LASSO, which leaves more columns than training rows.
 EVERY_COLUMN = dict(variance=0, alpha=0)
 
 
@@ -39,7 +39,7 @@ def labels(table, request):
 def fit(example):
     def run(rows, labels, *fits, **selection):
         cells = np.where(np.isnan(rows), None, rows).tolist()
-        request = dict(labels=labels[:TRAINED].tolist(), classes=len(set(labels)), selection=selection, fits=fits)
+        request = dict(labels=labels[:TRAINING_ROWS].tolist(), classes=len(set(labels)), selection=selection, fits=fits)
         answer = json.loads(example("classical", stdin=json.dumps(request | dict(rows=cells))))
         return np.array(answer["selected"]), answer
 
@@ -47,12 +47,12 @@ def fit(example):
 
 
 def standardised(rows):
-    return np.nan_to_num(StandardScaler().fit(rows[:TRAINED]).transform(rows))
+    return np.nan_to_num(StandardScaler().fit(rows[:TRAINING_ROWS]).transform(rows))
 
 
-def chosen(rows, labels, alpha):
+def lasso_selected(rows, labels, alpha):
     lasso = Lasso(alpha, tol=1e-10, max_iter=1_000_000, precompute=True)
-    weights = [lasso.fit(rows[:TRAINED], labels[:TRAINED] == label).coef_.copy() for label in set(labels)]
+    weights = [lasso.fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS] == label).coef_.copy() for label in set(labels)]
     return rows[:, np.any(weights, axis=0)]
 
 
@@ -62,30 +62,34 @@ def test_components_and_their_choice_equal_scikit_learns(fit, table, labels, col
     rows = table[0][:, columns].copy()
     rows[::7, 3] = np.nan
     ours, answer = fit(rows, labels, variance=variance, alpha=alpha)
-    scores = PCA(variance, svd_solver="full").fit(standardised(rows)[:TRAINED]).transform(standardised(rows))
+    scores = PCA(variance, svd_solver="full").fit(standardised(rows)[:TRAINING_ROWS]).transform(standardised(rows))
     assert answer["components"] == scores.shape[1]
-    np.testing.assert_allclose(ours, chosen(scores, labels, alpha) if alpha else scores, atol=1e-5)
+    np.testing.assert_allclose(ours, lasso_selected(scores, labels, alpha) if alpha else scores, atol=1e-5)
 
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05])
 def test_lasso_on_correlated_columns_equals_scikit_learns(fit, table, labels, alpha):
     ours, _ = fit(table[0], labels, variance=0, alpha=alpha)
-    np.testing.assert_allclose(ours, chosen(standardised(table[0]), labels, alpha), atol=1e-9)
+    np.testing.assert_allclose(ours, lasso_selected(standardised(table[0]), labels, alpha), atol=1e-9)
 
 
 @pytest.mark.parametrize("neighbours", [1, 5])
 def test_neighbours_equal_scikit_learns(fit, table, labels, neighbours):
     rows, answer = fit(table[0], labels, ("knn", dict(neighbours=neighbours)))
-    theirs = KNeighborsClassifier(neighbours).fit(rows[:TRAINED], labels[:TRAINED])
-    np.testing.assert_allclose(answer["fits"][0]["probabilities"], theirs.predict_proba(rows[TRAINED:]), atol=1e-12)
+    theirs = KNeighborsClassifier(neighbours).fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS])
+    np.testing.assert_allclose(
+        answer["fits"][0]["probabilities"], theirs.predict_proba(rows[TRAINING_ROWS:]), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("cost, weights", [(1, None), (0.1, "balanced"), (100, None)])
 def test_logistic_regression_equals_scikit_learns(fit, table, labels, cost, weights):
     rows, answer = fit(table[0], labels, ("logistic", dict(cost=cost, weigh_classes=bool(weights))))
     theirs = LogisticRegression(C=cost, class_weight=weights, solver="newton-cholesky", tol=1e-10)
-    theirs.fit(rows[:TRAINED], labels[:TRAINED])
-    np.testing.assert_allclose(answer["fits"][0]["probabilities"], theirs.predict_proba(rows[TRAINED:]), atol=1e-5)
+    theirs.fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS])
+    np.testing.assert_allclose(
+        answer["fits"][0]["probabilities"], theirs.predict_proba(rows[TRAINING_ROWS:]), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -93,8 +97,9 @@ def test_logistic_regression_equals_scikit_learns(fit, table, labels, cost, weig
 def test_svm_decisions_equal_scikit_learns(fit, table, labels, kernel, cost, weights, selection):
     rows, answer = fit(table[0], labels, (f"{kernel}-svm", dict(cost=cost, weigh_classes=bool(weights))), **selection)
     theirs = SVC(C=cost, kernel=kernel, class_weight=weights, tol=1e-6, decision_function_shape="ovo")
-    decisions = theirs.fit(rows[:TRAINED], labels[:TRAINED]).decision_function(rows[TRAINED:])
-    svm, inputs = answer["fits"][0]["stored"]["fitted"]["svm"], rows[TRAINED:]
+    decisions = theirs.fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS]).decision_function(rows[TRAINING_ROWS:])
+    svm = answer["fits"][0]["stored"]["fitted"]["svm"]
+    inputs = rows[TRAINING_ROWS:]
     if basis := svm["basis"]:
         inputs = np.exp(-basis["gamma"] * ((inputs[:, None] - basis["vectors"]) ** 2).sum(axis=2))
     ours = np.transpose([inputs @ machine["weights"] + machine["bias"] for machine in svm["machines"]])
@@ -113,18 +118,23 @@ def test_svm_probabilities_are_within_the_noise_of_the_folds(fit, table, kernel)
     labels = np.digitize(size, np.quantile(size, [1 / 3, 2 / 3]))
     rows, answer = fit(table[0], labels, *[(f"{kernel}-svm", dict(seed=seed)) for seed in range(10)])
     machines = [SVC(kernel=kernel, probability=True, random_state=seed) for seed in range(10)]
-    theirs = [svm.fit(rows[:TRAINED], labels[:TRAINED]).predict_proba(rows[TRAINED:]) for svm in machines]
+    theirs = [
+        svm.fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS]).predict_proba(rows[TRAINING_ROWS:]) for svm in machines
+    ]
     ours = [one["probabilities"] for one in answer["fits"]]
     assert np.abs(np.mean(ours, axis=0) - np.mean(theirs, axis=0)).mean() < np.std(theirs, axis=0).mean()
 
 
 def test_the_forest_is_within_scikit_learns_noise(fit, table, labels):
-    seeds, truth = range(10), labels[TRAINED:] == labels.max()
+    seeds = range(10)
+    truth = labels[TRAINING_ROWS:] == labels.max()
     rows, answer = fit(table[0], labels, *[("forest", dict(seed=seed)) for seed in seeds])
-    forests = [RandomForestClassifier(random_state=seed).fit(rows[:TRAINED], labels[:TRAINED]) for seed in seeds]
-    theirs = np.array([forest.predict_proba(rows[TRAINED:]) for forest in forests])
+    forests = [
+        RandomForestClassifier(random_state=seed).fit(rows[:TRAINING_ROWS], labels[:TRAINING_ROWS]) for seed in seeds
+    ]
+    theirs = np.array([forest.predict_proba(rows[TRAINING_ROWS:]) for forest in forests])
     ours = np.array([one["probabilities"] for one in answer["fits"]])
-    aucs = [[roc_auc_score(truth, one[:, -1]) for one in side] for side in (ours, theirs)]
+    aucs = [[roc_auc_score(truth, one[:, -1]) for one in runs] for runs in (ours, theirs)]
     assert abs(np.mean(aucs[0]) - np.mean(aucs[1])) < 1.5 * np.std(aucs[1])
     assert np.abs(ours.mean(axis=0) - theirs.mean(axis=0)).mean() < 0.5 * theirs.std(axis=0).mean()
 
@@ -134,7 +144,8 @@ def test_rank_tests_equal_scipys(example, table, column):
     def ask(**request):
         return json.loads(example("statistics", stdin=json.dumps(request, default=np.ndarray.tolist)))
 
-    values, labels = table[0][:, column], table[1]
+    values = table[0][:, column]
+    labels = table[1]
     groups = [values[labels == label] for label in range(4)]
     ours = ask(kruskal_wallis=groups)
     pairs = list(itertools.combinations(groups, 2))
@@ -147,6 +158,7 @@ def test_rank_tests_equal_scipys(example, table, column):
 
     positive = labels == 3
     ours = ask(discrimination=dict(scores=values, positive=positive, patients=np.arange(len(values))))
-    auc, p_value = roc_auc_score(positive, values), stats.mannwhitneyu(values[positive], values[~positive]).pvalue
+    auc = roc_auc_score(positive, values)
+    p_value = stats.mannwhitneyu(values[positive], values[~positive]).pvalue
     assert [ours["auc"]["value"], ours["p_value"]] == pytest.approx([auc, p_value])
     assert ours["auc"]["low"] < auc < ours["auc"]["high"] and ours["predictive"] == (auc > 0.6 and p_value < 0.05)

@@ -10,7 +10,7 @@ import slurm
 from conftest import RELEASE, contents
 from slurm import until
 
-# All that a shell or Slurm would expand.
+# A name with every kind of character that a shell or Slurm would expand if it were not quoted.
 ODD = "a b'c\"$(touch hacked)`touch hacked`%j\\;µ"
 METHOD = ["--encoder=seeded", "--set=split.folds=2", "--set=split.by_site=false"]
 
@@ -99,7 +99,7 @@ def test_ctrl_c_cancels_the_array(cluster, start, lab):
 def test_slurms_refusal_and_a_task_that_always_dies_are_explained(start, lab):
     embed = ["embed", "slides", "-o", "out", *METHOD, "--slurm", "--tasks=1"]
     assert "invalid partition" in finish(start(*embed, "--sbatch=--partition=none"), 2)[1]
-    # There the node does not find the slides.
+    # In another working directory the tasks cannot find the slides, so every attempt fails.
     _, messages = finish(start(*embed, f"--sbatch=--chdir={lab.parent}", "--set=tiles.mpp=1"), 1)
     assert len(submissions(messages)) == 2 and messages.count("is not among the inputs that the node can read") == 16
     _, messages = finish(start("train", "sheet.csv", *embed[2:], f"--sbatch=--chdir={lab.parent}"), 2)

@@ -12,9 +12,11 @@ import torch
 from PIL import Image
 from sklearn import metrics
 
-# What PyTorch and scikit-learn reach with five folds by patient, less what noise may take.
+# The baselines' results in five-fold cross-validation by patient, less a margin for noise.
 TCGA_AUC = 0.963 - 0.01
 LC25000_ACCURACY = 0.962 - 0.01
+# The top of the baselines' range when whole sites are held out.
+TCGA_UNSEEN_SITES_AUC = 0.72
 
 
 def rows_of(path):
@@ -57,29 +59,30 @@ def lc25000(lungscope, data, tmp_path_factory):
 
 
 def test_tcga_matches_the_baseline_and_beats_it_on_unseen_sites(tcga):
-    found = read_metrics(tcga)
-    assert found["cases"] == 626
-    assert found["macro_auc"]["value"] >= TCGA_AUC
-    assert found["sites"]["unseen"]["macro_auc"]["value"] > 0.72
-    assert found["sites"]["test"]["p_value"] < 0.01
+    reported = read_metrics(tcga)
+    assert reported["cases"] == 626
+    assert reported["macro_auc"]["value"] >= TCGA_AUC
+    assert reported["sites"]["unseen"]["macro_auc"]["value"] > TCGA_UNSEEN_SITES_AUC
+    assert reported["sites"]["test"]["p_value"] < 0.01
 
 
 def test_lc25000_matches_the_baseline(lc25000):
-    found = read_metrics(lc25000)
-    assert found["cases"] == 2240
-    assert found["accuracy"]["value"] >= LC25000_ACCURACY
+    reported = read_metrics(lc25000)
+    assert reported["cases"] == 2240
+    assert reported["accuracy"]["value"] >= LC25000_ACCURACY
 
 
 def test_lc25000_is_mostly_confident_and_then_right(lc25000):
-    found = read_metrics(lc25000)
-    assert found["statuses"]["confident"] >= 0.8 * found["cases"]
-    assert found["confident_accuracy"]["value"] >= 0.97
-    assert found["statuses"]["out_of_scope"] + found["statuses"]["inadequate"] <= 0.05 * found["cases"]
-    assert all(entry["covered"]["value"] >= 0.95 for entry in found["coverage"]["classes"])
+    reported = read_metrics(lc25000)
+    assert reported["statuses"]["confident"] >= 0.8 * reported["cases"]
+    assert reported["confident_accuracy"]["value"] >= 0.97
+    assert reported["statuses"]["out_of_scope"] + reported["statuses"]["inadequate"] <= 0.05 * reported["cases"]
+    assert all(entry["covered"]["value"] >= 0.95 for entry in reported["coverage"]["classes"])
 
 
 def test_a_runs_metrics_are_scikit_learns_for_its_table(lc25000):
-    rows, found = rows_of(lc25000 / "predictions.csv"), read_metrics(lc25000)
+    rows = rows_of(lc25000 / "predictions.csv")
+    reported = read_metrics(lc25000)
     truth, predicted = ([row[column] for row in rows] for column in ("label", "prediction"))
     probabilities = [[float(row[f"p_{name}"]) for name in sorted(set(truth))] for row in rows]
     expected = {
@@ -89,7 +92,7 @@ def test_a_runs_metrics_are_scikit_learns_for_its_table(lc25000):
         "weighted_f1": metrics.f1_score(truth, predicted, average="weighted"),
         "kappa": metrics.cohen_kappa_score(truth, predicted),
     }
-    assert {name: found[name]["value"] for name in expected} == pytest.approx(expected, abs=1e-12)
+    assert {name: reported[name]["value"] for name in expected} == pytest.approx(expected, abs=1e-12)
 
 
 def test_a_lung_model_gives_no_call_on_other_organs_or_on_glass(lungscope, lc25000, data, tmp_path):
@@ -109,12 +112,12 @@ def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungs
         f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")
     ]
     lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy-scratch-cnn", "-o", tmp_path, *quick)
-    found = read_metrics(tmp_path)
-    assert found["macro_auc"]["value"] > 0.96
-    assert found["confident_accuracy"]["value"] > 0.95
+    reported = read_metrics(tmp_path)
+    assert reported["macro_auc"]["value"] > 0.96
+    assert reported["confident_accuracy"]["value"] > 0.95
     (skin,) = diagnose(lungscope, tmp_path, data / "slides" / "cmu-1-small-region.svs")
     (neck,) = diagnose(lungscope, tmp_path, data / "slides" / "tcga-jpeg2000-no-scale.svs", "--slide-mpp", 0.25)
-    assert (skin["status"], neck["status"]) == ("out_of_scope", "out_of_scope")
+    assert [(case["status"], case["call"]) for case in (skin, neck)] == [("out_of_scope", None)] * 2
 
 
 def test_lower_precision_costs_at_most_half_a_point_of_accuracy(lungscope, lc25000, data, tmp_path):

@@ -36,7 +36,8 @@ def seed_of(row):
 
 def axial_crop(path, seed):
     image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(path) if path.is_dir() else path)
-    origin, identity = seed - [24.5, 24.5, 0], np.eye(3).ravel()
+    origin = seed - [24.5, 24.5, 0]
+    identity = np.eye(3).ravel()
     crop = sitk.Resample(
         image, [50, 50, 1], sitk.Transform(), sitk.sitkLinear, origin, [1, 1, 1], identity, -1000, sitk.sitkFloat32
     )
@@ -45,10 +46,13 @@ def axial_crop(path, seed):
 
 def test_the_published_crop_is_simpleitks(data, lungscope, tmp_path):
     for row in rows(data / "ct/cohort.csv"):
-        scan, out = data / "ct" / row["path"], tmp_path / row["path"]
+        scan = data / "ct" / row["path"]
+        out = tmp_path / row["path"]
         point = ",".join(map(str, seed_of(row)))
         lungscope("tile", scan, "--recipe", "ct-vgg16", "--seed-point", point, "--images", "-o", out)
-        [picture], [stored], expected = out.glob("*/*.png"), out.glob("*.h5"), axial_crop(scan, seed_of(row))
+        [picture] = out.glob("*/*.png")
+        [stored] = out.glob("*.h5")
+        expected = axial_crop(scan, seed_of(row))
         with h5py.File(stored) as file:
             assert np.abs(file["hu"][0] - expected).max() < 1
         grey = (expected.clip(-1000, 400) + 1000) / 1400 * 255
@@ -85,19 +89,20 @@ def test_the_default_views_are_steadier_than_one_crop_when_the_seed_moves(data, 
 @pytest.fixture(scope="module")
 def radiomics(data, lungscope, tmp_path_factory):
     folder = tmp_path_factory.mktemp("radiomics")
-    table, clinical = data / "tables/lung1-radiomics.csv", data / "tables/lung1-clinical.csv"
+    table = data / "tables/lung1-radiomics.csv"
+    clinical = data / "tables/lung1-clinical.csv"
     drop = ["--set", "classes.drop=Other"]
     lungscope("train", table, "--recipe", "ct-radiomics", *drop, "--clinical", clinical, "-o", folder / "run")
-    sides = {row["case"]: row["fold"] for row in rows(folder / "run/splits.csv")}
-    return folder, [row | {"side": sides.get(row["roi"])} for row in rows(table)], clinical
+    partitions = {row["case"]: row["fold"] for row in rows(folder / "run/splits.csv")}
+    return folder, [row | {"partition": partitions.get(row["roi"])} for row in rows(table)], clinical
 
 
-def test_a_table_goes_through_the_chain_as_in_scikit_learn(radiomics):
+def test_the_aucs_of_knn_on_a_table_and_of_age_alone_equal_scikit_learns(radiomics):
     folder, table, clinical = radiomics
-    table = [row for row in table if row["side"]]
+    table = [row for row in table if row["partition"]]
     features = np.array([[float(row[name]) for name in row if name.startswith("original")] for row in table])
     is_scc = np.array([row["histology"].startswith("squamous") for row in table])
-    train = np.array([row["side"] == "train" for row in table])
+    train = np.array([row["partition"] == "train" for row in table])
     scaled = StandardScaler().fit(features[train]).transform(features)
     components = PCA(0.95).fit(scaled[train]).transform(scaled)
     kept = components[:, Lasso(0.01).fit(components[train], is_scc[train]).coef_ != 0]
@@ -107,16 +112,16 @@ def test_a_table_goes_through_the_chain_as_in_scikit_learn(radiomics):
     known = ~np.isnan(age[:, 0])
     by_age = LogisticRegression().fit(age[train & known], is_scc[train & known]).predict_proba(age[~train & known])
 
-    contenders = json.loads((folder / "run/metrics.json").read_text())["contests"][0]["contenders"]
-    aucs = {entry["name"]: entry["auc"]["value"] for entry in contenders}
+    candidates = json.loads((folder / "run/metrics.json").read_text())["contests"][0]["contenders"]
+    aucs = {entry["name"]: entry["auc"]["value"] for entry in candidates}
     assert len(aucs) == 6
-    assert contenders[0]["auc"]["value"] == pytest.approx(roc_auc_score(is_scc[~train], votes))
+    assert candidates[0]["auc"]["value"] == pytest.approx(roc_auc_score(is_scc[~train], votes))
     assert aucs["age"] == pytest.approx(roc_auc_score(is_scc[~train & known], by_age[:, 1]))
 
 
 def test_a_model_of_two_classes_is_tested_on_other_histologies_as_in_scipy(radiomics, lungscope):
     folder, table, _ = radiomics
-    unseen = [{name: row[name] for name in row if name != "side"} for row in table if row["side"] != "train"]
+    unseen = [{name: row[name] for name in row if name != "partition"} for row in table if row["partition"] != "train"]
     sheet = write(folder / "unseen.csv", [row for row in unseen if row["histology"] not in ("", "NA")])
     lungscope("evaluate", folder / "run", sheet, "-o", folder / "test")
     scores = {}
@@ -154,7 +159,7 @@ def seed_notes(lungscope, sheet, folder):
     return [line for line in messages.splitlines() if "the seed" in line]
 
 
-def test_real_tumours_are_near_the_lung(data, lungscope, tmp_path):
+def test_of_the_real_tumours_seeds_only_one_in_an_open_cyst_is_queried(data, lungscope, tmp_path):
     assert seed_notes(lungscope, data / "ct/cohort.csv", tmp_path / "whole") == []
     # This tumour's centre lies in a cyst that is open to the lung on one side.
     [note] = seed_notes(lungscope, data / "ct-two-sites/cohort.csv", tmp_path / "cubes")

@@ -22,8 +22,8 @@ SEED = (-74.47, 16.36, -18.73)
 def crop(example):
     def run(scan, seed, planes=PLANES, side=50, spacing=1):
         seed = seed if isinstance(seed, str) else ",".join(map(str, seed))
-        found = json.loads(example("crop", scan, seed, side, spacing, *planes))
-        return found | {plane: np.reshape(found[plane], (side, side)) for plane in planes}
+        ours = json.loads(example("crop", scan, seed, side, spacing, *planes))
+        return ours | {plane: np.reshape(ours[plane], (side, side)) for plane in planes}
 
     return run
 
@@ -38,16 +38,17 @@ def slices(data):
     return read_slices(data / "ct" / "LUNG1-002")
 
 
-def assert_as_simpleitk(found, image, seed):
+def assert_as_simpleitk(ours, image, seed):
     for plane in PLANES:
         expected = simpleitk_crop(image, seed, plane)
         assert expected.std() > 10
-        assert np.abs(found[plane] - expected).max() < 0.1, plane
+        assert np.abs(ours[plane] - expected).max() < 0.1, plane
 
 
 def turned(image, degrees):
     """The same voxels, turned about the seed."""
-    image, turn = sitk.Image(image), Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+    image = sitk.Image(image)
+    turn = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
     image.SetDirection((turn @ np.reshape(image.GetDirection(), (3, 3))).ravel().tolist())
     image.SetOrigin((turn @ np.subtract(image.GetOrigin(), SEED) + SEED).tolist())
     return image
@@ -64,10 +65,11 @@ def test_every_real_scan_crops_as_simpleitk_does(data, crop):
         rows = list(csv.DictReader(file))
     assert len(rows) == 6
     for row in rows:
-        path, seed = data / "ct" / row["path"], [float(row[f"seed_{axis}"]) for axis in "xyz"]
-        found = crop(path, seed)
-        assert_as_simpleitk(found, simpleitk_read(path), seed)
-        assert found["check"]["doubt"] is None and 0 < found["check"]["hu"] < 60
+        path = data / "ct" / row["path"]
+        seed = [float(row[f"seed_{axis}"]) for axis in "xyz"]
+        ours = crop(path, seed)
+        assert_as_simpleitk(ours, simpleitk_read(path), seed)
+        assert ours["check"]["doubt"] is None and 0 < ours["check"]["hu"] < 60
 
 
 def test_a_real_seed_given_as_ras_is_told_so(data, crop):
@@ -86,7 +88,7 @@ def test_a_crop_over_the_edge_is_padded_as_simpleitk_pads(data, crop, volume):
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.nhdr", "a.mha", "a.mhd"])
-def test_flipped_reordered_and_oblique_volumes(crop, volume, tmp_path, name):
+def test_flipped_reordered_and_oblique_volumes_crop_as_simpleitk_does(crop, volume, tmp_path, name):
     copies = [sitk.DICOMOrient(volume, order) for order in ["RAI", "LAS", "ASL"]]
     copies += [turned(volume, (20, -35, 110)), sitk.Cast(turned(copies[1], (0, 15, 0)), sitk.sitkFloat64)]
     for number, image in enumerate(copies):
@@ -112,7 +114,8 @@ def test_nifti_as_nibabel_writes_it(crop, volume, tmp_path, kind, order, form):
 @pytest.mark.parametrize("codes", [(1, 1), (1, 2), (2, 1), (2, 2)])
 def test_a_qform_and_an_sform_that_differ_are_taken_as_simpleitk_takes_them(data, crop, tmp_path, codes):
     written = nibabel.load(data / "ct" / "LUNG1-002.nii.gz")
-    qform, sform = written.affine.copy(), written.affine.copy()
+    qform = written.affine.copy()
+    sform = written.affine.copy()
     sform[:3, 3] += 7
     written.set_qform(qform, code=codes[0])
     written.set_sform(sform, code=codes[1])
@@ -120,7 +123,7 @@ def test_a_qform_and_an_sform_that_differ_are_taken_as_simpleitk_takes_them(data
     assert_as_simpleitk(crop(tmp_path / "a.nii", SEED), sitk.ReadImage(tmp_path / "a.nii"), SEED)
 
 
-def test_an_oblique_and_flipped_series(crop, slices, tmp_path):
+def test_an_oblique_and_flipped_series_crops_as_simpleitk_does(crop, slices, tmp_path):
     turn = Rotation.from_euler("xyz", (25, 170, -40), degrees=True).as_matrix()
     for image in slices:
         image.ImagePositionPatient = (turn @ np.subtract(image.ImagePositionPatient, SEED) + SEED).round(6).tolist()
@@ -129,35 +132,36 @@ def test_an_oblique_and_flipped_series(crop, slices, tmp_path):
     assert_as_simpleitk(crop(folder, SEED), simpleitk_read(folder), SEED)
 
 
-def test_a_tilted_gantry(data, crop, slices, tmp_path):
+def test_a_tilted_gantry_crops_as_simpleitk_does_and_its_angle_is_reported(data, crop, slices, tmp_path):
     """SimpleITK's series reader drops the lean, so the leaning volume is made by hand."""
-    leaning, lean = simpleitk_read(data / "ct" / "LUNG1-002"), 0.3
+    leaning = simpleitk_read(data / "ct" / "LUNG1-002")
+    lean = 0.3
     for image in slices:
         x, y, z = image.ImagePositionPatient
         image.ImagePositionPatient = [x, round(y + lean * (z - SEED[2]), 6), z]
     leaning.SetOrigin(list(map(float, slices[0].ImagePositionPatient)))
     leaning.SetDirection([1, 0, 0, 0, 1, lean, 0, 0, 1])
-    found = crop(export(slices, tmp_path), SEED)
-    assert_as_simpleitk(found, leaning, SEED)
-    assert found["description"]["tilt_degrees"] == pytest.approx(np.degrees(np.arctan(lean)), abs=1e-3)
+    ours = crop(export(slices, tmp_path), SEED)
+    assert_as_simpleitk(ours, leaning, SEED)
+    assert ours["description"]["tilt_degrees"] == pytest.approx(np.degrees(np.arctan(lean)), abs=1e-3)
 
 
-def test_uneven_gaps(crop, slices, tmp_path):
+def test_uneven_gaps_are_interpolated_as_simpleitk_and_scipy_do(crop, slices, tmp_path):
     """SimpleITK averages uneven gaps, so it is given the two slices about the seed, and SciPy the whole stack."""
     slices = [image for number, image in enumerate(slices) if number % 5 not in (1, 2) and number % 7]
     heights = [float(image.ImagePositionPatient[2]) for image in slices]
-    found = crop(export(slices, tmp_path / "all"), SEED)
-    assert not found["description"]["even"]
+    ours = crop(export(slices, tmp_path / "all"), SEED)
+    assert not ours["description"]["even"]
 
     after = np.searchsorted(heights, SEED[2])
     pair = simpleitk_read(export(slices[after - 1 : after + 1], tmp_path / "pair"))
-    assert np.abs(found["axial"] - simpleitk_crop(pair, SEED, "axial")).max() < 0.1
+    assert np.abs(ours["axial"] - simpleitk_crop(pair, SEED, "axial")).max() < 0.1
     y, x = (float(slices[0].ImagePositionPatient[axis]) + 0.977 * np.arange(512) for axis in (1, 0))
     field = RegularGridInterpolator((heights, y, x), np.stack([image.pixel_array for image in slices]).astype(float))
     rows, columns = np.mgrid[:50, :50, :1][:2] - 24.5
     for plane, (right, down) in PLANES.items():
         points = SEED + columns * right + rows * down
-        assert np.abs(found[plane] - field(points[..., ::-1])).max() < 0.1
+        assert np.abs(ours[plane] - field(points[..., ::-1])).max() < 0.1
 
 
 def assert_as_pydicom(crop, path, tolerance=0.01):
@@ -168,15 +172,17 @@ def assert_as_pydicom(crop, path, tolerance=0.01):
         if "SharedFunctionalGroupsSequence" in image:
             shared = image.SharedFunctionalGroupsSequence[0]
             position = image.PerFrameFunctionalGroupsSequence[number].PlanePositionSequence[0]
-            spacing, orientation = shared.PixelMeasuresSequence[0], shared.PlaneOrientationSequence[0]
+            spacing = shared.PixelMeasuresSequence[0]
+            orientation = shared.PlaneOrientationSequence[0]
             values = shared.PixelValueTransformationSequence[0]
-        step, (across, down) = float(spacing.PixelSpacing[0]), np.reshape(orientation.ImageOrientationPatient, (2, 3))
+        step = float(spacing.PixelSpacing[0])
+        across, down = np.reshape(orientation.ImageOrientationPatient, (2, 3))
         centre = position.ImagePositionPatient + (across + down) * step * (image.Rows - 1) / 2
         expected = pixels * float(values.get("RescaleSlope", 1)) + float(values.get("RescaleIntercept", 0))
         expected[pixels == image.get("PixelPaddingValue", np.nan)] = -1000
-        found = crop(path, centre, ["axial"], image.Rows, step)["axial"]
+        ours = crop(path, centre, ["axial"], image.Rows, step)["axial"]
         assert expected.std() > 10
-        assert np.abs(found - expected[:, :: int(across[0])]).max() <= tolerance, path
+        assert np.abs(ours - expected[:, :: int(across[0])]).max() <= tolerance, path
 
 
 def test_sample_files_decode_as_pydicom_decodes_them(data, crop, tmp_path):
@@ -188,7 +194,8 @@ def test_sample_files_decode_as_pydicom_decodes_them(data, crop, tmp_path):
                 crop(path, SEED)
             # A modality and an intercept make it CT, and leave its coding as it is.
             image = pydicom.dcmread(path)
-            image.Modality, path = "CT", tmp_path / path.name
+            image.Modality = "CT"
+            path = tmp_path / path.name
             image.save_as(path)
             with pytest.raises(AssertionError, match=r"not a CT scan \(it has values from 127 to 2145"):
                 crop(path, SEED)
@@ -199,9 +206,11 @@ def test_sample_files_decode_as_pydicom_decodes_them(data, crop, tmp_path):
 
 @pytest.mark.parametrize("syntax", [*CODINGS.values(), uid.JPEGLossless, uid.DeflatedExplicitVRLittleEndian])
 @pytest.mark.parametrize("name", ["ct/A0001/1-31.dcm", "ct/LUNG1-002/78.dcm", "dicom/693_UNCR.dcm"])
-def test_each_transfer_syntax_of_unsigned_and_signed_slices(data, crop, tmp_path, syntax, name):
+def test_unsigned_and_signed_slices_decode_as_in_pydicom_in_each_syntax(data, crop, tmp_path, syntax, name):
     image = pydicom.dcmread(data / name)
-    image.PixelData, image.Rows, image.Columns = image.pixel_array[:192, :192].tobytes(), 192, 192
+    image.PixelData = image.pixel_array[:192, :192].tobytes()
+    image.Rows = 192
+    image.Columns = 192
     assert_as_pydicom(crop, save(recode(image, syntax), tmp_path / "a.dcm"))
 
 
@@ -215,7 +224,7 @@ def test_lossy_codings_agree_to_rounding(data, crop, tmp_path, syntax, options):
 
 
 @pytest.mark.parametrize("has_table", [True, False])
-def test_enhanced_frames_in_several_fragments(data, crop, tmp_path, has_table):
+def test_enhanced_frames_in_several_fragments_decode_as_in_pydicom(data, crop, tmp_path, has_table):
     image = pydicom.dcmread(data / "dicom" / "eCT_Supplemental.dcm")
     image.compress(uid.JPEGLSLossless)
     frames = list(generate_frames(image.PixelData, number_of_frames=2))
@@ -228,7 +237,8 @@ def test_htj2k_is_called_unsupported_under_either_syntax(data, crop, tmp_path, s
     image = pydicom.dcmread(data / "dicom" / "CT_small.dcm")
     coded = imagecodecs.htj2k_encode(image.pixel_array, reversible=True)
     image = recode(image, uid.JPEG2000Lossless)
-    image.PixelData, image.file_meta.TransferSyntaxUID = encapsulate([bytes(coded)]), syntax
+    image.PixelData = encapsulate([bytes(coded)])
+    image.file_meta.TransferSyntaxUID = syntax
     with pytest.raises(AssertionError, match="HTJ2K.* is unsupported"):
         crop(save(image, tmp_path / "a.dcm"), SEED)
 
@@ -237,9 +247,9 @@ def test_copies_in_every_lossless_coding_are_one_series(data, crop, slices, tmp_
     slices = sorted(slices, key=lambda image: abs(image.ImagePositionPatient[2] - SEED[2]))[:4]
     for name, syntax in CODINGS.items():
         export([recode(image, syntax) for image in slices], tmp_path / name)
-    found = crop(tmp_path, SEED, ["axial"])
-    assert found["description"]["slices"] == 4
-    assert np.array_equal(found["axial"], crop(data / "ct" / "LUNG1-002", SEED, ["axial"])["axial"])
+    ours = crop(tmp_path, SEED, ["axial"])
+    assert ours["description"]["slices"] == 4
+    assert np.array_equal(ours["axial"], crop(data / "ct" / "LUNG1-002", SEED, ["axial"])["axial"])
 
 
 def test_padding_that_simpleitk_carries_into_a_volume_reads_as_in_the_dicom(data, crop, tmp_path):
@@ -263,26 +273,29 @@ def test_real_scans_that_are_wrongly_rescaled_are_refused(data, crop, tmp_path, 
 
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "a.mha"])
 def test_a_mask_of_two_layers_as_simpleitk_writes_it(data, crop, volume, tmp_path, name):
-    layers, shapes = [volume < -400, volume > 200], sitk.LabelShapeStatisticsImageFilter()
+    layers = [volume < -400, volume > 200]
+    shapes = sitk.LabelShapeStatisticsImageFilter()
     sitk.WriteImage(sitk.Compose(layers), tmp_path / name)
     shapes.ComputePerimeterOff()
     shapes.Execute(layers[0])
-    found = crop(data / "ct" / "LUNG1-002.nii.gz", f"{tmp_path / name}#layer 0 label 1", planes=[])
-    assert list(found["seed"].values()) == pytest.approx(shapes.GetCentroid(1), abs=1e-3)
+    ours = crop(data / "ct" / "LUNG1-002.nii.gz", f"{tmp_path / name}#layer 0 label 1", planes=[])
+    assert list(ours["seed"].values()) == pytest.approx(shapes.GetCentroid(1), abs=1e-3)
 
 
 def test_the_centre_of_a_mask_is_simpleitks(data, crop):
-    mask, shapes = data / "ct" / "pyradiomics-lung1-mask.nrrd", sitk.LabelShapeStatisticsImageFilter()
+    mask = data / "ct" / "pyradiomics-lung1-mask.nrrd"
+    shapes = sitk.LabelShapeStatisticsImageFilter()
     shapes.ComputePerimeterOff()
     shapes.Execute(sitk.ReadImage(mask))
-    found = crop(data / "ct" / "pyradiomics-lung1.nrrd", str(mask), planes=[])
-    assert list(found["seed"].values()) == pytest.approx(shapes.GetCentroid(1), abs=1e-6)
+    ours = crop(data / "ct" / "pyradiomics-lung1.nrrd", str(mask), planes=[])
+    assert list(ours["seed"].values()) == pytest.approx(shapes.GetCentroid(1), abs=1e-6)
     with pytest.raises(AssertionError, match="not a CT scan"):
         crop(mask, SEED)
 
 
-def test_real_point_lists(data, crop):
-    scan, folder = data / "dicom" / "CT_small.dcm", data / "markups"
+def test_real_point_lists_give_the_named_point_and_need_a_name(data, crop):
+    scan = data / "dicom" / "CT_small.dcm"
+    folder = data / "markups"
     rows = [row for row in csv.reader((folder / "points.fcsv").read_text().splitlines()) if row[0][0] != "#"]
     points = json.loads((folder / "points.mrk.json").read_text())["markups"][0]["controlPoints"]
     expected = {f"points.fcsv#{row[12]}": np.array(row[1:4], float) * (-1, -1, 1) for row in rows}

@@ -14,11 +14,12 @@ from slides import compose
 def test_features_are_those_of_openslide_and_timm(lungscope, data, tmp_path):
     slide = data / "slides" / "cmu-1-small-region.svs"
     weights = hf_hub_download("timm/resnet50.tv_in1k", "model.safetensors")
-    # At the tile's own size no resampling stands between the two.
+    # Tiles are cut at the encoder's input size, so that neither side resamples them.
     lungscope("embed", slide, "-o", tmp_path, "--precision", "f32", "--encoder", weights, "--set", "tiles.size=224")
     path = tmp_path / "cmu-1-small-region.h5"
     with h5py.File(path) as file:
-        features, coords = file["features"][:], file["coords"][:]
+        features = file["features"][:]
+        coords = file["coords"][:]
         assert file["coords"].attrs["patch_size_level0"] == 224
     assert (features.dtype, coords.dtype, features.shape[1]) == (np.float32, np.int64, 1024)
     tiles = Tiles(str(slide), str(path), 224)

@@ -10,7 +10,7 @@ import pytest
 from measure import RELEASE
 
 
-def answer(*arguments, status=2):
+def run_in_100_mb(*arguments, status=2):
     command = ["/usr/bin/time", "-f", "%M", RELEASE / "lungscope", *arguments]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == status and int(done.stderr.split()[-1]) < 100_000, done.stderr
@@ -18,25 +18,25 @@ def answer(*arguments, status=2):
 
 
 def test_a_sheet_is_read_up_to_its_limit_and_a_table_past_its_own_is_not_loaded(lungscope, tmp_path):
-    """The files are all namesakes, which is the most work to name."""
+    """Every row has the same file name, which is the worst case for giving each case a unique id."""
     table = tmp_path / "a.csv"
     table.write_text("A title\npath,label\n" + "a.svs,ADC\n,\n" * 200_000, "utf-16")
     assert '"cases":200000' in lungscope("inspect", table, "--json").stdout
     table.write_text("label,prediction\n" + "ADC,SCC\n" * 5_000_001)
-    assert "over 5000000 rows" in answer("score", table, "-o", tmp_path)
+    assert "over 5000000 rows" in run_in_100_mb("score", table, "-o", tmp_path)
     table.unlink()
 
 
-def test_a_workbook_costs_what_its_cells_do(tmp_path):
+def test_a_sparse_workbook_is_read_and_one_that_unpacks_to_over_500_mb_is_refused(tmp_path):
     book = openpyxl.Workbook()
     for row in [["path", "label", "patient"], ["a.svs", "ADC", 7]]:
         book.active.append(row)
     book.active["CZZ30000"] = " "
     book.save(tmp_path / "a.xlsx")
-    assert '"cases":1' in answer("inspect", tmp_path / "a.xlsx", "--json", status=0)
+    assert '"cases":1' in run_in_100_mb("inspect", tmp_path / "a.xlsx", "--json", status=0)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("xl/padding.xml", bytes(501 << 20))
-    assert "unpacks to over 500 MB" in answer("inspect", tmp_path / "a.xlsx")
+    assert "unpacks to over 500 MB" in run_in_100_mb("inspect", tmp_path / "a.xlsx")
 
 
 @pytest.mark.parametrize("fault", ["features", "coords", "unfinished"])
@@ -56,4 +56,4 @@ def test_a_chunk_that_claims_gigabytes_or_was_never_written_is_refused(tmp_path,
         path.write_bytes(damaged)
     (tmp_path / "a.csv").write_text("path,label,patient\na.h5,ADC,1\n")
     job = ["inspect", path] if fault == "coords" else ["train", tmp_path / "a.csv", "-o", tmp_path / "run"]
-    assert "is damaged or was never finished" in answer(*job, "--cache", tmp_path)
+    assert "is damaged or was never finished" in run_in_100_mb(*job, "--cache", tmp_path)

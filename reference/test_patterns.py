@@ -8,11 +8,12 @@ import tifffile
 from PIL import Image
 
 STAND_INS = {"ADC": "acinar", "SCC": "solid", "benign": "normal"}
-ROWS, COLUMNS, SIDE = 6, 10, 224
+ROWS = 6
+SIDE = 224
 
 
 def compose(path, images, columns, rng):
-    """Whole columns of each class, with the tumour's annotated. Gives the share of solid."""
+    """Writes a slide with whole columns of each class, and annotates the tumour. Returns its solid fraction."""
     labels = np.repeat(list(STAND_INS), columns)
     grid = [[np.asarray(Image.open(rng.choice(images[label]))) for label in labels] for _ in range(ROWS)]
     pixels = np.concatenate([np.concatenate(row, axis=1) for row in grid])
@@ -41,7 +42,7 @@ def test_held_out_shares_are_within_two_points_on_average_and_seven_on_every_sli
         rows = list(csv.DictReader(file))
 
     def images(is_wanted):
-        """No photograph stands in two training slides, or in a training and a new one."""
+        """Splits the images by source photograph, so that none is in two training slides, or in training and test."""
         chosen = [row for row in rows if is_wanted(int(row["patient"].rsplit("_", 1)[1]) % 30)]
         return {
             label: [data / "lc25000" / row["path"] for row in chosen if row["label"] == label] for label in STAND_INS

@@ -45,7 +45,8 @@ def test_the_wheels_command_has_the_binarys_version_and_exit_status(package, sit
 
 def test_jobs_write_what_the_command_writes(package, lungscope, demo, slide, seeded, tmp_path):
     method = ["--encoder=seeded", *(f"--set={key}={str(value).lower()}" for key, value in QUICK.items())]
-    train, test = demo / "synthetic-train.csv", demo / "synthetic-test.csv"
+    train = demo / "synthetic-train.csv"
+    test = demo / "synthetic-test.csv"
     model = package.train(train, tmp_path / "python/train", seeded, cache=tmp_path / "cache")
     package.evaluate(model, test, tmp_path / "python/evaluate", by="site")
     [answer] = package.diagnose(model, slide, tmp_path / "python/diagnose")
@@ -76,7 +77,7 @@ def test_a_scan_is_cropped_at_its_seed_as_by_the_command(package, lungscope, tmp
 
 
 @pytest.mark.parametrize("stain", ["none", "macenko"])
-def test_arrays_are_the_files_own(package, data, stain, tmp_path):
+def test_arrays_equal_those_in_the_feature_file(package, data, stain, tmp_path):
     path = data / "slides" / "cmu-1-small-region.svs"
     recipe = package.Recipe("biopsy", {"tiles.stain": stain}, encoder="seeded")
     [embedded] = package.embed(path, tmp_path, recipe)
@@ -106,7 +107,8 @@ def test_the_manuals_examples_run(package, demo, slide, tmp_path, monkeypatch):
 
 
 def test_mistakes_are_exceptions_that_name_the_cause(package, demo, slide, seeded, tmp_path):
-    model, tile = demo / "model", np.zeros((1, 31, 31, 3), np.uint8)
+    model = demo / "model"
+    tile = np.zeros((1, 31, 31, 3), np.uint8)
     width = package.inspect(model)["features"]
     for kind, cause, mistake in [
         (package.Error, "nothing.svs", lambda: package.Slide("nothing.svs")),
@@ -141,7 +143,8 @@ def test_a_bad_case_is_raised_after_the_others_are_done(package, slide, seeded, 
 class Markup(html.parser.HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.tags, self.text = {}, ""
+        self.tags = {}
+        self.text = ""
         self.feed(source)
 
     def handle_starttag(self, tag, attrs):
@@ -153,7 +156,8 @@ class Markup(html.parser.HTMLParser):
 
 def test_results_display_and_names_stay_text(package, demo, slide, seeded, tmp_path):
     named = shutil.copy(slide, tmp_path / f"{NAME}.svs")
-    embedded, answers = package.embed(named, tmp_path / "features", seeded), package.diagnose(demo / "model", named)
+    embedded = package.embed(named, tmp_path / "features", seeded)
+    answers = package.diagnose(demo / "model", named)
     for result in [package.Slide(named), embedded, embedded[0], answers, answers[0]]:
         shown = Markup(result._repr_html_())
         assert set(shown.tags) == {"table", "tr", "th", "td"} and NAME in shown.text
@@ -174,7 +178,8 @@ def test_ctrl_c_from_another_thread_stops_training_and_leaves_no_half_file(packa
             if any(tmp_path.glob(awaited)):
                 return os.kill(os.getpid(), signal.SIGINT)
 
-    over, settings = threading.Event(), {"train.epochs": 10_000, "train.patience": 0, "encoder.input": 64}
+    over = threading.Event()
+    settings = {"train.epochs": 10_000, "train.patience": 0, "encoder.input": 64}
     endless = package.Recipe(recipe, settings, encoder="seeded")
     # A job in the background of a shell starts with Ctrl-C ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -194,7 +199,7 @@ def test_notes_are_logged_once(package, slide, seeded, tmp_path, caplog):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_can_run_jobs_and_read_tiles(package, slide, seeded, tmp_path):
+def test_a_forked_worker_can_read_and_encode_a_tile(package, slide, seeded, tmp_path):
     tiles = package.Slide(slide).tiles(seeded)
     features = package.encode([tiles[0]], seeded)
 

@@ -67,7 +67,7 @@ def from_array(pixels):
     return lambda x, y: pixels[y : y + 256, x : x + 256]
 
 
-def worst(ours, theirs):
+def max_difference(ours, theirs):
     assert ours
     return max(np.abs(tile.astype(int) - theirs(*at)).max() for at, tile in ours.items())
 
@@ -76,20 +76,20 @@ def worst(ours, theirs):
 @pytest.mark.parametrize(("name", "tolerance"), [(CMU, 0), ("slides/cmu-1-wrong-scale.tiff", 0), (TCGA, 1)])
 def test_real_slides_match_openslide(data, tiles, name, tolerance):
     ours, _ = tiles(data / name, slide_mpp=0.499)
-    assert worst(ours, from_openslide(data / name, 256)) <= tolerance
+    assert max_difference(ours, from_openslide(data / name, 256)) <= tolerance
 
 
 @pytest.mark.parametrize("name", ["cmu-1-jpeg2000.tiff", "ome/jpeg2000.ome.tiff", "ome/lzw.ome.tiff"])
 def test_real_slides_that_openslide_cannot_open_match_tifffile(data, tiles, name):
     ours, _ = tiles(data / "slides" / name, slide_mpp=0.5)
-    assert worst(ours, from_array(tifffile.imread(data / "slides" / name, key=0))) <= 1
+    assert max_difference(ours, from_array(tifffile.imread(data / "slides" / name, key=0))) <= 1
 
 
 @pytest.mark.parametrize("coding", ["rgb", "4:4:4", "4:2:2", "4:2:0"])
 @pytest.mark.parametrize(("tile", "quality", "bigtiff"), [(240, 30, False), (256, 100, True), (512, 80, True)])
 def test_jpeg_codings_match_openslide_exactly(tmp_path, lung, tiles, coding, tile, quality, bigtiff):
     path = write_aperio(tmp_path / "a.svs", lung, 0.5, tile, coding, quality, bigtiff=bigtiff)
-    assert worst(tiles(path)[0], from_openslide(path, 256)) == 0
+    assert max_difference(tiles(path)[0], from_openslide(path, 256)) == 0
 
 
 def test_ycbcr_jpeg_2000_matches_openslide(tmp_path, lung, tiles):
@@ -100,7 +100,7 @@ def test_ycbcr_jpeg_2000_matches_openslide(tmp_path, lung, tiles):
     layout = {"shape": ycbcr.shape, "dtype": "u1", "tile": (256, 256), "photometric": "rgb", "metadata": None}
     tifffile.imwrite(path, stored, compression=33003, description="Aperio\n|MPP = 0.5", **layout)
     ours, _ = tiles(path)
-    assert worst(ours, from_openslide(path, 256)) <= 3
+    assert max_difference(ours, from_openslide(path, 256)) <= 3
     assert max(np.abs(tile.astype(int) - from_array(lung)(*at)).mean() for at, tile in ours.items()) < 3
 
 
@@ -109,7 +109,7 @@ def test_subsampled_jpeg_2000_matches_openslide(tmp_path, tiles):
     path = tmp_path / "a.svs"
     layout = {"shape": (256, 256, 3), "dtype": "u1", "tile": (64, 64), "photometric": "rgb", "metadata": None}
     tifffile.imwrite(path, iter([stored] * 16), compression=33003, description="Aperio\n|MPP = 0.5", **layout)
-    assert worst(tiles(path)[0], from_openslide(path, 256)) <= 3
+    assert max_difference(tiles(path)[0], from_openslide(path, 256)) <= 3
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_generic_tiff_matches_pillow(tmp_path, lung, tiles, channels, options):
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     ours, report = tiles(path)
     assert report["slide"]["stated_mpp"] == 0.5
-    assert worst(ours, from_array(np.asarray(on_white))) <= (4 if options.get("compression") == "jpeg" else 1)
+    assert max_difference(ours, from_array(np.asarray(on_white))) <= (4 if options.get("compression") == "jpeg" else 1)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_plain_images_match_pillow(tmp_path, lung, tiles, name, mode, options):
     Image.fromarray(lung[:530, :515]).convert(mode).save(tmp_path / name, dpi=(300, 300), **options)
     ours, report = tiles(tmp_path / name)
     assert report["slide"]["stated_mpp"] is None
-    assert worst(ours, from_array(np.asarray(Image.open(tmp_path / name).convert("RGB")))) <= 2
+    assert max_difference(ours, from_array(np.asarray(Image.open(tmp_path / name).convert("RGB")))) <= 2
 
 
 def test_a_pyramid_in_subifds_is_used(tmp_path, lung, tiles):
@@ -159,7 +159,7 @@ def test_a_pyramid_in_subifds_is_used(tmp_path, lung, tiles):
         file.write(lung, tile=(256, 256), subifds=1)
         file.write(reduced, tile=(256, 256), subfiletype=1)
     ours, _ = tiles(tmp_path / "a.tif", slide_mpp=0.25)
-    assert worst(ours, lambda x, y: from_array(reduced)(x // 2, y // 2)) == 0
+    assert max_difference(ours, lambda x, y: from_array(reduced)(x // 2, y // 2)) == 0
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_a_pyramid_in_subifds_is_used(tmp_path, lung, tiles):
 def test_resampling_matches_pillow(data, tiles, slide_mpp, output, side):
     ours, report = tiles(data / CMU, slide_mpp=slide_mpp, output_size=output)
     assert report["side_level0"] == side
-    assert worst(ours, from_openslide(data / CMU, side, output)) <= 2
+    assert max_difference(ours, from_openslide(data / CMU, side, output)) <= 2
 
 
 def test_openslide_reads_the_slides_that_we_write(tmp_path, lung, example, tiles):
@@ -184,7 +184,7 @@ def test_openslide_reads_the_slides_that_we_write(tmp_path, lung, example, tiles
         # Subsampled colour is too coarse to compare at the small levels.
         expected = np.asarray(Image.fromarray(lung).convert("L").resize((side, side), Image.BOX), float)
         assert np.abs(slide.read_region((0, 0), level, (side, side)).convert("L") - expected).mean() < 5
-    assert worst(tiles(path, mpp=2)[0], from_openslide(path, 256, level=1)) == 0
+    assert max_difference(tiles(path, mpp=2)[0], from_openslide(path, 256, level=1)) == 0
 
 
 @pytest.fixture(scope="module")
@@ -219,12 +219,14 @@ def test_decoding_at_reduced_size_passes_the_one_pixel_test(
             tifffile.imwrite(path := tmp_path / "a.svs", stored, compression=33005, description="Aperio", **layout)
     ours, report = tiles(path, slide_mpp=slide_mpp, output_size=output)
     darkest = sorted(ours, key=lambda at: ours[at].mean())[:3]
-    theirs, pixel = from_openslide(path, report["side_level0"], output), round(report["side_level0"] / output)
+    theirs = from_openslide(path, report["side_level0"], output)
+    pixel = round(report["side_level0"] / output)
     expected = encode([theirs(x, y) for x, y in darkest])
 
     def change(images):
         return ((encode(images) - expected).norm(dim=1) / expected.norm(dim=1)).mean().item()
 
-    short_cut, shift = change([ours[at] for at in darkest]), change([theirs(x + pixel, y) for x, y in darkest])
+    short_cut = change([ours[at] for at in darkest])
+    shift = change([theirs(x + pixel, y) for x, y in darkest])
     print(f"short cut {short_cut:.1%}, one pixel {shift:.1%}")
     assert short_cut < shift

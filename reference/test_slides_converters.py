@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image, ImageCms
 from pydicom import uid
 from scipy.ndimage import gaussian_filter
-from test_slides import from_array, lung, tiles, worst  # noqa: F401
+from test_slides import from_array, lung, max_difference, tiles  # noqa: F401
 from test_slides_scanners import refusal
 
 # ruff: noqa: F811
@@ -52,7 +52,7 @@ def test_codecs_give_the_picture(tmp_path, pixels, tiles, layout, options, toler
 def test_twelve_bits_in_sixteen_give_the_picture(tmp_path, pixels, tiles, layout, byteorder):
     options = {"compression": "deflate", "predictor": True, "byteorder": byteorder}
     tifffile.imwrite(tmp_path / "a.tif", pixels.astype(np.uint16) << 4, **SCALE, **layout, **options)
-    assert worst(tiles(tmp_path / "a.tif")[0], from_array(pixels)) <= 1
+    assert max_difference(tiles(tmp_path / "a.tif")[0], from_array(pixels)) <= 1
 
 
 @pytest.mark.parametrize("transform", [ycbcr, np.asarray])

@@ -65,7 +65,8 @@ def ome(path, side):
         entries = [tags[name].offset for name in ("TileOffsets", "TileByteCounts")]
         for name in ("ImageWidth", "ImageLength"):
             tags[name].overwrite(side, dtype="I")
-    count, end = 3 * (side // 256) ** 2, path.stat().st_size
+    count = 3 * (side // 256) ** 2
+    end = path.stat().st_size
     with open(path, "r+b") as file:
         file.truncate(end + 4 * count)
         for entry in entries:

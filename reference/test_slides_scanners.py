@@ -16,7 +16,7 @@ import tifffile
 from conftest import RELEASE
 from PIL import Image
 from pydicom import uid
-from test_slides import CMU, from_array, from_openslide, lung, tiles, worst  # noqa: F401
+from test_slides import CMU, from_array, from_openslide, lung, max_difference, tiles  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -48,7 +48,7 @@ def test_the_real_dicom_slide_is_the_slide_that_it_was_made_from(data, tiles):
     assert report["slide"] == tiles(label, mode="section")[1]["slide"]
     assert report["slide"]["stated_mpp"] == pytest.approx(0.499)
     # Its tags say YCbCr, and its frames rightly say RGB.
-    assert worst(ours, from_openslide(data / CMU, 240)) == 0
+    assert max_difference(ours, from_openslide(data / CMU, 240)) == 0
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,10 @@ def test_the_real_dicom_slide_is_the_slide_that_it_was_made_from(data, tiles):
 def test_dicom_codings_match_openslide(tmp_path, lung, tiles, encode, syntax, colours, table, tolerance):
     folder = write.dicom(tmp_path / "a", write.pyramid(lung[:520, :600], encode, (1, 2)), syntax, colours, table)
     for level, mpp in enumerate([0.5, 1]):
-        assert worst(tiles(folder, mpp=mpp)[0], from_openslide(folder / "level-0.dcm", 256, level=level)) <= tolerance
+        assert (
+            max_difference(tiles(folder, mpp=mpp)[0], from_openslide(folder / "level-0.dcm", 256, level=level))
+            <= tolerance
+        )
 
 
 def on_background(path, level=0, colour="white"):
@@ -84,7 +87,7 @@ def test_sparse_dicom_matches_openslide(tmp_path, pixels, tiles):
     levels = write.pyramid(pixels, factors=[1])
     levels[0].tiles[1] = levels[0].tiles[6] = None
     folder = write.dicom(tmp_path / "a", levels)
-    assert worst(tiles(folder)[0], on_background(folder / "level-0.dcm")) == 0
+    assert max_difference(tiles(folder)[0], on_background(folder / "level-0.dcm")) == 0
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,8 @@ def test_ome_pyramids_match_tifffile(tmp_path, lung, tiles, axes, options):
         planes = tifffile.imread(path, series=1, level=level)
         return planes if axes == "YXS" else np.moveaxis(planes[:, 0] if "Z" in axes else planes, 0, 2)
 
-    path, options = tmp_path / "a.ome.tif", options | {"tile": (128, 128)}
+    path = tmp_path / "a.ome.tif"
+    options = options | {"tile": (128, 128)}
     scale = {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5, "PhysicalSizeYUnit": "µm"}
     with tifffile.TiffWriter(path, bigtiff=True, byteorder=">") as file:
         file.write(lung[-700:, -700:], photometric="rgb", metadata={"Name": "label"})
@@ -116,14 +120,16 @@ def test_ome_pyramids_match_tifffile(tmp_path, lung, tiles, axes, options):
     for level, mpp in enumerate([0.5, 1]):
         ours, report = tiles(path, mpp=mpp)
         assert [report["slide"][key] for key in ("format", "stated_mpp", "stated_mpp_y")] == ["ome_tiff", 0.5, 0.5]
-        assert worst(ours, from_array(read_back(level))) <= 1
+        assert max_difference(ours, from_array(read_back(level))) <= 1
 
 
 @pytest.mark.parametrize("name", ["jpeg2000.ome.tiff", "lzw.ome.tiff"])
 def test_real_ome_files_are_their_original(data, tiles, name):
     ours, report = tiles(data / "slides/ome" / name, slide_mpp=0.5)
     assert (report["slide"]["format"], report["slide"]["stated_mpp"]) == ("ome_tiff", None)
-    assert worst(ours, from_array(np.asarray(Image.open(data / "slides/ome/original.png").convert("RGB")))) <= 1
+    assert (
+        max_difference(ours, from_array(np.asarray(Image.open(data / "slides/ome/original.png").convert("RGB")))) <= 1
+    )
 
 
 def test_fluorescence_from_tifffile_is_refused(tmp_path, pixels):
@@ -155,13 +161,14 @@ def test_vendors_match_openslide_and_the_picture(tmp_path, pixels, tiles, name):
     ours, report = tiles(path)
     assert [report["slide"][key] for key in ("format", "width", "stated_mpp")] == [vendor, 1024, 0.5]
     assert report["slide"]["origin"] == ([1000, 360] if vendor == "leica" else [0, 0])
-    assert len(ours) == 16 and worst(ours, on_background(path)) == 0
+    assert len(ours) == 16 and max_difference(ours, on_background(path)) == 0
     assert max(np.abs(tile.astype(int) - from_array(pixels)(*at)).mean() for at, tile in ours.items()) < 8
-    assert worst(tiles(path, mpp=1)[0], on_background(path, level=1)) == 0
+    assert max_difference(tiles(path, mpp=1)[0], on_background(path, level=1)) == 0
 
 
 def test_every_scan_of_a_leica_slide_is_read(tmp_path, pixels, tiles):
-    [level], side = write.pyramid(pixels, factors=[1]), 500 * len(pixels)
+    [level] = write.pyramid(pixels, factors=[1])
+    side = 500 * len(pixels)
     # OpenSlide opens several scans only beside a macro image, which spans the whole glass.
     views = [(side, side, 0, side), (side, side, 2 * side, side), (4 * side, 3 * side, 0, 0)]
     scans = "".join(
@@ -204,7 +211,7 @@ def test_mirax_is_cut_to_its_bounds_and_shows_its_background(tmp_path, pixels, t
     ours, report = tiles(path)
     assert [report["slide"][key] for key in ("origin", "width", "height")] == [[256, 256], 768, 768]
     assert (ours[256, 256] == (0xFA, 0xF5, 0xF0)).all()
-    assert worst(ours, on_background(path, colour="#FAF5F0")) == 0
+    assert max_difference(ours, on_background(path, colour="#FAF5F0")) == 0
 
 
 def test_a_bad_tile_does_not_disable_the_slide(tmp_path, pixels, tiles):
@@ -213,7 +220,7 @@ def test_a_bad_tile_does_not_disable_the_slide(tmp_path, pixels, tiles):
     levels[0].tiles[1] = levels[0].tiles[9] = bytes(500)
     ours, report = tiles(write.mirax(tmp_path / "bad.mrxs", levels), threads=4)
     assert (len(ours), report["dropped"]) == (14, {"unreadable": 2})
-    assert worst(ours, lambda x, y: good[x, y]) == 0
+    assert max_difference(ours, lambda x, y: good[x, y]) == 0
 
 
 def test_a_missing_library_or_data_folder_is_named(tmp_path, pixels, monkeypatch):

@@ -69,7 +69,8 @@ def test_blur_is_dropped(tumour, tile_counts, sigma):
 
 @pytest.mark.parametrize("ink", INKS)
 def test_pen_is_dropped(tumour, tile_counts, ink):
-    slide, stroke = Image.new("RGB", (1024, 1536), GLASS), Image.new("RGB", (1024, 1536), "white")
+    slide = Image.new("RGB", (1024, 1536), GLASS)
+    stroke = Image.new("RGB", (1024, 1536), "white")
     slide.paste(tumour)
     # Red ink over tissue looks like blood, and is kept.
     stroke.paste(INKS[ink], (256, 1024 if ink == "red" else 0, 512, 1536))
@@ -99,7 +100,8 @@ def test_real_tissue_is_seen_under_ink_and_bare_glass_is_not(tumour, example, tm
     def unread(slide):
         stroke = Image.new("RGB", slide.size, "white")
         stroke.paste(INKS[ink], (1280, 0, 2304, 1024))
-        path, options = tmp_path / "a.svs", {"compression": "jpeg", "description": "Aperio|MPP = 0.5"}
+        path = tmp_path / "a.svs"
+        options = {"compression": "jpeg", "description": "Aperio|MPP = 0.5"}
         tifffile.imwrite(path, np.asarray(ImageChops.multiply(slide, stroke)), tile=(256, 256), **options)
         return json.loads(example("read_tiles", path))["coverage"]["largest_unread_mm2"]
 
@@ -120,7 +122,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 
 @pytest.mark.parametrize(("side", "reductions"), [(100_096, [1]), (262_144, [1, 16])])
 def test_memory_stays_under_150_mb_on_very_large_slides(tmp_path, tumour, side, reductions):
-    path, stored = tmp_path / "large.svs", imagecodecs.jpeg8_encode(np.asarray(tumour)[:256, :256].copy(), level=30)
+    path = tmp_path / "large.svs"
+    stored = imagecodecs.jpeg8_encode(np.asarray(tumour)[:256, :256].copy(), level=30)
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         for reduction in reductions:
             count = side // reduction // 256

@@ -19,16 +19,16 @@ HEADS = {
 }
 
 
-def divide(rows, share, seed):
-    """The rows of most patients, and those of the others."""
+def split_by_patient(rows, share, seed):
+    """The training rows and the test rows. `share` is the fraction of patients that is held out."""
     patients = sorted({row["patient"] for row in rows})
-    away = set(np.random.default_rng(seed).choice(patients, int(share * len(patients)), replace=False))
-    return [row for row in rows if row["patient"] not in away], [row for row in rows if row["patient"] in away]
+    held_out = set(np.random.default_rng(seed).choice(patients, int(share * len(patients)), replace=False))
+    return [row for row in rows if row["patient"] not in held_out], [row for row in rows if row["patient"] in held_out]
 
 
 @pytest.fixture(scope="module")
 def parts(data):
-    return divide(cohort(data / "lc25000"), 0.25, seed=SEED)
+    return split_by_patient(cohort(data / "lc25000"), 0.25, seed=SEED)
 
 
 @pytest.fixture(scope="module", params=HEADS)
@@ -41,7 +41,8 @@ def model(request, lungscope, parts, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiles(lungscope, data, parts, tmp_path_factory):
     """The features of the held-out images by label, and those of a slide of skin."""
-    folder, skin = tmp_path_factory.mktemp("tiles"), data / "slides" / "cmu-1-small-region.svs"
+    folder = tmp_path_factory.mktemp("tiles")
+    skin = data / "slides" / "cmu-1-small-region.svs"
     lungscope("embed", write_sheet(folder / "test.csv", parts[1]), skin, "-o", folder)
     rows = defaultdict(list)
     for row in [*parts[1], {"path": skin, "label": "skin"}]:
@@ -52,22 +53,23 @@ def tiles(lungscope, data, parts, tmp_path_factory):
 
 @pytest.fixture
 def calls(lungscope, model, tiles, tmp_path):
-    """Counts the calls on slides with so many tiles of each kind. ADC and SCC take turns as the main subtype."""
+    """Counts the calls on slides with the given numbers of tiles. ADC and SCC take turns as the main subtype."""
 
     def count(slides=SLIDES, **counts):
-        rng, folder = np.random.default_rng(0), tmp_path / "-".join(f"{kind}{n}" for kind, n in counts.items())
+        rng = np.random.default_rng(0)
+        folder = tmp_path / "-".join(f"{kind}{n}" for kind, n in counts.items())
         folder.mkdir()
         for slide in range(slides):
             subtypes = dict(zip(["main", "second"], ["ADC", "SCC"][:: 1 if slide % 2 else -1], strict=True))
             drawn = [rng.choice(tiles[subtypes.get(kind, kind)], n) for kind, n in counts.items()]
             np.save(folder / f"{subtypes['main']}-{slide}.npy", rng.permutation(np.concatenate(drawn)))
         answers = diagnose(lungscope, model, folder)
-        found = Counter(answer["call"] for answer in answers)
-        found["mixed"] = sum("mixture" in answer for answer in answers)
-        found["both named"] = sum(set(answer.get("mixture", [])) == {"ADC", "SCC"} for answer in answers)
-        found["right"] = sum(answer["case"].split("-")[0] == answer["call"] for answer in answers)
-        print(model.parent.name, counts, dict(found))
-        return found
+        call_counts = Counter(answer["call"] for answer in answers)
+        call_counts["mixed"] = sum("mixture" in answer for answer in answers)
+        call_counts["both named"] = sum(set(answer.get("mixture", [])) == {"ADC", "SCC"} for answer in answers)
+        call_counts["right"] = sum(answer["case"].split("-")[0] == answer["call"] for answer in answers)
+        print(model.parent.name, counts, dict(call_counts))
+        return call_counts
 
     return count
 
@@ -80,13 +82,13 @@ def test_benign_slides_are_mostly_called_benign(calls):
 def test_a_hundredth_of_tumour_is_never_benign_and_a_tenth_is_malignant(calls):
     assert calls(benign=396, main=4)["benign"] == 0
     assert calls(slides=5, benign=4950, main=50)["benign"] == 0
-    found = calls(benign=360, main=40)
-    assert sum(found[call] for call in TUMOUR_CALLS) == SLIDES
+    call_counts = calls(benign=360, main=40)
+    assert sum(call_counts[call] for call in TUMOUR_CALLS) == SLIDES
 
 
-def test_a_second_subtype_is_named_and_pure_tumours_are_left_alone(calls):
-    found = calls(main=70, second=30)
-    assert found["both named"] >= 0.9 * SLIDES and found["NSCLC"] >= 0.9 * SLIDES
+def test_a_second_subtype_of_30_percent_is_mostly_named_and_pure_tumours_are_seldom_mixed(calls):
+    call_counts = calls(main=70, second=30)
+    assert call_counts["both named"] >= 0.9 * SLIDES and call_counts["NSCLC"] >= 0.9 * SLIDES
     assert calls(main=80, second=20)["mixed"] >= calls(main=90, second=10)["mixed"]
     assert calls(main=100)["mixed"] <= 0.05 * SLIDES
 
@@ -116,10 +118,10 @@ def test_the_real_biopsy_is_never_called_benign(lungscope, model, data):
 
 
 def test_real_cores_beat_chance_and_coverage_is_not_significantly_below_its_target(lungscope, data, tmp_path):
-    train, test = divide(cohort(data / "tmad"), 0.25, seed=SEED)
+    train, test = split_by_patient(cohort(data / "tmad"), 0.25, seed=SEED)
     lungscope("train", write_sheet(tmp_path / "train.csv", train), "-o", tmp_path / "run")
     lungscope("evaluate", tmp_path / "run", write_sheet(tmp_path / "test.csv", test), "-o", tmp_path / "test")
-    found = read_metrics(tmp_path / "test")
-    print(json.dumps({key: found[key] for key in ("macro_auc", "statuses", "confident_accuracy")}))
-    assert found["macro_auc"]["low"] > 0.5
-    assert all(entry["covered"]["high"] >= 0.95 for entry in found["coverage"]["classes"])
+    reported = read_metrics(tmp_path / "test")
+    print(json.dumps({key: reported[key] for key in ("macro_auc", "statuses", "confident_accuracy")}))
+    assert reported["macro_auc"]["low"] > 0.5
+    assert all(entry["covered"]["high"] >= 0.95 for entry in reported["coverage"]["classes"])

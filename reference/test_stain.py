@@ -9,7 +9,8 @@ from torchstain.numpy.normalizers import NumpyMacenkoNormalizer
 
 CONES = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]])
 AXES = np.diag(1 / np.sqrt([3, 6, 2])) @ np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]])
-TARGET_MEAN, TARGET_DEVIATION = np.array([8.83, -0.1, 0.025]), np.array([0.47, 0.1, 0.018])
+TARGET_MEAN = np.array([8.83, -0.1, 0.025])
+TARGET_DEVIATION = np.array([0.47, 0.1, 0.018])
 
 
 @pytest.fixture
@@ -23,7 +24,8 @@ def normalised(example, data, tmp_path):
             before.save(tmp_path / "in.png")
             report = json.loads(example("stain", tmp_path / "in.png", tmp_path / "out.png", method))
             assert not report["changes_nothing"], path
-            before, after = np.asarray(before), np.asarray(Image.open(tmp_path / "out.png"))
+            before = np.asarray(before)
+            after = np.asarray(Image.open(tmp_path / "out.png"))
             tissue = (before.min(axis=2) < 220) & (before.max(axis=2) > 20)
             yield before[tissue].astype(float), after[tissue].astype(float)
 

@@ -147,7 +147,8 @@ def test_the_p_value_among_readers_is_that_of_shuffled_ratings(ask):
 @pytest.mark.parametrize("sites, classes", [(2, 2), (5, 3), (45, 2)])
 def test_the_site_test_equals_scipys(ask, sites, classes):
     random = np.random.default_rng(sites)
-    site, label = random.integers(sites, size=120), random.integers(classes, size=120)
+    site = random.integers(sites, size=120)
+    label = random.integers(classes, size=120)
     table = stats.contingency.crosstab(site, label).count
     ours = ask(sites=table.tolist())
 
@@ -166,7 +167,8 @@ def test_the_site_test_equals_scipys(ask, sites, classes):
 
 def test_with_many_cases_the_temperature_maximises_the_likelihood(ask):
     random = np.random.default_rng(0)
-    truth, weights = random.integers(4, size=5000), random.uniform(0.2, 3, 5000)
+    truth = random.integers(4, size=5000)
+    weights = random.uniform(0.2, 3, 5000)
     logits = 4 * (random.normal(size=(5000, 4)) + 1.5 * np.eye(4)[truth])
 
     def loss(temperature):
@@ -212,8 +214,8 @@ def test_paired_aucs_are_delongs_and_obuchowskis(ask, rows_a_patient):
     truth, patient, scores, [pair] = paired_runs(ask, 2, 25, rows_a_patient, runs=2)
     first, second = (np.sign(score[truth == 1, 1, None] - score[truth == 0, 1]) / 2 for score in scores)
     gain = first - second
-    sides = [gain.mean(axis=axis).reshape(25, rows_a_patient).mean(axis=1) for axis in (1, 0)]
-    expected = stats.ttest_ind(sides[0], sides[1] - gain.mean(), equal_var=False)
+    placements = [gain.mean(axis=axis).reshape(25, rows_a_patient).mean(axis=1) for axis in (1, 0)]
+    expected = stats.ttest_ind(placements[0], placements[1] - gain.mean(), equal_var=False)
     ours = pair["classes"][1]
     assert ours["p_value"] == pytest.approx(expected.pvalue, rel=1e-6)
     assert [ours["difference"][end] for end in ("low", "high")] == pytest.approx(
@@ -243,7 +245,8 @@ def test_reliability_bins_equal_scikit_learns(ask, classes):
     truth = random.integers(classes, size=2000)
     # Rounding puts many probabilities on the edge of a bin.
     probabilities = special.softmax(2 * random.normal(size=(2000, classes)) + np.eye(classes)[truth], axis=1).round(2)
-    predicted, sure = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    predicted = probabilities.argmax(axis=1)
+    sure = probabilities.max(axis=1)
     cases = dict(truth=truth, predicted=predicted, probabilities=probabilities, patient=np.arange(2000))
     ours = ask(reliability=dict(cases, classes=list("abcdef")[:classes]))
 
@@ -257,13 +260,15 @@ def test_reliability_bins_equal_scikit_learns(ask, classes):
 @pytest.mark.parametrize("cases, error_rate", [(150, 0.03), (150, 0.137), (900, 0.052)])
 def test_conformal_thresholds_are_numpys_weighted_quantiles(ask, cases, error_rate):
     random = np.random.default_rng(cases)
-    truth, patient = random.choice(3, cases, p=[0.7, 0.25, 0.05]), random.integers(cases // 3, size=cases)
+    truth = random.choice(3, cases, p=[0.7, 0.25, 0.05])
+    patient = random.integers(cases // 3, size=cases)
     probabilities = random.dirichlet([1, 1, 1], cases)
     request = dict(classes=3, truth=truth, probabilities=probabilities, patient=patient, error_rate=error_rate)
     for index, ours in enumerate(ask(conformal=request)["classes"]):
         members = patient[truth == index]
-        # The new patient stands at a probability of zero.
-        values, votes = np.r_[0, probabilities[truth == index, index]], np.r_[1, 1 / np.bincount(members)[members]]
+        # The conformal guarantee counts the new patient too, in the worst case, which is a probability of zero.
+        values = np.r_[0, probabilities[truth == index, index]]
+        votes = np.r_[1, 1 / np.bincount(members)[members]]
         expected = -np.quantile(-values, 1 - error_rate, weights=votes, method="inverted_cdf")
         assert ours == dict(patients=len(set(members)), threshold=pytest.approx(expected))
 

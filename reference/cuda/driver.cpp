@@ -71,72 +71,72 @@ struct CUctx_st {
     std::atomic<int> batches;
 };
 struct CUstream_st {
-    CUcontext card;
+    CUcontext gpu;
     std::vector<std::function<void()>> work;
 };
 struct CUmod_st {
-    CUcontext card;
+    CUcontext gpu;
     std::string code;
 };
 struct CUfunc_st {
-    CUcontext card;
+    CUcontext gpu;
     void (*run)(Arguments);
     bool shuffles;
 };
 struct Allocation {
-    CUcontext card;
+    CUcontext gpu;
     size_t bytes;
     bool is_new;
 };
 
-static CUctx_st cards[8];
-static int card_count = -1;
+static CUctx_st gpus[8];
+static int gpu_count = -1;
 static thread_local CUcontext current;
 static std::mutex mutex;
-// Pinned memory has no card.
+// Pinned memory has no GPU.
 static std::map<const char*, Allocation> allocations;
 static std::atomic<int> batches;
 
 static struct Report {
     ~Report() {
-        for (int card = 0; card < card_count; card++)
-            fprintf(stderr, "stand-in: card %d ran %d batches\n", card, +cards[card].batches);
-        if (card_count > 0) fprintf(stderr, "stand-in: %zu allocations left\n", allocations.size());
+        for (int gpu = 0; gpu < gpu_count; gpu++)
+            fprintf(stderr, "stand-in: card %d ran %d batches\n", gpu, +gpus[gpu].batches);
+        if (gpu_count > 0) fprintf(stderr, "stand-in: %zu allocations left\n", allocations.size());
     }
 } report;
 
-bool on_card(const void* start, size_t bytes) {
+bool on_gpu(const void* start, size_t bytes) {
     std::lock_guard lock(mutex);
     auto after = allocations.upper_bound((const char*)start);
     if (!current || after == allocations.begin()) return false;
     auto& [first, allocation] = *--after;
-    return allocation.card == current && (const char*)start + bytes <= first + allocation.bytes;
+    return allocation.gpu == current && (const char*)start + bytes <= first + allocation.bytes;
 }
 
 void enqueue(CUstream stream, std::function<void()> work) {
-    REQUIRE(stream && stream->card == current);
+    REQUIRE(stream && stream->gpu == current);
     stream->work.push_back(work);
 }
 
-static CUresult allocate(void** start, size_t bytes, CUcontext card) {
+static CUresult allocate(void** start, size_t bytes, CUcontext gpu) {
     REQUIRE(current && bytes > 0);
     if (bytes > 8ul << 30 || posix_memalign(start, 256, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     std::lock_guard lock(mutex);
-    allocations[(char*)*start] = {card, bytes, card && bytes != WORKSPACE_BYTES};
+    allocations[(char*)*start] = {gpu, bytes, gpu && bytes != WORKSPACE_BYTES};
     return CUDA_SUCCESS;
 }
 
-static CUresult release(void* start, CUcontext card) {
+static CUresult release(void* start, CUcontext gpu) {
     std::lock_guard lock(mutex);
-    REQUIRE(current && allocations.at((char*)start).card == card && allocations.erase((char*)start));
+    REQUIRE(current && allocations.at((char*)start).gpu == gpu && allocations.erase((char*)start));
     return free(start), CUDA_SUCCESS;
 }
 
 CUresult cuInit(unsigned flags) {
     REQUIRE(flags == 0);
     std::stringstream models(setting("STAND_IN_CARDS", "Stand-in"));
-    for (card_count = 0; std::getline(models, cards[card_count].model, ',');) card_count++;
-    return card_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+    for (gpu_count = 0; std::getline(models, gpus[gpu_count].model, ',');) gpu_count++;
+    return gpu_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuGetErrorName(CUresult status, const char** name) {
@@ -150,22 +150,22 @@ CUresult cuDriverGetVersion(int* version) {
     return *version = atoi(setting("STAND_IN_VERSION", "13000")), CUDA_SUCCESS;
 }
 CUresult cuDeviceGetCount(int* count) {
-    REQUIRE(card_count > 0);
-    return *count = card_count, CUDA_SUCCESS;
+    REQUIRE(gpu_count > 0);
+    return *count = gpu_count, CUDA_SUCCESS;
 }
-CUresult cuDeviceGet(CUdevice* card, int number) {
-    REQUIRE(number < card_count);
-    return *card = number, CUDA_SUCCESS;
+CUresult cuDeviceGet(CUdevice* gpu, int number) {
+    REQUIRE(number < gpu_count);
+    return *gpu = number, CUDA_SUCCESS;
 }
-CUresult cuDeviceGetName(char* name, int room, CUdevice card) {
-    return snprintf(name, room, "%s", cards[card].model.c_str()), CUDA_SUCCESS;
+CUresult cuDeviceGetName(char* name, int room, CUdevice gpu) {
+    return snprintf(name, room, "%s", gpus[gpu].model.c_str()), CUDA_SUCCESS;
 }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return *bytes = 8ul << 30, CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxSetFlags(CUdevice, unsigned flags) {
     REQUIRE(!(flags & ~CU_CTX_FLAGS_MASK));
     return CUDA_SUCCESS;
 }
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice card) { return *context = &cards[card], CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) { return *context = &gpus[gpu], CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
 CUresult cuMemAlloc(CUdeviceptr* start, size_t bytes) { return allocate((void**)start, bytes, current); }
 CUresult cuMemFree(CUdeviceptr start) { return release((void*)start, current); }
@@ -192,12 +192,12 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-    REQUIRE(on_card((void*)to, bytes));
+    REQUIRE(on_gpu((void*)to, bytes));
     return enqueue(stream, [=] { memcpy((void*)to, from, bytes); }), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-    REQUIRE(on_card((void*)from, bytes));
+    REQUIRE(on_gpu((void*)from, bytes));
     return enqueue(stream, [=] { memcpy(to, (void*)from, bytes); }), CUDA_SUCCESS;
 }
 
@@ -211,7 +211,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
     }
     auto work = std::move(stream->work);
     int limit = atoi(setting("STAND_IN_FAULT", "0"));
-    if (work.size() > 1 && (stream->card->batches++, ++batches > limit) && limit) return CUDA_ERROR_LAUNCH_FAILED;
+    if (work.size() > 1 && (stream->gpu->batches++, ++batches > limit) && limit) return CUDA_ERROR_LAUNCH_FAILED;
     for (auto& step : work) step();
     return CUDA_SUCCESS;
 }
@@ -225,7 +225,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     void* run = dlsym(dlopen("libcuda.so", RTLD_NOW | RTLD_NOLOAD), name);
-    REQUIRE(run && module->card == current && module->code.find(std::string(".text.") + name) != std::string::npos);
+    REQUIRE(run && module->gpu == current && module->code.find(std::string(".text.") + name) != std::string::npos);
     bool shuffles = strstr(name, "layer_norm") || strstr(name, "softmax");
     return *function = new CUfunc_st{current, (void (*)(Arguments))run, shuffles}, CUDA_SUCCESS;
 }
@@ -233,11 +233,11 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
                         unsigned threads_y, unsigned threads_z, unsigned shared, CUstream stream, void** parameters,
                         void** extra) {
-    REQUIRE(kernel->card == current && blocks > 0 && threads <= 1024 && threads % 32 == 0);
+    REQUIRE(kernel->gpu == current && blocks > 0 && threads <= 1024 && threads % 32 == 0);
     REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared && !extra);
     Arguments arguments = *(Arguments*)parameters[0];
-    for (auto operand : arguments.in) REQUIRE(!operand || (on_card(operand, 1) && (size_t)operand % 16 == 0));
-    REQUIRE(on_card(arguments.out, 1) && (size_t)arguments.out % 16 == 0);
+    for (auto operand : arguments.in) REQUIRE(!operand || (on_gpu(operand, 1) && (size_t)operand % 16 == 0));
+    REQUIRE(on_gpu(arguments.out, 1) && (size_t)arguments.out % 16 == 0);
     enqueue(stream, [=] {
         warp.body = [=] { kernel->run(arguments); };
         blockDim.x = threads;

@@ -1,4 +1,4 @@
-// The few calls of cuDNN and cuBLASLt that need a card. All others go to NVIDIA's real libraries, which this is linked
+// The few calls of cuDNN and cuBLASLt that need a GPU. All others go to NVIDIA's real libraries, which this is linked
 // to: they build and check the descriptors, and work out the size of a convolution's output.
 #include <cublasLt.h>
 #include <cudnn.h>
@@ -11,14 +11,14 @@
 
 using Floats = std::vector<float>;
 
-// Numbers on the card.
+// Numbers on the GPU.
 struct Numbers {
     void* start;
     size_t count;
     bool is_half;
 
     Numbers(const void* start, size_t count, bool is_half) : start((void*)start), count(count), is_half(is_half) {
-        REQUIRE(on_card(start, bytes()) && (size_t)start % 256 == 0 && count < 1ul << 31);
+        REQUIRE(on_gpu(start, bytes()) && (size_t)start % 256 == 0 && count < 1ul << 31);
     }
     size_t bytes() const { return count * (is_half ? 2 : 4); }
     bool apart_from(Numbers other) const {
@@ -108,7 +108,7 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
     REQUIRE(mode == CUDNN_CROSS_CORRELATION && dilation[0] * dilation[1] == 1 && nan == CUDNN_NOT_PROPAGATE_NAN);
     REQUIRE(activation == CUDNN_ACTIVATION_RELU || activation == CUDNN_ACTIVATION_IDENTITY);
     REQUIRE(algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM && workspace_bytes >= WORKSPACE_BYTES &&
-            on_card(workspace, workspace_bytes));
+            on_gpu(workspace, workspace_bytes));
     // Any other setting lets cuDNN round f32 to TF32.
     REQUIRE(type == CUDNN_DATA_HALF || maths == CUDNN_FMA_MATH);
     size_t depth = r * s * c;
@@ -204,7 +204,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t how, const 
             right.columns == out.columns);
     REQUIRE(left.count == out.count && right.count == out.count && !memcmp(&shortcut, &out, sizeof out));
     REQUIRE(left.type == right.type && (out.type == left.type || (out.type == CUDA_R_32F && !has_bias)));
-    REQUIRE(!algorithm && on_card(workspace, workspace_bytes) && (size_t)workspace % 256 == 0);
+    REQUIRE(!algorithm && on_gpu(workspace, workspace_bytes) && (size_t)workspace % 256 == 0);
     Numbers a = left.at(a_at), b = right.at(b_at), c = out.at(c_at), d = out.at(d_at);
     Numbers bias = has_bias ? Numbers(get<void*>(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER), out.rows, d.is_half) : d;
     REQUIRE(d.apart_from(a) && d.apart_from(b) && (c_at == d_at || d.apart_from(c)));
