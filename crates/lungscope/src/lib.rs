@@ -13,8 +13,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Inside, the modules follow the pipeline: `table` and `cohort` read cases and split them, `tiles` and `scans` cut them,
-//! `features` encodes them, `learn` fits a `model`, and `results` turns its verdicts into figures and reports.
+//! Inside, the modules follow the pipeline: `input` and `cohort` read the cases, `features` encodes them, `heads` learn
+//! from them, `validate` tests what was learnt, a `model` keeps it, and `results` reports its decisions.
+//! `docs/architecture.md` is the map.
 
 mod arrays;
 mod base;
@@ -27,7 +28,7 @@ mod features;
 mod heads;
 mod input;
 mod jobs;
-mod learn;
+
 mod model;
 mod phantom;
 pub mod recipe;

@@ -7,7 +7,7 @@ use rand_pcg::Pcg32;
 use crate::lab::{Lab, metric};
 
 /// A small network on one crop, partly frozen as the published one is.
-const NETWORK: &str = "--recipe ct-vgg16 --encoder seeded --set encoder.frozen=0.34 --set train.epochs=12 \
+pub const NETWORK: &str = "--recipe ct-vgg16 --encoder seeded --set encoder.frozen=0.34 --set train.epochs=12 \
                        --set train.optimiser=adam --set train.rate=0.01 --set train.batch=8";
 const SEED: [f64; 3] = [20.0, 6.0, -30.0];
 

@@ -155,9 +155,10 @@ fn run_job(lab: &Lab, line: &str) {
     let (arguments, saved) = line.split_once(" > ").unwrap_or((line, "printed"));
     // These tests have no network for the real encoder.
     let offline = match arguments.split(' ').next() {
-        Some("train") => {
-            "--encoder seeded --set encoder.input=64 --set train.epochs=1 --set head.layer=block3 --overwrite"
+        Some("train") if arguments.contains("classical") || arguments.contains("radiomics") => {
+            "--encoder seeded --set encoder.input=64 --set head.layer=block3 --overwrite"
         }
+        Some("train") => "--encoder seeded --set encoder.input=64 --set train.epochs=1 --overwrite",
         Some("embed") => "--encoder seeded",
         _ => "",
     };

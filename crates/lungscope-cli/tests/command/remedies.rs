@@ -115,7 +115,7 @@ fn for_slides_and_encoders() {
     lab.slide("other/0.svs", 512, [190, 110, 170], |_, _| true);
     lab.run(&format!("train slides.csv -o run {}", Lab::HEADS));
     lab.run(&format!("train slides.csv -o networks {}", Lab::NETWORKS));
-    lab.run(&format!("train slides.csv -o classical {} --set head.kind=classical", Lab::HEADS));
+    lab.run("train slides.csv -o classical --encoder seeded --set split.folds=2 --set head.kind=classical");
     lab.run("tile slides/0.svs -o coarse --set tiles.mpp=1");
     lab.run("embed slides/0.svs -o features --encoder seeded");
     // The same features in a file that says nothing of how they were made.

@@ -71,7 +71,9 @@ fn every_head_of_features_finds_a_small_tumour_after_training_on_pure_cases() {
     let attention = format!("{QUICK} --set train.learners=5");
     let [knn, forest] =
         ["knn", "forest"].map(|kind| format!("--set head.kind=classical --set head.classifiers={kind}"));
-    for (tiles, options) in [(1, &attention), (20, &attention), (20, &undiluted), (1, &knn), (20, &knn), (20, &forest)]
+    let mean = "--set head.kind=mean".to_owned();
+    for (tiles, options) in
+        [(1, &attention), (20, &attention), (20, &undiluted), (20, &mean), (1, &knn), (20, &knn), (20, &forest)]
     {
         let lab = Lab::new();
         pure_cohort(&lab, tiles);

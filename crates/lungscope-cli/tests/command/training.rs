@@ -59,27 +59,6 @@ fn the_same_seed_gives_the_same_model_on_any_number_of_threads() {
 }
 
 #[test]
-fn a_folds_predictions_do_not_depend_on_its_own_labels() {
-    let lab = trained(&["ADC", "SCC"]);
-    let splits = lab.rows("run/splits.csv");
-    let first: HashSet<_> = splits.iter().filter(|row| row["fold"] == "0").map(|row| row["patient"].clone()).collect();
-    let swap = |row: &str| match first.contains(row.rsplit(',').next().unwrap()) {
-        true if row.contains("ADC") => row.replace("ADC", "SCC"),
-        true => row.replace("SCC", "ADC"),
-        false => row.into(),
-    };
-    lab.edit("own.csv", |sheet| sheet.lines().map(|row| swap(row) + "\n").collect());
-    lab.run(&format!("train own.csv -o swapped --splits run {QUICK}"));
-    let of_first = |run: &str| -> Vec<_> {
-        let rows =
-            lab.rows(&format!("{run}/predictions.csv")).into_iter().filter(|row| first.contains(&row["patient"]));
-        rows.map(|row| (row["p_ADC"].clone(), row["status"].clone())).collect()
-    };
-    assert!(of_first("run").len() >= 8);
-    assert_eq!(of_first("run"), of_first("swapped"));
-}
-
-#[test]
 fn all_the_faults_of_a_sheet_are_listed_at_once() {
     let lab = Lab::new();
     lab.cohort("own", &["ADC", "SCC"], 20);

@@ -22,7 +22,7 @@ pub trait Progress: Sync {
     /// Something that the user should know.
     fn note(&self, message: &str);
     /// A slide that is read against the clock has been read further.
-    fn answer_so_far(&self, _examined: &lungscope_report::ReadProgress) {}
+    fn answer_so_far(&self, _so_far: &lungscope_report::ReadProgress) {}
 }
 
 /// Reports nothing.

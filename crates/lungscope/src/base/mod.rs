@@ -4,6 +4,7 @@ pub(crate) mod context;
 pub(crate) mod devices;
 pub(crate) mod error;
 pub(crate) mod files;
+pub(crate) mod probability;
 pub(crate) mod sampling;
 pub(crate) mod seeds;
 pub(crate) mod stop;

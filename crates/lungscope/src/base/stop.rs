@@ -48,8 +48,8 @@ impl Progress for Stoppable<'_> {
         self.progress.note(message);
     }
 
-    fn answer_so_far(&self, examined: &lungscope_report::ReadProgress) {
-        self.progress.answer_so_far(examined);
+    fn answer_so_far(&self, so_far: &lungscope_report::ReadProgress) {
+        self.progress.answer_so_far(so_far);
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) const PREVIEW_SUFFIX: &str = ".preview.png";
 /// `output` is left out of folders, or a second run would read the first one's pictures as slides.
 pub(crate) fn gather(inputs: &[PathBuf], recipe: &Recipe, output: Option<&Path>) -> Result<Vec<Case>> {
     let output = output.and_then(|output| output.canonicalize().ok());
-    let reads_scans = recipe.tiles.ct.is_some();
+    let reads_scans = recipe.is_for_ct();
     let case_at = |path: PathBuf| Case { markers: vec![None; recipe.markers.len()], ..Case::at(&path, reads_scans) };
     let mut cases = Vec::new();
     for input in inputs {

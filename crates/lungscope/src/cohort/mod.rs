@@ -14,8 +14,10 @@ pub(crate) mod remarks;
 pub(crate) mod scans;
 mod sheet;
 pub(crate) mod split;
+mod stratify;
 mod supplements;
 pub(crate) mod tcga;
+pub(crate) mod training;
 
 pub(crate) use case::{Case, patient_key};
 pub(crate) use duplicates::same_file_keys;

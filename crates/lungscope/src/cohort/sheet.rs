@@ -14,7 +14,7 @@ use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, known_tex
 use crate::input::Source;
 use crate::input::paths::{is_slide_or_features, known_extensions};
 use crate::input::scans::seed::Seeding;
-use crate::recipe::{HeadKind, Recipe};
+use crate::recipe::Recipe;
 
 const ROW_LIMIT: usize = 200_000;
 pub(super) const SPLIT: Spellings = &["split", "set", "subset", "partition"];
@@ -39,7 +39,7 @@ impl Sheet {
     pub fn read(path: &Path, recipe: &Recipe, by: &[String]) -> Result<Self> {
         let table = Self::table(path)?;
         let remark_columns = RemarkColumns::of(&table, by);
-        let is_features = recipe.head.kind == HeadKind::Classical
+        let is_features = recipe.head.capabilities.takes_feature_tables
             && (table.column(PATH)?.is_none() || columns::is_from_pyradiomics(&table));
         let file = if is_features { None } else { Some(table.required_column(PATH)?) };
         let label = table.column(LABEL)?;
@@ -51,7 +51,7 @@ impl Sheet {
             annotators.clear();
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        let reads_scans = recipe.tiles.ct.is_some() && !is_features;
+        let reads_scans = recipe.is_for_ct() && !is_features;
 
         // These are read a column at a time, since a number's notation depends on the others in its column.
         let mut problems = Vec::new();

@@ -37,40 +37,38 @@ impl Supplements {
         check_groups(cases.iter(), &self.by)
     }
 
-    /// Turns the recipe's clinical columns into markers, as `sheet` or the clinical table has them.
-    pub(crate) fn adopt_clinical_columns(&self, sheet: &Path, recipe: &mut Recipe) -> Result<()> {
+    /// The recipe with its clinical columns and baselines as markers, as `sheet` or the clinical table has them.
+    pub(crate) fn with_clinical_columns(&self, mut recipe: Recipe, sheet: &Path) -> Result<Recipe> {
         if recipe.clinical.columns.is_empty() && recipe.clinical.baselines.is_empty() {
-            return Ok(());
+            return Ok(recipe);
         }
-        let tables = [Some(Sheet::table(sheet)?), self.clinical.as_deref().map(clinical::table).transpose()?];
+        let mut tables = vec![Sheet::table(sheet)?];
+        tables.extend(self.clinical.as_deref().map(clinical::table).transpose()?);
+        let is_new = |name: &str, markers: &[Marker]| !markers.iter().any(|known| known.keys().contains(&key(name)));
         for name in std::mem::take(&mut recipe.clinical.columns) {
             if [LABEL, PATIENT, PATH].concat().contains(&key(&name).as_str()) {
                 return Err(Error::Request(format!(
                     "clinical.columns has \"{name}\", which gives the answer away. Remove it"
                 )));
             }
-            let found = tables.iter().flatten().find_map(|table| markers::describe(table, &name, false).transpose());
-            let missing = || {
-                Error::file(
-                    sheet,
-                    format!("has no column \"{name}\", nor has a clinical table. Correct clinical.columns"),
-                )
-            };
-            let marker = found.ok_or_else(missing)??;
-            if !recipe.markers.iter().any(|known| known.keys().contains(&key(&name))) {
+            let found = tables.iter().find_map(|table| markers::describe(table, &name, false).transpose());
+            let missing = format!("has no column \"{name}\", nor has a clinical table. Correct clinical.columns");
+            let marker = found.ok_or_else(|| Error::file(sheet, missing))??;
+            if is_new(&name, &recipe.markers) {
                 recipe.markers.push(Marker { decisions: recipe.clinical.decisions.clone(), ..marker });
             }
         }
         for names in &recipe.clinical.baselines {
             let names = names.split('|').map(|name| name.trim().to_owned()).collect_vec();
-            let mut columns = itertools::iproduct!(tables.iter().flatten(), &names);
+            let mut columns = itertools::iproduct!(&tables, &names);
             let found = columns.find_map(|(table, name)| markers::describe(table, name, true).transpose());
-            let is_new =
-                |marker: &Marker| !recipe.markers.iter().any(|known| known.keys().contains(&key(&marker.name)));
-            let marker = found.transpose()?.filter(is_new);
-            recipe.markers.extend(marker.map(|marker| Marker { aliases: names, ..marker }));
+            if let Some(marker) = found.transpose()?
+                && is_new(&marker.name, &recipe.markers)
+            {
+                recipe.markers.push(Marker { aliases: names, ..marker });
+            }
         }
-        Ok(())
+        Ok(recipe)
     }
 }
 

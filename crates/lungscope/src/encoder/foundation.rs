@@ -12,7 +12,7 @@ use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::encoder::EncoderIdentity;
-use crate::recipe::{EncoderChoice, HeadKind, Recipe};
+use crate::recipe::{EncoderChoice, Recipe};
 
 const CONFIG: &str = "config.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
@@ -60,7 +60,7 @@ impl Location {
         let choice = &recipe.encoder;
         let preset = self.preset();
         let Description { mut transformer, sha256 } = self.cached_description(preset, context)?;
-        if !choice.pretrained || (recipe.head.kind == HeadKind::Tile && choice.frozen < 1.0) {
+        if !choice.pretrained || recipe.head.capabilities.trains_encoder {
             return Err(self.refuse("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1"));
         }
         transformer.pooling = choice.pooling.or(preset.map(|preset| preset.pooling)).unwrap_or(transformer.pooling);

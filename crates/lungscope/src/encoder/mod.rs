@@ -23,7 +23,7 @@ pub(crate) use weights::{default_weights, fetch, hash};
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::recipe::{HeadKind, Recipe};
+use crate::recipe::Recipe;
 
 /// A tiny untrained network that needs no download, for the demo and for trying out a sheet.
 pub(crate) const SEEDED: &str = "seeded";
@@ -35,9 +35,9 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
     let identity = |name: &str, architecture, sha256| {
         let architecture = match architecture {
             // A head on frozen features reads ResNet-50 where CLAM does.
-            Architecture::ResNet50 if recipe.head.kind != HeadKind::Tile => Architecture::ResNet50Layer3,
+            Architecture::ResNet50 if !recipe.head.capabilities.labels_tiles => Architecture::ResNet50Layer3,
             // So a file of VGG-16's weights serves a CT recipe as the download does.
-            Architecture::Vgg16 if recipe.tiles.ct.is_some() && choice.input < 64 => Architecture::Vgg16Crop,
+            Architecture::Vgg16 if recipe.is_for_ct() && choice.input < 64 => Architecture::Vgg16Crop,
             _ => architecture,
         };
         EncoderIdentity { name: name.into(), architecture, sha256, input: choice.input }

@@ -47,6 +47,11 @@ impl Bag {
         Self::new(path, FeatureMatrix::in_memory(path, width, rows))
     }
 
+    /// A table's row, as a bag of one tile.
+    pub fn of_row(path: &Path, values: Vec<f32>) -> Self {
+        Self::in_memory(path, values.len(), values)
+    }
+
     fn new(path: &Path, matrix: FeatureMatrix) -> Self {
         Self {
             path: path.into(),

@@ -15,13 +15,9 @@ use crate::base::text::counted;
 use crate::cohort::split::SplitAssignment;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::results::assessment::{
-    INTERVAL_SEED, {self},
-};
+use crate::results::assessment::{self, INTERVAL_SEED};
 use crate::results::folder::{COMPARISON_FILE, RECIPE_FILE, REPORT_FILE, SPLITS_FILE, prepare};
-use crate::results::predictions::{
-    Prediction, {self},
-};
+use crate::results::predictions::{self, Prediction};
 use crate::results::scored::Scored;
 use crate::results::{patients, plots, tiles};
 

@@ -75,9 +75,7 @@ impl Embed {
 
     fn check_coords(&self, cases: usize) -> Result<()> {
         match &self.coords {
-            Some(_) if self.recipe.tiles.ct.is_some() => {
-                Err(Error::Request("--coords is for slides, not scans".into()))
-            }
+            Some(_) if self.recipe.is_for_ct() => Err(Error::Request("--coords is for slides, not scans".into())),
             Some(given) if !given.exists() => Err(Error::file(given, "is missing. Check --coords")),
             Some(given) if !given.is_dir() && cases > 1 => {
                 Err(Error::file(given, "is for one slide. Give --coords the folder of such files"))

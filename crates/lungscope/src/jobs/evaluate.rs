@@ -14,20 +14,17 @@ use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 use crate::cohort::split::{Partition, SplitAssignment};
 use crate::cohort::{Case, Sheet, Supplements, checks, scans};
+use crate::heads::TileView;
 use crate::input::scans::with_fitting_precision;
 use crate::model::Model;
-use crate::model::inference::{Examined, Inference, TileView};
-use crate::recipe::HeadKind;
-use crate::results::assessment::{
-    Assessment, {self},
-};
+use crate::model::inference::{Inference, ModelOutput};
+
+use crate::results::assessment::{self, Assessment};
 use crate::results::cohort_table::CohortCase;
 use crate::results::folder::{prepare, sources};
 use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
-use crate::results::tiles::{
-    TilePredictions, {self},
-};
+use crate::results::tiles::{self, TilePredictions};
 use crate::results::{analyses, cautions, cohort_table};
 
 /// Tests a model on labelled cases that it has never seen.
@@ -119,7 +116,7 @@ impl Evaluate {
         let inference = Inference::new(model, &sheet.cases, self.encoder.as_deref(), context)?;
         inference.announce_cost(&sheet.cases)?;
         let predict = |case: &Case| -> Result<_> {
-            let Examined { bag, decision, view, .. } = inference.examine(case, None)?;
+            let ModelOutput { bag, decision, view, .. } = inference.run(case, None)?;
             let by_tile = match (view, tile_labels.get(&case.line)) {
                 (TileView::Classes(reading), Some(labels)) => {
                     Some(TilePredictions::new(case, &bag, labels, &reading, &model.classes, &model.recipe)?)
@@ -148,12 +145,10 @@ impl Evaluate {
 
 /// Fails with the faults of all the cases' annotations.
 fn tile_labels(model: &Model, cases: &[Case]) -> Result<TileLabelsByLine, Vec<String>> {
-    let labels = match model.recipe.head.kind {
-        HeadKind::Tile if model.recipe.tiles.ct.is_none() => {
-            TileLabels::of_cohort(&cases.iter().collect_vec(), &model.classes.tree, &model.recipe.outlines)?
-        }
-        _ => Vec::new(),
-    };
+    if !model.recipe.head.capabilities.labels_tiles || model.recipe.is_for_ct() {
+        return Ok(TileLabelsByLine::new());
+    }
+    let labels = TileLabels::of_cohort(&cases.iter().collect_vec(), &model.classes.tree, &model.recipe.outlines)?;
     Ok(cases.iter().map(|case| case.line).zip(labels).collect())
 }
 
@@ -208,7 +203,9 @@ fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
             "These ids are training patients' but for leading zeros: {ids}. Check that they are other people."
         ));
     }
-    for (index, marker) in model.recipe.markers.iter().enumerate().filter(|(index, _)| model.uses_marker(*index)) {
+    for (index, marker) in
+        model.recipe.markers.iter().enumerate().filter(|(index, _)| model.predictor.uses_marker(*index))
+    {
         let missing = sheet.cases.iter().filter(|case| case.markers[index].is_none()).count();
         if 2 * missing > sheet.cases.len() {
             let name = &marker.name;

@@ -8,9 +8,7 @@ use crate::base::context::Context;
 use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::cohort::{
-    Supplements, {self},
-};
+use crate::cohort::{self, Supplements};
 use crate::encoder;
 use crate::features::extract::Extractor;
 use crate::features::provenance::FeatureSpec;

@@ -16,10 +16,8 @@ use crate::features::bag::Bag;
 use crate::features::provenance::FeatureSpec;
 use crate::input::facts::SlideFacts;
 use crate::input::feature_file::h5;
-use crate::model::{
-    Model, {self},
-};
-use crate::recipe::{HeadKind, Recipe};
+use crate::model::{self, Model};
+use crate::recipe::Recipe;
 
 /// The caution that goes with every answer of a model such as the demo's.
 pub const SYNTHETIC_MODEL: &str =
@@ -96,7 +94,7 @@ struct ModelContents {
     markers: Vec<String>,
     features: usize,
     method: Option<FeatureSpec>,
-    head: HeadKind,
+    head: String,
     training_patients: usize,
     synthetic_model: bool,
     cautions: Vec<String>,
@@ -190,7 +188,7 @@ fn of_features(path: &Path) -> Result<Contents> {
 
 fn of_model(model: &Model) -> Contents {
     let Model { recipe, classes, .. } = model;
-    let markers = recipe.markers.iter().enumerate().filter(|(index, _)| model.uses_marker(*index));
+    let markers = recipe.markers.iter().enumerate().filter(|(index, _)| model.predictor.uses_marker(*index));
     let mut cautions = Vec::new();
     if recipe.synthetic {
         cautions.push(SYNTHETIC_MODEL.into());
@@ -206,8 +204,8 @@ fn of_model(model: &Model) -> Contents {
         decisions: classes.decisions.iter().map(|decision| classes.decision_name(decision)).collect(),
         markers: markers.map(|(_, marker)| marker.name.clone()).collect(),
         features: model.width(),
-        method: model.method.clone(),
-        head: recipe.head.kind,
+        method: model.feature_spec.clone(),
+        head: recipe.head.kind.clone(),
         training_patients: model.training_set.patients(),
         synthetic_model: recipe.synthetic,
         cautions,

@@ -8,9 +8,7 @@ use crate::base::error::Result;
 use crate::base::files::Lock;
 use crate::base::text::counted;
 use crate::recipe::Recipe;
-use crate::results::assessment::{
-    Assessment, {self},
-};
+use crate::results::assessment::{self, Assessment};
 use crate::results::folder::prepare;
 use crate::results::scored::Scored;
 

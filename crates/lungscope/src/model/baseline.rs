@@ -4,13 +4,13 @@ use itertools::Itertools;
 use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings};
 use serde::{Deserialize, Serialize};
 
-use super::fusion::Fusion;
 use crate::cohort::Case;
+use crate::heads::shared::fusion::Fusion;
 use crate::recipe::Marker;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Baseline {
-    /// Its variable's place among the recipe's markers.
+    /// Its variable's index among the recipe's markers.
     pub marker: usize,
     fusion: Fusion,
     classifier: Classifier,
@@ -24,16 +24,12 @@ impl Baseline {
             let (values, labels): (Vec<_>, Vec<_>) = measured.map(|(case, class)| (&case.markers, *class)).unzip();
             let fusion = Fusion::fit([(marker, definition)].into_iter(), &values, 1.0);
             let rows = values.iter().map(|values| inputs(&fusion, values)).collect_vec();
-            let fit = || {
-                Classifier::fit(
-                    ClassifierKind::Logistic,
-                    &rows,
-                    &labels,
-                    classes,
-                    &ClassifierSettings { weigh_classes, ..ClassifierSettings::default() },
-                )
-            };
-            (fusion.width() > 0).then(fit)?.ok().map(|classifier| Self { marker, fusion, classifier })
+            if fusion.width() == 0 {
+                return None;
+            }
+            let settings = ClassifierSettings { weigh_classes, ..ClassifierSettings::default() };
+            let classifier = Classifier::fit(ClassifierKind::Logistic, &rows, &labels, classes, &settings).ok()?;
+            Some(Self { marker, fusion, classifier })
         };
         markers.iter().enumerate().filter(|(_, marker)| marker.baseline).filter_map(fit).collect()
     }

@@ -1,22 +1,23 @@
-//! Reads as much of a slide as the time allows, the most promising tiles first.
+//! `--budget`: reads as much of a slide as the time allows, the most promising tiles first.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
+use itertools::izip;
 use lungscope_report::ReadProgress;
 
-use super::attention::Reading;
-use super::{Ensemble, Model, mean, network};
-use crate::base::context::Context;
+use super::Model;
+use super::encoders::PerEncoder;
+use crate::base::context::{Context, Progress};
 use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
 use crate::features::extract::{BagWriter, Extractor};
+use crate::heads::shared::ood_encoder;
 use crate::input::slide::{TiledSlide, open_at_scale};
 
 /// The most of the time that finding the tissue may take.
-const SURVEY_SHARE: f64 = 0.25;
+const TISSUE_SEARCH_SHARE: f64 = 0.25;
 /// How often the answer is brought up to date.
 const BATCH_TIME: Duration = Duration::from_secs(2);
 /// Kept for the report, whatever its size.
@@ -25,120 +26,91 @@ const REPORT_TIME: Duration = Duration::from_millis(400);
 const TIME_PER_TILE: Duration = Duration::from_micros(40);
 
 impl Model {
-    /// Against the clock each tile is cut once, at one size, which must also suit a tile model's sentinel.
-    pub fn check_reads_against_the_clock(&self) -> Result<()> {
-        if matches!(self.ensemble, Ensemble::Classical(_)) {
-            return Err(Error::Request("a classical model needs the whole slide. Leave out --budget".into()));
+    /// Fails unless it can answer from part of a slide.
+    pub fn check_takes_budget(&self) -> Result<()> {
+        let refuse = |cause: &str| Err(Error::Request(format!("{cause}. Leave out --budget")));
+        if let Some(cause) = self.predictor.why_needs_whole_slide() {
+            return refuse(cause);
         }
-        if matches!(self.ensemble, Ensemble::Networks(_)) && self.recipe.encoder.input < network::SENTINEL_INPUT {
-            let cause =
-                format!("a tile model needs an input of {} px or more to answer in time", network::SENTINEL_INPUT);
-            return Err(Error::Request(format!("{cause}. Leave out --budget")));
+        // Each tile is cut only once, at one size, which must also suit the out-of-distribution detector's encoder.
+        let smallest = ood_encoder::SMALLEST_INPUT;
+        if self.predictor.has_own_encoders() && self.recipe.encoder.input < smallest {
+            return refuse(&format!("a tile model needs an input of {smallest} px or more to answer in time"));
         }
         Ok(())
     }
 }
 
-/// The answer so far.
-enum Running<'a> {
-    Attention(Reading<'a>),
-    /// Each network's tiles × classes.
-    Networks(Vec<Vec<f64>>),
-}
-
-impl<'a> Running<'a> {
-    fn start(model: &'a Model) -> Self {
-        match &model.ensemble {
-            Ensemble::Attention(members) => Self::Attention(Reading::start(members, &model.classes)),
-            Ensemble::Networks(networks) => Self::Networks(vec![Vec::new(); networks.len()]),
-            Ensemble::Classical(_) => unreachable!("it does not read against the clock"),
-        }
-    }
-
-    /// Takes each extractor's new rows, and gives the class probabilities.
-    fn update(&mut self, rows: &[Vec<f32>], model: &Model, case: &Case) -> Vec<f64> {
-        match (self, &model.ensemble) {
-            (Self::Attention(reading), _) => {
-                reading.push(&rows[0]);
-                reading.probabilities(&case.markers)
-            }
-            (Self::Networks(tiles), Ensemble::Networks(networks)) => {
-                mean(tiles.iter_mut().zip(network::paired(networks, &rows[1..])).map(|(tiles, (network, rows))| {
-                    tiles.extend(network.probabilities_of(rows));
-                    network.rule.probabilities(tiles, &model.classes)
-                }))
-            }
-            (Self::Networks(_), _) => unreachable!("it was started from this model"),
-        }
-    }
-}
-
-/// Each extractor's bag of the tiles read, leaving time for the report before `deadline`, and how the answer moved.
+/// The bags of the tiles read, leaving time for the report before `deadline`, and how the answer moved.
 ///
 /// A slide that is read to its end gives the very bags that it gives without a deadline.
 pub(super) fn read_until(
     deadline: Instant,
     case: &Case,
     model: &Model,
-    extractors: &[Extractor],
+    extractors: &PerEncoder<Extractor>,
     context: &Context,
-) -> Result<(Vec<Bag>, ReadProgress)> {
+) -> Result<(PerEncoder<Bag>, ReadProgress)> {
     let start = Instant::now();
-    let tiles = &model.recipe.tiles;
+    let recipe = &model.recipe;
     let allowed = deadline.saturating_duration_since(start);
-    let cut = TiledSlide::until(
-        open_at_scale(case.input(), tiles, context)?,
-        tiles,
-        model.recipe.encoder.input,
-        start + allowed.mul_f64(SURVEY_SHARE),
-    )?
-    .with_edge_tiles();
-    let order = cut.plan.priority_order();
-    let spools = extractors.iter().map(|extractor| BagWriter::new(extractor, case)).collect::<Result<Vec<_>>>()?;
-    let mut examined = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
-    let mut running = Running::start(model);
+    let slide = open_at_scale(case.input(), &recipe.tiles, context)?;
+    let search_ends = start + allowed.mul_f64(TISSUE_SEARCH_SHARE);
+    let slide = TiledSlide::until(slide, &recipe.tiles, recipe.encoder.input, search_ends)?.with_edge_tiles();
+    let order = slide.plan.priority_order();
+    let writers = extractors.as_ref().try_map(|extractor| BagWriter::new(extractor, case))?;
+    let mut so_far = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
+    let mut prediction = model.predictor.start();
     let mut dropped = Vec::new();
-    let mut advanced = 0;
-    // The heads read the whole bag once more at the end, so their time so far is kept back too.
+    let mut reported_weight = 0;
+    // The head reads the whole bag once more at the end, so its time so far is kept back too.
     let mut reserve = REPORT_TIME + allowed / 100;
     let mut batch = 2 * rayon::current_num_threads();
-    while batch > 0 && examined.read < order.len() {
+    while batch > 0 && so_far.read < order.len() {
         let began = Instant::now();
-        let tiles = &order[examined.read..order.len().min(examined.read + batch)];
-        let rows = Mutex::new(vec![Vec::new(); spools.len()]);
-        dropped.extend(cut.read_some(tiles, |tile, pixels| {
-            let own = spools.iter().map(|spool| spool.encode(tile, pixels)).collect::<Result<Vec<_>>>()?;
-            rows.lock()
-                .expect("no thread panics with the rows")
-                .iter_mut()
-                .zip(own)
-                .for_each(|(rows, own)| rows.extend(own));
+        let tiles = &order[so_far.read..order.len().min(so_far.read + batch)];
+        let rows = Mutex::new(vec![Vec::new(); writers.head.len()]);
+        dropped.extend(slide.read_some(tiles, |tile, pixels| {
+            let features = writers.as_ref().try_map(|writer| writer.encode(tile, pixels))?;
+            let mut rows = rows.lock().expect("no thread panics with the rows");
+            izip!(&mut *rows, features.head).for_each(|(rows, features)| rows.extend(features));
             Ok(())
         })?);
-        examined.read += tiles.len();
+        so_far.read += tiles.len();
         let encoded = Instant::now();
         let rows = rows.into_inner().expect("no thread panics with the rows");
         if !rows[0].is_empty() {
-            let probabilities = running.update(&rows, model, case);
-            let leading = model.classes.predict(&probabilities);
-            let share = 100.0 * examined.read as f64 / order.len() as f64;
-            let name = &examined.classes[leading];
-            context
-                .progress
-                .report(&format!("{share:.1}% read, leaning to {name} ({:.0}%)", 100.0 * probabilities[leading]));
-            examined.steps.push((examined.read, probabilities));
+            for (encoder, extractor, rows) in izip!(0.., &extractors.head, &rows) {
+                prediction.push(encoder, extractor.encoder.features(), rows);
+            }
+            add_step(&mut so_far, prediction.scores(&case.markers).probabilities, model, context.progress);
             reserve += encoded.elapsed() + TIME_PER_TILE * tiles.len() as u32;
         }
-        context.progress.answer_so_far(&examined);
-        let spent = (start.elapsed().div_duration_f64(allowed).min(1.0) * case.weight() as f64) as u64;
-        context.progress.advance(spent.saturating_sub(std::mem::replace(&mut advanced, spent)));
-        // Half of what is left, so that a slower batch still ends in time. Batches grow gently, as a run of tiles
-        // that were dropped says little about the next.
-        let time = (deadline.saturating_duration_since(Instant::now() + reserve) / 2).min(BATCH_TIME);
-        batch = ((time.div_duration_f64(began.elapsed()) * tiles.len() as f64) as usize).min(4 * tiles.len());
+        context.progress.answer_so_far(&so_far);
+        let weight = (start.elapsed().div_duration_f64(allowed).min(1.0) * case.weight() as f64) as u64;
+        context.progress.advance(weight.saturating_sub(reported_weight));
+        reported_weight = weight;
+        batch = next_batch(tiles.len(), began.elapsed(), deadline.saturating_duration_since(Instant::now() + reserve));
     }
-    let facts = cut.facts(&cut.plan.tile_counts(&order[..examined.read], &dropped)?)?;
-    let is_whole = examined.read == order.len() && cut.plan.is_complete();
-    let bags = spools.into_iter().map(|spool| spool.finish(&cut, facts.clone(), is_whole)).try_collect()?;
-    Ok((bags, examined))
+    let facts = slide.facts(&slide.plan.tile_counts(&order[..so_far.read], &dropped)?)?;
+    let is_whole = so_far.read == order.len() && slide.plan.is_complete();
+    let bags = writers.try_map(|writer| writer.finish(&slide, facts.clone(), is_whole))?;
+    Ok((bags, so_far))
+}
+
+fn add_step(so_far: &mut ReadProgress, probabilities: Vec<f64>, model: &Model, progress: &dyn Progress) {
+    let leading = model.classes.predict(&probabilities);
+    let share = 100.0 * so_far.read as f64 / so_far.tiles as f64;
+    let name = &so_far.classes[leading];
+    progress.report(&format!("{share:.1}% read, leaning to {name} ({:.0}%)", 100.0 * probabilities[leading]));
+    so_far.steps.push((so_far.read, probabilities));
+}
+
+/// How many tiles to read next, if the last batch of so many `tiles` `took` this long.
+///
+/// It plans for half of the time `left`, so that a slower batch still ends in time. It grows at most fourfold, since
+/// a batch whose tiles were dropped unread says little about the next.
+fn next_batch(tiles: usize, took: Duration, left: Duration) -> usize {
+    let time = (left / 2).min(BATCH_TIME);
+    ((time.div_duration_f64(took) * tiles as f64) as usize).min(4 * tiles)
 }

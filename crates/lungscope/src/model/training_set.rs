@@ -1,7 +1,7 @@
 //! Recognises a model's training patients and files by their hashes.
 //!
 //! Ids are short enough to be guessed, whatever hashes them. So the model file, which gets passed on, knows only the
-//! files, and the whole register is a file of its own in the run's folder.
+//! files, and the list of patients is a file of its own in the run's folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::base::files;
 const FILE_NAME: &str = "training-patients.json";
 const SIZE_LIMIT_MB: u64 = 1000;
 /// Ids are short, so each guess at one is made to cost this many hashes.
-const ROUNDS: u32 = 4096;
+const HASH_ROUNDS: u32 = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TrainingSet {
@@ -33,18 +33,19 @@ pub(crate) struct TrainingSet {
     /// Those of `files` whose fingerprint is made from an id.
     #[serde(default)]
     named_files: BTreeSet<String>,
-    /// The round of training that each held-out patient and file was kept from.
+    /// The fold that held out each patient and file.
     held_out: BTreeMap<String, usize>,
     /// That of the model which this one started from.
-    earlier: Option<Box<TrainingSet>>,
+    #[serde(rename = "earlier")]
+    of_init_model: Option<Box<TrainingSet>>,
 }
 
 /// One case of a cohort.
-pub(crate) struct Entry<'a> {
+pub(crate) struct CaseRecord<'a> {
     pub patient_key: String,
     pub fingerprint: &'a str,
     pub fingerprint_holds_id: bool,
-    /// Whether any round learnt from it or was calibrated on it.
+    /// Whether any fold learnt from it or was calibrated on it.
     pub is_seen: bool,
     pub held_out_in: Option<usize>,
 }
@@ -53,13 +54,13 @@ pub(crate) struct Entry<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exposure {
     Unseen,
-    /// This round never saw them, though the others may have.
+    /// This fold never saw them, though the others may have.
     HeldOutIn(usize),
     Seen,
 }
 
 impl TrainingSet {
-    pub fn new(cases: &[Entry], earlier: Option<&Self>) -> Self {
+    pub fn new(cases: &[CaseRecord], of_init_model: Option<&Self>) -> Self {
         // Derived and not drawn, so that the same seed gives the same file.
         let salt = files::sha256(cases.iter().map(|case| case.fingerprint).sorted().join(""));
         let digests: Vec<_> = cases.par_iter().map(|case| digest(&case.patient_key, &salt)).collect();
@@ -80,9 +81,9 @@ impl TrainingSet {
                 .filter_map(|(case, digest)| {
                     Some(([digest.clone(), file_digest(case.fingerprint, &salt)], case.held_out_in?))
                 })
-                .flat_map(|(digests, round)| digests.map(|digest| (digest, round)))
+                .flat_map(|(digests, fold)| digests.map(|digest| (digest, fold)))
                 .collect(),
-            earlier: earlier.cloned().map(Box::new),
+            of_init_model: of_init_model.cloned().map(Box::new),
             salt,
         }
     }
@@ -97,21 +98,21 @@ impl TrainingSet {
             unlisted_patients: self.patients(),
             files,
             held_out,
-            earlier: self.earlier.as_ref().map(|earlier| Box::new(earlier.without_patients())),
+            of_init_model: self.of_init_model.as_ref().map(|set| Box::new(set.without_patients())),
             ..Self::default()
         }
     }
 
-    /// Where the whole register of the model file at `model` is kept.
+    /// Where the whole training set of the model file at `model` is kept.
     pub fn path_beside(model: &Path) -> PathBuf {
         model.with_file_name(FILE_NAME)
     }
 
     pub fn save_beside(&self, model: &Path) -> Result<()> {
-        files::write(&Self::path_beside(model), serde_json::to_vec(self).expect("a register is plain data"))
+        files::write(&Self::path_beside(model), serde_json::to_vec(self).expect("a training set is plain data"))
     }
 
-    /// The whole register, if it lies beside the file at `model` that this one came from; or else this one.
+    /// The whole training set, if it lies beside the file at `model` that this one came from; or else this one.
     pub fn completed_from_beside(self, model: &Path) -> Result<Self> {
         let path = &Self::path_beside(model);
         if !path.exists() {
@@ -124,7 +125,7 @@ impl TrainingSet {
 
     /// Says so if some training patients can be recognised only by their files.
     pub fn caution(&self) -> Option<String> {
-        self.lineage().any(|register| register.unlisted_patients > 0).then(|| {
+        self.lineage().any(|set| set.unlisted_patients > 0).then(|| {
             format!(
                 "The cases were checked against the model's training files but not its training patients, who are \
                  listed only in {FILE_NAME} in the folder that `train` wrote. Make sure that no patient is in both."
@@ -132,13 +133,13 @@ impl TrainingSet {
         })
     }
 
-    /// This register and those before it.
+    /// This training set, and those of the models that it started from.
     fn lineage(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |register| register.earlier.as_deref())
+        std::iter::successors(Some(self), |set| set.of_init_model.as_deref())
     }
 
     fn with_patients(&self) -> impl Iterator<Item = &Self> {
-        self.lineage().filter(|register| !register.patients.is_empty())
+        self.lineage().filter(|set| !set.patients.is_empty())
     }
 
     pub fn has_patient(&self, patient_key: &str) -> bool {
@@ -147,32 +148,34 @@ impl TrainingSet {
         // It also kept an accent apart from its letter, if the sheet did.
         let decomposed = (!patient_key.is_ascii()).then(|| patient_key.nfd().collect::<String>());
         let keys = || [pointed.as_deref(), decomposed.as_deref(), Some(patient_key)].into_iter().flatten();
-        self.with_patients().any(|own| keys().any(|key| own.patients.contains(&digest(key, &own.salt))))
+        self.with_patients().any(|set| keys().any(|key| set.patients.contains(&digest(key, &set.salt))))
     }
 
     /// Whether a training patient has this id but for leading zeros, which spreadsheets drop. It may miss an exact match.
     pub fn may_have_patient(&self, patient_key: &str) -> bool {
         // Each digest is slow by design.
-        self.with_patients().filter(|own| patient_key.starts_with('0') || !own.unpadded.is_empty()).any(|own| {
-            let digest = digest(patient_key.trim_start_matches('0'), &own.salt);
-            own.unpadded.contains(&digest) || own.patients.contains(&digest)
+        self.with_patients().filter(|set| patient_key.starts_with('0') || !set.unpadded.is_empty()).any(|set| {
+            let digest = digest(patient_key.trim_start_matches('0'), &set.salt);
+            set.unpadded.contains(&digest) || set.patients.contains(&digest)
         })
     }
 
     pub fn has_file(&self, fingerprint: &str) -> bool {
-        self.lineage().any(|own| own.files.contains(&file_digest(fingerprint, &own.salt)))
+        self.lineage().any(|set| set.files.contains(&file_digest(fingerprint, &set.salt)))
     }
 
     pub fn exposure(&self, patient_key: &str, fingerprint: &str) -> Exposure {
-        let judge = |digest: String, is_known: bool| match self.held_out.get(&digest) {
-            Some(&round) => Exposure::HeldOutIn(round),
+        let look_up = |digest: String, is_known: bool| match self.held_out.get(&digest) {
+            Some(&fold) => Exposure::HeldOutIn(fold),
             None if is_known => Exposure::Seen,
             None => Exposure::Unseen,
         };
-        let by_id =
-            judge(digest(patient_key, &self.salt), self.has_patient(patient_key) || self.may_have_patient(patient_key));
-        // Ids get renumbered, so the file has its own say.
-        match (by_id, judge(file_digest(fingerprint, &self.salt), self.has_file(fingerprint))) {
+        let by_id = look_up(
+            digest(patient_key, &self.salt),
+            self.has_patient(patient_key) || self.may_have_patient(patient_key),
+        );
+        // Ids get renumbered, so the file is looked up too.
+        match (by_id, look_up(file_digest(fingerprint, &self.salt), self.has_file(fingerprint))) {
             (Exposure::Unseen, only) | (only, Exposure::Unseen) => only,
             (by_id, by_file) if by_id == by_file => by_id,
             _ => Exposure::Seen,
@@ -185,7 +188,7 @@ impl TrainingSet {
 }
 
 fn digest(patient_key: &str, salt: &str) -> String {
-    hex::encode(pbkdf2::pbkdf2_hmac_array::<Sha256, 12>(patient_key.as_bytes(), salt.as_bytes(), ROUNDS))
+    hex::encode(pbkdf2::pbkdf2_hmac_array::<Sha256, 12>(patient_key.as_bytes(), salt.as_bytes(), HASH_ROUNDS))
 }
 
 fn file_digest(fingerprint: &str, salt: &str) -> String {

@@ -183,7 +183,7 @@ pub(crate) fn assess_within<'a>(
         report.cautions.extend(by_patient.caution);
     }
     report.cautions.extend(report.sites.iter().flat_map(sites::cautions));
-    let members = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.decision.learners[..]);
+    let members = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.decision.members[..]);
     report.metric_tables.extend(analyses::members_and_ensemble("case", &outcomes, &members.collect_vec(), classes));
     preparation::add(&mut report, classes, whole);
     analyses::add_subgroups(&mut report, classes, rows);

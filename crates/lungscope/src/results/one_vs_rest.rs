@@ -6,15 +6,14 @@ use itertools::{Itertools, izip};
 use lungscope_report::{Candidate, CohortReport, LabelSpread, OneVsRest};
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
-use super::analyses;
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
 use super::predictions::Prediction;
 use crate::base::table::key;
 use crate::base::text::counted;
 use crate::cohort::Case;
 use crate::model::baseline::Baseline;
+use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, likeliest};
-use crate::recipe::{HeadKind, Recipe};
 use crate::validate::decision::Decision;
 
 /// Everything that is tested on one set of cases.
@@ -65,10 +64,10 @@ fn doubled_mid_rank(value: f64, sorted: &[f64]) -> f64 {
 impl Candidates<'_> {
     /// Adds nothing unless the recipe is one for CT, a classical head or baselines. Gives the result in a sentence.
     pub fn add_to(&self, report: &mut CohortReport) -> Option<String> {
-        let Self { recipe, classes, rows, variants, baselines } = self;
+        let Self { recipe, classes, rows, baselines, .. } = self;
         let asks_for_baselines = !recipe.clinical.baselines.is_empty();
-        if recipe.tiles.ct.is_none()
-            && recipe.head.kind != HeadKind::Classical
+        if !recipe.is_for_ct()
+            && !recipe.head.capabilities.takes_feature_tables
             && !asks_for_baselines
             && baselines.is_empty()
         {
@@ -81,10 +80,7 @@ impl Candidates<'_> {
             report.label_spread = self.label_spread(classes.leaves.len() - 1);
         }
         report.by_confidence = SelectiveAccuracy::by_threshold(&outcomes(classes, *rows), INTERVAL_SEED);
-        if variants.len() > 1 {
-            let variants = variants.iter().map(|(name, rows)| (name.as_str(), &rows[..])).collect_vec();
-            report.ablations.push(analyses::ablation("Classical learners", classes, &variants));
-        }
+
         report.cautions.extend(untested_baselines(recipe, &report.one_vs_rest));
         report.cautions.extend(report.one_vs_rest.first().and_then(unbeaten_baselines));
         summary(&report.one_vs_rest)

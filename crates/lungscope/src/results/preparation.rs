@@ -2,9 +2,7 @@
 
 use lungscope_report::CohortReport;
 
-use super::sites::{
-    SIGNIFICANT, {self},
-};
+use super::sites::{self, SIGNIFICANT};
 use crate::cohort::Case;
 use crate::cohort::tcga::Barcode;
 use crate::recipe::tree::{Classes, Node};

@@ -14,8 +14,8 @@ use crate::base::text::counted;
 use crate::cohort::Case;
 use crate::cohort::annotations::labels::TileLabels;
 use crate::features::bag::Bag;
-use crate::model::network::Reading;
-use crate::model::patterns::{leading, tumour_shares};
+use crate::heads::TileClasses;
+use crate::heads::tilewise::patterns::{leading, tumour_shares};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 
@@ -49,20 +49,20 @@ impl TilePredictions {
         case: &Case,
         bag: &Bag,
         labels: &TileLabels,
-        reading: &Reading,
+        tiles: &TileClasses,
         classes: &Classes,
         recipe: &Recipe,
     ) -> Result<Self> {
         let positions = bag.positions()?.unwrap_or_default();
         let width = classes.leaves.len();
-        let members = &reading.tiles_of_each[..if recipe.train.bagging { reading.tiles_of_each.len() } else { 0 }];
+        let members = if tiles.is_bagged { &tiles.of_members[..] } else { &[] };
         let tile = |(index, truth): (usize, Option<usize>)| {
-            let row = |tiles: &Vec<f64>| tiles[index * width..][..width].to_vec();
+            let row = |all: &Vec<f64>| all[index * width..][..width].to_vec();
             Some(Tile {
                 truth: truth?,
                 corner: positions.corners[index],
-                predicted: reading.classes[index],
-                probabilities: row(&reading.scores.tiles),
+                predicted: tiles.classes[index],
+                probabilities: row(&tiles.probabilities),
                 members: members.iter().map(row).collect(),
             })
         };
@@ -76,9 +76,9 @@ impl TilePredictions {
         Ok(Self {
             case: case.clone(),
             labelled: true_classes.into_iter().enumerate().filter_map(tile).collect(),
-            predicted: reading.classes.clone(),
+            predicted: tiles.classes.clone(),
             annotators,
-            shares: patterns.and_then(|patterns| patterns.shares(&reading.scores.tiles, &reading.classes, classes)),
+            shares: patterns.and_then(|patterns| patterns.shares(&tiles.probabilities, &tiles.classes, classes)),
         })
     }
 

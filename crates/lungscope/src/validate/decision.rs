@@ -1,4 +1,4 @@
-//! From probabilities to what we stand behind.
+//! From probabilities to a status and a call: too few tiles, out of distribution, conformal set, rules for tiles.
 
 use itertools::Itertools;
 use lungscope_report::Status;
@@ -9,7 +9,8 @@ use super::tile_rules::{Mixture, TileRules, by_malignancy};
 use crate::base::error::Result;
 use crate::cohort::Case;
 use crate::features::bag::Bag;
-use crate::recipe::tree::{Branch, Classes, Node, likeliest};
+use crate::heads::{Scores, vote};
+use crate::recipe::tree::{Branch, Classes, Node};
 
 /// The calibrated probability that a call needs.
 pub(crate) const CONFIDENCE: f64 = 0.9;
@@ -26,37 +27,19 @@ pub(crate) struct Safeguards {
     pub tile_rules: Option<TileRules>,
 }
 
-/// What an ensemble makes of a case, before any safeguard.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Scores {
-    /// Of each class.
-    pub probabilities: Vec<f64>,
-    /// Each learner's own, where they are bagged and so have a vote.
-    pub learners: Vec<Vec<f64>>,
-    /// Tiles × classes: the probabilities of each tile by itself, without markers. Empty for a row of a table.
-    pub tiles: Vec<f64>,
-}
-
-/// The class that most `learners` predict. Their `mean` probabilities settle a tie.
-pub(crate) fn vote<'a>(learners: impl Iterator<Item = &'a [f64]>, mean: &[f64], classes: &Classes) -> usize {
-    let mut scores = mean.iter().map(|probability| probability / 2.0).collect::<Vec<_>>();
-    learners.for_each(|learner| scores[classes.predict(learner)] += 1.0);
-    likeliest(&scores)
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Decision {
     pub status: Status,
     /// The deepest node on the likeliest path that holds all the possible classes and reaches [`CONFIDENCE`].
     pub call: Option<Node>,
-    /// The class at the end of that path, or the one that bagged learners vote for. Nothing if no tile was read.
+    /// The class at the end of that path, or the one that bagged members vote for. Nothing if no tile was read.
     pub prediction: Option<usize>,
     /// Of each class. Empty if no tile was read.
     pub probabilities: Vec<f64>,
     /// For each class, whether it has not been ruled out. Empty if the case was declined.
     pub possible: Vec<bool>,
-    /// As [`Scores::learners`].
-    pub learners: Vec<Vec<f64>>,
+    /// As [`Scores::members`].
+    pub members: Vec<Vec<f64>>,
     /// How many tiles look too malignant for a benign slide of this size.
     pub suspicious: usize,
     /// Whether `probabilities` are those of the clearly malignant tiles, which the rest had outvoted.
@@ -88,7 +71,7 @@ impl Decision {
         Self { status: Status::Inadequate, why_empty: Some(why_inadequate(case, bag, 1)), ..Self::default() }
     }
 
-    /// For the case whose `bag`, in the features of the scope, gave this scores.
+    /// For a case with these `scores`, whose `bag` is in the features of the out-of-distribution detector.
     pub fn new(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
         let mut decision = Self::unchecked(scores, classes, safeguards);
         if bag.tiles < safeguards.ood.fewest_tiles {
@@ -117,47 +100,48 @@ impl Decision {
 
     /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
     fn unchecked(scores: &Scores, classes: &Classes, safeguards: &Safeguards) -> Self {
-        let Scores { probabilities, learners, tiles } = scores;
-        let mut decision = Self { probabilities: probabilities.clone(), learners: learners.clone(), ..Self::default() };
+        let Scores { probabilities, members, tiles } = scores;
+        let mut decision = Self { probabilities: probabilities.clone(), members: members.clone(), ..Self::default() };
         if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
             let ranked = by_malignancy(tiles, classes);
             decision.suspicious = guard.suspicious(&ranked);
             if classes.tumour_probability(probabilities) < CONFIDENCE
                 && let Some(of_tumour) = guard.overruling(&ranked, tiles)
             {
-                (decision.probabilities, decision.is_overruled) = (of_tumour, true);
+                decision.probabilities = of_tumour;
+                decision.is_overruled = true;
             }
         }
-        decision.prediction = Some(if learners.is_empty() || decision.is_overruled {
+        decision.prediction = Some(if members.is_empty() || decision.is_overruled {
             classes.predict(&decision.probabilities)
         } else {
-            vote(learners.iter().map(Vec::as_slice), probabilities, classes)
+            vote(members.iter().map(Vec::as_slice), probabilities, classes)
         });
         decision
     }
 
     /// Whether the case is in scope. Notes any unfamiliar part of it that limits the answer.
     fn check_scope(&mut self, scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<bool> {
-        let scope = &safeguards.ood;
-        let distances = scope.distances(bag)?;
-        if !scope.admits(&distances) {
+        let ood = &safeguards.ood;
+        let distances = ood.distances(bag)?;
+        if !ood.admits(&distances) {
             return Ok(false);
         }
         if safeguards.tile_rules.is_none() {
             return Ok(true);
         }
-        let share = scope.unfamiliar_share(&distances);
+        let share = ood.unfamiliar_share(&distances);
         let is_tumour = self.prediction.is_some_and(|class| classes.is_tumour(class));
         if share >= if is_tumour { UNFAMILIAR_FOR_ANY_CALL } else { UNFAMILIAR_FOR_BENIGN } {
             self.unfamiliar = Some(Unfamiliar::Share(share));
             return Ok(share < UNFAMILIAR_FOR_ANY_CALL);
         }
-        // A few tiles can make a slide malignant, and another organ's often look it. A network that judges its tiles at
-        // another size than the scope does may keep other ones, and they cannot then be matched.
+        // A few tiles can make a slide malignant, and another organ's often look it. A network that reads tiles at
+        // another size than the detector does may keep other ones, and the two cannot then be matched.
         let tiles = scores.tiles.chunks(classes.leaves.len());
         if is_tumour && classes.has_benign_and_tumour() && tiles.len() == bag.tiles {
             let malignant = tiles.positions(|tile| classes.tumour_probability(tile) > 0.5).collect_vec();
-            if scope.is_mostly_unfamiliar(bag, &malignant)? {
+            if ood.is_mostly_unfamiliar(bag, &malignant)? {
                 self.unfamiliar = Some(Unfamiliar::Tumour);
                 return Ok(false);
             }

@@ -1,5 +1,6 @@
-//! Validation.
+//! What stands between a head's probabilities and a call, and how both are tested on held-out patients.
 
+pub(crate) mod cross_validation;
 pub(crate) mod decision;
 pub(crate) mod ood;
 pub(crate) mod tile_rules;

@@ -1,4 +1,6 @@
-//! Which cases a model may speak about: those with enough tiles, that look like its training cases.
+//! Out-of-distribution detection, by the Mahalanobis distance of a case's tiles from the training tiles.
+//!
+//! A case is in scope if its median distance is within the limit. The detector also knows how many tiles are adequate.
 
 use itertools::Itertools;
 use lungscope_stats::{ShrunkGaussian, quantile};
@@ -7,56 +9,59 @@ use crate::base::error::{Error, Result};
 use crate::base::sampling::{scatter, spread};
 use crate::features::bag::Bag;
 
-/// The training tiles that describe what is usual.
+/// About so many training tiles fit the Gaussian.
 const FITTED_TILES: usize = 8192;
 /// The tiles of a case whose distances are measured.
 const MEASURED_TILES: usize = 128;
 /// The limit is this quantile of the validation cases' distances, widened by the margin.
-const USUAL_SHARE: f64 = 0.99;
+const LIMIT_QUANTILE: f64 = 0.99;
 const MARGIN: f64 = 1.1;
 /// A single tile is unfamiliar beyond this multiple of the limit for cases, or further if validation tiles lie there.
 const TILE_MARGIN: f64 = 1.15;
-/// Fewer unfamiliar tiles than this are strays, however small the case.
+/// Fewer unfamiliar tiles than this are ignored, however small the case.
 const FEWEST_UNFAMILIAR: usize = 3;
-/// A case is inadequate below this share of the tiles that nineteen in twenty training cases have.
+/// A case is inadequate if it has fewer tiles than this share of the training cases' 5th percentile.
 const ADEQUATE_SHARE: f64 = 0.25;
 /// This many tiles are always enough, so that a model trained on resections still reads a biopsy.
 const ALWAYS_ADEQUATE: usize = 16;
 
 pub(crate) struct OodDetector {
-    pub usual: ShrunkGaussian,
+    pub gaussian: ShrunkGaussian,
     /// The greatest distance of a case that is in scope.
     pub limit: f64,
     /// The same quantile of single validation tiles' distances, or 0 if they were not measured.
-    pub usual_tile: f64,
+    pub tile_quantile: f64,
     pub fewest_tiles: usize,
 }
 
 impl OodDetector {
     /// The limit comes from `validation`, as the cases that were fitted lie closer than new ones will.
     pub fn fit<'a>(train: &[&'a Bag], validation: &[&'a Bag]) -> Result<Self> {
-        let [train, validation] = &[train, validation]
-            .map(|bags| bags.iter().flat_map(|&bag| [Some(bag), bag.moved.as_deref()]).flatten().collect_vec());
+        // A scan counts a second time with its seed point moved, since users will not click the same voxel.
+        let with_moved =
+            |bags: &[&'a Bag]| bags.iter().flat_map(|&bag| [Some(bag), bag.moved.as_deref()]).flatten().collect_vec();
+        let train = &with_moved(train);
+        let validation = &with_moved(validation);
         let mut rows = Vec::new();
-        for at in spread(train.len(), FITTED_TILES) {
-            train[at].gather(spread(train[at].tiles, FITTED_TILES.div_ceil(train.len())), &mut rows)?;
+        for case in spread(train.len(), FITTED_TILES) {
+            train[case].gather(spread(train[case].tiles, FITTED_TILES.div_ceil(train.len())), &mut rows)?;
         }
-        let usual = ShrunkGaussian::fit(&rows, train.first().map_or(1, |bag| bag.width)).map_err(|cause| {
+        let gaussian = ShrunkGaussian::fit(&rows, train.first().map_or(1, |bag| bag.width)).map_err(|cause| {
             Error::Request(format!("nothing can be learnt from the training cases: {cause}. Add different cases"))
         })?;
         let sizes = train.iter().map(|bag| bag.tiles as f64).collect_vec();
         let fewest_tiles = (quantile(&sizes, 0.05).unwrap_or(0.0) * ADEQUATE_SHARE) as usize;
-        let mut scope =
-            Self { usual, limit: 0.0, usual_tile: 0.0, fewest_tiles: fewest_tiles.clamp(1, ALWAYS_ADEQUATE) };
+        let mut detector =
+            Self { gaussian, limit: 0.0, tile_quantile: 0.0, fewest_tiles: fewest_tiles.clamp(1, ALWAYS_ADEQUATE) };
 
         let measured = if validation.is_empty() { train } else { validation };
-        let of_tiles: Vec<_> = measured.iter().map(|bag| scope.distances(bag)).try_collect()?;
-        scope.usual_tile = quantile(&of_tiles.concat(), USUAL_SHARE).unwrap_or(0.0);
+        let of_tiles: Vec<_> = measured.iter().map(|bag| detector.distances(bag)).try_collect()?;
+        detector.tile_quantile = quantile(&of_tiles.concat(), LIMIT_QUANTILE).unwrap_or(0.0);
         let distances = of_tiles.iter().map(|tiles| median(tiles)).collect_vec();
         // The largest of a few distances understates the largest of many.
         let allowance = 1.0 + 2.0 / distances.len() as f64;
-        scope.limit = quantile(&distances, USUAL_SHARE).unwrap_or(0.0) * MARGIN * allowance;
-        Ok(scope)
+        detector.limit = quantile(&distances, LIMIT_QUANTILE).unwrap_or(0.0) * MARGIN * allowance;
+        Ok(detector)
     }
 
     /// The Mahalanobis distances from the training tiles of a sample of the bag's.
@@ -67,7 +72,7 @@ impl OodDetector {
     fn distances_of(&self, bag: &Bag, tiles: impl Iterator<Item = usize>) -> Result<Vec<f64>> {
         let mut rows = Vec::new();
         bag.gather(tiles, &mut rows)?;
-        Ok(self.usual.distances(&rows).into_iter().map(f64::from).collect())
+        Ok(self.gaussian.distances(&rows).into_iter().map(f64::from).collect())
     }
 
     /// Whether a case whose tiles have these `distances` is, as a whole, like the training cases.
@@ -83,12 +88,12 @@ impl OodDetector {
 
     /// Whether most of these `tiles` of the bag are unlike the training tiles.
     pub fn is_mostly_unfamiliar(&self, bag: &Bag, tiles: &[usize]) -> Result<bool> {
-        let distances = self.distances_of(bag, scatter(tiles.len(), MEASURED_TILES).map(|at| tiles[at]))?;
+        let distances = self.distances_of(bag, scatter(tiles.len(), MEASURED_TILES).map(|index| tiles[index]))?;
         Ok(!tiles.is_empty() && median(&distances) > self.tile_limit())
     }
 
     fn tile_limit(&self) -> f64 {
-        self.usual_tile.max(TILE_MARGIN * self.limit)
+        self.tile_quantile.max(TILE_MARGIN * self.limit)
     }
 }
 

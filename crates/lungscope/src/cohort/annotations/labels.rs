@@ -10,7 +10,7 @@ use crate::base::text::counted;
 use crate::cohort::{Case, Sheet, checks};
 use crate::input::positions::Positions;
 use crate::recipe::tree::{Classes, LabelTree, Node};
-use crate::recipe::{HeadKind, Outlines, Recipe};
+use crate::recipe::{Outlines, Recipe};
 
 pub(crate) enum TileLabels {
     /// Every tile has the slide's label.
@@ -24,7 +24,7 @@ pub(crate) enum TileLabels {
 /// Gives a case without a label that of its largest annotated tumour class. With growth patterns, so too a case that
 /// is only labelled adenocarcinoma. Faults in annotations are left for [`TileLabels::of_cohort`] to list.
 pub(crate) fn label_from_annotations(sheet: &mut Sheet, recipe: &Recipe, tree: &LabelTree) {
-    if recipe.head.kind != HeadKind::Tile || !recipe.outlines.enabled {
+    if !recipe.head.capabilities.labels_tiles || !recipe.outlines.enabled {
         return;
     }
     let needs_label = |case: &&mut Case| {

@@ -25,7 +25,8 @@ const SHIFTS: [[i64; 2]; 15] = [
     [0, 3],
 ];
 
-/// For each class, how many shifted grids it needs. There are half as many again, as each loses tiles at the regions' edges.
+/// For each class, how many shifted grids it needs. The number is raised by half, since a shifted grid loses tiles at
+/// the edges of regions.
 pub(crate) fn shifts_needed(counts: &[usize]) -> Vec<usize> {
     let largest = counts.iter().copied().max().unwrap_or(0);
     let needed = |&count: &usize| {
@@ -55,21 +56,25 @@ pub(crate) struct Candidate {
     pub overlap: usize,
 }
 
-/// The places of the tiles to train on: at most `cap` of one class from one patient, and overlapping ones only to
+/// The indices of the tiles to train on: at most `cap` of one class from one patient, and overlapping ones only to
 /// bring a class up to the largest.
 pub(crate) fn choose(tiles: &[Candidate], cap: usize) -> Vec<usize> {
     let mut taken = HashMap::<_, usize>::new();
     // A multiple of the golden ratio spreads the tiles that pass the cap over each slide, and over the patients.
-    let order = (0..tiles.len()).sorted_by_key(|&at| (tiles[at].overlap, (at as u32).wrapping_mul(0x9E37_79B9)));
-    let allowed = order.filter(|&at| {
-        let count = taken.entry((tiles[at].patient, tiles[at].class)).or_default();
+    let order =
+        (0..tiles.len()).sorted_by_key(|&index| (tiles[index].overlap, (index as u32).wrapping_mul(0x9E37_79B9)));
+    let allowed = order.filter(|&index| {
+        let count = taken.entry((tiles[index].patient, tiles[index].class)).or_default();
         *count += 1;
         *count <= cap
     });
-    let by_class = allowed.into_group_map_by(|&at| tiles[at].class);
-    let largest =
-        by_class.values().map(|own| own.iter().filter(|&&at| tiles[at].overlap == 0).count()).max().unwrap_or(0);
-    by_class.into_values().flat_map(|own| own.into_iter().take(largest)).sorted().collect()
+    let by_class = allowed.into_group_map_by(|&index| tiles[index].class);
+    let largest = by_class
+        .values()
+        .map(|indices| indices.iter().filter(|&&index| tiles[index].overlap == 0).count())
+        .max()
+        .unwrap_or(0);
+    by_class.into_values().flat_map(|indices| indices.into_iter().take(largest)).sorted().collect()
 }
 
 #[cfg(test)]
@@ -84,7 +89,7 @@ mod tests {
             .iter()
             .flat_map(|&(class, patient, overlap, count)| vec![Candidate { class, patient, overlap }; count])
             .collect_vec();
-        let chosen = choose(&tiles, 40).into_iter().map(|at| tiles[at]).collect_vec();
+        let chosen = choose(&tiles, 40).into_iter().map(|index| tiles[index]).collect_vec();
         assert_eq!(chosen.iter().counts_by(|tile| tile.class), [(0, 60), (1, 60)].into());
         assert!(chosen.iter().counts_by(|tile| tile.patient).values().all(|&count| count <= 40));
         assert_eq!(chosen.iter().filter(|tile| tile.overlap == 1).count(), 25);

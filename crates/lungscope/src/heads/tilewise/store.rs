@@ -4,9 +4,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -17,9 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::overlap;
 use crate::base::context::Context;
 use crate::base::error::{FileContext, Result};
-use crate::base::files::{
-    Draft, {self},
-};
+use crate::base::files::{self, Draft};
 use crate::base::sampling::spread;
 use crate::cohort::Case;
 use crate::cohort::annotations::labels::TileLabels;
@@ -30,16 +26,23 @@ use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Index {
-    /// Each tile's class, its place in the file and how far it overlaps others, in the slide's order.
-    tiles: Vec<(usize, u64, usize)>,
+    /// In the slide's order.
+    tiles: Vec<StoredTile>,
     tile_bytes: usize,
     scale_assumed: bool,
     warnings: Vec<String>,
     /// Why the slide gave no tile, if it gave none.
-    #[serde(default)]
     why_empty: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTile {
+    class: usize,
+    /// Its position in the file, where tiles lie in the order in which they were decoded.
+    slot: u64,
+    overlap: usize,
 }
 
 impl Index {
@@ -56,149 +59,158 @@ pub(crate) struct TileStore {
     index: Index,
 }
 
+/// A tile of a slide that has a class.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LabelledTile {
+    class: usize,
+    /// Its index in its grid.
+    index: usize,
+    corner: [i64; 2],
+    /// As [`TileStore::overlap`].
+    overlap: usize,
+}
+
 /// Which of a case's tiles to store.
 #[derive(Clone, Copy)]
-pub(crate) struct Order<'a> {
+pub(super) struct StoreRequest<'a> {
     pub case: &'a Case,
     pub labels: &'a TileLabels,
     /// For each class, how many shifted grids to cut. Nothing asks for the slide's own grid.
     pub shifts: Option<&'a [usize]>,
     pub classes: &'a Classes,
     pub recipe: &'a Recipe,
+    /// The most tiles of one class, so that a small region is not thinned along with a large one.
+    pub max_tiles: usize,
     /// With an encoder that nothing will change, its features are stored in place of the pixels.
     pub frozen: Option<&'a Extractor<'a>>,
 }
 
-impl Order<'_> {
+impl StoreRequest<'_> {
     pub fn tile_bytes(&self) -> usize {
         self.frozen.map_or(3 * self.recipe.encoder.input.pow(2) as usize, Extractor::row_bytes)
     }
 
-    /// Where its tiles are cached.
-    pub fn entry(&self, context: &Context) -> Result<PathBuf> {
-        let Self { case, labels, shifts, classes, recipe, frozen } = *self;
-        let outlines = labels.training_regions().map(|own| {
-            Ok((
-                files::cache_key(&own.path, (recipe.outlines.min_inside, recipe.outlines.refine))?,
-                own.classes(classes),
-            ))
-        });
+    pub fn cache_path(&self, context: &Context) -> Result<PathBuf> {
+        let Self { case, labels, shifts, classes, recipe, max_tiles, frozen } = *self;
+        let rules = (recipe.outlines.min_inside, recipe.outlines.refine);
+        let mut annotations = Vec::new();
+        for regions in labels.training_regions() {
+            annotations.push((files::cache_key(&regions.path, rules)?, regions.classes(classes)));
+        }
         let inherited = if let TileLabels::Inherited(label) = labels { classes.leaf_of(*label) } else { None };
-        let labelling = (outlines.collect::<Result<Vec<_>>>()?, inherited, shifts);
+        let labelling = (annotations, inherited, shifts);
         let encoding = frozen.map(Extractor::identity);
-        let settings = (case.mpp, &recipe.tiles, recipe.encoder.input, recipe.train.max_tiles, labelling, encoding);
+        let settings = (case.mpp, &recipe.tiles, recipe.encoder.input, max_tiles, labelling, encoding);
         Ok(context.tiles_folder().join(case.cache_key(settings)?))
     }
 
     /// Its tiles, from the cache if they are there. Progress advances by the case's weight.
     pub fn store(&self, context: &Context) -> Result<TileStore> {
-        let path = self.entry(context)?;
-        let cached = read_index(&path).inspect(|_| context.progress.advance(self.case.weight()));
-        let index = cached.or_else(|_| match self.case.lesion() {
-            Some(lesion) => {
-                self.fill_with_views(lesion, &path).inspect(|_| context.progress.advance(self.case.weight()))
-            }
-            None => self.fill(&path, context),
+        let path = self.cache_path(context)?;
+        let advance = |_: &Index| context.progress.advance(self.case.weight());
+        let index = read_index(&path).inspect(advance).or_else(|_| match self.case.lesion() {
+            Some(lesion) => self.write_views(lesion, &path).inspect(advance),
+            None => self.write_tiles(&path, context),
         })?;
         index.warnings.iter().for_each(|warning| context.progress.note(warning));
         Ok(TileStore { path, holds_features: self.frozen.is_some(), index })
     }
 
-    fn fill_with_views(&self, lesion: &Lesion, path: &Path) -> Result<Index> {
-        let class = self.classes.tree.find(&self.case.label).and_then(|label| self.classes.leaf_of(label));
-        let tiles =
-            class.into_iter().flat_map(|class| (0..lesion.usable_views() as u64).map(move |view| (class, view, 0)));
-        let index = Index {
-            tiles: tiles.collect(),
-            tile_bytes: self.tile_bytes(),
-            scale_assumed: false,
-            warnings: Vec::new(),
-            why_empty: None,
-        };
+    /// A scan's views all take its label.
+    fn write_views(&self, lesion: &Lesion, path: &Path) -> Result<Index> {
+        let mut index = Index { tile_bytes: self.tile_bytes(), ..Index::default() };
+        if let Some(class) = self.classes.tree.find(&self.case.label).and_then(|label| self.classes.leaf_of(label)) {
+            index.tiles.extend((0..lesion.usable_views() as u64).map(|slot| StoredTile { class, slot, overlap: 0 }));
+        }
         let bytes = |view| {
             let pixels = lesion.rgb(view, self.recipe.encoder.input);
             let features = self.frozen.map(|extractor| extractor.encode(&pixels)).transpose()?;
             Ok(features.map_or(pixels, |features| bytemuck::cast_slice(&features).to_vec()))
         };
         let views = (0..index.tiles.len()).into_par_iter().map(bytes).collect::<Result<Vec<Vec<u8>>>>()?.concat();
-        files::write(path, [views, index.to_bytes()].concat()).map(|()| index)
+        files::write(path, [views, index.to_bytes()].concat())?;
+        Ok(index)
     }
 
-    fn fill(&self, path: &Path, context: &Context) -> Result<Index> {
-        let Self { case, labels, shifts, classes, recipe, frozen } = *self;
-        let cut =
-            TiledSlide::new(open_at_scale(case.input(), &recipe.tiles, context)?, &recipe.tiles, recipe.encoder.input)?;
-        let tissue = cut.all_positions();
-        // Each tile that has a class, with its place in its grid, its corner and its overlap.
-        let labelled = |grid: &Positions, overlap| {
-            let (of_tiles, warnings) = labels.of_tiles(grid, classes, &recipe.outlines);
-            let tiles = izip!(of_tiles, 0.., grid.corners.clone())
-                .filter_map(move |(class, at, corner)| Some((class?, at, corner, overlap)));
-            (tiles, warnings)
+    /// The tiles of `grid` that have a class, and any warnings about the annotations.
+    fn labelled(&self, grid: &Positions, overlap: usize) -> (Vec<LabelledTile>, Vec<String>) {
+        let (classes, warnings) = self.labels.of_tiles(grid, self.classes, &self.recipe.outlines);
+        let tiles = izip!(0.., classes, &grid.corners)
+            .filter_map(|(index, class, &corner)| Some(LabelledTile { class: class?, index, corner, overlap }));
+        (tiles.collect(), warnings)
+    }
+
+    /// Those to store from the slide's own grid, spread evenly over each class's regions.
+    fn choose_on_grid(&self, tissue: &Positions) -> (Vec<LabelledTile>, Vec<String>) {
+        let (tiles, warnings) = self.labelled(tissue, 0);
+        let by_class = tiles.into_iter().into_group_map_by(|tile| tile.class).into_values();
+        let chosen = by_class.flat_map(|tiles| spread(tiles.len(), self.max_tiles).map(move |index| tiles[index]));
+        (chosen.sorted().collect(), warnings)
+    }
+
+    /// Those to store from the shifted grids, the least overlapping first.
+    fn choose_shifted(&self, tissue: &Positions, shifts: &[usize]) -> Vec<LabelledTile> {
+        let grids = 0..shifts.iter().copied().max().unwrap_or(0);
+        let tiles = grids.flat_map(|shift| self.labelled(&overlap::shifted(tissue, shift), shift + 1).0);
+        let by_class = tiles.filter(|tile| tile.overlap <= shifts[tile.class]).into_group_map_by(|tile| tile.class);
+        by_class.into_values().flat_map(|tiles| tiles.into_iter().take(self.max_tiles)).sorted().collect()
+    }
+
+    fn write_tiles(&self, path: &Path, context: &Context) -> Result<Index> {
+        let Self { case, recipe, .. } = *self;
+        let slide = open_at_scale(case.input(), &recipe.tiles, context)?;
+        let slide = TiledSlide::new(slide, &recipe.tiles, recipe.encoder.input)?;
+        let (tiles, warnings) = match self.shifts {
+            None => self.choose_on_grid(&slide.all_positions()),
+            Some(shifts) => (self.choose_shifted(&slide.all_positions(), shifts), Vec::new()),
         };
-        let mut tiles = Vec::new();
-        let mut warnings = Vec::new();
-        match shifts {
-            None => {
-                let (own, found) = labelled(&tissue, 0);
-                // The cap is for each class, so that a small region is not thinned with a large one.
-                let of_classes = own.into_group_map_by(|(class, ..)| *class).into_values();
-                tiles.extend(
-                    of_classes.flat_map(|own| spread(own.len(), recipe.train.max_tiles).map(move |at| own[at])),
-                );
-                tiles.sort();
-                warnings = found;
-            }
-            Some(shifts) => {
-                let grids = (0..shifts.iter().copied().max().unwrap_or(0))
-                    .flat_map(|shift| labelled(&overlap::shifted(&tissue, shift), shift + 1).0);
-                let of_classes = grids
-                    .filter(|&(class, _, _, overlap)| overlap <= shifts[class])
-                    .into_group_map_by(|(class, ..)| *class);
-                tiles.extend(
-                    of_classes.into_values().flat_map(|own| own.into_iter().take(recipe.train.max_tiles)).sorted(),
-                );
-            }
-        }
         let tile_bytes = self.tile_bytes();
         let mut draft = Draft::of(path)?;
         files::check_space(&context.tiles_folder(), (tiles.len() * tile_bytes) as u64)?;
 
         let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
         let write = |tile: usize, pixels: &[u8]| {
-            let features = frozen.map(|extractor| extractor.encode(pixels)).transpose()?;
-            let (file, arrivals) = &mut *writer.lock().expect("no thread panics with the file");
-            arrivals.push(tile);
+            let features = self.frozen.map(|extractor| extractor.encode(pixels)).transpose()?;
+            let (file, written) = &mut *writer.lock().expect("no thread panics with the file");
+            written.push(tile);
             file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)
         };
         let mut why_empty = None;
-        if shifts.is_none() {
-            let wanted: HashMap<_, _> = tiles.iter().enumerate().map(|(tile, &(_, at, ..))| (at, tile)).collect();
-            let census = cut.read(
-                |at| wanted.contains_key(&at),
+        if self.shifts.is_none() {
+            let wanted: HashMap<_, _> = tiles.iter().map(|tile| tile.index).zip(0..).collect();
+            let counts = slide.read(
+                |index| wanted.contains_key(&index),
                 (context, case.weight()),
                 |tile, pixels| write(wanted[&tile.index], pixels),
             )?;
-            why_empty = Some(cut.facts(&census)?.why_no_tiles(&census.coverage()));
+            why_empty = Some(slide.facts(&counts)?.why_no_tiles(&counts.coverage()));
         } else {
-            let read = |(tile, &(_, _, corner, _))| cut.read_at(corner).map_or(Ok(()), |pixels| write(tile, &pixels));
-            tiles.par_iter().enumerate().try_for_each(read)?;
+            tiles.par_iter().enumerate().try_for_each(|(number, tile)| {
+                slide.read_at(tile.corner).map_or(Ok(()), |pixels| write(number, &pixels))
+            })?;
             context.progress.advance(case.weight());
         }
-        let (file, arrivals) = writer.into_inner().expect("no thread panics with the file");
-        let tiles = arrivals.into_iter().zip(0..).sorted().map(|(tile, place)| (tiles[tile].0, place, tiles[tile].3));
-        let why_empty = why_empty.filter(|_| tiles.len() == 0);
-        let index =
-            Index { tiles: tiles.collect(), tile_bytes, scale_assumed: cut.plan.scale_assumed(), warnings, why_empty };
+
+        let (file, written) = writer.into_inner().expect("no thread panics with the file");
+        let stored =
+            |(tile, slot): (usize, u64)| StoredTile { class: tiles[tile].class, slot, overlap: tiles[tile].overlap };
+        let index = Index {
+            why_empty: if written.is_empty() { why_empty } else { None },
+            tiles: written.into_iter().zip(0..).sorted().map(stored).collect(),
+            tile_bytes,
+            scale_assumed: slide.plan.scale_assumed(),
+            warnings,
+        };
         file.write_all(&index.to_bytes()).writing(path)?;
-        draft.publish().map(|()| index)
+        draft.publish()?;
+        Ok(index)
     }
 }
 
 impl TileStore {
     /// 0 for a tile on the slide's own grid, and counting up with the overlap.
     pub fn overlap(&self, tile: usize) -> usize {
-        self.index.tiles[tile].2
+        self.index.tiles[tile].overlap
     }
 
     pub fn tile_bytes(&self) -> usize {
@@ -207,7 +219,7 @@ impl TileStore {
 
     /// The class of each tile.
     pub fn classes(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.index.tiles.iter().map(|(class, ..)| *class)
+        self.index.tiles.iter().map(|tile| tile.class)
     }
 
     pub fn scale_assumed(&self) -> bool {
@@ -220,7 +232,7 @@ impl TileStore {
     }
 
     pub fn read(&self, tile: usize, rgb: &mut [u8]) -> Result<()> {
-        let offset = self.index.tiles[tile].1 * self.index.tile_bytes as u64;
+        let offset = self.index.tiles[tile].slot * self.index.tile_bytes as u64;
         File::open(&self.path).and_then(|file| files::read_at(&file, offset, rgb)).reading(&self.path)
     }
 }

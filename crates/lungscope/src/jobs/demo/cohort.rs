@@ -53,6 +53,16 @@ pub(super) struct Sheets {
 }
 
 impl CohortKind {
+    /// What suits the recipe's head to the demo's tiny encoder.
+    pub fn head_setting(self) -> Option<&'static str> {
+        match self {
+            Self::Biopsies | Self::Smears => Some("head.projection=32"),
+            Self::Resections => None,
+            // Sixteen times the recipe's rate, since the encoder has a sixteenth of the features.
+            Self::Scans => Some("train.rate=0.008"),
+        }
+    }
+
     pub fn of_recipe(name: &str) -> Option<Self> {
         match name {
             "biopsy" => Some(Self::Biopsies),

@@ -53,12 +53,9 @@ impl Demo {
         }
         let Sheets { train, test, new } = kind.generate(&self.output, context)?;
 
-        let quick = [&format!("encoder.name={SEEDED}"), "synthetic=true", "train.epochs=40", "head.projection=32"];
-        let mut recipe = Recipe::load(&name, &quick.map(String::from))?;
-        if name == "ct" {
-            // The tiny encoder has a sixteenth of the features.
-            recipe.train.rate *= 16.0;
-        }
+        let mut settings = vec![format!("encoder.name={SEEDED}"), "synthetic=true".into(), "train.epochs=40".into()];
+        settings.extend(kind.head_setting().map(String::from));
+        let recipe = Recipe::load(&name, &settings)?;
         let training =
             Train { sheet: train, recipe, output: model.clone(), overwrite: true, ..Train::default() }.run(context)?;
         let output = self.output.join("evaluation");

@@ -6,8 +6,8 @@ use lungscope_report::{write_classified_geojson, write_geojson};
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
+use crate::heads::tilewise::grad_cam::GradCam;
 use crate::input::positions::Positions;
-use crate::model::grad_cam::GradCam;
 use crate::results::case::CaseResult;
 use crate::results::diagnosis::Diagnosis;
 use crate::results::folder::DiagnosisFile;

@@ -16,9 +16,9 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files::Lock;
 use crate::cohort::{Case, Supplements, markers};
+use crate::heads::tilewise::grad_cam::GradCam;
 use crate::input::scans::with_fitting_precision;
 use crate::model::Model;
-use crate::model::grad_cam::GradCam;
 use crate::model::inference::Inference;
 use crate::results::case::CaseResult;
 use crate::results::diagnosis::Diagnosis;
@@ -131,9 +131,9 @@ impl Diagnose {
     fn grad_cam(&self, model: &Model, cases: &[Case], context: &Context) -> Result<Option<GradCam>> {
         // It is slow, so under a time budget it is left out of a slide's report unless a layer was named.
         let is_reported = self.output.is_some() && self.budget.is_none();
-        let is_wanted = self.layer.is_some() || model.recipe.tiles.ct.is_some() || is_reported;
+        let is_wanted = self.layer.is_some() || model.recipe.is_for_ct() || is_reported;
         if is_wanted && cases.iter().any(Case::has_pixels) {
-            GradCam::new(model, self.layer.as_deref(), context)
+            model.predictor.grad_cam(self.layer.as_deref(), context)
         } else {
             Ok(None)
         }
@@ -170,16 +170,15 @@ impl Diagnoser<'_> {
     fn diagnose(&self, case: &Case, deadline: Option<Instant>) -> Result<Diagnosis> {
         let model = self.inference.model;
         let case = &*case.opened(&model.recipe.tiles)?;
-        let examined = self.inference.examine(case, deadline)?;
-        let result = CaseResult::new(model, case, &examined, deadline);
-        let pattern_examination = match &self.patterns {
+        let output = self.inference.run(case, deadline)?;
+        let result = CaseResult::new(model, case, &output, deadline);
+        let pattern_output = match &self.patterns {
             Some(patterns) if patterns.applies_to(&result) => {
-                Some((patterns.inference.model, patterns.inference.examine(case, None)?))
+                Some((patterns.inference.model, patterns.inference.run(case, None)?))
             }
             _ => None,
         };
-        let pattern_result =
-            pattern_examination.as_ref().map(|(model, examined)| CaseResult::new(model, case, examined, None));
+        let pattern_result = pattern_output.as_ref().map(|(model, output)| CaseResult::new(model, case, output, None));
 
         let mut diagnosis = self.describe(&result, pattern_result.as_ref())?;
         if let Some(output) = self.output {

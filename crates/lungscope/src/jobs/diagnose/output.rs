@@ -16,9 +16,7 @@ use crate::recipe::tree::Classes;
 use crate::results::diagnosis::SourceHashes;
 use crate::results::folder::prepare::prepare_unused_folder;
 use crate::results::folder::sources::Sources;
-use crate::results::folder::tables::{
-    AddedRow, {self},
-};
+use crate::results::folder::tables::{self, AddedRow};
 
 /// The job holds the folder's lock for as long as it has this.
 pub(super) struct Output<'a> {

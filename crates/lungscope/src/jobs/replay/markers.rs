@@ -8,23 +8,24 @@ use super::{CaseFile, OpenModel};
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::{Case, markers};
-use crate::model::Ensemble;
-use crate::model::attention::Reading;
-use crate::model::inference::{Examined, Inference};
+use crate::heads::{RunningPrediction, predict};
+use crate::model::inference::{Inference, ModelOutput};
 use crate::results::case::{CaseResult, by_class};
 use crate::results::folder::answer::Answer;
 use crate::results::folder::cases::Job;
 use crate::validate::decision::Decision;
 
+type Pooling<'a> = Box<dyn RunningPrediction + 'a>;
+
 self_cell::self_cell!(
     struct Pooled {
-        owner: (Arc<OpenModel>, Case, Examined),
+        owner: (Arc<OpenModel>, Case, ModelOutput),
         #[covariant]
-        dependent: Reading,
+        dependent: Pooling,
     }
 );
 
-/// A case whose tiles have been pooled by the model's attention. Markers join only after that, so other values of them
+/// A case whose tiles have been pooled by the model's head. Markers join only after that, so other values of them
 /// are answered at once.
 pub struct PooledCase(Pooled);
 
@@ -32,12 +33,16 @@ impl PooledCase {
     /// Encodes the case, unless its features are in the cache. Fails if it has no tissue.
     pub fn new(model: Arc<OpenModel>, case: CaseFile, context: &Context) -> Result<Self> {
         let case = model.with_marker_slots(case).opened(&model.0.recipe.tiles)?.into_owned();
-        let examined = Inference::new(&model.0, std::slice::from_ref(&case), None, context)?.examine(&case, None)?;
-        let pooled = Pooled::try_new((model, case, examined), |(model, case, examined)| match &model.0.ensemble {
-            Ensemble::Attention(members) if examined.bag.tiles > 0 => {
-                Reading::of(members, &model.0.classes, &examined.bag)
+        let output = Inference::new(&model.0, std::slice::from_ref(&case), None, context)?.run(&case, None)?;
+        let pooled = Pooled::try_new((model, case, output), |(model, case, output)| {
+            let predictor = &*model.0.predictor;
+            if !model.0.recipe.head.capabilities.uses_markers || output.bag.tiles == 0 {
+                return Err(Error::file(
+                    &case.path,
+                    "has no tissue or its model takes no markers, so none can change its answer",
+                ));
             }
-            _ => Err(Error::file(&case.path, "has no tissue, so markers cannot change its answer")),
+            predict(predictor, &[&output.bag])
         });
         pooled.map(Self)
     }
@@ -52,17 +57,17 @@ impl PooledCase {
     ///
     /// Fails on a name or a value that the model cannot take.
     pub fn answer_with(&self, typed: &BTreeMap<String, String>, job: Job) -> Result<Answer> {
-        let (model, case, examined) = self.0.borrow_owner();
+        let (model, case, output) = self.0.borrow_owner();
         let model = &model.0;
-        let reading = self.0.borrow_dependent();
+        let pooling = self.0.borrow_dependent();
         let mut case = case.clone();
         for (name, value) in typed {
             markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;
         }
-        let scores = |values| reading.scores(values, model.recipe.train.bagging);
-        let decision = Decision::new(&scores(&case.markers), &examined.bag, &model.classes, &model.safeguards)?;
-        let result = CaseResult { decision: &decision, ..CaseResult::new(model, &case, examined, None) };
-        let without_markers = by_class(&model.classes, &scores(&[]).probabilities);
+
+        let decision = Decision::new(&pooling.scores(&case.markers), &output.bag, &model.classes, &model.safeguards)?;
+        let result = CaseResult { decision: &decision, ..CaseResult::new(model, &case, output, None) };
+        let without_markers = by_class(&model.classes, &pooling.scores(&[]).probabilities);
         Ok(Answer { without_markers, ..fresh_answer(&result, job)? })
     }
 }

@@ -11,10 +11,10 @@ use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::cohort::Case;
 use crate::input::scans::with_fitting_precision;
-use crate::model::grad_cam::GradCam;
+
+use crate::model::Model;
 use crate::model::inference::Inference;
 use crate::model::training_set::Exposure;
-use crate::model::{Ensemble, Model};
 use crate::results::case::{CaseResult, by_class, label_tree, used_markers};
 use crate::results::folder::answer::Answer;
 use crate::results::folder::cases::{Job, StoredCase};
@@ -57,7 +57,7 @@ impl OpenModel {
     /// The fold that held out the case's patient. Fails if the model does not say.
     pub fn fold_holding_out(&self, case: &CaseFile) -> Result<usize> {
         match self.0.training_set.exposure(&case.0.patient_key(), "") {
-            Exposure::HeldOutIn(fold) if fold < self.0.rounds() => Ok(fold),
+            Exposure::HeldOutIn(fold) if fold < self.0.predictor.folds() => Ok(fold),
             _ => Err(Error::Request("The model does not say which part of it never saw this patient".into())),
         }
     }
@@ -65,13 +65,8 @@ impl OpenModel {
     /// Only the ensemble members of this fold. If there is no such fold, all of them.
     pub fn into_fold(self, fold: usize) -> Self {
         let mut model = self.0;
-        if fold < model.rounds() {
-            let learners = model.recipe.train.learners;
-            match &mut model.ensemble {
-                Ensemble::Attention(members) => *members = vec![members.swap_remove(fold)],
-                Ensemble::Classical(classical) => classical.members = vec![classical.members.swap_remove(fold)],
-                Ensemble::Networks(networks) => *networks = networks.drain(fold * learners..).take(learners).collect(),
-            }
+        if fold < model.predictor.folds() {
+            model.predictor = model.predictor.of_fold(fold);
         }
         Self(model)
     }
@@ -83,7 +78,7 @@ impl OpenModel {
 
     /// Whether it reads CT scans.
     pub fn reads_scans(&self) -> bool {
-        self.0.recipe.tiles.ct.is_some()
+        self.0.recipe.is_for_ct()
     }
 
     /// Whether its classes are growth patterns.
@@ -130,7 +125,7 @@ impl OpenModel {
 
     /// Fails unless it can read a slide under a time budget.
     pub fn check_takes_budget(&self) -> Result<()> {
-        self.0.check_reads_against_the_clock()
+        self.0.check_takes_budget()
     }
 
     /// Fails unless its encoder can be loaded. `weights` names a local copy, which is then kept in the cache.
@@ -180,13 +175,13 @@ impl OpenModel {
         if !may_encode && (recorded.ran_out_of_time() || inference.must_encode(&case)) {
             return Err(Error::file(&case.path, "is not in the cache as it was read"));
         }
-        let mut examined = inference.examine(&case, None)?;
-        self.check_probabilities(recorded, &examined.decision.probabilities)?;
+        let mut output = inference.run(&case, None)?;
+        self.check_probabilities(recorded, &output.decision.probabilities)?;
         // A held-out case got its status from its fold's safeguards, which the model does not keep.
-        examined.decision.status = recorded.status.unwrap_or_default();
-        examined.decision.probabilities = recorded.probabilities_of(&model.classes).unwrap_or_default();
+        output.decision.status = recorded.status.unwrap_or_default();
+        output.decision.probabilities = recorded.probabilities_of(&model.classes).unwrap_or_default();
 
-        let result = CaseResult::new(model, &case, &examined, None);
+        let result = CaseResult::new(model, &case, &output, None);
         let Some(positions) = result.bag.positions()? else { return Ok(None) };
         // Where the answer is a tumour, its telling tiles are these same ones.
         let prevents_benign = !recorded.is_declined() && !result.leans_to_tumour() && result.decision.suspicious > 0;
@@ -211,10 +206,10 @@ impl OpenModel {
         let context = &with_fitting_precision(context, &model.recipe.tiles);
         let case = self.with_marker_slots(case);
         let case = &*case.opened(&model.recipe.tiles)?;
-        let examined = Inference::new(model, std::slice::from_ref(case), None, context)?.examine(case, None)?;
-        let result = CaseResult::new(model, case, &examined, None);
+        let output = Inference::new(model, std::slice::from_ref(case), None, context)?.run(case, None)?;
+        let result = CaseResult::new(model, case, &output, None);
         let answer = fresh_answer(&result, job)?;
-        let grad_cam = GradCam::new(model, None, context)?;
+        let grad_cam = model.predictor.grad_cam(None, context)?;
         Ok(Answer { seed: result.seed(grad_cam.as_ref()), ..answer })
     }
 

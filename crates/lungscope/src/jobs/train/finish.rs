@@ -1,16 +1,14 @@
-//! Keeps a folder with a model a finished run, whenever the process dies or the disk fills.
+//! Saves the model so that a folder which has one is always a finished run, even if the process dies or the disk fills.
 
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Train, WORKSHOP};
+use super::{CHECKPOINT_DIR, Train};
 use crate::base::error::{Error, FileContext, Result};
 use crate::model::training_set::TrainingSet;
-use crate::model::{
-    Model, {self},
-};
+use crate::model::{self, Model};
 
-/// Where a model that is being replaced waits, in the workshop, until its successor is whole.
+/// Where a model that is being replaced waits, among the checkpoints, until its successor is whole.
 const REPLACED: &str = "replaced.safetensors";
 
 impl Train {
@@ -20,7 +18,7 @@ impl Train {
 
     /// Where the model waits until all its results are written.
     pub(super) fn staged_path(&self) -> PathBuf {
-        self.output.join(WORKSHOP).join(model::FILE_NAME)
+        self.output.join(CHECKPOINT_DIR).join(model::FILE_NAME)
     }
 
     pub(super) fn check_no_model_is_lost(&self) -> Result<()> {
@@ -30,27 +28,27 @@ impl Train {
         Ok(())
     }
 
-    /// Comes before the first result, which an earlier model must not stand beside.
+    /// Comes before the first result, which an older model must not stand beside.
     pub(super) fn stage(&self, model: &Model) -> Result<()> {
         // Another run may have finished here meanwhile.
         self.check_no_model_is_lost()?;
         model.save(&self.staged_path())?;
-        let earlier = self.model_path();
-        if earlier.exists() {
+        let existing = self.model_path();
+        if existing.exists() {
             let replaced = self.staged_path().with_file_name(REPLACED);
-            fs::rename(&earlier, &replaced).writing(&earlier)?;
-            let register = TrainingSet::path_beside(&earlier);
-            if register.exists() {
-                fs::rename(&register, TrainingSet::path_beside(&replaced)).writing(&register)?;
+            fs::rename(&existing, &replaced).writing(&existing)?;
+            let patients = TrainingSet::path_beside(&existing);
+            if patients.exists() {
+                fs::rename(&patients, TrainingSet::path_beside(&replaced)).writing(&patients)?;
             }
         }
         model.training_set.save_beside(&self.model_path())
     }
 
-    /// Comes after the last.
+    /// Comes after the last result.
     pub(super) fn finish(&self) -> Result<()> {
         fs::rename(self.staged_path(), self.model_path()).writing(&self.model_path())?;
-        fs::remove_dir_all(self.output.join(WORKSHOP)).ok();
+        fs::remove_dir_all(self.output.join(CHECKPOINT_DIR)).ok();
         Ok(())
     }
 }

@@ -1,39 +1,40 @@
-//! Decides a training's classes and split, or lists why the cohort allows none.
+//! Decides a training's classes and folds, or lists why the cohort allows none.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
-use super::SPLITS_FILE;
-use super::heritage::Heritage;
-use super::intake::Admitted;
-use crate::base::error::{Error, Result, some_of};
+use super::assign::{Assigner, read_splits};
+use super::warm_start::WarmStart;
+use crate::base::error::{Result, some_of};
 use crate::base::seeds::Seed;
-use crate::base::table::{PATIENT, Spellings, Table};
-use crate::base::text::counted;
-use crate::cohort::split::{Fold, Partition, SplitAssignment, Splitter, Subject, TrainValSplit};
-use crate::cohort::{Case, checks, patient_key, same_file_keys};
+use crate::cohort::split::{EnsembleSize, Fold, SplitAssignment, Splitter, Subject, TrainValSplit, label_bit};
+use crate::cohort::training::TrainingCase;
+use crate::cohort::{Case, same_file_keys};
 use crate::model::Model;
+use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, LabelTree, Node};
-use crate::recipe::{ClassChanges, Recipe, Split};
 
-const FOLD: Spellings = &["fold"];
-const SPLIT_ROW_LIMIT: usize = 1_000_000;
 /// Folds by site, where the recipe holds out a single set of patients.
 const SITE_FOLDS: usize = 5;
+
+/// Every reason why there can be no plan.
+pub(super) type Problems = Vec<String>;
 
 pub(super) struct Plan {
     pub classes: Classes,
     pub subjects: Vec<Subject>,
-    pub places: Vec<SplitAssignment>,
-    pub rounds: Vec<Fold>,
-    pub site_rounds: Vec<Fold>,
+    pub assignments: Vec<SplitAssignment>,
+    pub folds: Vec<Fold>,
+    /// Folds that hold out whole sites.
+    pub site_folds: Vec<Fold>,
     /// All cases that the final model may learn from.
-    pub whole: TrainValSplit,
+    pub final_split: TrainValSplit,
+    /// How the patients were split, for the report.
     pub description: String,
-    /// Whether the model to start from has seen some of these patients.
-    pub is_inherited: bool,
+    /// Whether the model given as `--init` was trained on some of these patients.
+    pub overlaps_init_model: bool,
     /// What the user should know about the plan.
     pub notes: Vec<String>,
     /// Names the recipe's classes that the model lacks.
@@ -41,67 +42,114 @@ pub(super) struct Plan {
 }
 
 pub(super) struct Planner<'a> {
-    /// The model to start from.
-    pub earlier: Option<&'a Model>,
-    bagging: bool,
-    /// The class whose growth patterns are to be learnt.
-    patterns_of: Option<Node>,
+    pub recipe: &'a Recipe,
     pub tree: LabelTree,
-    changes: ClassChanges,
-    split: Split,
-    learners: usize,
-    seed: Seed,
-    /// Each patient's place in an earlier run.
+    pub init_model: Option<&'a Model>,
+    ensemble: EnsembleSize,
+    /// Each patient's assignment in the run given as `--splits`.
     reused: Option<HashMap<String, SplitAssignment>>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(recipe: &Recipe, earlier_run: Option<&Path>, earlier: Option<&'a Model>) -> Result<Self> {
-        let tree = recipe.tree()?;
-        Ok(Self {
-            earlier,
-            bagging: recipe.train.bagging,
-            patterns_of: recipe.patterns.as_ref().and_then(|patterns| tree.find(&patterns.follows)),
-            tree,
-            changes: recipe.classes.clone(),
-            split: recipe.split.clone(),
-            learners: recipe.train.learners,
-            seed: Seed(recipe.train.seed),
-            reused: earlier_run.map(read_splits).transpose()?,
-        })
+    pub fn new(
+        recipe: &'a Recipe,
+        ensemble: EnsembleSize,
+        splits: Option<&Path>,
+        init_model: Option<&'a Model>,
+    ) -> Result<Self> {
+        Ok(Self { recipe, tree: recipe.tree()?, init_model, ensemble, reused: splits.map(read_splits).transpose()? })
     }
 
     /// Every case must have a label of the tree.
-    pub fn plan(&self, admitted: &[&Admitted]) -> Result<Plan, Vec<String>> {
-        let cases = &admitted.iter().map(|own| &own.case).collect_vec()[..];
-        let groups = link(cases, &admitted.iter().map(|own| own.fingerprint.clone()).collect_vec());
-        let sites = cases.iter().map(|case| &case.site).filter(|site| !site.is_empty()).sorted().dedup().collect_vec();
-        let subjects = admitted.iter().zip(&groups).map(|(Admitted { case, labels, .. }, &group)| Subject {
-            group,
-            outlined: labels.annotated().fold(0, |all, label| all | bit(label)),
-            label: self.tree.find(&case.label).expect("unknown labels were refused"),
-            site: sites.binary_search(&&case.site).ok(),
-        });
-        let mut subjects = subjects.collect_vec();
-        let outlined = admitted.iter().flat_map(|own| own.labels.annotated());
-        let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).chain(outlined).collect();
-        let classes = Classes::new(self.tree.clone(), self.tree.leaves_taught_by(&labels));
-        if classes.leaves.len() < 2 {
-            return Err(vec![format!(
-                "has fewer than two classes to tell apart ({}). Add cases",
-                classes.names().join(", ")
-            )]);
+    pub fn plan(&self, entries: &[TrainingCase]) -> Result<Plan, Problems> {
+        let split = &self.recipe.split;
+        let cases = &entries.iter().map(|entry| &entry.case).collect_vec();
+        let mut subjects = self.subjects(entries);
+        let annotated = entries.iter().flat_map(|entry| entry.labels.annotated());
+        let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).chain(annotated).collect();
+        let classes = self.classes(&labels)?;
+        let mut notes = self.lift_lone_subtypes(&mut subjects, &labels, &classes);
+        notes.extend(linked_patients(cases, &subjects));
+
+        let splitter = &Splitter {
+            subjects: &subjects,
+            ensemble: self.ensemble,
+            validation_parts: split.validation_parts(),
+            seed: Seed(self.recipe.train.seed),
+        };
+        let warm_start = self.init_model.map(|model| WarmStart::new(model, entries, &subjects));
+        let assigner = Assigner { cases, splitter, classes: &classes, recipe: self.recipe };
+        let assigned = assigner.assign(self.reused.as_ref(), warm_start.as_ref())?;
+        notes.extend(assigned.note);
+        let mut folds = splitter.folds(&assigned.assignments);
+        if let Some(warm_start) = &warm_start {
+            warm_start.choose_init_folds(&mut folds, cases)?;
         }
-        if let Some(whole) = self.patterns_of.filter(|whole| classes.leaves.contains(whole)) {
-            let name = self.tree.name(whole);
+        check_every_class_trains(&folds, splitter, &classes)?;
+
+        let overlaps_init_model = warm_start.as_ref().is_some_and(WarmStart::overlaps);
+        // A model that was trained on these patients may have seen every site.
+        let site_folds = if overlaps_init_model {
+            Vec::new()
+        } else {
+            splitter.site_folds(if split.folds > 1 { split.folds } else { SITE_FOLDS }, &folds)
+        };
+        let final_split = match &folds[..] {
+            [only] => only.splits[0].clone(),
+            _ => splitter.fold_without(Vec::new()).splits.remove(0),
+        };
+        let class_caution = self.class_caution(&classes);
+        notes.extend(class_caution.clone());
+        Ok(Plan {
+            classes,
+            subjects,
+            assignments: assigned.assignments,
+            folds,
+            site_folds,
+            final_split,
+            description: assigned.description,
+            overlaps_init_model,
+            notes,
+            class_caution,
+        })
+    }
+
+    fn subjects(&self, entries: &[TrainingCase]) -> Vec<Subject> {
+        let sites = entries.iter().map(|entry| &entry.case.site).filter(|site| !site.is_empty());
+        let sites = sites.sorted().dedup().collect_vec();
+        let subject = |(entry, group): (&TrainingCase, usize)| Subject {
+            group,
+            annotated: entry.labels.annotated().fold(0, |all, label| all | label_bit(label)),
+            label: self.tree.find(&entry.case.label).expect("unknown labels were refused"),
+            site: sites.binary_search(&&entry.case.site).ok(),
+        };
+        izip!(entries, groups(entries)).map(subject).collect()
+    }
+
+    /// The classes that these labels let a model tell apart.
+    fn classes(&self, labels: &BTreeSet<Node>) -> Result<Classes, Problems> {
+        let classes = Classes::new(self.tree.clone(), self.tree.leaves_taught_by(labels));
+        if classes.leaves.len() < 2 {
+            let names = classes.names().join(", ");
+            return Err(vec![format!("has fewer than two classes to tell apart ({names}). Add cases")]);
+        }
+        if let Some(tumour) = self.recipe.patterns.as_ref().and_then(|patterns| self.tree.find(&patterns.follows))
+            && classes.leaves.contains(&tumour)
+        {
+            let name = self.tree.name(tumour);
             return Err(vec![format!(
                 "has {name}, but none of its growth patterns. Name the outlines after the patterns"
             )]);
         }
+        Ok(classes)
+    }
+
+    /// A label that lies beneath its class, since no sibling of it occurs, becomes that class. Gives a note for each.
+    fn lift_lone_subtypes(&self, subjects: &mut [Subject], labels: &BTreeSet<Node>, classes: &Classes) -> Vec<String> {
         let mut notes = Vec::new();
-        for &label in &labels {
-            if let Some(class) =
-                classes.leaf_of(label).map(|class| classes.leaves[class]).filter(|&class| class != label)
+        for &label in labels {
+            if let Some(class) = classes.leaf_of(label).map(|class| classes.leaves[class])
+                && class != label
             {
                 let name = self.tree.name(label);
                 let class_name = self.tree.name(class);
@@ -111,153 +159,7 @@ impl<'a> Planner<'a> {
                 subjects.iter_mut().filter(|subject| subject.label == label).for_each(|subject| subject.label = class);
             }
         }
-        let merged =
-            cases.iter().zip(&groups).filter(|(case, group)| case.patient_name() != cases[**group].patient_name());
-        let merged =
-            merged.map(|(case, &group)| format!("{} with {}", case.patient_name(), cases[group].patient_name()));
-        let merged = some_of(merged.unique());
-        if !merged.is_empty() {
-            notes.push(format!(
-                "These patients share a file, or an id but for letter case, and stay together: {merged}."
-            ));
-        }
-
-        let added =
-            self.reused.iter().flat_map(|reused| cases.iter().filter(|case| !reused.contains_key(&case.patient_key())));
-        let added = some_of(added.map(|case| case.patient_name()).unique());
-        notes.extend(
-            (!added.is_empty())
-                .then(|| format!("These patients were not in the split that is reused, and have joined it: {added}.")),
-        );
-        let splitter = Splitter {
-            subjects: &subjects,
-            learners: self.learners,
-            validation_parts: self.split.validation_parts(),
-            bagging: self.bagging,
-            seed: self.seed,
-        };
-        let heritage = self.earlier.map(|model| Heritage::of(model, admitted, &groups));
-        let (places, description) = self.places(cases, &groups, &splitter, &classes, heritage.as_ref())?;
-        let mut rounds = splitter.rounds(&places);
-        heritage.as_ref().map_or(Ok(()), |heritage| heritage.assign_starts(&mut rounds, admitted))?;
-        let taught = rounds.iter().flat_map(|round| &round.splits).map(|split| splitter.labels(&split.train));
-        // A class that outlines have is checked once its tiles are known.
-        let outlined = subjects.iter().fold(0, |all, subject| all | subject.outlined);
-        let of_cases = &splitter.labels(&(0..cases.len()).collect_vec());
-        let untaught = taught.flat_map(|taught| {
-            classes.leaves.iter().filter(move |class| {
-                of_cases.contains(class) && outlined & bit(**class) == 0 && !taught.contains(class)
-            })
-        });
-        let untaught = untaught.unique().map(|&class| self.tree.name(class)).join(", ");
-        if !untaught.is_empty() {
-            return Err(vec![format!("the split leaves no training patient with {untaught}. Move some to training")]);
-        }
-        let whole = match &rounds[..] {
-            [only] => only.splits[0].clone(),
-            _ => splitter.round_without(Vec::new()).splits.remove(0),
-        };
-        let mut site_rounds =
-            splitter.site_rounds(if self.split.folds > 1 { self.split.folds } else { SITE_FOLDS }, &rounds);
-        // The earlier model may have seen every site.
-        let is_inherited = heritage.as_ref().is_some_and(Heritage::overlaps);
-        site_rounds.retain(|_| !is_inherited);
-        let class_caution = self.class_caution(&classes);
-        notes.extend(class_caution.clone());
-        Ok(Plan {
-            classes,
-            places,
-            rounds,
-            site_rounds,
-            whole,
-            description,
-            is_inherited,
-            notes,
-            class_caution,
-            subjects,
-        })
-    }
-
-    fn places(
-        &self,
-        cases: &[&Case],
-        groups: &[usize],
-        splitter: &Splitter,
-        classes: &Classes,
-        heritage: Option<&Heritage>,
-    ) -> Result<(Vec<SplitAssignment>, String), Vec<String>> {
-        let given = |places: Vec<SplitAssignment>, source: &str| match checks::of_split(cases, groups, &places) {
-            problems if problems.is_empty() => Ok((places, format!("by patient, from {source}"))),
-            problems => Err(problems),
-        };
-        if let Some(reused) = &self.reused {
-            if 2 * cases.iter().filter(|case| !reused.contains_key(&case.patient_key())).count() > cases.len() {
-                return Err(vec![
-                    "the split to reuse lacks most of these patients. Check the run, or leave out --splits".into(),
-                ]);
-            }
-            // A patient that it lacks, such as one whose slide failed then, joins a fold or the training side.
-            let folds = reused
-                .values()
-                .filter(|place| matches!(place, SplitAssignment::Fold(_)))
-                .sorted()
-                .dedup()
-                .collect_vec();
-            let joined = |group: usize| {
-                folds
-                    .get(group % folds.len().max(1))
-                    .map_or(SplitAssignment::Partition(Partition::Train), |fold| **fold)
-            };
-            let places = cases
-                .iter()
-                .zip(groups)
-                .map(|(case, &group)| reused.get(&case.patient_key()).copied().unwrap_or(joined(group)));
-            return given(places.collect(), "an earlier run");
-        }
-        if cases.iter().any(|case| case.partition.is_some()) {
-            // A case without a side has been refused already; any side lets the other checks run.
-            return given(
-                cases
-                    .iter()
-                    .map(|case| SplitAssignment::Partition(case.partition.unwrap_or(Partition::Train)))
-                    .collect(),
-                "the sheet",
-            );
-        }
-        if let Some(heritage) = heritage.filter(|heritage| heritage.overlaps()) {
-            return Ok((
-                heritage.places(splitter, &self.split),
-                "by patient, from the model that it starts from".into(),
-            ));
-        }
-        let Split { folds, test, .. } = self.split;
-        let few = classes.leaves.iter().filter_map(|&class| {
-            let holders =
-                splitter.subjects.iter().filter(|subject| subject.label == class || subject.outlined & bit(class) != 0);
-            let patients = Some(holders.map(|subject| subject.group).unique().count())
-                .filter(|&patients| patients < folds.max(2))?;
-            let name = self.tree.name(class);
-            let mut remedies = vec!["Add patients".to_owned()];
-            remedies.extend((patients > 1).then(|| format!("give --set split.folds={patients}")));
-            if classes.leaves.len() > 2 {
-                remedies.push(format!("give {}", self.changes.setting_to_drop(&[name.into()])));
-            }
-            let patients = counted(patients, "patient");
-            let remedy = remedies.join(", or ");
-            Some(format!("{name} has {patients}, fewer than the {} folds. {remedy}", folds.max(2)))
-        });
-        let few = few.collect_vec();
-        match folds {
-            _ if !few.is_empty() => Err(few),
-            1 => {
-                let places = splitter.hold_out(test);
-                if places.iter().all_equal() {
-                    return Err(vec!["has too few patients for a test set. Add patients, or raise split.test".into()]);
-                }
-                Ok((places, format!("{:.0}% of patients held out", 100.0 * test)))
-            }
-            _ => Ok((splitter.folds(folds), format!("{folds} folds by patient"))),
-        }
+        notes
     }
 
     fn class_caution(&self, classes: &Classes) -> Option<String> {
@@ -269,41 +171,50 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// A label's bit in [`Subject::outlined`].
-fn bit(label: Node) -> u64 {
-    1 << (label % 64)
+/// A class that annotations have is checked later, once its tiles are known.
+fn check_every_class_trains(folds: &[Fold], splitter: &Splitter, classes: &Classes) -> Result<(), Problems> {
+    let annotated = splitter.annotated(&splitter.all());
+    let labelled = splitter.labels(&splitter.all());
+    let needed = classes.leaves.iter().filter(|class| labelled.contains(class) && annotated & label_bit(**class) == 0);
+    let trained = folds.iter().flat_map(|fold| &fold.splits).map(|split| splitter.labels(&split.train)).collect_vec();
+    let lacking = needed.filter(|class| trained.iter().any(|labels| !labels.contains(class)));
+    let lacking = lacking.map(|&class| classes.tree.name(class)).join(", ");
+    if lacking.is_empty() {
+        Ok(())
+    } else {
+        Err(vec![format!("the split leaves no training patient with {lacking}. Move some to training")])
+    }
 }
 
-/// Numbers each case by the first case that shares its patient or its file, directly or through others.
-fn link(cases: &[&Case], fingerprints: &[String]) -> Vec<usize> {
-    fn first(links: &[usize], case: usize) -> usize {
-        std::iter::successors(Some(case), |&case| (links[case] != case).then_some(links[case])).last().unwrap_or(case)
+/// Names the patients who are in another's group, if there are any.
+fn linked_patients(cases: &[&Case], subjects: &[Subject]) -> Option<String> {
+    let pairs =
+        izip!(cases, subjects).map(|(case, subject)| (case.patient_name(), cases[subject.group].patient_name()));
+    let linked = pairs.filter(|(patient, first)| patient != first).unique();
+    let linked = some_of(linked.map(|(patient, first)| format!("{patient} with {first}")));
+    (!linked.is_empty())
+        .then(|| format!("These patients share a file, or an id but for letter case, and stay together: {linked}."))
+}
+
+/// For each case, the first case that shares its patient or its file, directly or through others. This is union-find.
+fn groups(entries: &[TrainingCase]) -> Vec<usize> {
+    fn root(parents: &[usize], mut case: usize) -> usize {
+        while parents[case] != case {
+            case = parents[case];
+        }
+        case
     }
-    let mut links = (0..cases.len()).collect_vec();
-    for keys in [&cases.iter().map(|case| case.patient_key()).collect_vec()[..], &same_file_keys(cases, fingerprints)] {
-        let mut seen = HashMap::new();
+    let cases = entries.iter().map(|entry| &entry.case).collect_vec();
+    let patients = cases.iter().map(|case| case.patient_key()).collect_vec();
+    let files = same_file_keys(&cases, &entries.iter().map(|entry| entry.fingerprint.clone()).collect_vec());
+    let mut parents = (0..cases.len()).collect_vec();
+    for keys in [patients, files] {
+        let mut first_with_key = HashMap::new();
         for (case, key) in keys.iter().enumerate() {
-            let own = first(&links, case);
-            let other = first(&links, *seen.entry(key).or_insert(case));
-            links[own.max(other)] = own.min(other);
+            let this = root(&parents, case);
+            let other = root(&parents, *first_with_key.entry(key).or_insert(case));
+            parents[this.max(other)] = this.min(other);
         }
     }
-    (0..cases.len()).map(|case| first(&links, case)).collect()
-}
-
-pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, SplitAssignment>> {
-    let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
-    let table = Table::read(&path, &[PATIENT, FOLD], SPLIT_ROW_LIMIT)?;
-    let patient = table.required_column(PATIENT)?;
-    let fold = table.required_column(FOLD)?;
-    let mut places = HashMap::new();
-    let mut problems = Vec::new();
-    for row in &table.rows {
-        match row.text(fold).parse() {
-            Ok(place) if *places.entry(patient_key(row.text(patient))).or_insert(place) == place => {}
-            Ok(_) => problems.push(table.problem(row, fold, "this patient is in another fold too. Keep one")),
-            Err(cause) => problems.push(table.problem(row, fold, cause)),
-        }
-    }
-    Error::check_table(&path, problems).map(|()| places)
+    (0..cases.len()).map(|case| root(&parents, case)).collect()
 }

@@ -3,6 +3,8 @@
 use lungscope_ct::{Crop, Plane, Point};
 use serde::{Deserialize, Serialize};
 
+use crate::recipe::checks::KeyRange;
+
 /// How the views round a seed point are cut. Their side in pixels is `tiles.size`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,7 +56,7 @@ impl CtViews {
     }
 
     /// Each setting that has a range, with its value and that range.
-    pub(crate) fn ranges(&self) -> [(&'static str, f64, f64, f64); 6] {
+    pub(crate) fn ranges(&self) -> [KeyRange; 6] {
         [
             ("tiles.ct.spacing", self.spacing, 0.1, 10.0),
             ("tiles.ct.lowest_hu", self.lowest_hu.into(), -1024.0, 3000.0),

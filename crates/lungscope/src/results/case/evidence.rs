@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::CaseResult;
 use super::wording::percent;
 use crate::base::error::Result;
+use crate::heads::TileView;
 use crate::input::positions::Positions;
-use crate::model::inference::TileView;
 use crate::recipe::tree::{Branch, DecisionNode, Node};
 
 const TELLING_TILES: usize = 6;
@@ -46,7 +46,7 @@ impl CaseResult<'_> {
                 let names = classes.decisions.iter().map(|decision| classes.decision_name(decision));
                 names.map(Measure::Attention).zip(attention.iter().cloned()).collect()
             }
-            TileView::Classes(_) => {
+            TileView::Probabilities | TileView::Classes(_) => {
                 let tiles = || self.tile_probabilities.chunks(classes.leaves.len());
                 let columns = (0..classes.leaves.len()).map(|class| tiles().map(|tile| tile[class] as f32).collect());
                 classes.names().into_iter().map(Measure::Probability).zip(columns).collect()
@@ -103,7 +103,9 @@ impl CaseResult<'_> {
         }
         let classes_to_illustrate = match (self.decision.mixture, self.view) {
             (Some(mixture), _) => mixture.map(|(class, _)| class).to_vec(),
-            (None, TileView::Classes(_)) => path.last().map(|(chosen, _)| chosen.leaves[0]).into_iter().collect(),
+            (None, TileView::Probabilities | TileView::Classes(_)) => {
+                path.last().map(|(chosen, _)| chosen.leaves[0]).into_iter().collect()
+            }
             (None, _) => Vec::new(),
         };
         for class in classes_to_illustrate {

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use super::CaseResult;
 use crate::base::error::Result;
+use crate::heads::tilewise::grad_cam::GradCam;
 use crate::input::scans::{Lesion, picture};
 use crate::input::slide::TiledSlide;
-use crate::model::grad_cam::GradCam;
 use crate::recipe::CtViews;
 use crate::results::diagnosis::{CropHeat, SeedFindings};
 

@@ -18,9 +18,10 @@ use super::by_name::ByName;
 use super::diagnosis::{Diagnosis, SourceHashes};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
+use crate::heads::TileView;
+use crate::heads::tilewise::grad_cam::GradCam;
 use crate::model::Model;
-use crate::model::grad_cam::GradCam;
-use crate::model::inference::{self, TileView};
+use crate::model::inference;
 use crate::recipe::tree::{Branch, Classes};
 use crate::validate::decision::Decision;
 
@@ -40,8 +41,13 @@ pub(crate) struct CaseResult<'a> {
 }
 
 impl<'a> CaseResult<'a> {
-    pub fn new(model: &'a Model, case: &'a Case, examined: &'a inference::Examined, deadline: Option<Instant>) -> Self {
-        let inference::Examined { bag, decision, view, tile_probabilities, without_markers, progress } = examined;
+    pub fn new(
+        model: &'a Model,
+        case: &'a Case,
+        output: &'a inference::ModelOutput,
+        deadline: Option<Instant>,
+    ) -> Self {
+        let inference::ModelOutput { bag, decision, view, tile_probabilities, without_markers, progress } = output;
         Self {
             model,
             case,

@@ -5,9 +5,9 @@ use lungscope_report::{PatternShare, Patterns, TileLayout};
 
 use super::CaseResult;
 use crate::cohort::annotations::regions::Regions;
+use crate::heads::TileView;
+use crate::heads::tilewise::patterns::{Composition, HIGH_GRADE_SHARE, Share};
 use crate::model::Model;
-use crate::model::inference::TileView;
-use crate::model::patterns::{Composition, HIGH_GRADE_SHARE, Share};
 use crate::results::diagnosis::Growth;
 
 /// Patterns are recorded in steps of 5%, so less unread tissue than that cannot change one by a whole step.

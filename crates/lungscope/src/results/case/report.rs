@@ -8,10 +8,10 @@ use lungscope_slide::Slide;
 
 use super::{CaseResult, label_tree};
 use crate::base::error::Result;
+use crate::heads::TileView;
 use crate::input::Source;
 use crate::input::positions::Positions;
 use crate::model::Model;
-use crate::model::inference::TileView;
 use crate::recipe::Marker;
 
 const OVERVIEW_SIDE: u32 = 1200;
@@ -108,7 +108,7 @@ pub(crate) fn used_markers<'a>(
     values: &'a [Option<f64>],
 ) -> impl Iterator<Item = (&'a Marker, MarkerValue)> {
     let markers = model.recipe.markers.iter().zip(values).enumerate();
-    markers.filter(|(index, _)| model.uses_marker(*index)).map(|(_, (marker, &value))| {
+    markers.filter(|(index, _)| model.predictor.uses_marker(*index)).map(|(_, (marker, &value))| {
         let text = value.and_then(|value| marker.category(value)).map(String::from);
         let value = if text.is_some() { None } else { value };
         (marker, MarkerValue { name: marker.name.clone(), value, text, unit: marker.unit.clone() })

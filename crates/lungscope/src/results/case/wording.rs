@@ -84,7 +84,7 @@ impl CaseResult<'_> {
 
     /// Says what had to be assumed about how the features were made.
     fn provenance_note(&self) -> Option<String> {
-        match (&self.bag.provenance, &self.model.method) {
+        match (&self.bag.provenance, &self.model.feature_spec) {
             (Some(provenance), _) if provenance.slide.scale_assumed => {
                 Some(format!("The image states no scale, and was taken to be at {} µm/px.", provenance.slide.mpp))
             }
@@ -100,7 +100,7 @@ impl CaseResult<'_> {
         let mut ignored = Vec::new();
         let mut missing = Vec::new();
         for (index, (marker, value)) in self.model.recipe.markers.iter().zip(&self.case.markers).enumerate() {
-            let is_used = self.model.uses_marker(index);
+            let is_used = self.model.predictor.uses_marker(index);
             if value.is_some() && !is_used && !marker.baseline {
                 ignored.push(marker.name.as_str());
             } else if value.is_none() && is_used {

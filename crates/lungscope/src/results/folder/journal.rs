@@ -1,11 +1,7 @@
 //! Files of one JSON object a line that only grow, so that neither a crash nor a second process loses an entry.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use serde::Serialize;

@@ -10,7 +10,7 @@ use lungscope_stats::quantile;
 use serde::{Deserialize, Serialize};
 
 use super::CalibrationCase;
-use crate::model::mean;
+use crate::base::probability::mean;
 use crate::recipe::tree::Classes;
 use crate::validate::decision::CONFIDENCE;
 
@@ -66,7 +66,8 @@ impl BenignGuard {
     }
 
     pub(super) fn fit(cases: &[CalibrationCase], classes: &Classes) -> Self {
-        let (benign, tumours): (Vec<_>, Vec<_>) = cases.iter().partition(|case| classes.tree.is_benign(case.label));
+        let (benign, tumours): (Vec<_>, Vec<_>) =
+            cases.iter().partition(|case| classes.tree.is_benign(case.subject.label));
         let benign_scores = benign.iter().flat_map(|case| scores(&case.tiles, classes)).collect_vec();
         if benign.len() < FEWEST_BENIGN_CASES || benign_scores.len() < FEWEST_BENIGN_TILES {
             return Self::fixed();
@@ -127,6 +128,7 @@ mod tests {
 
     use super::*;
     use crate::base::seeds::Seed;
+    use crate::cohort::split::Subject;
 
     const BENIGN: f64 = -3.0;
     const TUMOUR: f64 = 8.0;
@@ -141,7 +143,7 @@ mod tests {
     fn guard(mislabelled: usize, random: &mut impl Rng) -> BenignGuard {
         let classes = Classes::of_biopsy();
         let cases = (0..40).map(|case| CalibrationCase {
-            label: classes.leaves[case / 20],
+            subject: Subject { group: 0, label: classes.leaves[case / 20], site: None, annotated: 0 },
             probabilities: Vec::new(),
             tiles: tiles(100, if (mislabelled..20).contains(&case) { BENIGN } else { TUMOUR }, random),
         });

@@ -58,13 +58,15 @@ fn rivals(tumour: &[Vec<f64>], main: usize) -> impl Iterator<Item = (usize, f64)
 impl MixtureRule {
     /// Takes each labelled tumour to be pure. Heads differ in how far single tiles stray from their slide's class.
     pub(super) fn fit(cases: &[CalibrationCase], classes: &Classes) -> Self {
-        let mut own_probabilities = vec![Vec::new(); classes.leaves.len()];
+        let mut true_class_probabilities = vec![Vec::new(); classes.leaves.len()];
         // Of each pure tumour, how high a threshold must be to leave it its confident call.
         let mut needed_thresholds = Vec::new();
         for case in cases {
-            let Some(class) = classes.leaf_of(case.label).filter(|&class| classes.is_tumour(class)) else { continue };
+            let Some(class) = classes.leaf_of(case.subject.label).filter(|&class| classes.is_tumour(class)) else {
+                continue;
+            };
             let tumour = tumour_tiles(&case.tiles, classes);
-            own_probabilities[class].extend(tumour.iter().map(|tile| tile[class]));
+            true_class_probabilities[class].extend(tumour.iter().map(|tile| tile[class]));
             let strongest = rivals(&tumour, class).map(|(_, probability)| probability).fold(0.0, f64::max);
             needed_thresholds.push(if case.probabilities[class] >= CONFIDENCE { strongest } else { 0.0 });
         }
@@ -72,7 +74,7 @@ impl MixtureRule {
         let threshold = |probabilities: &Vec<f64>| {
             quantile(probabilities, 1.0 - PLAIN_SHARE).unwrap_or(FIXED_THRESHOLD).min(ALWAYS_PLAIN).max(least)
         };
-        Self { thresholds: own_probabilities.iter().map(threshold).collect() }
+        Self { thresholds: true_class_probabilities.iter().map(threshold).collect() }
     }
 
     /// The `predicted` class and a second one, if `tiles` × classes show one.
@@ -94,6 +96,7 @@ impl MixtureRule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cohort::split::Subject;
 
     /// So many doubtful, ADC and SCC tiles.
     fn slide(counts: [usize; 3]) -> Vec<f64> {
@@ -113,7 +116,11 @@ mod tests {
     fn what_pure_tumours_show_is_no_second_subtype() {
         let classes = Classes::of_biopsy();
         let tiles = slide([0, 20, 80]);
-        let pure = CalibrationCase { label: classes.leaves[2], probabilities: vec![0.0, 0.05, 0.95], tiles };
+        let pure = CalibrationCase {
+            subject: Subject { group: 0, label: classes.leaves[2], site: None, annotated: 0 },
+            probabilities: vec![0.0, 0.05, 0.95],
+            tiles,
+        };
         assert_eq!(MixtureRule::fit(&vec![pure.clone(); 20], &classes).find(&pure.tiles, 2, &classes), None);
     }
 }

@@ -8,21 +8,9 @@ pub(crate) use guard::{BenignGuard, by_malignancy};
 pub(crate) use mixture::{LEAST_SHARE as LEAST_COMPONENT, Mixture, MixtureRule};
 use serde::{Deserialize, Serialize};
 
+use crate::heads::CalibrationCase;
 use crate::recipe::Recipe;
-use crate::recipe::tree::{Classes, Node};
-
-/// The most tiles of one case that calibrate the rules.
-pub(crate) const CALIBRATION_TILES: usize = 256;
-
-/// A validation case, as scored by a model that did not learn from it.
-#[derive(Clone)]
-pub(crate) struct CalibrationCase {
-    pub label: Node,
-    /// Of each class, for the whole case.
-    pub probabilities: Vec<f64>,
-    /// Tiles × classes, for at most [`CALIBRATION_TILES`] spread over the case.
-    pub tiles: Vec<f64>,
-}
+use crate::recipe::tree::Classes;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TileRules {
@@ -35,7 +23,7 @@ pub(crate) struct TileRules {
 impl TileRules {
     /// With too few `cases` or none, the rules take fixed thresholds. CT has no rules: its views all show one lesion.
     pub fn fit(cases: &[CalibrationCase], classes: &Classes, recipe: &Recipe) -> Option<Self> {
-        if recipe.tiles.ct.is_some() {
+        if recipe.is_for_ct() {
             return None;
         }
         let mut guard = classes.has_benign_and_tumour().then(|| BenignGuard::fit(cases, classes));

@@ -1,0 +1,219 @@
+//! A trained attention ensemble, and how it pools a bag.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::{Itertools, izip};
+use lungscope_nn::{AttentionHead, AttentionPool, Device, HeadSpec, TileAttention, Weights};
+use rayon::prelude::*;
+
+use crate::base::probability::{calibrated, mean, softmax};
+use crate::base::text::counted;
+use crate::heads::shared::fusion::Fusion;
+use crate::heads::shared::scaling::Scaling;
+use crate::heads::{Predictor, RunningPrediction, Scores, TileView};
+use crate::recipe::tree::Classes;
+
+/// The log weight of a benign tile in a decision between tumours. It counts only if no tile leans to tumour.
+const BENIGN_LOG_WEIGHT: f32 = -30.0;
+
+pub(super) struct AttentionPredictor {
+    pub folds: Vec<Arc<FoldModel>>,
+    pub classes: Classes,
+    pub is_bagged: bool,
+}
+
+/// What one fold learnt.
+pub(super) struct FoldModel {
+    pub scaling: Scaling,
+    pub decisions: Vec<DecisionModel>,
+}
+
+/// Each member's network for one decision. Their logits are averaged and then divided by the temperature.
+pub(super) struct DecisionModel {
+    pub spec: HeadSpec,
+    pub fusion: Fusion,
+    pub temperature: f64,
+    /// Whether it pools only the tiles that the first decision takes for tumour.
+    pub pools_tumour_only: bool,
+    pub weights: Vec<Weights>,
+    networks: Vec<AttentionHead>,
+}
+
+impl DecisionModel {
+    /// It starts uncalibrated, and pools all tiles.
+    pub fn new(
+        device: &dyn Device,
+        spec: HeadSpec,
+        fusion: Fusion,
+        weights: Vec<Weights>,
+    ) -> Result<Self, lungscope_nn::Error> {
+        let networks = weights.iter().map(|weights| AttentionHead::new(device, &spec, weights)).try_collect()?;
+        Ok(Self { spec, fusion, temperature: 1.0, pools_tumour_only: false, weights, networks })
+    }
+
+    /// Each tile's branch probabilities by itself and without markers, from what some `members` made of the tiles.
+    fn tile_probabilities(&self, members: Range<usize>, attended: &[TileAttention]) -> Vec<Vec<f64>> {
+        let extras = self.fusion.extras(&[]);
+        let logits =
+            izip!(&self.networks[members], attended).map(|(network, tiles)| network.tile_logits(tiles, &extras));
+        mean_logits(logits).chunks(self.spec.classes).map(|tile| calibrated(tile, self.temperature)).collect()
+    }
+}
+
+fn mean_logits(of_members: impl Iterator<Item = Vec<f32>>) -> Vec<f64> {
+    mean(of_members.map(|logits| logits.into_iter().map(f64::from).collect()))
+}
+
+impl Predictor for AttentionPredictor {
+    fn start(&self) -> Box<dyn RunningPrediction + '_> {
+        let folds = self.folds.iter().map(|model| {
+            let members = 0..model.decisions[0].networks.len();
+            FoldPooling::start(model, members, &self.classes)
+        });
+        Box::new(RunningAttention { predictor: self, folds: folds.collect(), tiles: Vec::new() })
+    }
+
+    fn folds(&self) -> usize {
+        self.folds.len()
+    }
+
+    fn of_fold(&self, fold: usize) -> Box<dyn Predictor> {
+        Box::new(Self { folds: vec![self.folds[fold].clone()], classes: self.classes.clone(), ..*self })
+    }
+
+    fn save(&self, tensors: &mut Weights) -> serde_json::Value {
+        super::save::save(self, tensors)
+    }
+
+    fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {
+        let networks =
+            counted(self.folds.iter().map(|model| model.decisions[0].networks.len()).sum(), "attention model");
+        vec![("Model", format!("an ensemble of {networks} for each decision, from {patients} patients"))]
+    }
+
+    fn uses_marker(&self, marker: usize) -> bool {
+        let mut decisions = self.folds.iter().flat_map(|model| &model.decisions);
+        decisions.any(|decision| decision.fusion.markers().contains(&marker))
+    }
+}
+
+/// All folds pooling one bag. Its answers are their mean.
+struct RunningAttention<'a> {
+    predictor: &'a AttentionPredictor,
+    folds: Vec<FoldPooling<'a>>,
+    /// As [`Scores::tiles`].
+    tiles: Vec<f64>,
+}
+
+impl RunningPrediction for RunningAttention<'_> {
+    fn push(&mut self, _encoder: usize, _width: usize, rows: &[f32]) {
+        let of_folds: Vec<_> = self.folds.par_iter_mut().map(|fold| fold.push(rows)).collect();
+        self.tiles.extend(mean(of_folds.into_iter()));
+    }
+
+    fn scores(&self, markers: &[Option<f64>]) -> Scores {
+        let classes = &self.predictor.classes;
+        let branch_probabilities = |decision: usize| {
+            let of_fold = |fold: &FoldPooling| {
+                calibrated(&fold.logits(decision, markers), fold.model.decisions[decision].temperature)
+            };
+            mean(self.folds.iter().map(of_fold))
+        };
+        let branches = (0..classes.decisions.len()).map(branch_probabilities).collect_vec();
+        let mut members = Vec::new();
+        if self.predictor.is_bagged {
+            members.extend(self.folds.iter().flat_map(|fold| fold.member_probabilities(markers)));
+        }
+        Scores { probabilities: classes.leaf_probabilities(&branches), members, tiles: self.tiles.clone() }
+    }
+
+    fn tile_view(&self) -> TileView {
+        let attention = |decision: usize| {
+            let pools = self.folds.iter().flat_map(|fold| &fold.pools[decision]);
+            let shares = mean(pools.map(|pool| softmax(pool.scores.iter().map(|&score| score.into()))));
+            shares.into_iter().map(|share| share as f32).collect()
+        };
+        TileView::Attention((0..self.predictor.classes.decisions.len()).into_par_iter().map(attention).collect())
+    }
+}
+
+/// One network's progress through a bag.
+struct NetworkPool<'a> {
+    pool: AttentionPool<'a>,
+    /// Each tile's attention score before the softmax.
+    scores: Vec<f32>,
+}
+
+/// Some members of one fold pooling one bag.
+pub(super) struct FoldPooling<'a> {
+    model: &'a FoldModel,
+    members: Range<usize>,
+    classes: &'a Classes,
+    /// By decision and member.
+    pools: Vec<Vec<NetworkPool<'a>>>,
+}
+
+impl<'a> FoldPooling<'a> {
+    pub fn start(model: &'a FoldModel, members: Range<usize>, classes: &'a Classes) -> Self {
+        let start = |decision: &'a DecisionModel| {
+            let networks = decision.networks[members.clone()].iter();
+            networks.map(|network| NetworkPool { pool: network.pool(), scores: Vec::new() }).collect()
+        };
+        Self { pools: model.decisions.iter().map(start).collect(), model, members, classes }
+    }
+
+    /// Adds tiles, and gives each one's probabilities by itself, as tiles × classes.
+    pub fn push(&mut self, rows: &[f32]) -> Vec<f64> {
+        let mut rows = rows.to_vec();
+        self.model.scaling.apply(&mut rows);
+        // Branch probabilities by decision and tile.
+        let mut decided: Vec<Vec<Vec<f64>>> = Vec::new();
+        for (decision, pools) in izip!(&self.model.decisions, &mut self.pools) {
+            let log_weights = match decided.first() {
+                Some(first) if decision.pools_tumour_only => tumour_log_weights(first, self.classes),
+                _ => Vec::new(),
+            };
+            let attended =
+                pools.iter_mut().map(|network| network.pool.push_weighted(&rows, &log_weights)).collect_vec();
+            izip!(pools, &attended).for_each(|(network, tiles)| network.scores.extend(&tiles.scores));
+            decided.push(decision.tile_probabilities(self.members.clone(), &attended));
+        }
+        let tiles = decided[0].len();
+        let of_tile = |tile: usize| {
+            let branches = decided.iter_mut().map(|decision| std::mem::take(&mut decision[tile])).collect_vec();
+            self.classes.leaf_probabilities(&branches)
+        };
+        (0..tiles).flat_map(of_tile).collect()
+    }
+
+    /// The members' mean logits for a decision, from the tiles so far and these markers.
+    pub fn logits(&self, decision: usize, markers: &[Option<f64>]) -> Vec<f64> {
+        self.logits_of(&self.pools[decision], decision, markers)
+    }
+
+    fn logits_of(&self, pools: &[NetworkPool], decision: usize, markers: &[Option<f64>]) -> Vec<f64> {
+        let extras = self.model.decisions[decision].fusion.extras(markers);
+        mean_logits(pools.iter().filter_map(|network| network.pool.finish(&extras)))
+    }
+
+    /// Each member's class probabilities.
+    fn member_probabilities(&self, markers: &[Option<f64>]) -> Vec<Vec<f64>> {
+        let of_member = |member: usize| {
+            let branches = self.model.decisions.iter().enumerate().map(|(index, decision)| {
+                calibrated(&self.logits_of(&self.pools[index][member..=member], index, markers), decision.temperature)
+            });
+            self.classes.leaf_probabilities(&branches.collect_vec())
+        };
+        (0..self.members.len()).map(of_member).collect()
+    }
+}
+
+/// Each tile's log weight among tumour tiles, from its branch probabilities at the first decision.
+fn tumour_log_weights(tiles: &[Vec<f64>], classes: &Classes) -> Vec<f32> {
+    let branches = classes.decisions[0].branches.iter();
+    let benign =
+        branches.positions(|branch| !branch.leaves.iter().any(|&class| classes.is_tumour(class))).collect_vec();
+    let is_benign = |tile: &[f64]| benign.iter().map(|&branch| tile[branch]).sum::<f64>() >= 0.5;
+    tiles.iter().map(|tile| if is_benign(tile) { BENIGN_LOG_WEIGHT } else { 0.0 }).collect()
+}

@@ -1,0 +1,257 @@
+//! Fits the feature selection and each classifier on a fold's training cases, and calibrates the first classifier by
+//! cross-validation within those cases.
+
+use std::sync::Arc;
+
+use itertools::{Itertools, izip};
+use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, FitError, Selection, SelectionSettings};
+use rayon::prelude::*;
+
+use super::dataset::ClassicalDataset;
+use super::predict::{ClassicalPredictor, FoldModel};
+use crate::base::error::{Error, Result};
+use crate::base::sampling::scatter;
+use crate::base::seeds::Seed;
+use crate::cohort::split::{EnsembleSize, Fold, SplitAssignment, Splitter};
+use crate::features::bag::Bag;
+use crate::heads::shared::columns::Columns;
+use crate::heads::shared::descent::temperature_for;
+use crate::heads::{
+    Ablation, CalibrationCase, CohortBags, FitResult, FoldFit, Predictor, Task, Trainer, Variant, calibration_rows,
+};
+
+const INNER_FOLDS: usize = 5;
+/// About so many tiles fit the classifier of single tiles.
+const FITTED_TILES: usize = 2048;
+
+pub(super) struct ClassicalTrainer<'a> {
+    pub dataset: &'a ClassicalDataset,
+    pub task: &'a Task<'a>,
+}
+
+/// A model for each of `head.classifiers`, with cases that they did not train on.
+struct Tested {
+    models: Vec<FoldModel>,
+    cases: Vec<usize>,
+}
+
+struct FittedFold {
+    /// On all of the fold's training cases, with its held-out cases.
+    outer: Tested,
+    calibration: Vec<CalibrationCase>,
+}
+
+impl Trainer for ClassicalTrainer<'_> {
+    fn fit(&self, stage: &str, folds: &[Fold]) -> Result<FitResult> {
+        let context = self.task.setup.context;
+        let fit = |fold| self.fit_fold(fold).inspect(|_| context.progress.advance(1));
+        let fitted: Vec<_> =
+            context.stage(stage, folds.len() as u64, || folds.par_iter().map(fit).collect::<Result<_>>())?;
+        let (mut outer, calibrations): (Vec<_>, Vec<_>) =
+            fitted.into_iter().map(|fold| (fold.outer, fold.calibration)).unzip();
+
+        let uncalibrated = self.predictor(&outer);
+        let fit_of_fold = |(fold, calibration): (usize, _)| {
+            let bags = vec![self.dataset.features[outer[fold].models[0].network].bags.clone()];
+            FoldFit { predictor: uncalibrated.of_fold(fold), bags, calibration }
+        };
+        let fits = calibrations.into_iter().enumerate().map(fit_of_fold).collect();
+        let alternatives = Some(self.alternatives(&outer));
+        let mut held_out_calibration = None;
+        if self.features_know_labels() {
+            // The folds were tested without calibration, but the model that is kept may learn from that test.
+            self.set_temperatures(&mut outer);
+            held_out_calibration = Some(self.calibration_cases(&outer)?);
+        }
+        Ok(FitResult { held_out_calibration, alternatives, ..FitResult::new(self.predictor(&outer), fits) })
+    }
+
+    fn ood_bags(&self, training: &[usize]) -> CohortBags {
+        if let Some(bags) = &self.dataset.ood_bags {
+            return bags.clone();
+        }
+        let columns = self.columns(training);
+        let scaled = self
+            .task
+            .cases
+            .iter()
+            .filter_map(|entry| Some(columns.as_ref()?.scaled(&entry.case, &entry.case.row()?.values)));
+        Arc::new(scaled.collect())
+    }
+}
+
+fn cannot_fit(cause: FitError) -> Error {
+    Error::Request(format!("the classical head cannot be fitted: {cause}"))
+}
+
+impl ClassicalTrainer<'_> {
+    /// Whether the networks that give the features were trained on these patients. Any classifier then looks too good
+    /// on a fold's training cases. The other folds cannot calibrate it either, as they trained on its held-out cases.
+    fn features_know_labels(&self) -> bool {
+        self.task.overlaps_init_model && self.dataset.networks.iter().any(|network| network.weights.is_some())
+    }
+
+    fn predictor(&self, folds: &[Tested]) -> ClassicalPredictor {
+        let models = folds.iter().map(|fold| fold.models[0].clone()).collect();
+        let columns = self.columns(&self.task.final_split.train);
+        ClassicalPredictor::new(
+            models,
+            self.dataset.networks.clone(),
+            columns,
+            &self.dataset.config,
+            self.task.setup.recipe,
+        )
+    }
+
+    /// Nothing unless the cases are rows of a table.
+    fn columns(&self, cases: &[usize]) -> Option<Columns> {
+        Columns::fit(&cases.iter().filter_map(|&case| self.task.cases[case].case.row()).collect_vec())
+    }
+
+    fn class_of(&self, case: usize) -> Option<usize> {
+        self.task.classes.leaf_of(self.task.subjects[case].label)
+    }
+
+    fn vector(&self, network: usize, case: usize) -> &[f32] {
+        &self.dataset.features[network].moments[case].mean
+    }
+
+    /// The case's tiles, unless it is a scan or a row, whose parts mean nothing by themselves.
+    fn tiles(&self, network: usize, case: usize) -> Option<&Bag> {
+        let is_slide = !self.task.setup.recipe.is_for_ct() && self.dataset.ood_bags.is_some();
+        is_slide.then(|| &self.dataset.features[network].bags[case])
+    }
+
+    fn fit_fold(&self, fold: &Fold) -> Result<FittedFold> {
+        let network = fold.init_fold.min(self.dataset.features.len() - 1);
+        let cases = fold.training_cases().into_iter().filter(|&case| self.class_of(case).is_some()).collect_vec();
+        let (models, mut inner) =
+            rayon::join(|| self.fit_models(&cases, network), || self.fit_inner_folds(&cases, network));
+        let mut outer = Tested { models: models?, cases: fold.held_out.clone() };
+        for (model, temperature) in izip!(&mut outer.models, self.set_temperatures(&mut inner)) {
+            model.temperature = temperature;
+        }
+        Ok(FittedFold { outer, calibration: self.calibration_cases(&inner)? })
+    }
+
+    fn fit_inner_folds(&self, cases: &[usize], network: usize) -> Vec<Tested> {
+        if self.features_know_labels() {
+            return Vec::new();
+        }
+        let subjects = cases.iter().map(|&case| self.task.subjects[case]).collect_vec();
+        let seed = Seed(self.task.setup.recipe.train.seed).and("calibration");
+        let ensemble = EnsembleSize::ONE;
+        let assignments =
+            Splitter { subjects: &subjects, ensemble, validation_parts: 1, seed }.assign_folds(INNER_FOLDS);
+        let fit = |fold: usize| {
+            let (held_out, train): (Vec<_>, Vec<_>) =
+                izip!(cases, &assignments).partition_map(|(&case, &assignment)| {
+                    if assignment == SplitAssignment::Fold(fold) {
+                        itertools::Either::Left(case)
+                    } else {
+                        itertools::Either::Right(case)
+                    }
+                });
+            // An inner fold that is too small to fit is left out of the calibration.
+            Some(Tested { models: self.fit_models(&train, network).ok()?, cases: held_out })
+        };
+        (0..INNER_FOLDS).into_par_iter().filter_map(fit).collect()
+    }
+
+    /// A model for each of `head.classifiers`, all on one selection of features.
+    fn fit_models(&self, cases: &[usize], network: usize) -> Result<Vec<FoldModel>> {
+        let config = &self.dataset.config;
+        let recipe = self.task.setup.recipe;
+        let classes = self.task.classes.leaves.len();
+        let rows = cases.iter().map(|&case| self.vector(network, case).to_vec()).collect_vec();
+        let labels = cases.iter().filter_map(|&case| self.class_of(case)).collect_vec();
+        let selection = SelectionSettings { variance: config.variance, alpha: config.lasso };
+        let selection = Selection::fit(&rows, &labels, classes, &selection).map_err(cannot_fit)?;
+        let selected = rows.iter().map(|row| selection.apply(row)).collect_vec();
+        let settings = ClassifierSettings {
+            neighbours: config.neighbours,
+            cost: config.cost,
+            trees: config.trees,
+            weigh_classes: recipe.train.class_weights,
+            seed: recipe.train.seed,
+        };
+        let fit = |&kind| {
+            let classifier = Classifier::fit(kind, &selected, &labels, classes, &settings).map_err(cannot_fit)?;
+            Ok(FoldModel { selection: selection.clone(), classifier, temperature: 1.0, tile_classifier: None, network })
+        };
+        let mut models: Vec<_> = config.classifiers.par_iter().map(fit).collect::<Result<_>>()?;
+        models[0].tile_classifier = self.fit_on_tiles(&models[0], cases, &settings)?;
+        Ok(models)
+    }
+
+    /// Each tile takes its case's label. Nothing unless the cases are slides.
+    fn fit_on_tiles(
+        &self,
+        model: &FoldModel,
+        cases: &[usize],
+        settings: &ClassifierSettings,
+    ) -> Result<Option<Classifier>> {
+        let mut selected = Vec::new();
+        let mut labels = Vec::new();
+        for &case in cases {
+            let (Some(bag), Some(class)) = (self.tiles(model.network, case), self.class_of(case)) else {
+                return Ok(None);
+            };
+            let mut rows = Vec::new();
+            bag.gather(scatter(bag.tiles, FITTED_TILES.div_ceil(cases.len())), &mut rows)?;
+            selected.extend(rows.chunks(bag.width).map(|row| model.selection.apply(row)));
+            labels.resize(selected.len(), class);
+        }
+        let classes = self.task.classes.leaves.len();
+        Classifier::fit(ClassifierKind::Logistic, &selected, &labels, classes, settings).map(Some).map_err(cannot_fit)
+    }
+
+    /// Fits one temperature for each kind of classifier on all the tested cases. Sets it in each model, and gives it.
+    fn set_temperatures(&self, folds: &mut [Tested]) -> Vec<f64> {
+        let mut temperatures = Vec::new();
+        for kind in 0..self.dataset.config.classifiers.len() {
+            let labelled = folds.iter().flat_map(|fold| {
+                let model = &fold.models[kind];
+                fold.cases
+                    .iter()
+                    .filter_map(|&case| Some((model.logits(self.vector(model.network, case)), self.class_of(case)?)))
+            });
+            let (logits, truth): (Vec<_>, Vec<_>) = labelled.unzip();
+            let temperature = temperature_for(&logits, self.task.classes.leaves.len(), &truth);
+            folds.iter_mut().for_each(|fold| fold.models[kind].temperature = temperature);
+            temperatures.push(temperature);
+        }
+        temperatures
+    }
+
+    /// The tested cases as the first classifier scores them.
+    fn calibration_cases(&self, folds: &[Tested]) -> Result<Vec<CalibrationCase>> {
+        let mut scored = Vec::new();
+        for Tested { models, cases } in folds {
+            let model = &models[0];
+            for &case in cases {
+                let tiles = match self.tiles(model.network, case) {
+                    Some(bag) => model.tile_probabilities(bag.width, &calibration_rows(bag)?),
+                    None => Vec::new(),
+                };
+                let probabilities = model.probabilities(self.vector(model.network, case));
+                scored.push(CalibrationCase { subject: self.task.subjects[case], probabilities, tiles });
+            }
+        }
+        Ok(scored)
+    }
+
+    /// The held-out probabilities of every classifier but the first, which is the model.
+    fn alternatives(&self, folds: &[Tested]) -> Ablation {
+        let kinds = &self.dataset.config.classifiers;
+        let variant = |kind: usize| {
+            let probabilities = folds.iter().flat_map(|fold| {
+                let model = &fold.models[kind];
+                fold.cases.iter().map(|&case| (case, model.probabilities(self.vector(model.network, case))))
+            });
+            Variant { name: kinds[kind].to_string(), probabilities: probabilities.collect() }
+        };
+        let variants = (1..kinds.len()).map(variant).collect();
+        Ablation { name: "Classical learners".into(), model_name: kinds[0].to_string(), variants }
+    }
+}

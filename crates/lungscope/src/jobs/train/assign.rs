@@ -1,0 +1,177 @@
+//! Assigns each patient to a fold or to a part of a single split, and reads and writes that as `splits.csv`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use itertools::{Itertools, izip};
+use lungscope_report::{Cell, CsvWriter};
+
+use super::plan::Problems;
+use super::warm_start::WarmStart;
+use crate::base::error::{Error, Result, some_of};
+use crate::base::files;
+use crate::base::table::{PATIENT, Spellings, Table};
+use crate::base::text::counted;
+use crate::cohort::split::{Partition, SplitAssignment, Splitter, label_bit};
+use crate::cohort::training::TrainingCase;
+use crate::cohort::{Case, checks, patient_key};
+use crate::recipe::Recipe;
+use crate::recipe::tree::{Classes, Node};
+use crate::results::folder::SPLITS_FILE;
+
+const FOLD: Spellings = &["fold"];
+const ROW_LIMIT: usize = 1_000_000;
+const TRAIN: SplitAssignment = SplitAssignment::Partition(Partition::Train);
+
+pub(super) struct Assigner<'a> {
+    pub cases: &'a [&'a Case],
+    pub splitter: &'a Splitter<'a>,
+    pub classes: &'a Classes,
+    pub recipe: &'a Recipe,
+}
+
+pub(super) struct Assigned {
+    /// For each case.
+    pub assignments: Vec<SplitAssignment>,
+    /// How they were made, for the report.
+    pub description: String,
+    pub note: Option<String>,
+}
+
+impl Assigner<'_> {
+    /// From the first of these that applies: `--splits`, the sheet's `split` column, the `--init` model, the seed.
+    pub fn assign(
+        &self,
+        reused: Option<&HashMap<String, SplitAssignment>>,
+        warm_start: Option<&WarmStart>,
+    ) -> Result<Assigned, Problems> {
+        if let Some(reused) = reused {
+            return self.reuse(reused);
+        }
+        if self.cases.iter().any(|case| case.partition.is_some()) {
+            // A case without a partition has been refused already. Any will do to let the other checks run.
+            let assignments = self.cases.iter().map(|case| case.partition.map_or(TRAIN, SplitAssignment::Partition));
+            return self.given(assignments.collect(), "the sheet");
+        }
+        if let Some(warm_start) = warm_start.filter(|warm_start| warm_start.overlaps()) {
+            let assignments = warm_start.assignments(self.splitter, &self.recipe.split);
+            return Ok(Assigned {
+                assignments,
+                description: "by patient, from the model that it starts from".into(),
+                note: None,
+            });
+        }
+        self.draw()
+    }
+
+    fn given(&self, assignments: Vec<SplitAssignment>, source: &str) -> Result<Assigned, Problems> {
+        let groups = self.splitter.subjects.iter().map(|subject| subject.group).collect_vec();
+        let problems = checks::of_split(self.cases, &groups, &assignments);
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        Ok(Assigned { assignments, description: format!("by patient, from {source}"), note: None })
+    }
+
+    /// A patient whom that run lacks, such as one whose slide failed then, joins a fold or the training set.
+    fn reuse(&self, reused: &HashMap<String, SplitAssignment>) -> Result<Assigned, Problems> {
+        let new = self.cases.iter().filter(|case| !reused.contains_key(&case.patient_key())).collect_vec();
+        if 2 * new.len() > self.cases.len() {
+            return Err(vec![
+                "the split to reuse lacks most of these patients. Check the run, or leave out --splits".into(),
+            ]);
+        }
+        let folds = SplitAssignment::distinct_folds(reused.values());
+        let assignments =
+            izip!(self.cases, self.splitter.subjects).map(|(case, subject)| match reused.get(&case.patient_key()) {
+                Some(&assignment) => assignment,
+                None if folds.is_empty() => TRAIN,
+                None => folds[subject.group % folds.len()],
+            });
+        let names = some_of(new.iter().map(|case| case.patient_name()).unique());
+        let note = (!new.is_empty())
+            .then(|| format!("These patients were not in the split that is reused, and have joined it: {names}."));
+        Ok(Assigned { note, ..self.given(assignments.collect(), "an earlier run")? })
+    }
+
+    fn draw(&self) -> Result<Assigned, Problems> {
+        let split = &self.recipe.split;
+        let problems = self.classes.leaves.iter().filter_map(|&class| self.too_few_patients(class)).collect_vec();
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        if split.folds > 1 {
+            let description = format!("{} folds by patient", split.folds);
+            return Ok(Assigned { assignments: self.splitter.assign_folds(split.folds), description, note: None });
+        }
+        let assignments = self.splitter.hold_out(split.test);
+        if assignments.iter().all_equal() {
+            return Err(vec!["has too few patients for a test set. Add patients, or raise split.test".into()]);
+        }
+        Ok(Assigned {
+            assignments,
+            description: format!("{:.0}% of patients held out", 100.0 * split.test),
+            note: None,
+        })
+    }
+
+    /// Says so if some fold could have no patient of the class.
+    fn too_few_patients(&self, class: Node) -> Option<String> {
+        let folds = self.recipe.split.folds.max(2);
+        let subjects = self.splitter.subjects.iter();
+        let with_class = subjects.filter(|subject| subject.label == class || subject.annotated & label_bit(class) != 0);
+        let patients = with_class.map(|subject| subject.group).unique().count();
+        if patients >= folds {
+            return None;
+        }
+        let name = self.classes.tree.name(class);
+        let mut remedies = vec!["Add patients".to_owned()];
+        if patients > 1 {
+            remedies.push(format!("give --set split.folds={patients}"));
+        }
+        if self.classes.leaves.len() > 2 {
+            remedies.push(format!("give {}", self.recipe.classes.setting_to_drop(&[name.into()])));
+        }
+        Some(format!(
+            "{name} has {}, fewer than the {folds} folds. {}",
+            counted(patients, "patient"),
+            remedies.join(", or ")
+        ))
+    }
+}
+
+pub(super) fn write_splits(path: &Path, cases: &[TrainingCase], assignments: &[SplitAssignment]) -> Result<()> {
+    files::write_with(path, |out| {
+        let mut table = CsvWriter::new(out);
+        table.row(["case", "patient", "site", "fold"].map(Cell::Text))?;
+        for (TrainingCase { case, .. }, assignment) in
+            izip!(cases, assignments).sorted_by_key(|(entry, _)| entry.case.line)
+        {
+            table.row([&case.id, case.patient_name(), &case.site, &assignment.to_string()].map(Cell::Text))?;
+        }
+        table.finish()
+    })
+}
+
+/// Each patient's assignment, from a run's folder or its `splits.csv`.
+pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, SplitAssignment>> {
+    let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
+    let table = Table::read(&path, &[PATIENT, FOLD], ROW_LIMIT)?;
+    let patient = table.required_column(PATIENT)?;
+    let fold = table.required_column(FOLD)?;
+    let mut assignments = HashMap::new();
+    let mut problems = Vec::new();
+    for row in &table.rows {
+        match row.text(fold).parse() {
+            Ok(assignment) => {
+                let first = *assignments.entry(patient_key(row.text(patient))).or_insert(assignment);
+                if first != assignment {
+                    problems.push(table.problem(row, fold, "this patient is in another fold too. Keep one"));
+                }
+            }
+            Err(cause) => problems.push(table.problem(row, fold, cause)),
+        }
+    }
+    Error::check_table(&path, problems)?;
+    Ok(assignments)
+}

@@ -1,0 +1,145 @@
+//! Cross-validates a head on the cases that it has read, and joins its folds into a model.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use itertools::Itertools;
+use lungscope_report::CohortReport;
+
+use super::plan::Plan;
+use super::sharding::Sharding;
+use crate::base::error::Result;
+use crate::cluster::Runner;
+use crate::cohort::split::Fold;
+use crate::cohort::training::TrainingCase;
+use crate::features::bag::Bag;
+use crate::features::foreign::ForeignProvenance;
+use crate::heads::{Dataset, RunningPrediction, Setup, Task, TileView, Trainer};
+use crate::input::row::FeatureRow;
+use crate::model::training_set::{CaseRecord, TrainingSet};
+use crate::model::{self, Model};
+use crate::results::predictions::Prediction;
+use crate::results::tiles::TilePredictions;
+use crate::validate::cross_validation::CrossValidation;
+use crate::validate::decision::Decision;
+
+/// A training whose cases have been read and split.
+pub(super) struct Run<'a> {
+    pub setup: Setup<'a>,
+    pub cases: &'a [TrainingCase],
+    pub plan: &'a Plan,
+    pub foreign: &'a ForeignProvenance,
+    pub init_model: Option<&'a Model>,
+    pub labels_from_sheet: bool,
+}
+
+pub(super) struct Trained {
+    pub model: Model,
+    pub report: CohortReport,
+    /// The held-out cases, in the order of the sheet.
+    pub rows: Vec<Prediction>,
+    /// Their tiles, if the head classifies single tiles.
+    pub tile_predictions: Vec<TilePredictions>,
+}
+
+impl Run<'_> {
+    pub fn fit<R: Runner>(&self, dataset: &dyn Dataset, sharding: &Sharding<R>) -> Result<Trained, R::Exit> {
+        let Self { setup, plan, .. } = *self;
+        let progress = setup.context.progress;
+        plan.notes.iter().for_each(|note| progress.note(note));
+        let site_folds = if setup.recipe.split.by_site { &plan.site_folds[..] } else { &[] };
+        let task = &Task {
+            setup,
+            classes: &plan.classes,
+            cases: self.cases,
+            subjects: &plan.subjects,
+            all_folds: plan.folds.iter().chain(site_folds).collect(),
+            final_split: &plan.final_split,
+            overlaps_init_model: plan.overlaps_init_model,
+        };
+        let trainer = &*dataset.trainer(task)?;
+        sharding.share_folds(trainer, [&plan.folds, site_folds])?;
+
+        let (validation, tile_predictions) = self.cross_validate(task, trainer)?;
+        let safeguards = validation.final_safeguards(task, trainer)?;
+        let rows = self.rows(validation.held_out.iter().cloned());
+        let mut report = self.report(&rows, &dataset.sizes());
+        let site_caution = self.add_unseen_sites(&mut report, &rows, || {
+            let by_site =
+                CrossValidation::run(task, trainer, "Training with sites held out", site_folds, &|_, _, _| Ok(()))?;
+            Ok(self.rows(by_site.held_out))
+        })?;
+        let alternatives = validation.fit.alternatives.as_ref();
+        self.add_ablations(&mut report, &rows, trainer.ablations(&plan.folds)?.iter().chain(alternatives));
+        let performance = self.add_one_vs_rest(&mut report, &rows, alternatives);
+        let coverage_caution = self.add_coverage(&mut report, &rows, &validation, &safeguards.conformal);
+
+        let mut recipe = setup.recipe.clone();
+        // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
+        recipe.encoder.name = setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
+        let model = Model {
+            format: model::FORMAT,
+            recipe,
+            labels_from_sheet: self.labels_from_sheet,
+            classes: plan.classes.clone(),
+            feature_spec: setup.feature_spec.cloned(),
+            foreign: self.foreign.clone(),
+            predictor: validation.fit.predictor,
+            safeguards,
+            training_set: self.training_set(validation.fit.held_out_calibration.is_some()),
+            baselines: self.baselines(plan.final_split.cases()),
+            cautions: [performance, plan.class_caution.clone(), coverage_caution, site_caution]
+                .into_iter()
+                .flatten()
+                .collect(),
+        };
+        report.learning = validation.fit.curves;
+        self.add_model(&mut report, &model);
+        Ok(Trained { model, report, rows, tile_predictions })
+    }
+
+    /// On the folds by patient. Also gives the held-out tiles' predictions, if the head classifies single tiles.
+    fn cross_validate(&self, task: &Task, trainer: &dyn Trainer) -> Result<(CrossValidation, Vec<TilePredictions>)> {
+        let recipe = self.setup.recipe;
+        let tiles = Mutex::new(HashMap::new());
+        let keep_tiles = |index: usize, bag: &Bag, prediction: &dyn RunningPrediction| {
+            if recipe.head.capabilities.labels_tiles
+                && let TileView::Classes(view) = prediction.tile_view()
+            {
+                let TrainingCase { case, labels, .. } = &self.cases[index];
+                let predictions = TilePredictions::new(case, bag, labels, &view, task.classes, recipe)?;
+                tiles.lock().expect("no thread panics with the tiles").insert(index, predictions);
+            }
+            Ok(())
+        };
+        let validation = CrossValidation::run(task, trainer, "Training", &self.plan.folds, &keep_tiles)?;
+        let mut tiles = tiles.into_inner().expect("no thread panics with the tiles");
+        let in_order = validation.held_out.iter().filter_map(|(case, _)| tiles.remove(case)).collect();
+        Ok((validation, in_order))
+    }
+
+    /// The cases at these indices with their decisions, in the order of the sheet.
+    pub fn rows(&self, decisions: impl IntoIterator<Item = (usize, Decision)>) -> Vec<Prediction> {
+        let rows = decisions
+            .into_iter()
+            .map(|(case, decision)| Prediction::new(&self.cases[case].case, decision, &self.plan.classes));
+        rows.sorted_by_key(|row| row.case.line).collect()
+    }
+
+    /// A model that `calibrates_on_held_out` cases has seen even a single test set.
+    fn training_set(&self, calibrates_on_held_out: bool) -> TrainingSet {
+        let folds = &self.plan.folds;
+        let trained: HashSet<_> = folds.iter().flat_map(Fold::training_cases).collect();
+        let held_out =
+            folds.iter().enumerate().flat_map(|(number, fold)| fold.held_out.iter().map(move |&case| (case, number)));
+        let held_out: HashMap<_, _> = held_out.collect();
+        let records = self.cases.iter().enumerate().map(|(index, entry)| CaseRecord {
+            patient_key: entry.case.patient_key(),
+            fingerprint: &entry.fingerprint,
+            fingerprint_holds_id: entry.case.row().is_some_and(FeatureRow::is_known_by_name),
+            is_seen: trained.contains(&index) || (calibrates_on_held_out && held_out.contains_key(&index)),
+            held_out_in: held_out.get(&index).copied(),
+        });
+        TrainingSet::new(&records.collect_vec(), self.init_model.map(|model| &model.training_set))
+    }
+}

@@ -1,0 +1,116 @@
+//! The one cross-validation, for every kind of head.
+//!
+//! Each fold gets safeguards of its own, fitted on its training patients alone, and those decide its held-out cases.
+//! So no held-out label reaches the probabilities or the statuses of its own fold.
+
+use itertools::Itertools;
+use lungscope_stats::Conformal;
+use rayon::prelude::*;
+
+use super::decision::{Decision, Safeguards};
+use super::ood::OodDetector;
+use super::tile_rules::TileRules;
+use crate::base::error::Result;
+use crate::cohort::split::{Fold, Subject, TrainValSplit};
+use crate::features::bag::Bag;
+use crate::heads::{CalibrationCase, FitResult, FoldFit, RunningPrediction, Task, Trainer, predict};
+
+pub(crate) struct CrossValidation {
+    pub fit: FitResult,
+    /// Each held-out case, as its own fold decided it.
+    pub held_out: Vec<(usize, Decision)>,
+    /// The conformal thresholds of each fold.
+    pub fold_thresholds: Vec<Conformal>,
+}
+
+/// Is shown each held-out case that has tiles: its index, the bag that the head read, and the prediction.
+pub(crate) type Observer<'a> = &'a (dyn Fn(usize, &Bag, &dyn RunningPrediction) -> Result<()> + Sync);
+
+impl CrossValidation {
+    /// Fits each fold, and tests it on its held-out cases. `stage` names the fitting in the progress display.
+    pub fn run(task: &Task, trainer: &dyn Trainer, stage: &str, folds: &[Fold], observe: Observer) -> Result<Self> {
+        let fit = trainer.fit(stage, folds)?;
+        let cases = folds.iter().map(|fold| fold.held_out.len() as u64).sum();
+        let tested: Vec<_> = task.setup.context.stage("Testing", cases, || {
+            let test = |(fold, fit)| test_fold(task, trainer, fold, fit, observe);
+            folds.par_iter().zip(&fit.folds).map(test).collect::<Result<_>>()
+        })?;
+        let (held_out, fold_thresholds): (Vec<_>, Vec<_>) = tested.into_iter().unzip();
+        Ok(Self { fit, held_out: held_out.concat(), fold_thresholds })
+    }
+
+    /// The safeguards of the model that is kept, which joins all the folds.
+    pub fn final_safeguards(&self, task: &Task, trainer: &dyn Trainer) -> Result<Safeguards> {
+        let split = task.final_split;
+        let calibration = self.fit.folds.iter().flat_map(|fold| fold.calibration.iter().cloned()).collect_vec();
+        Ok(Safeguards {
+            ood: fit_ood(&trainer.ood_bags(&split.train), split)?,
+            conformal: self.final_thresholds(task),
+            tile_rules: TileRules::fit(&calibration, task.classes, task.setup.recipe),
+        })
+    }
+
+    fn final_thresholds(&self, task: &Task) -> Conformal {
+        match (&self.fit.held_out_calibration, &self.fold_thresholds[..]) {
+            (Some(cases), _) => calibrate(task, cases),
+            // A single test set stays a test of the very model that is kept.
+            (None, [only]) => only.clone(),
+            (None, _) => {
+                let scored = self.held_out.iter().filter(|(_, decision)| decision.prediction.is_some());
+                fit_conformal(task, scored.map(|(case, decision)| (task.subjects[*case], &decision.probabilities[..])))
+            }
+        }
+    }
+}
+
+/// The decision on each of the fold's held-out cases, and the conformal thresholds behind them.
+fn test_fold(
+    task: &Task,
+    trainer: &dyn Trainer,
+    fold: &Fold,
+    fit: &FoldFit,
+    observe: Observer,
+) -> Result<(Vec<(usize, Decision)>, Conformal)> {
+    let split = &fold.splits[0];
+    let ood_bags = trainer.ood_bags(&split.train);
+    let safeguards = Safeguards {
+        ood: fit_ood(&ood_bags, split)?,
+        conformal: calibrate(task, &fit.calibration),
+        tile_rules: TileRules::fit(&fit.calibration, task.classes, task.setup.recipe),
+    };
+    let decide = |index: usize| {
+        let case = &task.cases[index].case;
+        let ood_bag = &ood_bags[index];
+        let bags = fit.bags.iter().map(|bags| &bags[index]).collect_vec();
+        if let Some(empty) = [ood_bag].iter().chain(&bags).find(|bag| bag.tiles == 0) {
+            return Ok(Decision::inadequate(case, empty));
+        }
+        let prediction = predict(&*fit.predictor, &bags)?;
+        observe(index, bags[0], &*prediction)?;
+        Decision::new(&prediction.scores(&case.markers), ood_bag, task.classes, &safeguards)
+    };
+    let decisions = fold.held_out.par_iter().map(|&case| {
+        let decision = decide(case)?;
+        task.setup.context.progress.advance(1);
+        Ok((case, decision))
+    });
+    Ok((decisions.collect::<Result<_>>()?, safeguards.conformal))
+}
+
+fn fit_ood(bags: &[Bag], split: &TrainValSplit) -> Result<OodDetector> {
+    let with_tiles = |cases: &[usize]| cases.iter().map(|&case| &bags[case]).filter(|bag| bag.tiles > 0).collect_vec();
+    OodDetector::fit(&with_tiles(&split.train), &with_tiles(&split.validation))
+}
+
+fn calibrate(task: &Task, cases: &[CalibrationCase]) -> Conformal {
+    fit_conformal(task, cases.iter().map(|case| (case.subject, &case.probabilities[..])))
+}
+
+/// From cases and their class probabilities. One whose label is no single class is passed over.
+fn fit_conformal<'a>(task: &Task, cases: impl Iterator<Item = (Subject, &'a [f64])>) -> Conformal {
+    let classes = task.classes;
+    let cases = cases
+        .filter_map(|(subject, probabilities)| Some((classes.leaf_of(subject.label)?, probabilities, subject.group)));
+    let (truth, probabilities, patients): (Vec<_>, Vec<_>, Vec<_>) = cases.multiunzip();
+    Conformal::fit(classes.leaves.len(), &truth, &probabilities.concat(), &patients, task.setup.recipe.trust.error_rate)
+}
