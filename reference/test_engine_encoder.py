@@ -1,8 +1,10 @@
 """ResNet-50's features against timm, and the narrow precisions against the one-pixel test, on real tiles."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import openslide
 import pytest
 import timm
 import torch
@@ -77,7 +79,8 @@ def by_look(features, exact):
 
 @pytest.mark.parametrize("architecture", ["resnet18", "inception_v3"])
 def test_auto_suits_other_architectures(encode, looks, architecture):
-    tiles, network = looks[::3], (architecture, hf_hub_download(f"timm/{architecture}.tv_in1k", "model.safetensors"))
+    tiles = looks[::3]
+    network = (architecture, hf_hub_download(f"timm/{architecture}.tv_in1k", "model.safetensors"))
     exact = encode(tiles, "f32", network=network)
     error = by_look(encode(tiles, "auto", network=network), exact)
     assert (error < by_look(encode(moved(tiles), "f32", network=network), exact)).all()
@@ -98,3 +101,56 @@ def test_narrow_precisions_err_less_than_a_one_pixel_shift(encode, looks):
         error = by_look(encode(looks, precision, isa), exact)
         print(precision, isa, error)
         assert (error < shift).all(), (precision, isa)
+
+
+def grid(path):
+    """A slide's tiles of 224 pixels, each with one more column so that it can be shifted."""
+    with openslide.OpenSlide(path) as slide:
+        width, height = slide.dimensions
+        for y in range(0, height - 224, 224):
+            for x in range(0, width - 225, 224):
+                yield np.asarray(slide.read_region((x, y), 0, (225, 224)).convert("RGB"))
+
+
+def twelve(tiles):
+    assert len(tiles) >= 12
+    return np.stack(tiles[:: len(tiles) // 12][:12])
+
+
+def stained_share(tile):
+    return (tile[..., 1] < 180).mean()
+
+
+@pytest.fixture(scope="module")
+def mostly_glass(data):
+    """Twelve tiles of each kind. One real smear has only one kind of glass, so its cells are also put on others."""
+    slides = data / "slides"
+    smear = list(grid(slides / "giemsa-smear.svs"))
+    kinds = {"smear": twelve([tile for tile in smear if 0.005 < stained_share(tile) < 0.05])}
+    cells = twelve([tile for tile in smear if 0.5 < stained_share(tile) < 0.9])
+    y, x = np.mgrid[:224, :225]
+    # A disc of one cell's size, which covers the least share of a tile that is kept in a smear: 0.5%.
+    discs = np.stack([np.clip((10 - np.hypot(y - 50 - 11 * i, x - 170 + 9 * i)) / 2, 0, 1) for i in range(12)])
+    for name in "giemsa-smear", "lung-scc-biopsy", "cmu-1-small-region":
+        bare = (tile for tile in grid(slides / f"{name}.svs") if tile.min() > 205)
+        glass = twelve(list(islice(bare, 60)))
+        kinds[f"one cell on {name}"] = (glass + discs[..., None] * (cells - glass.astype(float))).round()
+    return {kind: tiles.astype(np.uint8) for kind, tiles in kinds.items()}
+
+
+def test_on_mostly_glass_int8_fails_the_one_pixel_test_and_the_precision_for_smears_passes(encode, mostly_glass):
+    """Run with `-s` to see the errors."""
+    wide = np.concatenate(list(mostly_glass.values()))
+    tiles = wide[:, :, :-1]
+    exact = encode(tiles, "f32")
+
+    def mean_errors(name, features):
+        means = errors(features, exact).reshape(len(mostly_glass), -1).mean(1)
+        print(name, means)
+        return means
+
+    print(f"\n{list(mostly_glass)}")
+    shift = mean_errors("shift", encode(wide[:, :, 1:], "f32"))
+    assert (mean_errors("for smears", encode(tiles, "sparse")) < shift).all()
+    int8 = mean_errors("int8", encode(tiles, "int8"))
+    assert (int8 > shift).any(), "int8 passes, so `Precision::for_sparse_tiles` need not avoid it"

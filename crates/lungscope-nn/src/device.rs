@@ -28,6 +28,19 @@ pub enum Precision {
 
 impl Precision {
     pub(crate) const ALL: [Self; 5] = [Self::Auto, Self::F32, Self::Bf16, Self::Int8, Self::F16];
+
+    /// The precision to ask for when tiles may be mostly bare glass, as a smear's are. `Auto` becomes the fastest
+    /// floating-point format wherever it could have chosen int8. An explicit precision is kept.
+    ///
+    /// Smooth glass hardly changes when a tile is shifted, and the rounding errors of its nearly equal pixels do not
+    /// average out, so int8 fails the one-pixel test there.
+    pub fn for_sparse_tiles(self, device: &dyn Device) -> Self {
+        let supported = device.precisions();
+        if self != Self::Auto || !supported.contains(&Self::Int8) {
+            return self;
+        }
+        if supported.contains(&Self::Bf16) { Self::Bf16 } else { Self::F32 }
+    }
 }
 
 impl fmt::Display for Precision {

@@ -188,6 +188,19 @@ fn auto_refuses_precisions_that_fail_the_one_pixel_test() {
 }
 
 #[test]
+fn sparse_tiles_get_int8_only_when_it_is_asked_for() {
+    let weights = weights(Architecture::Tiny);
+    for cpu in Cpu::all() {
+        let spec = tiny(64, Precision::Auto.for_sparse_tiles(&cpu));
+        let fastest_float = cpu.precisions().into_iter().find(|&precision| precision != Precision::Int8);
+        assert_eq!(Some(Encoder::new(&cpu, &spec, &weights).unwrap().precision()), fastest_float, "{}", cpu.isa());
+        for precision in cpu.precisions() {
+            assert_eq!(precision.for_sparse_tiles(&cpu), precision);
+        }
+    }
+}
+
+#[test]
 fn stored_encoders_come_back_whole_or_not_at_all() {
     let cpu = Cpu::all()[0];
     let spec = tiny(32, Precision::Auto);
