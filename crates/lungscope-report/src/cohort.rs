@@ -1,11 +1,11 @@
 //! The report on a cohort: what `train`, `evaluate` and `score` found.
 
-use lungscope_stats::{Agreement, Balance, Comparison, Conformal, Estimate, Quartiles, Reliability, SiteTest, Summary};
+use lungscope_stats::{Agreement, Balance, Comparison, Conformal, Estimate, Quartiles, Reliability, Summary};
 use minijinja::context;
 use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
-use crate::{LearningCurve, Page, RenderError, Status, page};
+use crate::{LearningCurve, Page, RenderError, Sites, Status, page};
 
 /// The content of a cohort's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -79,21 +79,6 @@ impl CohortReport {
         let patients_needed = self.coverage.as_ref().map(|coverage| Conformal::patients_needed(coverage.error_rate));
         page::render("cohort.html", context! { curves, patients_needed, ..Serde(self) })
     }
-}
-
-/// The sites of a cohort.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sites {
-    /// The sites' names.
-    pub names: Vec<String>,
-    /// The classes' names.
-    pub classes: Vec<String>,
-    /// Patients by site (rows) and class (columns).
-    pub patients: Vec<Vec<usize>>,
-    /// Whether site predicts the label.
-    pub test: Option<SiteTest>,
-    /// The metrics when each case was judged by a model that had seen nothing from its site.
-    pub unseen: Option<Summary>,
 }
 
 /// How many cases have each status, and how accurate the confident ones are.

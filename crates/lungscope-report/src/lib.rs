@@ -10,6 +10,7 @@ mod case;
 mod class_map;
 mod cohort;
 mod comparison;
+mod confounding;
 mod frame;
 mod geojson;
 mod learning;
@@ -29,10 +30,11 @@ pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
 pub use case::{CaseReport, Evidence, MarkerEffect, MarkerValue, Suspicious, TellingTile, TileLayout, TreeNode};
 pub use class_map::ClassMap;
 pub use cohort::{
-    Ablation, ClassCoverage, ClinicalGroup, CohortReport, ConformalCoverage, MetricTable, Mistake, Sites, SplitCount,
+    Ablation, ClassCoverage, ClinicalGroup, CohortReport, ConformalCoverage, MetricTable, Mistake, SplitCount,
     StatusCounts, Subgroups,
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
+pub use confounding::Sites;
 pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_classified_geojson, write_geojson};
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;

@@ -92,6 +92,8 @@ fn source(name: &str) -> Option<String> {
         "case.html" => include_str!("../templates/case.html"),
         "cohort.html" => include_str!("../templates/cohort.html"),
         "comparison.html" => include_str!("../templates/comparison.html"),
+        "confounding.html" => include_str!("../templates/confounding.html"),
+        "headline.html" => include_str!("../templates/headline.html"),
         "one_vs_rest.html" => include_str!("../templates/one_vs_rest.html"),
         "scan.html" => include_str!("../templates/scan.html"),
         "learning.html" => include_str!("../templates/learning.html"),

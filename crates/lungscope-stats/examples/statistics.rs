@@ -48,7 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         Request::KruskalWallis(groups) => json!(KruskalWallis::of(&groups)),
         Request::Discrimination { scores, positive, patients } => {
-            json!(Discrimination::of(&scores, &positive, &patients, 0))
+            json!(Discrimination::of(&scores, &positive, &patients, 0, 0))
         }
 
         Request::Quartiles(values) => json!(Quartiles::of(&values)),

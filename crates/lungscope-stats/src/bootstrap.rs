@@ -10,7 +10,8 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use crate::estimate::{Design, Estimate, unseen_share};
+use crate::Outcomes;
+use crate::estimate::{Design, Estimate, training_inflation, unseen_share};
 
 /// Replicates computed in one pass.
 pub(crate) const REPLICATES_PER_PASS: usize = 16;
@@ -42,6 +43,8 @@ pub(crate) struct Patients {
     pub count: usize,
     /// The patients of each class.
     pub strata: Vec<Vec<PatientIndex>>,
+    /// As [`Outcomes::folds`].
+    folds: usize,
 }
 
 impl Patients {
@@ -68,7 +71,17 @@ impl Patients {
         for (patient, class) in pairs.chunk_by(|a, b| a.0 == b.0).filter_map(rarest) {
             strata[class].push(patient);
         }
-        Self { of_case, count: numbers.len(), strata }
+        Self { of_case, count: numbers.len(), strata, folds: 0 }
+    }
+
+    /// The patients of a model's outcomes, grouped by their true class.
+    pub fn of(outcomes: &Outcomes) -> Self {
+        Self::new(&outcomes.patient, &outcomes.truth, outcomes.classes.len()).over_folds(outcomes.folds)
+    }
+
+    /// The same patients, whose predictions are pooled over so many folds of a cross-validation.
+    pub fn over_folds(self, folds: usize) -> Self {
+        Self { folds, ..self }
     }
 
     /// How many different patients the given cases come from.
@@ -82,6 +95,11 @@ impl Patients {
         let mut cases = vec![0.0; self.count];
         self.of_case.iter().for_each(|&patient| cases[patient as usize] += 1.0);
         effective_count(&cases)
+    }
+
+    /// By how much cross-validation raises the variance of a metric on these patients.
+    pub fn training_inflation(&self) -> f64 {
+        training_inflation(self.folds)
     }
 
     /// Applies `measure` to the cohort as it is and to each replicate.
@@ -99,6 +117,7 @@ impl Patients {
         let design = Design {
             effective_fraction: effective / self.count as f64,
             variance_inflation: 1.0 / (1.0 - strata / effective).max(0.5),
+            training_inflation: self.training_inflation(),
         };
         Resampled { observed, replicates, design }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::ContinuousCDF;
 
 use crate::bootstrap::{Patients, effective_count};
-use crate::estimate::{TAIL, student};
+use crate::estimate::{TAIL, student, training_inflation};
 use crate::{Estimate, Outcomes, Summary};
 
 /// The metrics of several runs, and a test of each pair.
@@ -79,10 +79,11 @@ impl PairedAucs {
             let b = ranked[pair[1]].as_ref()?;
             let both: Vec<_> =
                 a.classes.iter().zip(&b.classes).map(|(a, b)| Some([a.as_ref()?, b.as_ref()?])).collect();
+            let folds = runs[pair[0]].folds.max(runs[pair[1]].folds);
             (runs[pair[0]].classes == runs[pair[1]].classes && a.ids == b.ids).then(|| Self {
                 runs: pair,
-                macro_auc: AucDifference::new(&Vec::from_iter(both.iter().flatten().copied()), &a.strata),
-                classes: both.iter().map(|class| AucDifference::new(class.as_slice(), &a.strata)).collect(),
+                macro_auc: AucDifference::new(&Vec::from_iter(both.iter().flatten().copied()), &a.strata, folds),
+                classes: both.iter().map(|class| AucDifference::new(class.as_slice(), &a.strata, folds)).collect(),
             })
         };
         let pairs = (0..first_runs).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
@@ -189,7 +190,7 @@ impl ClassAuc {
 
 impl AucDifference {
     /// The mean over `classes` of the first AUC less the second.
-    fn new(classes: &[[&ClassAuc; 2]], strata: &[Stratum]) -> Self {
+    fn new(classes: &[[&ClassAuc; 2]], strata: &[Stratum], folds: usize) -> Self {
         if classes.is_empty() {
             return Self::default();
         }
@@ -206,7 +207,7 @@ impl AucDifference {
             // The Welch-Satterthwaite degrees of freedom, with the classes as groups.
             let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
             let t = student(variance * variance / spread);
-            let standard_error = variance.sqrt();
+            let standard_error = (variance * training_inflation(folds)).sqrt();
             let half_width = t.inverse_cdf(1.0 - TAIL) * standard_error;
             result.difference.low = Some((value - half_width).max(-1.0));
             result.difference.high = Some((value + half_width).min(1.0));

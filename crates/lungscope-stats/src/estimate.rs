@@ -1,7 +1,7 @@
 //! A metric with its 95% interval.
 
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 use statrs::statistics::Statistics;
 
 use crate::bootstrap::Patients;
@@ -28,13 +28,38 @@ pub(crate) struct Design {
     pub effective_fraction: f64,
     /// The true variance over the bootstrap's. Stratified resampling loses one degree of freedom in each class.
     pub variance_inflation: f64,
+    /// The further factor from [`training_inflation`].
+    pub training_inflation: f64,
+}
+
+/// The variance of a metric that is pooled over so many `folds`, over its variance on an independent test set.
+///
+/// Each patient is tested in one fold and trains the others, so the folds' errors are correlated, which resampling the
+/// predictions cannot see. This is the correction of Nadeau and Bengio, "Inference for the Generalization Error": the
+/// variance of a mean over k folds grows from 1/k of a fold's to 1/k + n_test/n_train of it.
+pub(crate) fn training_inflation(folds: usize) -> f64 {
+    if folds < 2 { 1.0 } else { 1.0 + folds as f64 / (folds - 1) as f64 }
+}
+
+/// A two-sided p-value from a normal statistic, with that statistic's variance raised by [`training_inflation`].
+pub(crate) fn p_value_over_folds(p_value: f64, folds: usize) -> f64 {
+    if folds < 2 {
+        return p_value;
+    }
+    let normal = Normal::standard();
+    2.0 * normal.cdf(normal.inverse_cdf(p_value / 2.0) / training_inflation(folds).sqrt())
 }
 
 impl Estimate {
     /// The proportion of successes among `cases`, each given as (is a success, patient). It is undefined without any.
     pub fn proportion(cases: impl IntoIterator<Item = (bool, usize)>, seed: u64) -> Self {
+        Self::proportion_over_folds(cases, 0, seed)
+    }
+
+    /// The same for cases that are pooled over so many `folds`, as in [`Outcomes::folds`](crate::Outcomes::folds).
+    pub fn proportion_over_folds(cases: impl IntoIterator<Item = (bool, usize)>, folds: usize, seed: u64) -> Self {
         let (counts, ids): (Vec<bool>, Vec<usize>) = cases.into_iter().unzip();
-        let patients = Patients::new(&ids, &vec![0; ids.len()], 1);
+        let patients = Patients::new(&ids, &vec![0; ids.len()], 1).over_folds(folds);
         let counted = Vec::from_iter(patients.of_case.iter().zip(counts).filter(|case| case.1).map(|case| *case.0));
         let shares = patients.resample(seed, |weights| {
             let part = weights.total(&counted);
@@ -61,7 +86,7 @@ impl Estimate {
         if !value.is_finite() {
             return Self::default();
         }
-        let variance = replicates.filter(|replicate| replicate.is_finite()).variance();
+        let variance = design.training_inflation * replicates.filter(|replicate| replicate.is_finite()).variance();
         let range = 1.0 - worst;
         let share = ((value - worst) / range).clamp(0.0, 1.0);
         let [low, high] = wilson(share, variance / (range * range), patients, design);

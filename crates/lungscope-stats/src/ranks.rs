@@ -7,6 +7,7 @@ use statrs::statistics::Statistics;
 
 use crate::bootstrap::Patients;
 use crate::comparison::holm;
+use crate::estimate::p_value_over_folds;
 use crate::roc::Ranking;
 use crate::{Balance, Estimate};
 
@@ -86,15 +87,15 @@ pub struct Discrimination {
 
 impl Discrimination {
     /// Scores the cases with a finite score, or gives `None` unless they have both outcomes. `patients` holds any
-    /// number that is the same for all cases of one patient.
+    /// number that is the same for all cases of one patient. `folds` is as [`Outcomes::folds`](crate::Outcomes::folds).
     ///
     /// # Panics
     /// If the lists disagree in length.
-    pub fn of(scores: &[f64], positive: &[bool], patients: &[usize], seed: u64) -> Option<Self> {
+    pub fn of(scores: &[f64], positive: &[bool], patients: &[usize], folds: usize, seed: u64) -> Option<Self> {
         assert!(positive.len() == scores.len() && patients.len() == scores.len(), "one entry a case");
         let cases: Vec<_> = (0..scores.len()).filter(|&case| scores[case].is_finite()).collect();
         let (ids, sides): (Vec<_>, Vec<_>) = cases.iter().map(|&at| (patients[at], usize::from(positive[at]))).unzip();
-        let patients = Patients::new(&ids, &sides, 2);
+        let patients = Patients::new(&ids, &sides, 2).over_folds(folds);
         let cases =
             Vec::from_iter(cases.iter().zip(&patients.of_case).map(|(&at, &id)| (scores[at], positive[at], id)));
 
@@ -106,7 +107,7 @@ impl Discrimination {
         let ranking = Ranking::new(cases)?;
         let fewer = means[0].len().min(means[1].len()) as f64;
         let auc = patients.resample(seed, |weights| ranking.auc(weights)).estimate_auc(fewer, |&auc| auc);
-        let p_value = p_value(&means);
+        let p_value = p_value_over_folds(p_value(&means), folds);
         Some(Self { auc, p_value, predictive: auc.value? > PREDICTIVE_AUC && p_value < PREDICTIVE_P })
     }
 }

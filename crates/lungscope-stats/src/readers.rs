@@ -81,7 +81,8 @@ impl Readings {
     fn score(&self, name: &str, ratings: &[Option<usize>], seed: u64) -> ReaderScore {
         let rated = |case: usize| Some((self.truth[case]?, ratings[case]?, self.patient[case]));
         let (truth, predicted, patient) = (0..self.truth.len()).filter_map(rated).collect();
-        let outcomes = Outcomes { classes: self.classes.clone(), truth, predicted, probabilities: None, patient };
+        let outcomes =
+            Outcomes { classes: self.classes.clone(), truth, predicted, probabilities: None, patient, folds: 0 };
         let Summary { cases, accuracy, kappa, classes, .. } = Summary::of(&outcomes, seed);
         let point = |class: ClassSummary| ReaderClass {
             name: class.name,

@@ -50,7 +50,7 @@ impl Reliability {
         let bins = members.into_iter().filter(|(_, cases)| !cases.is_empty()).map(|(sum, cases)| ReliabilityBin {
             cases: cases.len(),
             probability: sum / cases.len() as f64,
-            accuracy: Estimate::proportion(cases, seed),
+            accuracy: Estimate::proportion_over_folds(cases, outcomes.folds, seed),
         });
         let bins: Vec<_> = bins.collect();
         let cases: usize = bins.iter().map(|bin| bin.cases).sum();
@@ -93,7 +93,7 @@ impl SelectiveAccuracy {
             if cases == 0 {
                 return None;
             }
-            let accuracy = Estimate::proportion(confident.map(is_right_and_patient), seed);
+            let accuracy = Estimate::proportion_over_folds(confident.map(is_right_and_patient), outcomes.folds, seed);
             Some(Self { threshold, cases, share: cases as f64 / all as f64, accuracy })
         };
         (THRESHOLDS / classes.max(1)..THRESHOLDS).filter_map(point).collect()

@@ -22,6 +22,10 @@ pub struct Outcomes {
     pub probabilities: Option<Vec<f64>>,
     /// Any number that is the same for all cases of one patient.
     pub patient: Vec<usize>,
+    /// How many folds of a cross-validation are pooled here. With 0 or 1 the cases test one fixed model. With more,
+    /// intervals and tests also allow for the variance of training.
+    #[serde(default)]
+    pub folds: usize,
 }
 
 /// One class against all the others.
@@ -93,7 +97,7 @@ impl Summary {
         assert!(outcomes.predicted.len() == cases && outcomes.patient.len() == cases, "one entry a case");
         assert!(outcomes.probabilities.as_ref().is_none_or(|all| all.len() == cases * classes), "one row a case");
 
-        let patients = Patients::new(&outcomes.patient, &outcomes.truth, classes);
+        let patients = Patients::of(outcomes);
         let groups: Vec<_> =
             (0..classes).into_par_iter().map(|class| ClassCases::new(outcomes, &patients, class)).collect();
         let resampled = patients.resample(seed, |weights| {
@@ -218,7 +222,7 @@ fn kappas(resampled: &Resampled<ConfusionCounts>, patients: &Patients) -> [Kappa
         all.classes.iter().map(|class| (class.actual / all.cases, class.predicted / all.cases)).collect();
     let pooled: Vec<_> = all.pooled_shares().collect();
     let informative = informative_patients(patients.count, &pooled);
-    let independent = patients.effective();
+    let independent = patients.effective() / patients.training_inflation();
     [
         Kappa::new(resampled, ConfusionCounts::cohen_kappa, informative, cohen_null_variance(&marginals) / independent),
         Kappa::new(resampled, ConfusionCounts::fleiss_kappa, informative, fleiss_null_variance(&pooled) / independent),

@@ -10,6 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::encoder;
 use crate::features::bag::Bag;
+use crate::features::precision::with_fitting_precision;
 use crate::input::positions::Positions;
 use crate::input::slide::{TiledSlide, open_at_scale};
 use crate::recipe::Recipe;
@@ -86,7 +87,7 @@ impl Features {
             let remedy = "Resize them, or set encoder.input";
             return Err(Error::Request(format!("the encoder takes tiles of {input} px, not {side}. {remedy}")));
         }
-        let encoder = encoder::load(&identity, context)?;
+        let encoder = encoder::load(&identity, &with_fitting_precision(context, &recipe.tiles))?;
         let tiles = pixels.len() / tile_bytes;
         let width = encoder.features();
         let mut values = vec![0.0; tiles * width];

@@ -112,7 +112,13 @@ fn no_head_on_scans_leaks_nor_one_that_starts_from_another() {
     lab.run(&format!("train cohort.csv -o classical --init network {classical}"));
     lab.run(&format!("train swapped.csv -o classical-swapped --init network-swapped {classical}"));
     assert_same_first_fold(&lab, "classical", "classical-swapped");
-    assert!(lab.text("classical/report.html").contains("so no fold could be calibrated"));
+
+    // The network was trained on every fold's validation patients, so they must not vouch for a call.
+    lab.run(&format!("train cohort.csv -o tuned --init network {} {TWO_FOLDS} --set train.seed=1", ct::NETWORK));
+    for run in ["classical", "tuned"] {
+        assert_eq!(lab.json(&format!("{run}/metrics.json"))["statuses"]["confident"], 0, "{run}");
+        assert!(lab.text(&format!("{run}/report.html")).contains("could not be calibrated"), "{run}");
+    }
 }
 
 #[test]

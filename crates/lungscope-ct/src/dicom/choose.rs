@@ -1,4 +1,4 @@
-//! Choosing one stack, or listing those that could serve.
+//! Which series of a DICOM folder is read, or the list of those that could be. A series may hold several stacks of slices.
 
 use lungscope_dicom::tags::{SERIES_DESCRIPTION, SERIES_INSTANCE_UID, SERIES_NUMBER};
 

@@ -97,6 +97,7 @@ fn differences_are_those_of_the_summaries_whatever_the_order_or_number_of_a_pati
     let pick = |values: &[usize]| rows().map(|row| values[row]).collect();
     let scores = second.probabilities.as_ref().unwrap().as_chunks::<CLASSES>().0;
     let repeated = Outcomes {
+        folds: 0,
         classes: second.classes.clone(),
         truth: pick(&second.truth),
         predicted: pick(&second.predicted),

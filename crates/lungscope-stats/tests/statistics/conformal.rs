@@ -114,6 +114,7 @@ fn a_stored_calibration_is_checked() {
 #[test]
 fn reliability_bins_the_predicted_class_and_passes_over_gaps() {
     let mut outcomes = Outcomes {
+        folds: 0,
         classes: vec!["a".into(), "b".into()],
         truth: vec![0, 1, 1, 1, 0],
         predicted: vec![0, 0, 1, 1, 0],

@@ -21,11 +21,12 @@ fn an_empty_group_has_no_pairs_and_the_others_keep_their_places() {
 fn more_cases_of_the_same_patients_are_no_more_evidence() {
     let scores = [0.9, 0.8, 0.7, 0.3, 0.2, 0.1];
     let positive = [true, true, true, false, false, false];
-    let of = |patients: Vec<usize>| Discrimination::of(&scores.repeat(5), &positive.repeat(5), &patients, 0).unwrap();
+    let of =
+        |patients: Vec<usize>| Discrimination::of(&scores.repeat(5), &positive.repeat(5), &patients, 0, 0).unwrap();
     let few = of([0, 1, 2, 3, 4, 5].repeat(5));
     let many = of((0..30).collect());
     assert!((few.p_value - 0.1).abs() < 1e-12 && !few.predictive && many.predictive && few.auc.low < many.auc.low);
-    assert_eq!(Discrimination::of(&[0.1, f64::NAN], &[true, false], &[0, 1], 0), None);
+    assert_eq!(Discrimination::of(&[0.1, f64::NAN], &[true, false], &[0, 1], 0, 0), None);
 }
 
 #[test]
@@ -36,6 +37,7 @@ fn a_threshold_counts_the_cases_at_or_above_it() {
         predicted: vec![0, 1],
         probabilities: Some(vec![0.6, 0.4, 0.5, 0.5]),
         patient: vec![0, 1],
+        folds: 0,
     };
     let points = SelectiveAccuracy::by_threshold(&outcomes, 0);
     let points = Vec::from_iter(points.iter().map(|point| (point.threshold, point.share, point.accuracy.value)));

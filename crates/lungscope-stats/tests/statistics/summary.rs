@@ -10,6 +10,7 @@ use statrs::function::erf::erfc;
 fn outcomes(classes: usize, truth: &[usize], predicted: &[usize]) -> Outcomes {
     Outcomes {
         classes: (0..classes).map(|class| class.to_string()).collect(),
+        folds: 0,
         truth: truth.to_vec(),
         predicted: predicted.to_vec(),
         probabilities: Some(
@@ -213,4 +214,13 @@ fn the_seed_alone_decides_the_intervals() {
     };
     assert_eq!(on(1, 7), on(5, 7));
     assert_ne!(on(1, 7).macro_auc, on(1, 8).macro_auc);
+}
+
+#[test]
+fn five_folds_widen_an_interval_by_half_and_leave_the_value() {
+    let independent = clustered(2000, 0.5, 0);
+    let [fixed, pooled] = [0, 5].map(|folds| Summary::of(&Outcomes { folds, ..independent.clone() }, 0).macro_auc);
+    let width = |auc: Estimate| auc.high.unwrap() - auc.low.unwrap();
+    assert_eq!(fixed.value, pooled.value);
+    assert_near(Some(width(pooled) / width(fixed)), 1.5, 0.01);
 }

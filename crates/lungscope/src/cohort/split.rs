@@ -78,7 +78,7 @@ impl fmt::Display for SplitAssignment {
 /// All that a split needs to know about a case.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Subject {
-    /// Cases of one group always stay together: a patient's, and copies of one file.
+    /// The index of the first case of its group. A group always stays together: a patient's cases, and copies of one file.
     pub group: usize,
     pub label: Node,
     pub site: Option<usize>,

@@ -9,6 +9,7 @@ pub(crate) mod foreign;
 pub(crate) mod given;
 pub(crate) mod h5;
 pub(crate) mod layout;
+pub(crate) mod precision;
 pub(crate) mod provenance;
 mod pt;
 mod writer;

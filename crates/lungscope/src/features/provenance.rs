@@ -66,10 +66,15 @@ impl Provenance {
 
     /// Reads what [`json`](Self::json) put in the file at `path`.
     pub fn parse(json: &[u8], path: &Path) -> Result<Self> {
-        let provenance: serde_json::Value = serde_json::from_slice(json).reading(path)?;
-        if provenance["format"].as_u64().is_some_and(|format| format > FEATURES_FORMAT.into()) {
+        /// All that can be read of a format that is unknown.
+        #[derive(Deserialize)]
+        struct Version {
+            format: u64,
+        }
+        let Version { format } = serde_json::from_slice(json).reading(path)?;
+        if format > FEATURES_FORMAT.into() {
             return Err(Error::file(path, "was written by a newer lungscope. Upgrade this one"));
         }
-        serde_json::from_value(provenance).reading(path)
+        serde_json::from_slice(json).reading(path)
     }
 }

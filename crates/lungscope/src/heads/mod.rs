@@ -11,7 +11,8 @@
 //! `casewise` has what the first two share, `tilewise` what the next two share, and `shared` what any may use.
 //!
 //! A head's config type implements [`Head`]. That reads a cohort into a [`Dataset`], whose [`Trainer`] fits a
-//! [`Predictor`]. The rest of the crate knows only these traits.
+//! [`Predictor`]. The rest of the crate reaches a head only through these traits. It also uses some parts that are no
+//! head's own: Grad-CAM and growth patterns from `tilewise`, and a few from `shared`.
 
 mod attention;
 mod casewise;

@@ -44,7 +44,8 @@ pub(crate) trait Predictor: Any + Send + Sync {
         false
     }
 
-    /// Whether it can read these bags, one from each encoder. Only a width that loading cannot check needs this.
+    /// Whether it can read these bags, one from each encoder. Only a head that reads an inner layer of a network
+    /// needs this, since the layer's width is not known when the model is loaded.
     fn accepts(&self, _bags: &[&Bag]) -> bool {
         true
     }
@@ -66,7 +67,7 @@ pub(crate) trait Predictor: Any + Send + Sync {
 
     /// Grad-CAM at the named layer, or at the usual one. Nothing if it has no convolutional network of its own.
     fn grad_cam(&self, layer: Option<&str>, _context: &Context) -> Result<Option<GradCam>> {
-        let refusal = "--layer is for Grad-CAM, which needs a model whose head.kind is tile or linear. Leave it out";
+        let refusal = "--layer is for Grad-CAM, which needs a model that was trained on tiles. Leave it out";
         if layer.is_some() { Err(Error::Request(refusal.into())) } else { Ok(None) }
     }
 }
@@ -135,6 +136,7 @@ pub(crate) struct TileClasses {
 
 /// The class that most `members` predict. Their `mean` probabilities settle a tie.
 pub(crate) fn vote<'a>(members: impl Iterator<Item = &'a [f64]>, mean: &[f64], classes: &Classes) -> usize {
+    // Halved, a probability is always worth less than one vote.
     let mut votes = mean.iter().map(|probability| probability / 2.0).collect::<Vec<_>>();
     members.for_each(|member| votes[classes.predict(member)] += 1.0);
     likeliest(&votes)

@@ -63,8 +63,18 @@ pub(crate) struct Task<'a> {
     pub all_folds: Vec<&'a Fold>,
     /// All cases that the final model may learn from.
     pub final_split: &'a TrainValSplit,
-    /// Whether the model given as `--init` was trained on some of these patients.
-    pub overlaps_init_model: bool,
+    /// For each case, whether the model given as `--init` was trained on its patient.
+    pub seen_by_init_model: &'a [bool],
+}
+
+impl Task<'_> {
+    /// Whether the weights that training starts from were fitted on this patient. Predictions for such a patient are
+    /// optimistically biased, even from a member that validates on them, so they cannot calibrate.
+    pub fn was_pretrained_on(&self, subject: &Subject) -> bool {
+        let inherits_only_encoder = self.setup.recipe.head.capabilities.inherits_encoder;
+        let passes_weights_on = |model: InitModel| !inherits_only_encoder || model.predictor.holds_encoder_weights();
+        self.setup.init_model.is_some_and(passes_weights_on) && self.seen_by_init_model[subject.group]
+    }
 }
 
 /// Fills the cache for one case at a time, so that a cluster's nodes can share the cases.

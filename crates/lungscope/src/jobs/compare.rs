@@ -8,7 +8,6 @@ use lungscope_report::{ComparisonLevel, ComparisonReport, Unit};
 use lungscope_stats::Comparison;
 use rayon::prelude::*;
 
-use super::train::read_splits;
 use crate::base::error::{Error, FileContext, Result, some_of};
 use crate::base::files;
 use crate::base::text::counted;
@@ -16,6 +15,7 @@ use crate::cohort::split::SplitAssignment;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::results::assessment::{self, INTERVAL_SEED};
+use crate::results::folder::splits::read_splits;
 use crate::results::folder::{COMPARISON_FILE, RECIPE_FILE, REPORT_FILE, SPLITS_FILE, prepare};
 use crate::results::predictions::{self, Prediction};
 use crate::results::scored::Scored;
@@ -160,7 +160,7 @@ struct RunAtLevel<'a> {
 
 /// The comparison at each level that some run has.
 fn levels(runs: &[Run]) -> Vec<ComparisonLevel> {
-    let merged = runs.iter().map(|run| patients::merged(&run.cases.classes, &run.cases.rows)).collect_vec();
+    let merged = runs.iter().map(|run| patients::by_patient(&run.cases.classes, &run.cases.rows)).collect_vec();
     let mut by_tile = Vec::new();
     let mut by_case = Vec::new();
     let mut by_patient = Vec::new();

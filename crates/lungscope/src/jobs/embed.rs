@@ -1,7 +1,7 @@
 //! `embed`: slides to feature files.
 
 use crate::base::files::Lock;
-use crate::input::scans::with_fitting_precision;
+use crate::features::precision::with_fitting_precision;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 

@@ -14,8 +14,8 @@ use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 use crate::cohort::split::{Partition, SplitAssignment};
 use crate::cohort::{Case, Sheet, Supplements, checks, scans};
+use crate::features::precision::with_fitting_precision;
 use crate::heads::TileView;
-use crate::input::scans::with_fitting_precision;
 use crate::model::Model;
 use crate::model::inference::{Inference, ModelOutput};
 
@@ -25,7 +25,7 @@ use crate::results::folder::{prepare, sources};
 use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
 use crate::results::tiles::{self, TilePredictions};
-use crate::results::{analyses, cautions, cohort_table};
+use crate::results::{cautions, cohort_table, coverage};
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +78,7 @@ impl Evaluate {
         let Predictions { rows, tile_counts, by_tile } = self.predict(&model, &mut cohort, context)?;
 
         let mut report = report(&model, &rows);
-        tiles::publish(&self.output, &mut report, &by_tile, &model.classes, &model.recipe)?;
+        tiles::publish(&self.output, &mut report, &by_tile, 0, &model.classes, &model.recipe)?;
         report.cautions.extend(doubts);
         add_cohort_description(&mut report, &model, &rows, &tile_counts, &cohort.tile_labels);
         sources::replace(&self.output, [self.model.as_path(); 2], rows.iter().map(|row| &row.case), context)?;
@@ -160,7 +160,7 @@ fn report(model: &Model, rows: &[Prediction]) -> CohortReport {
         subtitle: format!("{} that the model has never seen", counted(rows.len(), "case")),
         synthetic: recipe.synthetic,
         facts: model.facts(),
-        coverage: Some(analyses::coverage(classes, rows, &model.safeguards.conformal)),
+        coverage: Some(coverage::coverage(classes, rows, &model.safeguards.conformal)),
         ..assessment::assess(classes, rows)
     };
     let cases = rows.iter().map(|row| &row.case).collect_vec();
@@ -187,7 +187,7 @@ fn add_cohort_description(
 
 /// Reasons why the test may be less independent or less complete than it seems.
 fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
-    let mut doubts = Vec::from_iter(analyses::unguaranteed(&model.classes, &model.safeguards.conformal));
+    let mut doubts = Vec::from_iter(coverage::unguaranteed(&model.classes, &model.safeguards.conformal));
     if sheet.has_patients {
         doubts.extend(model.training_set.caution());
     } else {

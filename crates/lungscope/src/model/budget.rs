@@ -20,9 +20,9 @@ use crate::input::slide::{TiledSlide, open_at_scale};
 const TISSUE_SEARCH_SHARE: f64 = 0.25;
 /// How often the answer is brought up to date.
 const BATCH_TIME: Duration = Duration::from_secs(2);
-/// Kept for the report, whatever its size.
+/// Time reserved for the report, whatever its size.
 const REPORT_TIME: Duration = Duration::from_millis(400);
-/// Kept for each tile read, which is then saved, drawn and exported.
+/// Time reserved for each tile read, which is then saved, drawn and exported.
 const TIME_PER_TILE: Duration = Duration::from_micros(40);
 
 impl Model {

@@ -24,7 +24,7 @@ const HASH_ROUNDS: u32 = 4096;
 pub(crate) struct TrainingSet {
     salt: String,
     patients: BTreeSet<String>,
-    /// Of ids with leading zeros, without them.
+    /// For each id with leading zeros, the hash of the id without them, since spreadsheets drop them.
     unpadded: BTreeSet<String>,
     /// How many training patients are left out of `patients`.
     #[serde(default)]

@@ -1,15 +1,14 @@
-//! A cohort's further analyses: subgroups, human readers, coverage, and variants of a model.
+//! A cohort's further analyses: subgroups, and variants of a model.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use lungscope_report::{Ablation, ClassCoverage, CohortReport, ConformalCoverage, MetricTable, Subgroups};
-use lungscope_stats::{Agreement, Comparison, Conformal, Estimate, Outcomes, Readings, Summary};
+use lungscope_report::{Ablation, CohortReport, MetricTable, Subgroups};
+use lungscope_stats::{Comparison, Estimate, Outcomes, Summary};
 
-use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall, patient_numbers};
+use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall};
 use super::predictions::Prediction;
-use crate::base::text::counted;
-use crate::recipe::tree::{Classes, LabelTree, Node};
+use crate::recipe::tree::Classes;
 
 /// A column with more values is an identifier, or a number that has not been grouped.
 const MOST_GROUPS: usize = 60;
@@ -31,93 +30,6 @@ pub(super) fn add_subgroups(report: &mut CohortReport, classes: &Classes, rows: 
         }
         let values = groups.into_values().map(|(value, group)| (value.clone(), overall(classes, group)));
         report.subgroups.push(Subgroups { column: column.clone(), values: values.collect() });
-    }
-}
-
-/// Adds the agreement of human readers with the labels and with each other, overall and on each decision.
-pub(super) fn add_readers(report: &mut CohortReport, classes: &Classes, rows: &[Prediction]) {
-    let readers =
-        rows.iter().flat_map(|row| &row.case.remarks.ratings).map(|(reader, _)| reader).unique().collect_vec();
-    if readers.is_empty() {
-        return;
-    }
-    let tree = &classes.tree;
-    let all_rows = rows.iter().collect_vec();
-    report.readers = Some(agreement(&all_rows, &readers, tree, classes.names(), |label| classes.leaf_of(label)));
-    for decision in classes.decisions.iter().take(report.decisions.len()) {
-        let branch_of = |label| classes.branch_of(decision, label);
-        let beneath = rows.iter().filter(|row| row.label.and_then(branch_of).is_some()).collect_vec();
-        let agreement = agreement(&beneath, &readers, tree, classes.branch_names(decision), branch_of);
-        report.decision_readers.push((classes.decision_name(decision), agreement));
-    }
-}
-
-/// `index_of` finds a label among `class_names`. Any other label becomes a further class, and so a wrong answer.
-fn agreement(
-    rows: &[&Prediction],
-    readers: &[&String],
-    tree: &LabelTree,
-    mut class_names: Vec<String>,
-    index_of: impl Fn(Node) -> Option<usize>,
-) -> Agreement {
-    let mut class_of = |label: &str| {
-        if label.is_empty() {
-            return None;
-        }
-        let node = tree.find(label);
-        let name = node.map_or(label, |node| tree.name(node));
-        let known = node.and_then(&index_of).or_else(|| class_names.iter().position(|known| known == name));
-        if known.is_some() {
-            return known;
-        }
-        class_names.push(name.into());
-        Some(class_names.len() - 1)
-    };
-    let truth = rows.iter().map(|row| class_of(&row.case.label)).collect();
-    let mut ratings_by_reader = Vec::new();
-    for &reader in readers {
-        let ratings = rows.iter().map(|row| {
-            let (_, rating) = row.case.remarks.ratings.iter().find(|(name, _)| name == reader)?;
-            class_of(rating)
-        });
-        ratings_by_reader.push((reader.clone(), ratings.collect()));
-    }
-    let patient = patient_numbers(rows.iter().map(|row| &row.case));
-    Agreement::of(&Readings { classes: class_names, truth, patient, readers: ratings_by_reader }, INTERVAL_SEED)
-}
-
-/// Says which classes have too few patients for their guarantee.
-pub(crate) fn unguaranteed(classes: &Classes, conformal: &Conformal) -> Option<String> {
-    let names = classes.names().into_iter().zip(conformal.classes()).enumerate();
-    let few = names.filter(|(class, _)| !conformal.is_guaranteed(*class));
-    let few =
-        few.map(|(_, (name, threshold))| format!("{name} ({})", counted(threshold.patients, "patient"))).join(", ");
-    let rate = 100.0 * conformal.error_rate();
-    let needed = Conformal::patients_needed(conformal.error_rate());
-    (!few.is_empty()).then(|| {
-        format!("The model never rules out {few}, so it gives no confident call of another class. At an error rate of {rate}%, that takes {needed} calibration patients of the class.")
-    })
-}
-
-/// How often each class's cases had a call that held their class, or none at all.
-pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Conformal) -> ConformalCoverage {
-    // For each class, whether each of its cases was covered, with the case's patient.
-    let mut cases_by_class = vec![Vec::new(); classes.leaves.len()];
-    for (row, patient) in rows.iter().zip(patient_numbers(rows.iter().map(|row| &row.case))) {
-        if let Some((class, _)) = row.outcome(classes) {
-            let is_covered = row.decision.call.is_none_or(|call| classes.tree.is_within(classes.leaves[class], call));
-            cases_by_class[class].push((is_covered, patient));
-        }
-    }
-    let class = |(class, name): (usize, String)| ClassCoverage {
-        name,
-        patients: conformal.classes()[class].patients,
-        guaranteed: conformal.is_guaranteed(class),
-        covered: Estimate::proportion(cases_by_class[class].iter().copied(), INTERVAL_SEED),
-    };
-    ConformalCoverage {
-        error_rate: conformal.error_rate(),
-        classes: classes.names().into_iter().enumerate().map(class).collect(),
     }
 }
 

@@ -10,7 +10,7 @@ use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use super::folder::{REPORT_FILE, verdicts};
 use super::metrics::Metrics;
 use super::predictions::{self, Prediction};
-use super::{analyses, cautions, patients, plots, preparation, sites};
+use super::{analyses, cautions, patients, plots, preparation, readers, sites};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::text::counted;
 use crate::cohort::Case;
@@ -64,6 +64,7 @@ fn outcomes_of<'a>(
             outcomes.truth.push(outcome.truth);
             outcomes.predicted.push(outcome.predicted);
             probabilities.extend(outcome.probabilities);
+            outcomes.folds = row.folds;
             cases.push(&row.case);
         }
     }
@@ -108,7 +109,7 @@ pub(crate) fn statuses(classes: &Classes, rows: &[Prediction]) -> StatusCounts {
         .filter_map(|(row, patient)| row.outcome(classes).map(|(truth, predicted)| (truth == predicted, patient)));
     StatusCounts {
         counts: Status::ALL.map(|status| (status, with(status).count())).into(),
-        confident_accuracy: Estimate::proportion(is_right, INTERVAL_SEED),
+        confident_accuracy: Estimate::proportion_over_folds(is_right, predictions::folds_of(rows), INTERVAL_SEED),
     }
 }
 
@@ -178,7 +179,7 @@ pub(crate) fn assess_within<'a>(
         report.statuses = Some(statuses(classes, rows));
     }
     report.cautions = cautions::of_metrics(classes, rows, &report.overall);
-    if let Some(by_patient) = patients::merged(classes, rows) {
+    if let Some(by_patient) = patients::by_patient(classes, rows) {
         report.by_patient = Some(overall(classes, &by_patient.rows));
         report.cautions.extend(by_patient.caution);
     }
@@ -187,7 +188,7 @@ pub(crate) fn assess_within<'a>(
     report.metric_tables.extend(analyses::members_and_ensemble("case", &outcomes, &members.collect_vec(), classes));
     preparation::add(&mut report, classes, whole);
     analyses::add_subgroups(&mut report, classes, rows);
-    analyses::add_readers(&mut report, classes, rows);
+    readers::add_readers(&mut report, classes, rows);
     report
 }
 

@@ -7,7 +7,7 @@ use lungscope_report::{Candidate, CohortReport, LabelSpread, OneVsRest};
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
-use super::predictions::Prediction;
+use super::predictions::{Prediction, folds_of};
 use crate::base::table::key;
 use crate::base::text::counted;
 use crate::cohort::Case;
@@ -136,19 +136,21 @@ impl Candidates<'_> {
         let true_classes = rows.iter().map(|row| row.label.and_then(|label| self.classes.leaf_of(label)));
         let positives = true_classes.map(|truth| truth == Some(class)).collect_vec();
         let patients = patient_numbers(rows.iter().map(|row| &row.case));
+        // A baseline is fitted on the same folds as the model.
+        let folds = folds_of(self.rows);
         let accuracy_among = |included: fn(bool) -> bool| {
             let cases = izip!(rows, &positives, &patients).filter(|(_, is_positive, _)| included(**is_positive));
             let outcomes = cases.map(|(row, &is_positive, &patient)| {
                 let is_predicted_positive = row.decision.prediction == Some(class);
                 (is_predicted_positive == is_positive, patient)
             });
-            Estimate::proportion(outcomes, INTERVAL_SEED)
+            Estimate::proportion_over_folds(outcomes, folds, INTERVAL_SEED)
         };
         Some(Candidate {
             name: name.into(),
             is_baseline,
             cases: rows.len(),
-            discrimination: Discrimination::of(&scores, &positives, &patients, INTERVAL_SEED)?,
+            discrimination: Discrimination::of(&scores, &positives, &patients, folds, INTERVAL_SEED)?,
             accuracy: accuracy_among(|_| true),
             sensitivity: accuracy_among(|is_positive| is_positive),
             specificity: accuracy_among(|is_positive| !is_positive),

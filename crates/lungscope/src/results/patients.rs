@@ -15,23 +15,24 @@ pub(crate) struct ByPatient {
 }
 
 /// Nothing if every patient has one case.
-pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> Option<ByPatient> {
+pub(crate) fn by_patient(classes: &Classes, rows: &[Prediction]) -> Option<ByPatient> {
     let usable = rows.iter().filter(|row| row.label.is_some() && !row.decision.probabilities.is_empty());
     let patients = usable.into_group_map_by(|row| row.case.patient_key());
     if patients.values().all(|cases| cases.len() == 1) {
         return None;
     }
-    let mut merged = Vec::new();
+    let mut by_patient = Vec::new();
     let mut conflicts = Vec::new();
     for (_, cases) in patients.iter().sorted_by_key(|(patient, _)| *patient) {
         let Some(label) = label(classes, cases.iter().filter_map(|row| row.label)) else {
             conflicts.push(&cases[0].case.patient);
             continue;
         };
-        let probabilities = merge(classes, &cases.iter().map(|row| &row.decision.probabilities[..]).collect_vec());
+        let probabilities =
+            merge_probabilities(classes, &cases.iter().map(|row| &row.decision.probabilities[..]).collect_vec());
         let decision =
             Decision { prediction: Some(classes.predict(&probabilities)), probabilities, ..Decision::default() };
-        merged.push(Prediction { case: cases[0].case.clone(), label: Some(label), decision, has_status: false });
+        by_patient.push(Prediction { label: Some(label), decision, has_status: false, ..cases[0].clone() });
     }
     let caution = (!conflicts.is_empty()).then(|| {
         format!(
@@ -39,7 +40,7 @@ pub(crate) fn merged(classes: &Classes, rows: &[Prediction]) -> Option<ByPatient
             some_of(conflicts)
         )
     });
-    Some(ByPatient { rows: merged, caution })
+    Some(ByPatient { rows: by_patient, caution })
 }
 
 /// A patient's label: the tumour's, in its finest form. Nothing if there are two different tumours.
@@ -52,7 +53,7 @@ pub(super) fn label(classes: &Classes, labels: impl Iterator<Item = Node>) -> Op
 
 /// A patient's probabilities. That of benign is the lowest among their cases, so that normal slides cannot outvote a
 /// tumour. The tumour classes share the rest in proportion to their means.
-fn merge(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
+fn merge_probabilities(classes: &Classes, cases: &[&[f64]]) -> Vec<f64> {
     let is_benign = |class: &usize| !classes.is_tumour(*class);
     let benign_share = |values: &[f64]| (0..values.len()).filter(is_benign).map(|class| values[class]).sum::<f64>();
     let mean =
@@ -91,7 +92,8 @@ mod tests {
 
     #[test]
     fn normal_slides_do_not_outvote_a_tumour() {
-        let merged = merge(&Classes::of_biopsy(), &[&[0.98, 0.01, 0.01], &[0.98, 0.01, 0.01], &[0.1, 0.1, 0.8]]);
+        let merged =
+            merge_probabilities(&Classes::of_biopsy(), &[&[0.98, 0.01, 0.01], &[0.98, 0.01, 0.01], &[0.1, 0.1, 0.8]]);
         assert_eq!(Classes::of_biopsy().predict(&merged), 2);
         assert!((merged[0] - 0.1).abs() < 1e-12 && (merged.iter().sum::<f64>() - 1.0).abs() < 1e-12);
     }

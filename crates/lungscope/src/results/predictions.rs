@@ -21,11 +21,13 @@ pub(crate) struct Prediction {
     pub decision: Decision,
     /// A table that is given to `score` may have no statuses.
     pub has_status: bool,
+    /// How many folds the cross-validation that made it has. 0 if it tests one fixed model.
+    pub folds: usize,
 }
 
 impl Prediction {
     pub fn new(case: &Case, decision: Decision, classes: &Classes) -> Self {
-        Self { case: case.clone(), label: classes.tree.find(&case.label), decision, has_status: true }
+        Self { case: case.clone(), label: classes.tree.find(&case.label), decision, has_status: true, folds: 0 }
     }
 
     /// The label under the recipe's name for it, or else as it was typed.
@@ -46,6 +48,11 @@ impl Prediction {
     pub fn outcome(&self, classes: &Classes) -> Option<(usize, usize)> {
         Some((classes.leaf_of(self.label?)?, self.decision.prediction?))
     }
+}
+
+/// How many folds of a cross-validation these rows are pooled over, which their intervals must allow for.
+pub(crate) fn folds_of<'a>(rows: impl IntoIterator<Item = &'a Prediction>) -> usize {
+    rows.into_iter().next().map_or(0, |row| row.folds)
 }
 
 pub(crate) fn write(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 use lungscope_report::Status;
 
+use super::folder::splits::folds_beside;
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, known_text, number};
@@ -255,6 +256,7 @@ impl<'a> Columns<'a> {
         if !keeps_classes {
             status = None;
         }
+        let folds = folds_beside(&table.path)?;
         let mut rows = Vec::new();
         for &index in kept {
             let row = &table.rows[index];
@@ -274,7 +276,13 @@ impl<'a> Columns<'a> {
                 decision.status = status;
                 decision.call = tree.find(row.text(call));
             }
-            rows.push(Prediction { label: tree.find(&case.label), case, decision, has_status: status.is_some() });
+            rows.push(Prediction {
+                label: tree.find(&case.label),
+                case,
+                decision,
+                has_status: status.is_some(),
+                folds,
+            });
         }
         Ok(rows)
     }

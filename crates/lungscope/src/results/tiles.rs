@@ -97,6 +97,7 @@ pub(crate) fn publish(
     folder: &Path,
     report: &mut CohortReport,
     cases: &[TilePredictions],
+    folds: usize,
     classes: &Classes,
     recipe: &Recipe,
 ) -> Result<()> {
@@ -114,10 +115,11 @@ pub(crate) fn publish(
         predicted: tiles.iter().map(|(_, tile)| tile.predicted).collect(),
         probabilities: Some(tiles.iter().flat_map(|(_, tile)| &tile.probabilities).copied().collect()),
         patient: patient_numbers(tiles.iter().map(|(case, _)| *case)),
+        folds,
     };
     report.by_tile = Some(Summary::of(&outcomes, INTERVAL_SEED));
     if recipe.patterns.is_some() {
-        report.metric_tables.push(pattern_accuracy(cases, classes));
+        report.metric_tables.push(pattern_accuracy(cases, folds, classes));
     }
     let members = tiles.iter().map(|(_, tile)| &tile.members[..]).collect_vec();
     report.metric_tables.extend(members_and_ensemble("tile", &outcomes, &members, classes));
@@ -143,7 +145,7 @@ fn write_table(path: &Path, tiles: &[(&Case, &Tile)], class_names: &[String]) ->
 }
 
 /// How often a slide's predominant and secondary patterns are those of its annotations.
-fn pattern_accuracy(slides: &[TilePredictions], classes: &Classes) -> MetricTable {
+fn pattern_accuracy(slides: &[TilePredictions], folds: usize, classes: &Classes) -> MetricTable {
     let mut predominant = Vec::new();
     let mut secondary = Vec::new();
     for (slide, patient) in slides.iter().zip(patient_numbers(slides.iter().map(|slide| &slide.case))) {
@@ -159,7 +161,7 @@ fn pattern_accuracy(slides: &[TilePredictions], classes: &Classes) -> MetricTabl
     }
     let row = |name: &str, outcomes: Vec<_>| {
         let name = format!("{name} ({})", counted(outcomes.len(), "slide"));
-        (name, vec![Estimate::proportion(outcomes, INTERVAL_SEED)])
+        (name, vec![Estimate::proportion_over_folds(outcomes, folds, INTERVAL_SEED)])
     };
     MetricTable {
         title: "Growth patterns by slide".into(),

@@ -21,22 +21,31 @@ pub(crate) struct CrossValidation {
     pub held_out: Vec<(usize, Decision)>,
     /// The conformal thresholds of each fold.
     pub fold_thresholds: Vec<Conformal>,
+    /// Whether validation patients had to be left out of calibration, since the `--init` model was trained on them.
+    /// The final model is then calibrated on the held-out cases, even after a single split.
+    pub calibrates_on_held_out: bool,
 }
 
-/// Is shown each held-out case that has tiles: its index, the bag that the head read, and the prediction.
+/// A function that is called for each held-out case with tiles, with its index, its bag and its prediction.
 pub(crate) type Observer<'a> = &'a (dyn Fn(usize, &Bag, &dyn RunningPrediction) -> Result<()> + Sync);
 
 impl CrossValidation {
     /// Fits each fold, and tests it on its held-out cases. `stage` names the fitting in the progress display.
     pub fn run(task: &Task, trainer: &dyn Trainer, stage: &str, folds: &[Fold], observe: Observer) -> Result<Self> {
-        let fit = trainer.fit(stage, folds)?;
+        let mut fit = trainer.fit(stage, folds)?;
+        let mut calibrates_on_held_out = fit.held_out_calibration.is_some();
+        for fold in &mut fit.folds {
+            let validated = fold.calibration.len();
+            fold.calibration.retain(|case| !task.was_pretrained_on(&case.subject));
+            calibrates_on_held_out |= fold.calibration.len() < validated;
+        }
         let cases = folds.iter().map(|fold| fold.held_out.len() as u64).sum();
         let tested: Vec<_> = task.setup.context.stage("Testing", cases, || {
             let test = |(fold, fit)| test_fold(task, trainer, fold, fit, observe);
             folds.par_iter().zip(&fit.folds).map(test).collect::<Result<_>>()
         })?;
         let (held_out, fold_thresholds): (Vec<_>, Vec<_>) = tested.into_iter().unzip();
-        Ok(Self { fit, held_out: held_out.concat(), fold_thresholds })
+        Ok(Self { fit, held_out: held_out.concat(), fold_thresholds, calibrates_on_held_out })
     }
 
     /// The safeguards of the model that is kept, which joins all the folds.
@@ -54,7 +63,7 @@ impl CrossValidation {
         match (&self.fit.held_out_calibration, &self.fold_thresholds[..]) {
             (Some(cases), _) => calibrate(task, cases),
             // A single test set stays a test of the very model that is kept.
-            (None, [only]) => only.clone(),
+            (None, [only]) if !self.calibrates_on_held_out => only.clone(),
             (None, _) => {
                 let scored = self.held_out.iter().filter(|(_, decision)| decision.prediction.is_some());
                 fit_conformal(task, scored.map(|(case, decision)| (task.subjects[*case], &decision.probabilities[..])))
@@ -71,6 +80,8 @@ fn test_fold(
     fit: &FoldFit,
     observe: Observer,
 ) -> Result<(Vec<(usize, Decision)>, Conformal)> {
+    // One detector serves all of the fold's members. It needs cases to fit and others to set its limit, and any member's
+    // split gives those.
     let split = &fold.splits[0];
     let ood_bags = trainer.ood_bags(&split.train);
     let safeguards = Safeguards {

@@ -33,7 +33,7 @@ impl AttentionTrainer<'_> {
     fn checkpoint_name(&self, training: &MemberTraining) -> String {
         let describe = |(example, branch): &Labelled| {
             let mean = files::sha256(bytemuck::cast_slice::<_, u8>(&example.moments.mean));
-            format!("{:?}", (mean, example.bag.tiles, &example.case.markers, branch))
+            format!("{:?}", (mean, example.bag.tiles, &example.case.markers, example.subject, branch))
         };
         let cases = [training.cases, training.validation].map(|cases| cases.iter().map(describe).collect_vec());
         let benign = training.benign.iter().map(|&example| describe(&(example, 0))).collect_vec();

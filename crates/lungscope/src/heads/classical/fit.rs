@@ -60,6 +60,7 @@ impl Trainer for ClassicalTrainer<'_> {
         let mut held_out_calibration = None;
         if self.features_know_labels() {
             // The folds were tested without calibration, but the model that is kept may learn from that test.
+            outer.iter_mut().for_each(|fold| fold.models[0].tested_temperature = Some(fold.models[0].temperature));
             self.set_temperatures(&mut outer);
             held_out_calibration = Some(self.calibration_cases(&outer)?);
         }
@@ -88,7 +89,7 @@ impl ClassicalTrainer<'_> {
     /// Whether the networks that give the features were trained on these patients. Any classifier then looks too good
     /// on a fold's training cases. The other folds cannot calibrate it either, as they trained on its held-out cases.
     fn features_know_labels(&self) -> bool {
-        self.task.overlaps_init_model && self.dataset.networks.iter().any(|network| network.weights.is_some())
+        self.task.subjects.iter().any(|subject| self.task.was_pretrained_on(subject))
     }
 
     fn predictor(&self, folds: &[Tested]) -> ClassicalPredictor {
@@ -177,7 +178,14 @@ impl ClassicalTrainer<'_> {
         };
         let fit = |&kind| {
             let classifier = Classifier::fit(kind, &selected, &labels, classes, &settings).map_err(cannot_fit)?;
-            Ok(FoldModel { selection: selection.clone(), classifier, temperature: 1.0, tile_classifier: None, network })
+            Ok(FoldModel {
+                selection: selection.clone(),
+                classifier,
+                temperature: 1.0,
+                tested_temperature: None,
+                tile_classifier: None,
+                network,
+            })
         };
         let mut models: Vec<_> = config.classifiers.par_iter().map(fit).collect::<Result<_>>()?;
         models[0].tile_classifier = self.fit_on_tiles(&models[0], cases, &settings)?;
@@ -209,16 +217,16 @@ impl ClassicalTrainer<'_> {
     /// Fits one temperature for each kind of classifier on all the tested cases. Sets it in each model, and gives it.
     fn set_temperatures(&self, folds: &mut [Tested]) -> Vec<f64> {
         let mut temperatures = Vec::new();
-        for kind in 0..self.dataset.config.classifiers.len() {
+        for index in 0..self.dataset.config.classifiers.len() {
             let labelled = folds.iter().flat_map(|fold| {
-                let model = &fold.models[kind];
+                let model = &fold.models[index];
                 fold.cases
                     .iter()
                     .filter_map(|&case| Some((model.logits(self.vector(model.network, case)), self.class_of(case)?)))
             });
             let (logits, truth): (Vec<_>, Vec<_>) = labelled.unzip();
             let temperature = temperature_for(&logits, self.task.classes.leaves.len(), &truth);
-            folds.iter_mut().for_each(|fold| fold.models[kind].temperature = temperature);
+            folds.iter_mut().for_each(|fold| fold.models[index].temperature = temperature);
             temperatures.push(temperature);
         }
         temperatures
@@ -244,12 +252,12 @@ impl ClassicalTrainer<'_> {
     /// The held-out probabilities of every classifier but the first, which is the model.
     fn alternatives(&self, folds: &[Tested]) -> Ablation {
         let kinds = &self.dataset.config.classifiers;
-        let variant = |kind: usize| {
+        let variant = |index: usize| {
             let probabilities = folds.iter().flat_map(|fold| {
-                let model = &fold.models[kind];
+                let model = &fold.models[index];
                 fold.cases.iter().map(|&case| (case, model.probabilities(self.vector(model.network, case))))
             });
-            Variant { name: kinds[kind].to_string(), probabilities: probabilities.collect() }
+            Variant { name: kinds[index].to_string(), probabilities: probabilities.collect() }
         };
         let variants = (1..kinds.len()).map(variant).collect();
         Ablation { name: "Classical learners".into(), model_name: kinds[0].to_string(), variants }

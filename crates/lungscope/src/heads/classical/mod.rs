@@ -6,6 +6,7 @@ mod predict;
 mod save;
 
 use lungscope_stats::ClassifierKind;
+pub(super) use predict::ClassicalPredictor;
 use serde::{Deserialize, Serialize};
 
 use super::storage::{Damage, StoredHead};

@@ -23,8 +23,8 @@ use crate::recipe::Recipe;
 const LEAST_PROBABILITY: f64 = 0.01;
 
 #[derive(Clone)]
-pub(super) struct ClassicalPredictor {
-    pub folds: Vec<FoldModel>,
+pub(crate) struct ClassicalPredictor {
+    pub(super) folds: Vec<FoldModel>,
     /// The networks whose `layer` gives the features. Empty if no layer is read.
     pub networks: Vec<NetworkEncoder>,
     layer: String,
@@ -40,6 +40,9 @@ pub(super) struct FoldModel {
     pub selection: Selection,
     pub classifier: Classifier,
     pub temperature: f64,
+    /// The temperature at which its held-out cases were tested, if `temperature` was then fitted on those cases.
+    #[serde(default)]
+    pub tested_temperature: Option<f64>,
     /// Logistic regression on single tiles, in the same selection, since a classifier of slides' means misjudges a
     /// tile. Format 2 has none, and nor has a model of scans or of a table.
     #[serde(default)]
@@ -79,7 +82,7 @@ pub(super) fn layer_extractor<'a>(
 }
 
 impl ClassicalPredictor {
-    pub fn new(
+    pub(super) fn new(
         folds: Vec<FoldModel>,
         networks: Vec<NetworkEncoder>,
         columns: Option<Columns>,
@@ -104,7 +107,11 @@ impl Predictor for ClassicalPredictor {
     fn of_fold(&self, fold: usize) -> Box<dyn Predictor> {
         let model = &self.folds[fold];
         Box::new(Self {
-            folds: vec![FoldModel { network: 0, ..model.clone() }],
+            folds: vec![FoldModel {
+                network: 0,
+                temperature: model.tested_temperature.unwrap_or(model.temperature),
+                ..model.clone()
+            }],
             networks: self.networks.get(model.network).cloned().into_iter().collect(),
             layer: self.layer.clone(),
             columns: self.columns.clone(),

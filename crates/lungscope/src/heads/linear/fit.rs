@@ -12,12 +12,12 @@ use super::LinearConfig;
 use crate::base::error::Result;
 use crate::cohort::split::Fold;
 use crate::features::extract::Extractor;
-use crate::heads::shared::linear_layer::{LinearLayer, LinearTrainer};
+use crate::heads::shared::linear_layer::{LayerOptimiser, LinearLayer};
 use crate::heads::shared::scaling::{Moments, Scaling};
 use crate::heads::tilewise::{Epoch, EpochPlan, Sample, TileStore, TileTraining};
 use crate::heads::{CohortBags, FitResult, Trainer};
 
-pub(super) struct ProbeTrainer<'a> {
+pub(super) struct LinearHeadTrainer<'a> {
     pub config: &'a LinearConfig,
     pub training: TileTraining<'a>,
 }
@@ -38,7 +38,7 @@ impl TileFeatures<'_> {
     }
 }
 
-impl Trainer for ProbeTrainer<'_> {
+impl Trainer for LinearHeadTrainer<'_> {
     fn fit(&self, _stage: &str, folds: &[Fold]) -> Result<FitResult> {
         let training = &self.training;
         let mut members = Vec::new();
@@ -74,7 +74,7 @@ impl Trainer for ProbeTrainer<'_> {
     }
 }
 
-impl ProbeTrainer<'_> {
+impl LinearHeadTrainer<'_> {
     fn encode_training_tiles(&self, extractor: &Extractor) -> Result<TileFeatures<'_>> {
         let task = self.training.task;
         let context = task.setup.context;
@@ -91,8 +91,13 @@ impl ProbeTrainer<'_> {
         let moments = Moments::of_rows(plan.train.iter().map(|sample| features.of(sample)));
         let scaling = Scaling::fit(&[&moments], self.config.standardise);
         let device = self.training.task.setup.context.device;
-        let mut trainer =
-            LinearTrainer::from_seed(plan.classes, features.width, plan.seed.0, &self.config.tilewise.descent, device)?;
+        let mut trainer = LayerOptimiser::from_seed(
+            plan.classes,
+            features.width,
+            plan.seed.0,
+            &self.config.tilewise.descent,
+            device,
+        )?;
         let class_targets = plan.targets();
         let mut epochs = Vec::new();
         let mut kept = LinearLayer::zeros(plan.classes, features.width);

@@ -99,6 +99,6 @@ impl Dataset for LinearDataset {
 
     fn trainer<'a>(&'a self, task: &'a Task<'a>) -> Result<Box<dyn Trainer + 'a>> {
         let training = TileTraining::new(task, &self.config.tilewise, &self.stores)?;
-        Ok(Box::new(fit::ProbeTrainer { config: &self.config, training }))
+        Ok(Box::new(fit::LinearHeadTrainer { config: &self.config, training }))
     }
 }

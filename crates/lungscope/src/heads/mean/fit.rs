@@ -13,7 +13,7 @@ use crate::heads::casewise::{
 };
 use crate::heads::shared::descent::{temperature_for, weighted_targets};
 use crate::heads::shared::fusion::Fusion;
-use crate::heads::shared::linear_layer::{LinearLayer, LinearTrainer};
+use crate::heads::shared::linear_layer::{LayerOptimiser, LinearLayer};
 use crate::heads::shared::scaling::Scaling;
 use crate::heads::{CalibrationCase, CohortBags, FitResult, FoldFit, Task, Trainer, calibration_rows};
 
@@ -93,7 +93,7 @@ impl MeanTrainer<'_> {
         let descent = &self.config.descent;
         let setup = &self.task.setup;
         let first = LinearLayer::zeros(branches, scaling.mean.len() + fusion.width());
-        let mut trainer = LinearTrainer::from_layer(first, fusion.width(), descent, setup.context.device)?;
+        let mut trainer = LayerOptimiser::from_layer(first, fusion.width(), descent, setup.context.device)?;
         let targets =
             weighted_targets(cases.iter().map(|(_, branch)| *branch), branches, setup.recipe.train.class_weights);
         let mut shift = Shift::measure(cases, scaling, self.config);

@@ -31,7 +31,7 @@ pub(super) struct FoldModel {
 #[derive(Clone)]
 pub(super) struct DecisionModel {
     members: Vec<LinearLayer>,
-    /// The members' mean, which gives their mean logits in one pass.
+    /// The members' mean weights. The layers are linear, so this gives their mean logits in one pass.
     average: LinearLayer,
     fusion: Fusion,
     temperature: f64,
@@ -65,7 +65,8 @@ impl FoldModel {
 #[derive(Serialize, Deserialize)]
 struct Header {
     /// By fold and decision.
-    mean: Vec<Vec<DecisionHeader>>,
+    #[serde(rename = "mean")]
+    folds: Vec<Vec<DecisionHeader>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,10 +88,10 @@ impl MeanPredictor {
     }
 
     pub fn load(stored: &StoredHead, ensemble: EnsembleSize) -> Result<Self, Damage> {
-        let Header { mean } = stored.header()?;
-        ensure(!mean.is_empty())?;
+        let Header { folds: fold_headers } = stored.header()?;
+        ensure(!fold_headers.is_empty())?;
         let mut folds = Vec::new();
-        for (fold, headers) in mean.into_iter().enumerate() {
+        for (fold, headers) in fold_headers.into_iter().enumerate() {
             ensure(headers.len() == stored.classes.decisions.len())?;
             let mut decisions = Vec::new();
             for (index, node, DecisionHeader { fusion, temperature }) in izip!(0.., &stored.classes.decisions, headers)
@@ -123,7 +124,7 @@ impl Predictor for MeanPredictor {
     }
 
     fn save(&self, tensors: &mut Weights) -> serde_json::Value {
-        let mut mean = Vec::new();
+        let mut folds = Vec::new();
         for (fold, model) in self.folds.iter().enumerate() {
             let mut headers = Vec::new();
             for (index, decision) in model.decisions.iter().enumerate() {
@@ -132,9 +133,9 @@ impl Predictor for MeanPredictor {
                 }
                 headers.push(DecisionHeader { fusion: decision.fusion.clone(), temperature: decision.temperature });
             }
-            mean.push(headers);
+            folds.push(headers);
         }
-        to_header(Header { mean })
+        to_header(Header { folds })
     }
 
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {

@@ -43,7 +43,7 @@ impl LinearLayer {
         weights
     }
 
-    /// The layer whose logits are the sum of these layers' logits, each divided by its number.
+    /// The layer whose logits are the sum of these layers' logits, each divided by the divisor that comes with it.
     pub fn sum<'a>(layers: impl Iterator<Item = (&'a Self, f32)>) -> Self {
         let mut total = Self::zeros(0, 0);
         for (layer, divisor) in layers {
@@ -96,12 +96,12 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 /// Trains a linear layer with AdamW. It uses the engine's attention trainer on bags of one row, since attention over
 /// one row is that row.
-pub(crate) struct LinearTrainer {
+pub(crate) struct LayerOptimiser {
     spec: HeadSpec,
     trainer: HeadTrainer,
 }
 
-impl LinearTrainer {
+impl LayerOptimiser {
     /// Starts from random weights.
     pub fn from_seed(
         classes: usize,

@@ -120,6 +120,7 @@ impl TileTrainer<'_> {
         let stores = [&split.train, &split.validation].map(|cases| {
             self.training.stores_of(cases.iter().copied()).map(|store| store.path.file_name()).collect_vec()
         });
-        checkpoint_dir.join(files::name_for((recipe.to_toml(), first, number, context.precision, stores)))
+        let patients = split.train.iter().map(|&case| self.training.task.subjects[case].group).collect_vec();
+        checkpoint_dir.join(files::name_for((recipe.to_toml(), first, number, context.precision, stores, patients)))
     }
 }

@@ -21,6 +21,7 @@ pub(super) use store::TileStore;
 pub(super) use training::{TileTraining, TrainedMember};
 
 use super::InitModel;
+use super::classical::ClassicalPredictor;
 use super::shared::descent::GradientDescent;
 use crate::base::context::Progress;
 use crate::cohort::split::EnsembleSize;
@@ -69,7 +70,7 @@ impl TilewiseConfig {
 
 /// Checks that the model given as `--init` has an encoder that the recipe can start from.
 pub(super) fn warm_start(recipe: Recipe, init_model: &InitModel, progress: &dyn Progress) -> Result<Recipe, String> {
-    if init_model.recipe.head.capabilities.takes_feature_tables {
+    if init_model.predictor_as::<ClassicalPredictor>().is_some() {
         return Err("is a classical model, which can start no other".into());
     }
     let spec = init_model.feature_spec.ok_or("learnt from stored features, so it has no encoder to start from")?;

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use image::GrayImage;
 use image::imageops::{FilterType, resize};
 use lungscope_ct::{Point, Scan, ScanDescription, SeedCheck};
-use lungscope_nn::Precision;
+
 use rand_distr::{Distribution, UnitSphere};
 
 use super::Input;
-use crate::base::context::Context;
+
 use crate::base::error::Result;
 use crate::base::seeds::Seed;
 use crate::base::text::counted;
@@ -146,14 +146,4 @@ impl Lesion {
         let parts = [self.fingerprint.as_bytes(), refusal.as_bytes()].into_iter().chain(pixels);
         crate::base::files::sha256(parts.collect::<Vec<_>>().concat())
     }
-}
-
-/// Keeps `auto` from choosing int8 for scans. Its scales were calibrated on stained tissue, and a scan's few small views
-/// take no time at any precision.
-pub(crate) fn with_fitting_precision<'a>(context: &Context<'a>, tiles: &Tiles) -> Context<'a> {
-    if tiles.ct.is_none() || context.precision != Precision::Auto {
-        return context.clone();
-    }
-    let has_bf16 = context.device.precisions().contains(&Precision::Bf16);
-    Context { precision: if has_bf16 { Precision::Bf16 } else { Precision::F32 }, ..context.clone() }
 }

@@ -10,7 +10,7 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::cohort::Case;
-use crate::input::scans::with_fitting_precision;
+use crate::features::precision::with_fitting_precision;
 
 use crate::model::Model;
 use crate::model::inference::Inference;

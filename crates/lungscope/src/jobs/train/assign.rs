@@ -1,26 +1,18 @@
-//! Assigns each patient to a fold or to a part of a single split, and reads and writes that as `splits.csv`.
+//! Assigns each patient to a fold or to a part of a single split.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use itertools::{Itertools, izip};
-use lungscope_report::{Cell, CsvWriter};
 
 use super::plan::Problems;
 use super::warm_start::WarmStart;
-use crate::base::error::{Error, Result, some_of};
-use crate::base::files;
-use crate::base::table::{PATIENT, Spellings, Table};
+use crate::base::error::some_of;
 use crate::base::text::counted;
 use crate::cohort::split::{Partition, SplitAssignment, Splitter, label_bit};
-use crate::cohort::training::TrainingCase;
-use crate::cohort::{Case, checks, patient_key};
+use crate::cohort::{Case, checks};
 use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, Node};
-use crate::results::folder::SPLITS_FILE;
 
-const FOLD: Spellings = &["fold"];
-const ROW_LIMIT: usize = 1_000_000;
 const TRAIN: SplitAssignment = SplitAssignment::Partition(Partition::Train);
 
 pub(super) struct Assigner<'a> {
@@ -138,40 +130,4 @@ impl Assigner<'_> {
             remedies.join(", or ")
         ))
     }
-}
-
-pub(super) fn write_splits(path: &Path, cases: &[TrainingCase], assignments: &[SplitAssignment]) -> Result<()> {
-    files::write_with(path, |out| {
-        let mut table = CsvWriter::new(out);
-        table.row(["case", "patient", "site", "fold"].map(Cell::Text))?;
-        for (TrainingCase { case, .. }, assignment) in
-            izip!(cases, assignments).sorted_by_key(|(entry, _)| entry.case.line)
-        {
-            table.row([&case.id, case.patient_name(), &case.site, &assignment.to_string()].map(Cell::Text))?;
-        }
-        table.finish()
-    })
-}
-
-/// Each patient's assignment, from a run's folder or its `splits.csv`.
-pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, SplitAssignment>> {
-    let path = if run.is_dir() { run.join(SPLITS_FILE) } else { run.into() };
-    let table = Table::read(&path, &[PATIENT, FOLD], ROW_LIMIT)?;
-    let patient = table.required_column(PATIENT)?;
-    let fold = table.required_column(FOLD)?;
-    let mut assignments = HashMap::new();
-    let mut problems = Vec::new();
-    for row in &table.rows {
-        match row.text(fold).parse() {
-            Ok(assignment) => {
-                let first = *assignments.entry(patient_key(row.text(patient))).or_insert(assignment);
-                if first != assignment {
-                    problems.push(table.problem(row, fold, "this patient is in another fold too. Keep one"));
-                }
-            }
-            Err(cause) => problems.push(table.problem(row, fold, cause)),
-        }
-    }
-    Error::check_table(&path, problems)?;
-    Ok(assignments)
 }

@@ -55,7 +55,7 @@ impl Run<'_> {
             subjects: &plan.subjects,
             all_folds: plan.folds.iter().chain(site_folds).collect(),
             final_split: &plan.final_split,
-            overlaps_init_model: plan.overlaps_init_model,
+            seen_by_init_model: &plan.seen_by_init_model,
         };
         let trainer = &*dataset.trainer(task)?;
         sharding.share_folds(trainer, [&plan.folds, site_folds])?;
@@ -86,7 +86,7 @@ impl Run<'_> {
             foreign: self.foreign.clone(),
             predictor: validation.fit.predictor,
             safeguards,
-            training_set: self.training_set(validation.fit.held_out_calibration.is_some()),
+            training_set: self.training_set(validation.calibrates_on_held_out),
             baselines: self.baselines(plan.final_split.cases()),
             cautions: [performance, plan.class_caution.clone(), coverage_caution, site_caution]
                 .into_iter()
@@ -120,13 +120,14 @@ impl Run<'_> {
 
     /// The cases at these indices with their decisions, in the order of the sheet.
     pub fn rows(&self, decisions: impl IntoIterator<Item = (usize, Decision)>) -> Vec<Prediction> {
-        let rows = decisions
-            .into_iter()
-            .map(|(case, decision)| Prediction::new(&self.cases[case].case, decision, &self.plan.classes));
+        let rows = decisions.into_iter().map(|(case, decision)| Prediction {
+            folds: self.plan.folds.len(),
+            ..Prediction::new(&self.cases[case].case, decision, &self.plan.classes)
+        });
         rows.sorted_by_key(|row| row.case.line).collect()
     }
 
-    /// A model that `calibrates_on_held_out` cases has seen even a single test set.
+    /// If the model `calibrates_on_held_out` cases, those count as training cases too, even after a single split.
     fn training_set(&self, calibrates_on_held_out: bool) -> TrainingSet {
         let folds = &self.plan.folds;
         let trained: HashSet<_> = folds.iter().flat_map(Fold::training_cases).collect();

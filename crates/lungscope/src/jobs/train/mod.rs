@@ -20,11 +20,11 @@ mod plan;
 mod report;
 mod resolve;
 mod sharding;
+mod unseen_sites;
 mod warm_start;
 
 use std::path::PathBuf;
 
-pub(crate) use assign::read_splits;
 use fit::{Run, Trained};
 use plan::Planner;
 use resolve::Resolved;
@@ -36,13 +36,13 @@ use crate::base::files;
 use crate::cluster::{Coordinator, Runner};
 use crate::cohort::Supplements;
 use crate::cohort::training::TrainingCohort;
+use crate::features::precision::with_fitting_precision;
 use crate::heads::Setup;
 use crate::heads::recipes::head_of;
-use crate::input::scans;
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
-use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare, sources};
+use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
 use crate::results::tiles;
 
 /// The folder, within the output, that holds what has been trained until the run is finished.
@@ -74,6 +74,7 @@ impl Train {
     /// Also fails if another job is writing to the folder.
     /// A run that was stopped goes on from its cached features and its last epoch.
     pub fn run(&self, context: &Context) -> Result<Assessment> {
+        // Without a cluster no case is read twice, so there is no earlier failure to hear of.
         self.run_with(Coordinator::Local, context, &drop)
     }
 
@@ -89,10 +90,13 @@ impl Train {
         self.check_no_other_results_are_lost()?;
         let init_model = self.init.as_deref().map(|path| Model::open(path, context.device)).transpose()?;
         let init_model = init_model.as_ref();
+        if let Some(caution) = init_model.and_then(report::unrecognised_patients) {
+            context.progress.note(&caution);
+        }
         let Resolved { recipe, cohort, features } = Resolved::new(self, init_model, context)?;
         let recipe = &recipe;
         let head = &*head_of(recipe)?;
-        let context = &scans::with_fitting_precision(context, &recipe.tiles);
+        let context = &with_fitting_precision(context, &recipe.tiles);
         let planner = Planner::new(recipe, head.ensemble_size(), self.splits.as_deref(), init_model)?;
         let mut cohort = checks::validate(cohort, head, &planner, context)?;
         prepare::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
@@ -126,9 +130,9 @@ impl Train {
         let Trained { model, mut report, rows, tile_predictions } = trained;
         let Setup { recipe, context, .. } = run.setup;
         self.stage(&model)?;
-        tiles::publish(&self.output, &mut report, &tile_predictions, &model.classes, recipe)?;
+        tiles::publish(&self.output, &mut report, &tile_predictions, run.plan.folds.len(), &model.classes, recipe)?;
         files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
-        assign::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
+        splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
         let cases = rows.iter().map(|row| &row.case);
         sources::replace(&self.output, [&self.model_path(), &self.staged_path()], cases, context)?;
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, failures)?;
@@ -138,8 +142,8 @@ impl Train {
 
     fn check_no_other_results_are_lost(&self) -> Result<()> {
         // A run that was cut short has its split before its metrics.
-        let is_a_test = self.output.join(METRICS_FILE).exists() && !self.output.join(SPLITS_FILE).exists();
-        if is_a_test && !self.overwrite {
+        let holds_an_evaluation = self.output.join(METRICS_FILE).exists() && !self.output.join(SPLITS_FILE).exists();
+        if holds_an_evaluation && !self.overwrite {
             let cause = "holds a cohort's results, which this would replace. Give another folder, or --overwrite";
             return Err(Error::file(&self.output, cause));
         }

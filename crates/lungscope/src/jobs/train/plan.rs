@@ -5,7 +5,7 @@ use std::path::Path;
 
 use itertools::{Itertools, izip};
 
-use super::assign::{Assigner, read_splits};
+use super::assign::Assigner;
 use super::warm_start::WarmStart;
 use crate::base::error::{Result, some_of};
 use crate::base::seeds::Seed;
@@ -15,6 +15,7 @@ use crate::cohort::{Case, same_file_keys};
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, LabelTree, Node};
+use crate::results::folder::splits::read_splits;
 
 /// Folds by site, where the recipe holds out a single set of patients.
 const SITE_FOLDS: usize = 5;
@@ -33,8 +34,8 @@ pub(super) struct Plan {
     pub final_split: TrainValSplit,
     /// How the patients were split, for the report.
     pub description: String,
-    /// Whether the model given as `--init` was trained on some of these patients.
-    pub overlaps_init_model: bool,
+    /// For each case, whether the model given as `--init` was trained on its patient.
+    pub seen_by_init_model: Vec<bool>,
     /// What the user should know about the plan.
     pub notes: Vec<String>,
     /// Names the recipe's classes that the model lacks.
@@ -87,9 +88,9 @@ impl<'a> Planner<'a> {
         }
         check_every_class_trains(&folds, splitter, &classes)?;
 
-        let overlaps_init_model = warm_start.as_ref().is_some_and(WarmStart::overlaps);
+        let seen_by_init_model = warm_start.as_ref().map_or_else(|| vec![false; cases.len()], WarmStart::knows_cases);
         // A model that was trained on these patients may have seen every site.
-        let site_folds = if overlaps_init_model {
+        let site_folds = if seen_by_init_model.contains(&true) {
             Vec::new()
         } else {
             splitter.site_folds(if split.folds > 1 { split.folds } else { SITE_FOLDS }, &folds)
@@ -108,7 +109,7 @@ impl<'a> Planner<'a> {
             site_folds,
             final_split,
             description: assigned.description,
-            overlaps_init_model,
+            seen_by_init_model,
             notes,
             class_caution,
         })

@@ -8,7 +8,6 @@ use lungscope_stats::Conformal;
 
 use super::fit::Run;
 use super::plan::Plan;
-use crate::base::error::Result;
 use crate::base::text::counted;
 use crate::heads::{Ablation, CaseSize};
 use crate::model::Model;
@@ -16,7 +15,7 @@ use crate::model::baseline::Baseline;
 use crate::results::cohort_table::{self, CohortCase};
 use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
-use crate::results::{analyses, assessment, cautions, sites};
+use crate::results::{analyses, assessment, cautions, coverage};
 use crate::validate::cross_validation::CrossValidation;
 use crate::validate::decision::Decision;
 
@@ -132,17 +131,17 @@ impl Run<'_> {
         let of_folds = &validation.fold_thresholds;
         // The held-out calls rest on each fold's own calibration, so the table shows the weakest of those.
         let weakest = of_folds.iter().min_by_key(|fold| fold.classes().iter().map(|class| class.patients).min());
-        report.coverage = weakest.map(|fold| analyses::coverage(classes, rows, fold));
-        let caution = analyses::unguaranteed(classes, conformal);
+        report.coverage = weakest.map(|fold| coverage::coverage(classes, rows, fold));
+        let caution = coverage::unguaranteed(classes, conformal);
         if let Some(caution) = &caution {
             self.setup.context.progress.note(&format!(
                 "{caution} With split.folds above 1 every patient calibrates; after one split only the validation \
                  patients do. Otherwise add patients, drop or merge the class, or raise trust.error_rate."
             ));
             report.cautions.push(caution.clone());
-        } else if of_folds.iter().any(|fold| analyses::unguaranteed(classes, fold).is_some()) {
-            let cause = if validation.fit.held_out_calibration.is_some() {
-                "The networks that give the features were trained on each fold's training patients, so no fold could be calibrated"
+        } else if of_folds.iter().any(|fold| coverage::unguaranteed(classes, fold).is_some()) {
+            let cause = if validation.calibrates_on_held_out {
+                "The model that training started from had seen the validation patients, so the folds could not be calibrated on them"
             } else {
                 "Some folds had too few validation patients to rule a class out"
             };
@@ -151,45 +150,6 @@ impl Run<'_> {
                 .push(format!("{cause}. The final model will make confident calls that were not tested here."));
         }
         caution
-    }
-
-    /// Adds the metrics of the held-out cases that `train_by_site` gives. Gives a caution if they are notably worse
-    /// than those of the folds `by_patient`.
-    pub fn add_unseen_sites(
-        &self,
-        report: &mut CohortReport,
-        by_patient: &[Prediction],
-        train_by_site: impl FnOnce() -> Result<Vec<Prediction>>,
-    ) -> Result<Option<String>> {
-        let classes = &self.plan.classes;
-        let Some(sites) = report.sites.as_mut().filter(|sites| sites.names.len() > 1) else { return Ok(None) };
-        if self.plan.site_folds.is_empty() || !self.setup.recipe.split.by_site {
-            let reason = if self.plan.site_folds.is_empty() {
-                "no site can be held out, for a class would be lost or an earlier model has seen it"
-            } else {
-                "split.by_site is off"
-            };
-            report.cautions.push(format!("There are no figures on unseen sites, since {reason}."));
-            return Ok(None);
-        }
-        let rows = train_by_site()?;
-        let mut unseen = assessment::overall(classes, &rows);
-        let tested: HashSet<_> = rows.iter().map(|row| row.case.line).collect();
-        let same_cases = assessment::overall(classes, by_patient.iter().filter(|row| tested.contains(&row.case.line)));
-        let caution = sites::unseen_site_caution(&same_cases, &unseen, &assessment::statuses(classes, &rows));
-        let absent = unseen.classes.iter().filter(|class| class.support == 0).map(|class| &class.name).join(", ");
-        if !absent.is_empty() {
-            // A mean over the easier classes would stand beside the usual one as if it were better.
-            unseen.macro_auc = Default::default();
-            unseen.macro_f1 = Default::default();
-            unseen.balanced_accuracy = Default::default();
-            report
-                .cautions
-                .push(format!("The figures on unseen sites have no case of {absent}, and say nothing about it."));
-        }
-        sites.unseen = Some(unseen);
-        report.cautions.splice(0..0, caution.clone());
-        Ok(caution)
     }
 
     /// Describes the finished model, and the one that it started from.
@@ -206,14 +166,14 @@ impl Run<'_> {
         }
         if let Some(init_model) = self.init_model {
             report.facts.push(("Started from".into(), format!("a {} model", init_model.recipe.name)));
-            cautions.extend(
-                init_model
-                    .training_set
-                    .caution()
-                    .map(|caution| format!("Training started from another model. {caution}")),
-            );
+            report.cautions.extend(unrecognised_patients(init_model));
         }
         cautions.iter().for_each(|caution| self.setup.context.progress.note(caution));
         report.cautions.extend(cautions);
     }
+}
+
+/// Says so if the model given as `--init` cannot tell which of these patients it was trained on.
+pub(super) fn unrecognised_patients(init_model: &Model) -> Option<String> {
+    init_model.training_set.caution().map(|caution| format!("Training started from another model. {caution}"))
 }

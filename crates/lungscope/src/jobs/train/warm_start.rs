@@ -42,6 +42,11 @@ impl WarmStart {
         self.exposures.iter().any(|&exposure| exposure != Exposure::Unseen)
     }
 
+    /// The same for each case.
+    pub fn knows_cases(&self) -> Vec<bool> {
+        self.exposures.iter().map(|&exposure| exposure != Exposure::Unseen).collect()
+    }
+
     /// Patients keep the model's split where they can, and new patients are split afresh. Those whom every fold of the
     /// model saw are never tested.
     pub fn assignments(&self, splitter: &Splitter, split: &Split) -> Vec<SplitAssignment> {

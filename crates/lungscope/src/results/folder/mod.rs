@@ -5,6 +5,7 @@ pub(crate) mod cases;
 mod journal;
 pub(crate) mod prepare;
 pub(crate) mod sources;
+pub(crate) mod splits;
 pub(crate) mod tables;
 pub(crate) mod verdicts;
 

@@ -1,0 +1,61 @@
+//! Human readers, against the labels and against each other.
+
+use itertools::Itertools;
+use lungscope_report::CohortReport;
+use lungscope_stats::{Agreement, Readings};
+
+use super::assessment::{INTERVAL_SEED, patient_numbers};
+use super::predictions::Prediction;
+use crate::recipe::tree::{Classes, LabelTree, Node};
+
+/// Adds the agreement of human readers with the labels and with each other, overall and on each decision.
+pub(super) fn add_readers(report: &mut CohortReport, classes: &Classes, rows: &[Prediction]) {
+    let readers =
+        rows.iter().flat_map(|row| &row.case.remarks.ratings).map(|(reader, _)| reader).unique().collect_vec();
+    if readers.is_empty() {
+        return;
+    }
+    let tree = &classes.tree;
+    let all_rows = rows.iter().collect_vec();
+    report.readers = Some(agreement(&all_rows, &readers, tree, classes.names(), |label| classes.leaf_of(label)));
+    for decision in classes.decisions.iter().take(report.decisions.len()) {
+        let branch_of = |label| classes.branch_of(decision, label);
+        let beneath = rows.iter().filter(|row| row.label.and_then(branch_of).is_some()).collect_vec();
+        let agreement = agreement(&beneath, &readers, tree, classes.branch_names(decision), branch_of);
+        report.decision_readers.push((classes.decision_name(decision), agreement));
+    }
+}
+
+/// `index_of` finds a label among `class_names`. Any other label becomes a further class, and so a wrong answer.
+fn agreement(
+    rows: &[&Prediction],
+    readers: &[&String],
+    tree: &LabelTree,
+    mut class_names: Vec<String>,
+    index_of: impl Fn(Node) -> Option<usize>,
+) -> Agreement {
+    let mut class_of = |label: &str| {
+        if label.is_empty() {
+            return None;
+        }
+        let node = tree.find(label);
+        let name = node.map_or(label, |node| tree.name(node));
+        let known = node.and_then(&index_of).or_else(|| class_names.iter().position(|known| known == name));
+        if known.is_some() {
+            return known;
+        }
+        class_names.push(name.into());
+        Some(class_names.len() - 1)
+    };
+    let truth = rows.iter().map(|row| class_of(&row.case.label)).collect();
+    let mut ratings_by_reader = Vec::new();
+    for &reader in readers {
+        let ratings = rows.iter().map(|row| {
+            let (_, rating) = row.case.remarks.ratings.iter().find(|(name, _)| name == reader)?;
+            class_of(rating)
+        });
+        ratings_by_reader.push((reader.clone(), ratings.collect()));
+    }
+    let patient = patient_numbers(rows.iter().map(|row| &row.case));
+    Agreement::of(&Readings { classes: class_names, truth, patient, readers: ratings_by_reader }, INTERVAL_SEED)
+}
