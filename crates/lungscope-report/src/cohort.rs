@@ -40,6 +40,13 @@ pub struct CohortReport {
     pub sites: Option<Sites>,
     /// The same for the ways in which slides were prepared, such as frozen and fixed, if there are several.
     pub preparations: Option<Sites>,
+    /// Each other column and property of the files, tested against the label.
+    pub confounders: Vec<crate::Confounder>,
+    /// Repeated splits, the permutation test and the search over settings.
+    pub retraining: crate::Retraining,
+    /// The methods paragraph, the flow of cases and the other parts for a paper.
+    pub publication: crate::Publication,
+
     /// How many cases have each status.
     pub statuses: Option<StatusCounts>,
     /// How well the probabilities are calibrated.

@@ -17,3 +17,7 @@ pub struct Sites {
     /// The metrics when each case was judged by a model that had seen nothing from its site.
     pub unseen: Option<Summary>,
 }
+
+/// One column of the sheet, or one property of the files, tested against the label.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confounder {}

@@ -21,7 +21,9 @@ mod page;
 mod patterns;
 mod picture;
 mod plot;
+mod publication;
 mod read_progress;
+mod retraining;
 mod scan;
 mod status;
 mod table;
@@ -34,7 +36,7 @@ pub use cohort::{
     StatusCounts, Subgroups,
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
-pub use confounding::Sites;
+pub use confounding::*;
 pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_classified_geojson, write_geojson};
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
@@ -43,7 +45,9 @@ pub use one_vs_rest::{Candidate, LabelSpread, OneVsRest};
 pub use page::{Page, RenderError};
 pub use patterns::{PatternShare, Patterns};
 pub use plot::{Plot, PlotKind};
+pub use publication::*;
 pub use read_progress::ReadProgress;
+pub use retraining::*;
 pub use scan::{ChestView, Closeup, Closeups};
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};

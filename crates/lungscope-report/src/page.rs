@@ -95,6 +95,8 @@ fn source(name: &str) -> Option<String> {
         "confounding.html" => include_str!("../templates/confounding.html"),
         "headline.html" => include_str!("../templates/headline.html"),
         "one_vs_rest.html" => include_str!("../templates/one_vs_rest.html"),
+        "publication.html" => include_str!("../templates/publication.html"),
+        "retraining.html" => include_str!("../templates/retraining.html"),
         "scan.html" => include_str!("../templates/scan.html"),
         "learning.html" => include_str!("../templates/learning.html"),
         "metrics.html" => include_str!("../templates/metrics.html"),

@@ -1,11 +1,14 @@
 //! Runs the real binary in scratch folders, as a user would.
 
 mod classical;
+mod confounding;
 mod coverage;
 mod ct;
+mod duplicates;
 mod encoders;
 mod faults;
 mod feature_files;
+mod figures;
 mod help;
 mod identity;
 mod lab;
@@ -16,9 +19,11 @@ mod networks;
 mod other_tools;
 mod patterns;
 mod privacy;
+mod publication;
 mod recipes;
 mod remedies;
 mod results;
+mod retraining;
 mod scoring;
 mod shards;
 mod slides;

@@ -10,7 +10,7 @@ use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 use super::folder::{REPORT_FILE, verdicts};
 use super::metrics::Metrics;
 use super::predictions::{self, Prediction};
-use super::{analyses, cautions, patients, plots, preparation, readers, sites};
+use super::{analyses, cautions, confounding, patients, plots, readers};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::text::counted;
 use crate::cohort::Case;
@@ -170,7 +170,7 @@ pub(crate) fn assess_within<'a>(
         overall: Summary::of(&outcomes, INTERVAL_SEED),
         reliability: Reliability::of(&outcomes, INTERVAL_SEED),
         decisions: by_decision(classes, rows),
-        sites: sites::describe(classes, whole.clone()),
+
         left_out: rows.iter().filter_map(|row| left_out(classes, row)).collect(),
         mistakes: mistakes(classes, rows),
         ..CohortReport::default()
@@ -183,10 +183,10 @@ pub(crate) fn assess_within<'a>(
         report.by_patient = Some(overall(classes, &by_patient.rows));
         report.cautions.extend(by_patient.caution);
     }
-    report.cautions.extend(report.sites.iter().flat_map(sites::cautions));
+    confounding::add(&mut report, classes, rows, whole);
     let members = rows.iter().filter(|row| row.outcome(classes).is_some()).map(|row| &row.decision.members[..]);
     report.metric_tables.extend(analyses::members_and_ensemble("case", &outcomes, &members.collect_vec(), classes));
-    preparation::add(&mut report, classes, whole);
+
     analyses::add_subgroups(&mut report, classes, rows);
     readers::add_readers(&mut report, classes, rows);
     report

@@ -6,8 +6,8 @@ use std::io::BufReader;
 use std::path::Path;
 
 use lungscope_report::{
-    Ablation, CohortReport, ConformalCoverage, LabelSpread, LearningCurve, MetricTable, OneVsRest, Sites, Status,
-    Subgroups,
+    Ablation, CohortReport, ConformalCoverage, Confounder, LabelSpread, LearningCurve, MetricTable, OneVsRest,
+    Publication, Retraining, Sites, Status, Subgroups,
 };
 use lungscope_stats::{Balance, Estimate, Kappa, ReaderScore, Reliability, SelectiveAccuracy, Summary};
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,16 @@ pub struct Metrics {
     pub sites: Option<Sites>,
     /// The same table and test for the ways in which slides were prepared.
     pub preparations: Option<Sites>,
+    /// Each other column and property of the files, tested against the label.
+    #[serde(default)]
+    pub confounders: Vec<Confounder>,
+    /// Repeated splits, the permutation test and the search over settings.
+    #[serde(default)]
+    pub retraining: Retraining,
+    /// The methods paragraph, the flow of cases and the other parts for a paper.
+    #[serde(default)]
+    pub publication: Publication,
+
     /// How many cases have each status, if they have one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statuses: Option<BTreeMap<Status, usize>>,
@@ -122,6 +132,9 @@ impl Metrics {
             balance: report.balance.into_iter().collect(),
             sites: report.sites,
             preparations: report.preparations,
+            confounders: report.confounders,
+            retraining: report.retraining,
+            publication: report.publication,
             statuses: report.statuses.as_ref().map(|statuses| statuses.counts.iter().copied().collect()),
             confident_accuracy: report.statuses.map(|statuses| statuses.confident_accuracy),
             fleiss_kappa: report.readers.as_ref().map(|agreement| agreement.fleiss_kappa),

@@ -12,6 +12,7 @@ pub(crate) mod by_name;
 pub(crate) mod case;
 pub(crate) mod cautions;
 pub(crate) mod cohort_table;
+pub(crate) mod confounding;
 pub(crate) mod coverage;
 pub(crate) mod diagnosis;
 pub(crate) mod folder;
@@ -20,8 +21,9 @@ pub(crate) mod one_vs_rest;
 pub(crate) mod patients;
 pub(crate) mod plots;
 pub(crate) mod predictions;
-pub(crate) mod preparation;
+
+pub(crate) mod publication;
 pub(crate) mod readers;
 pub(crate) mod scored;
-pub(crate) mod sites;
+
 pub(crate) mod tiles;

@@ -7,8 +7,9 @@ use lungscope_report::CohortReport;
 
 use super::fit::Run;
 use crate::base::error::Result;
+use crate::results::assessment;
+use crate::results::confounding::sites;
 use crate::results::predictions::Prediction;
-use crate::results::{assessment, sites};
 
 impl Run<'_> {
     /// Adds the metrics of the held-out cases that `train_by_site` gives. Gives a caution if they are notably worse

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use lungscope_report::{Sites, Status, StatusCounts};
 use lungscope_stats::{SiteTest, Summary};
 
-use super::assessment::INTERVAL_SEED;
-use super::patients;
 use crate::cohort::Case;
 use crate::recipe::tree::{Classes, Node};
+use crate::results::assessment::INTERVAL_SEED;
+use crate::results::patients;
 
 pub(super) const SIGNIFICANT: f64 = 0.05;
 /// A smaller fall in AUC at unseen sites is within the noise of most cohorts.

@@ -1,0 +1,1 @@
+//! Confounders, and what the terminal and `compare` say of them.

@@ -1,0 +1,1 @@
+//! A report's plots and tables as files.

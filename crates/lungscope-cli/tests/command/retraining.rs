@@ -1,0 +1,1 @@
+//! Repeated splits, the permutation test and `--search`.
