@@ -216,6 +216,9 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         status: Some(Status::Confident),
     };
     CohortReport {
+        confounders: Vec::new(),
+        publication: Default::default(),
+        retraining: Default::default(),
         preparations: None,
         one_vs_rest: Vec::new(),
         label_spread: None,
