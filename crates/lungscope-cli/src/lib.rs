@@ -195,7 +195,7 @@ fn show_assessment(assessment: &Assessment, terminal: &Terminal) {
     let left_out = assessment.report.left_out.len() - assessment.failures.len();
     if left_out > 0 {
         terminal
-            .message(format_args!("note: the overall figures leave out {left_out} of the cases; the report says why"));
+            .message(format_args!("note: the overall metrics leave out {left_out} of the cases; the report says why"));
     }
     terminal.result(wording::assessment(assessment));
 }

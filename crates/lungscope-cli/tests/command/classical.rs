@@ -36,7 +36,7 @@ fn a_table_of_features_is_a_cohort_whose_columns_are_matched_by_name() {
     let page = lab.text("run/report.html");
     let candidates = metrics["contests"][0]["contenders"].as_array().unwrap();
     assert!(candidates.len() == 5 && candidates[..4].iter().all(|candidate| metric(candidate, "auc") > 0.95));
-    assert!(page.contains("of the 20 columns") && page.contains("Classical learners"));
+    assert!(page.contains("of the 20 columns") && page.contains("Classical classifiers"));
     // As many men as women have each label, and pooling the folds must not hide that.
     assert!((metric(&candidates[4], "auc") - 0.5).abs() < 0.15);
 

@@ -59,7 +59,7 @@ fn annotations_alone_train_patterns_and_a_chain_grades_only_adenocarcinoma() {
         table(&metrics, "Growth patterns"),
         [("Predominant (24 slides)", 1.0), ("Secondary (24 slides)", 1.0)].into()
     );
-    assert!(table(&metrics, "Learners").contains_key("Mean of 10 learners"));
+    assert!(table(&metrics, "Ensemble and its members").contains_key("Mean of 10 members"));
     // Held-out tiles are never oversampled.
     assert_eq!(metrics["by_tile"]["cases"], 24 * 16);
 
@@ -130,7 +130,7 @@ fn bagged_attention_starts_from_another_model_fold_by_fold() {
     lab.run(&format!("train own.csv -o second --init first {bagged}"));
     assert_eq!(lab.text("second/splits.csv"), lab.text("first/splits.csv"));
     let metrics = lab.json("second/metrics.json");
-    assert!(metric(&metrics, "accuracy") > 0.9 && table(&metrics, "Learners").contains_key("Mean of 7 learners"));
+    assert!(metric(&metrics, "accuracy") > 0.9 && table(&metrics, "Ensemble and its members").contains_key("Mean of 7 members"));
     lab.expect(2, "train own.csv -o third --init first").says(&["head.projection=32"]);
 }
 

@@ -225,12 +225,12 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         by_confidence: Vec::new(),
         metric_tables: Vec::new(),
         title: "Cross-validation of cohort.csv".into(),
-        subtitle: "Five folds by patient; every figure is from held-out cases.".into(),
+        subtitle: "Five folds by patient; every metric is from held-out cases.".into(),
         synthetic: false,
         facts: vec![("Recipe".into(), "biopsy".into()), ("Encoder".into(), "timm/resnet50.tv_in1k to layer3".into())],
         cautions: names(&[
             "The site predicts the label, so the model may have learnt the hospital and not the disease. Rely on the \
-             figures for unseen sites.",
+             metrics for unseen sites.",
             "Two patients have cases with conflicting labels.",
         ]),
         overall: summary(classes, 626, 4.2),

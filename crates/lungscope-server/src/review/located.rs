@@ -48,7 +48,7 @@ impl ReviewedCase<'_> {
                 Ok(true) => return Ok(file),
                 Ok(false) => Error::file(
                     path,
-                    "has changed since it was judged, or may be another file, so it is not shown. Diagnose it again",
+                    "has changed since the model read it, or may be another file, so it is not shown. Diagnose it again",
                 ),
                 Err(_) if !path.exists() => Error::file(path, format!("is no longer where it was. {remedy}")),
                 Err(error) => error,

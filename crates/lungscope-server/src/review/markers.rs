@@ -51,7 +51,7 @@ impl ReviewedCase<'_> {
         let file = self.locate()?;
         let model = self.answering_model(&file, context)?;
         if self.markers(&model).is_empty() {
-            return Err(Error::Request("this case was not judged by a model that uses markers".into()));
+            return Err(Error::Request("this case's model uses no markers".into()));
         }
         PooledCase::new(model, file, context)
     }

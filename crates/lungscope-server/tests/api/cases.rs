@@ -63,7 +63,7 @@ fn deep_zoom_levels_halve_to_one_pixel_and_whole_stored_tiles_are_sent_as_they_a
 }
 
 #[test]
-fn only_the_very_slide_that_was_judged_is_shown_wherever_it_is() {
+fn only_the_very_slide_that_the_model_read_is_shown_wherever_it_is() {
     let lab = Lab::new();
     let client = lab.serve();
     let maps = client.get("cases/new/evidence").json()["maps"].take();

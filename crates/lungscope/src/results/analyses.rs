@@ -25,7 +25,7 @@ pub(super) fn add_subgroups(report: &mut CohortReport, classes: &Classes, rows: 
     }
     for (column, groups) in columns {
         if groups.len() > MOST_GROUPS {
-            report.cautions.push(format!("There are no figures by {column}, which has over {MOST_GROUPS} values."));
+            report.cautions.push(format!("There are no metrics by {column}, which has over {MOST_GROUPS} values."));
             continue;
         }
         let values = groups.into_values().map(|(value, group)| (value.clone(), overall(classes, group)));
@@ -77,11 +77,11 @@ pub(super) fn members_and_ensemble(
         Estimate { value: low.map(|_| values.iter().sum::<f64>() / values.len() as f64), low, high }
     };
     Some(MetricTable {
-        title: format!("Learners and their ensemble, by {unit}"),
-        note: "The small figures of the mean learner are those of the worst and the best, not an interval.".into(),
+        title: format!("Ensemble and its members, by {unit}"),
+        note: "The small numbers beside the members' mean are their minimum and maximum, not an interval.".into(),
         columns: ["Accuracy", "Macro AUC", "Macro F1", "Cohen’s kappa"].map(String::from).into(),
         rows: vec![
-            (format!("Mean of {count} learners"), (0..4).map(mean).collect()),
+            (format!("Mean of {count} members"), (0..4).map(mean).collect()),
             ("Ensemble".into(), metrics(ensemble)),
         ],
     })

@@ -205,7 +205,7 @@ pub(crate) fn publish(
     if !failures.is_empty() {
         report
             .cautions
-            .push(format!("{} could not be read, and no figure counts them.", counted(failures.len(), "case")));
+            .push(format!("{} could not be read, and no metric counts them.", counted(failures.len(), "case")));
     }
     predictions::write(folder, classes, rows)?;
     let metrics = Metrics::of(&report, cautions::classes_lacking(classes, rows));

@@ -44,13 +44,13 @@ pub(super) fn of_metrics(classes: &Classes, rows: &[Prediction], overall: &Summa
         let cases = counted(answers.values().sum(), "case");
         let answers = answers.iter().map(|(answer, count)| format!("{answer} {count}")).join(", ");
         cautions.push(format!(
-            "The model has no class for {label}, so the overall figures leave out its {cases}. It answered: {answers}."
+            "The model has no class for {label}, so the overall metrics leave out its {cases}. It answered: {answers}."
         ));
     }
     let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
     if out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64 {
         cautions.push(format!(
-            "The model declined {} of {} as unlike its training data. The figures still count its best guess for them.",
+            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them.",
             out_of_scope,
             counted(rows.len(), "case")
         ));
@@ -72,6 +72,6 @@ pub(crate) fn of_inherited_labels<'a>(
     }
     let slides = counted(count, "tumour slide");
     Some(format!(
-        "For want of outlines, every tile of {slides} counts as tumour, its normal tissue too. Figures by tile are rough."
+        "Without annotations, every tile of {slides} counts as tumour, its normal tissue too. Metrics by tile are rough."
     ))
 }

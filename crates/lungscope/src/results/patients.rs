@@ -36,7 +36,7 @@ pub(crate) fn by_patient(classes: &Classes, rows: &[Prediction]) -> Option<ByPat
     }
     let caution = (!conflicts.is_empty()).then(|| {
         format!(
-            "These patients have conflicting labels, and are not in the figures by patient: {}.",
+            "These patients have conflicting labels, and are not in the metrics by patient: {}.",
             some_of(conflicts)
         )
     });

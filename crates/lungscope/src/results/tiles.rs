@@ -165,7 +165,7 @@ fn pattern_accuracy(slides: &[TilePredictions], folds: usize, classes: &Classes)
     };
     MetricTable {
         title: "Growth patterns by slide".into(),
-        note: "Against the outlined tiles. A secondary pattern needs 5% of the tumour, and a slide may have none."
+        note: "Against the annotated tiles. A secondary pattern needs 5% of the tumour, and a slide may have none."
             .into(),
         columns: vec!["Accuracy".into()],
         rows: vec![row("Predominant", predominant), row("Secondary", secondary)],

@@ -87,7 +87,7 @@ impl CaseResult<'_> {
         let (lesion, CtViews { planes, lowest_hu, highest_hu, .. }) = self.lesion()?;
         let closeup = |view: usize| Closeup {
             caption: if seed.grad_cam.get(view).is_some_and(|heat| heat.values.iter().all(|&value| value == 0.0)) {
-                format!("{}: no part spoke for it, so the answer rests on what is absent", lesion.views[view].0)
+                format!("{}: no region supports the class, so the answer rests on what is absent", lesion.views[view].0)
             } else {
                 lesion.views[view].0.clone()
             },
@@ -133,7 +133,7 @@ impl CaseResult<'_> {
     fn grad_cam_note(&self, GradCam { layer, .. }: &GradCam) -> Option<String> {
         let class = &self.model.classes.names()[self.explained_class()?];
         Some(format!(
-            "Grad-CAM at the layer {layer} marks what spoke for {class} against the other classes. It is coarse, and no outline of the tumour."
+            "Grad-CAM at the layer {layer} marks the regions that support {class} against the other classes. It is coarse, and is not a segmentation of the tumour."
         ))
     }
 }

@@ -122,7 +122,7 @@ fn summary(growth: &Growth) -> Option<String> {
 
 fn grading_notes(growth: &Growth, high_grade: Share) -> Vec<String> {
     let mut notes = vec![format!(
-        "High-grade patterns make up {:.0}% ({:.0}–{:.0}% across learners).",
+        "High-grade patterns make up {:.0}% ({:.0}–{:.0}% across ensemble members).",
         100.0 * high_grade.value,
         100.0 * high_grade.low,
         100.0 * high_grade.high

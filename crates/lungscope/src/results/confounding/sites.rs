@@ -45,7 +45,7 @@ pub(super) fn tabulate<'a, Name: Ord + Hash + ToString>(
 
 pub(crate) fn cautions(sites: &Sites) -> Vec<String> {
     if let [only] = &sites.names[..] {
-        return vec![format!("All cases come from one site, {only}. The figures may not hold anywhere else.")];
+        return vec![format!("All cases come from one site, {only}. The metrics may not hold anywhere else.")];
     }
     let predicts = sites.test.iter().filter(|test| test.p_value < SIGNIFICANT).map(|test| {
         format!(
