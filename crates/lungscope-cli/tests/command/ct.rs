@@ -45,7 +45,7 @@ impl Lab {
 fn the_demo_learns_its_phantoms_and_shows_the_evidence() {
     let lab = Lab::new();
     assert!(lab.run("demo --recipe ct -o demo").results.contains("sex alone"));
-    assert!(metric(&lab.json("demo/model/metrics.json"), "macro_auc") > 0.95);
+    assert!(metric(&lab.metrics("demo/model"), "macro_auc") > 0.95);
     let case = lab.json("demo/diagnosis/synthetic-057.json");
     let page = lab.text("demo/diagnosis/synthetic-057.html");
     assert_eq!((&case["prediction"], &case["tiles"]), (&"SCC".into(), &15.into()));
@@ -121,7 +121,7 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
     let lab = Lab::new();
     lab.scans("cohort", &["ADC", "SCC", "large cell"], 60);
     lab.run(&format!("train cohort.csv {NETWORK} --set classes.drop=Other -o a"));
-    let metrics = lab.json("a/metrics.json");
+    let metrics = lab.metrics("a");
     let candidates = &metrics["contests"][0]["contenders"];
     assert_eq!(metrics["contests"][0]["name"], "SCC against ADC");
     assert_eq!([0, 1, 2].map(|at| candidates[at]["name"].as_str().unwrap()), ["The model", "Age", "Gender"]);
@@ -131,7 +131,7 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
     lab.expect(2, "train cohort.csv --recipe ct-radiomics --init a -o radiomics").says(&["head.layer", "block2"]);
     lab.run("train cohort.csv --recipe ct-radiomics --init a --set head.layer=block2 -o radiomics");
     assert_eq!(lab.text("radiomics/splits.csv"), lab.text("a/splits.csv"));
-    let metrics = lab.json("radiomics/metrics.json");
+    let metrics = lab.metrics("radiomics");
     let candidates = metrics["contests"][0]["contenders"].as_array().unwrap();
     assert!(candidates.len() == 6 && candidates[..4].iter().all(|candidate| metric(candidate, "auc") > 0.9));
     lab.run("compare a radiomics -o both");
@@ -140,7 +140,7 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
     lab.edit("external.csv", |sheet| sheet.replace(",F\n", "Y,female\n"));
     for model in ["a", "radiomics"] {
         lab.run(&format!("evaluate {model} external.csv -o test"));
-        let metrics = lab.json("test/metrics.json");
+        let metrics = lab.metrics("test");
         assert!(
             metric(&metrics, "macro_auc") > 0.9 && metrics["label_spread"]["test"]["p_value"].as_f64() < Some(0.05)
         );

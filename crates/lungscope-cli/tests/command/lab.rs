@@ -84,6 +84,15 @@ impl Lab {
         serde_json::from_slice(&self.bytes(name)).unwrap()
     }
 
+    /// The `metrics.json` of a folder. Fails unless the library's `Metrics` reads all of it, and writes it back the same.
+    pub fn metrics(&self, folder: &str) -> Value {
+        let written = self.json(&format!("{folder}/metrics.json"));
+        let typed = lungscope::Metrics::read(&self.path(folder)).unwrap();
+        let rewritten: Value = serde_json::from_str(&serde_json::to_string(&typed).unwrap()).unwrap();
+        assert!(rewritten == written, "{folder}/metrics.json changes when it is read and written again");
+        written
+    }
+
     pub fn rows(&self, name: &str) -> Vec<Row> {
         csv::Reader::from_path(self.path(name)).unwrap().deserialize().map(Result::unwrap).collect()
     }

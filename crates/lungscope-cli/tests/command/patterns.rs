@@ -54,7 +54,7 @@ fn table<'a>(metrics: &'a Value, title: &str) -> HashMap<&'a str, f64> {
 fn annotations_alone_train_patterns_and_a_chain_grades_only_adenocarcinoma() {
     let lab = cohort();
     lab.run(&format!("train own.csv --recipe patterns -o patterns {SMALL} --set train.rate=0.01"));
-    let metrics = lab.json("patterns/metrics.json");
+    let metrics = lab.metrics("patterns");
     assert_eq!(
         table(&metrics, "Growth patterns"),
         [("Predominant (24 slides)", 1.0), ("Secondary (24 slides)", 1.0)].into()
@@ -95,7 +95,7 @@ fn the_published_stages_run_with_ten_ensemble_members_and_pretraining_patients_o
     lab.run(&format!("train weak.csv --recipe patterns-pretrain -o first {quick}"));
     lab.expect(2, "train own.csv --recipe patterns-resnet18 --init first -o second").says(&["--encoder tiny"]);
     lab.run(&format!("train own.csv --recipe patterns-resnet18 --init first -o second {quick}"));
-    assert_eq!(lab.json("second/metrics.json")["learning"].as_array().unwrap().len(), 10);
+    assert_eq!(lab.metrics("second")["learning"].as_array().unwrap().len(), 10);
     let places = |run: &str| -> HashMap<_, _> {
         lab.rows(&format!("{run}/splits.csv"))
             .into_iter()
@@ -129,8 +129,11 @@ fn bagged_attention_starts_from_another_model_fold_by_fold() {
         format!("{QUICK} --set train.bagging=true --set train.learners=7 --set train.patience=2 --set train.seed=9");
     lab.run(&format!("train own.csv -o second --init first {bagged}"));
     assert_eq!(lab.text("second/splits.csv"), lab.text("first/splits.csv"));
-    let metrics = lab.json("second/metrics.json");
-    assert!(metric(&metrics, "accuracy") > 0.9 && table(&metrics, "Ensemble and its members").contains_key("Mean of 7 members"));
+    let metrics = lab.metrics("second");
+    assert!(
+        metric(&metrics, "accuracy") > 0.9
+            && table(&metrics, "Ensemble and its members").contains_key("Mean of 7 members")
+    );
     lab.expect(2, "train own.csv -o third --init first").says(&["head.projection=32"]);
 }
 
@@ -192,7 +195,7 @@ fn annotators_are_compared_with_each_other_and_with_the_model() {
     lab.write("own.csv", sheet);
     let train = format!("train own.csv --recipe patterns -o run --overwrite {SMALL} --set train.rate=0.01");
     lab.run(&format!("{train} --set outlines.annotators=ada"));
-    let metrics = lab.json("run/metrics.json");
+    let metrics = lab.metrics("run");
     let kappas = table(&metrics, "Annotators");
     // They agree on 3/4 of the tiles, where chance gives 1/4.
     assert!(

@@ -6,7 +6,7 @@ fn score(table: &str) -> serde_json::Value {
     let lab = Lab::new();
     lab.write("table.csv", table);
     lab.run("score table.csv -o out");
-    lab.json("out/metrics.json")
+    lab.metrics("out")
 }
 
 #[test]
@@ -15,8 +15,8 @@ fn scoring_a_runs_table_gives_the_runs_metrics() {
     lab.cohort("own", &["benign", "ADC", "SCC", "NSCLC"], 40);
     lab.run(&format!("train own.csv -o run {QUICK} --set train.epochs=1"));
     lab.run("score run/predictions.csv -o out --recipe run/recipe.toml");
-    let scored = lab.json("out/metrics.json");
-    let trained = lab.json("run/metrics.json");
+    let scored = lab.metrics("out");
+    let trained = lab.metrics("run");
     for name in ["accuracy", "macro_auc", "kappa", "decisions", "by_patient", "statuses"] {
         assert_eq!(scored[name], trained[name], "{name}");
     }

@@ -24,7 +24,7 @@ fn calls_cover_every_class_of_new_patients_even_a_rare_and_hard_one() {
     overlapping(&lab, "new.csv", &[("benign", 200), ("ADC", 200), ("SCC", 200), ("LCNEC", 200)], 1000);
     lab.run(&format!("train own.csv -o run {QUICK} --set train.learners=5 --set train.class_weights=false"));
     lab.run("evaluate run new.csv -o test");
-    let metrics = lab.json("test/metrics.json");
+    let metrics = lab.metrics("test");
     assert!(metric(&metrics["classes"][3], "recall") < 0.5);
     for class in metrics["coverage"]["classes"].as_array().unwrap() {
         assert!(class["guaranteed"] == true && metric(class, "covered") >= 0.92, "{class}");
@@ -66,7 +66,7 @@ fn a_marker_that_one_class_never_has_tells_the_model_nothing() {
     }
     lab.write("own.csv", sheet);
     lab.run(&format!("train own.csv -o run --recipe rose --set trust.ablations=false {QUICK}"));
-    assert!(metric(&lab.json("run/metrics.json")["decisions"]["LUAD or LUSC"], "macro_auc") < 0.62);
+    assert!(metric(&lab.metrics("run")["decisions"]["LUAD or LUSC"], "macro_auc") < 0.62);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance()
     lab.expect(2, &format!("{train} --set clinical.columns=age --by wards")).says(&["--by wards"]);
     lab.run(&format!("{train} --set clinical.columns=smoking,age --set trust.ablations=true --by ward"));
 
-    let metrics = lab.json("run/metrics.json");
+    let metrics = lab.metrics("run");
     let aucs = metrics["ablations"][0]["overall"]["summaries"]
         .as_array()
         .unwrap()
@@ -148,7 +148,7 @@ fn a_budget_reads_part_of_a_slide_without_clearing_it_and_with_time_to_spare_rea
 fn the_smear_demo_needs_both_the_cells_and_the_markers() {
     let lab = Lab::new();
     lab.run("demo --recipe rose -o demo");
-    let metrics = lab.json("demo/model/metrics.json");
+    let metrics = lab.metrics("demo/model");
     let accuracies = metrics["ablations"][0]["overall"]["summaries"]
         .as_array()
         .unwrap()

@@ -20,7 +20,7 @@ use crate::base::files;
 /// For each label that the model has no class for, how many of its cases got each prediction.
 pub(super) type ClassesLacking = BTreeMap<String, BTreeMap<String, usize>>;
 
-/// What `train`, `evaluate` or `score` measured. The files of every released version can be read as this.
+/// What `train`, `evaluate` or `score` measured.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Metrics {
     /// Over all cases that have a class and a prediction, whatever their status.
@@ -84,9 +84,8 @@ pub struct Metrics {
     pub classes_lacking: ClassesLacking,
     /// The cases that are in no metric.
     pub left_out: Vec<LeftOut>,
-    /// Whether the model was trained on synthetic data. Version 0.1 did not record it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub synthetic_model: Option<bool>,
+    /// Whether the model was trained on synthetic data.
+    pub synthetic_model: bool,
     /// Reasons to distrust the metrics.
     pub cautions: Vec<String>,
 }
@@ -141,7 +140,7 @@ impl Metrics {
             readers: report.readers.map(|agreement| agreement.readers),
             classes_lacking,
             left_out: report.left_out.into_iter().map(|(case, reason)| LeftOut { case, reason }).collect(),
-            synthetic_model: Some(report.synthetic),
+            synthetic_model: report.synthetic,
             cautions: report.cautions,
         }
     }

@@ -72,7 +72,9 @@ impl CaseResult<'_> {
     pub fn training_note(&self, fingerprint: &str) -> Option<String> {
         let training_set = &self.model.training_set;
         let is_known = training_set.has_file(fingerprint) || training_set.has_patient(&self.case.patient_key());
-        is_known.then(|| "This case or its patient was in the model's training data, so the result is optimistically biased.".into())
+        is_known.then(|| {
+            "This case or its patient was in the model's training data, so the result is optimistically biased.".into()
+        })
     }
 
     fn benign_note(&self) -> Option<String> {
