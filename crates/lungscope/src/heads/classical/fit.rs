@@ -260,6 +260,6 @@ impl ClassicalTrainer<'_> {
             Variant { name: kinds[index].to_string(), probabilities: probabilities.collect() }
         };
         let variants = (1..kinds.len()).map(variant).collect();
-        Ablation { name: "Classical learners".into(), model_name: kinds[0].to_string(), variants }
+        Ablation { name: "Classical classifiers".into(), model_name: kinds[0].to_string(), variants }
     }
 }
