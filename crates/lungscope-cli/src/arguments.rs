@@ -61,6 +61,9 @@ pub enum Command {
         /// Start from this model, less its last layer; a classical head takes its features from it
         #[arg(long, value_name = "MODEL")]
         init: Option<PathBuf>,
+        /// Choose a recipe key's value inside each fold, such as train.rate=0.001,0.01; repeat it for a grid
+        #[arg(long, value_name = "KEY=A,B")]
+        search: Vec<String>,
         #[command(flatten)]
         extras: Extras,
         #[command(flatten)]

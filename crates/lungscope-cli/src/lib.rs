@@ -82,6 +82,7 @@ fn run(
             recipe,
             splits,
             init,
+            search,
             extras,
             groups,
             one_patient_per_row,
@@ -91,7 +92,8 @@ fn run(
             let output = output.folder;
             let supplements = Supplements { by: groups.by, ..extras.into() };
             let recipe = recipe.load(&supplements)?;
-            let job = Train { sheet, recipe, output, splits, init, supplements, one_patient_per_row, overwrite };
+            let job =
+                Train { sheet, recipe, output, splits, init, search, supplements, one_patient_per_row, overwrite };
             if let Some(assessment) = cluster.train(&job, program, context, terminal)? {
                 show_assessment(&assessment, terminal);
             }

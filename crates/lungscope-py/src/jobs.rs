@@ -188,6 +188,7 @@ impl Session {
             output: given.get("output")?,
             splits: given.get("splits")?,
             init: given.get("init")?,
+            search: given.get("search")?,
             supplements: given.supplements()?,
             one_patient_per_row: given.get("one_patient_per_row")?,
             overwrite: given.get("overwrite")?,

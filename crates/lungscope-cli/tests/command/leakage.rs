@@ -84,6 +84,7 @@ fn no_head_on_slides_leaks() {
         ("tile", format!("{training} --recipe biopsy-tiles")),
         ("linear", format!("{training} --recipe biopsy-tiles --set head.kind=linear")),
         ("classical", "--set head.kind=classical".into()),
+        ("search", format!("{training} --search head.kind=attention,mean --search train.case_shift=0,8")),
     ] {
         assert_no_leak(&lab, "slides.csv", run, &format!("--encoder seeded --set encoder.input=32 {options}"));
     }

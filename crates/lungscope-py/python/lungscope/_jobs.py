@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from ._results import Assessment, Case, CasesFailed, Diagnosis, Embedded, Results, Tiled
-from ._settings import PROGRAM, Machine, PathLike, Recipe, Slurm, as_recipe, session
+from ._settings import PROGRAM, Machine, PathLike, Recipe, Setting, Slurm, as_recipe, as_search, session
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -70,6 +70,7 @@ def train(
     *,
     splits: PathLike | None = None,
     init: PathLike | None = None,
+    search: Mapping[str, Iterable[Setting]] | None = None,
     clinical: PathLike | None = None,
     by: str | Sequence[str] = (),
     one_patient_per_row: bool = False,
@@ -79,7 +80,8 @@ def train(
     **machine: Unpack[Machine],
 ) -> Assessment:
     """Trains a model on a sheet of labelled cases, and validates it by patient."""
-    return _assessment(*session(machine).train(_arguments(locals())))
+    arguments = _arguments(locals()) | {"search": as_search(search or {})}
+    return _assessment(*session(machine).train(arguments))
 
 
 def evaluate(

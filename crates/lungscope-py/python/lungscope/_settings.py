@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypedDict
 
@@ -32,6 +32,11 @@ class Recipe(_native.Recipe):
 
 def _as_typed(value: Setting) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | tuple) else str(value)
+
+
+def as_search(search: Mapping[str, Iterable[Setting]]) -> list[str]:
+    """Each key with its values, as `--search` takes them."""
+    return [f"{key}={','.join(map(_as_typed, values))}" for key, values in search.items()]
 
 
 def as_recipe(recipe: Recipe | PathLike) -> Recipe:

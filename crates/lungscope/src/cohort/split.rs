@@ -128,7 +128,7 @@ impl Fold {
 }
 
 /// How many ensemble members each fold trains, and on which patients. Its serde names are recipe keys.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct EnsembleSize {
     #[serde(rename = "train.learners")]

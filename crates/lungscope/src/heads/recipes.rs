@@ -75,29 +75,10 @@ impl Recipe {
             recipe = build(&merged, &head_defaults).map_err(|cause| Error::file(&file.path, cause))?;
         }
 
-        let mut overridden = Vec::new();
-        for setting in overrides {
-            let refuse = move |cause| Error::Request(format!("--set {setting}: {cause}"));
-            let examples = head_defaults.clone().into_iter().chain(keys::flatten(recipe.shared_table())).collect();
-            let changes = keys::parse_override(setting, &examples).map_err(refuse)?;
-            merge(&mut merged, &changes);
-            recipe = build(&merged, &head_defaults).map_err(refuse)?;
-            overridden.extend(changes.into_iter().map(|(key, _)| (key, refuse)));
-        }
-        // Whether a key applies can depend on a later override.
-        let head = head_of(&recipe)?;
-        for (key, refuse) in overridden {
-            if let Some(reason) = why_unused(&key, &recipe, &*head) {
-                let refusal = refuse(format!("`{key}` does not apply: {reason}. Leave it out"));
-                if !recipe.is_read_by_tile_command(&key) {
-                    return Err(refusal);
-                }
-                recipe.head.training_refusal = Some(refusal.to_string());
-            }
-        }
+        let mut recipe = apply_overrides(recipe, merged, "--set", overrides)?;
 
         let file = files.last().expect("the chain ends with the recipe itself");
-        Error::check_table(&file.path, recipe.problems_with(head.ranges(&recipe)))?;
+        Error::check_table(&file.path, recipe.problems_with(head_of(&recipe)?.ranges(&recipe)))?;
         if recipe.name.is_empty() {
             recipe.name = file.path.file_stem().unwrap_or_default().to_string_lossy().into();
         }
@@ -109,6 +90,15 @@ impl Recipe {
             recipe.head.ignored = ignored.map(|(key, _)| key.clone()).collect();
         }
         Ok(recipe)
+    }
+
+    /// The same recipe with the settings of one candidate of `--search`. Fails as an override does.
+    pub(crate) fn with_settings(&self, settings: &[String]) -> Result<Self> {
+        let recipe = apply_overrides(self.clone(), keys::flatten(self.to_table()), "--search", settings)?;
+        match &recipe.problems_with(head_of(&recipe)?.ranges(&recipe))[..] {
+            [] => Ok(recipe),
+            problems => Err(Error::Request(format!("--search: {}", problems.join("; ")))),
+        }
     }
 
     /// The text of a built-in recipe, complete in itself. Fails if there is none of that name.
@@ -126,6 +116,33 @@ impl Recipe {
         merge(&mut merged, &keys::flatten(table));
         build(&merged, &HEADS.iter().flat_map(Registration::defaults).collect())
     }
+}
+
+/// `merged` has the keys that gave `recipe`. Errors name the command's `option`.
+fn apply_overrides(mut recipe: Recipe, mut merged: Keys, option: &str, overrides: &[String]) -> Result<Recipe> {
+    let head_defaults: Keys = HEADS.iter().flat_map(Registration::defaults).collect();
+    let mut overridden = Vec::new();
+    for setting in overrides {
+        let refuse = move |cause| Error::Request(format!("{option} {setting}: {cause}"));
+        let examples = head_defaults.clone().into_iter().chain(keys::flatten(recipe.shared_table())).collect();
+        let changes = keys::parse_override(setting, &examples).map_err(refuse)?;
+        merge(&mut merged, &changes);
+        recipe = build(&merged, &head_defaults).map_err(refuse)?;
+        overridden.extend(changes.into_iter().map(|(key, _)| (key, refuse)));
+    }
+    // Whether a key applies can depend on a later override.
+    let head = head_of(&recipe)?;
+    for (key, refuse) in overridden {
+        if let Some(reason) = why_unused(&key, &recipe, &*head) {
+            let refusal = refuse(format!("`{key}` does not apply: {reason}. Leave it out"));
+            if !recipe.is_read_by_tile_command(&key) {
+                return Err(refusal);
+            }
+            recipe.head.training_refusal = Some(refusal.to_string());
+        }
+    }
+
+    Ok(recipe)
 }
 
 fn merge(merged: &mut Keys, changes: &Keys) {

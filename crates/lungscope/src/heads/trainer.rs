@@ -4,9 +4,11 @@ use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::{Itertools, izip};
 use lungscope_report::LearningCurve;
+use rayon::prelude::*;
 
-use super::Predictor;
+use super::{Predictor, predict};
 use crate::base::context::Context;
 use crate::base::error::Result;
 use crate::base::sampling::scatter;
@@ -49,10 +51,13 @@ pub(crate) struct Setup<'a> {
     pub init_model: Option<InitModel<'a>>,
     /// Holds what an unfinished run has trained so far.
     pub checkpoint_dir: &'a Path,
+    /// Bags may stay in memory up to this size in all. The rest are sampled from disk.
+    pub memory_bytes: usize,
     pub context: &'a Context<'a>,
 }
 
 /// The same once the cases have been read and split.
+#[derive(Clone)]
 pub(crate) struct Task<'a> {
     pub setup: Setup<'a>,
     pub classes: &'a Classes,
@@ -146,6 +151,21 @@ impl FitResult {
     }
 }
 
+/// The class probabilities of each held-out case that has tiles, from its own fold and before any safeguard.
+pub(crate) fn predict_held_out<'a>(
+    folds: &[Fold],
+    fits: &[FoldFit],
+    markers_of: impl Fn(usize) -> &'a [Option<f64>] + Sync,
+) -> Result<Vec<(usize, Vec<f64>)>> {
+    let held_out = izip!(folds, fits).flat_map(|(fold, fit)| fold.held_out.iter().map(move |&case| (fit, case)));
+    let with_tiles = held_out.filter(|(fit, case)| fit.bags.iter().all(|bags| bags[*case].tiles > 0));
+    let score = |(fit, case): (&FoldFit, usize)| {
+        let bags = fit.bags.iter().map(|bags| &bags[case]).collect_vec();
+        Ok((case, predict(&*fit.predictor, &bags)?.scores(markers_of(case)).probabilities))
+    };
+    with_tiles.collect_vec().into_par_iter().map(score).collect()
+}
+
 /// What was learnt from one fold's training patients.
 pub(crate) struct FoldFit {
     pub predictor: Box<dyn Predictor>,
@@ -178,6 +198,7 @@ pub(crate) fn calibration_rows(bag: &Bag) -> Result<Vec<f32>> {
 }
 
 /// Variants of a model, to be compared with it on the same held-out cases.
+#[derive(Clone)]
 pub(crate) struct Ablation {
     pub name: String,
     /// What the model itself is called in this comparison.
@@ -185,6 +206,7 @@ pub(crate) struct Ablation {
     pub variants: Vec<Variant>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Variant {
     pub name: String,
     /// Each held-out case with its class probabilities.

@@ -59,7 +59,9 @@ impl Recipe {
             ("split.folds", split.folds as f64, 1.0, 50.0),
             ("split.test", split.test, 0.05, 0.5),
             ("split.validation", split.validation, 0.05, 0.5),
+            ("split.repeats", split.repeats as f64, 1.0, 100.0),
             ("trust.error_rate", self.trust.error_rate, 0.001, 0.5),
+            ("trust.permutations", self.trust.permutations as f64, 0.0, 10_000.0),
         ];
         ranges.extend(tiles.ct.iter().flat_map(CtViews::ranges));
         ranges

@@ -11,6 +11,8 @@ use crate::recipe::tree::{Classes, Node};
 use crate::validate::decision::Decision;
 
 pub(crate) const FILE_NAME: &str = "predictions.csv";
+/// The same for the folds that hold out whole sites.
+pub(crate) const UNSEEN_SITES_FILE: &str = "unseen_site_predictions.csv";
 
 /// A case with its decision.
 #[derive(Clone, Debug)]
@@ -56,12 +58,26 @@ pub(crate) fn folds_of<'a>(rows: impl IntoIterator<Item = &'a Prediction>) -> us
 }
 
 pub(crate) fn write(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {
+    write_table(&folder.join(FILE_NAME), classes, rows)
+}
+
+/// Without `rows`, it only removes the table of an earlier run.
+pub(crate) fn replace_unseen_sites(folder: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {
+    let path = folder.join(UNSEEN_SITES_FILE);
+    if rows.is_empty() {
+        std::fs::remove_file(path).ok();
+        return Ok(());
+    }
+    write_table(&path, classes, rows)
+}
+
+fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()> {
     let has_probabilities = rows.iter().any(|row| row.has_status || !row.decision.probabilities.is_empty());
     let mut columns = Vec::new();
     if has_probabilities {
         columns.extend(classes.names().iter().map(|name| format!("p_{name}")));
     }
-    files::write_with(&folder.join(FILE_NAME), |out| {
+    files::write_with(path, |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "patient", "label", "prediction", "call", "status"].into_iter();
         table.row(header.chain(columns.iter().map(String::as_str)).map(Cell::Text))?;

@@ -1,12 +1,9 @@
 //! Trains variants of a model on its own folds, only to show what each of its parts is worth.
 
-use itertools::{Itertools, izip};
-use rayon::prelude::*;
-
 use super::fit::AttentionTrainer;
 use crate::base::error::Result;
 use crate::cohort::split::Fold;
-use crate::heads::{Ablation, FoldFit, Trainer, Variant, predict};
+use crate::heads::{Ablation, Trainer, Variant, predict_held_out};
 
 pub(super) fn run(trainer: &AttentionTrainer, folds: &[Fold]) -> Result<Vec<Ablation>> {
     let mut ablations = Vec::new();
@@ -39,11 +36,7 @@ pub(super) fn run(trainer: &AttentionTrainer, folds: &[Fold]) -> Result<Vec<Abla
 
 fn variant(name: &str, trainer: &AttentionTrainer, stage: &str, folds: &[Fold]) -> Result<Variant> {
     let fits = trainer.fit(stage, folds)?.folds;
-    let held_out = izip!(folds, &fits).flat_map(|(fold, fit)| fold.held_out.iter().map(move |&case| (fit, case)));
-    let score = |(fit, case): (&FoldFit, usize)| {
-        let example = &trainer.examples[case];
-        Ok((case, predict(&*fit.predictor, &[example.bag])?.scores(&example.case.markers).probabilities))
-    };
-    let probabilities = held_out.collect_vec().into_par_iter().map(score).collect::<Result<_>>()?;
+    let probabilities =
+        predict_held_out(folds, &fits, |case| &trainer.examples[case].case.markers)?.into_iter().collect();
     Ok(Variant { name: name.into(), probabilities })
 }

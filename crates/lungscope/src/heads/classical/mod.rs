@@ -19,7 +19,7 @@ use crate::cohort::split::EnsembleSize;
 use crate::cohort::training::TrainingCohort;
 use crate::recipe::checks::KeyRange;
 use crate::recipe::tree::Classes;
-use crate::recipe::{Capabilities, ClassChanges, Recipe};
+use crate::recipe::{Capabilities, ClassChanges, Recipe, Split};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -112,7 +112,7 @@ impl Head for ClassicalConfig {
         recipe.head.keys.insert("head.layer".into(), layer.into());
         recipe.tiles = inherited.tiles;
         recipe.encoder = inherited.encoder;
-        recipe.split = inherited.split;
+        recipe.split = Split { repeats: recipe.split.repeats, ..inherited.split };
         recipe.synthetic |= inherited.synthetic;
         if recipe.classes == ClassChanges::default() && recipe.labels == inherited.labels {
             recipe.classes = inherited.classes;

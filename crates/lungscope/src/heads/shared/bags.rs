@@ -18,9 +18,6 @@ use crate::features::h5::Contents;
 use crate::features::provenance::FeatureSpec;
 use crate::heads::{CaseCache, CaseSize, CohortBags, Setup};
 
-/// Bags stay in memory up to this size in all. The rest are sampled from disk.
-const MEMORY_BYTES: usize = 2 << 30;
-
 /// Each case's bag, with its features' means and variances.
 pub(crate) struct Bags {
     pub bags: CohortBags,
@@ -49,7 +46,7 @@ impl Bags {
             Moments::of(&bag).map(|moments| (bag, moments))
         });
         let (mut bags, moments): (Vec<_>, Vec<_>) = read.into_iter().unzip();
-        allow_random_access(&mut bags, MEMORY_BYTES, context)?;
+        allow_random_access(&mut bags, setup.memory_bytes, context)?;
         Ok(Self { bags: Arc::new(bags), moments })
     }
 }

@@ -16,6 +16,7 @@ use super::{TileStores, TilewiseConfig};
 use crate::base::error::{Error, Result};
 use crate::base::probability::calibrated;
 use crate::base::seeds::Seed;
+use crate::cohort::annotations::labels::TileLabels;
 use crate::cohort::split::{Fold, TrainValSplit};
 use crate::cohort::training::TrainingCase;
 use crate::encoder::EncoderIdentity;
@@ -77,9 +78,20 @@ impl<'a> TileTraining<'a> {
         let mut counts = vec![0; self.task.classes.leaves.len()];
         fold.training_cases()
             .into_iter()
-            .flat_map(|case| self.on_grid[case].classes())
+            .flat_map(|case| self.tile_classes(case, &self.on_grid[case]))
             .for_each(|class| counts[class] += 1);
         overlap::shifts_needed(&counts)
+    }
+
+    /// The class of each tile in one of the case's stores. Tiles that only inherit the case's label follow the task's
+    /// label for it, which a permutation test changes after they were stored.
+    fn tile_classes(&self, case: usize, store: &TileStore) -> Vec<usize> {
+        if matches!(self.task.cases[case].labels, TileLabels::Inherited(_)) {
+            let class = self.task.classes.leaf_of(self.task.subjects[case].label);
+            class.map_or(Vec::new(), |class| vec![class; store.classes().len()])
+        } else {
+            store.classes().collect()
+        }
     }
 
     /// The stores of these cases.
@@ -146,7 +158,7 @@ impl<'a> TileTraining<'a> {
             let repeat = cases[..draw].iter().rev().take_while(|&&earlier| earlier == case).count();
             let patient = self.task.subjects[case].group + repeat * self.task.cases.len();
             for store in self.stores_of(std::iter::once(case)) {
-                for (tile, class) in store.classes().enumerate() {
+                for (tile, class) in self.tile_classes(case, store).into_iter().enumerate() {
                     samples.push((
                         Sample { store, tile, class },
                         Candidate { class, patient, overlap: store.overlap(tile) },

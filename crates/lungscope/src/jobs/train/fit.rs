@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use itertools::Itertools;
 use lungscope_report::CohortReport;
 
+use super::candidates::Datasets;
 use super::plan::Plan;
 use super::sharding::Sharding;
 use crate::base::error::Result;
@@ -14,14 +15,16 @@ use crate::cohort::split::Fold;
 use crate::cohort::training::TrainingCase;
 use crate::features::bag::Bag;
 use crate::features::foreign::ForeignProvenance;
-use crate::heads::{Dataset, RunningPrediction, Setup, Task, TileView, Trainer};
+use crate::heads::{RunningPrediction, Setup, Task, TileView, Trainer};
 use crate::input::row::FeatureRow;
 use crate::model::training_set::{CaseRecord, TrainingSet};
 use crate::model::{self, Model};
+use crate::recipe::Recipe;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 use crate::validate::cross_validation::CrossValidation;
 use crate::validate::decision::Decision;
+use crate::validate::search::SearchTrainer;
 
 /// A training whose cases have been read and split.
 pub(super) struct Run<'a> {
@@ -35,46 +38,73 @@ pub(super) struct Run<'a> {
 
 pub(super) struct Trained {
     pub model: Model,
+    /// With the settings that a search chose. Unlike the model's, it names the encoder as the user did.
+    pub recipe: Recipe,
     pub report: CohortReport,
     /// The held-out cases, in the order of the sheet.
     pub rows: Vec<Prediction>,
-    /// Their tiles, if the head classifies single tiles.
+    /// The same cases as predicted without their sites, if sites were held out.
+    pub unseen_site_rows: Vec<Prediction>,
+    /// The held-out tiles, if the head classifies single tiles.
     pub tile_predictions: Vec<TilePredictions>,
 }
 
 impl Run<'_> {
-    pub fn fit<R: Runner>(&self, dataset: &dyn Dataset, sharding: &Sharding<R>) -> Result<Trained, R::Exit> {
-        let Self { setup, plan, .. } = *self;
-        let progress = setup.context.progress;
-        plan.notes.iter().for_each(|note| progress.note(note));
-        let site_folds = if setup.recipe.split.by_site { &plan.site_folds[..] } else { &[] };
-        let task = &Task {
-            setup,
+    pub fn fit<R: Runner>(&self, datasets: &Datasets, sharding: &Sharding<R>) -> Result<Trained, R::Exit> {
+        let plan = self.plan;
+        plan.notes.iter().for_each(|note| self.setup.context.progress.note(note));
+        let site_folds = if self.setup.recipe.split.by_site { &plan.site_folds[..] } else { &[] };
+        let task = &self.task(site_folds);
+        datasets.with_trainer(task, |trainer| {
+            sharding.share_folds(trainer, [&plan.folds, site_folds])?;
+            Ok(self.validate_and_build(task, trainer, site_folds, datasets)?)
+        })
+    }
+
+    /// For the plan's folds by patient, and these by site.
+    pub fn task<'t>(&'t self, site_folds: &'t [Fold]) -> Task<'t> {
+        let plan = self.plan;
+        Task {
+            setup: self.setup,
             classes: &plan.classes,
             cases: self.cases,
             subjects: &plan.subjects,
             all_folds: plan.folds.iter().chain(site_folds).collect(),
             final_split: &plan.final_split,
             seen_by_init_model: &plan.seen_by_init_model,
-        };
-        let trainer = &*dataset.trainer(task)?;
-        sharding.share_folds(trainer, [&plan.folds, site_folds])?;
+        }
+    }
 
+    fn validate_and_build(
+        &self,
+        task: &Task,
+        trainer: &SearchTrainer,
+        site_folds: &[Fold],
+        datasets: &Datasets,
+    ) -> Result<Trained> {
+        let Self { setup, plan, .. } = *self;
         let (validation, tile_predictions) = self.cross_validate(task, trainer)?;
         let safeguards = validation.final_safeguards(task, trainer)?;
         let rows = self.rows(validation.held_out.iter().cloned());
-        let mut report = self.report(&rows, &dataset.sizes());
+        let mut report = self.report(&rows, &datasets.sizes());
+        let mut unseen_site_rows = Vec::new();
         let site_caution = self.add_unseen_sites(&mut report, &rows, || {
             let by_site =
                 CrossValidation::run(task, trainer, "Training with sites held out", site_folds, &|_, _, _| Ok(()))?;
-            Ok(self.rows(by_site.held_out))
+            unseen_site_rows = self.rows(by_site.held_out);
+            Ok(unseen_site_rows.clone())
         })?;
         let alternatives = validation.fit.alternatives.as_ref();
         self.add_ablations(&mut report, &rows, trainer.ablations(&plan.folds)?.iter().chain(alternatives));
         let performance = self.add_one_vs_rest(&mut report, &rows, alternatives);
         let coverage_caution = self.add_coverage(&mut report, &rows, &validation, &safeguards.conformal);
 
-        let mut recipe = setup.recipe.clone();
+        report.retraining.search = trainer.search().cloned();
+        report.retraining.repeats = self.repeats(datasets, &rows)?;
+        let chance_caution = self.add_permutation_test(&mut report, datasets, &validation.fit.folds)?;
+
+        let chosen_recipe = datasets.recipe(trainer.chosen()).clone();
+        let mut recipe = chosen_recipe.clone();
         // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
         recipe.encoder.name = setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
         let model = Model {
@@ -88,14 +118,14 @@ impl Run<'_> {
             safeguards,
             training_set: self.training_set(validation.calibrates_on_held_out),
             baselines: self.baselines(plan.final_split.cases()),
-            cautions: [performance, plan.class_caution.clone(), coverage_caution, site_caution]
+            cautions: [performance, chance_caution, plan.class_caution.clone(), coverage_caution, site_caution]
                 .into_iter()
                 .flatten()
                 .collect(),
         };
         report.learning = validation.fit.curves;
         self.add_model(&mut report, &model);
-        Ok(Trained { model, report, rows, tile_predictions })
+        Ok(Trained { model, recipe: chosen_recipe, report, rows, unseen_site_rows, tile_predictions })
     }
 
     /// On the folds by patient. Also gives the held-out tiles' predictions, if the head classifies single tiles.

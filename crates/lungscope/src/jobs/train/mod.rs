@@ -6,12 +6,14 @@
 //! | Refuse a cohort that cannot be trained on, before any long work | `checks` |
 //! | Choose the classes, and assign the patients to folds | `plan`, `assign`, `warm_start` |
 //! | Let the head read the cases, cross-validate it, and build the model | `fit` |
-//! | Describe the result | `report` |
+//! | Try the settings of `--search`, repeat the validation, and permute the labels | `candidates`, `retraining` |
+//! | Describe the result | `report`, `unseen_sites` |
 //! | Save the model without ever losing one | `finish` |
 //!
 //! `sharding` lets a cluster's nodes share the reading and the fitting.
 
 mod assign;
+mod candidates;
 mod checks;
 mod finish;
 mod fit;
@@ -19,12 +21,14 @@ mod origin;
 mod plan;
 mod report;
 mod resolve;
+mod retraining;
 mod sharding;
 mod unseen_sites;
 mod warm_start;
 
 use std::path::PathBuf;
 
+use candidates::Datasets;
 use fit::{Run, Trained};
 use plan::Planner;
 use resolve::Resolved;
@@ -43,10 +47,12 @@ use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
 use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
-use crate::results::tiles;
+use crate::results::{predictions, tiles};
 
 /// The folder, within the output, that holds what has been trained until the run is finished.
 const CHECKPOINT_DIR: &str = "lungscope-checkpoints";
+/// As [`Setup::memory_bytes`].
+const MEMORY_BYTES: usize = 2 << 30;
 
 /// Trains an ensemble, and reports how its members did on patients that they never saw.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -61,6 +67,8 @@ pub struct Train {
     pub splits: Option<PathBuf>,
     /// A model to start from, less its last layer. Its training patients count as this one's.
     pub init: Option<PathBuf>,
+    /// Settings to choose among inside each fold, each as `KEY=A,B`.
+    pub search: Vec<String>,
     /// Scales and markers that the sheet lacks.
     pub supplements: Supplements,
     /// Declares that a sheet without a patient column has one patient a row.
@@ -97,21 +105,25 @@ impl Train {
         let recipe = &recipe;
         let head = &*head_of(recipe)?;
         let context = &with_fitting_precision(context, &recipe.tiles);
+        let init = init_model.zip(self.init.as_deref()).map(|(model, path)| model.as_init_model(path));
+        let candidates = candidates::grid(recipe, &self.search, init)?;
         let planner = Planner::new(recipe, head.ensemble_size(), self.splits.as_deref(), init_model)?;
         let mut cohort = checks::validate(cohort, head, &planner, context)?;
+        retraining::check_permutations(recipe, cohort.cases())?;
         prepare::check_inputs_survive(&self.output, [&self.sheet].into_iter().chain(&self.supplements.clinical))?;
         files::prepare_folder(&self.output)?;
 
         let setup = Setup {
             recipe,
             feature_spec: features.spec.as_ref(),
-            init_model: init_model.zip(self.init.as_deref()).map(|(model, path)| model.as_init_model(path)),
+            init_model: init,
             checkpoint_dir: &self.output.join(CHECKPOINT_DIR),
+            memory_bytes: MEMORY_BYTES,
             context,
         };
         let sharding = Sharding { job: self, runner, context, failed };
         sharding.share_cases(head, &setup, &cohort)?;
-        let (plan, dataset) = cohort.read_with(head, &setup)?;
+        let (plan, datasets) = Datasets::read(candidates, &mut cohort, &setup)?;
         let TrainingCohort { cases, failures } = cohort.into_cases();
         let run = Run {
             setup,
@@ -121,16 +133,17 @@ impl Train {
             init_model,
             labels_from_sheet: self.recipe.labels.is_empty(),
         };
-        let trained = run.fit(&*dataset, &sharding)?;
+        let trained = run.fit(&datasets, &sharding)?;
         Ok(self.publish(&run, trained, failures)?)
     }
 
     /// Writes the model and every result. The model takes its name last, so that a folder with a model is complete.
     fn publish(&self, run: &Run, trained: Trained, failures: Vec<(String, Error)>) -> Result<Assessment> {
-        let Trained { model, mut report, rows, tile_predictions } = trained;
-        let Setup { recipe, context, .. } = run.setup;
+        let Trained { model, recipe, mut report, rows, unseen_site_rows, tile_predictions } = trained;
+        let context = run.setup.context;
         self.stage(&model)?;
-        tiles::publish(&self.output, &mut report, &tile_predictions, run.plan.folds.len(), &model.classes, recipe)?;
+        tiles::publish(&self.output, &mut report, &tile_predictions, run.plan.folds.len(), &model.classes, &recipe)?;
+        predictions::replace_unseen_sites(&self.output, &model.classes, &unseen_site_rows)?;
         files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
         splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
         let cases = rows.iter().map(|row| &row.case);

@@ -30,11 +30,13 @@ pub struct Split {
     pub validation: f64,
     /// Whether to train again on folds by site, for metrics on unseen sites.
     pub by_site: bool,
+    /// How many times the validation is run, each time with another seed and split.
+    pub repeats: usize,
 }
 
 impl Default for Split {
     fn default() -> Self {
-        Self { folds: 5, test: 0.2, validation: 0.2, by_site: true }
+        Self { folds: 5, test: 0.2, validation: 0.2, by_site: true, repeats: 1 }
     }
 }
 
@@ -45,16 +47,18 @@ impl Split {
     }
 }
 
-/// The guarantee of the conformal sets.
+/// The guarantee of the conformal sets, and the test against chance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trust {
     /// The share of each class's patients for whom a call may rule their class out.
     pub error_rate: f64,
+    /// How many times the validation is run again on permuted labels.
+    pub permutations: usize,
 }
 
 impl Default for Trust {
     fn default() -> Self {
-        Self { error_rate: 0.05 }
+        Self { error_rate: 0.05, permutations: 0 }
     }
 }
