@@ -74,8 +74,8 @@ fn a_model_that_only_recognises_the_site_fails_the_permutation_test() {
         let test = &metrics["retraining"]["permutation_test"];
         assert_eq!(test["scheme"], scheme);
         assert!(test["observed"].as_f64() > Some(0.7) && test["p_value"].as_f64() > Some(0.05), "{test}");
-        let notes = lab.run("diagnose run 0.npy --json").results;
-        assert!(notes.contains("not significantly higher than with permuted labels"), "{notes}");
+        lab.run(&format!("diagnose run 0.npy -o {scheme}"));
+        assert!(lab.text(&format!("{scheme}/0.html")).contains("not significantly higher than with permuted labels"));
     }
 }
 

@@ -145,7 +145,7 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     """A function's arguments in the one form that the native part reads."""
 
     def listed(value: Any) -> list[str]:
-        return [os.fspath(own) for own in ([value] if isinstance(value, str | os.PathLike) else value)]
+        return [os.fspath(item) for item in ([value] if isinstance(value, str | os.PathLike) else value)]
 
     device = given["machine"].get("device", "auto")
     forms: dict[str, Callable[[Any], Any]] = {
@@ -153,13 +153,13 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
         "by": listed,
         "recipe": as_recipe,
         "encoder": os.fspath,
-        "seed_point": lambda point: ",".join(str(float(own)) for own in point),
+        "seed_point": lambda point: ",".join(str(float(axis)) for axis in point),
         "series": str,
         "slurm": lambda slurm: ([*PROGRAM, f"--device={device}"], listed(slurm.sbatch), slurm.tasks),
     }
     if given.get("recipe", "") is None:
         given["recipe"] = "biopsy" if given["seed_point"] is None and given["seed"] is None else "ct"
-    given = {name: forms[name](own) if name in forms and own is not None else own for name, own in given.items()}
+    given = given | {name: form(given[name]) for name, form in forms.items() if given.get(name) is not None}
     if given.get("inputs") == []:
         raise ValueError("inputs is empty. Give files, folders or sheets")
     return given
