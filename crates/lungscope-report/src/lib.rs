@@ -2,8 +2,8 @@
 //!
 //! A [`CohortReport`] shows how well a model did on many cases, and a [`CaseReport`] shows one diagnosis with its
 //! evidence. A [`ComparisonReport`] puts several runs side by side. Fill in the fields and call `render` for
-//! one self-contained [`Page`]; the wording and the plots are in `templates/`. [`write_geojson`] and [`CsvWriter`] carry
-//! results to QuPath and to spreadsheets.
+//! one self-contained [`Page`], with its plots and tables as files; the wording and the plots are in `templates/`.
+//! [`write_geojson`] and [`CsvWriter`] carry results to QuPath and to spreadsheets.
 
 mod attention;
 mod case;
@@ -11,6 +11,7 @@ mod class_map;
 mod cohort;
 mod comparison;
 mod confounding;
+mod file_name;
 mod frame;
 mod geojson;
 mod learning;
@@ -27,6 +28,7 @@ mod retraining;
 mod scan;
 mod status;
 mod table;
+mod table_export;
 
 pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
 pub use case::{CaseReport, Evidence, MarkerEffect, MarkerValue, Suspicious, TellingTile, TileLayout, TreeNode};
@@ -51,3 +53,4 @@ pub use retraining::*;
 pub use scan::{ChestView, Closeup, Closeups};
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};
+pub use table_export::TableFile;

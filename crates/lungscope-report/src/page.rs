@@ -5,15 +5,18 @@ use std::sync::LazyLock;
 use minijinja::{Environment, Value};
 
 use crate::plot::{self, DrawnPlots};
-use crate::{Plot, numbers};
+use crate::table_export::{self, ExportedTables};
+use crate::{Plot, TableFile, numbers};
 
-/// A report as one self-contained page, and each of its plots as a file of its own.
+/// A report as one self-contained page, and each of its plots and tables as a file of its own.
 #[derive(Clone, Debug)]
 pub struct Page {
     /// The page.
     pub html: String,
     /// Its plots, in order.
     pub plots: Vec<Plot>,
+    /// Its tables, in order.
+    pub tables: Vec<TableFile>,
 }
 
 /// Why a report could not be drawn.
@@ -63,7 +66,10 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.add_filter("signed", numbers::signed);
     templates.add_filter("capital", capital);
     templates.add_filter("css_text", css_text);
+    templates.add_filter("text_width", plot::text_width);
     templates.add_function("plot", plot::draw);
+    templates.add_function("csv", table_export::export);
+    templates.add_function("csv_row", table_export::export_row);
     templates
 });
 
@@ -89,6 +95,7 @@ fn source(name: &str) -> Option<String> {
         "page.html" => include_str!("../templates/page.html"),
         "style.css" => include_str!("../templates/style.css"),
         "analyses.html" => include_str!("../templates/analyses.html"),
+        "axes.html" => include_str!("../templates/axes.html"),
         "case.html" => include_str!("../templates/case.html"),
         "cohort.html" => include_str!("../templates/cohort.html"),
         "comparison.html" => include_str!("../templates/comparison.html"),
@@ -110,5 +117,6 @@ fn source(name: &str) -> Option<String> {
 pub(crate) fn render(name: &str, content: Value) -> Result<Page, RenderError> {
     let rendered = TEMPLATES.get_template(name)?.render_captured(content)?;
     let plots = rendered.state().get_extension().map(DrawnPlots::files).unwrap_or_default();
-    Ok(Page { html: rendered.into_output(), plots })
+    let tables = rendered.state().get_extension().map(ExportedTables::files).transpose()?.unwrap_or_default();
+    Ok(Page { html: rendered.into_output(), plots, tables })
 }

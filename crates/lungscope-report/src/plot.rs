@@ -1,12 +1,16 @@
 //! A report's plots, on its page and as SVG files that stand alone, for a paper or a talk.
 //!
 //! A template draws a plot by calling `plot(kind=…, title=…, drawing=…, headings=…)`. That one call gives the `<svg>`
-//! for the page and records the [`Plot`], so the two cannot disagree.
+//! for the page and records the [`Plot`], so the two cannot disagree. `headings` say which part of the report it is
+//! from, and with the title they name the file. The last of them is a caption, which may hold numbers or be empty,
+//! and is not in the name.
 
 use std::fmt::Write;
 
 use minijinja::value::Kwargs;
 use minijinja::{Error, ErrorKind, State, Value};
+
+use crate::file_name::file_names;
 
 /// How every file starts. An editor that saves the file changes this, which marks it as the user's own work.
 const START: &str = "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"lungscope\"";
@@ -19,13 +23,14 @@ const LETTER_WIDTH: f64 = 3.6;
 const LEGEND_INDENT: f64 = 28.0;
 /// A plot's square of 100 units is then 6 cm wide.
 const MM_PER_UNIT: f64 = 0.6;
-const LONGEST_SUBJECT: usize = 60;
 
 /// What a plot shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PlotKind {
-    /// One or more ROC curves.
-    Roc,
+    /// Curves on a square: ROC, precision-recall or decision curves.
+    Square,
+    /// Counts or shares by label and prediction.
+    ConfusionMatrix,
     /// Accuracy against predicted probability.
     Reliability,
     /// A loss or an accuracy by epoch.
@@ -35,7 +40,8 @@ pub enum PlotKind {
 impl PlotKind {
     fn from_template(name: &str) -> Result<Self, Error> {
         match name {
-            "roc" => Ok(Self::Roc),
+            "square" => Ok(Self::Square),
+            "confusion_matrix" => Ok(Self::ConfusionMatrix),
             "reliability" => Ok(Self::Reliability),
             "learning_curve" => Ok(Self::LearningCurve),
             _ => Err(Error::new(ErrorKind::InvalidOperation, format!("there is no plot of the kind {name}"))),
@@ -45,7 +51,7 @@ impl PlotKind {
     /// The left, top, width and height of the drawing, with room for its axes' labels.
     fn view_box(self) -> [f64; 4] {
         match self {
-            Self::Roc => [-25.0, -4.0, 131.0, 127.0],
+            Self::Square | Self::ConfusionMatrix => [-25.0, -4.0, 132.0, 127.0],
             Self::Reliability => [-25.0, -13.0, 133.0, 136.0],
             Self::LearningCurve => [-27.0, -4.0, 183.0, 127.0],
         }
@@ -57,7 +63,7 @@ impl PlotKind {
 pub struct Plot {
     /// What it shows.
     pub kind: PlotKind,
-    /// Its number in the report and its subject, such as `03-roc-curve-adc.svg`.
+    /// Its headings and title, such as `by-patient_roc-curves.svg`.
     pub file_name: String,
     /// The whole file.
     pub svg: String,
@@ -74,15 +80,19 @@ impl Plot {
 #[derive(Default)]
 pub(crate) struct DrawnPlots(pub Vec<Drawing>);
 
-/// What a template says of one plot. All text is already escaped.
+/// What a template says of one plot. All text but the subject is already escaped.
 pub(crate) struct Drawing {
     kind: PlotKind,
+    /// The headings and the title, which name the file.
+    subject: Vec<String>,
     title: String,
+    /// The left, top, width and height.
+    view_box: [f64; 4],
     /// The CSS classes of the figure round it.
     classes: String,
     /// The SVG elements.
     body: String,
-    /// The headings above it on the page, from the outermost, and then its caption.
+    /// The lines above it in its file: the title, the part of the report, and the caption.
     headings: Vec<String>,
     legend: Vec<LegendEntry>,
 }
@@ -93,12 +103,18 @@ struct LegendEntry {
     text: String,
 }
 
-/// The templates' function `plot`. `classes` and `legend`, a list of samples and texts, may be left out.
+/// The templates' function `plot`. `classes`, `view_box` and `legend`, a list of samples and texts, may be left out.
 pub(crate) fn draw(state: &mut State, arguments: Kwargs) -> Result<Value, Error> {
-    let mut headings = Vec::new();
-    for heading in arguments.get::<Vec<Value>>("headings")? {
-        headings.push(on_one_line(&state.format(heading)?));
-    }
+    let title: Value = arguments.get("title")?;
+    let mut parts: Vec<Value> = arguments.get::<Value>("headings")?.try_iter()?.collect();
+    let caption = parts.pop().unwrap_or_default();
+    let subject = parts.iter().chain([&title]).map(Value::to_string).collect();
+    let title = on_one_line(&state.format(title)?);
+    let parts = parts.into_iter().map(|part| state.format(part)).collect::<Result<Vec<_>, _>>()?;
+    let mut headings = vec![title.clone(), on_one_line(&parts.join(": ")), on_one_line(&state.format(caption)?)];
+    headings.retain(|line| !line.is_empty());
+    let kind = PlotKind::from_template(arguments.get("kind")?)?;
+    let view_box = arguments.get::<Option<Vec<f64>>>("view_box")?.and_then(|sides| sides.try_into().ok());
     let mut legend = Vec::new();
     for entry in arguments.get::<Option<Vec<Value>>>("legend")?.unwrap_or_default() {
         let sample = state.format(entry.get_item_by_index(0)?)?;
@@ -106,8 +122,10 @@ pub(crate) fn draw(state: &mut State, arguments: Kwargs) -> Result<Value, Error>
         legend.push(LegendEntry { sample, text });
     }
     let drawing = Drawing {
-        kind: PlotKind::from_template(arguments.get("kind")?)?,
-        title: state.format(arguments.get("title")?)?,
+        kind,
+        subject,
+        title,
+        view_box: view_box.unwrap_or(kind.view_box()),
         classes: arguments.get::<Option<&str>>("classes")?.unwrap_or("roc").into(),
         body: state.format(arguments.get("drawing")?)?,
         headings,
@@ -119,6 +137,16 @@ pub(crate) fn draw(state: &mut State, arguments: Kwargs) -> Result<Value, Error>
     Ok(Value::from_safe_string(element))
 }
 
+/// A generous width of some text in a plot. The letters of East Asian scripts are about twice as wide as the rest.
+pub(crate) fn text_width(text: &str) -> f64 {
+    let letter_width = |letter: char| match letter {
+        '\u{2e80}'.. => 1.9 * LETTER_WIDTH,
+        _ if letter.is_uppercase() => 1.35 * LETTER_WIDTH,
+        _ => LETTER_WIDTH,
+    };
+    text.chars().map(letter_width).sum::<f64>().ceil()
+}
+
 fn on_one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -126,12 +154,13 @@ fn on_one_line(text: &str) -> String {
 impl DrawnPlots {
     pub fn files(&self) -> Vec<Plot> {
         let style = plot_style();
-        let file = |(number, drawing): (usize, &Drawing)| Plot {
+        let subjects: Vec<&[String]> = self.0.iter().map(|drawing| drawing.subject.as_slice()).collect();
+        let file = |(drawing, file_name): (&Drawing, String)| Plot {
             kind: drawing.kind,
-            file_name: format!("{number:02}{}.svg", drawing.subject()),
+            file_name,
             svg: drawing.document(&style),
         };
-        (1..).zip(&self.0).map(file).collect()
+        self.0.iter().zip(file_names(&subjects, "svg")).map(file).collect()
     }
 }
 
@@ -139,21 +168,14 @@ impl Drawing {
     /// The `<svg>` element for the page.
     fn element(&self) -> String {
         let Self { title, body, .. } = self;
-        let [left, top, width, height] = self.kind.view_box();
+        let [left, top, width, height] = self.view_box;
         format!("<svg viewBox=\"{left} {top} {width} {height}\" role=\"img\" aria-label=\"{title}\">{body}</svg>")
-    }
-
-    /// The title as part of a file's name, with a hyphen before each word.
-    fn subject(&self) -> String {
-        let title = self.title.to_ascii_lowercase();
-        let words = title.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        words.flat_map(|word| "-".chars().chain(word.chars())).take(LONGEST_SUBJECT).collect()
     }
 
     /// The width that holds the drawing and every line of text.
     fn document_width(&self) -> f64 {
-        let [_, _, width, _] = self.kind.view_box();
-        let line_width = |indent: f64, text: &str| 4.0 + indent + LETTER_WIDTH * text.chars().count() as f64;
+        let [_, _, width, _] = self.view_box;
+        let line_width = |indent: f64, text: &str| 4.0 + indent + text_width(text);
         let headings = self.headings.iter().map(|heading| line_width(0.0, heading));
         let legend = self.legend.iter().map(|entry| line_width(LEGEND_INDENT, &entry.text));
         headings.chain(legend).fold(width + 4.0, f64::max)
@@ -162,7 +184,7 @@ impl Drawing {
     /// A whole SVG file, with the headings above the drawing and the legend below it.
     fn document(&self, style: &str) -> String {
         let Self { title, classes, body, headings, legend, .. } = self;
-        let [left, drawing_top, _, drawing_height] = self.kind.view_box();
+        let [left, drawing_top, _, drawing_height] = self.view_box;
         let above = LINE_HEIGHT * headings.len() as f64 + 3.0;
         let below = LINE_HEIGHT * legend.len() as f64;
         let top = drawing_top - above;

@@ -291,7 +291,7 @@ fn every_plot_of_a_page_is_also_a_file_with_its_headings_and_legend() {
     }
     let plots = samples::tile_cohort(&["a", "b"]).render().unwrap().plots;
     let curve = plots.iter().find(|plot| plot.kind == PlotKind::LearningCurve).unwrap();
-    assert!(curve.file_name.contains("-loss-by-epoch-"), "{}", curve.file_name);
+    assert!(curve.file_name.contains("loss-by-epoch-"), "{}", curve.file_name);
     for text in [">How training went<", "(kept epoch 58 of 100)<", ">Training<", ">The epoch kept<"] {
         assert!(curve.svg.contains(text), "{text}");
     }

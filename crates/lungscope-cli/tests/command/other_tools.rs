@@ -173,7 +173,7 @@ fn plots_stand_alone_and_replace_only_an_earlier_reports() {
     lab.run("score a.csv -o one");
     let plots = files("one/plots");
     assert!(plots.contains(&"01-mine.svg".into()) && !plots.concat().contains("old"), "{plots:?}");
-    let hostile = lab.text(&format!("one/plots/{}", plots.iter().find(|name| name.contains("-lt-")).unwrap()));
+    let hostile = lab.text(&format!("one/plots/{}", plots.iter().find(|name| *name == "roc-curve-svg-x.svg").unwrap()));
     assert!(hostile.matches("</svg>").count() == 1 && hostile.contains("AUC 1.00") && !hostile.contains("var("));
 
     lab.run("score a.csv -o two");
