@@ -33,7 +33,10 @@ pub(super) fn hub_id(name: &str, architecture: Architecture) -> Option<&str> {
 
 /// The architecture in an id such as `timm/resnet18.a1_in1k`.
 fn architecture_in_id(name: &str) -> Option<&str> {
-    name.strip_prefix("timm/").filter(|_| hub::is_id(name))?.split('.').next()
+    if !hub::is_id(name) {
+        return None;
+    }
+    name.strip_prefix("timm/")?.split('.').next()
 }
 
 /// The architecture that an encoder's name states. A file's does not.

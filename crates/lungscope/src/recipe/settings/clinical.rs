@@ -63,7 +63,10 @@ impl Marker {
 
     /// The category that a value stands for, if it is one.
     pub(crate) fn category(&self, value: f64) -> Option<&str> {
-        self.values.get(value as usize).filter(|_| self.kind == MarkerKind::Category).map(String::as_str)
+        if self.kind != MarkerKind::Category {
+            return None;
+        }
+        self.values.get(value as usize).map(String::as_str)
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = String> {
