@@ -1,42 +1,123 @@
 //! Results as lines of text.
 
 use itertools::Itertools;
-use lungscope::{Assessment, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, Tiled};
+use lungscope::{Assessment, AucScope, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, SiteMetrics, Status, Tiled};
 use serde::Serialize;
 use serde_json::Value;
 
 const UNDEFINED: &str = "–";
+/// A report lists its gravest cautions first.
+const CAUTIONS_SHOWN: usize = 6;
+/// A line for each site would bury the rest in a cohort of many.
+const SITES_SHOWN: usize = 6;
 
 pub fn assessment(assessment: &Assessment) -> String {
     let report = &assessment.report;
-    let overall = &assessment.report.overall;
-    let unseen = report.sites.as_ref().and_then(|sites| sites.unseen.as_ref());
-    let metrics = [
-        ("Accuracy", Some(overall.accuracy)),
-        ("Macro AUC", Some(overall.macro_auc)),
-        ("Macro F1", Some(overall.macro_f1)),
-        ("Kappa", Some(overall.kappa.estimate)),
-        ("Accuracy by tile", report.by_tile.as_ref().map(|tiles| tiles.accuracy)),
-        ("AUC by tile", report.by_tile.as_ref().map(|tiles| tiles.macro_auc)),
-        ("Readers' kappa", report.readers.as_ref().map(|readers| readers.fleiss_kappa.estimate)),
-        ("AUC, unseen sites", unseen.map(|unseen| unseen.macro_auc)),
-    ];
-    let metrics =
-        metrics.into_iter().filter_map(|(name, estimate)| Some(format!("  {name:<18}{}\n", interval(estimate?)?)));
-    let metrics = metrics.format("");
+    let declined = Declined::of(assessment);
+    let mut lines = Vec::from_iter(declined.as_ref().map(|declined| ("Declined".to_owned(), declined.describe())));
+    let are_guesses = declined.is_some_and(|declined| declined.is_most());
+    for (name, estimate) in metrics(assessment, are_guesses) {
+        lines.extend(interval(estimate).map(|interval| (name, interval)));
+    }
+    let width = lines.iter().map(|(name, _)| name.chars().count() + 1).fold(18, usize::max);
+    let lines = lines.iter().map(|(name, text)| format!("  {name:<width$}{text}\n")).join("");
     let comparisons = one_vs_rest(assessment);
+    let cautions = cautions(&report.cautions);
     let title = &report.title;
     let path = assessment.report_path.display();
-    let caution = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
-    let size = format!("{} cases, {} patients", overall.cases, overall.patients);
-    format!("{title}: {size}\n{metrics}{comparisons}{caution}  Report: {path}")
+    let synthetic = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
+    let size = format!("{} cases, {} patients", report.overall.cases, report.overall.patients);
+    format!("{title}: {size}\n{lines}{comparisons}{cautions}{synthetic}  Report: {path}")
+}
+
+/// How many of a cohort's cases got no call.
+struct Declined {
+    cases: usize,
+    out_of_scope: usize,
+    inadequate: usize,
+}
+
+impl Declined {
+    /// Nothing for a table without statuses.
+    fn of(assessment: &Assessment) -> Option<Self> {
+        let counts = assessment.metrics.statuses.as_ref()?;
+        let count = |status| counts.get(&status).copied().unwrap_or(0);
+        let cases = counts.values().sum();
+        Some(Self { cases, out_of_scope: count(Status::OutOfScope), inadequate: count(Status::Inadequate) })
+    }
+
+    fn count(&self) -> usize {
+        self.out_of_scope + self.inadequate
+    }
+
+    fn is_most(&self) -> bool {
+        2 * self.count() > self.cases
+    }
+
+    fn describe(&self) -> String {
+        let reasons = [(self.out_of_scope, "out of scope"), (self.inadequate, "inadequate")];
+        let reasons =
+            reasons.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!("{count} {why}")).join(", ");
+        let reasons = if reasons.is_empty() { reasons } else { format!(" ({reasons})") };
+        format!("{} of {} cases{reasons}", self.count(), self.cases)
+    }
+}
+
+/// Each metric after its name, the one to quote first. They `are_guesses` if the model declined most of the cases.
+fn metrics(assessment: &Assessment, are_guesses: bool) -> Vec<(String, Estimate)> {
+    let report = &assessment.report;
+    let overall = &report.overall;
+    let scope = report.auc_scope();
+    let guess = if are_guesses { " of best guesses" } else { "" };
+    let pooled = if scope == AucScope::AllCases { "" } else { ", pooled" };
+    let name = |metric: &str| format!("{metric}{guess}{pooled}");
+    let mut usual = vec![
+        (name("Accuracy"), overall.accuracy),
+        (name("Macro AUC"), overall.macro_auc),
+        (name("Macro F1"), overall.macro_f1),
+        (name("Kappa"), overall.kappa.estimate),
+    ];
+    if let Some(tiles) = &report.by_tile {
+        usual.extend([(name("Accuracy by tile"), tiles.accuracy), (name("AUC by tile"), tiles.macro_auc)]);
+    }
+    usual.extend(report.readers.as_ref().map(|readers| ("Readers' kappa".into(), readers.fleiss_kappa.estimate)));
+    let Some(sites) = &report.sites else { return usual };
+
+    let mut by_site = Vec::new();
+    let mut add = |name: String, auc: Estimate, each: &[SiteMetrics]| {
+        by_site.push((name, auc));
+        if (2..=SITES_SHOWN).contains(&each.len()) && auc.value.is_some() {
+            by_site.extend(each.iter().map(|site| (format!("  at {}", site.name), site.macro_auc)));
+        }
+    };
+    if scope == AucScope::WithinSite {
+        add(format!("AUC{guess} within a site"), report.headline_auc(), &sites.by_site);
+    }
+    if let Some(unseen) = &sites.unseen {
+        let pooled = if sites.unseen_scope == AucScope::WithinSite { "" } else { ", pooled" };
+        add(format!("AUC, unseen sites{pooled}"), unseen.macro_auc, &sites.unseen_by_site);
+    }
+    if scope == AucScope::WithinSite { [by_site, usual].concat() } else { [usual, by_site].concat() }
+}
+
+fn cautions(all: &[String]) -> String {
+    let mut text = all.iter().take(CAUTIONS_SHOWN).map(|caution| format!("  Caution: {caution}\n")).join("");
+    if all.len() > CAUTIONS_SHOWN {
+        text += &format!("  The report has these cautions and {} more.\n", all.len() - CAUTIONS_SHOWN);
+    }
+    text
 }
 
 /// For each class that has several candidate models, the AUC of each against the other classes.
 fn one_vs_rest(assessment: &Assessment) -> String {
     let mut text = String::new();
     for class in assessment.report.one_vs_rest.iter().filter(|class| class.candidates.len() > 1) {
-        text += &format!("  AUC of {}\n", class.name);
+        let scope = match class.scope {
+            AucScope::AllCases => "",
+            AucScope::WithinSite => ", within a site",
+            AucScope::PooledOverSites => ", pooled over sites",
+        };
+        text += &format!("  AUC of {}{scope}\n", class.name);
         for candidate in &class.candidates {
             let Some(auc) = interval(candidate.discrimination.auc) else { continue };
             let name = format!("{}{}", candidate.name, if candidate.is_baseline { " alone" } else { "" });

@@ -3,11 +3,16 @@
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles};
 use serde::{Deserialize, Serialize};
 
+use crate::AucScope;
+
 /// One class against some others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OneVsRest {
     /// The question: "SCC against ADC". The class that it names first is the positive one.
     pub name: String,
+    /// Which pairs of cases the AUCs and their tests compare.
+    #[serde(default)]
+    pub scope: AucScope,
     /// The model comes first.
     #[serde(rename = "contenders")]
     pub candidates: Vec<Candidate>,
@@ -25,6 +30,9 @@ pub struct Candidate {
     /// Its AUC and the rank-sum test.
     #[serde(flatten)]
     pub discrimination: Discrimination,
+    /// Its AUC over all pairs of those cases, whatever their sites.
+    #[serde(default)]
+    pub pooled_auc: Estimate,
     /// The share of cases that it classified correctly.
     pub accuracy: Estimate,
     /// The same among the positive cases.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use statrs::function::erf::erfc;
 use statrs::statistics::Statistics;
 
 use crate::bootstrap::Patients;
 use crate::comparison::holm;
 use crate::estimate::p_value_over_folds;
 use crate::roc::Ranking;
+use crate::sites::stratified::{Observation, StratifiedRanking};
 use crate::{Balance, Estimate};
 
 /// A score is predictive above this AUC, if its p-value is also below [`PREDICTIVE_P`].
@@ -108,8 +110,68 @@ impl Discrimination {
         let fewer = means[0].len().min(means[1].len()) as f64;
         let auc = patients.resample(seed, |weights| ranking.auc(weights)).estimate_auc(fewer, |&auc| auc);
         let p_value = p_value_over_folds(p_value(&means), folds);
+        Self::new(auc, p_value)
+    }
+
+    /// As [`Self::of`], but a case is compared only with those that have the same number in `strata`: the AUC is
+    /// [stratified](crate::Stratified), and so is the rank-sum test. Gives `None` unless a stratum has both outcomes.
+    ///
+    /// # Panics
+    /// If the lists disagree in length.
+    pub fn within(
+        strata: &[usize],
+        scores: &[f64],
+        positive: &[bool],
+        patients: &[usize],
+        folds: usize,
+        seed: u64,
+    ) -> Option<Self> {
+        assert!([strata.len(), positive.len(), patients.len()] == [scores.len(); 3], "one entry a case");
+        let cases: Vec<_> = (0..scores.len()).filter(|&case| scores[case].is_finite()).collect();
+        let (ids, sides): (Vec<_>, Vec<_>) = cases.iter().map(|&at| (patients[at], usize::from(positive[at]))).unzip();
+        let patients = Patients::new(&ids, &sides, 2).over_folds(folds);
+        let observation = |(&at, &patient): (&usize, _)| Observation {
+            stratum: strata[at],
+            score: scores[at],
+            is_positive: positive[at],
+            patient,
+        };
+        let cases: Vec<_> = cases.iter().zip(&patients.of_case).map(observation).collect();
+        let ranking = StratifiedRanking::new(&cases, &patients)?;
+        let resampled = patients.resample(seed, |weights| ranking.auc(weights));
+        let auc = resampled.estimate_auc(ranking.matched_patients, |&auc| auc);
+        Self::new(auc, p_value_over_folds(stratified_p_value(&cases), folds))
+    }
+
+    fn new(auc: Estimate, p_value: f64) -> Option<Self> {
         Some(Self { auc, p_value, predictive: auc.value? > PREDICTIVE_AUC && p_value < PREDICTIVE_P })
     }
+}
+
+/// The stratified rank-sum test on each patient's mean score: the strata's Mann-Whitney statistics and their variances
+/// are added up. Every pair so has the same weight, as in the stratified AUC. The normal approximation is corrected for
+/// ties and for continuity.
+fn stratified_p_value(cases: &[Observation]) -> f64 {
+    let mut strata = BTreeMap::<_, [BTreeMap<_, Vec<f64>>; 2]>::new();
+    for case in cases {
+        let side = &mut strata.entry(case.stratum).or_default()[usize::from(case.is_positive)];
+        side.entry(case.patient).or_default().push(case.score);
+    }
+    let mut statistic = 0.0;
+    let mut variance = 0.0;
+    for sides in strata.into_values().filter(|sides| sides.iter().all(|side| !side.is_empty())) {
+        let means = sides.map(|side| Vec::from_iter(side.values().map(|scores| scores.mean())));
+        let all = sorted_finite(&means.concat());
+        let total = all.len() as f64;
+        let centred_rank = |value: &f64| {
+            let doubled = all.partition_point(|other| other < value) + all.partition_point(|other| other <= value);
+            (doubled as f64 - total) / 2.0
+        };
+        let rank_variance = all.iter().map(|value| centred_rank(value).powi(2)).sum::<f64>() / (total - 1.0);
+        statistic += means[1].iter().map(centred_rank).sum::<f64>();
+        variance += rank_variance * means[0].len() as f64 * means[1].len() as f64 / total;
+    }
+    if variance > 0.0 { erfc((statistic.abs() - 0.5) / (2.0 * variance).sqrt()).min(1.0) } else { 1.0 }
 }
 
 /// Values that are all equal are no evidence of a difference.

@@ -59,7 +59,7 @@ pub use jobs::tile::{Tile, Tiled};
 pub use jobs::train::Train;
 pub use lungscope_ct::Point;
 pub use lungscope_nn::{Cpu, Device, Precision};
-pub use lungscope_report::Status;
+pub use lungscope_report::{AucScope, SiteMetrics, Status};
 pub use lungscope_stats::Estimate;
 pub use recipe::Recipe;
 pub use results::assessment::Assessment;

@@ -247,6 +247,7 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
             test: SiteTest::of(&patients, 0),
             patients,
             unseen: Some(summary(classes, 626, 2.5)),
+            ..Default::default()
         }),
         statuses: Some(StatusCounts {
             counts: vec![

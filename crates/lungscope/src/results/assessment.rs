@@ -178,7 +178,7 @@ pub(crate) fn assess_within<'a>(
     if rows.iter().any(|row| row.has_status) {
         report.statuses = Some(statuses(classes, rows));
     }
-    report.cautions = cautions::of_metrics(classes, rows, &report.overall);
+    report.cautions = cautions::of_classes(classes, rows);
     if let Some(by_patient) = patients::by_patient(classes, rows) {
         report.by_patient = Some(overall(classes, &by_patient.rows));
         report.cautions.extend(by_patient.caution);

@@ -1,8 +1,8 @@
 //! What a reader should distrust in a cohort's metrics.
 
 use itertools::Itertools;
-use lungscope_report::Status;
-use lungscope_stats::Summary;
+use lungscope_report::{AucScope, Status};
+use lungscope_stats::Estimate;
 
 use super::metrics::ClassesLacking;
 use super::predictions::Prediction;
@@ -25,11 +25,46 @@ pub(super) fn classes_lacking(classes: &Classes, rows: &[Prediction]) -> Classes
     lacking
 }
 
-pub(super) fn of_metrics(classes: &Classes, rows: &[Prediction], overall: &Summary) -> Vec<String> {
-    let mut cautions = Vec::new();
-    if overall.macro_auc.low.is_some_and(|low| low <= 0.5) {
-        cautions.push("The AUC's interval includes 0.5: these results do not show that the model beats chance.".into());
+/// "0.57 (95% interval 0.47 to 0.66)".
+pub(crate) fn with_interval(Estimate { value, low, high }: Estimate) -> Option<String> {
+    Some(format!("{:.2} (95% interval {:.2} to {:.2})", value?, low?, high?))
+}
+
+/// Sets the `accuracy` of a guess from one variable against that of the `commonest` class, if it is higher as printed.
+pub(super) fn beats_commonest(accuracy: f64, commonest: f64) -> Option<String> {
+    let [accuracy, commonest] = [accuracy, commonest].map(|share| (100.0 * share).round());
+    (accuracy > commonest)
+        .then(|| format!("right for {accuracy}% of patients, where the commonest class gives {commonest}%"))
+}
+
+/// Says so unless the whole interval of the headline's `auc` is above 0.5.
+pub(super) fn of_chance(auc: Estimate, scope: AucScope) -> Option<String> {
+    let name = if scope == AucScope::WithinSite { "within-site AUC" } else { "AUC" };
+    if auc.high? < 0.5 {
+        return Some(format!(
+            "The {name}'s interval lies below 0.5: the model ranks patients worse than chance. Check that no labels or \
+             classes are swapped."
+        ));
     }
+    (auc.low? <= 0.5)
+        .then(|| format!("The {name}'s interval includes 0.5: these results do not show that the model beats chance."))
+}
+
+/// Says so if many cases were out of scope.
+pub(super) fn of_declined(rows: &[Prediction]) -> Option<String> {
+    let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
+    (out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64).then(|| {
+        format!(
+            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them.",
+            out_of_scope,
+            counted(rows.len(), "case")
+        )
+    })
+}
+
+/// The classes that have few patients, and the labels that have no class.
+pub(super) fn of_classes(classes: &Classes, rows: &[Prediction]) -> Vec<String> {
+    let mut cautions = Vec::new();
     let patients = rows.iter().filter_map(|row| Some((row.outcome(classes)?.0, row.case.patient_key())));
     let patients = patients.unique().counts_by(|(class, _)| class);
     let sizes =
@@ -45,14 +80,6 @@ pub(super) fn of_metrics(classes: &Classes, rows: &[Prediction], overall: &Summa
         let answers = answers.iter().map(|(answer, count)| format!("{answer} {count}")).join(", ");
         cautions.push(format!(
             "The model has no class for {label}, so the overall metrics leave out its {cases}. It answered: {answers}."
-        ));
-    }
-    let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
-    if out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64 {
-        cautions.push(format!(
-            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them.",
-            out_of_scope,
-            counted(rows.len(), "case")
         ));
     }
     cautions

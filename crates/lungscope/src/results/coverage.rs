@@ -22,12 +22,14 @@ pub(crate) fn unguaranteed(classes: &Classes, conformal: &Conformal) -> Option<S
     })
 }
 
-/// How often each class's cases had a call that held their class, or none at all.
+/// How often each class's answered cases had a call that held their class, or one that ruled nothing out.
+///
+/// A declined case has no prediction set. Counted as covered, it would give a model that declines everything 100%.
 pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Conformal) -> ConformalCoverage {
     // For each class, whether each of its cases was covered, with the case's patient.
     let mut cases_by_class = vec![Vec::new(); classes.leaves.len()];
     for (row, patient) in rows.iter().zip(patient_numbers(rows.iter().map(|row| &row.case))) {
-        if let Some((class, _)) = row.outcome(classes) {
+        if let Some((class, _)) = row.outcome(classes).filter(|_| !row.decision.is_declined()) {
             let is_covered = row.decision.call.is_none_or(|call| classes.tree.is_within(classes.leaves[class], call));
             cases_by_class[class].push((is_covered, patient));
         }

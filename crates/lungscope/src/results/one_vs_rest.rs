@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use itertools::{Itertools, izip};
-use lungscope_report::{Candidate, CohortReport, LabelSpread, OneVsRest};
+use lungscope_report::{AucScope, Candidate, CohortReport, LabelSpread, OneVsRest};
 use lungscope_stats::{Discrimination, Estimate, KruskalWallis, Quartiles, SelectiveAccuracy};
 
 use super::assessment::{INTERVAL_SEED, outcomes, patient_numbers};
+use super::cautions::with_interval;
+use super::confounding::strata;
 use super::predictions::{Prediction, folds_of};
 use crate::base::table::key;
 use crate::base::text::counted;
@@ -75,7 +77,7 @@ impl Candidates<'_> {
         }
         let without_class = rows.iter().filter(|row| row.has_label_without_class(classes));
         let lacking_labels = without_class.map(|row| row.label_name(classes)).unique().join(", ");
-        report.one_vs_rest = self.comparisons(&lacking_labels);
+        report.one_vs_rest = self.comparisons(&lacking_labels, report.auc_scope());
         if !lacking_labels.is_empty() {
             report.label_spread = self.label_spread(classes.leaves.len() - 1);
         }
@@ -87,24 +89,29 @@ impl Candidates<'_> {
     }
 
     /// Each class against the other classes, and then also against the `lacking_labels`, if there are any.
-    fn comparisons(&self, lacking_labels: &str) -> Vec<OneVsRest> {
+    fn comparisons(&self, lacking_labels: &str, scope: AucScope) -> Vec<OneVsRest> {
         let names = self.classes.names();
         let has_class = |row: &Prediction| row.outcome(self.classes).is_some();
         let mut comparisons = Vec::new();
         if names.len() > 2 {
             for (class, name) in names.iter().enumerate() {
-                comparisons.push(self.one_vs_rest(format!("{name} against the other classes"), class, has_class));
+                comparisons.push(self.one_vs_rest(
+                    format!("{name} against the other classes"),
+                    class,
+                    scope,
+                    has_class,
+                ));
             }
         } else {
             // Of two classes, either says all that the other would.
             let last = names.len() - 1;
-            comparisons.push(self.one_vs_rest(format!("{} against {}", names[last], names[0]), last, has_class));
+            comparisons.push(self.one_vs_rest(format!("{} against {}", names[last], names[0]), last, scope, has_class));
         }
         if !lacking_labels.is_empty() {
             let has_label = |row: &Prediction| has_class(row) || row.has_label_without_class(self.classes);
             for (class, name) in names.iter().enumerate() {
                 let name = format!("{name} against all others, with {lacking_labels}");
-                comparisons.push(self.one_vs_rest(name, class, has_label));
+                comparisons.push(self.one_vs_rest(name, class, scope, has_label));
             }
         }
         comparisons.retain(|comparison| !comparison.candidates.is_empty());
@@ -112,11 +119,19 @@ impl Candidates<'_> {
     }
 
     /// Every candidate's metrics for `class`, on the rows that are `included`.
-    fn one_vs_rest(&self, name: String, class: usize, included: impl Fn(&Prediction) -> bool) -> OneVsRest {
+    fn one_vs_rest(
+        &self,
+        name: String,
+        class: usize,
+        scope: AucScope,
+        included: impl Fn(&Prediction) -> bool,
+    ) -> OneVsRest {
         let mut candidates = Vec::new();
         let mut add = |name: &str, is_baseline, rows: &[Prediction]| {
-            let rows = rows.iter().filter(|row| included(row) && !row.decision.probabilities.is_empty()).collect_vec();
-            candidates.extend(self.candidate(name, is_baseline, class, &rows));
+            let scored = rows.iter().filter(|row| included(row) && !row.decision.probabilities.is_empty());
+            let rows =
+                scored.filter(|row| scope != AucScope::WithinSite || strata::site_of(row).is_some()).collect_vec();
+            candidates.extend(self.candidate(name, is_baseline, class, scope, &rows));
         };
         if self.variants.is_empty() {
             add("The model", false, self.rows);
@@ -127,11 +142,18 @@ impl Candidates<'_> {
         for (&marker, rows) in self.baselines.iter().sorted_by_key(|(marker, _)| **marker) {
             add(&self.recipe.markers[marker].name, true, rows);
         }
-        OneVsRest { name, candidates }
+        OneVsRest { name, scope, candidates }
     }
 
     /// Nothing unless the rows have both positive and negative cases of `class`.
-    fn candidate(&self, name: &str, is_baseline: bool, class: usize, rows: &[&Prediction]) -> Option<Candidate> {
+    fn candidate(
+        &self,
+        name: &str,
+        is_baseline: bool,
+        class: usize,
+        scope: AucScope,
+        rows: &[&Prediction],
+    ) -> Option<Candidate> {
         let scores = rows.iter().map(|row| row.decision.probabilities[class]).collect_vec();
         let true_classes = rows.iter().map(|row| row.label.and_then(|label| self.classes.leaf_of(label)));
         let positives = true_classes.map(|truth| truth == Some(class)).collect_vec();
@@ -146,11 +168,19 @@ impl Candidates<'_> {
             });
             Estimate::proportion_over_folds(outcomes, folds, INTERVAL_SEED)
         };
+        let pooled = Discrimination::of(&scores, &positives, &patients, folds, INTERVAL_SEED)?;
+        let discrimination = if scope == AucScope::WithinSite {
+            let sites = strata::numbered(rows.iter().map(|row| &row.case.site));
+            Discrimination::within(&sites, &scores, &positives, &patients, folds, INTERVAL_SEED)?
+        } else {
+            pooled
+        };
         Some(Candidate {
             name: name.into(),
             is_baseline,
             cases: rows.len(),
-            discrimination: Discrimination::of(&scores, &positives, &patients, folds, INTERVAL_SEED)?,
+            discrimination,
+            pooled_auc: pooled.auc,
             accuracy: accuracy_among(|_| true),
             sensitivity: accuracy_among(|is_positive| is_positive),
             specificity: accuracy_among(|is_positive| !is_positive),
@@ -203,17 +233,19 @@ fn unbeaten_baselines(comparison: &OneVsRest) -> Option<String> {
 
 fn summary(comparisons: &[OneVsRest]) -> Option<String> {
     let sentence = |comparison: &OneVsRest| {
-        let Estimate { value, low, high } = comparison.candidates.first()?.discrimination.auc;
+        let auc = with_interval(comparison.candidates.first()?.discrimination.auc)?;
+        let scope = match comparison.scope {
+            AucScope::AllCases => "",
+            AucScope::WithinSite => " among patients of one site",
+            AucScope::PooledOverSites => ", pooled over sites that differ in their labels,",
+        };
         let baselines = comparison.candidates.iter().filter(|candidate| candidate.is_baseline);
         let describe = |baseline: &Candidate| {
             Some(format!("{} alone gave {:.2}", baseline.name, baseline.discrimination.auc.value?))
         };
         let baselines = baselines.filter_map(describe).join(", ");
         let baselines = if baselines.is_empty() { "no clinical baseline was tested" } else { &baselines };
-        Some(format!(
-            "For {} its AUC was {:.2} (95% interval {:.2} to {:.2}); {baselines}.",
-            comparison.name, value?, low?, high?
-        ))
+        Some(format!("For {} its AUC{scope} was {auc}; {baselines}.", comparison.name))
     };
     let cases = counted(comparisons.first()?.candidates.first()?.cases, "held-out case");
     Some(format!("The model was tested on {cases}. {}", comparisons.iter().filter_map(sentence).join(" ")))

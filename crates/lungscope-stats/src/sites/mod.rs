@@ -1,10 +1,18 @@
 //! Whether a patient's site predicts their label. If it does, a model can score well by recognising the site.
+//!
+//! `stratified` measures a model without that advantage, and `paired` compares models in the same way.
+
+mod paired;
+pub(crate) mod stratified;
 
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{generators, repeats};
+use crate::comparison::holm;
+
+pub use stratified::Stratified;
 
 /// The association between site and label, over patients.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +68,16 @@ impl SiteTest {
             commonest_accuracy: *margins.class_sizes.iter().max()? as f64 / labels.len() as f64,
         })
     }
+}
+
+/// Holm's correction of `p_values` for their number, in the order given. It serves where many variables are tested as
+/// confounders.
+pub fn holm_p_values(p_values: &[f64]) -> Vec<f64> {
+    let mut corrected = vec![1.0; p_values.len()];
+    for (test, p_value) in holm(p_values.iter().copied().zip(0_usize..)) {
+        corrected[test] = p_value;
+    }
+    corrected
 }
 
 /// What shuffling leaves unchanged.
