@@ -137,9 +137,18 @@ fn interval(Estimate { value, low, high }: Estimate) -> Option<String> {
 
 pub fn comparison(compared: &Compared) -> String {
     let show = |value: Option<f64>| value.map_or(UNDEFINED.into(), |value| format!("{value:.3}"));
-    let mut lines = Vec::new();
-    for level in &compared.report.levels {
-        lines.push(format!("By {}", format!("{:?}", level.unit).to_lowercase()));
+    let report = &compared.report;
+    let mut lines = report.facts.iter().map(|(run, method)| format!("{run}: {method}")).collect_vec();
+    let pooled = if report.within_sites.is_some() { ", pooled over sites" } else { "" };
+    let levels = report.levels.iter().map(|level| {
+        let unit = format!("{:?}", level.unit).to_lowercase();
+        (format!("By {unit}{pooled}"), level)
+    });
+    let within = report.within_sites.iter().map(|level| ("AUC within a site".to_owned(), level));
+    let scope = if report.unseen_scope == AucScope::WithinSite { "AUC within a site" } else { "pooled" };
+    let unseen = report.unseen_sites.iter().map(|level| (format!("On unseen sites, {scope}"), level));
+    for (heading, level) in within.chain(unseen).chain(levels) {
+        lines.push(heading);
         for (run, summary) in level.runs.iter().zip(&level.comparison.summaries) {
             lines.push(format!(
                 "  {run:<24} accuracy {}, macro AUC {}",
@@ -157,7 +166,8 @@ pub fn comparison(compared: &Compared) -> String {
             ));
         }
     }
-    if compared.report.synthetic {
+    lines.extend(report.cautions.iter().map(|caution| format!("Caution: {caution}")));
+    if report.synthetic {
         lines.push("At least one of these models was trained on synthetic data.".into());
     }
     format!("{}\nReport: {}", lines.join("\n"), compared.report_path.display())

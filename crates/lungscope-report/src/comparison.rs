@@ -4,7 +4,7 @@ use lungscope_stats::Comparison;
 use minijinja::value::Serde;
 use serde::Serialize;
 
-use crate::{Page, RenderError, page};
+use crate::{AucScope, Page, RenderError, page};
 
 /// The content of a comparison's report. A part that is empty is left off the page.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -21,6 +21,12 @@ pub struct ComparisonReport {
     pub cautions: Vec<String>,
     /// The comparison at each level, in the order to show them.
     pub levels: Vec<ComparisonLevel>,
+    /// The comparison by case with AUCs within sites, if the site predicts the label.
+    pub within_sites: Option<ComparisonLevel>,
+    /// The comparison by case of the runs that held out whole sites.
+    pub unseen_sites: Option<ComparisonLevel>,
+    /// Whether the AUCs of `unseen_sites` are within-site or pooled.
+    pub unseen_scope: AucScope,
 }
 
 /// The runs that have metrics at one level.

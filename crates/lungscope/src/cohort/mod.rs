@@ -10,6 +10,7 @@ mod inputs;
 pub(crate) mod leakage;
 pub(crate) mod markers;
 mod names;
+pub(crate) mod other_columns;
 pub(crate) mod remarks;
 pub(crate) mod scans;
 mod sheet;

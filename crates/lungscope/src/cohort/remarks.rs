@@ -1,5 +1,6 @@
 //! Columns that no model sees, but that the report analyses: groups such as specimen type, and human readers.
 
+use super::other_columns::OtherCells;
 use crate::base::table::{Row, Spellings, Table, key};
 
 /// The report always gives metrics for each value of this column.
@@ -12,6 +13,8 @@ pub(crate) const PREPARATION: Spellings = &["preparation", "preservation", "pres
 pub(crate) struct Remarks {
     pub groups: Vec<(String, String)>,
     pub ratings: Vec<(String, String)>,
+    /// Every column that might confound the label.
+    pub others: OtherCells,
 }
 
 impl Remarks {
@@ -47,6 +50,10 @@ impl<'a> RemarkColumns<'a> {
 
     pub fn has(&self, column: usize) -> bool {
         self.groups.iter().chain(&self.readers).any(|(known, _)| *known == column)
+    }
+
+    pub fn is_reader(&self, column: usize) -> bool {
+        self.readers.iter().any(|(known, _)| *known == column)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,18 +2,19 @@
 
 use crate::base::table::Row;
 use itertools::izip;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::other_columns::OtherCells;
 use super::remarks::{RemarkColumns, Remarks};
 use super::split::Partition;
 use super::{Case, assign_ids, columns, markers};
 use crate::base::context::Progress;
 use crate::base::error::Result;
-use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, known_text, within};
+use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, key, known_text, within};
 use crate::input::Source;
 use crate::input::paths::{is_slide_or_features, known_extensions};
-use crate::input::scans::seed::Seeding;
+use crate::input::scans::seed::{self, Seeding};
 use crate::recipe::Recipe;
 
 const ROW_LIMIT: usize = 200_000;
@@ -46,6 +47,7 @@ impl Sheet {
         let patient = table.column(PATIENT)?;
         let site = table.column(SITE)?;
         let split = table.column(SPLIT)?;
+        let scale = table.column(MPP)?;
         let mut annotators = annotation_columns(&table)?;
         if is_features {
             annotators.clear();
@@ -56,7 +58,7 @@ impl Sheet {
         // These are read a column at a time, since a number's notation depends on the others in its column.
         let mut problems = Vec::new();
         let row_count = table.rows.len();
-        let scales = match table.column(MPP)? {
+        let scales = match scale {
             Some(column) => table.numbers(column, &mut problems),
             None => vec![None; row_count],
         };
@@ -68,9 +70,20 @@ impl Sheet {
         };
         let features = if is_features { columns::read(&table, recipe, by, &mut problems)? } else { Vec::new() };
 
+        let feature_names: HashSet<_> = features.iter().take(1).flat_map(|row| row.columns.iter()).cloned().collect();
+        let others = OtherCells::read(&table, patient, |column, header| {
+            // What the model is given is meant to predict the label.
+            let marker = markers::recognise(&recipe.markers, header);
+            let is_input = feature_names.contains(header)
+                || marker.is_some_and(|(marker, _)| !recipe.markers[marker].baseline)
+                || (reads_scans && seed::COLUMNS.iter().any(|spellings| spellings.contains(&key(header).as_str())));
+            let is_known = [file, label, patient, site, split, scale].contains(&Some(column));
+            is_input || is_known || remark_columns.is_reader(column) || annotators.iter().any(|(at, _)| *at == column)
+        });
+
         let mut features = features.into_iter();
         let mut cases = Vec::new();
-        for (row, mpp, markers, seeding) in izip!(&table.rows, scales, markers, seedings) {
+        for (row, mpp, markers, seeding, others) in izip!(&table.rows, scales, markers, seedings, others) {
             if let Some(column) = file
                 && row.filled(column).is_none()
             {
@@ -78,7 +91,7 @@ impl Sheet {
                 continue;
             }
             let case_path = row.filled(file).map_or(path.into(), |name| locate(folder, name, reads_scans));
-            let mut remarks = Remarks::default();
+            let mut remarks = Remarks { others, ..Remarks::default() };
             remark_columns.read(row, &mut remarks);
             cases.push(Case {
                 id: String::new(),

@@ -9,6 +9,7 @@ pub(crate) mod feature_file;
 mod identity;
 pub(crate) mod paths;
 pub(crate) mod positions;
+pub(crate) mod properties;
 pub(crate) mod row;
 pub(crate) mod scans;
 pub(crate) mod slide;

@@ -1,22 +1,29 @@
 //! `compare`: several runs on one split, side by side, with paired tests of their AUCs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_report::{ComparisonLevel, ComparisonReport, Unit};
-use lungscope_stats::Comparison;
+use lungscope_nn::Cpu;
+use lungscope_report::{AucScope, ComparisonLevel, ComparisonReport, Unit};
+use lungscope_stats::{Comparison, Outcomes, Stratified};
 use rayon::prelude::*;
 
 use crate::base::error::{Error, FileContext, Result, some_of};
 use crate::base::files;
 use crate::base::text::counted;
 use crate::cohort::split::SplitAssignment;
+use crate::model::{self, Model};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 use crate::results::assessment::{self, INTERVAL_SEED};
+use crate::results::confounding::{sites, strata};
+use crate::results::folder::sources::{self, SourceRecord};
 use crate::results::folder::splits::read_splits;
 use crate::results::folder::{COMPARISON_FILE, RECIPE_FILE, REPORT_FILE, SPLITS_FILE, prepare};
+use crate::results::metrics::Metrics;
 use crate::results::predictions::{self, Prediction};
 use crate::results::scored::Scored;
 use crate::results::{patients, plots, tiles};
@@ -46,6 +53,12 @@ struct Run {
     splits: Option<HashMap<String, SplitAssignment>>,
     cases: Scored,
     tiles: Option<Scored>,
+    /// The predictions with sites held out, for a run of `train` that made them.
+    unseen: Option<Scored>,
+    /// Its recipe, features and head, unless it is a table that was scored.
+    method: Option<String>,
+    /// Whether its own metrics found that the site predicts the label.
+    is_confounded: bool,
 }
 
 impl Run {
@@ -56,11 +69,17 @@ impl Run {
             Error::file(folder, "holds no predictions. Give a folder that `train` or `evaluate` wrote")
         })?;
         let recipe = file(RECIPE_FILE).map(|path| Recipe::load(&path.to_string_lossy(), &[])).transpose()?;
+        let scored = |name| file(name).map(|path| Scored::read(&path, recipe.as_ref(), &[])).transpose();
+        let of_recipe = |recipe: &Recipe| format!("recipe {}, {} head", recipe.name, recipe.head.kind);
+        let sites = Metrics::read(folder).ok().and_then(|metrics| metrics.sites);
         Ok(Self {
             name,
+            unseen: scored(predictions::UNSEEN_SITES_FILE)?,
+            method: model_of(folder).map(|model| describe_model(&model)).or(recipe.as_ref().map(of_recipe)),
+            is_confounded: sites.as_ref().is_some_and(sites::predicts_label),
             splits: file(SPLITS_FILE).map(|path| read_splits(&path)).transpose()?,
             cases: Scored::read(&table, recipe.as_ref(), &[])?,
-            tiles: file(tiles::FILE_NAME).map(|path| Scored::read(&path, recipe.as_ref(), &[])).transpose()?,
+            tiles: scored(tiles::FILE_NAME)?,
             recipe,
         })
     }
@@ -68,10 +87,7 @@ impl Run {
     /// The method and the classes, in a line.
     fn describe(&self) -> String {
         let classes = self.cases.classes.names().join(", ");
-        match &self.recipe {
-            Some(recipe) => format!("{}, from {}; {classes}", recipe.name, encoder_name(recipe)),
-            None => classes,
-        }
+        self.method.iter().chain([&format!("classes {classes}")]).join("; ")
     }
 
     fn patients(&self) -> HashSet<String> {
@@ -122,7 +138,9 @@ impl Compare {
             facts: runs.iter().map(|run| (run.name.clone(), run.describe())).collect(),
             cautions: Vec::new(),
             levels: levels(&runs),
+            ..ComparisonReport::default()
         };
+        add_sites(&mut report, &runs);
         report.cautions.extend(untested_pairs(&report));
         let json_path = self.output.join(COMPARISON_FILE);
         files::write(&json_path, serde_json::to_vec_pretty(&report).writing(&json_path)?)?;
@@ -146,9 +164,30 @@ impl Compare {
     }
 }
 
-/// The name without its folders, which may name a person.
-fn encoder_name(recipe: &Recipe) -> &str {
-    recipe.encoder.name.rsplit(['/', '\\']).next().unwrap_or_default()
+/// The model that a run trained, or the one that it evaluated if that is still where it was.
+fn model_of(folder: &Path) -> Option<Model> {
+    let mut path = folder.join(model::FILE_NAME);
+    if !path.exists() {
+        let line = BufReader::new(File::open(folder.join(sources::FILE_NAME)).ok()?).lines().next()?.ok()?;
+        let source: SourceRecord = serde_json::from_str(&line).ok()?;
+        path = folder.join(source.model);
+        if !files::content_ids(&path).ok()?.contains(&source.model_content) {
+            return None;
+        }
+    }
+    Model::open(&path, &Cpu::new().ok()?).ok()
+}
+
+/// A recipe names an encoder even when the features were stored or came from a table, so only the model can tell.
+fn describe_model(model: &Model) -> String {
+    let facts = model.facts();
+    let fact = |name: &str| facts.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str());
+    let features = match model.predictor.table_columns() {
+        Some(columns) => format!("{} of a table", counted(columns.names.len(), "column")),
+        None => fact("Encoder").unwrap_or_default().into(),
+    };
+    let Recipe { name, head, .. } = &model.recipe;
+    format!("recipe {name}; features: {features}; {} head: {}", head.kind, fact("Model").unwrap_or_default())
 }
 
 /// One run's predictions at one level: for tiles, for cases or for patients.
@@ -178,17 +217,66 @@ fn levels(runs: &[Run]) -> Vec<ComparisonLevel> {
 }
 
 fn level(unit: Unit, runs: &[RunAtLevel]) -> ComparisonLevel {
-    // The tests are paired, so a patient must have the same number in every run.
+    let comparison = Comparison::of(&paired_outcomes(runs, |_| true), INTERVAL_SEED);
+    ComparisonLevel { unit, runs: runs.iter().map(|run| run.name.into()).collect(), comparison }
+}
+
+/// The outcomes of each run's rows that are `included`. The tests are paired, so a patient has the same number in all.
+fn paired_outcomes(runs: &[RunAtLevel], included: impl Fn(&Prediction) -> bool) -> Vec<Outcomes> {
     let patients = runs.iter().flat_map(|run| run.rows).map(|row| row.case.patient_key()).unique();
     let numbers: BTreeMap<_, _> = patients.zip(0..).collect();
-    let outcomes = runs.iter().map(|run| {
-        let mut outcomes = assessment::outcomes(run.classes, run.rows);
-        let scored = run.rows.iter().filter(|row| row.outcome(run.classes).is_some());
-        outcomes.patient = scored.map(|row| numbers[&row.case.patient_key()]).collect();
-        outcomes
-    });
-    let comparison = Comparison::of(&outcomes.collect_vec(), INTERVAL_SEED);
-    ComparisonLevel { unit, runs: runs.iter().map(|run| run.name.into()).collect(), comparison }
+    let outcomes = |run: &RunAtLevel| {
+        let scored = || run.rows.iter().filter(|row| included(row) && row.outcome(run.classes).is_some());
+        let patient = scored().map(|row| numbers[&row.case.patient_key()]).collect();
+        Outcomes { patient, ..assessment::outcomes(run.classes, scored()) }
+    };
+    runs.iter().map(outcomes).collect()
+}
+
+/// The comparison by case within sites. Nothing unless, in every run, enough patients of different classes share one.
+fn level_within_sites(runs: &[RunAtLevel]) -> Option<ComparisonLevel> {
+    let outcomes = paired_outcomes(runs, |row| strata::site_of(row).is_some());
+    let with_sites =
+        |(run, outcomes): (&RunAtLevel, _)| Stratified { outcomes, ..strata::by_site(run.classes, run.rows) };
+    let stratified = runs.iter().zip(outcomes).map(with_sites).collect_vec();
+    stratified.iter().all(strata::is_matched).then(|| ComparisonLevel {
+        unit: Unit::Case,
+        runs: runs.iter().map(|run| run.name.into()).collect(),
+        comparison: Stratified::compare(&stratified, INTERVAL_SEED),
+    })
+}
+
+/// The runs that have the `table`, each with its rows.
+fn runs_with<'a>(runs: &'a [Run], table: impl Fn(&'a Run) -> Option<&'a Scored>) -> Vec<RunAtLevel<'a>> {
+    let at_level =
+        |run: &'a Run| table(run).map(|Scored { classes, rows, .. }| RunAtLevel { name: &run.name, classes, rows });
+    runs.iter().filter_map(at_level).collect()
+}
+
+/// Adds the comparison on unseen sites, and the one within sites if they predict the label.
+fn add_sites(report: &mut ComparisonReport, runs: &[Run]) {
+    if runs.iter().any(|run| run.is_confounded) {
+        report.within_sites = level_within_sites(&runs_with(runs, |run| Some(&run.cases)));
+        let remedy = if report.within_sites.is_some() {
+            "Go by the comparison within a site."
+        } else {
+            "These predictions do not allow a comparison within a site."
+        };
+        report.cautions.push(format!(
+            "The mix of labels differs between sites, so the pooled comparison also rewards recognising the site. {remedy}"
+        ));
+    }
+    let unseen = runs_with(runs, |run| run.unseen.as_ref());
+    if unseen.is_empty() {
+        return;
+    }
+    let within = level_within_sites(&unseen);
+    report.unseen_scope = if within.is_some() { AucScope::WithinSite } else { AucScope::PooledOverSites };
+    report.unseen_sites = Some(within.unwrap_or_else(|| level(Unit::Case, &unseen)));
+    let lacking = some_of(runs.iter().filter(|run| run.unseen.is_none()).map(|run| &run.name));
+    if !lacking.is_empty() {
+        report.cautions.push(format!("These runs have no predictions on unseen sites: {lacking}."));
+    }
 }
 
 fn untested_pairs(report: &ComparisonReport) -> Option<String> {

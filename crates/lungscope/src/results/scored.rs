@@ -11,6 +11,7 @@ use super::folder::splits::folds_beside;
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, known_text, number};
+use crate::cohort::other_columns::OtherCells;
 use crate::cohort::remarks::RemarkColumns;
 use crate::cohort::{Case, merge_site_spellings};
 use crate::recipe::tree::{Classes, Label, LabelTree, Node};
@@ -22,6 +23,9 @@ const CASE: Spellings = &["case", "id", "slide", "slideid", "sample", "path", "f
 const PREDICTION: Spellings = &["prediction", "predicted", "predictedlabel", "pred", "ypred"];
 const STATUS: Spellings = &["status"];
 const CALL: Spellings = &["call"];
+/// Other programs' tables have their model's outputs, and its folds, under headers that start so.
+const OUTPUT_PREFIXES: [&str; 11] =
+    ["prob", "pred", "logit", "score", "confidence", "entropy", "loss", "correct", "yhat", "fold", "split"];
 /// Probabilities that fall short of 1 by less than this were rounded.
 const ROUNDING: f64 = 0.03;
 
@@ -272,6 +276,12 @@ impl<'a> Columns<'a> {
         }
         let folds = folds_beside(&table.path)?;
         let sites = if site.is_none() { sites_beside(&table.path)? } else { HashMap::new() };
+        let known = [id, patient, site, table.column(STATUS)?, call, self.prediction, Some(self.label)];
+        let others = OtherCells::read(table, patient, |column, header| {
+            let is_output = self.probabilities.iter().any(|given| given.column == column)
+                || OUTPUT_PREFIXES.iter().any(|prefix| key(header).starts_with(prefix));
+            is_output || known.contains(&Some(column)) || self.remarks.is_reader(column)
+        });
         let mut rows = Vec::new();
         for &index in kept {
             let row = &table.rows[index];
@@ -279,12 +289,14 @@ impl<'a> Columns<'a> {
             let prediction = self.prediction(row, &probabilities, classes, problems);
             let mut case = Case {
                 id: row.filled(id).map_or_else(|| format!("row {}", row.line), String::from),
+                line: row.line,
                 label: row.class(self.label).unwrap_or_default().into(),
                 patient: known_text(row.text(patient)).into(),
                 site: crate::cohort::site_of(sites.get(row.text(id)).map_or(row.text(site), String::as_str)).into(),
                 ..Case::default()
             };
             self.remarks.read(row, &mut case.remarks);
+            case.remarks.others = others[index].clone();
             let mut decision = Decision { prediction, probabilities, ..Decision::default() };
             let status = row.filled(status).and_then(|status| Status::from_name(&status.to_lowercase()));
             if let Some(status) = status {

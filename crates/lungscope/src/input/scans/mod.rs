@@ -42,6 +42,8 @@ pub(crate) struct Lesion {
     pub outside: f32,
     /// The scan's slices, in words.
     pub slices: String,
+    /// The scan's format and geometry.
+    pub description: ScanDescription,
     /// For a training case, the same lesion as another reader might have seeded it.
     pub moved: Option<Arc<Lesion>>,
     /// Kept only for a case that is being reported on.
@@ -79,7 +81,8 @@ impl Lesion {
                 views.push((name, picture::grey(&section, settings)));
             }
         }
-        let ScanDescription { format, slices, spacing_mm: [.., gap], .. } = scan.description();
+        let description = scan.description();
+        let ScanDescription { format, slices, spacing_mm: [.., gap], .. } = description;
         Ok(Self {
             seed,
             hu: f32::NAN,
@@ -90,6 +93,7 @@ impl Lesion {
             views,
             outside,
             slices: format!("{format}, {} {gap} mm apart", counted(slices, "slice")),
+            description,
             moved: None,
             scan: None,
         })

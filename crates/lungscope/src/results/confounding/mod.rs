@@ -4,11 +4,14 @@
 //! |---|---|
 //! | Whether the site predicts the label, and the metrics within sites | `sites` |
 //! | Frozen against fixed slides | `preparation` |
+//! | Every other column, and the properties of the files | `variables`, `confounders` |
 //! | Predictions divided by site or by any other variable | `strata` |
 
+mod confounders;
 mod preparation;
 pub(crate) mod sites;
 pub(crate) mod strata;
+mod variables;
 
 use lungscope_report::CohortReport;
 
@@ -33,6 +36,7 @@ pub(super) fn add<'a>(
     report.cautions.extend(cautions::of_declined(rows));
     report.cautions.extend(cautions::of_chance(report.headline_auc(), report.auc_scope()));
     report.cautions.extend(report.sites.iter().flat_map(|sites| sites::cautions(sites, report.overall.macro_auc)));
-    preparation::add(report, classes, whole);
+    preparation::add(report, classes, whole.clone());
+    confounders::add(report, classes, rows, whole);
     report.cautions.extend(others);
 }
