@@ -35,7 +35,7 @@ impl Run<'_> {
                 "split.by_site is off"
             };
             report.cautions.push(format!("There are no figures on unseen sites, since {reason}."));
-            return Ok(None);
+            return Ok(within_site_caution(report));
         }
         let rows = train_by_site()?;
         let tested: HashSet<_> = rows.iter().map(|row| row.case.line).collect();
@@ -98,5 +98,14 @@ fn caution(
     });
     Some(format!(
         "On sites that it had not seen, the model's {name} {change}{chance}.{right} Expect that at a new hospital."
+    ))
+}
+
+/// For a model that was tested on no unseen site, the nearest guide to a new hospital. The report has it already.
+fn within_site_caution(report: &CohortReport) -> Option<String> {
+    let auc = with_interval(report.headline_auc()).filter(|_| report.auc_scope() == AucScope::WithinSite)?;
+    Some(format!(
+        "The mix of labels differed between the model's training sites. Among patients of one site its AUC was {auc}; \
+         expect no more at a new hospital."
     ))
 }
