@@ -18,6 +18,7 @@ mod models;
 mod optimiser;
 mod probe;
 mod resample;
+mod summary;
 mod trainer;
 mod weights;
 
@@ -31,5 +32,6 @@ pub use models::{Architecture, HeadSpec, Pooling, Preprocessing, Projection, Tra
 pub use optimiser::{AdamW, Optimiser};
 pub use probe::{Heatmap, Probe};
 pub use resample::Interpolation;
+pub use summary::LayerSummary;
 pub use trainer::{NetworkTrainer, TrainerSpec};
 pub use weights::{Tensor, Weights};
