@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{Binomial, DiscreteCDF};
 
 use crate::bootstrap::{PatientIndex, Patients, REPLICATES_PER_PASS, ReplicateWeights};
+use crate::comparison::holm;
+use crate::estimate::p_value_over_folds;
 use crate::kappa::{beyond_chance, fleiss_null_variance, informative_patients};
 use crate::{ClassSummary, Estimate, Kappa, Outcomes, Summary};
 
@@ -34,6 +37,34 @@ pub struct ReaderScore {
     pub kappa: Kappa,
     /// Each class, in the order given.
     pub classes: Vec<ReaderClass>,
+    /// Their cases by label and then by rating, in the order of `classes`.
+    #[serde(default)]
+    pub confusion: Vec<Vec<usize>>,
+    /// The test of their accuracy against a model's, if the two share any case.
+    #[serde(default)]
+    pub against_model: Option<ReaderTest>,
+}
+
+/// A reader and a model, on the labelled cases that both answered.
+///
+/// The test is the exact sign test over patients, so that a patient's cases count as one piece of evidence. With one
+/// case for each patient it is McNemar's exact test.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReaderTest {
+    /// How many such cases there are.
+    pub cases: usize,
+    /// The reader's accuracy on them.
+    pub reader_accuracy: f64,
+    /// The model's.
+    pub model_accuracy: f64,
+    /// The patients of whom the reader got more cases right.
+    pub reader_better: usize,
+    /// Those of whom the model did.
+    pub model_better: usize,
+    /// Two-sided, against no difference.
+    pub p_value: f64,
+    /// With Holm's correction over the readers.
+    pub holm_p_value: f64,
 }
 
 /// One reader on one class against all the others: a point on that class's ROC plot.
@@ -71,6 +102,55 @@ impl Agreement {
             readers: readings.readers.iter().map(|(name, ratings)| readings.score(name, ratings, seed)).collect(),
         }
     }
+
+    /// Tests each reader of the same `readings` against a model. `predicted` has its class for each case on which it
+    /// can be judged, and `folds` is as [`Outcomes::folds`].
+    ///
+    /// # Panics
+    /// If a list is shorter than the readings' `truth`.
+    pub fn test_against_model(&mut self, readings: &Readings, predicted: &[Option<usize>], folds: usize) {
+        for (reader, (_, ratings)) in self.readers.iter_mut().zip(&readings.readers) {
+            reader.against_model = ReaderTest::of(readings, ratings, predicted, folds);
+        }
+        let tests = self.readers.iter_mut().filter_map(|reader| reader.against_model.as_mut());
+        for (test, corrected) in holm(tests.map(|test| (test.p_value, test))) {
+            test.holm_p_value = corrected;
+        }
+    }
+}
+
+impl ReaderTest {
+    fn of(readings: &Readings, ratings: &[Option<usize>], predicted: &[Option<usize>], folds: usize) -> Option<Self> {
+        let mut cases = 0;
+        // For each patient, how many cases the reader got right, and how many the model did.
+        let mut right = BTreeMap::<usize, [usize; 2]>::new();
+        for (case, &truth) in readings.truth.iter().enumerate() {
+            if truth.is_some() && ratings[case].is_some() && predicted[case].is_some() {
+                let [reader, model] = right.entry(readings.patient[case]).or_default();
+                *reader += usize::from(ratings[case] == truth);
+                *model += usize::from(predicted[case] == truth);
+                cases += 1;
+            }
+        }
+        if cases == 0 {
+            return None;
+        }
+        let accuracy = |who: usize| right.values().map(|right| right[who]).sum::<usize>() as f64 / cases as f64;
+        let reader_better = right.values().filter(|[reader, model]| reader > model).count();
+        let model_better = right.values().filter(|[reader, model]| reader < model).count();
+        let tail = Binomial::new(0.5, (reader_better + model_better) as u64).ok()?;
+        let exact = (2.0 * tail.cdf(reader_better.min(model_better) as u64)).min(1.0);
+        let p_value = p_value_over_folds(exact, folds);
+        Some(Self {
+            cases,
+            reader_accuracy: accuracy(0),
+            model_accuracy: accuracy(1),
+            reader_better,
+            model_better,
+            p_value,
+            holm_p_value: p_value,
+        })
+    }
 }
 
 impl Readings {
@@ -83,13 +163,14 @@ impl Readings {
         let (truth, predicted, patient) = (0..self.truth.len()).filter_map(rated).collect();
         let outcomes =
             Outcomes { classes: self.classes.clone(), truth, predicted, probabilities: None, patient, folds: 0 };
-        let Summary { cases, accuracy, kappa, classes, .. } = Summary::of(&outcomes, seed);
+        let Summary { cases, accuracy, kappa, classes, confusion, .. } = Summary::of(&outcomes, seed);
         let point = |class: ClassSummary| ReaderClass {
             name: class.name,
             sensitivity: class.recall,
             specificity: class.specificity,
         };
-        ReaderScore { name: name.to_owned(), cases, accuracy, kappa, classes: classes.into_iter().map(point).collect() }
+        let classes = classes.into_iter().map(point).collect();
+        ReaderScore { name: name.to_owned(), cases, accuracy, kappa, classes, confusion, against_model: None }
     }
 }
 

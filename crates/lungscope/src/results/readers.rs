@@ -1,12 +1,12 @@
-//! Human readers, against the labels and against each other.
+//! Human readers, against the labels, each other and the model.
 
 use itertools::Itertools;
 use lungscope_report::CohortReport;
 use lungscope_stats::{Agreement, Readings};
 
 use super::assessment::{INTERVAL_SEED, patient_numbers};
-use super::predictions::Prediction;
-use crate::recipe::tree::{Classes, LabelTree, Node};
+use super::predictions::{Prediction, folds_of};
+use crate::recipe::tree::{Classes, LabelTree, Node, likeliest};
 
 /// Adds the agreement of human readers with the labels and with each other, overall and on each decision.
 pub(super) fn add_readers(report: &mut CohortReport, classes: &Classes, rows: &[Prediction]) {
@@ -17,11 +17,20 @@ pub(super) fn add_readers(report: &mut CohortReport, classes: &Classes, rows: &[
     }
     let tree = &classes.tree;
     let all_rows = rows.iter().collect_vec();
-    report.readers = Some(agreement(&all_rows, &readers, tree, classes.names(), |label| classes.leaf_of(label)));
+    // The model is not judged on a label that it has no class for, though a reader is.
+    let predicted = rows.iter().map(|row| row.outcome(classes).map(|(_, predicted)| predicted)).collect_vec();
+    let class_of = |label| classes.leaf_of(label);
+    report.readers = Some(agreement(&all_rows, &readers, &predicted, tree, classes.names(), class_of));
     for decision in classes.decisions.iter().take(report.decisions.len()) {
         let branch_of = |label| classes.branch_of(decision, label);
         let beneath = rows.iter().filter(|row| row.label.and_then(branch_of).is_some()).collect_vec();
-        let agreement = agreement(&beneath, &readers, tree, classes.branch_names(decision), branch_of);
+        let predicted_branch = |row: &&Prediction| {
+            let probabilities = &row.decision.probabilities;
+            let is_judged = row.label.is_some_and(|label| classes.covers(label)) && !probabilities.is_empty();
+            is_judged.then(|| likeliest(&decision.probabilities(probabilities)))
+        };
+        let predicted = beneath.iter().map(predicted_branch).collect_vec();
+        let agreement = agreement(&beneath, &readers, &predicted, tree, classes.branch_names(decision), branch_of);
         report.decision_readers.push((classes.decision_name(decision), agreement));
     }
 }
@@ -30,6 +39,7 @@ pub(super) fn add_readers(report: &mut CohortReport, classes: &Classes, rows: &[
 fn agreement(
     rows: &[&Prediction],
     readers: &[&String],
+    predicted: &[Option<usize>],
     tree: &LabelTree,
     mut class_names: Vec<String>,
     index_of: impl Fn(Node) -> Option<usize>,
@@ -57,5 +67,8 @@ fn agreement(
         ratings_by_reader.push((reader.clone(), ratings.collect()));
     }
     let patient = patient_numbers(rows.iter().map(|row| &row.case));
-    Agreement::of(&Readings { classes: class_names, truth, patient, readers: ratings_by_reader }, INTERVAL_SEED)
+    let readings = Readings { classes: class_names, truth, patient, readers: ratings_by_reader };
+    let mut agreement = Agreement::of(&readings, INTERVAL_SEED);
+    agreement.test_against_model(&readings, predicted, folds_of(rows.iter().copied()));
+    agreement
 }
