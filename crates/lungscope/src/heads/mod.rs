@@ -19,6 +19,7 @@ mod casewise;
 mod classical;
 mod linear;
 mod mean;
+pub(crate) mod methods;
 mod predictor;
 pub(crate) mod recipes;
 pub(crate) mod shared;
@@ -27,6 +28,8 @@ mod tile;
 pub(crate) mod tilewise;
 mod trainer;
 
+use lungscope_report::{LayerTable, Methods};
+use methods::DescribedModel;
 pub(crate) use predictor::{Predictor, RunningPrediction, Scores, TileClasses, TileView, predict, vote};
 use recipes::{Registration, register};
 use storage::{Damage, StoredHead};
@@ -79,4 +82,13 @@ pub(crate) trait Head: Sync {
 
     /// The reverse of [`Predictor::save`].
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage>;
+
+    /// Adds its paragraph to a paper's methods section: how features become probabilities, and how that was trained.
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods);
+
+    /// The layers of the model's networks.
+    fn layer_tables(&self, model: &DescribedModel) -> Vec<LayerTable> {
+        let classes = self.capabilities().labels_tiles.then_some(model.classes.leaves.len());
+        Vec::from_iter(model.encoder_table(classes))
+    }
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::base::context::Context;
 use crate::base::error::{Error, Result, some_of};
-use crate::base::files::Lock;
+use crate::base::files::{self, Lock};
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 use crate::cohort::split::{Partition, SplitAssignment};
@@ -24,8 +24,10 @@ use crate::results::cohort_table::CohortCase;
 use crate::results::folder::{prepare, sources};
 use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
+use crate::results::publication::flow::{self, SheetCounts};
+use crate::results::publication::{self, development, methods, profile, table_one};
 use crate::results::tiles::{self, TilePredictions};
-use crate::results::{cautions, cohort_table, coverage};
+use crate::results::{analyses, cautions, cohort_table, coverage};
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +53,8 @@ struct TestCohort {
     tile_labels: TileLabelsByLine,
     /// The id and the error of each case that could not be read.
     failures: Vec<(String, Error)>,
+    /// Without the failures, which are not all known yet.
+    sheet_counts: SheetCounts,
 }
 
 /// The model's predictions for the cases that could be read.
@@ -81,6 +85,9 @@ impl Evaluate {
         tiles::publish(&self.output, &mut report, &by_tile, 0, &model.classes, &model.recipe)?;
         report.cautions.extend(doubts);
         add_cohort_description(&mut report, &model, &rows, &tile_counts, &cohort.tile_labels);
+        let sheet_counts = SheetCounts { failed: cohort.failures.len(), ..cohort.sheet_counts };
+        self.add_publication(&mut report, &model, &rows, sheet_counts, context)?;
+        publication::write_methods(&self.output, &report.publication.methods)?;
         sources::replace(&self.output, [self.model.as_path(); 2], rows.iter().map(|row| &row.case), context)?;
         assessment::publish(&self.output, &model.classes, &rows, report, cohort.failures)
     }
@@ -90,7 +97,9 @@ impl Evaluate {
         let tree = &model.classes.tree;
         let mut sheet = Sheet::read(&self.sheet, &model.recipe, &self.supplements.by)?;
         self.supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
+        let listed = sheet.cases.len();
         sheet.leave_out_unlabelled_rows(context.progress);
+        let sheet_counts = SheetCounts { listed, unlabelled: listed - sheet.cases.len(), ..SheetCounts::default() };
         model.narrow_rows(&mut sheet.cases);
         label_from_annotations(&mut sheet, &model.recipe, tree);
 
@@ -107,12 +116,12 @@ impl Evaluate {
             TileLabelsByLine::new()
         });
         Error::check_table(&sheet.path, problems)?;
-        Ok(TestCohort { sheet, tile_labels, failures })
+        Ok(TestCohort { sheet, tile_labels, failures, sheet_counts })
     }
 
     /// Adds the cases that cannot be read to the cohort's failures. Fails if none can be read.
     fn predict(&self, model: &Model, cohort: &mut TestCohort, context: &Context) -> Result<Predictions> {
-        let TestCohort { sheet, tile_labels, failures } = cohort;
+        let TestCohort { sheet, tile_labels, failures, .. } = cohort;
         let inference = Inference::new(model, &sheet.cases, self.encoder.as_deref(), context)?;
         inference.announce_cost(&sheet.cases)?;
         let predict = |case: &Case| -> Result<_> {
@@ -140,6 +149,44 @@ impl Evaluate {
             return Err(Error::Table { path: sheet.path.clone(), problems });
         }
         Ok(predictions)
+    }
+
+    /// Adds the parts for a paper to a `report` that is otherwise complete.
+    fn add_publication(
+        &self,
+        report: &mut CohortReport,
+        model: &Model,
+        rows: &[Prediction],
+        sheet_counts: SheetCounts,
+        context: &Context,
+    ) -> Result<()> {
+        let Model { recipe, classes, .. } = model;
+        let model_file = sources::model_file(&self.model);
+        let publication = &mut report.publication;
+        publication.model_content = files::content_id(&model_file)?;
+        publication.flow = flow::of_external_test(sheet_counts, rows, classes);
+        publication.cohort =
+            profile::of(&rows.iter().map(|row| &row.case).collect_vec(), &classes.tree, &recipe.markers);
+        publication.networks = methods::layer_tables(model)?;
+        publication.probability_by_label = analyses::probability_by_label(classes, rows);
+        let external = ("External", &publication.cohort);
+        let development_methods = match development::read(&model_file, &publication.model_content) {
+            Ok(metrics) => {
+                publication.internal = Some(development::internal_validation(&metrics));
+                let development = metrics.publication;
+                publication.table_one = table_one::of(&[("Development", &development.cohort), external]);
+                Some(development.methods)
+            }
+            Err(cause) => {
+                let note = format!("The development cohort and its validation are not in this report. {cause}");
+                context.progress.note(&note);
+                publication.table_one = table_one::of(&[external]);
+                publication.development_note = Some(note);
+                None
+            }
+        };
+        report.publication.methods = methods::of_external_test(model, development_methods, report)?;
+        Ok(())
     }
 }
 

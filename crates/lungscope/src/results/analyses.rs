@@ -1,17 +1,19 @@
-//! A cohort's further analyses: subgroups, and variants of a model.
+//! A cohort's further analyses: subgroups, probabilities by label, and variants of a model.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use lungscope_report::{Ablation, CohortReport, MetricTable, Subgroups};
-use lungscope_stats::{Comparison, Estimate, Outcomes, Summary};
+use lungscope_report::{Ablation, CohortReport, MetricTable, ProbabilityByLabel, Subgroups};
+use lungscope_stats::{Comparison, Estimate, KruskalWallis, Outcomes, Quartiles, Summary};
 
 use super::assessment::{INTERVAL_SEED, decision_outcomes, outcomes, overall};
-use super::predictions::Prediction;
+use super::predictions::{Prediction, folds_of};
 use crate::recipe::tree::Classes;
 
 /// A column with more values is an identifier, or a number that has not been grouped.
 const MOST_GROUPS: usize = 60;
+const MEMBER_METRICS: [&str; 6] =
+    ["Accuracy", "Macro AUC", "Macro F1", "Cohen’s kappa", "Macro precision", "Macro recall"];
 
 pub(super) fn add_subgroups(report: &mut CohortReport, classes: &Classes, rows: &[Prediction]) {
     // By column, and then by value in lower case: the value as it was first spelt, and its rows.
@@ -31,6 +33,31 @@ pub(super) fn add_subgroups(report: &mut CohortReport, classes: &Classes, rows: 
         let values = groups.into_values().map(|(value, group)| (value.clone(), overall(classes, group)));
         report.subgroups.push(Subgroups { column: column.clone(), values: values.collect() });
     }
+}
+
+/// For each class, its probability by the true label, whether or not the model has a class for that label.
+pub(crate) fn probability_by_label(classes: &Classes, rows: &[Prediction]) -> Vec<ProbabilityByLabel> {
+    // By label, in the order of the tree with any other last, and then by patient.
+    let mut labels = BTreeMap::<_, BTreeMap<String, Vec<&[f64]>>>::new();
+    for row in rows.iter().filter(|row| !row.case.label.is_empty() && !row.decision.probabilities.is_empty()) {
+        let patients = labels.entry((row.label.unwrap_or(usize::MAX), row.label_name(classes))).or_default();
+        patients.entry(row.case.patient_key()).or_default().push(&row.decision.probabilities);
+    }
+    if !(2..=MOST_GROUPS).contains(&labels.len()) {
+        return Vec::new();
+    }
+    let of_class = |(class, name): (usize, String)| {
+        // A patient's cases are not independent, so each patient counts once, with their mean.
+        let mean = |cases: &Vec<&[f64]>| cases.iter().map(|case| case[class]).sum::<f64>() / cases.len() as f64;
+        let means = labels.values().map(|patients| patients.values().map(mean).collect_vec()).collect_vec();
+        let quartiles = labels.keys().zip(&means);
+        let quartiles = quartiles.filter_map(|((_, label), means)| Some((label.to_string(), Quartiles::of(means)?)));
+        let test = if folds_of(rows) > 1 { None } else { KruskalWallis::of(&means) };
+        ProbabilityByLabel { class: name, labels: quartiles.collect(), test }
+    };
+    // Of two classes, either says all that the other would.
+    let skipped = usize::from(classes.leaves.len() == 2);
+    classes.names().into_iter().enumerate().skip(skipped).map(of_class).collect()
 }
 
 /// Variants with their predictions for the same cases in the same order. The first is the model itself.
@@ -63,7 +90,14 @@ pub(super) fn members_and_ensemble(
     let count = members_by_row.iter().map(|members| members.len()).min().filter(|&count| count > 1)?;
     let metrics = |outcomes: &Outcomes| {
         let summary = Summary::of(outcomes, INTERVAL_SEED);
-        vec![summary.accuracy, summary.macro_auc, summary.macro_f1, summary.kappa.estimate]
+        vec![
+            summary.accuracy,
+            summary.macro_auc,
+            summary.macro_f1,
+            summary.kappa.estimate,
+            summary.macro_precision,
+            summary.macro_recall,
+        ]
     };
     let metrics_by_member = (0..count).map(|member| {
         let rows = || members_by_row.iter().map(|members| &members[member]);
@@ -79,9 +113,9 @@ pub(super) fn members_and_ensemble(
     Some(MetricTable {
         title: format!("Ensemble and its members, by {unit}"),
         note: "The small numbers beside the members' mean are their minimum and maximum, not an interval.".into(),
-        columns: ["Accuracy", "Macro AUC", "Macro F1", "Cohen’s kappa"].map(String::from).into(),
+        columns: MEMBER_METRICS.map(String::from).into(),
         rows: vec![
-            (format!("Mean of {count} members"), (0..4).map(mean).collect()),
+            (format!("Mean of {count} members"), (0..MEMBER_METRICS.len()).map(mean).collect()),
             ("Ensemble".into(), metrics(ensemble)),
         ],
     })

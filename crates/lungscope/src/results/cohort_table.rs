@@ -72,7 +72,7 @@ fn counts(values: &[f64], marker: &Marker) -> Vec<usize> {
         .collect()
 }
 
-fn heading(split: SplitAssignment) -> String {
+pub(super) fn heading(split: SplitAssignment) -> String {
     match split {
         SplitAssignment::Fold(fold) => format!("Fold {fold}"),
         SplitAssignment::Partition(Partition::Train) => "Training".into(),

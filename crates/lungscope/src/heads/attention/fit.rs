@@ -106,9 +106,8 @@ impl AttentionTrainer<'_> {
         self.setup.context.stage(stage, epochs, || jobs.par_iter().with_max_len(1).map(train).collect())
     }
 
-    /// Whether it learns to find tumour among benign tiles. A scan's views all show its lesion, so on CT it does not.
     pub fn dilutes(&self) -> bool {
-        self.config.dilution > 0.0 && !self.setup.recipe.is_for_ct() && self.classes.has_benign_and_tumour()
+        self.config.dilutes(self.setup.recipe, &self.classes)
     }
 
     /// The benign cases whose tiles may dilute the other cases at this decision.

@@ -17,7 +17,7 @@ use crate::heads::shared::scaling::Scaling;
 use crate::recipe::tree::LabelTree;
 
 /// A smaller sample would too often miss a small tumour.
-const FEWEST_TILES: usize = 8;
+pub(super) const FEWEST_TILES: usize = 8;
 
 pub(super) struct MemberTraining<'a> {
     pub cases: &'a [Labelled<'a>],

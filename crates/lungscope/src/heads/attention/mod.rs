@@ -7,13 +7,16 @@ mod checkpoint;
 mod dilution;
 mod fit;
 mod member;
+mod methods;
 mod predict;
 mod save;
 
+use lungscope_report::{LayerTable, Methods};
 use predict::AttentionPredictor;
 use serde::{Deserialize, Serialize};
 
 use super::casewise::{self, CasewiseConfig};
+use super::methods::DescribedModel;
 use super::shared::bags::{self, Bags};
 use super::storage::{Damage, StoredHead};
 use super::{CaseCache, CaseSize, Dataset, Head, InitModel, Predictor, Setup, Task, Trainer};
@@ -72,6 +75,13 @@ impl Default for AttentionConfig {
     }
 }
 
+impl AttentionConfig {
+    /// Whether it learns to find tumour among benign tiles. A scan's views all show its lesion, so on CT it does not.
+    fn dilutes(&self, recipe: &Recipe, classes: &Classes) -> bool {
+        self.dilution > 0.0 && !recipe.is_for_ct() && classes.has_benign_and_tumour()
+    }
+}
+
 impl Head for AttentionConfig {
     fn capabilities(&self) -> Capabilities {
         Capabilities { uses_markers: true, ..Capabilities::default() }
@@ -126,6 +136,14 @@ impl Head for AttentionConfig {
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
         Ok(Box::new(save::load(&stored, self.casewise.ensemble)?))
+    }
+
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods) {
+        methods::describe(self, model, methods);
+    }
+
+    fn layer_tables(&self, model: &DescribedModel) -> Vec<LayerTable> {
+        methods::layer_tables(model)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the heads that learn from each case's label, on frozen features, have in common: one classifier for each
 //! decision of the label tree, standardised features, markers, and random shifts against site effects.
 
+mod methods;
 mod shift;
 
 use itertools::{Itertools, izip};

@@ -20,7 +20,7 @@ use crate::heads::{
     Ablation, CalibrationCase, CohortBags, FitResult, FoldFit, Predictor, Task, Trainer, Variant, calibration_rows,
 };
 
-const INNER_FOLDS: usize = 5;
+pub(super) const INNER_FOLDS: usize = 5;
 /// About so many tiles fit the classifier of single tiles.
 const FITTED_TILES: usize = 2048;
 

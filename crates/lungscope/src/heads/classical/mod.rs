@@ -2,13 +2,16 @@
 
 mod dataset;
 mod fit;
+mod methods;
 mod predict;
 mod save;
 
+use lungscope_report::{LayerTable, Methods};
 use lungscope_stats::ClassifierKind;
 pub(super) use predict::ClassicalPredictor;
 use serde::{Deserialize, Serialize};
 
+use super::methods::DescribedModel;
 use super::storage::{Damage, StoredHead};
 use super::tilewise::TilePredictor;
 use super::{CaseCache, Dataset, Head, InitModel, Predictor, Setup};
@@ -134,5 +137,13 @@ impl Head for ClassicalConfig {
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
         Ok(Box::new(save::load(&stored, self)?))
+    }
+
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods) {
+        methods::describe(self, model, methods);
+    }
+
+    fn layer_tables(&self, model: &DescribedModel) -> Vec<LayerTable> {
+        Vec::from_iter(methods::layer_table_of(self, model))
     }
 }

@@ -2,8 +2,10 @@
 
 mod fit;
 
+use lungscope_report::Methods;
 use serde::{Deserialize, Serialize};
 
+use super::methods::DescribedModel;
 use super::recipes::KIND;
 use super::storage::{Damage, StoredHead};
 use super::tilewise::{self, TileStores, TileTraining, TilewiseConfig};
@@ -84,6 +86,16 @@ impl Head for LinearConfig {
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
         tilewise::load(&stored, self.tilewise.ensemble)
+    }
+
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods) {
+        let noun = model.tile_noun();
+        let standardised = if self.standardise { " standardised" } else { "" };
+        methods.begin_paragraph(format!(
+    "The encoder was frozen, and a linear layer on its{standardised} features was trained to classify single {noun}s."
+));
+        let optimiser = self.tilewise.descent.describe_adamw(methods);
+        self.tilewise.describe_training(model, optimiser, methods);
     }
 }
 

@@ -4,9 +4,11 @@
 mod fit;
 mod predict;
 
+use lungscope_report::Methods;
 use serde::{Deserialize, Serialize};
 
 use super::casewise::{self, CasewiseConfig};
+use super::methods::DescribedModel;
 use super::shared::bags::{self, Bags};
 use super::storage::{Damage, StoredHead};
 use super::{CaseCache, CaseSize, Dataset, Head, InitModel, Predictor, Setup, Task, Trainer};
@@ -55,6 +57,12 @@ impl Head for MeanConfig {
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
         Ok(Box::new(predict::MeanPredictor::load(&stored, self.casewise.ensemble)?))
+    }
+
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods) {
+        let features = self.casewise.describe_features(model);
+        methods.begin_paragraph(format!("{features} were averaged and classified by a linear layer."));
+        self.casewise.describe_training(model, 0, methods);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::cohort::markers::MarkerValues;
 use crate::recipe::{Marker, MarkerKind};
 
 /// Assays report zero, which has no logarithm.
-const LOWEST_MARKER: f64 = 0.01;
+pub(crate) const LOWEST_MARKER: f64 = 0.01;
 /// No value counts for more deviations than this, so that a mistyped one cannot count without limit.
 const REACH: f64 = 4.0;
 /// A value that fewer of the decision's training cases have is not used.

@@ -3,11 +3,14 @@
 mod activation_cache;
 mod checkpoint;
 mod fit;
+mod methods;
 mod network;
 
 use lungscope_nn::Optimiser;
+use lungscope_report::Methods;
 use serde::{Deserialize, Serialize};
 
+use super::methods::DescribedModel;
 use super::storage::{Damage, StoredHead};
 use super::tilewise::{self, TileStores, TileTraining, TilewiseConfig};
 use super::{CaseCache, CaseSize, Dataset, Head, InitModel, Predictor, Setup, Task, Trainer};
@@ -132,6 +135,10 @@ impl Head for TileConfig {
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
         tilewise::load(&stored, self.tilewise.ensemble)
+    }
+
+    fn describe_methods(&self, model: &DescribedModel, methods: &mut Methods) {
+        methods::describe(self, model, methods);
     }
 }
 

@@ -4,6 +4,7 @@
 mod dataset;
 mod epochs;
 pub(crate) mod grad_cam;
+mod methods;
 mod overlap;
 pub(crate) mod patterns;
 mod predict;
