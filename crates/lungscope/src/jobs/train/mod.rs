@@ -7,7 +7,7 @@
 //! | Choose the classes, and assign the patients to folds | `plan`, `assign`, `warm_start` |
 //! | Let the head read the cases, cross-validate it, and build the model | `fit` |
 //! | Try the settings of `--search`, repeat the validation, and permute the labels | `candidates`, `retraining` |
-//! | Describe the result | `report`, `unseen_sites` |
+//! | Describe the result | `report`, `unseen_sites`, `publication` |
 //! | Save the model without ever losing one | `finish` |
 //!
 //! `sharding` lets a cluster's nodes share the reading and the fitting.
@@ -19,6 +19,7 @@ mod finish;
 mod fit;
 mod origin;
 mod plan;
+mod publication;
 mod report;
 mod resolve;
 mod retraining;
@@ -31,6 +32,7 @@ use std::path::PathBuf;
 use candidates::Datasets;
 use fit::{Run, Trained};
 use plan::Planner;
+use publication::CohortCounts;
 use resolve::Resolved;
 use sharding::Sharding;
 
@@ -47,6 +49,7 @@ use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
 use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
+use crate::results::publication::flow::SheetCounts;
 use crate::results::{predictions, tiles};
 
 /// The folder, within the output, that holds what has been trained until the run is finished.
@@ -101,7 +104,7 @@ impl Train {
         if let Some(caution) = init_model.and_then(report::unrecognised_patients) {
             context.progress.note(&caution);
         }
-        let Resolved { recipe, cohort, features } = Resolved::new(self, init_model, context)?;
+        let Resolved { recipe, cohort, features, sheet_counts } = Resolved::new(self, init_model, context)?;
         let recipe = &recipe;
         let head = &*head_of(recipe)?;
         let context = &with_fitting_precision(context, &recipe.tiles);
@@ -134,11 +137,19 @@ impl Train {
             labels_from_sheet: self.recipe.labels.is_empty(),
         };
         let trained = run.fit(&datasets, &sharding)?;
-        Ok(self.publish(&run, trained, failures)?)
+        let counts =
+            CohortCounts { sheet: SheetCounts { failed: failures.len(), ..sheet_counts }, sizes: datasets.sizes() };
+        Ok(self.publish(&run, trained, failures, &counts)?)
     }
 
     /// Writes the model and every result. The model takes its name last, so that a folder with a model is complete.
-    fn publish(&self, run: &Run, trained: Trained, failures: Vec<(String, Error)>) -> Result<Assessment> {
+    fn publish(
+        &self,
+        run: &Run,
+        trained: Trained,
+        failures: Vec<(String, Error)>,
+        counts: &CohortCounts,
+    ) -> Result<Assessment> {
         let Trained { model, recipe, mut report, rows, unseen_site_rows, tile_predictions } = trained;
         let context = run.setup.context;
         self.stage(&model)?;
@@ -148,6 +159,7 @@ impl Train {
         splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
         let cases = rows.iter().map(|row| &row.case);
         sources::replace(&self.output, [&self.model_path(), &self.staged_path()], cases, context)?;
+        self.add_publication(run, &mut report, &model, &rows, counts)?;
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, failures)?;
         self.finish()?;
         Ok(assessment)

@@ -19,11 +19,14 @@ use crate::input::Source;
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::recipe::tree::LabelTree;
+use crate::results::publication::flow::SheetCounts;
 
 pub(super) struct Resolved {
     pub recipe: Recipe,
     pub cohort: OpenedCohort,
     pub features: FeatureOrigin,
+    /// Without the failures, which are not all known yet.
+    pub sheet_counts: SheetCounts,
 }
 
 /// A cohort whose files' headers have been read.
@@ -47,16 +50,21 @@ impl Resolved {
         }
         let recipe = job.supplements.with_clinical_columns(recipe, &job.sheet)?;
         let mut sheet = read_sheet(job, &recipe, context.progress)?;
+        let listed = sheet.cases.len();
+        sheet.leave_out_unlabelled_rows(context.progress);
+        let labelled = sheet.cases.len();
         let recipe = with_labels(recipe, &sheet);
         let tree = recipe.tree()?;
         label_from_annotations(&mut sheet, &recipe, &tree);
         drop_classes(&mut sheet, &recipe, &tree, context.progress);
+        let sheet_counts =
+            SheetCounts { listed, unlabelled: listed - labelled, dropped: labelled - sheet.cases.len(), failed: 0 };
 
         let (mut cohort, stored) = open_files(sheet, &recipe, &tree, context);
         let stored = stored.into_iter().map(|(case, bag)| (&cohort.sheet.cases[case], bag)).collect_vec();
         let has_slides = cohort.cases.cases.iter().any(|entry| entry.case.has_pixels() && entry.case.path.exists());
         let features = FeatureOrigin::agree(&stored, has_slides, &recipe, init_model, context, &mut cohort.problems)?;
-        Ok(Self { recipe: features.applied_to(recipe), cohort, features })
+        Ok(Self { recipe: features.applied_to(recipe), cohort, features, sheet_counts })
     }
 }
 
@@ -93,7 +101,6 @@ fn read_sheet(job: &Train, recipe: &Recipe, progress: &dyn Progress) -> Result<S
             sheet.problems.push(format!("has several rows of these TCGA patients: {shared}. {remedy}"));
         }
     }
-    sheet.leave_out_unlabelled_rows(progress);
     Ok(sheet)
 }
 
