@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
@@ -22,11 +23,10 @@ def ask(example):
     return run
 
 
-def summarise(ask, truth, predicted, probabilities, patient):
+def summarise(ask, truth, predicted, probabilities, patient, folds=0):
     classes = [str(index) for index in range(probabilities.shape[1])]
-    return ask(
-        summary=dict(classes=classes, truth=truth, predicted=predicted, probabilities=probabilities, patient=patient)
-    )
+    cases = dict(truth=truth, predicted=predicted, probabilities=probabilities, patient=patient)
+    return ask(summary=dict(cases, classes=classes, folds=folds))
 
 
 def same(estimate, expected):
@@ -72,21 +72,120 @@ def test_metrics_equal_scikit_learns(ask, cases, classes, true_classes, predicte
         for name, expected in zip(["precision", "recall", "f1"], means[:3], strict=True):
             assert same(ours[f"{average}_{name}"], expected), (average, name)
 
+    assert same(ours["brier_score"], metrics.brier_score_loss(truth, probabilities, labels=range(classes)))
+
     aucs = []
+    average_precisions = []
     each = metrics.precision_recall_fscore_support(truth, predicted, labels=range(classes), zero_division=np.nan)
     for index, one in enumerate(ours["classes"]):
         precision, recall, f1, support = (column[index] for column in each)
         assert same(one["precision"], precision) and same(one["recall"], recall) and same(one["f1"], f1)
         assert one["support"] == support
         assert same(one["specificity"], metrics.recall_score(truth != index, predicted != index, zero_division=np.nan))
+        assert same(one["npv"], metrics.precision_score(truth != index, predicted != index, zero_division=np.nan))
+        assert same(one["brier_score"], metrics.brier_score_loss(truth == index, probabilities[:, index], pos_label=1))
         if 0 < support < cases:
+            average_precisions.append(metrics.average_precision_score(truth == index, probabilities[:, index]))
+            assert same(one["average_precision"], average_precisions[-1])
+            check_precision_recall_curve(one["precision_recall"], truth == index, probabilities[:, index])
             aucs.append(metrics.roc_auc_score(truth == index, probabilities[:, index]))
             curve = np.c_[metrics.roc_curve(truth == index, probabilities[:, index], drop_intermediate=False)[:2]]
             assert same(one["auc"], aucs[-1])
             assert all(np.abs(curve - [point["fpr"], point["tpr"]]).sum(axis=1).min() < 1e-12 for point in one["roc"])
         else:
-            assert one["auc"]["value"] is None
+            undefined = [one["auc"], one["average_precision"], one["calibration"]["slope"]]
+            assert all(estimate["value"] is None for estimate in [*undefined, one["calibration"]["intercept"]])
+            assert one["precision_recall"] == one["decision_curve"] == []
     assert same(ours["macro_auc"], np.mean(aucs) if aucs else np.nan)
+    assert same(ours["macro_average_precision"], np.mean(average_precisions) if aucs else np.nan)
+
+
+def check_precision_recall_curve(ours, positive, score):
+    precision, recall, _ = metrics.precision_recall_curve(positive, score)
+    for point in ours:
+        # Of the thresholds with one recall, the highest has the best precision.
+        assert point["precision"] == pytest.approx(precision[np.isclose(recall, point["recall"])].max())
+    assert ours[-1]["recall"] == 1
+    assert len(ours) == len(set(recall)) - 1 if positive.sum() <= 200 else len(ours) <= 200
+
+
+def miscalibrated(patients, rows_a_patient, slope, intercept):
+    """Labels, a model's probabilities of class 1, and patients, each of whose rows are much alike."""
+    random = np.random.default_rng(patients)
+    patient = np.repeat(np.arange(patients), rows_a_patient)
+    risk = random.normal(-0.5, 1.5, patients)
+    truth = (random.random(patients) < special.expit(risk)).astype(int)[patient]
+    logit = (risk[patient] + 0.3 * random.normal(size=len(patient)) - intercept) / slope
+    return truth, special.expit(logit), patient
+
+
+@pytest.mark.parametrize(
+    "patients, rows_a_patient, slope, intercept, decimals, folds",
+    [
+        pytest.param(300, 1, 1, 0, 15, 0, id="calibrated"),
+        pytest.param(30, 1, 3, 0.5, 15, 0, id="few and timid"),
+        pytest.param(200, 1, 0.1, 0, 15, 0, id="far too sure"),
+        pytest.param(200, 1, -1, 4, 15, 0, id="reversed and shifted"),
+        pytest.param(200, 1, 0.4, 0, 1, 0, id="probabilities of 0 and 1"),
+        pytest.param(80, 25, 0.7, -1, 15, 0, id="tiles"),
+        pytest.param(80, 3, 0.7, -1, 15, 5, id="cross-validated"),
+    ],
+)
+def test_calibration_equals_statsmodels(ask, patients, rows_a_patient, slope, intercept, decimals, folds):
+    truth, score, patient = miscalibrated(patients, rows_a_patient, slope, intercept)
+    score = score.round(decimals)
+    summary = summarise(ask, truth, (score > 0.5).astype(int), np.c_[1 - score, score], patient, folds)
+    ours = summary["classes"][1]["calibration"]
+
+    clipped = score.clip(1e-6, 1 - 1e-6)
+    assert ours["clipped"] == (clipped != score).sum()
+    logit = special.logit(clipped)
+    t = stats.t.ppf(0.975, np.bincount(truth).min() // rows_a_patient - 1)
+    inflation = 1 + folds / (folds - 1) if folds else 1
+    models = dict(
+        slope=sm.GLM(truth, sm.add_constant(logit), sm.families.Binomial()),
+        intercept=sm.GLM(truth, np.ones(len(truth)), sm.families.Binomial(), offset=logit),
+    )
+    for name, model in models.items():
+        fit = model.fit(tol=1e-13)
+        clustered = model.fit(tol=1e-13, cov_type="cluster", cov_kwds=dict(groups=patient, use_correction=False))
+        margin = t * np.sqrt(inflation * max(fit.bse[-1] ** 2, clustered.bse[-1] ** 2 * patients / (patients - 1)))
+        expected = fit.params[-1] + np.array([0, -margin, margin])
+        assert [ours[name][part] for part in ("value", "low", "high")] == pytest.approx(expected, abs=1e-5), name
+
+
+def test_net_benefit_follows_from_scikit_learns_confusion_matrices(ask):
+    truth, score, patient = miscalibrated(400, 1, 0.8, 0)
+    # Rounding puts every probability on a threshold.
+    score = score.round(2)
+    curve = summarise(ask, truth, truth, np.c_[1 - score, score], patient)["classes"][1]["decision_curve"]
+    assert [point["threshold"] for point in curve] == [step / 100 for step in range(1, 100)]
+    for point in curve:
+        threshold = point["threshold"]
+        for name, treated in [("model", score >= threshold), ("treat_all", score >= 0)]:
+            false_positives, true_positives = metrics.confusion_matrix(truth, treated, normalize="all")[:, 1]
+            assert point[name] == pytest.approx(true_positives - false_positives * threshold / (1 - threshold))
+
+
+@pytest.mark.parametrize("rows_a_patient", [2, 40])
+def test_intervals_of_probabilities_are_close_to_scipys_bootstrap(ask, rows_a_patient):
+    truth, score, patient = miscalibrated(300, rows_a_patient, 1, 0)
+    predicted = (score > 0.5).astype(int)
+    ours = summarise(ask, truth, predicted, np.c_[1 - score, score], patient)["classes"][1]
+    assert same(ours["average_precision"], metrics.average_precision_score(truth, score))
+
+    def statistic(*drawn):
+        weight = np.bincount(np.concatenate(drawn), minlength=300)[patient]
+        return [
+            np.average(truth[predicted == 0] == 0, weights=weight[predicted == 0]),
+            np.average((score - truth) ** 2, weights=weight),
+            metrics.average_precision_score(truth, score, sample_weight=weight),
+        ]
+
+    strata = [np.unique(patient[truth == label]) for label in (0, 1)]
+    interval = stats.bootstrap(strata, statistic, n_resamples=1500, method="percentile", rng=0).confidence_interval
+    for name, low, high in zip(["npv", "brier_score", "average_precision"], *interval, strict=True):
+        assert [ours[name]["low"], ours[name]["high"]] == pytest.approx([low, high], abs=0.1 * (high - low)), name
 
 
 def test_intervals_are_close_to_scipys_bootstrap_of_patients_within_class(ask):

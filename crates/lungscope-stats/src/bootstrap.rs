@@ -33,6 +33,17 @@ impl ReplicateWeights {
         }
         total.map(f64::from)
     }
+
+    /// In each replicate, the weighted sum of one value for each patient.
+    pub fn weighted_sum(&self, of_patient: &[f64]) -> [f64; REPLICATES_PER_PASS] {
+        let mut sums = [0.0; REPLICATES_PER_PASS];
+        for (weights, value) in self.0.iter().zip(of_patient) {
+            for (sum, &weight) in sums.iter_mut().zip(weights) {
+                *sum += value * f64::from(weight);
+            }
+        }
+        sums
+    }
 }
 
 /// The patients of a cohort, grouped for resampling.

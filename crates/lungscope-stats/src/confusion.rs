@@ -12,6 +12,9 @@ pub(crate) struct ClassCounts {
     /// Cases predicted as it.
     pub predicted: f64,
     pub auc: f64,
+    pub average_precision: f64,
+    /// The squared errors of its probability, added over all cases.
+    pub squared_error: f64,
 }
 
 impl ClassCounts {
@@ -29,6 +32,10 @@ impl ClassCounts {
 
     pub fn specificity(&self, cases: f64) -> f64 {
         1.0 - (self.predicted - self.true_positives) / (cases - self.actual)
+    }
+
+    pub fn negative_predictive_value(&self, cases: f64) -> f64 {
+        1.0 - (self.actual - self.true_positives) / (cases - self.predicted)
     }
 
     /// Whether the class occurs, in the truth or in the predictions.
@@ -50,6 +57,11 @@ impl ConfusionCounts {
 
     pub fn accuracy(&self) -> f64 {
         self.sum(|class| class.true_positives) / self.cases
+    }
+
+    /// Half of the squared error over all classes, for the mean case. It ranges from 0 to 1.
+    pub fn half_brier_score(&self) -> f64 {
+        self.sum(|class| class.squared_error) / (2.0 * self.cases)
     }
 
     /// The mean over the classes for which the metric is defined.

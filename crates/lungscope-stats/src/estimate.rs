@@ -69,6 +69,12 @@ impl Estimate {
         shares.estimate(0.0, patients.count as f64, |&share| share)
     }
 
+    /// The same estimate on a scale that is larger by a positive `factor`.
+    pub(crate) fn times(self, factor: f64) -> Self {
+        let [value, low, high] = [self.value, self.low, self.high].map(|part| Some(part? * factor));
+        Self { value, low, high }
+    }
+
     /// The interval of a metric that ranges from `worst` to 1, for a sample size of `patients`.
     /// NaN marks an undefined value or replicate.
     ///

@@ -3,6 +3,7 @@
 //! | Type | Does |
 //! |---|---|
 //! | [`Summary`] | The metrics of a model's [`Outcomes`], each an [`Estimate`] with a bootstrap interval |
+//! | [`Calibration`], [`NetBenefit`] | Within a summary, each class's calibration slope and intercept, and its decision curve |
 //! | [`Agreement`] | Inter-reader agreement of human [`Readings`] |
 //! | [`Comparison`] | DeLong's test between the AUCs of models |
 //! | [`Discrimination`] | Whether a single score is predictive |
@@ -16,13 +17,17 @@
 
 mod balance;
 mod bootstrap;
+mod calibration;
 mod classical;
 mod comparison;
 mod conformal;
 mod confusion;
+mod decision_curve;
 mod estimate;
+mod forecasts;
 mod gaussian;
 mod kappa;
+mod precision_recall;
 mod quantile;
 mod ranks;
 mod readers;
@@ -33,12 +38,15 @@ mod summary;
 mod temperature;
 
 pub use balance::{Balance, BalanceTest};
+pub use calibration::Calibration;
 pub use classical::{Classifier, ClassifierKind, ClassifierSettings, FitError, Selection, SelectionSettings};
 pub use comparison::{AucDifference, Comparison, PairedAucs};
 pub use conformal::{ClassThreshold, Conformal};
+pub use decision_curve::NetBenefit;
 pub use estimate::Estimate;
 pub use gaussian::{GaussianError, ShrunkGaussian};
 pub use kappa::{Kappa, KappaBand};
+pub use precision_recall::PrecisionRecallPoint;
 pub use quantile::{Quartiles, quantile};
 pub use ranks::{Discrimination, KruskalWallis, RankSum, RankedPair};
 pub use readers::*;

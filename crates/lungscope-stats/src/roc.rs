@@ -18,8 +18,10 @@ pub struct RocPoint {
 
 /// The cases in falling order of one class's probability.
 pub(crate) struct Ranking {
-    positives: Vec<PatientIndex>,
-    negatives: Vec<PatientIndex>,
+    pub positives: Vec<PatientIndex>,
+    pub negatives: Vec<PatientIndex>,
+    /// How many positives and negatives reach each score that a positive has.
+    pub thresholds: Vec<(usize, usize)>,
     /// How many positives and negatives have been passed at each corner of the curve, starting with none.
     corners: Vec<(usize, usize)>,
 }
@@ -33,19 +35,23 @@ impl Ranking {
         cases.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
         let mut positives = Vec::new();
         let mut negatives = Vec::new();
+        let mut thresholds = Vec::new();
         let mut corners = vec![(0, 0)];
         for tied in cases.chunk_by(|a, b| a.0 == b.0) {
             for &(_, positive, patient) in tied {
                 if positive { &mut positives } else { &mut negatives }.push(patient);
             }
             let corner = (positives.len(), negatives.len());
+            if tied.iter().any(|case| case.1) {
+                thresholds.push(corner);
+            }
             // A run of one outcome is a straight line under any weights, so only its end is kept.
             if matches!(corners[..], [.., start, _] if start.0 == corner.0 || start.1 == corner.1) {
                 corners.pop();
             }
             corners.push(corner);
         }
-        (!positives.is_empty() && !negatives.is_empty()).then_some(Self { positives, negatives, corners })
+        (!positives.is_empty() && !negatives.is_empty()).then_some(Self { positives, negatives, thresholds, corners })
     }
 
     /// The area in each replicate; a tie counts half.

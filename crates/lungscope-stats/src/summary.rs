@@ -7,7 +7,7 @@ use crate::bootstrap::{PatientIndex, Patients, REPLICATES_PER_PASS, ReplicateWei
 use crate::confusion::{ClassCounts, ConfusionCounts};
 use crate::kappa::{cohen_null_variance, fleiss_null_variance, informative_patients};
 use crate::roc::{self, Ranking};
-use crate::{Estimate, Kappa, RocPoint};
+use crate::{Calibration, Estimate, Kappa, NetBenefit, PrecisionRecallPoint, RocPoint, decision_curve, forecasts};
 
 /// A model's predictions and the true labels, one entry a case.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -41,12 +41,30 @@ pub struct ClassSummary {
     pub recall: Estimate,
     /// The share of other cases that were not given it.
     pub specificity: Estimate,
+    /// The negative predictive value: the share of the cases not given it that were of another class.
+    #[serde(default)]
+    pub npv: Estimate,
     /// The harmonic mean of precision and recall.
     pub f1: Estimate,
     /// The area under its ROC curve.
     pub auc: Estimate,
     /// Its ROC curve, thinned; empty where the AUC is undefined.
     pub roc: Vec<RocPoint>,
+    /// The area under its precision-recall curve, without interpolation.
+    #[serde(default)]
+    pub average_precision: Estimate,
+    /// That curve, thinned; empty where the AUC is undefined.
+    #[serde(default)]
+    pub precision_recall: Vec<PrecisionRecallPoint>,
+    /// The mean squared error of its probability.
+    #[serde(default)]
+    pub brier_score: Estimate,
+    /// The calibration slope and intercept of its probability.
+    #[serde(default)]
+    pub calibration: Calibration,
+    /// Its decision curve; empty where the AUC or the Brier score is undefined.
+    #[serde(default)]
+    pub decision_curve: Vec<NetBenefit>,
 }
 
 /// All the metrics of one set of [`Outcomes`]. Values are scikit-learn's.
@@ -62,6 +80,12 @@ pub struct Summary {
     pub balanced_accuracy: Estimate,
     /// The mean AUC of the classes that have one.
     pub macro_auc: Estimate,
+    /// The mean average precision of the same classes.
+    #[serde(default)]
+    pub macro_average_precision: Estimate,
+    /// The sum of the classes' Brier scores, from 0 to 2. With two classes it is their mean, from 0 to 1.
+    #[serde(default)]
+    pub brier_score: Estimate,
     /// The mean F1 of the classes in the truth or the predictions.
     pub macro_f1: Estimate,
     /// The mean F1, weighted by support.
@@ -100,12 +124,16 @@ impl Summary {
         let patients = Patients::of(outcomes);
         let groups: Vec<_> =
             (0..classes).into_par_iter().map(|class| ClassCases::new(outcomes, &patients, class)).collect();
-        let resampled = patients.resample(seed, |weights| {
+        let mut resampled = patients.resample(seed, |weights| {
             let by_class: Vec<_> = groups.iter().map(|group| group.counts(weights)).collect();
             std::array::from_fn(|replicate| {
                 ConfusionCounts::new(by_class.iter().map(|class| class[replicate]).collect())
             })
         });
+        // Resampling skips thresholds in a large cohort, which the value itself must not.
+        for (counts, group) in resampled.observed.classes.iter_mut().zip(&groups) {
+            counts.average_precision = group.ranking.as_ref().map_or(f64::NAN, Ranking::average_precision);
+        }
         let curves: Vec<_> = groups.iter().filter_map(|group| group.ranking.as_ref()).map(Ranking::curve).collect();
 
         let overall = |metric: fn(&ConfusionCounts) -> f64| resampled.estimate(0.0, patients.count as f64, metric);
@@ -123,6 +151,9 @@ impl Summary {
             accuracy: overall(ConfusionCounts::accuracy),
             balanced_accuracy: macro_averaged(|all| all.defined_mean(ClassCounts::recall)),
             macro_auc,
+            macro_average_precision: resampled
+                .estimate(0.0, (ranked - 1.0).max(1.0) * each, |all| all.defined_mean(|class| class.average_precision)),
+            brier_score: overall(ConfusionCounts::half_brier_score).times(if classes > 2 { 2.0 } else { 1.0 }),
             macro_f1: macro_averaged(|all| all.macro_mean(ClassCounts::f1)),
             weighted_f1: overall(|all| all.weighted_mean(ClassCounts::f1)),
             macro_precision: macro_averaged(|all| all.macro_mean(ClassCounts::precision)),
@@ -145,6 +176,8 @@ struct ClassCases {
     false_negatives: Vec<PatientIndex>,
     false_positives: Vec<PatientIndex>,
     ranking: Option<Ranking>,
+    /// Each patient's part of the Brier score, if there are probabilities.
+    squared_errors: Option<Vec<f64>>,
     /// How many patients have a case of the class.
     actual_patients: f64,
     /// How many have a case of another class.
@@ -171,7 +204,18 @@ impl ClassCases {
         });
         let actual_patients = patients.distinct(true_positives.iter().chain(&false_negatives));
         let other_patients = patients.distinct(cases().filter(|(actual, _)| !actual).map(|(_, patient)| patient));
-        Self { class, true_positives, false_negatives, false_positives, ranking, actual_patients, other_patients }
+        let squared_errors = forecasts::of_class(outcomes, patients, class)
+            .map(|forecasts| forecasts::squared_errors(&forecasts, patients));
+        Self {
+            class,
+            true_positives,
+            false_negatives,
+            false_positives,
+            ranking,
+            squared_errors,
+            actual_patients,
+            other_patients,
+        }
     }
 
     /// How many patients the AUC rests on: those of the smaller side.
@@ -182,12 +226,18 @@ impl ClassCases {
     fn counts(&self, weights: &ReplicateWeights) -> [ClassCounts; REPLICATES_PER_PASS] {
         let [true_positives, false_negatives, false_positives] =
             [&self.true_positives, &self.false_negatives, &self.false_positives].map(|cases| weights.total(cases));
-        let auc = self.ranking.as_ref().map_or([f64::NAN; REPLICATES_PER_PASS], |ranking| ranking.auc(weights));
+        let undefined = [f64::NAN; REPLICATES_PER_PASS];
+        let ranking = self.ranking.as_ref();
+        let auc = ranking.map_or(undefined, |ranking| ranking.auc(weights));
+        let average_precision = ranking.map_or(undefined, |ranking| ranking.resampled_average_precision(weights));
+        let squared_error = self.squared_errors.as_ref().map_or(undefined, |errors| weights.weighted_sum(errors));
         std::array::from_fn(|replicate| ClassCounts {
             true_positives: true_positives[replicate],
             actual: true_positives[replicate] + false_negatives[replicate],
             predicted: true_positives[replicate] + false_positives[replicate],
             auc: auc[replicate],
+            average_precision: average_precision[replicate],
+            squared_error: squared_error[replicate],
         })
     }
 
@@ -202,15 +252,27 @@ impl ClassCases {
             resampled.estimate(0.0, patients, |all| metric(&all.classes[class]))
         };
         let predicted = || self.true_positives.iter().chain(&self.false_positives);
+        let cases = outcomes.predicted.iter().zip(&patients.of_case);
+        let not_predicted = patients.distinct(cases.filter(|case| *case.0 != class).map(|(_, patient)| patient));
+        // Only a class with cases on both sides has a calibration or a decision curve.
+        let forecasts = self.ranking.as_ref().and_then(|_| forecasts::of_class(outcomes, patients, class));
+        let calibration = |forecasts| Calibration::of(forecasts, patients, self.ranked_patients());
         ClassSummary {
             name: outcomes.classes[class].clone(),
             support: self.true_positives.len() + self.false_negatives.len(),
             precision: estimate(patients.distinct(predicted()), ClassCounts::precision),
             recall: estimate(self.actual_patients, ClassCounts::recall),
             specificity: resampled.estimate(0.0, self.other_patients, |all| all.classes[class].specificity(all.cases)),
+            npv: resampled.estimate(0.0, not_predicted, |all| all.classes[class].negative_predictive_value(all.cases)),
             f1: estimate(patients.distinct(predicted().chain(&self.false_negatives)), ClassCounts::f1),
             auc: resampled.estimate_auc(self.ranked_patients(), |all| all.classes[class].auc),
             roc: self.ranking.as_ref().map(|ranking| roc::thin(&ranking.curve())).unwrap_or_default(),
+            average_precision: estimate(self.actual_patients, |counts| counts.average_precision),
+            precision_recall: self.ranking.as_ref().map(Ranking::precision_recall_curve).unwrap_or_default(),
+            brier_score: resampled
+                .estimate(0.0, patients.count as f64, |all| all.classes[class].squared_error / all.cases),
+            calibration: forecasts.as_deref().map(calibration).unwrap_or_default(),
+            decision_curve: forecasts.as_deref().map(decision_curve::of).unwrap_or_default(),
         }
     }
 }

@@ -5,5 +5,6 @@ mod cohort;
 mod comparison;
 mod confidence;
 mod conformal;
+mod probabilities;
 mod ranks;
 mod summary;

@@ -36,6 +36,8 @@ fn estimates(summary: &Summary) -> Vec<Estimate> {
     all.extend([summary.macro_f1, summary.macro_precision, summary.macro_recall, summary.kappa_fleiss_form.estimate]);
     all.extend([summary.weighted_f1, summary.weighted_precision, summary.weighted_recall]);
     all.extend(summary.classes.iter().flat_map(|one| [one.precision, one.recall, one.specificity, one.f1, one.auc]));
+    all.extend(summary.classes.iter().flat_map(|one| [one.npv, one.average_precision, one.brier_score]));
+    all.push(summary.macro_average_precision);
     all
 }
 
