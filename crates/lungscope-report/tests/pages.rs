@@ -6,7 +6,7 @@ use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lungscope_report::{
-    CaseReport, ClassMap, Evidence, MarkerEffect, PlotKind, RenderError, Status, TellingTile, TileLayout,
+    CaseReport, ClassMap, CohortReport, Evidence, MarkerEffect, PlotKind, RenderError, Status, TellingTile, TileLayout,
 };
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
@@ -226,7 +226,7 @@ fn attention_for_other_tiles_is_refused() {
 #[test]
 fn coverage_says_where_the_promise_fails_or_was_never_made() {
     let page = samples::cohort(&["kept", "missed", "rare"], 2).render().unwrap().html;
-    let table = between(&page, "True class", "</table>");
+    let table = between(&page, "<th>True class", "</table>");
     let says = |text| ["kept", "missed", "rare"].map(|class| between(table, class, "</tr>").contains(text));
     assert_eq!(
         ["95%</td>", "falls short", "too few"].map(says),
@@ -292,7 +292,58 @@ fn every_plot_of_a_page_is_also_a_file_with_its_headings_and_legend() {
     let plots = samples::tile_cohort(&["a", "b"]).render().unwrap().plots;
     let curve = plots.iter().find(|plot| plot.kind == PlotKind::LearningCurve).unwrap();
     assert!(curve.file_name.contains("loss-by-epoch-"), "{}", curve.file_name);
-    for text in [">How training went<", "(kept epoch 58 of 100)<", ">Training<", ">The epoch kept<"] {
+    for text in [">Loss by epoch: ", "(kept epoch 58 of 100)<", ">Training<", ">The epoch kept<"] {
         assert!(curve.svg.contains(text), "{text}");
     }
+}
+
+#[test]
+fn only_the_headline_and_the_cautions_are_not_folded_away() {
+    let page = samples::cohort(&["a", "b"], 2).render().unwrap().html;
+    let first_screen = between(&page, "<main>", "<details");
+    assert_eq!((first_screen.matches("<table").count(), first_screen.matches("<svg").count()), (1, 0));
+    assert!(first_screen.contains("What to distrust") && !page.contains("<details class=\"fold\" open"));
+    assert!(!page.rsplit_once("</details>").unwrap().1.contains("<h2"));
+    assert!(between(&page, "@media print", "</style>").contains("details-content { content-visibility: visible"));
+    assert!(!CohortReport::default().render().unwrap().html.contains("<details"));
+}
+
+#[test]
+fn the_tables_of_a_page_are_also_files_and_no_name_depends_on_their_order() {
+    let cohorts = samples::cohorts().into_iter().map(|(name, report)| (name, report.render()));
+    let comparisons = samples::comparisons().into_iter().map(|(name, report)| (name, report.render()));
+    for (name, page) in cohorts.chain(comparisons) {
+        let page = page.unwrap();
+        let plots = page.plots.iter().map(|plot| &plot.file_name);
+        for file in page.tables.iter().map(|table| &table.file_name).chain(plots) {
+            assert_eq!(file.matches('.').count(), 1, "{name} has {file}");
+        }
+    }
+    let tables = samples::cohort(&["a", "b"], 2).render().unwrap().tables;
+    for (name, text) in [
+        ("subgroups", "specimen type,Brushing,26,23,"),
+        ("splits", "Fold 1,a,56,63,181204\n"),
+        ("clinical-variables", "sex,Fold 1,a,female,21,,,\n"),
+        ("statuses", "uncertain,180,,,\n"),
+        ("conformal-coverage", "a,140,0.95,"),
+        ("ablation_slides-and-markers", ",auc_of_first_less_this_low,"),
+        ("decision_benign-or-malignant_readers", "\nF,0,,,,,,,\n"),
+        ("excluded-cases", "case,reason\n0042,"),
+    ] {
+        let table = tables.iter().find(|table| table.file_name == format!("{name}.csv")).expect(name);
+        assert!(table.csv.contains(text), "{name}: {}", table.csv);
+    }
+}
+
+#[test]
+fn a_confusion_matrix_has_true_classes_in_rows_and_no_shares_of_an_empty_one() {
+    let mut report = samples::cohort(&["a", "b"], 2);
+    report.overall.confusion = vec![vec![3, 1], vec![0, 0]];
+    let plots = report.render().unwrap().plots;
+    let cells = |name: &str| {
+        let svg = &plots.iter().find(|plot| plot.file_name == name).expect(name).svg;
+        Vec::from_iter(svg.split("class=\"cell\"/>").skip(1).map(|cell| between(cell, ">", "<")))
+    };
+    assert_eq!(cells("confusion-matrix.svg"), ["3", "1", "0", "0"]);
+    assert_eq!(cells("normalised-confusion-matrix.svg"), ["75.0", "25.0", "–", "–"]);
 }
