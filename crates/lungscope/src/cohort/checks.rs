@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::split::{Partition, SplitAssignment};
+use super::training::TrainingCase;
 use super::{Case, Sheet};
 use crate::base::error::some_of;
 use crate::base::text::counted;
@@ -77,20 +78,26 @@ pub(crate) fn of_ratings(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
     unknown.into_iter().sorted_by_key(|(rating, _)| *rating).map(problem).collect()
 }
 
-/// Faults in a split that the user gave: one assignment for each of `cases`, in the same order.
-pub(crate) fn of_split(cases: &[&Case], groups: &[usize], assignments: &[SplitAssignment]) -> Vec<String> {
+/// Faults in a split that the user gave: one assignment for each of `entries`, in the same order.
+pub(crate) fn of_split(entries: &[TrainingCase], groups: &[usize], assignments: &[SplitAssignment]) -> Vec<String> {
+    let cases = entries.iter().map(|entry| &entry.case).collect_vec();
     let by_group = (0..cases.len()).into_group_map_by(|&case| groups[case]).into_values().sorted();
     let crossing = by_group.filter(|group| !group.iter().map(|&case| assignments[case]).all_equal()).map(|group| {
         let patients = group.iter().map(|&case| cases[case].patient_name()).unique().collect_vec();
+        let rows = rows(group.iter().map(|&case| cases[case]));
+        let partitions = group.iter().map(|&case| assignments[case]).unique().join(" and ");
+        if group.iter().any(|&case| entries[case].near_duplicates.is_some()) {
+            return format!(
+                "{rows}: patients {} have near-duplicate images, and are in both {partitions}. Put them on one side, \
+                 remove the copies, or give no split",
+                some_of(patients)
+            );
+        }
         let who = match patients[..] {
             [patient] => format!("patient {patient} is"),
             _ => format!("patients {} share a file or an id, and are", some_of(patients)),
         };
-        let partitions = group.iter().map(|&case| assignments[case]).unique().join(" and ");
-        format!(
-            "{}: {who} in both {partitions}. Put all of a patient's cases on one side",
-            rows(group.iter().map(|&case| cases[case]))
-        )
+        format!("{rows}: {who} in both {partitions}. Put all of a patient's cases on one side")
     });
     let mut problems = crossing.collect_vec();
     let (folds, partitions): (Vec<&SplitAssignment>, Vec<_>) =

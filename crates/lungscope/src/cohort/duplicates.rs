@@ -11,7 +11,7 @@ use crate::input::Source;
 ///
 /// Slides that share a fingerprint are read whole to settle it. Where stored features are among them, the slide that
 /// those came from is not at hand, so all stay together: parting them could put one slide on both sides of a split.
-pub(crate) fn same_file_keys(cases: &[&Case], fingerprints: &[String]) -> Vec<String> {
+pub(super) fn same_file_keys(cases: &[&Case], fingerprints: &[String]) -> Vec<String> {
     let is_slide = |&case: &usize| matches!(cases[case].source, Source::Slide);
     let mut keys = fingerprints.to_vec();
     for alike in (0..cases.len()).into_group_map_by(|&case| &fingerprints[case]).into_values() {

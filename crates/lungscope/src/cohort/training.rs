@@ -9,6 +9,8 @@ use crate::base::error::{Error, Result};
 pub(crate) struct TrainingCase {
     pub case: Case,
     pub fingerprint: String,
+    /// A number that it shares with its near-duplicates, if it has any under another patient.
+    pub near_duplicates: Option<usize>,
     /// Unknown unless the head learns from labelled tiles.
     pub labels: TileLabels,
 }

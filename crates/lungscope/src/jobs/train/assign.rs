@@ -9,6 +9,7 @@ use super::warm_start::WarmStart;
 use crate::base::error::some_of;
 use crate::base::text::counted;
 use crate::cohort::split::{Partition, SplitAssignment, Splitter, label_bit};
+use crate::cohort::training::TrainingCase;
 use crate::cohort::{Case, checks};
 use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, Node};
@@ -16,6 +17,8 @@ use crate::recipe::tree::{Classes, Node};
 const TRAIN: SplitAssignment = SplitAssignment::Partition(Partition::Train);
 
 pub(super) struct Assigner<'a> {
+    pub entries: &'a [TrainingCase],
+    /// Those of the entries.
     pub cases: &'a [&'a Case],
     pub splitter: &'a Splitter<'a>,
     pub classes: &'a Classes,
@@ -58,14 +61,15 @@ impl Assigner<'_> {
 
     fn given(&self, assignments: Vec<SplitAssignment>, source: &str) -> Result<Assigned, Problems> {
         let groups = self.splitter.subjects.iter().map(|subject| subject.group).collect_vec();
-        let problems = checks::of_split(self.cases, &groups, &assignments);
+        let problems = checks::of_split(self.entries, &groups, &assignments);
         if !problems.is_empty() {
             return Err(problems);
         }
         Ok(Assigned { assignments, description: format!("by patient, from {source}"), note: None })
     }
 
-    /// A patient whom that run lacks, such as one whose slide failed then, joins a fold or the training set.
+    /// A patient whom that run lacks, such as one whose slide failed then, joins any copy of their images, or
+    /// else a fold or the training set.
     fn reuse(&self, reused: &HashMap<String, SplitAssignment>) -> Result<Assigned, Problems> {
         let new = self.cases.iter().filter(|case| !reused.contains_key(&case.patient_key())).collect_vec();
         if 2 * new.len() > self.cases.len() {
@@ -74,12 +78,16 @@ impl Assigner<'_> {
             ]);
         }
         let folds = SplitAssignment::distinct_folds(reused.values());
-        let assignments =
-            izip!(self.cases, self.splitter.subjects).map(|(case, subject)| match reused.get(&case.patient_key()) {
+        let cases = || izip!(self.cases, self.splitter.subjects);
+        let of_group: HashMap<_, _> =
+            cases().filter_map(|(case, subject)| Some((subject.group, reused.get(&case.patient_key())?))).collect();
+        let assignments = cases().map(|(case, subject)| {
+            match reused.get(&case.patient_key()).or(of_group.get(&subject.group).copied()) {
                 Some(&assignment) => assignment,
                 None if folds.is_empty() => TRAIN,
                 None => folds[subject.group % folds.len()],
-            });
+            }
+        });
         let names = some_of(new.iter().map(|case| case.patient_name()).unique());
         let note = (!new.is_empty())
             .then(|| format!("These patients were not in the split that is reused, and have joined it: {names}."));

@@ -1,4 +1,4 @@
-//! Refuses a cohort that cannot be trained on, from its sheet and its files' headers alone.
+//! Refuses a cohort that cannot be trained on, from its sheet, its files' headers and their thumbnails alone.
 
 use std::path::PathBuf;
 
@@ -11,8 +11,8 @@ use crate::base::error::{Error, Result, some_of};
 use crate::base::table::key;
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::TileLabels;
-use crate::cohort::checks;
 use crate::cohort::training::{TrainingCase, TrainingCohort};
+use crate::cohort::{checks, near_duplicates};
 use crate::heads::{Dataset, Head, Setup};
 
 /// A cohort that allows a plan.
@@ -40,6 +40,10 @@ pub(super) fn validate<'a>(
             .push(format!("{rows}: the file holds features, and {name} learns from pixels. Give the slide or scan"));
     } else if recipe.head.capabilities.labels_tiles {
         problems.extend(label_tiles(&mut cohort.cases, planner, context.progress));
+    }
+    // A sheet that will be refused anyway is refused without this wait.
+    if problems.is_empty() {
+        near_duplicates::mark(&mut cohort.cases, context);
     }
     // With most labels unknown, the classes would be short of patients for that reason alone.
     let most_labels_are_known = 3 * cohort.cases.len() > 2 * sheet.cases.len();

@@ -7,11 +7,11 @@ use itertools::{Itertools, izip};
 
 use super::assign::Assigner;
 use super::warm_start::WarmStart;
-use crate::base::error::{Result, some_of};
+use crate::base::error::Result;
 use crate::base::seeds::Seed;
+use crate::cohort::groups::Groups;
 use crate::cohort::split::{EnsembleSize, Fold, SplitAssignment, Splitter, Subject, TrainValSplit, label_bit};
 use crate::cohort::training::TrainingCase;
-use crate::cohort::{Case, same_file_keys};
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, LabelTree, Node};
@@ -65,12 +65,13 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, entries: &[TrainingCase]) -> Result<Plan, Problems> {
         let split = &self.recipe.split;
         let cases = &entries.iter().map(|entry| &entry.case).collect_vec();
-        let mut subjects = self.subjects(entries);
+        let groups = Groups::new(entries);
+        let mut subjects = self.subjects(entries, groups.of_case);
         let annotated = entries.iter().flat_map(|entry| entry.labels.annotated());
         let labels: BTreeSet<_> = subjects.iter().map(|subject| subject.label).chain(annotated).collect();
         let classes = self.classes(&labels)?;
         let mut notes = self.lift_lone_subtypes(&mut subjects, &labels, &classes);
-        notes.extend(linked_patients(cases, &subjects));
+        notes.extend(groups.notes);
 
         let splitter = &Splitter {
             subjects: &subjects,
@@ -79,7 +80,7 @@ impl<'a> Planner<'a> {
             seed: Seed(self.recipe.train.seed),
         };
         let warm_start = self.init_model.map(|model| WarmStart::new(model, entries, &subjects));
-        let assigner = Assigner { cases, splitter, classes: &classes, recipe: self.recipe };
+        let assigner = Assigner { entries, cases, splitter, classes: &classes, recipe: self.recipe };
         let assigned = assigner.assign(self.reused.as_ref(), warm_start.as_ref())?;
         notes.extend(assigned.note);
         let mut folds = splitter.folds(&assigned.assignments);
@@ -115,7 +116,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn subjects(&self, entries: &[TrainingCase]) -> Vec<Subject> {
+    fn subjects(&self, entries: &[TrainingCase], groups: Vec<usize>) -> Vec<Subject> {
         let sites = entries.iter().map(|entry| &entry.case.site).filter(|site| !site.is_empty());
         let sites = sites.sorted().dedup().collect_vec();
         let subject = |(entry, group): (&TrainingCase, usize)| Subject {
@@ -124,7 +125,7 @@ impl<'a> Planner<'a> {
             label: self.tree.find(&entry.case.label).expect("unknown labels were refused"),
             site: sites.binary_search(&&entry.case.site).ok(),
         };
-        izip!(entries, groups(entries)).map(subject).collect()
+        izip!(entries, groups).map(subject).collect()
     }
 
     /// The classes that these labels let a model tell apart.
@@ -185,37 +186,4 @@ fn check_every_class_trains(folds: &[Fold], splitter: &Splitter, classes: &Class
     } else {
         Err(vec![format!("the split leaves no training patient with {lacking}. Move some to training")])
     }
-}
-
-/// Names the patients who are in another's group, if there are any.
-fn linked_patients(cases: &[&Case], subjects: &[Subject]) -> Option<String> {
-    let pairs =
-        izip!(cases, subjects).map(|(case, subject)| (case.patient_name(), cases[subject.group].patient_name()));
-    let linked = pairs.filter(|(patient, first)| patient != first).unique();
-    let linked = some_of(linked.map(|(patient, first)| format!("{patient} with {first}")));
-    (!linked.is_empty())
-        .then(|| format!("These patients share a file, or an id but for letter case, and stay together: {linked}."))
-}
-
-/// For each case, the first case that shares its patient or its file, directly or through others. This is union-find.
-fn groups(entries: &[TrainingCase]) -> Vec<usize> {
-    fn root(parents: &[usize], mut case: usize) -> usize {
-        while parents[case] != case {
-            case = parents[case];
-        }
-        case
-    }
-    let cases = entries.iter().map(|entry| &entry.case).collect_vec();
-    let patients = cases.iter().map(|case| case.patient_key()).collect_vec();
-    let files = same_file_keys(&cases, &entries.iter().map(|entry| entry.fingerprint.clone()).collect_vec());
-    let mut parents = (0..cases.len()).collect_vec();
-    for keys in [patients, files] {
-        let mut first_with_key = HashMap::new();
-        for (case, key) in keys.iter().enumerate() {
-            let this = root(&parents, case);
-            let other = root(&parents, *first_with_key.entry(key).or_insert(case));
-            parents[this.max(other)] = this.min(other);
-        }
-    }
-    (0..cases.len()).map(|case| root(&parents, case)).collect()
 }

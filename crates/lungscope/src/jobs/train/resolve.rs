@@ -151,7 +151,12 @@ fn open_files(
         };
         stored.extend(bag.map(|bag| (index, bag)));
         if tree.find(&case.label).is_some() {
-            cases.push(TrainingCase { case: case.clone(), fingerprint, labels: TileLabels::Unknown });
+            cases.push(TrainingCase {
+                case: case.clone(),
+                fingerprint,
+                near_duplicates: None,
+                labels: TileLabels::Unknown,
+            });
         }
     }
     cases.sort_by_cached_key(|entry| (entry.case.patient_key(), entry.fingerprint.clone()));
