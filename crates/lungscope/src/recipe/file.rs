@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files;
 
 /// The name and the text of each built-in recipe.
-pub const BUILT_IN: [(&str, &str); 16] = [
+pub const BUILT_IN: [(&str, &str); 17] = [
     ("biopsy", include_str!("../../recipes/biopsy.toml")),
     ("biopsy-tiles", include_str!("../../recipes/biopsy-tiles.toml")),
     ("biopsy-scratch-cnn", include_str!("../../recipes/biopsy-scratch-cnn.toml")),
@@ -19,6 +19,7 @@ pub const BUILT_IN: [(&str, &str); 16] = [
     ("biopsy-xception", include_str!("../../recipes/biopsy-xception.toml")),
     ("biopsy-nasnet-large", include_str!("../../recipes/biopsy-nasnet-large.toml")),
     ("patterns", include_str!("../../recipes/patterns.toml")),
+    ("patterns-predominant", include_str!("../../recipes/patterns-predominant.toml")),
     ("patterns-pretrain", include_str!("../../recipes/patterns-pretrain.toml")),
     ("patterns-inception-v3", include_str!("../../recipes/patterns-inception-v3.toml")),
     ("patterns-resnet18", include_str!("../../recipes/patterns-resnet18.toml")),
