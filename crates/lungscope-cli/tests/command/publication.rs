@@ -204,3 +204,24 @@ fn a_reader_is_tested_against_the_model_on_shared_cases_with_each_patient_counte
         &["The reader did"],
     );
 }
+
+#[test]
+fn where_the_site_predicts_the_label_the_internal_curve_is_the_one_within_sites() {
+    let lab = Lab::new();
+    let mut sheet = String::from("path,label,patient,site\n");
+    // The features show only the site, and each site has three times as many patients of one class as of the other.
+    for patient in 0..96 {
+        let site = patient % 2;
+        let label = ["ADC", "SCC"][if patient % 8 < 2 { 1 - site } else { site }];
+        lab.bag(&format!("{patient}.npy"), 12, &signal_of(site), patient as u64);
+        sheet += &format!("{patient}.npy,{label},{patient},site {site}\n");
+    }
+    lab.write("own.csv", sheet);
+    cohort(&lab, "other", &["ADC", "SCC"], 12, 60);
+    lab.run("train own.csv -o run --set head.kind=mean --set train.epochs=10 --set train.site_shift=0");
+    lab.run("evaluate run other.csv -o test");
+    let internal = &lab.json("test/metrics.json")["publication"]["internal"];
+    assert_eq!(internal["summary"]["macro_auc"], lab.json("run/metrics.json")["sites"]["within"]["macro_auc"]);
+    assert_says(&lab.text("test/report.html"), &["Internal, within sites: AUC"], &[]);
+    assert_says(&lab.text("run/methods.txt"), &["compared only cases from the same site", "whole sites held out"], &[]);
+}

@@ -125,7 +125,7 @@ pub(super) fn describe_ensemble(ensemble: EnsembleSize, model: &DescribedModel, 
     let members = ensemble.members;
     let in_each_fold = if model.predictor.folds() > 1 { " in each fold" } else { "" };
     let subject = match members {
-        1 => format!("One model was trained{in_each_fold},"),
+        1 => format!("The model was trained once{in_each_fold},"),
         _ => format!("An ensemble of {members} members was trained{in_each_fold}, each"),
     };
     let patients = match model.validation_share {

@@ -63,6 +63,7 @@ impl Train {
         TrainingDesign {
             folds: plan.folds.len(),
             split_source: self.split_source(run),
+            cases: cases.len(),
             held_out_patients: held_out.iter().map(|row| row.case.patient_key()).unique().count(),
             validation_share: (!validation_is_given).then(|| 1.0 / recipe.split.validation_parts() as f64),
             has_patients: cases.iter().any(|entry| !entry.case.patient.is_empty()),

@@ -1,6 +1,6 @@
 //! The sentences on the cohort and on how it was split.
 
-use lungscope_report::{CohortReport, Methods, Publication};
+use lungscope_report::{AucScope, CohortReport, Methods, Publication};
 
 use crate::base::text::counted;
 use crate::heads::methods::listed;
@@ -11,6 +11,7 @@ pub(crate) struct TrainingDesign<'a> {
     /// 1 for a single split.
     pub folds: usize,
     pub split_source: SplitSource,
+    pub cases: usize,
     pub held_out_patients: usize,
     /// As [`DescribedModel::validation_share`](crate::heads::methods::DescribedModel::validation_share).
     pub validation_share: Option<f64>,
@@ -93,8 +94,12 @@ pub(super) fn describe_validation(design: &TrainingDesign, report: &CohortReport
     if design.has_linked_patients {
         methods.add("Patients who were found to share an image or a file were kept together too.");
     }
-    if report.sites.as_ref().is_some_and(|sites| sites.unseen.is_some()) {
-        methods.add("Training was repeated with whole sites held out, to estimate performance at unseen sites.");
+    if let Some(sites) = report.sites.as_ref().filter(|sites| sites.unseen.is_some()) {
+        let scope = if sites.unseen_scope == AucScope::WithinSite { "computed within" } else { "pooled over" };
+        methods.add(format!(
+            "To estimate performance at unseen sites, training was repeated with whole sites held out, and the AUC \
+             was {scope} those sites."
+        ));
     }
     let variants = report.ablations.iter().flat_map(|ablation| &ablation.variants[1..]);
     if variants.clone().next().is_some() {

@@ -2,11 +2,12 @@
 
 use lungscope_nn::Architecture;
 use lungscope_report::Methods;
-use lungscope_slide::{StainNormalisation, TissueMode};
+use lungscope_slide::{StainNormalisation, TissueMode, TissueRule};
 
 use super::TrainingDesign;
 use crate::base::text::counted;
 use crate::encoder::EncoderIdentity;
+use crate::features::foreign::ForeignProvenance;
 use crate::heads::methods::{DescribedModel, listed, percent};
 use crate::model::Model;
 use crate::recipe::{CtViews, Recipe, Tiles};
@@ -52,9 +53,10 @@ pub(super) fn describe(
         return;
     }
     let Some(spec) = &model.feature_spec else {
-        let source = match model.foreign.encoder.is_some() || model.foreign.tile_microns.is_some() {
-            true => format!("they had been made by {}", model.foreign),
-            false => "their files did not record the encoder or the tiling".into(),
+        let source = if model.foreign == ForeignProvenance::default() {
+            "the files did not record the encoder or the tiling".into()
+        } else {
+            format!("they had been made by {}", model.foreign)
         };
         let width = model.width();
         methods.add(format!("Each case was a file of precomputed tile features, {width} for each tile; {source}."));
@@ -72,17 +74,17 @@ pub(super) fn describe(
              was processed as follows."
         ));
     }
-    let first = match &spec.tiles.ct {
+    let sentences = match &spec.tiles.ct {
         Some(views) => describe_views(views, spec.tiles.size),
-        None => describe_tiling(&spec.tiles),
+        None => describe_tiling(&spec.tiles, design).join(" "),
     };
     if are_declared {
-        methods.add(first);
+        methods.add(sentences);
     } else {
-        methods.begin_paragraph(first);
+        methods.begin_paragraph(sentences);
     }
     if spec.tiles.ct.is_none() {
-        describe_slides(&spec.tiles, design, methods);
+        describe_stain(spec.tiles.stain, methods);
         if let Some(design) = design.filter(|_| model.recipe.head.capabilities.labels_tiles) {
             describe_tile_labels(&model.recipe, design, methods);
         }
@@ -114,40 +116,47 @@ fn describe_views(views: &CtViews, size: u32) -> String {
     )
 }
 
-fn describe_tiling(Tiles { size, mpp, .. }: &Tiles) -> String {
-    format!("Images were cut into tiles of {size} × {size} pixels at {mpp} µm/px.")
-}
-
-fn describe_slides(tiles: &Tiles, design: Option<&TrainingDesign>, methods: &mut Methods) {
-    let rule = &tiles.tissue;
+fn describe_tiling(tiles: &Tiles, design: Option<&TrainingDesign>) -> Vec<String> {
+    let Tiles { size, mpp, .. } = tiles;
     let assumed = design.map_or(0, |design| design.assumed_scales);
-    if assumed > 0 {
-        methods.add(format!("That scale was assumed for the {} without a recorded one.", counted(assumed, "image")));
-    }
-    let mut dropped = Vec::new();
-    match rule.mode {
-        TissueMode::Section => dropped.push("too little tissue".to_owned()),
-        TissueMode::Smear => dropped.extend(["too few cells", "blood alone"].map(String::from)),
-        TissueMode::All => {}
-    }
-    if let Some(share) = rule.max_background {
-        dropped.push(format!("over {} background", percent(share)));
-    }
-    if rule.mode != TissueMode::All {
-        dropped.extend(rule.drop_pen.then(|| "pen marks".into()));
-        dropped.extend(rule.drop_blur.then(|| "blur".into()));
-    }
-    if !dropped.is_empty() {
-        methods.add(format!("Tiles were discarded automatically for {}.", listed(dropped)));
-    }
     let single = design.map_or(0, |design| design.single_tile_cases);
+    if design.is_some_and(|design| assumed == design.cases && single == design.cases) {
+        return vec![format!("Each image gave a single tile of {size} × {size} pixels; none had a recorded scale.")];
+    }
+    let mut sentences = vec![format!("Images were cut into tiles of {size} × {size} pixels at {mpp} µm/px.")];
+    if assumed > 0 {
+        sentences.push(format!("That scale was assumed for the {} without a recorded one.", counted(assumed, "image")));
+    }
+    let reasons = reasons_to_discard(&tiles.tissue);
+    if !reasons.is_empty() {
+        sentences.push(format!("Tiles were discarded automatically for {}.", listed(reasons)));
+    }
     if single > 0 {
-        methods.add(format!(
-            "{} had a single tile; an image no larger than a tile was resized to one, and discarded only if blank.",
+        sentences.push(format!(
+            "There was only one tile in {}; an image no larger than a tile was resized to one, and discarded only if \
+             blank.",
             counted(single, "case")
         ));
     }
-    let (name, reference) = match tiles.stain {
+    sentences
+}
+
+fn reasons_to_discard(rule: &TissueRule) -> Vec<String> {
+    let mut reasons = match rule.mode {
+        TissueMode::Section => vec!["too little tissue".to_owned()],
+        TissueMode::Smear => vec!["too few cells".to_owned(), "blood alone".to_owned()],
+        TissueMode::All => Vec::new(),
+    };
+    reasons.extend(rule.max_background.map(|share| format!("over {} background", percent(share))));
+    if rule.mode != TissueMode::All {
+        reasons.extend(rule.drop_pen.then(|| "pen marks".into()));
+        reasons.extend(rule.drop_blur.then(|| "blur".into()));
+    }
+    reasons
+}
+
+fn describe_stain(stain: StainNormalisation, methods: &mut Methods) {
+    let (name, reference) = match stain {
         StainNormalisation::None => return methods.add("Stain was not normalised."),
         StainNormalisation::Macenko => ("Macenko", MACENKO),
         StainNormalisation::Reinhard => ("Reinhard", REINHARD),

@@ -33,7 +33,8 @@ pub(super) fn describe(report: &CohortReport, folds: usize, methods: &mut Method
     let baselines = listed(baselines.unique());
     if !baselines.is_empty() {
         methods.add(format!(
-            "The baselines were univariable logistic regressions on {baselines}, fitted on the training patients."
+            "For each clinical baseline ({baselines}), a univariable logistic regression was fitted on the training \
+             patients."
         ));
     }
     if !report.ablations.is_empty() {
