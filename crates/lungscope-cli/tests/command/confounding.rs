@@ -193,6 +193,17 @@ fn a_column_that_explains_the_scores_is_found_and_identifiers_are_not() {
 }
 
 #[test]
+fn a_column_that_goes_with_the_label_but_not_with_the_errors_gets_a_short_caution() {
+    let mut table = String::from("label,p_SCC,smoker\n");
+    for (label, probability, usual, other) in [("ADC", 0.1, "no", "yes"), ("SCC", 0.9, "yes", "no")] {
+        table += &format!("{label},{probability},{usual}\n").repeat(60);
+        table += &format!("{label},{probability},{other}\n").repeat(20);
+    }
+    let (printed, _) = score(&Lab::new(), &table);
+    assert_has(&printed, &["The label is associated with smoker. Within the strata of each, the AUC is at least 1.00"]);
+}
+
+#[test]
 fn many_cases_of_one_patient_are_one_piece_of_evidence_for_a_confounder() {
     let mut table = String::from("label,p_SCC,patient,batch\n");
     for patient in 0..20 {

@@ -14,9 +14,6 @@ use crate::results::cautions::with_interval;
 use crate::results::confounding::{sites, strata};
 use crate::results::predictions::Prediction;
 
-/// A smaller fall in AUC at unseen sites is within the noise of most cohorts.
-const NOTABLE_FALL: f64 = 0.02;
-
 impl Run<'_> {
     /// Adds the metrics of the held-out cases that `train_by_site` gives. Gives a caution if they are notably worse
     /// than those of the folds `by_patient`, or if the site predicts the label.
@@ -83,7 +80,7 @@ fn caution(
 ) -> Option<String> {
     let usual = usual.value?;
     let auc = with_interval(unseen)?;
-    let change = if usual - unseen.value? > NOTABLE_FALL {
+    let change = if usual - unseen.value? > sites::NOTABLE_FALL {
         format!("fell from {usual:.2} to {auc}")
     } else if headline == AucScope::WithinSite {
         format!("was {auc}")

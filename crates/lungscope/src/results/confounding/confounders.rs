@@ -7,7 +7,7 @@ use lungscope_report::{AucScope, CohortReport, Confounder, ConfounderSource};
 use lungscope_stats::{Balance, Estimate, SiteTest, holm_p_values};
 use rand::seq::IndexedRandom;
 
-use super::sites::SIGNIFICANT;
+use super::sites::{NOTABLE_FALL, SIGNIFICANT};
 use super::strata;
 use super::variables::{self, Strata, Variable};
 use crate::base::error::some_of;
@@ -21,7 +21,7 @@ use crate::results::assessment::INTERVAL_SEED;
 use crate::results::cautions::{beats_commonest, with_interval};
 use crate::results::predictions::Prediction;
 
-/// The confounders beyond these share one caution.
+/// The grave confounders beyond these share one caution.
 const CAUTIONS: usize = 3;
 
 /// The cases that have a class, and the predictions for those that were tested.
@@ -145,11 +145,28 @@ impl Cohort<'_> {
 fn cautions(confounders: &[Confounder], headline: Estimate, scope: AucScope) -> Vec<String> {
     // The preparation has a caution of its own.
     let is_new = |confounder: &&Confounder| !PREPARATION.contains(&key(&confounder.name).as_str());
-    let mut associated = confounders.iter().filter(|confounder| confounder.is_associated).filter(is_new);
-    let mut cautions = associated.by_ref().take(CAUTIONS).map(|first| caution(first, headline, scope)).collect_vec();
-    let others = some_of(associated.map(|confounder| &confounder.name));
-    if !others.is_empty() {
-        cautions.push(format!("The label is also associated with: {others}."));
+    // The gravest leaves the model the lowest AUC, or none at all.
+    let auc_left = |confounder: &Confounder| confounder.auc_within.value.unwrap_or(0.0);
+    let associated = confounders.iter().filter(|confounder| confounder.is_associated).filter(is_new);
+    let associated = associated.sorted_by(|a, b| auc_left(a).total_cmp(&auc_left(b)));
+    // Sex or a mutation often goes with the diagnosis. A caution for each would crowd out those that matter.
+    let is_grave = |confounder: &&Confounder| {
+        confounder.source == ConfounderSource::File
+            || headline.value.is_none_or(|headline| headline - auc_left(confounder) > NOTABLE_FALL)
+    };
+    let (grave, slight): (Vec<_>, Vec<_>) = associated.partition(is_grave);
+    let mut cautions = grave.iter().take(CAUTIONS).map(|first| caution(first, headline, scope)).collect_vec();
+    if grave.len() > CAUTIONS {
+        let others = some_of(grave[CAUTIONS..].iter().map(|confounder| &confounder.name));
+        cautions.push(format!("The label is also associated with {others}."));
+    }
+    if let Some((lowest, headline)) = slight.first().zip(headline.value) {
+        cautions.push(format!(
+            "The label is associated with {}. Within the strata of each, the AUC is at least {:.2}, against {headline:.2} \
+             among all.",
+            some_of(slight.iter().map(|confounder| &confounder.name)),
+            auc_left(lowest)
+        ));
     }
     cautions
 }

@@ -16,6 +16,8 @@ use crate::results::patients;
 use crate::results::predictions::Prediction;
 
 pub(super) const SIGNIFICANT: f64 = 0.05;
+/// A smaller fall in AUC is within the noise of most cohorts.
+pub(crate) const NOTABLE_FALL: f64 = 0.02;
 
 /// Patients by site and class, and the test, if any case has a site. Each patient counts once at a site.
 pub(crate) fn describe<'a>(classes: &Classes, cases: impl Iterator<Item = (&'a Case, Option<Node>)>) -> Option<Sites> {
