@@ -19,6 +19,7 @@ pub fn assessment(assessment: &Assessment) -> String {
     for (name, estimate) in metrics(assessment, are_guesses) {
         lines.extend(interval(estimate).map(|interval| (name, interval)));
     }
+    lines.extend(retraining(assessment));
     let width = lines.iter().map(|(name, _)| name.chars().count() + 1).fold(18, usize::max);
     let lines = lines.iter().map(|(name, text)| format!("  {name:<width$}{text}\n")).join("");
     let comparisons = one_vs_rest(assessment);
@@ -98,6 +99,26 @@ fn metrics(assessment: &Assessment, are_guesses: bool) -> Vec<(String, Estimate)
         add(format!("AUC, unseen sites{pooled}"), unseen.macro_auc, &sites.unseen_by_site);
     }
     if scope == AucScope::WithinSite { [by_site, usual].concat() } else { [usual, by_site].concat() }
+}
+
+/// A name and a line for what each further training showed.
+fn retraining(assessment: &Assessment) -> Vec<(String, String)> {
+    let retraining = &assessment.metrics.retraining;
+    let mut lines = Vec::new();
+    if let Some(repeats) = &retraining.repeats {
+        for metric in &repeats.metrics {
+            let spread = format!("mean {:.3}, standard deviation {:.3}", metric.mean, metric.standard_deviation);
+            lines.push((format!("{} repeats", repeats.count), format!("{}: {spread}", metric.name)));
+        }
+    }
+    if let Some(test) = &retraining.permutation_test {
+        let text = format!("p {}, from {} permutations of the labels", p_value(test.p_value), test.permuted.len());
+        lines.push(("Permutation test".into(), text));
+    }
+    if let Some(search) = &retraining.search {
+        lines.push(("The search chose".into(), search.candidates[search.chosen].settings.join(", ")));
+    }
+    lines
 }
 
 fn cautions(all: &[String]) -> String {

@@ -44,6 +44,17 @@ fn a_model_of_format_3_gives_the_answer_that_it_gave_and_its_folder_knows_its_pa
 }
 
 #[test]
+fn models_of_format_4_give_the_answers_that_they_gave() {
+    let lab = Lab::new();
+    lab.write("case.npy", stored("format-3/case.npy"));
+    lab.write("case.nii.gz", stored("format-2/case.nii.gz"));
+    for (model, case) in [("mean", "case.npy --marker NSE=40"), ("linear", "case.nii.gz --seed-point 0,0,0")] {
+        lab.write("model.safetensors", stored(&format!("format-4/{model}.safetensors")));
+        assert_answers(&lab, &format!("model.safetensors {case}"), &format!("format-4/{model}.json"));
+    }
+}
+
+#[test]
 fn a_model_and_features_of_format_1_give_the_answer_that_they_gave() {
     let lab = Lab::new();
     lab.write("model.safetensors", stored("format-1/model.safetensors"));
@@ -95,6 +106,7 @@ fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
     for (model, case) in [
         ("format-1/model", "case.h5"),
         ("format-3/model", "case.npy"),
+        ("format-4/mean", "case.npy"),
         ("format-2/forest", "case.csv"),
         ("format-2/rbf-svm", "case.csv"),
         ("format-2/knn", "case.csv"),

@@ -29,7 +29,9 @@ pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Confo
     // For each class, whether each of its cases was covered, with the case's patient.
     let mut cases_by_class = vec![Vec::new(); classes.leaves.len()];
     for (row, patient) in rows.iter().zip(patient_numbers(rows.iter().map(|row| &row.case))) {
-        if let Some((class, _)) = row.outcome(classes).filter(|_| !row.decision.is_declined()) {
+        if let Some((class, _)) = row.outcome(classes)
+            && !row.decision.is_declined()
+        {
             let is_covered = row.decision.call.is_none_or(|call| classes.tree.is_within(classes.leaves[class], call));
             cases_by_class[class].push((is_covered, patient));
         }

@@ -115,7 +115,11 @@ impl Head for AttentionConfig {
     fn warm_start(&self, recipe: Recipe, init_model: &InitModel, _progress: &dyn Progress) -> Result<Recipe, String> {
         let Some(predictor) = init_model.predictor_as::<AttentionPredictor>() else {
             let kind = &init_model.recipe.head.kind;
-            return Err(format!("is a {kind} model, which cannot start an attention head. Give an attention model"));
+            let starts_tile_model = init_model.recipe.head.capabilities.labels_tiles;
+            let other_remedy = if starts_tile_model { ", or use a recipe whose head.kind is tile" } else { "" };
+            return Err(format!(
+                "is a {kind} model, which cannot start an attention head. Give an attention model{other_remedy}"
+            ));
         };
         let spec = predictor.folds[0].decisions[0].spec;
         let projection = spec.projection.map_or(0, |projection| projection.width);

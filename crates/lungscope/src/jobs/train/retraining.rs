@@ -16,7 +16,8 @@ use crate::cohort::training::TrainingCase;
 use crate::heads::recipes::head_of;
 use crate::heads::{FoldFit, Setup, Task, Trainer, predict_held_out};
 use crate::recipe::Recipe;
-use crate::results::assessment;
+use crate::results::assessment::{self, INTERVAL_SEED};
+use crate::results::confounding::strata;
 use crate::results::predictions::Prediction;
 use crate::validate::auc::macro_auc;
 use crate::validate::cross_validation::CrossValidation;
@@ -69,10 +70,14 @@ impl Run<'_> {
 
     fn repeated_metrics(&self, rows: &[Prediction]) -> Vec<(&'static str, Option<f64>)> {
         let summary = assessment::overall(&self.plan.classes, rows);
+        let by_site = strata::by_site(&self.plan.classes, rows);
+        let within_site =
+            strata::is_matched(&by_site).then(|| by_site.summary(INTERVAL_SEED).macro_auc.value).flatten();
         vec![
             ("Accuracy", summary.accuracy.value),
             ("Balanced accuracy", summary.balanced_accuracy.value),
             ("Macro AUC", summary.macro_auc.value),
+            ("Macro AUC within a site", within_site),
             ("Macro F1", summary.macro_f1.value),
             ("Cohen’s kappa", summary.kappa.estimate.value),
         ]

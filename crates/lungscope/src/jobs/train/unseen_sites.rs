@@ -100,7 +100,10 @@ fn caution(
 
 /// For a model that was tested on no unseen site, the nearest guide to a new hospital. The report has it already.
 fn within_site_caution(report: &CohortReport) -> Option<String> {
-    let auc = with_interval(report.headline_auc()).filter(|_| report.auc_scope() == AucScope::WithinSite)?;
+    if report.auc_scope() != AucScope::WithinSite {
+        return None;
+    }
+    let auc = with_interval(report.headline_auc())?;
     Some(format!(
         "The mix of labels differed between the model's training sites. Among patients of one site its AUC was {auc}; \
          expect no more at a new hospital."

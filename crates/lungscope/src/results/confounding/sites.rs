@@ -102,7 +102,7 @@ pub(super) fn cautions(sites: &Sites, pooled: Estimate) -> Vec<String> {
 /// The mix of labels can differ between sites that all have the same commonest class. The site alone is then no more
 /// accurate than that class, though it still raises an AUC.
 fn association(sites: &Sites) -> Option<String> {
-    let test = sites.test.filter(|_| predicts_label(sites))?;
+    let test = sites.test.filter(|test| test.p_value < SIGNIFICANT)?;
     Some(match beats_commonest(test.site_accuracy, test.commonest_accuracy) {
         Some(accuracies) => format!("Site predicts the label: the site alone is {accuracies}."),
         None => format!(
