@@ -49,7 +49,10 @@ impl Calibration {
             Estimate { value: Some(value), low: Some(value - margin), high: Some(value + margin) }
         };
         let in_the_large = Fit::at([0.0, 1.0], &cases).maximise(Term::Intercept, &cases);
-        let with_slope = in_the_large.filter(|_| overlap(&cases)).and_then(|start| start.maximise(Term::Slope, &cases));
+        let with_slope = match in_the_large {
+            Some(start) if overlap(&cases) => start.maximise(Term::Slope, &cases),
+            _ => None,
+        };
         Self { slope: estimate(with_slope, Term::Slope), intercept: estimate(in_the_large, Term::Intercept), clipped }
     }
 }

@@ -34,8 +34,10 @@ pub(crate) fn read(model_file: &Path, model_content: &str) -> Result<Metrics, St
 /// Within sites if the training's headline was, since a pooled curve would then show the site's worth too.
 pub(crate) fn internal_validation(metrics: &Metrics) -> InternalValidation {
     let scope = metrics.sites.as_ref().map(|sites| sites.scope).unwrap_or_default();
-    let within =
-        metrics.sites.as_ref().and_then(|sites| sites.within.as_ref()).filter(|_| scope == AucScope::WithinSite);
+    let within = match &metrics.sites {
+        Some(sites) if scope == AucScope::WithinSite => sites.within.as_ref(),
+        _ => None,
+    };
     InternalValidation { summary: within.unwrap_or(&metrics.overall).clone(), scope }
 }
 

@@ -61,7 +61,9 @@ pub(super) fn describe_cohort(name: &str, publication: &Publication, methods: &m
 
 /// An inherited encoder is described with the encoder.
 pub(super) fn describe_init_model(model: &Model, design: &TrainingDesign, methods: &mut Methods) {
-    if let Some(init_model) = design.init_model.filter(|_| !model.recipe.head.capabilities.inherits_encoder) {
+    if let Some(init_model) = design.init_model
+        && !model.recipe.head.capabilities.inherits_encoder
+    {
         let recipe = &init_model.recipe.name;
         methods.add(format!("All trained layers but the last were initialised from an earlier “{recipe}” model."));
     }

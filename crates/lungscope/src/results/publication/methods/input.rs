@@ -85,7 +85,9 @@ pub(super) fn describe(
     }
     if spec.tiles.ct.is_none() {
         describe_stain(spec.tiles.stain, methods);
-        if let Some(design) = design.filter(|_| model.recipe.head.capabilities.labels_tiles) {
+        if let Some(design) = design
+            && model.recipe.head.capabilities.labels_tiles
+        {
             describe_tile_labels(&model.recipe, design, methods);
         }
     }

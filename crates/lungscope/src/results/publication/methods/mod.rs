@@ -95,7 +95,7 @@ pub(crate) fn layer_tables(model: &Model) -> Result<Vec<LayerTable>> {
 }
 
 fn described(model: &Model) -> DescribedModel<'_> {
-    let spec = model.feature_spec.as_ref().filter(|_| model.predictor.table_columns().is_none());
+    let spec = if model.predictor.table_columns().is_none() { model.feature_spec.as_ref() } else { None };
     DescribedModel {
         recipe: &model.recipe,
         classes: &model.classes,
@@ -134,7 +134,9 @@ fn describe_safeguards(model: &Model, methods: &mut Methods) {
          the training data.",
     );
     let is_table = model.predictor.table_columns().is_some();
-    if let Some(rules) = model.safeguards.tile_rules.as_ref().filter(|_| !is_table) {
+    if let Some(rules) = &model.safeguards.tile_rules
+        && !is_table
+    {
         if rules.guard.is_some() {
             let overruling = if model.recipe.patterns.is_none() { ", and could overrule the prediction" } else { "" };
             methods.add(format!(
