@@ -6,7 +6,8 @@ use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lungscope_report::{
-    CaseReport, ClassMap, CohortReport, Evidence, MarkerEffect, PlotKind, RenderError, Status, TellingTile, TileLayout,
+    AucScope, CaseReport, ClassMap, CohortReport, Evidence, MarkerEffect, PlotKind, RenderError, Status, TellingTile,
+    TileLayout,
 };
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
@@ -346,4 +347,13 @@ fn a_confusion_matrix_has_true_classes_in_rows_and_no_shares_of_an_empty_one() {
     };
     assert_eq!(cells("confusion-matrix.svg"), ["3", "1", "0", "0"]);
     assert_eq!(cells("normalised-confusion-matrix.svg"), ["75.0", "25.0", "–", "–"]);
+}
+
+#[test]
+fn curves_say_so_when_they_are_pooled_over_sites_that_predict_the_label() {
+    let mut report = samples::cohort(&["a", "b"], 2);
+    for (scope, notes) in [(AucScope::AllCases, 0), (AucScope::PooledOverSites, 3)] {
+        report.sites.as_mut().unwrap().scope = scope;
+        assert_eq!(report.render().unwrap().html.matches("They are pooled over sites").count(), notes);
+    }
 }
