@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import h5py
@@ -15,6 +16,7 @@ from sklearn import metrics
 # The baselines' results in five-fold cross-validation by patient, less a margin for noise.
 TCGA_AUC = 0.963 - 0.01
 LC25000_ACCURACY = 0.962 - 0.01
+TMAD_AUC = 0.864 - 0.02
 # The top of the baselines' range when whole sites are held out.
 TCGA_UNSEEN_SITES_AUC = 0.72
 
@@ -78,6 +80,39 @@ def test_lc25000_is_mostly_confident_and_then_right(lc25000):
     assert reported["confident_accuracy"]["value"] >= 0.97
     assert reported["statuses"]["out_of_scope"] + reported["statuses"]["inadequate"] <= 0.05 * reported["cases"]
     assert all(entry["covered"]["value"] >= 0.95 for entry in reported["coverage"]["classes"])
+
+
+def test_lc25000s_copies_share_a_fold_under_ids_of_their_own_so_random_labels_give_chance(lungscope, data, tmp_path):
+    """The photographs are the half that the method was not developed on."""
+    rows = cohort(data / "lc25000")
+    photographs = sorted({row["patient"] for row in rows})[1::2]
+    labels = dict(zip(photographs, np.random.default_rng(0).choice(["ADC", "SCC"], len(photographs)), strict=True))
+    rows = [row for row in rows if row["patient"] in labels]
+    sheet = [{"path": row["path"], "label": labels[row["patient"]], "patient": row["path"].stem} for row in rows]
+    done = lungscope("train", write_sheet(tmp_path / "random.csv", sheet), "-o", tmp_path / "run")
+    # Two of these photographs show the same field, so a perfect result is one picture fewer.
+    pictures = re.search(r"near-duplicates of (\d+) pictures", done.stderr)
+    assert pictures and abs(int(pictures[1]) - len(photographs)) <= 2
+    folds = {row["case"]: row["fold"] for row in rows_of(tmp_path / "run" / "splits.csv")}
+    assert len({(row["patient"], folds[row["path"].stem]) for row in rows}) <= 1.01 * len(photographs)
+    reported = read_metrics(tmp_path / "run")
+    assert reported["macro_auc"]["value"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_tmad_has_no_near_duplicates_and_is_near_the_baseline(lungscope, data, tmp_path):
+    done = lungscope("train", data / "tmad" / "cohort.csv", "--set", "head.kind=mean", "-o", tmp_path)
+    assert "are near-duplicates" not in done.stderr
+    reported = read_metrics(tmp_path)
+    assert reported["patients"] == 190
+    assert reported["macro_auc"]["value"] >= TMAD_AUC
+
+
+def test_the_predominant_growth_pattern_is_learnt_from_case_labels(lungscope, data, tmp_path):
+    lungscope("train", data / "tcga-lung" / "patterns.csv", "--recipe", "patterns-predominant", "-o", tmp_path)
+    reported = read_metrics(tmp_path)
+    assert reported["cases"] == 185
+    assert reported["macro_auc"]["value"] > 0.7
+    assert reported["kappa"]["value"] > 0.2
 
 
 def test_a_runs_metrics_are_scikit_learns_for_its_table(lc25000):

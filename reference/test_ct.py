@@ -166,6 +166,24 @@ def test_of_the_real_tumours_seeds_only_one_in_an_open_cyst_is_queried(data, lun
     assert "owkin-072" in note and "in air or aerated lung" in note
 
 
+def test_the_auc_within_hospitals_and_not_the_pooled_one_foretells_another_hospital(data, lungscope, tmp_path):
+    folder = data / "ct-two-sites"
+    recipe = ["--recipe", "ct", "--set", "tiles.ct.refuse_air=false"]
+    lungscope("train", folder / "cohort.csv", *recipe, "-o", tmp_path / "both")
+    both = json.loads((tmp_path / "both/metrics.json").read_text())
+    table = [row | {"path": folder / row["path"]} for row in rows(folder / "cohort.csv")]
+    sites = ["lung1", "radiogenomics"]
+    sheets = [write(tmp_path / f"{site}.csv", [row for row in table if row["site"] == site]) for site in sites]
+    for training, test in (sheets, sheets[::-1]):
+        run, result = tmp_path / training.stem, tmp_path / f"at-{test.stem}"
+        lungscope("train", training, *recipe, "-o", run)
+        lungscope("evaluate", run, test, "-o", result)
+        auc = json.loads((result / "metrics.json").read_text())["macro_auc"]["value"]
+        within = both["sites"]["within"]["macro_auc"]
+        assert within["low"] < auc < within["high"]
+        assert auc < both["macro_auc"]["low"]
+
+
 # Model-labelled places in the series A0001, in LPS millimetres.
 OFF_LUNG = {
     "right deltoid, under the skin": (-205, 195, -169),
