@@ -143,9 +143,9 @@ def test_a_lung_model_gives_no_call_on_other_organs_or_on_glass(lungscope, lc250
 
 def test_a_tile_model_learns_real_tissue_and_gives_no_call_on_other_organs(lungscope, data, tmp_path):
     """Small tiles and few epochs keep this quick; docs/validation.md has the recipe's full run."""
-    quick = [
-        f"--set={setting}" for setting in ("encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3")
-    ]
+    # A fold calibrates on its own validation patients, and a confident call needs 19 of each class.
+    settings = ["encoder.input=48", "train.batch=16", "train.epochs=15", "split.folds=3", "split.validation=0.2"]
+    quick = [f"--set={setting}" for setting in settings]
     lungscope("train", data / "lc25000" / "cohort.csv", "--recipe", "biopsy-scratch-cnn", "-o", tmp_path, *quick)
     reported = read_metrics(tmp_path)
     assert reported["macro_auc"]["value"] > 0.96

@@ -90,6 +90,13 @@ fn rotated_flipped_zoomed_and_stretched_copies_stay_in_one_fold() {
     lab.run(&format!("train sheet.csv -o run {TRAINING}")).says(&[note, "p0-0 with p0, p1-1 with p1"]);
     assert!(lab.text("run/report.html").contains(note));
     lab.assert_copies_share_a_fold("run");
+
+    // Copies count as one patient in the metrics, but keep their own ids.
+    lab.run("score run/predictions.csv -o scored");
+    for folder in ["run", "scored"] {
+        assert_eq!(lab.json(&format!("{folder}/metrics.json"))["patients"], PICTURES, "{folder}");
+    }
+    assert!(lab.rows("run/predictions.csv").iter().any(|row| row["patient"] == "p0-0"));
 }
 
 #[test]

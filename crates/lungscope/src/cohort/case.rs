@@ -35,6 +35,8 @@ pub(crate) struct Case {
     pub label: String,
     pub patient: String,
     pub site: String,
+    /// Another patient with whom this one shares a file or an image. The metrics count the two as one.
+    pub counted_as: Option<String>,
     /// From the sheet's `split` column.
     pub partition: Option<Partition>,
     /// Replaces the scale that the file states.
@@ -59,6 +61,11 @@ impl Case {
 
     pub fn patient_key(&self) -> String {
         patient_key(self.patient_name())
+    }
+
+    /// The same for all cases that are not independent of each other, and so are resampled together.
+    pub fn cluster_key(&self) -> String {
+        patient_key(self.counted_as.as_deref().unwrap_or(self.patient_name()))
     }
 
     pub fn is_resection(&self) -> bool {

@@ -101,6 +101,7 @@ impl Sheet {
                 label: row.text(label).into(),
                 patient: known_text(row.text(patient)).into(),
                 site: site_of(row.text(site)).into(),
+                counted_as: None,
                 partition: split.and_then(|column| read_partition(&table, row, column, &mut problems)),
                 mpp,
                 annotations: annotation_files(row, &annotators, folder),

@@ -41,7 +41,7 @@ pub(crate) fn probability_by_label(classes: &Classes, rows: &[Prediction]) -> Ve
     let mut labels = BTreeMap::<_, BTreeMap<String, Vec<&[f64]>>>::new();
     for row in rows.iter().filter(|row| !row.case.label.is_empty() && !row.decision.probabilities.is_empty()) {
         let patients = labels.entry((row.label.unwrap_or(usize::MAX), row.label_name(classes))).or_default();
-        patients.entry(row.case.patient_key()).or_default().push(&row.decision.probabilities);
+        patients.entry(row.case.cluster_key()).or_default().push(&row.decision.probabilities);
     }
     if !(2..=MOST_GROUPS).contains(&labels.len()) {
         return Vec::new();

@@ -33,12 +33,12 @@ pub struct Assessment {
     pub failures: Vec<Error>,
 }
 
-/// Numbers each case's patient, in the order of first mention.
+/// Numbers each case's patient, in the order of first mention. Patients who share an image have one number.
 pub(crate) fn patient_numbers<'a>(cases: impl Iterator<Item = &'a Case>) -> Vec<usize> {
     let mut numbers = HashMap::new();
     let number = |case: &Case| {
         let next = numbers.len();
-        *numbers.entry(case.patient_key()).or_insert(next)
+        *numbers.entry(case.cluster_key()).or_insert(next)
     };
     cases.map(number).collect()
 }

@@ -65,7 +65,7 @@ pub(super) fn of_declined(rows: &[Prediction]) -> Option<String> {
 /// The classes that have few patients, and the labels that have no class.
 pub(super) fn of_classes(classes: &Classes, rows: &[Prediction]) -> Vec<String> {
     let mut cautions = Vec::new();
-    let patients = rows.iter().filter_map(|row| Some((row.outcome(classes)?.0, row.case.patient_key())));
+    let patients = rows.iter().filter_map(|row| Some((row.outcome(classes)?.0, row.case.cluster_key())));
     let patients = patients.unique().counts_by(|(class, _)| class);
     let sizes =
         classes.names().into_iter().enumerate().map(|(class, name)| (name, *patients.get(&class).unwrap_or(&0)));

@@ -190,7 +190,7 @@ impl Candidates<'_> {
     /// How the probability of `class` differs between the labels.
     fn label_spread(&self, class: usize) -> Option<LabelSpread> {
         let scored = self.rows.iter().filter_map(|row| {
-            Some(((row.label_name(self.classes), row.case.patient_key()), *row.decision.probabilities.get(class)?))
+            Some(((row.label_name(self.classes), row.case.cluster_key()), *row.decision.probabilities.get(class)?))
         });
         // A patient's cases are not independent, so each patient counts once, with their mean.
         let mut means_by_label = BTreeMap::<&str, Vec<f64>>::new();

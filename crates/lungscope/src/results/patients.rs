@@ -17,7 +17,7 @@ pub(crate) struct ByPatient {
 /// Nothing if every patient has one case.
 pub(crate) fn by_patient(classes: &Classes, rows: &[Prediction]) -> Option<ByPatient> {
     let usable = rows.iter().filter(|row| row.label.is_some() && !row.decision.probabilities.is_empty());
-    let patients = usable.into_group_map_by(|row| row.case.patient_key());
+    let patients = usable.into_group_map_by(|row| row.case.cluster_key());
     if patients.values().all(|cases| cases.len() == 1) {
         return None;
     }

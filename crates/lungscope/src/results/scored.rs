@@ -1,13 +1,12 @@
 //! Reads a table of predictions, ours or anyone's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
 use lungscope_report::Status;
 
-use super::folder::SPLITS_FILE;
-use super::folder::splits::folds_beside;
+use super::folder::splits::SplitsBeside;
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, known_text, number};
@@ -93,19 +92,6 @@ impl Scored {
         crate::cohort::check_groups(rows.iter().map(|row| &row.case), by)?;
         Ok(Self { classes, rows, has_patients: table.column(PATIENT)?.is_some() })
     }
-}
-
-/// Each case's site, if `table` is one of `train`'s, which has them in the splits beside it.
-fn sites_beside(table: &Path) -> Result<HashMap<String, String>> {
-    let path = table.with_file_name(SPLITS_FILE);
-    let is_ours = table.file_name().is_some_and(|name| name.to_string_lossy().ends_with("predictions.csv"));
-    if !is_ours || !path.is_file() {
-        return Ok(HashMap::new());
-    }
-    let splits = Table::read(&path, &[CASE, PATIENT, SITE], ROW_LIMIT)?;
-    let case = splits.column(CASE)?;
-    let site = splits.column(SITE)?;
-    Ok(splits.rows.iter().filter_map(|row| Some((row.filled(case)?.into(), row.filled(site)?.into()))).collect())
 }
 
 /// The readers' `ratings` that are valid diagnoses though they are not among the table's `labels`, as NSCLC is beside
@@ -274,8 +260,8 @@ impl<'a> Columns<'a> {
         if !keeps_classes {
             status = None;
         }
-        let folds = folds_beside(&table.path)?;
-        let sites = if site.is_none() { sites_beside(&table.path)? } else { HashMap::new() };
+        let SplitsBeside { folds, sites, counted_as } = SplitsBeside::read(&table.path)?;
+
         let known = [id, patient, site, table.column(STATUS)?, call, self.prediction, Some(self.label)];
         let others = OtherCells::read(table, patient, |column, header| {
             let is_output = self.probabilities.iter().any(|given| given.column == column)
@@ -292,7 +278,11 @@ impl<'a> Columns<'a> {
                 line: row.line,
                 label: row.class(self.label).unwrap_or_default().into(),
                 patient: known_text(row.text(patient)).into(),
-                site: crate::cohort::site_of(sites.get(row.text(id)).map_or(row.text(site), String::as_str)).into(),
+                site: crate::cohort::site_of(
+                    row.filled(site).or(sites.get(row.text(id)).map(String::as_str)).unwrap_or_default(),
+                )
+                .into(),
+                counted_as: counted_as.get(row.text(patient)).cloned(),
                 ..Case::default()
             };
             self.remarks.read(row, &mut case.remarks);

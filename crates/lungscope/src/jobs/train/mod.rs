@@ -127,7 +127,8 @@ impl Train {
         let sharding = Sharding { job: self, runner, context, failed };
         sharding.share_cases(head, &setup, &cohort)?;
         let (plan, datasets) = Datasets::read(candidates, &mut cohort, &setup)?;
-        let TrainingCohort { cases, failures } = cohort.into_cases();
+        let TrainingCohort { mut cases, failures } = cohort.into_cases();
+        plan.mark_linked_patients(&mut cases);
         let run = Run {
             setup,
             cases: &cases,

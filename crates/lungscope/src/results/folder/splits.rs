@@ -9,22 +9,28 @@ use lungscope_report::{Cell, CsvWriter};
 use super::SPLITS_FILE;
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::base::table::{PATIENT, Spellings, Table};
+use crate::base::table::{PATIENT, SITE, Spellings, Table};
 use crate::cohort::patient_key;
 use crate::cohort::split::SplitAssignment;
 use crate::cohort::training::TrainingCase;
 
 const FOLD: Spellings = &["fold"];
+const CASE: Spellings = &["case"];
+const COUNTED_AS: Spellings = &["countedas"];
 const ROW_LIMIT: usize = 1_000_000;
 
 pub(crate) fn write_splits(path: &Path, cases: &[TrainingCase], assignments: &[SplitAssignment]) -> Result<()> {
     files::write_with(path, |out| {
         let mut table = CsvWriter::new(out);
-        table.row(["case", "patient", "site", "fold"].map(Cell::Text))?;
+        let has_links = cases.iter().any(|entry| entry.case.counted_as.is_some());
+        let columns = if has_links { 5 } else { 4 };
+        table.row(["case", "patient", "site", "fold", "counted_as"].map(Cell::Text).into_iter().take(columns))?;
         for (TrainingCase { case, .. }, assignment) in
             izip!(cases, assignments).sorted_by_key(|(entry, _)| entry.case.line)
         {
-            table.row([&case.id, case.patient_name(), &case.site, &assignment.to_string()].map(Cell::Text))?;
+            let counted_as = case.counted_as.as_deref().unwrap_or_default();
+            let cells = [&case.id, case.patient_name(), &case.site, &assignment.to_string(), counted_as];
+            table.row(cells.map(Cell::Text).into_iter().take(columns))?;
         }
         table.finish()
     })
@@ -53,12 +59,36 @@ pub(crate) fn read_splits(run: &Path) -> Result<HashMap<String, SplitAssignment>
     Ok(assignments)
 }
 
-/// How many folds made the predictions in `table`, going by the splits beside it. 0 if it is no table of `train`'s.
-pub(crate) fn folds_beside(table: &Path) -> Result<usize> {
-    let splits = table.with_file_name(SPLITS_FILE);
-    let is_ours = table.file_name().is_some_and(|name| name.to_string_lossy().ends_with("predictions.csv"));
-    if !is_ours || !splits.is_file() {
-        return Ok(0);
+/// What the splits beside one of `train`'s tables of predictions add to it. Empty for any other table.
+#[derive(Default)]
+pub(crate) struct SplitsBeside {
+    /// How many folds made the predictions.
+    pub folds: usize,
+    /// By case.
+    pub sites: HashMap<String, String>,
+    /// As [`Case::counted_as`](crate::cohort::Case::counted_as), by patient.
+    pub counted_as: HashMap<String, String>,
+}
+
+impl SplitsBeside {
+    pub fn read(predictions: &Path) -> Result<Self> {
+        let path = predictions.with_file_name(SPLITS_FILE);
+        let is_ours = predictions.file_name().is_some_and(|name| name.to_string_lossy().ends_with("predictions.csv"));
+        if !is_ours || !path.is_file() {
+            return Ok(Self::default());
+        }
+        let table = Table::read(&path, &[PATIENT, FOLD], ROW_LIMIT)?;
+        let pairs = |key, value| -> Result<HashMap<String, String>> {
+            let key = table.column(key)?;
+            let value = table.column(value)?;
+            Ok(table.rows.iter().filter_map(|row| Some((row.filled(key)?.into(), row.filled(value)?.into()))).collect())
+        };
+        let fold = table.column(FOLD)?;
+        let assignments = table.rows.iter().filter_map(|row| row.text(fold).parse().ok()).collect_vec();
+        Ok(Self {
+            folds: SplitAssignment::distinct_folds(&assignments).len(),
+            sites: pairs(CASE, SITE)?,
+            counted_as: pairs(PATIENT, COUNTED_AS)?,
+        })
     }
-    Ok(SplitAssignment::distinct_folds(read_splits(&splits)?.values()).len())
 }
