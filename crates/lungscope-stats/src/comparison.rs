@@ -201,12 +201,18 @@ impl AucDifference {
         let square = |&patient: &usize| mean(&|class| class.influence[patient]).powi(2);
         let parts: Vec<f64> = strata.iter().map(|stratum| stratum.patients.iter().map(square).sum()).collect();
         let variance: f64 = parts.iter().sum();
+        // The Welch-Satterthwaite degrees of freedom, with the classes as groups.
+        let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
+        Self::by_t_test(value, variance, variance * variance / spread, folds)
+    }
+
+    /// A difference with its interval and p-value, from its `variance` on an independent test set. It has neither if
+    /// that is zero.
+    pub(crate) fn by_t_test(value: f64, variance: f64, freedom: f64, folds: usize) -> Self {
         let mut result = Self::default();
         result.difference.value = Some(value);
         if variance > ROUNDING * ROUNDING {
-            // The Welch-Satterthwaite degrees of freedom, with the classes as groups.
-            let spread: f64 = parts.iter().zip(strata).map(|(part, stratum)| part * part / stratum.freedom).sum();
-            let t = student(variance * variance / spread);
+            let t = student(freedom);
             let standard_error = (variance * training_inflation(folds)).sqrt();
             let half_width = t.inverse_cdf(1.0 - TAIL) * standard_error;
             result.difference.low = Some((value - half_width).max(-1.0));
@@ -220,7 +226,7 @@ impl AucDifference {
 /// A standard error below this is floating-point error, and is treated as zero.
 const ROUNDING: f64 = 1e-12;
 
-fn apply_holm<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
+pub(crate) fn apply_holm<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
     for (test, corrected) in holm(tests.filter_map(|test| Some((test.p_value?, test)))) {
         test.holm_p_value = Some(corrected);
     }

@@ -96,13 +96,13 @@ fn faults_in_annotations_are_listed_before_training() {
     lab.write("1.xml", "<Annotations><Annotation>");
     lab.write("2.xml", annotation_xml(&[region("SCC", 0, 512)]));
     let train = format!("train own.csv -o run {SMALL} --set train.epochs=1");
-    lab.expect(2, &train).says(&["0.xml: has regions called \"necrosis\"", "1.xml", "2.xml: outlines a tumour"]);
+    lab.expect(2, &train).says(&["0.xml: has regions called \"necrosis\"", "1.xml", "2.xml: marks a tumour"]);
 
     for name in ["1.xml", "2.xml"] {
         std::fs::remove_file(lab.path(name)).unwrap();
     }
     let train = format!("{train} --set outlines.ignore=Necrosis");
-    lab.expect(2, &train).says(&["row 3: the slide has no outlines"]);
+    lab.expect(2, &train).says(&["row 3: the slide has no annotations"]);
     lab.write("3.xml", annotation_xml(&[region("", 0, 512), region("", 900, 950)]));
     lab.run(&format!("{train} --set outlines.inherit=true"))
         .says(&["3.xml: these regions are too small for a tile, or miss the tissue: 2"]);

@@ -2,17 +2,12 @@
 //!
 //! The variance of a difference is the jackknife's, which leaves out one patient at a time.
 
-use statrs::distribution::ContinuousCDF;
 use statrs::statistics::Statistics;
 
 use super::stratified::{Observation, Stratified, StratifiedRanking};
 use crate::bootstrap::{PatientIndex, Patients};
-use crate::comparison::holm;
-use crate::estimate::{TAIL, student, training_inflation};
+use crate::comparison::apply_holm;
 use crate::{AucDifference, Comparison, PairedAucs};
-
-/// A standard error below this is floating-point error, and is treated as zero.
-const ROUNDING: f64 = 1e-12;
 
 impl Stratified {
     /// As [`Comparison::of`], with stratified AUCs. A patient must have the same number in every run.
@@ -39,8 +34,8 @@ impl Stratified {
         };
         let pairs = (0..runs.len()).flat_map(|first| (first + 1..runs.len()).map(move |second| [first, second]));
         let mut pairs: Vec<_> = pairs.filter_map(test).collect();
-        correct(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
-        correct(pairs.iter_mut().flat_map(|pair| &mut pair.classes));
+        apply_holm(pairs.iter_mut().map(|pair| &mut pair.macro_auc));
+        apply_holm(pairs.iter_mut().flat_map(|pair| &mut pair.classes));
         Comparison { summaries: runs.iter().map(|run| run.summary(seed)).collect(), pairs }
     }
 }
@@ -76,11 +71,12 @@ impl JackknifedAuc {
         let matched_patients = StratifiedRanking::new(&cases, patients)?.matched_patients;
         let involving = PairCounts::by_patient(&mut cases, patients.count, |case| case.stratum);
         // A pair of one patient's cases is counted from both its ends, and must leave with the patient only once.
-        let own = PairCounts::by_patient(&mut cases, patients.count, |case| (case.stratum, case.patient));
+        let within_patient = PairCounts::by_patient(&mut cases, patients.count, |case| (case.stratum, case.patient));
         let concordant = involving.iter().map(|counts| counts.concordant).sum::<f64>() / 2.0;
         let pairs = involving.iter().map(|counts| counts.pairs).sum::<f64>() / 2.0;
-        let without = involving.iter().zip(own).map(|(involving, own)| {
-            (concordant - involving.concordant + own.concordant / 2.0) / (pairs - involving.pairs + own.pairs / 2.0)
+        let without = involving.iter().zip(within_patient).map(|(involving, within_patient)| {
+            (concordant - involving.concordant + within_patient.concordant / 2.0)
+                / (pairs - involving.pairs + within_patient.pairs / 2.0)
         });
         Some(Self { auc: concordant / pairs, without: without.collect(), matched_patients })
     }
@@ -121,30 +117,14 @@ impl PairCounts {
 
 /// The mean over `classes` of the first AUC less the second.
 fn difference(classes: &[[&JackknifedAuc; 2]], folds: usize) -> AucDifference {
-    let mut result = AucDifference::default();
-    let Some([first, _]) = classes.first() else { return result };
+    let Some([first, _]) = classes.first() else { return AucDifference::default() };
     let mean = |term: &dyn Fn(&JackknifedAuc) -> f64| classes.iter().map(|[a, b]| term(a) - term(b)).mean();
     let value = mean(&|class| class.auc);
-    result.difference.value = Some(value);
 
     let patients = first.without.len();
     let without = (0..patients).map(|patient| mean(&|class| class.without[patient]));
     let variance = (patients - 1) as f64 * without.population_variance();
-    if variance > ROUNDING * ROUNDING {
-        // Patients whose stratum has one class add nothing, so the degrees of freedom come from the matched ones.
-        let matched = classes.iter().flatten().map(|class| class.matched_patients).fold(f64::INFINITY, f64::min);
-        let t = student(matched - 1.0);
-        let standard_error = (variance * training_inflation(folds)).sqrt();
-        let half_width = t.inverse_cdf(1.0 - TAIL) * standard_error;
-        result.difference.low = Some((value - half_width).max(-1.0));
-        result.difference.high = Some((value + half_width).min(1.0));
-        result.p_value = Some(2.0 * t.sf(value.abs() / standard_error));
-    }
-    result
-}
-
-fn correct<'a>(tests: impl Iterator<Item = &'a mut AucDifference>) {
-    for (test, corrected) in holm(tests.filter_map(|test| Some((test.p_value?, test)))) {
-        test.holm_p_value = Some(corrected);
-    }
+    // Patients whose stratum has one class add nothing, so the degrees of freedom come from the matched ones.
+    let matched = classes.iter().flatten().map(|class| class.matched_patients).fold(f64::INFINITY, f64::min);
+    AucDifference::by_t_test(value, variance, matched - 1.0, folds)
 }

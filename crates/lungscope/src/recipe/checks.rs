@@ -97,7 +97,7 @@ impl Recipe {
         if self.has_markers() && !capabilities.uses_markers {
             Some(format!("a {} head cannot use markers; remove them", self.head.kind))
         } else if self.is_for_ct() && (self.patterns.is_some() || self.outlines.overlap) {
-            Some("CT has no growth patterns or outlines; remove those keys".into())
+            Some("CT has no growth patterns or annotations; remove those keys".into())
         } else if self.patterns.is_some() && !capabilities.labels_tiles {
             Some("growth patterns need a tile head or a linear one".into())
         } else {

@@ -153,7 +153,7 @@ impl TileLabels {
         let lacking = lacking.map(|(case, _)| *case).collect_vec();
         let remedy = "Add them, or give --set outlines.inherit=true to label all of such a slide's tissue";
         (!lacking.is_empty())
-            .then(|| format!("{}: the slide has no outlines, though others do. {remedy}", checks::rows(lacking)))
+            .then(|| format!("{}: the slide has no annotations, though others do. {remedy}", checks::rows(lacking)))
     }
 
     /// Every annotator's regions.

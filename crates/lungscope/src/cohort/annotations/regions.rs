@@ -147,7 +147,7 @@ fn labels(
     }
     if slide.is_some_and(|slide| tree.is_benign(slide)) && labels.iter().flatten().any(|&label| !tree.is_benign(label))
     {
-        return Err("outlines a tumour on a slide that is labelled benign. Correct one of them".into());
+        return Err("marks a tumour on a slide that is labelled benign. Correct one of them".into());
     }
     Ok(labels)
 }

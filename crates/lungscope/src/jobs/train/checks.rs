@@ -78,7 +78,7 @@ fn label_tiles(entries: &mut [TrainingCase], planner: &Planner, progress: &dyn P
         cases.iter().flat_map(|case| &case.annotations).map(|(annotator, _)| key(annotator)).unique().collect_vec();
     if let Some(unknown) = recipe.outlines.annotators.iter().find(|name| !annotators.contains(&key(name))) {
         return vec![format!(
-            "has no outlines in a column annotations_{unknown}. Add it, or correct outlines.annotators"
+            "has no annotations in a column annotations_{unknown}. Add it, or correct outlines.annotators"
         )];
     }
     if let Some(note) = TileLabels::leave_out_absent_rest(&mut labels, &cases, tree, recipe) {

@@ -153,7 +153,7 @@ impl<'a> Planner<'a> {
         {
             let name = self.tree.name(tumour);
             return Err(vec![format!(
-                "has {name}, but none of its growth patterns. Name the outlines after the patterns"
+                "has {name}, but none of its growth patterns. Name the annotations after the patterns"
             )]);
         }
         Ok(classes)

@@ -3,7 +3,7 @@
 use std::fs;
 
 use itertools::{Itertools, izip};
-use lungscope_report::{CohortReport, PermutationTest, RepeatedMetric, Repeats};
+use lungscope_report::{CohortReport, PermutationScheme, PermutationTest, RepeatedMetric, Repeats};
 use rand::Rng;
 
 use super::candidates::Datasets;
@@ -121,8 +121,9 @@ impl Run<'_> {
         if p_value < SIGNIFICANT {
             return Ok(None);
         }
+        let pooled = if scheme == PermutationScheme::Patients { "" } else { "pooled " };
         let caution = format!(
-            "The model's AUC of {observed:.2} is not significantly higher than with permuted labels, which gave {mean:.2} on average (p = {p_value:.2})."
+            "The model's {pooled}AUC of {observed:.2} is not significantly higher than with permuted labels, which gave {mean:.2} on average (p = {p_value:.2})."
         );
         report.cautions.insert(0, caution.clone());
         Ok(Some(caution))

@@ -31,7 +31,7 @@ impl Run<'_> {
             } else {
                 "split.by_site is off"
             };
-            report.cautions.push(format!("There are no figures on unseen sites, since {reason}."));
+            report.cautions.push(format!("There are no metrics on unseen sites, since {reason}."));
             return Ok(within_site_caution(report));
         }
         let rows = train_by_site()?;
@@ -61,7 +61,7 @@ impl Run<'_> {
             unseen.balanced_accuracy = Default::default();
             report
                 .cautions
-                .push(format!("The figures on unseen sites have no case of {absent}, and say nothing about it."));
+                .push(format!("The metrics on unseen sites have no case of {absent}, and say nothing about it."));
         }
         sites.unseen = Some(unseen);
         report.cautions.splice(0..0, caution.clone());
