@@ -41,7 +41,8 @@ export function tree(answer: Answer): HTMLElement {
 }
 
 export function probabilities(answer: Answer): Child {
-  const warning = isDeclined(answer) && h("p", "warning", "Do not rely on these probabilities: they support no diagnosis.");
+  const warning =
+    isDeclined(answer) && h("p", "warning", "Do not rely on these probabilities: they support no diagnosis.");
   return answer.tree.length > 0 && section("Probabilities", warning, tree(answer));
 }
 
