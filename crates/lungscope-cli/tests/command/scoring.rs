@@ -83,3 +83,12 @@ fn sites_are_merged_as_in_training_and_the_unicode_minus_is_a_minus() {
     let plain = score("label,p_1,site\n1,0.9,ZURICH\n-1,1e-2,ZURICH\n1,0.4,Bern\n-1,0.6,Bern\n");
     assert_eq!(plain, score("label,p_1,site\n1,0.9,ZURICH\n−1,1e−2,Zurich\n1,0.4,Bern\n-1,0.6,BERN\n"));
 }
+
+#[test]
+fn another_tools_splits_beside_its_predictions_are_not_read() {
+    let lab = Lab::new();
+    lab.write("theirs/predictions.csv", "label,prediction\nADC,ADC\nADC,SCC\nSCC,SCC\nSCC,SCC\n");
+    lab.write("theirs/splits.csv", "train,test\na,b\n");
+    lab.run("score theirs/predictions.csv -o scored");
+    assert_eq!(metric(&lab.json("scored/metrics.json"), "accuracy"), 0.75);
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::{Itertools, izip};
 use lungscope_report::{Cell, CsvWriter};
 
-use super::SPLITS_FILE;
+use super::{RECIPE_FILE, SPLITS_FILE};
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::base::table::{PATIENT, SITE, Spellings, Table};
@@ -77,7 +77,11 @@ impl SplitsBeside {
         if !is_ours || !path.is_file() {
             return Ok(Self::default());
         }
-        let table = Table::read(&path, &[PATIENT, FOLD], ROW_LIMIT)?;
+        let table = match Table::read(&path, &[PATIENT, FOLD], ROW_LIMIT) {
+            // Another tool's folder may have a file of that name in a layout of its own, but no recipe.
+            Err(_) if !predictions.with_file_name(RECIPE_FILE).is_file() => return Ok(Self::default()),
+            table => table?,
+        };
         let pairs = |key, value| -> Result<HashMap<String, String>> {
             let key = table.column(key)?;
             let value = table.column(value)?;
