@@ -120,7 +120,11 @@ fn run(
                 encoder: model.encoder,
             };
             let describe = |diagnosis| {
-                if json { serde_json::json!(diagnosis).to_string() } else { wording::diagnosis(&diagnosis) }
+                if json {
+                    serde_json::to_string(&diagnosis).expect("a diagnosis is plain data")
+                } else {
+                    wording::diagnosis(&diagnosis)
+                }
             };
             job.run(context, |diagnosis| show_case(diagnosis.map(describe), terminal))?;
         }

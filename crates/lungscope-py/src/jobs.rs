@@ -91,7 +91,7 @@ fn tiled(Tiled { case, path, kept, dropped, mpp, .. }: Tiled) -> Described {
 }
 
 fn diagnosed(diagnosis: Diagnosis) -> Described {
-    (json!(diagnosis).to_string(), diagnosis.report_path)
+    (serde_json::to_string(&diagnosis).expect("a diagnosis is plain data"), diagnosis.report_path)
 }
 
 fn assessed(Assessment { metrics, report_path, failures, .. }: Assessment) -> Assessed {
