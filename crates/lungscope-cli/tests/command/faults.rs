@@ -181,6 +181,19 @@ fn training_networks_survives_every_fault() {
     survives_every_fault(&format!("train slides.csv {} --set split.by_site=false", Lab::NETWORKS));
 }
 
+/// A run may find a file that it cached replaced by that of another run, so the two must be the same.
+#[test]
+fn cached_tiles_are_the_same_whichever_thread_finishes_first() {
+    let lab = Lab::new();
+    lab.small_slides(12);
+    let [one, many] = [1, 8].map(|threads| {
+        let options = format!("--threads {threads} --cache cache-{threads} -o out-{threads} --precision f32");
+        lab.run(&format!("train slides.csv {} --set split.by_site=false {options}", Lab::NETWORKS));
+        lab.contents(&format!("cache-{threads}/tiles"))
+    });
+    assert!(one.len() == 12 && one == many);
+}
+
 #[test]
 fn evaluate_survives_every_fault() {
     survives_every_fault("evaluate model slides.csv");

@@ -1,10 +1,13 @@
 //! A slide's training tiles, decoded once and kept in the cache, so that a cohort need not fit in memory.
 //!
 //! The file is the tiles' pixels or their features, then an [`Index`] as JSON, then the length of that JSON.
+//!
+//! Its bytes do not depend on the order in which threads finish. Two runs that share a cache may each write it, and the
+//! first then reads the second's file through its own index.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -40,7 +43,7 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 struct StoredTile {
     class: usize,
-    /// Its position in the file, where tiles lie in the order in which they were decoded.
+    /// Its position in the file. A tile that was dropped once it had been read leaves a gap.
     slot: u64,
     overlap: usize,
 }
@@ -173,6 +176,7 @@ impl StoreRequest<'_> {
             let features = self.frozen.map(|extractor| extractor.encode(pixels)).transpose()?;
             let (file, written) = &mut *writer.lock().expect("no thread panics with the file");
             written.push(tile);
+            file.seek(SeekFrom::Start((tile * tile_bytes) as u64)).writing(path)?;
             file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)
         };
         let mut why_empty = None;
@@ -193,15 +197,15 @@ impl StoreRequest<'_> {
 
         let (file, written) = writer.into_inner().expect("no thread panics with the file");
         let stored =
-            |(tile, slot): (usize, u64)| StoredTile { class: tiles[tile].class, slot, overlap: tiles[tile].overlap };
+            |tile: usize| StoredTile { class: tiles[tile].class, slot: tile as u64, overlap: tiles[tile].overlap };
         let index = Index {
             why_empty: if written.is_empty() { why_empty } else { None },
-            tiles: written.into_iter().zip(0..).sorted().map(stored).collect(),
+            tiles: written.into_iter().sorted().map(stored).collect(),
             tile_bytes,
             scale_assumed: slide.plan.scale_assumed(),
             warnings,
         };
-        file.write_all(&index.to_bytes()).writing(path)?;
+        file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(&index.to_bytes())).writing(path)?;
         draft.publish()?;
         Ok(index)
     }
