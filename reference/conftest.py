@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "target" / "release"
+# A model records its date, which must not change between two runs that are compared.
+os.environ["SOURCE_DATE_EPOCH"] = "1800000000"
 
 
 @pytest.fixture(scope="session")

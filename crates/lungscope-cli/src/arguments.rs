@@ -91,6 +91,52 @@ pub enum Command {
         #[command(flatten)]
         groups: Groups,
     },
+    /// Fit a model to a new lab from a few of its labelled cases, and validate that by patient
+    #[command(after_help = "Example: lungscope adapt run local.csv -o adapted")]
+    Adapt {
+        #[command(flatten)]
+        model: Model,
+        /// CSV, TSV or xlsx, with the columns path, label and patient
+        sheet: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        extras: Extras,
+        #[command(flatten)]
+        groups: Groups,
+        /// Declare that a sheet without a patient column has one patient a row
+        #[arg(long)]
+        one_patient_per_row: bool,
+        /// Replace a model that is in the output folder
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Copy a model with another error rate or confidence, or make it a screen
+    #[command(after_help = "Example: lungscope calibrate run --error-rate 0.1 -o relaxed")]
+    Calibrate {
+        /// A model file, or the folder that train wrote
+        model: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        /// The share of each class's patients for whom a call may rule their class out, such as 0.1
+        #[arg(long, value_name = "SHARE")]
+        error_rate: Option<f64>,
+        /// The probability that a call needs, such as 0.8
+        #[arg(long, value_name = "PROBABILITY")]
+        confidence: Option<f64>,
+        /// Make a two-class model a screen with this sensitivity, such as 0.95
+        #[arg(long, value_name = "SHARE")]
+        sensitivity: Option<f64>,
+        /// Or one with this specificity
+        #[arg(long, value_name = "SHARE", conflicts_with = "sensitivity")]
+        specificity: Option<f64>,
+        /// The class that the screen looks for [default: the one that is not benign]
+        #[arg(long, value_name = "CLASS")]
+        positive: Option<String>,
+        /// Replace a model that is in the output folder
+        #[arg(long)]
+        overwrite: bool,
+    },
     /// Diagnose new cases, with the evidence
     #[command(after_help = "Example: lungscope diagnose run slide.svs -o reports")]
     Diagnose {

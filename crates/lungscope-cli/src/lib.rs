@@ -14,8 +14,8 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 use lungscope::recipe::BUILT_IN;
 use lungscope::{
-    Assessment, Compare, Context, Demo, DemoResults, DeviceChoice, Diagnose, Embed, Evaluate, MakeSheet, Recipe,
-    Result, Score, Supplements, Tile, Train,
+    Adapt, Assessment, Calibrate, Compare, Context, Demo, DemoResults, DeviceChoice, Diagnose, Embed, Evaluate,
+    MakeSheet, Recipe, Result, Score, ScreenGoal, Supplements, Tile, Train,
 };
 
 pub use arguments::Machine;
@@ -59,7 +59,11 @@ fn status_of(Arguments { command, machine }: Arguments, program: Vec<OsString>, 
 fn start(command: Command, machine: Machine, mut program: Vec<OsString>, terminal: &Terminal) -> Result<()> {
     program.push(format!("--device={}", machine.device).into());
     machine.start_global_pool()?;
-    if let Command::Train { .. } | Command::Evaluate { .. } | Command::Diagnose { .. } | Command::Embed { .. } = command
+    if let Command::Train { .. }
+    | Command::Evaluate { .. }
+    | Command::Adapt { .. }
+    | Command::Diagnose { .. }
+    | Command::Embed { .. } = command
     {
         machine.device.mention_idle_gpu(terminal);
     }
@@ -104,6 +108,25 @@ fn run(
             let job = Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder };
             show_assessment(&job.run(context)?, terminal);
         }
+        Command::Adapt { model, sheet, output, extras, groups, one_patient_per_row, overwrite } => {
+            let output = output.folder;
+            let supplements = Supplements { by: groups.by, ..extras.into() };
+            let job = Adapt {
+                model: model.path,
+                sheet,
+                output,
+                supplements,
+                encoder: model.encoder,
+                one_patient_per_row,
+                overwrite,
+            };
+            show_assessment(&job.run(context)?, terminal);
+        }
+        Command::Calibrate { model, output, error_rate, confidence, sensitivity, specificity, positive, overwrite } => {
+            let screen = sensitivity.map(ScreenGoal::Sensitivity).or(specificity.map(ScreenGoal::Specificity));
+            let job = Calibrate { model, output: output.folder, error_rate, confidence, screen, positive, overwrite };
+            terminal.result(wording::description(&job.run(context)?));
+        }
         Command::Diagnose { model, inputs, output, then, specimen, json, budget, markers, layer, seed, extras } => {
             let inputs = inputs.paths;
             let supplements = seed.with(extras);
@@ -126,7 +149,11 @@ fn run(
                     wording::diagnosis(&diagnosis)
                 }
             };
-            job.run(context, |diagnosis| show_case(diagnosis.map(describe), terminal))?;
+            let patients = job.run_by_patient(context, |diagnosis| show_case(diagnosis.map(describe), terminal))?;
+            // Each line of JSON is a case, which programs rely on.
+            if !json {
+                patients.iter().for_each(|patient| terminal.result(wording::patient(patient)));
+            }
         }
         Command::Embed { inputs, output, recipe, scale, seed, layout, coords, cluster } => {
             let supplements = seed.with(scale);

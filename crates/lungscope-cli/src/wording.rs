@@ -1,7 +1,10 @@
 //! Results as lines of text.
 
 use itertools::Itertools;
-use lungscope::{Assessment, AucScope, Compared, Diagnosis, Estimate, SYNTHETIC_MODEL, SiteMetrics, Status, Tiled};
+use lungscope::{
+    Assessment, AucScope, Compared, Diagnosis, Estimate, PatientAnswer, PatientDiagnosis, SYNTHETIC_MODEL, SiteMetrics,
+    Status, Tiled,
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,7 +25,7 @@ pub fn assessment(assessment: &Assessment) -> String {
     lines.extend(retraining(assessment));
     let width = lines.iter().map(|(name, _)| name.chars().count() + 1).fold(18, usize::max);
     let lines = lines.iter().map(|(name, text)| format!("  {name:<width$}{text}\n")).join("");
-    let comparisons = one_vs_rest(assessment);
+    let comparisons = adaptation(assessment) + &one_vs_rest(assessment);
     let cautions = cautions(&report.cautions);
     let title = &report.title;
     let path = assessment.report_path.display();
@@ -129,6 +132,21 @@ fn cautions(all: &[String]) -> String {
     text
 }
 
+/// The adapted model beside the original and a local-only one.
+fn adaptation(assessment: &Assessment) -> String {
+    let Some(adaptation) = &assessment.report.adaptation else { return String::new() };
+    let lines = adaptation.variants.iter().zip(&adaptation.overall.summaries).map(|(name, summary)| {
+        let [balanced_accuracy, auc] =
+            [summary.balanced_accuracy, summary.macro_auc].map(|estimate| number(estimate.value));
+        format!("    {name:<16}balanced accuracy {balanced_accuracy}, macro AUC {auc}\n")
+    });
+    format!("  {}\n{}", adaptation.name, lines.format(""))
+}
+
+fn number(value: Option<f64>) -> String {
+    value.map_or(UNDEFINED.into(), |value| format!("{value:.3}"))
+}
+
 /// For each class that has several candidate models, the AUC of each against the other classes.
 fn one_vs_rest(assessment: &Assessment) -> String {
     let mut text = String::new();
@@ -157,7 +175,6 @@ fn interval(Estimate { value, low, high }: Estimate) -> Option<String> {
 }
 
 pub fn comparison(compared: &Compared) -> String {
-    let show = |value: Option<f64>| value.map_or(UNDEFINED.into(), |value| format!("{value:.3}"));
     let report = &compared.report;
     let mut lines = report.facts.iter().map(|(run, method)| format!("{run}: {method}")).collect_vec();
     let pooled = if report.within_sites.is_some() { ", pooled over sites" } else { "" };
@@ -173,8 +190,8 @@ pub fn comparison(compared: &Compared) -> String {
         for (run, summary) in level.runs.iter().zip(&level.comparison.summaries) {
             lines.push(format!(
                 "  {run:<24} accuracy {}, macro AUC {}",
-                show(summary.accuracy.value),
-                show(summary.macro_auc.value)
+                number(summary.accuracy.value),
+                number(summary.macro_auc.value)
             ));
         }
         for pair in &level.comparison.pairs {
@@ -182,7 +199,7 @@ pub fn comparison(compared: &Compared) -> String {
             let test = pair.macro_auc;
             lines.push(format!(
                 "  {first} less {second}: AUC {}, Holm's p {}",
-                show(test.difference.value),
+                number(test.difference.value),
                 test.holm_p_value.map_or(UNDEFINED.into(), p_value)
             ));
         }
@@ -209,6 +226,13 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
     });
     let caution = diagnosis.is_from_synthetic_model().then(|| SYNTHETIC_MODEL.to_owned());
     [&headline, explanation].into_iter().chain(&growth).chain(&caution).chain(notes).chain(&report).join("\n  ")
+}
+
+pub fn patient(PatientDiagnosis { answer, report_path }: &PatientDiagnosis) -> String {
+    let PatientAnswer { patient, status, call, explanation, .. } = answer;
+    let headline = format!("Patient {patient}: {} ({status})", call.as_deref().unwrap_or("no call"));
+    let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
+    [&headline, explanation].into_iter().chain(&report).join("\n  ")
 }
 
 pub fn tiled(tiled: &Tiled) -> String {
@@ -238,6 +262,11 @@ fn inline(value: &Value) -> String {
             let items = items.iter().map(inline).collect_vec();
             let needs_a_line_each = items.iter().any(|item| item.contains(", ") || item.len() > 40);
             items.join(&if needs_a_line_each { format!("\n{:18}", "") } else { ", ".into() })
+        }
+        // A metric, with its interval.
+        Value::Object(entries) if entries.contains_key("low") => {
+            let [name, value, low, high] = ["name", "value", "low", "high"].map(|key| inline(&value[key]));
+            format!("{name} {value}, 95% interval {low} to {high}")
         }
         Value::Object(entries) => {
             let entry = |(name, value): (&String, &Value)| match value {

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use lungscope::{
-    Assessment, Context, Diagnose, Diagnosis, Embed, Evaluate, Features, Seeding, Slurm, Supplements, Tile, Tiled,
-    TissueTiles, Train,
+    Adapt, Assessment, Calibrate, Context, Diagnose, Diagnosis, Embed, Evaluate, Features, ScreenGoal, Seeding, Slurm,
+    Supplements, Tile, Tiled, TissueTiles, Train,
 };
 use lungscope_cli::Machine;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -210,6 +210,37 @@ impl Session {
             ..Default::default()
         };
         self.run(python, |context| job.run(context).map(assessed))
+    }
+
+    fn adapt(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
+        let job = Adapt {
+            model: given.get("model")?,
+            sheet: given.get("sheet")?,
+            output: given.get("output")?,
+            supplements: given.supplements()?,
+            encoder: given.get("encoder")?,
+            one_patient_per_row: given.get("one_patient_per_row")?,
+            overwrite: given.get("overwrite")?,
+        };
+        self.run(python, |context| job.run(context).map(assessed))
+    }
+
+    fn calibrate(&self, python: Python, given: Arguments) -> PyResult<String> {
+        let sensitivity = given.get::<Option<f64>>("sensitivity")?.map(ScreenGoal::Sensitivity);
+        let specificity = given.get::<Option<f64>>("specificity")?.map(ScreenGoal::Specificity);
+        if sensitivity.and(specificity).is_some() {
+            return Err(PyValueError::new_err("give sensitivity or specificity, not both"));
+        }
+        let job = Calibrate {
+            model: given.get("model")?,
+            output: given.get("output")?,
+            error_rate: given.get("error_rate")?,
+            confidence: given.get("confidence")?,
+            screen: sensitivity.or(specificity),
+            positive: given.get("positive")?,
+            overwrite: given.get("overwrite")?,
+        };
+        self.run(python, |context| job.run(context).map(|found| json!(found).to_string()))
     }
 
     fn diagnose(&self, python: Python, given: Arguments) -> PyResult<Batch> {

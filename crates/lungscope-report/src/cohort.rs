@@ -57,6 +57,8 @@ pub struct CohortReport {
     pub subgroups: Vec<Subgroups>,
     /// Further small tables.
     pub metric_tables: Vec<MetricTable>,
+    /// For an adapted model: itself, the original and a local-only model on the same cases.
+    pub adaptation: Option<Ablation>,
     /// Variants of the model on the same cases.
     pub ablations: Vec<Ablation>,
     /// The size of each class in each split or fold. Rows and columns follow the order of first mention.
@@ -115,6 +117,9 @@ pub struct ClassCoverage {
     pub patients: usize,
     /// Whether they were enough for the error rate.
     pub guaranteed: bool,
+    /// The error rate that they support, which is higher if they were not. Nothing if they support none.
+    #[serde(default)]
+    pub error_rate: Option<f64>,
     /// The share of its cases whose call was the class or a group that holds it.
     pub covered: Estimate,
 }

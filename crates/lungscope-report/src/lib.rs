@@ -1,7 +1,8 @@
 //! Reports and exports, drawn from plain results.
 //!
 //! A [`CohortReport`] shows how well a model did on many cases, and a [`CaseReport`] shows one diagnosis with its
-//! evidence. A [`ComparisonReport`] puts several runs side by side. Fill in the fields and call `render` for
+//! evidence. A [`ComparisonReport`] puts several runs side by side, a [`PatientAnswer`] joins one patient's
+//! cases, and a [`ModelCard`] describes a model. Fill in the fields and call `render` for
 //! one self-contained [`Page`], with its plots and tables as files; the wording and the plots are in `templates/`.
 //! [`write_geojson`] and [`CsvWriter`] carry results to QuPath and to spreadsheets.
 
@@ -15,10 +16,12 @@ mod file_name;
 mod frame;
 mod geojson;
 mod learning;
+mod model_card;
 mod numbers;
 mod one_vs_rest;
 mod overlay;
 mod page;
+mod patient;
 mod patterns;
 mod picture;
 mod plot;
@@ -43,8 +46,10 @@ pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_cl
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
 pub use learning::{Epoch, LearningCurve};
+pub use model_card::{ClassCount, ModelCard, NamedMetric, TrainingRecord};
 pub use one_vs_rest::{Candidate, LabelSpread, OneVsRest};
 pub use page::{Page, RenderError};
+pub use patient::{PatientAnswer, PatientCase};
 pub use patterns::{PatternShare, Patterns};
 pub use plot::{Plot, PlotKind};
 pub use publication::*;

@@ -103,6 +103,8 @@ fn source(name: &str) -> Option<String> {
         "confounding.html" => include_str!("../templates/confounding.html"),
         "confusion.html" => include_str!("../templates/confusion.html"),
         "headline.html" => include_str!("../templates/headline.html"),
+        "model_card.html" => include_str!("../templates/model_card.html"),
+        "patient.html" => include_str!("../templates/patient.html"),
         "one_vs_rest.html" => include_str!("../templates/one_vs_rest.html"),
         "probabilities.html" => include_str!("../templates/probabilities.html"),
         "publication.html" => include_str!("../templates/publication.html"),

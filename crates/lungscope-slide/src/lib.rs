@@ -38,11 +38,11 @@ pub use deep_zoom::DeepZoom;
 pub use error::{SlideError, SlideProblem};
 pub use format::{EXTENSIONS, is_dicom_slide, one_per_slide, openslide_version, slide_files};
 pub use slide::{Format, LevelInfo, ScanInfo, Slide, SlideInfo};
-pub use stain::{ORIENTATIONS, StainNormalisation, StainNormaliser, augment_stain, orient};
+pub use stain::{Appearance, ORIENTATIONS, StainNormalisation, StainNormaliser, augment_stain, orient};
 pub use tiles::{DroppedTile, Tile, TileBlock, TileCounts, TilePlan, TileReader, Tiling, TissueCoverage, UnreadCause};
 pub use tissue::{DropReason, TissueMode, TissueRule};
 pub use units::{MicronsPerPixel, SquareMillimetres};
 pub use write::{SVS_TILE_SIDE, write_svs};
 
-/// Rises with any change to the tiles or the pixels that some file gives, so that caches can tell stale results.
-pub const READER_VERSION: u32 = 2;
+/// Rises with any change to the tiles, pixels or measurements that some file gives, so that caches can tell stale results.
+pub const READER_VERSION: u32 = 3;

@@ -4,13 +4,17 @@
 //! Each class is calibrated on its own cases. Each patient has a total weight of 1, split evenly among their cases, so
 //! no case is discarded and the coverage guarantee holds however correlated a patient's cases are. With one case for
 //! each patient, the threshold is the usual order statistic.
+//!
+//! [`Conformal::fit_tree`] also makes the most of classes with too few patients for the error rate.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 /// Allowance for rounding, so that 20 × 0.05 counts as 1.
 const ROUNDING: f64 = 1e-9;
+/// These support an error rate of 20%. A higher one would promise nothing of use.
+const FEWEST_PATIENTS: usize = 4;
 
 /// The lowest probability at which each class stays in a case's set.
 ///
@@ -23,12 +27,33 @@ pub struct Conformal {
 }
 
 /// What calibration found for one class.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClassThreshold {
     /// How many patients had a case of the class.
     pub patients: usize,
     /// The class is ruled out below this probability. It is 0 where the patients are too few to rule it out at all.
     pub threshold: f64,
+    /// Only [`Conformal::fit_tree`] sets this, for a class with too few patients for the error rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    branches_above: Option<Vec<BranchThreshold>>,
+}
+
+/// A branch of the label tree, which is ruled out if its classes' probabilities add up to less than the threshold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct BranchThreshold {
+    classes: Vec<usize>,
+    threshold: f64,
+}
+
+/// A calibration case whose label is a node of a label tree.
+#[derive(Clone, Debug)]
+pub struct TreeCase<'a> {
+    /// The classes at or beneath its label.
+    pub classes: Vec<usize>,
+    /// Of each class.
+    pub probabilities: &'a [f64],
+    /// Any number that is the same for all cases of one patient.
+    pub patient: usize,
 }
 
 impl Conformal {
@@ -42,13 +67,46 @@ impl Conformal {
         assert!(is_rate(error_rate), "an error rate lies between 0 and 1");
         let mut cases = vec![Vec::new(); classes];
         for (case, (&class, &patient)) in truth.iter().zip(patient).enumerate() {
-            let probability = probabilities[case * classes + class];
-            cases[class].push((if probability > 0.0 { probability.min(1.0) } else { 0.0 }, patient));
+            cases[class].push((probabilities[case * classes + class], patient));
         }
         Self {
             error_rate,
             classes: cases.into_iter().map(|of_class| ClassThreshold::fit(of_class, error_rate)).collect(),
         }
+    }
+
+    /// The same, but a class with too few patients for the error rate can still be ruled out, in two ways:
+    ///
+    /// - by itself, at the lowest rate that its n patients support, 1 / (n + 1), if it has four or more;
+    /// - with any of the `branches` above it, each of which is calibrated on all the patients beneath it.
+    ///
+    /// Each branch is given as its classes.
+    ///
+    /// # Panics
+    /// As [`Self::fit`] does.
+    pub fn fit_tree(classes: usize, branches: &[Vec<usize>], cases: &[TreeCase], error_rate: f64) -> Self {
+        assert!(is_rate(error_rate), "an error rate lies between 0 and 1");
+        // The cases whose label lies `within` some classes, each with its probability of the classes of `branch`.
+        let scored = |within: &[usize], branch: &[usize]| -> Vec<_> {
+            let is_within =
+                |case: &&TreeCase| !case.classes.is_empty() && case.classes.iter().all(|class| within.contains(class));
+            cases.iter().filter(is_within).map(|case| (total(case.probabilities, branch), case.patient)).collect()
+        };
+        let fit_class = |class: usize| {
+            let mut fitted = ClassThreshold::fit_at_best_rate(scored(&[class], &[class]), error_rate);
+            if fitted.patients < Self::patients_needed(error_rate) {
+                let above = branches.iter().filter(|branch| branch.len() > 1 && branch.contains(&class));
+                let thresholds = above.map(|branch| {
+                    let of_all = ClassThreshold::fit_at_best_rate(scored(branch, branch), error_rate).threshold;
+                    // The branch's error rate could otherwise be spent wholly on this class.
+                    let of_class = scored(&[class], branch).into_iter().map(|(probability, _)| probability);
+                    BranchThreshold { classes: branch.clone(), threshold: of_class.fold(of_all, f64::min) }
+                });
+                fitted.branches_above = Some(thresholds.collect());
+            }
+            fitted
+        };
+        Self { error_rate, classes: (0..classes).map(fit_class).collect() }
     }
 
     /// For each class, whether one case's `probabilities` leave it possible. A NaN rules nothing out.
@@ -59,11 +117,12 @@ impl Conformal {
     /// If there is not one probability a class.
     pub fn set(&self, probabilities: &[f64]) -> Vec<bool> {
         assert_eq!(probabilities.len(), self.classes.len(), "one probability a class");
-        self.classes
-            .iter()
-            .zip(probabilities)
-            .map(|(class, &probability)| probability >= class.threshold || probability.is_nan())
-            .collect()
+        let is_ruled_out = |(class, &probability): (&ClassThreshold, &f64)| {
+            let mut above = class.branches_above.iter().flatten();
+            probability < class.threshold
+                || above.any(|branch| total(probabilities, &branch.classes) < branch.threshold)
+        };
+        self.classes.iter().zip(probabilities).map(|class| !is_ruled_out(class)).collect()
     }
 
     /// The guaranteed upper limit on the probability of ruling out the true class.
@@ -76,7 +135,21 @@ impl Conformal {
         &self.classes
     }
 
-    /// Whether `class` had enough patients for the error rate. If not, it is never ruled out.
+    /// The error rate at which `class` is ruled out by itself. Nothing if it never is.
+    pub fn error_rate_of(&self, class: usize) -> Option<f64> {
+        if self.is_guaranteed(class) {
+            return Some(self.error_rate);
+        }
+        let patients = self.classes.get(class)?.patients;
+        (self.is_relaxed(class) && patients >= FEWEST_PATIENTS).then(|| best_rate(patients))
+    }
+
+    /// Whether [`Self::fit_tree`] found `class` to have too few patients for the error rate.
+    pub fn is_relaxed(&self, class: usize) -> bool {
+        self.classes.get(class).is_some_and(|class| class.branches_above.is_some())
+    }
+
+    /// Whether `class` had enough patients for the error rate.
     pub fn is_guaranteed(&self, class: usize) -> bool {
         self.classes.get(class).is_some_and(|class| class.patients >= Self::patients_needed(self.error_rate))
     }
@@ -88,16 +161,28 @@ impl Conformal {
 
     /// Whether a value read from a file could have come from [`Self::fit`] with so many `classes`.
     pub fn is_valid(&self, classes: usize) -> bool {
-        let highest = |class| f64::from(self.is_guaranteed(class));
+        let highest = |class| f64::from(self.error_rate_of(class).is_some());
+        let branches = self.classes.iter().flat_map(|class| class.branches_above.iter().flatten());
         is_rate(self.error_rate)
             && self.classes.len() == classes
+            && branches.flat_map(|branch| &branch.classes).all(|&class| class < classes)
             && self.classes.iter().enumerate().all(|(class, fitted)| (0.0..=highest(class)).contains(&fitted.threshold))
     }
 }
 
 impl ClassThreshold {
-    /// From the class's cases, given as (its probability, patient).
-    fn fit(mut cases: Vec<(f64, usize)>, error_rate: f64) -> Self {
+    /// At the error rate, or else at the lowest that the patients support, if there is one.
+    fn fit_at_best_rate(cases: Vec<(f64, usize)>, error_rate: f64) -> Self {
+        let patients = cases.iter().map(|case| case.1).collect::<HashSet<_>>().len();
+        Self::fit(cases, if patients >= FEWEST_PATIENTS { error_rate.max(best_rate(patients)) } else { error_rate })
+    }
+
+    /// The highest threshold below which a new patient's case falls with a chance of at most `error_rate`.
+    /// `cases` are those of one class, each given as (its probability, patient).
+    pub fn fit(mut cases: Vec<(f64, usize)>, error_rate: f64) -> Self {
+        for (probability, _) in &mut cases {
+            *probability = if *probability > 0.0 { probability.min(1.0) } else { 0.0 };
+        }
         let mut sizes: HashMap<usize, f64> = HashMap::new();
         cases.iter().for_each(|case| *sizes.entry(case.1).or_default() += 1.0);
         cases.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
@@ -111,8 +196,16 @@ impl ClassThreshold {
             threshold = probability;
             spare_weight -= 1.0 / sizes[&patient];
         }
-        Self { patients: sizes.len(), threshold }
+        Self { patients: sizes.len(), threshold, branches_above: None }
     }
+}
+
+fn best_rate(patients: usize) -> f64 {
+    1.0 / (patients as f64 + 1.0)
+}
+
+fn total(probabilities: &[f64], classes: &[usize]) -> f64 {
+    classes.iter().map(|&class| probabilities[class]).sum()
 }
 
 fn is_rate(error_rate: f64) -> bool {

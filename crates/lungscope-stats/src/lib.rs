@@ -11,6 +11,7 @@
 //! | [`fit_temperature`], [`Reliability`] | Temperature scaling, and the reliability diagram |
 //! | [`Conformal`] | Class-conditional conformal prediction sets |
 //! | [`ShrunkGaussian`] | Mahalanobis distances, for out-of-distribution detection |
+//! | [`solve_ridge`] | Systems in a regularised covariance, for linear discriminants |
 //! | [`Selection`], [`Classifier`] | PCA with LASSO, and five classical classifiers |
 //!
 //! `docs/statistics.md` defines every metric.
@@ -32,6 +33,7 @@ mod quantile;
 mod ranks;
 mod readers;
 mod reliability;
+mod ridge;
 mod roc;
 mod sites;
 mod summary;
@@ -41,7 +43,7 @@ pub use balance::{Balance, BalanceTest};
 pub use calibration::Calibration;
 pub use classical::{Classifier, ClassifierKind, ClassifierSettings, FitError, Selection, SelectionSettings};
 pub use comparison::{AucDifference, Comparison, PairedAucs};
-pub use conformal::{ClassThreshold, Conformal};
+pub use conformal::{ClassThreshold, Conformal, TreeCase};
 pub use decision_curve::NetBenefit;
 pub use estimate::Estimate;
 pub use gaussian::{GaussianError, ShrunkGaussian};
@@ -51,6 +53,7 @@ pub use quantile::{Quartiles, quantile};
 pub use ranks::{Discrimination, KruskalWallis, RankSum, RankedPair};
 pub use readers::*;
 pub use reliability::{Reliability, ReliabilityBin, SelectiveAccuracy};
+pub use ridge::solve_ridge;
 pub use roc::RocPoint;
 pub use sites::*;
 pub use summary::{ClassSummary, Outcomes, Summary};

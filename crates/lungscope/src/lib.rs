@@ -1,8 +1,8 @@
 //! Lung cancer subtyping, from a sheet of labelled cases to a validated model and a diagnosis.
 //!
 //! A [`Recipe`] sets the method, and a [`Context`] says where to cache, how to compute and whom to tell. The two meet
-//! in a job: [`Train`], [`Evaluate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`], [`Compare`] or [`Demo`]. Each is one call that
-//! reads its inputs and fills its output folder, so that every front end gives the same files.
+//! in a job: [`Train`], [`Evaluate`], [`Adapt`], [`Calibrate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`], [`Compare`]
+//! or [`Demo`]. Each is one call that reads its inputs and fills its output folder, so that every front end gives the same files.
 //!
 //! ```
 //! let folder = tempfile::tempdir()?;
@@ -43,9 +43,11 @@ pub use cluster::{Shard, Slurm, Stage};
 pub use cohort::Supplements;
 pub use features::layout::FileLayout;
 pub use input::scans::seed::Seeding;
+pub use jobs::adapt::Adapt;
+pub use jobs::calibrate::Calibrate;
 pub use jobs::compare::{Compare, Compared};
 pub use jobs::demo::{Demo, DemoResults};
-pub use jobs::diagnose::Diagnose;
+pub use jobs::diagnose::{Diagnose, PatientDiagnosis};
 pub use jobs::doctor::{MachineDescription, doctor};
 pub use jobs::embed::Embed;
 pub use jobs::evaluate::Evaluate;
@@ -59,10 +61,12 @@ pub use jobs::tile::{Tile, Tiled};
 pub use jobs::train::Train;
 pub use lungscope_ct::Point;
 pub use lungscope_nn::{Cpu, Device, Precision};
-pub use lungscope_report::{AucScope, SiteMetrics, Status};
+pub use lungscope_report::{AucScope, PatientAnswer, PatientCase, SiteMetrics, Status};
 pub use lungscope_stats::Estimate;
 pub use recipe::Recipe;
 pub use results::assessment::Assessment;
 pub use results::by_name::ByName;
-pub use results::diagnosis::{CropHeat, Diagnosis, Growth, SeedFindings, SourceHashes};
+pub use results::diagnosis::{CropHeat, Diagnosis, Growth, SeedFindings, SourceHashes, Unlikeness};
 pub use results::metrics::{LeftOut, Metrics};
+pub use validate::appearance::Difference;
+pub use validate::screen::ScreenGoal;

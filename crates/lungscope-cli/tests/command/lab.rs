@@ -53,7 +53,8 @@ impl Lab {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lungscope"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
         command.env("LUNGSCOPE_CACHE", self.path(".cache")).env("HF_HUB_CACHE", self.path(".hub"));
-        command.env("HF_HUB_OFFLINE", "1");
+        // A model records its date, which must not change between two runs that are compared.
+        command.env("HF_HUB_OFFLINE", "1").env("SOURCE_DATE_EPOCH", "1800000000");
         command
     }
 

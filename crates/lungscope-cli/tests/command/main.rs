@@ -1,5 +1,6 @@
 //! Runs the real binary in scratch folders, as a user would.
 
+mod adaptation;
 mod classical;
 mod confounding;
 mod coverage;
@@ -16,7 +17,9 @@ mod leakage;
 mod manual;
 mod mean;
 mod networks;
+mod operating_points;
 mod other_tools;
+mod patients;
 mod patterns;
 mod privacy;
 mod publication;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::lab::{Lab, QUICK, metric, signal_of};
 
 /// Writes a sheet whose classes overlap, with so many patients of each label.
-fn overlapping(lab: &Lab, name: &str, labels: &[(&str, usize)], first_seed: u64) {
+pub fn overlapping(lab: &Lab, name: &str, labels: &[(&str, usize)], first_seed: u64) {
     let patients = labels.iter().enumerate().flat_map(|(class, &(label, count))| vec![(class, label); count]);
     let rows = patients.zip(first_seed..).map(|((class, label), patient)| {
         let signal: Vec<_> = signal_of(class).iter().map(|value| value * [0.6, 0.6, 0.6, 0.2][class]).collect();
@@ -35,21 +35,26 @@ fn calls_cover_every_class_of_new_patients_even_a_rare_and_hard_one() {
 }
 
 #[test]
-fn a_class_with_too_few_patients_is_never_ruled_out() {
+fn a_small_class_is_ruled_out_at_the_rate_that_it_supports_and_a_tiny_one_is_named() {
     let lab = Lab::new();
-    lab.cohort("own", &["benign", "ADC", "benign", "ADC", "benign", "ADC", "SCC"], 70);
     lab.bag("new.npy", 12, &signal_of(1), 1000);
-    let answer = |options: &str| {
-        let messages = lab
-            .run(&format!(
-                "train own.csv -o run --overwrite {QUICK} --set train.learners=5 --set train.epochs=40 {options}"
-            ))
-            .messages;
-        let found = lab.run("diagnose run new.npy --json").objects().remove(0);
-        (messages.contains("never rules out SCC (10 patients)"), found["possible"].to_string(), found["call"] == "ADC")
+    let answer = |rare: usize| {
+        let labels = [("benign", 30), ("ADC", 30), ("SCC", rare)];
+        let patients = labels.iter().enumerate().flat_map(|(class, &(label, count))| vec![(class, label); count]);
+        let rows = patients.zip(0..).map(|((class, label), patient)| {
+            lab.bag(&format!("{patient}.npy"), 12, &signal_of(class), patient);
+            format!("{patient}.npy,{label},{patient}\n")
+        });
+        lab.write("own.csv", rows.fold("path,label,patient\n".to_owned(), |sheet, row| sheet + &row));
+        lab.run(&format!("train own.csv -o run --overwrite {QUICK} --set train.learners=5 --set train.epochs=40"));
+        lab.run("diagnose run new.npy --json").objects().remove(0)
     };
-    assert_eq!(answer(""), (true, r#"["ADC","SCC"]"#.into(), false));
-    assert_eq!(answer("--set trust.error_rate=0.1"), (false, r#"["ADC"]"#.into(), true));
+    let small = answer(9);
+    assert!(small["call"] == "ADC" && small["possible"] == serde_json::json!(["ADC"]), "{small}");
+    assert!(small["notes"].to_string().contains("10.0% for SCC (9 patients)"), "{small}");
+    let tiny = answer(3);
+    assert!(tiny["call"] == "ADC" && tiny["possible"] == serde_json::json!(["ADC", "SCC"]), "{tiny}");
+    assert!(tiny["explanation"].as_str().unwrap().contains("could not rule out SCC"), "{tiny}");
 }
 
 #[test]

@@ -99,6 +99,40 @@ def evaluate(
     return _assessment(*session(machine).evaluate(_arguments(locals())))
 
 
+def adapt(
+    model: PathLike,
+    sheet: PathLike,
+    output: PathLike,
+    *,
+    clinical: PathLike | None = None,
+    by: str | Sequence[str] = (),
+    encoder: PathLike | None = None,
+    one_patient_per_row: bool = False,
+    overwrite: bool = False,
+    slide_mpp: float | None = None,
+    **machine: Unpack[Machine],
+) -> Assessment:
+    """Fits a model to a new lab from a few of its labelled cases, and validates that by patient."""
+    return _assessment(*session(machine).adapt(_arguments(locals())))
+
+
+def calibrate(
+    model: PathLike,
+    output: PathLike,
+    *,
+    error_rate: float | None = None,
+    confidence: float | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    positive: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Copies a model with another error rate or confidence, or makes it a screen. Describes it as `inspect` does."""
+    given = dict(locals())
+    found: dict[str, Any] = json.loads(session({}).calibrate(given))
+    return found
+
+
 def diagnose(
     model: PathLike,
     inputs: Inputs | Mapping[str, ArrayLike],

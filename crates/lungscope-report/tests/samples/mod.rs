@@ -201,6 +201,7 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
             name: name.into(),
             patients,
             guaranteed: patients >= 19,
+            error_rate: (patients >= 19).then_some(0.05),
             covered: Estimate::proportion(covered, 0),
         }
     };
@@ -216,6 +217,7 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         status: Some(Status::Confident),
     };
     CohortReport {
+        adaptation: None,
         confounders: Vec::new(),
         publication: Default::default(),
         retraining: Default::default(),

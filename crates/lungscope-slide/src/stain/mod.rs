@@ -1,6 +1,7 @@
 //! Stain normalisation (`macenko`, `reinhard`) and training augmentation (`augment`, `orient`). All change a tile's
-//! pixels in place, and all changes of colour go through the lookup tables of `recolour`.
+//! pixels in place, and all changes of colour go through the lookup tables of `recolour`. `appearance` measures a tile as it was scanned.
 
+mod appearance;
 mod augment;
 mod macenko;
 mod matrix;
@@ -8,6 +9,7 @@ mod orient;
 mod recolour;
 mod reinhard;
 
+pub use appearance::Appearance;
 pub use augment::augment_stain;
 pub use orient::{ORIENTATIONS, orient};
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,10 @@ const MIN_PIXELS: usize = 500;
 const SAMPLE_TILES: usize = 48;
 /// At most this many pixels are taken from a tile.
 const PIXELS_A_TILE: usize = 8192;
+
+fn is_tissue(pixel: &Rgb) -> bool {
+    pixel.iter().any(|&value| value < GLASS) && pixel.iter().any(|&value| value > BLACK)
+}
 
 /// How to bring slides to a common stain colour.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,8 +60,6 @@ impl StainNormaliser {
     /// Fits to RGB pixels sampled from one slide; glass and black among them are passed over. Pixels that are too few
     /// or too alike to show a stain give a normaliser that changes nothing.
     pub fn fit(method: StainNormalisation, rgb: &[u8]) -> Self {
-        let is_tissue =
-            |pixel: &Rgb| pixel.iter().any(|&value| value < GLASS) && pixel.iter().any(|&value| value > BLACK);
         let tissue: Vec<Rgb> = rgb.as_chunks().0.iter().copied().filter(is_tissue).collect();
         Self(match method {
             StainNormalisation::None => None,

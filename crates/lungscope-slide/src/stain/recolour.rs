@@ -18,7 +18,7 @@ pub(super) fn density(value: u8) -> f64 {
     (LIGHT / (f64::from(value) + 1.0)).ln()
 }
 
-static DENSITIES: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|value| density(value as u8) as f32));
+pub(super) static DENSITIES: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|value| density(value as u8) as f32));
 static BRIGHTNESS: LazyLock<LookupTable> =
     LazyLock::new(|| LookupTable::new(-0.1, 5.6, |density| LIGHT * (-density).exp() - 1.0));
 

@@ -1,6 +1,6 @@
 //! Conformal sets keep their coverage for every class, and reliability bins say how far probabilities hold.
 
-use lungscope_stats::{Conformal, Estimate, Outcomes, Reliability};
+use lungscope_stats::{Conformal, Estimate, Outcomes, Reliability, TreeCase};
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
@@ -134,4 +134,32 @@ fn a_share_is_no_surer_for_repeating_each_patient() {
     let share = |copies: usize| Estimate::proportion((0..40 * copies).map(|case| (case % 40 < 30, case % 40)), 0);
     assert_eq!((share(1).value, share(50)), (Some(0.75), share(1)));
     assert_eq!(share(0), Estimate::default());
+}
+
+#[test]
+fn a_small_class_in_a_tree_is_covered_at_the_rate_that_is_stated_for_it() {
+    const TRIALS: usize = 4000;
+    let world = World { sharpness: 3.0, neglect: 1.5, cases: [1, 3] };
+    let mut random = Pcg64Mcg::seed_from_u64(0);
+    let mut kept = [0.0; 3];
+    let mut stated = [None; 3];
+    for _ in 0..TRIALS {
+        let patients = [[0; 9].as_slice(), &[1; 40], &[2; 6]].concat();
+        let scores: Vec<_> = patients.iter().map(|&class| world.patient(class, &mut random)).collect();
+        let mut cases = Vec::new();
+        for (patient, (&class, scores)) in patients.iter().zip(&scores).enumerate() {
+            cases.extend(scores.iter().map(|probabilities| TreeCase { classes: vec![class], probabilities, patient }));
+        }
+        let conformal = Conformal::fit_tree(3, &[vec![0], vec![1, 2], vec![1], vec![2]], &cases, 0.05);
+        assert!(conformal.is_valid(3));
+        stated = [0, 1, 2].map(|class| conformal.error_rate_of(class));
+        for class in [0, 1, 2].repeat(10) {
+            kept[class] +=
+                f64::from(conformal.set(&world.patient(class, &mut random)[0])[class]) / (10 * TRIALS) as f64;
+        }
+    }
+    assert_eq!(stated, [Some(0.1), Some(0.05), Some(1.0 / 7.0)]);
+    for (kept, rate) in kept.iter().zip(stated) {
+        assert!((1.0 - rate.unwrap() - 0.01..0.99).contains(kept), "{kept} at {rate:?}");
+    }
 }

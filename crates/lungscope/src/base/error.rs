@@ -87,7 +87,7 @@ impl Error {
     }
 
     /// Fails if one of these cases failed for want of storage. Metrics would otherwise depend on when the disk filled.
-    pub(crate) fn check_storage(failures: &[(String, Self)]) -> Result<()> {
+    pub(crate) fn check_storage<Case>(failures: &[(Case, Self)]) -> Result<()> {
         failures.iter().try_for_each(|(_, error)| match error {
             Self::Storage { path, cause } => Err(Self::Storage { path: path.clone(), cause: cause.clone() }),
             _ => Ok(()),

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::split::{Partition, SplitAssignment};
+use super::tcga::Barcode;
 use super::training::TrainingCase;
 use super::{Case, Sheet};
 use crate::base::error::some_of;
@@ -34,6 +35,21 @@ pub(crate) fn of_labelled(sheet: &Sheet, tree: Option<&LabelTree>) -> Vec<String
     }
     problems.extend(missing_or_repeated_files(sheet));
     problems
+}
+
+/// Says so if a patient could be on both sides of a split, since the sheet does not name the patients.
+pub(crate) fn of_patients(sheet: &Sheet, one_patient_per_row: bool) -> Option<String> {
+    if sheet.has_patients {
+        return None;
+    }
+    if !one_patient_per_row {
+        let cause = "has no `patient` column, so a patient could be trained and tested on";
+        return Some(format!("{cause}. Add one, or give --one-patient-per-row if no patient has two cases"));
+    }
+    let barcodes = sheet.cases.iter().filter_map(|case| Barcode::within(&case.id));
+    let shared = some_of(barcodes.map(|barcode| barcode.patient).duplicates());
+    let remedy = "Leave out --one-patient-per-row, and make the sheet with `lungscope sheet`";
+    (!shared.is_empty()).then(|| format!("has several rows of these TCGA patients: {shared}. {remedy}"))
 }
 
 fn blank_cells(sheet: &Sheet, column: &str, cell: fn(&Case) -> &str) -> Option<String> {

@@ -16,7 +16,7 @@ pub(crate) fn open_all(
     tiles: &Tiles,
     is_for_training: bool,
     context: &Context,
-) -> (Vec<String>, Vec<(String, Error)>) {
+) -> (Vec<String>, Vec<(Case, Error)>) {
     let mut problems = Vec::new();
     let mut failures = Vec::new();
     if tiles.ct.is_none() {
@@ -38,7 +38,7 @@ pub(crate) fn open_all(
             problems.push(format!("{}: {error}", checks::rows([case])));
             kept.push(case.clone());
         }
-        Err(error) => failures.push((case.id.clone(), error)),
+        Err(error) => failures.push((case.clone(), error)),
     });
     *cases = kept;
     (problems, failures)

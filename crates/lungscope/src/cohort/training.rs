@@ -2,6 +2,7 @@
 
 use super::Case;
 use super::annotations::labels::TileLabels;
+use super::split::Subject;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 
@@ -24,8 +25,8 @@ impl AsRef<Case> for TrainingCase {
 pub(crate) struct TrainingCohort {
     /// In an order that does not depend on the sheet's.
     pub cases: Vec<TrainingCase>,
-    /// The id and the error of each case that was left out.
-    pub failures: Vec<(String, Error)>,
+    /// With its error, each case that was left out.
+    pub failures: Vec<(Case, Error)>,
 }
 
 impl TrainingCohort {
@@ -45,9 +46,20 @@ impl TrainingCohort {
                     self.cases.push(entry);
                     values.push(value);
                 }
-                Err(error) => self.failures.push((entry.case.id, error)),
+                Err(error) => self.failures.push((entry.case, error)),
             }
         }
         values
+    }
+}
+
+/// Sets [`Case::counted_as`] where a case is in another patient's group. Resampling copies apart would narrow every
+/// interval.
+pub(crate) fn mark_linked_patients(entries: &mut [TrainingCase], subjects: &[Subject]) {
+    for (index, subject) in subjects.iter().enumerate() {
+        let first = &entries[subject.group].case;
+        if first.patient_key() != entries[index].case.patient_key() {
+            entries[index].case.counted_as = Some(first.patient_name().into());
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use lungscope_slide::Appearance;
+
 use super::foreign::ForeignProvenance;
 use super::provenance::Provenance;
 use crate::base::error::Result;
@@ -78,6 +80,11 @@ impl Bag {
 
     pub fn scale_assumed(&self) -> bool {
         self.provenance.as_ref().is_some_and(|provenance| provenance.slide.scale_assumed)
+    }
+
+    /// Of a sample of its tiles. Empty unless lungscope read them from a slide.
+    pub fn appearance(&self) -> &[Appearance] {
+        self.provenance.as_ref().map_or(&[], |provenance| &provenance.appearance)
     }
 
     pub fn bytes_in_memory(&self) -> usize {

@@ -99,7 +99,14 @@ impl<'a> Extractor<'a> {
     /// The record that goes into the feature file of an input with this `fingerprint`.
     pub(super) fn provenance(&self, slide: SlideFacts, fingerprint: String) -> Provenance {
         let (method, precision) = self.identity();
-        Provenance { format: FEATURES_FORMAT, method: method.clone(), precision, slide, fingerprint }
+        Provenance {
+            format: FEATURES_FORMAT,
+            method: method.clone(),
+            precision,
+            slide,
+            fingerprint,
+            appearance: Vec::new(),
+        }
     }
 
     /// Fails if the cache has no room for so many tiles, whose rows are on disk twice while their bag is written.

@@ -1,6 +1,6 @@
 //! Encodes a slide at another tool's coordinates, so that a lab keeps its tiling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -19,6 +19,7 @@ use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
+use crate::input::appearance::AppearanceSample;
 use crate::input::facts::SlideFacts;
 use crate::input::feature_file::coords::Coords;
 use crate::input::positions::Positions;
@@ -102,8 +103,11 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
     let plan = TilePlan::new(&slide, &recipe_tiling)?;
     let normaliser = StainNormaliser::for_slide(method.tiles.stain, &slide, &plan)?;
     let tiling = Tiling { mpp: MicronsPerPixel(side * mpp / f64::from(recipe_tiling.size)), ..recipe_tiling };
+    let appearance = AppearanceSample::default();
+    let places: HashMap<_, _> = corners.iter().zip(0..).collect();
     let read_tile = |[x, y]: [i64; 2]| {
         let mut pixels = slide.read_tile(&tiling, x as u32, y as u32).ok()?.into_raw();
+        appearance.offer(places[&[x, y]], &pixels);
         normaliser.apply(&mut pixels);
         Some(pixels)
     };
@@ -129,7 +133,8 @@ pub(crate) fn bag(case: &Case, given: &Path, extractor: &Extractor, context: &Co
         coverage: Some(coverage(plan, &slide, &kept, side)?),
         edge: None,
     };
-    let provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
+    let mut provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
+    provenance.appearance = appearance.tiles();
     let shape = [kept.len(), extractor.encoder.features()];
     let positions = Positions { corners: kept, side };
     let contents = Contents { grid: Some((&positions, tiling.size, &provenance.slide)), provenance: Some(&provenance) };

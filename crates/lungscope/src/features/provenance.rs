@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use lungscope_slide::Appearance;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, FileContext, Result};
@@ -57,6 +58,9 @@ pub(crate) struct Provenance {
     pub slide: SlideFacts,
     /// The slide's fingerprint, by which a model knows a training slide in either form.
     pub fingerprint: String,
+    /// Of a sample of the tiles, before any stain normalisation. Empty for a scan, and in files that did not record it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub appearance: Vec<Appearance>,
 }
 
 impl Provenance {

@@ -82,7 +82,8 @@ impl<'a> BagWriter<'a> {
         let (mut rows, arrivals) = rows.into_inner().expect("no thread panics while it writes");
         let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
         let positions = Positions::of(&slide.plan, kept.iter().map(|&(tile, _)| tile));
-        let provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
+        let mut provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
+        provenance.appearance = slide.appearance();
         let grid = (&positions, provenance.method.tiles.size, &provenance.slide);
         let contents = Contents { grid: Some(grid), provenance: Some(&provenance) };
         contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {

@@ -3,6 +3,7 @@
 //! A [`Source`] says which kind a case is. [`Input`] opens it, weighs it and identifies it, so that other code seldom
 //! has to ask. Each kind has a module: `slide`, `scans`, `feature_file` and `row`.
 
+pub(crate) mod appearance;
 pub(crate) mod coverage;
 pub(crate) mod facts;
 pub(crate) mod feature_file;

@@ -4,10 +4,12 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use lungscope_slide::{
-    DroppedTile, MicronsPerPixel, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling, UnreadCause,
+    Appearance, DroppedTile, MicronsPerPixel, Slide, SlideInfo, StainNormaliser, Tile, TileCounts, TilePlan, Tiling,
+    UnreadCause,
 };
 
 use super::Input;
+use super::appearance::AppearanceSample;
 use crate::base::context::Context;
 use crate::base::error::Result;
 use crate::base::text::counted;
@@ -24,6 +26,7 @@ pub(crate) struct TiledSlide {
     pub plan: TilePlan,
     tiling: Tiling,
     normaliser: StainNormaliser,
+    appearance: AppearanceSample,
 }
 
 impl TiledSlide {
@@ -40,7 +43,8 @@ impl TiledSlide {
     }
 
     fn with_plan(plan: TilePlan, slide: Slide, tiling: Tiling, tiles: &Tiles) -> Result<Self> {
-        Ok(Self { normaliser: StainNormaliser::for_slide(tiles.stain, &slide, &plan)?, slide, plan, tiling })
+        let normaliser = StainNormaliser::for_slide(tiles.stain, &slide, &plan)?;
+        Ok(Self { slide, plan, tiling, normaliser, appearance: AppearanceSample::default() })
     }
 
     /// Also reads the tissue beyond the last whole row and column. The stain stays as it was fitted on the regular grid.
@@ -97,6 +101,7 @@ impl TiledSlide {
         if width.min(height) < SMALLEST_SIDE {
             return Ok(());
         }
+        self.appearance.offer(tile.index, pixels);
         if self.normaliser.changes_nothing() {
             return visit(tile, pixels);
         }
@@ -136,6 +141,11 @@ impl TiledSlide {
             coverage: Some(counts.coverage()),
             edge,
         })
+    }
+
+    /// Of a sample of the tiles that have been read, before any stain normalisation.
+    pub fn appearance(&self) -> Vec<Appearance> {
+        self.appearance.tiles()
     }
 
     pub fn all_positions(&self) -> Positions {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use lungscope_ct::ScanDescription;
+use lungscope_report::TrainingRecord;
 use lungscope_slide::{MicronsPerPixel, SlideInfo};
 use serde::Serialize;
 
@@ -16,15 +17,14 @@ use crate::features::bag::Bag;
 use crate::features::provenance::FeatureSpec;
 use crate::input::facts::SlideFacts;
 use crate::input::feature_file::h5;
+use crate::model::training_set::TrainingSet;
 use crate::model::{self, Model};
 use crate::recipe::Recipe;
+use crate::results::model_card;
 
 /// The caution that goes with every answer of a model such as the demo's.
 pub const SYNTHETIC_MODEL: &str =
     "The model was trained on synthetic data. Its answers say nothing about real patients.";
-
-const LISTS_PATIENTS: &str =
-    "Its training patients' ids can be recovered from this file by guessing. Train it again before you share it.";
 
 /// What is in a file. It is serialised as an object whose `kind` says which kind of file that is.
 #[derive(Debug, Serialize)]
@@ -89,13 +89,24 @@ struct FeatureContents {
 struct ModelContents {
     format: u64,
     recipe: String,
+    description: String,
+    target: String,
     classes: Vec<String>,
     decisions: Vec<String>,
     markers: Vec<String>,
     features: usize,
     method: Option<FeatureSpec>,
     head: String,
+    encoder: Option<String>,
+    scale: Option<String>,
     training_patients: usize,
+    /// Its date, software, class counts and validation.
+    #[serde(flatten)]
+    record: Option<TrainingRecord>,
+    adaptations: Vec<TrainingRecord>,
+    error_rate: f64,
+    confidence: f64,
+    screens: Vec<String>,
     synthetic_model: bool,
     cautions: Vec<String>,
 }
@@ -186,17 +197,21 @@ fn of_features(path: &Path) -> Result<Contents> {
     })))
 }
 
+impl Inspection {
+    pub(super) fn of_model(model: &Model) -> Self {
+        Self(of_model(model))
+    }
+}
+
 fn of_model(model: &Model) -> Contents {
     let Model { recipe, classes, .. } = model;
     let markers = recipe.markers.iter().enumerate().filter(|(index, _)| model.predictor.uses_marker(*index));
+    let card = model_card::of(model);
     let mut cautions = Vec::new();
     if recipe.synthetic {
         cautions.push(SYNTHETIC_MODEL.into());
     }
-    if model.format < model::FIRST_ANONYMOUS_FORMAT {
-        cautions.push(LISTS_PATIENTS.into());
-    }
-    cautions.extend(model.cautions.iter().cloned());
+    cautions.extend(card.cautions);
     Contents::Model(Box::new(ModelContents {
         format: model.format,
         recipe: recipe.name.clone(),
@@ -206,7 +221,21 @@ fn of_model(model: &Model) -> Contents {
         features: model.width(),
         method: model.feature_spec.clone(),
         head: recipe.head.kind.clone(),
-        training_patients: model.training_set.patients(),
+        description: card.description,
+        target: model_card::target(model),
+        encoder: model.feature_spec.as_ref().map(|spec| spec.encoder.name.clone()),
+        scale: model_card::scale(model),
+        training_patients: model
+            .training_set
+            .lineage()
+            .take(1 + model.adaptations.len())
+            .map(TrainingSet::patients)
+            .sum(),
+        record: card.training,
+        adaptations: card.adaptations,
+        error_rate: recipe.trust.error_rate,
+        confidence: recipe.trust.confidence,
+        screens: model_card::screens(model),
         synthetic_model: recipe.synthetic,
         cautions,
     }))

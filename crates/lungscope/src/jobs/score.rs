@@ -10,8 +10,8 @@ use crate::base::text::counted;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
 use crate::results::folder::prepare;
-use crate::results::publication;
 use crate::results::scored::Scored;
+use crate::results::{patients, publication};
 
 /// Scores a table that has `label`, and `prediction` or a `p_<class>` column for each class.
 #[derive(Clone, Debug, Default)]
@@ -49,8 +49,9 @@ impl Score {
                 "The table has no patient column. If a patient has several rows, the intervals are too narrow.";
             report.cautions.push(caution.into());
         }
-        // A table has no methods section, so this removes that of an earlier evaluation.
+        // These remove what an earlier evaluation has left.
         publication::write_methods(&self.output, &report.publication.methods)?;
+        patients::table::replace(&self.output, &[])?;
         assessment::publish(&self.output, &classes, &rows, report, Vec::new())
     }
 }

@@ -7,12 +7,14 @@ use itertools::izip;
 use lungscope_report::ReadProgress;
 
 use super::Model;
+use super::adaptation::ScoredCase;
 use super::encoders::PerEncoder;
 use crate::base::context::{Context, Progress};
 use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
 use crate::features::extract::{BagWriter, Extractor};
+use crate::heads::Scores;
 use crate::heads::shared::ood_encoder;
 use crate::input::slide::{TiledSlide, open_at_scale};
 
@@ -61,6 +63,7 @@ pub(super) fn read_until(
     let writers = extractors.as_ref().try_map(|extractor| BagWriter::new(extractor, case))?;
     let mut so_far = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
     let mut prediction = model.predictor.start();
+    let mut first_tiles = FirstTiles::default();
     let mut dropped = Vec::new();
     let mut reported_weight = 0;
     // The head reads the whole bag once more at the end, so its time so far is kept back too.
@@ -69,21 +72,27 @@ pub(super) fn read_until(
     while batch > 0 && so_far.read < order.len() {
         let began = Instant::now();
         let tiles = &order[so_far.read..order.len().min(so_far.read + batch)];
-        let rows = Mutex::new(vec![Vec::new(); writers.head.len()]);
+        let rows = Mutex::new((vec![Vec::new(); writers.head.len()], Vec::new()));
         dropped.extend(slide.read_some(tiles, |tile, pixels| {
             let features = writers.as_ref().try_map(|writer| writer.encode(tile, pixels))?;
-            let mut rows = rows.lock().expect("no thread panics with the rows");
-            izip!(&mut *rows, features.head).for_each(|(rows, features)| rows.extend(features));
+            let (rows, ood_rows) = &mut *rows.lock().expect("no thread panics with the rows");
+            ood_rows.extend(features.for_ood());
+            izip!(rows, features.head).for_each(|(rows, features)| rows.extend(features));
             Ok(())
         })?);
         so_far.read += tiles.len();
         let encoded = Instant::now();
-        let rows = rows.into_inner().expect("no thread panics with the rows");
+        let (rows, ood_rows) = rows.into_inner().expect("no thread panics with the rows");
         if !rows[0].is_empty() {
             for (encoder, extractor, rows) in izip!(0.., &extractors.head, &rows) {
                 prediction.push(encoder, extractor.encoder.features(), rows);
             }
-            add_step(&mut so_far, prediction.scores(&case.markers).probabilities, model, context.progress);
+            let mut scores = prediction.scores(&case.markers);
+            if !model.adaptations.is_empty() {
+                first_tiles.add(&rows[0], &ood_rows, extractors);
+                scores.probabilities = first_tiles.adapted(&scores, case, model, extractors)?;
+            }
+            add_step(&mut so_far, scores.probabilities, model, context.progress);
             reserve += encoded.elapsed() + TIME_PER_TILE * tiles.len() as u32;
         }
         context.progress.answer_so_far(&so_far);
@@ -96,6 +105,39 @@ pub(super) fn read_until(
     let is_whole = so_far.read == order.len() && slide.plan.is_complete();
     let bags = writers.try_map(|writer| writer.finish(&slide, facts.clone(), is_whole))?;
     Ok((bags, so_far))
+}
+
+/// The features of the first tiles read, which are the most promising. An adapted model's interim answers rest on them.
+#[derive(Default)]
+struct FirstTiles {
+    head: Vec<f32>,
+    ood: Vec<f32>,
+}
+
+impl FirstTiles {
+    const MOST: usize = 512;
+
+    fn add(&mut self, head: &[f32], ood: &[f32], extractors: &PerEncoder<Extractor>) {
+        self.head.extend(head);
+        self.head.truncate(Self::MOST * extractors.head[0].encoder.features());
+        self.ood.extend(ood);
+        self.ood.truncate(Self::MOST * extractors.for_ood().encoder.features());
+    }
+
+    /// The class probabilities, where the head's `scores` are those of all tiles so far.
+    fn adapted(
+        &self,
+        scores: &Scores,
+        case: &Case,
+        model: &Model,
+        extractors: &PerEncoder<Extractor>,
+    ) -> Result<Vec<f64>> {
+        let head_bag = &Bag::in_memory(&case.path, extractors.head[0].encoder.features(), self.head.clone());
+        let ood_bag = &Bag::in_memory(&case.path, extractors.for_ood().encoder.features(), self.ood.clone());
+        let mut scores = scores.clone();
+        scores.tiles.truncate(head_bag.tiles * model.classes.leaves.len());
+        Ok(model.judge(ScoredCase { scores: &scores, head_bag, ood_bag })?.decision.probabilities)
+    }
 }
 
 fn add_step(so_far: &mut ReadProgress, probabilities: Vec<f64>, model: &Model, progress: &dyn Progress) {

@@ -3,10 +3,13 @@
 use itertools::Itertools;
 
 use super::Model;
+use super::adaptation::ScoredCase;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::encoder;
+use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
+use crate::heads::Scores;
 use crate::heads::shared::bags::frozen_extractor;
 use crate::heads::shared::ood_encoder;
 
@@ -41,6 +44,12 @@ impl<T> PerEncoder<T> {
             ood: self.ood.map(&change).transpose()?,
             head: self.head.into_iter().map(change).try_collect()?,
         })
+    }
+}
+
+impl PerEncoder<Bag> {
+    pub fn scored<'a>(&'a self, scores: &'a Scores) -> ScoredCase<'a> {
+        ScoredCase { scores, head_bag: &self.head[0], ood_bag: self.for_ood() }
     }
 }
 

@@ -4,32 +4,29 @@ use std::path::Path;
 
 use itertools::Itertools;
 use lungscope_nn::{Device, Weights};
-use lungscope_stats::{Conformal, ShrunkGaussian};
+use lungscope_report::TrainingRecord;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
+use super::adaptation::{Adaptation, Correction, CorrectionHeader};
 use super::baseline::Baseline;
+use super::safeguards_file::{self, OOD_MEAN, SafeguardsHeader};
 use super::training_set::TrainingSet;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::features::foreign::ForeignProvenance;
 use crate::features::provenance::FeatureSpec;
 use crate::heads::recipes::head_of;
-use crate::heads::storage::{Damage, StoredHead, add_tensor, ensure};
+use crate::heads::storage::{Damage, StoredHead, ensure};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::validate::decision::Safeguards;
-use crate::validate::ood::OodDetector;
-use crate::validate::tile_rules::TileRules;
 
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here or by a head. Every earlier format must still open.
-pub(crate) const FORMAT: u64 = 4;
+pub(crate) const FORMAT: u64 = 5;
 /// Files of an earlier format hold hashes of their patients' ids.
 pub(crate) const FIRST_ANONYMOUS_FORMAT: u64 = 3;
 const METADATA_KEY: &str = "lungscope";
-const OOD_MEAN: &str = "scope.mean";
-const OOD_WHITENING: &str = "scope.whitening";
 const SIZE_LIMIT_MB: u64 = 4000;
 
 /// All that can be read of a header whose format is unknown.
@@ -49,10 +46,8 @@ struct Header {
     feature_spec: Option<FeatureSpec>,
     /// Only the head knows its layout.
     ensemble: serde_json::Value,
-    #[serde(rename = "scope_limit")]
-    ood_limit: f64,
-    fewest_tiles: usize,
-    conformal: Conformal,
+    #[serde(flatten)]
+    safeguards: SafeguardsHeader,
     #[serde(rename = "register")]
     training_set: TrainingSet,
     cautions: Vec<String>,
@@ -61,20 +56,33 @@ struct Header {
     /// Format 1 lacks it.
     #[serde(default)]
     baselines: Vec<Baseline>,
-    /// Formats 1 and 2 lack this and the next.
-    #[serde(default, rename = "scope_usual_tile")]
-    ood_tile_quantile: f64,
+    /// Formats before 5 lack this and the next.
     #[serde(default)]
-    tile_rules: Option<TileRules>,
+    record: Option<TrainingRecord>,
+    #[serde(default)]
+    adaptations: Vec<AdaptationHeader>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AdaptationHeader {
+    correction: CorrectionHeader,
+    safeguards: SafeguardsHeader,
+    record: TrainingRecord,
+}
+
+fn adaptation_prefix(index: usize) -> String {
+    format!("adaptation.{index}.")
 }
 
 impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
-        let Safeguards { ood, conformal, tile_rules } = &self.safeguards;
         let mut file = Weights::default();
-        let width = self.width();
-        add_tensor(&mut file, OOD_MEAN.into(), &[width], ood.gaussian.mean());
-        add_tensor(&mut file, OOD_WHITENING.into(), &[width, width], ood.gaussian.whitening());
+        let adaptations = self.adaptations.iter().enumerate().map(|(index, adaptation)| AdaptationHeader {
+            correction: adaptation.correction.save(&mut file, &adaptation_prefix(index)),
+            safeguards: safeguards_file::save(&adaptation.safeguards, &mut file, &adaptation_prefix(index)),
+            record: adaptation.record.clone(),
+        });
+        let adaptations = adaptations.collect();
         let header = Header {
             format: FORMAT,
             recipe: self.recipe.to_table(),
@@ -82,15 +90,13 @@ impl Model {
             classes: self.classes.names(),
             feature_spec: self.feature_spec.clone(),
             ensemble: self.predictor.save(&mut file),
-            ood_limit: ood.limit,
-            fewest_tiles: ood.fewest_tiles,
-            conformal: conformal.clone(),
+            safeguards: safeguards_file::save(&self.safeguards, &mut file, ""),
             training_set: self.training_set.without_patients(),
             cautions: self.cautions.clone(),
             foreign: self.foreign.clone(),
             baselines: self.baselines.clone(),
-            ood_tile_quantile: ood.tile_quantile,
-            tile_rules: tile_rules.clone(),
+            record: self.record.clone(),
+            adaptations,
         };
         file.metadata.insert(METADATA_KEY.into(), serde_json::to_string(&header).expect("a header is plain data"));
         files::write(path, file.to_safetensors().writing(path)?)
@@ -125,24 +131,22 @@ impl Model {
             header.classes.iter().map(|name| tree.find(name).ok_or("a class is not in its tree")).try_collect()?;
         let classes = Classes::new(tree, leaves);
         let class_count = classes.leaves.len();
-        ensure(!classes.decisions.is_empty() && header.conformal.is_valid(class_count))?;
-        ensure(header.tile_rules.iter().flat_map(|rules| &rules.mixture).all(|rule| rule.is_sound(class_count)))?;
+        ensure(!classes.decisions.is_empty())?;
         ensure(header.baselines.iter().all(|baseline| baseline.is_sound(recipe.markers.len(), class_count)))?;
 
         let width = file.tensors.get(OOD_MEAN).map_or(0, |mean| mean.values().len());
         let stored =
             StoredHead { header: &header.ensemble, tensors: file, recipe: &recipe, classes: &classes, width, device };
         ensure(header.feature_spec.iter().all(|spec| stored.agrees_with(spec)))?;
-        let mean = stored.tensor(OOD_MEAN, &[width])?;
-        let whitening = stored.tensor(OOD_WHITENING, &[width, width])?;
-        let ood = OodDetector {
-            gaussian: ShrunkGaussian::from_parts(mean, whitening)?,
-            limit: header.ood_limit,
-            tile_quantile: header.ood_tile_quantile,
-            fewest_tiles: header.fewest_tiles,
-        };
-        // A model that was not calibrated on tiles gets the fixed thresholds.
-        let tile_rules = header.tile_rules.or_else(|| TileRules::fit(&[], &classes, &recipe));
+        let safeguards = safeguards_file::load(header.safeguards, &stored, "")?;
+        let mut adaptations = Vec::new();
+        for (index, AdaptationHeader { correction, safeguards, record }) in header.adaptations.into_iter().enumerate() {
+            adaptations.push(Adaptation {
+                correction: Correction::load(correction, &stored, &adaptation_prefix(index))?,
+                safeguards: safeguards_file::load(safeguards, &stored, &adaptation_prefix(index))?,
+                record,
+            });
+        }
         Ok(Self {
             format: header.format,
             predictor: head.load(stored)?,
@@ -151,7 +155,9 @@ impl Model {
             classes,
             feature_spec: header.feature_spec,
             foreign: header.foreign,
-            safeguards: Safeguards { ood, conformal: header.conformal, tile_rules },
+            safeguards,
+            adaptations,
+            record: header.record,
             training_set: header.training_set,
             baselines: header.baselines,
             cautions: header.cautions,

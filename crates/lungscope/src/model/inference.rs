@@ -5,6 +5,7 @@ use std::time::Instant;
 use itertools::Itertools;
 use lungscope_report::ReadProgress;
 
+use super::adaptation::{Judgement, ScoredCase};
 use super::encoders::PerEncoder;
 use super::{Model, budget};
 use crate::base::context::Context;
@@ -12,7 +13,8 @@ use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
-use crate::heads::{Scores, TileView, predict};
+use crate::heads::shared::bags::no_tissue;
+use crate::heads::{Scores, TileClasses, TileView, predict};
 use crate::validate::decision::Decision;
 
 /// A model with its encoders ready.
@@ -27,6 +29,8 @@ pub(crate) struct Inference<'a> {
 pub(crate) struct ModelOutput {
     /// The features that the head read, from its first encoder.
     pub bag: Bag,
+    /// Those that the out-of-distribution detector read, if they are others.
+    pub ood_bag: Option<Bag>,
     pub decision: Decision,
     pub view: TileView,
     /// As [`Scores::tiles`].
@@ -35,6 +39,18 @@ pub(crate) struct ModelOutput {
     pub without_markers: Option<Decision>,
     /// How the answer moved, if the slide was read under a time budget.
     pub progress: Option<ReadProgress>,
+}
+
+/// What a model's head made of one case, before any adaptation or safeguard.
+pub(crate) struct HeadOutput {
+    bags: PerEncoder<Bag>,
+    scores: Scores,
+}
+
+impl HeadOutput {
+    pub fn scored(&self) -> ScoredCase<'_> {
+        self.bags.scored(&self.scores)
+    }
 }
 
 impl<'a> Inference<'a> {
@@ -65,19 +81,32 @@ impl<'a> Inference<'a> {
         let case = &*case.opened(&model.recipe.tiles)?;
         let (mut bags, progress) = self.read(case, deadline)?;
         let mut without_markers = None;
-        let (decision, scores, view) = if let Some(empty) = bags.iter().find(|bag| bag.tiles == 0) {
-            (Decision::inadequate(case, empty), Scores::default(), TileView::Nothing)
+        let (Judgement { decision, tiles }, mut view) = if let Some(empty) = bags.iter().find(|bag| bag.tiles == 0) {
+            (Judgement { decision: Decision::inadequate(case, empty), tiles: Vec::new() }, TileView::Nothing)
         } else {
             let prediction = predict(&*model.predictor, &bags.head.iter().collect_vec())?;
-            let decide = |scores: &Scores| Decision::new(scores, bags.for_ood(), &model.classes, &model.safeguards);
+            let judge = |markers: &[Option<f64>]| model.judge(bags.scored(&prediction.scores(markers)));
             if case.markers.iter().positions(Option::is_some).any(|marker| model.predictor.uses_marker(marker)) {
-                without_markers = Some(decide(&prediction.scores(&[]))?);
+                without_markers = Some(judge(&[])?.decision);
             }
-            let scores = prediction.scores(&case.markers);
-            (decide(&scores)?, scores, prediction.tile_view())
+            (judge(&case.markers)?, prediction.tile_view())
         };
+        if let (Some(_), TileView::Classes(uncorrected)) = (decision.adaptation, &mut view) {
+            let classes = tiles.chunks(model.classes.leaves.len()).map(|tile| model.classes.predict(tile)).collect();
+            *uncorrected = TileClasses { classes, probabilities: tiles.clone(), ..TileClasses::default() };
+        }
         let bag = bags.head.swap_remove(0);
-        Ok(ModelOutput { bag, decision, view, tile_probabilities: scores.tiles, without_markers, progress })
+        Ok(ModelOutput { bag, ood_bag: bags.ood, decision, view, tile_probabilities: tiles, without_markers, progress })
+    }
+
+    /// Reads all of the case, as far as the head's scores. Fails if it has no tile.
+    pub fn score(&self, case: &Case) -> Result<HeadOutput> {
+        let bags = self.read_whole(&*case.opened(&self.model.recipe.tiles)?)?;
+        if let Some(empty) = bags.iter().find(|bag| bag.tiles == 0) {
+            return Err(no_tissue(&case.path, &empty.why_inadequate(1)));
+        }
+        let scores = predict(&*self.model.predictor, &bags.head.iter().collect_vec())?.scores(&case.markers);
+        Ok(HeadOutput { bags, scores })
     }
 
     /// The case's features, and how the answer moved if they were made under a time budget.

@@ -1,25 +1,30 @@
 //! A trained model: its head's ensemble, and all that is needed to apply it as it was trained.
 
+pub(crate) mod adaptation;
 pub(crate) mod baseline;
 mod budget;
 mod encoders;
 mod file;
 pub(crate) mod inference;
+mod safeguards_file;
 pub(crate) mod training_set;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use file::{FILE_NAME, FIRST_ANONYMOUS_FORMAT, FORMAT};
+use itertools::Itertools;
+use lungscope_report::TrainingRecord;
 use training_set::TrainingSet;
 
+use crate::base::text::counted;
 use crate::cohort::Case;
 use crate::features::foreign::ForeignProvenance;
 use crate::features::provenance::FeatureSpec;
 use crate::heads::{InitModel, Predictor};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::validate::decision::Safeguards;
+use crate::validate::safeguards::Safeguards;
 
 pub(crate) struct Model {
     /// Of the file that it came from.
@@ -35,7 +40,12 @@ pub(crate) struct Model {
     /// What other tools' files that it learnt from said of their features.
     pub foreign: ForeignProvenance,
     pub predictor: Box<dyn Predictor>,
+    /// For cases like those that it was trained on.
     pub safeguards: Safeguards,
+    /// To other labs, the earliest first.
+    pub adaptations: Vec<adaptation::Adaptation>,
+    /// Models before format 5 have none.
+    pub record: Option<TrainingRecord>,
     pub training_set: TrainingSet,
     /// Fitted on its training patients, to be set beside it in any test.
     pub baselines: Vec<baseline::Baseline>,
@@ -47,7 +57,7 @@ impl Model {
     /// The number of features that its out-of-distribution detector reads. Unless the head has encoders of its own,
     /// that is the width of the features that the model takes.
     pub fn width(&self) -> usize {
-        self.safeguards.ood.gaussian.mean().len()
+        self.safeguards.detectors.ood.gaussian.mean().len()
     }
 
     /// What a head may know of it, when it was given as `--init` at `path`.
@@ -76,13 +86,22 @@ impl Model {
         }
     }
 
+    /// How many patients its head was trained on. Each adaptation has added a training set to its lineage.
+    pub fn training_patients(&self) -> usize {
+        self.training_set.lineage().nth(self.adaptations.len()).map_or(0, TrainingSet::patients)
+    }
+
     /// Names and values that describe the model.
     pub fn facts(&self) -> Vec<(String, String)> {
         let mut facts = vec![("Recipe", self.recipe.name.clone()), ("Classes", self.classes.names().join(", "))];
         if self.predictor.table_columns().is_none() {
             facts.push(("Encoder", self.describe_encoder()));
         }
-        facts.extend(self.predictor.describe(self.training_set.patients()));
+        facts.extend(self.predictor.describe(self.training_patients()));
+        if !self.adaptations.is_empty() {
+            let dates = self.adaptations.iter().map(|adaptation| &adaptation.record.date).join(", ");
+            facts.push(("Adapted", format!("to {}, on {dates}", counted(self.adaptations.len(), "other lab"))));
+        }
         facts.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 

@@ -14,6 +14,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
+use crate::cohort::training::TrainingCase;
+use crate::input::row::FeatureRow;
 
 const FILE_NAME: &str = "training-patients.json";
 const SIZE_LIMIT_MB: u64 = 1000;
@@ -48,6 +50,19 @@ pub(crate) struct CaseRecord<'a> {
     /// Whether any fold learnt from it or was calibrated on it.
     pub is_seen: bool,
     pub held_out_in: Option<usize>,
+}
+
+impl<'a> CaseRecord<'a> {
+    /// Of a case that all of the model has seen.
+    pub fn seen(entry: &'a TrainingCase) -> Self {
+        Self {
+            patient_key: entry.case.patient_key(),
+            fingerprint: &entry.fingerprint,
+            fingerprint_holds_id: entry.case.row().is_some_and(FeatureRow::is_known_by_name),
+            is_seen: true,
+            held_out_in: None,
+        }
+    }
 }
 
 /// What a model has had to do with a patient.
@@ -134,7 +149,7 @@ impl TrainingSet {
     }
 
     /// This training set, and those of the models that it started from.
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |set| set.of_init_model.as_deref())
     }
 

@@ -61,6 +61,7 @@ impl Recipe {
             ("split.validation", split.validation, 0.05, 0.5),
             ("split.repeats", split.repeats as f64, 1.0, 100.0),
             ("trust.error_rate", self.trust.error_rate, 0.001, 0.5),
+            ("trust.confidence", self.trust.confidence, 0.5, 0.999),
             ("trust.permutations", self.trust.permutations as f64, 0.0, 10_000.0),
         ];
         ranges.extend(tiles.ct.iter().flat_map(CtViews::ranges));

@@ -178,7 +178,8 @@ pub(crate) fn assess_within<'a>(
     if rows.iter().any(|row| row.has_status) {
         report.statuses = Some(statuses(classes, rows));
     }
-    report.cautions = cautions::of_classes(classes, rows);
+    report.cautions.extend(cautions::of_appearance(rows));
+    report.cautions.extend(cautions::of_classes(classes, rows));
     if let Some(by_patient) = patients::by_patient(classes, rows) {
         report.by_patient = Some(overall(classes, &by_patient.rows));
         report.cautions.extend(by_patient.caution);
@@ -192,16 +193,16 @@ pub(crate) fn assess_within<'a>(
     report
 }
 
-/// Writes the predictions, the metrics and the report. `failures` are the ids and errors of unread cases.
+/// Writes the predictions, the metrics and the report. `failures` are the unread cases, with their errors.
 pub(crate) fn publish(
     folder: &Path,
     classes: &Classes,
     rows: &[Prediction],
     mut report: CohortReport,
-    failures: Vec<(String, Error)>,
+    failures: Vec<(Case, Error)>,
 ) -> Result<Assessment> {
     // A report gets passed on, and folder names may identify people.
-    report.left_out.extend(failures.iter().map(|(case, error)| (case.clone(), error.without_folder())));
+    report.left_out.extend(failures.iter().map(|(case, error)| (case.id.clone(), error.without_folder())));
     if !failures.is_empty() {
         report
             .cautions

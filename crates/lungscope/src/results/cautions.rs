@@ -55,8 +55,21 @@ pub(super) fn of_declined(rows: &[Prediction]) -> Option<String> {
     let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
     (out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64).then(|| {
         format!(
-            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them.",
+            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them. \
+             `lungscope adapt` fits a model to a new lab.",
             out_of_scope,
+            counted(rows.len(), "case")
+        )
+    })
+}
+
+/// Says so if many cases got no call because of their colour and texture.
+pub(super) fn of_appearance(rows: &[Prediction]) -> Option<String> {
+    let unusual = rows.iter().filter(|row| row.decision.unusual_appearance.is_some()).count();
+    (unusual as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64).then(|| {
+        format!(
+            "The model made no call on {unusual} of {}, whose stain, scale or focus is unlike its training slides'. \
+             `lungscope adapt` fits a model to a new lab.",
             counted(rows.len(), "case")
         )
     })

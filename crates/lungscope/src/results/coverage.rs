@@ -7,19 +7,48 @@ use lungscope_stats::{Conformal, Estimate};
 use super::assessment::{INTERVAL_SEED, patient_numbers};
 use super::predictions::{Prediction, folds_of};
 use crate::base::text::counted;
+use crate::heads::methods::percent;
 use crate::recipe::tree::Classes;
 
-/// Says which classes have too few patients for their guarantee.
-pub(crate) fn unguaranteed(classes: &Classes, conformal: &Conformal) -> Option<String> {
-    let names = classes.names().into_iter().zip(conformal.classes()).enumerate();
-    let few = names.filter(|(class, _)| !conformal.is_guaranteed(*class));
-    let few =
-        few.map(|(_, (name, threshold))| format!("{name} ({})", counted(threshold.patients, "patient"))).join(", ");
-    let rate = 100.0 * conformal.error_rate();
+/// Says which classes have too few patients for the error rate, and what follows from that.
+pub(crate) fn cautions(classes: &Classes, conformal: &Conformal) -> Vec<String> {
+    let uncalibrated = (0..classes.leaves.len()).filter(|&class| conformal.error_rate_of(class).is_none());
+    let uncalibrated = uncalibrated.collect_vec();
+    let without_rate = uncalibrated.first().map(|&first| {
+        let names = uncalibrated.iter().map(|&class| with_patients(classes, conformal, class)).join(", ");
+        let allows_calls = conformal.is_relaxed(first) && classes.leaves.len() - uncalibrated.len() >= 2;
+        let consequence = if allows_calls {
+            "A call is made among the other classes, and names any of these that remains possible"
+        } else {
+            "That prevents confident calls of other classes"
+        };
+        format!("The model was calibrated on too few patients to promise any error rate for {names}. {consequence}.")
+    });
+    higher_error_rates(classes, conformal).into_iter().chain(without_rate).collect()
+}
+
+/// Names the classes that are ruled out at a higher error rate than was asked for.
+pub(crate) fn higher_error_rates(classes: &Classes, conformal: &Conformal) -> Option<String> {
+    let small = (0..classes.leaves.len()).filter(|&class| !conformal.is_guaranteed(class));
+    let rate = |class| {
+        let rate = conformal.error_rate_of(class)?;
+        Some(format!("{:.1}% for {}", 100.0 * rate, with_patients(classes, conformal, class)))
+    };
+    let rates = small.filter_map(rate).join(", ");
+    let asked = percent(conformal.error_rate());
     let needed = Conformal::patients_needed(conformal.error_rate());
-    (!few.is_empty()).then(|| {
-        format!("The model never rules out {few}, so it gives no confident call of another class. At an error rate of {rate}%, that takes {needed} calibration patients of the class.")
+    (!rates.is_empty()).then(|| {
+        format!("The error rate of calls is {rates}. A rate of {asked} takes {needed} calibration patients of a class.")
     })
+}
+
+fn with_patients(classes: &Classes, conformal: &Conformal, class: usize) -> String {
+    format!("{} ({})", classes.names()[class], counted(conformal.classes()[class].patients, "patient"))
+}
+
+/// The thresholds of the fold whose smallest class had the fewest patients. Held-out calls are only as safe as those.
+pub(crate) fn weakest<'a>(folds: impl Iterator<Item = &'a Conformal>) -> Option<&'a Conformal> {
+    folds.min_by_key(|fold| fold.classes().iter().map(|class| class.patients).sorted().collect_vec())
 }
 
 /// How often each class's answered cases had a call that held their class, or one that ruled nothing out.
@@ -40,6 +69,7 @@ pub(crate) fn coverage(classes: &Classes, rows: &[Prediction], conformal: &Confo
         name,
         patients: conformal.classes()[class].patients,
         guaranteed: conformal.is_guaranteed(class),
+        error_rate: conformal.error_rate_of(class),
         covered: Estimate::proportion_over_folds(cases_by_class[class].iter().copied(), folds_of(rows), INTERVAL_SEED),
     };
     ConformalCoverage {

@@ -8,6 +8,7 @@ use lungscope_slide::UnreadCause;
 use serde::{Deserialize, Serialize};
 
 use super::by_name::ByName;
+use crate::validate::appearance::Difference;
 
 /// The answer for one case. The files of every released version can be read as this.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +34,12 @@ pub struct Diagnosis {
     /// For a tumour that seems to have two subtypes, each with its share of the tumour tiles.
     #[serde(default, skip_serializing_if = "ByName::is_empty")]
     pub mixture: ByName<f64>,
+    /// How the case differs from the training cases, if that is why it has no call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlike_training: Option<Unlikeness>,
+    /// The result of the model's screen, if it has one and can judge the case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen_positive: Option<bool>,
     /// How many tiles were encoded.
     pub tiles: usize,
     /// The share of the tissue that was read, from 0 to 1.
@@ -68,6 +75,15 @@ impl Diagnosis {
     pub fn is_from_synthetic_model(&self) -> bool {
         self.synthetic_model == Some(true)
     }
+}
+
+/// How far a case is from the training cases, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unlikeness {
+    /// As a multiple of the limit, so above 1.
+    pub distance: f64,
+    /// The likely causes. Nothing if they were not measured, as for a scan or for another tool's features.
+    pub differences: Option<Vec<Difference>>,
 }
 
 /// Hashes that identify a case's file without naming it. In JSON they are a list of two.

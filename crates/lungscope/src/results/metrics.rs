@@ -48,6 +48,9 @@ pub struct Metrics {
     pub subgroups: Vec<Subgroups>,
     /// Variants of the model on the same cases.
     pub ablations: Vec<Ablation>,
+    /// After `adapt`: the adapted model, the original and a local-only model on the same cases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adaptation: Option<Ablation>,
     /// How well the probabilities are calibrated.
     pub reliability: Option<Reliability>,
     /// How often the call included the true class.
@@ -126,6 +129,7 @@ impl Metrics {
             by_confidence: report.by_confidence,
             subgroups: report.subgroups,
             ablations: report.ablations,
+            adaptation: report.adaptation,
             reliability: report.reliability,
             coverage: report.coverage,
             balance: report.balance.into_iter().collect(),

@@ -17,6 +17,7 @@ pub(crate) mod coverage;
 pub(crate) mod diagnosis;
 pub(crate) mod folder;
 pub(crate) mod metrics;
+pub(crate) mod model_card;
 pub(crate) mod one_vs_rest;
 pub(crate) mod patients;
 pub(crate) mod plots;

@@ -4,23 +4,21 @@
 //! So no held-out label reaches the probabilities or the statuses of its own fold.
 
 use itertools::Itertools;
-use lungscope_stats::Conformal;
 use rayon::prelude::*;
 
-use super::decision::{Decision, Safeguards};
-use super::ood::OodDetector;
-use super::tile_rules::TileRules;
+use super::decision::Decision;
+use super::safeguards::{Calibration, Detectors, Safeguards};
 use crate::base::error::Result;
-use crate::cohort::split::{Fold, Subject, TrainValSplit};
+use crate::cohort::split::Fold;
 use crate::features::bag::Bag;
-use crate::heads::{CalibrationCase, FitResult, FoldFit, RunningPrediction, Task, Trainer, predict};
+use crate::heads::{FitResult, FoldFit, RunningPrediction, Task, Trainer, predict};
 
 pub(crate) struct CrossValidation {
     pub fit: FitResult,
     /// Each held-out case, as its own fold decided it.
     pub held_out: Vec<(usize, Decision)>,
     /// The conformal thresholds of each fold.
-    pub fold_thresholds: Vec<Conformal>,
+    pub fold_thresholds: Vec<Calibration>,
     /// Whether validation patients had to be left out of calibration, since the `--init` model was trained on them.
     /// The final model is then calibrated on the held-out cases, even after a single split.
     pub calibrates_on_held_out: bool,
@@ -52,21 +50,21 @@ impl CrossValidation {
     pub fn final_safeguards(&self, task: &Task, trainer: &dyn Trainer) -> Result<Safeguards> {
         let split = task.final_split;
         let calibration = self.fit.folds.iter().flat_map(|fold| fold.calibration.iter().cloned()).collect_vec();
-        Ok(Safeguards {
-            ood: fit_ood(&trainer.ood_bags(&split.train), split)?,
-            conformal: self.final_thresholds(task),
-            tile_rules: TileRules::fit(&calibration, task.classes, task.setup.recipe),
-        })
+        let detectors = Detectors::fit(&trainer.ood_bags(&split.train), task.subjects, split)?;
+        let safeguards = Safeguards::fit(detectors, &calibration, task.classes, task.setup.recipe);
+        Ok(Safeguards { calibration: self.final_thresholds(task), ..safeguards })
     }
 
-    fn final_thresholds(&self, task: &Task) -> Conformal {
+    fn final_thresholds(&self, task: &Task) -> Calibration {
+        let error_rate = task.setup.recipe.trust.error_rate;
         match (&self.fit.held_out_calibration, &self.fold_thresholds[..]) {
-            (Some(cases), _) => calibrate(task, cases),
+            (Some(cases), _) => Calibration::of_cases(cases, task.classes, error_rate),
             // A single test set stays a test of the very model that is kept.
             (None, [only]) if !self.calibrates_on_held_out => only.clone(),
             (None, _) => {
                 let scored = self.held_out.iter().filter(|(_, decision)| decision.prediction.is_some());
-                fit_conformal(task, scored.map(|(case, decision)| (task.subjects[*case], &decision.probabilities[..])))
+                let cases = scored.map(|(case, decision)| (task.subjects[*case], &decision.probabilities[..]));
+                Calibration::fit(cases, task.classes, error_rate)
             }
         }
     }
@@ -79,16 +77,13 @@ fn test_fold(
     fold: &Fold,
     fit: &FoldFit,
     observe: Observer,
-) -> Result<(Vec<(usize, Decision)>, Conformal)> {
+) -> Result<(Vec<(usize, Decision)>, Calibration)> {
     // One detector serves all of the fold's members. It needs cases to fit and others to set its limit, and any member's
     // split gives those.
     let split = &fold.splits[0];
     let ood_bags = trainer.ood_bags(&split.train);
-    let safeguards = Safeguards {
-        ood: fit_ood(&ood_bags, split)?,
-        conformal: calibrate(task, &fit.calibration),
-        tile_rules: TileRules::fit(&fit.calibration, task.classes, task.setup.recipe),
-    };
+    let detectors = Detectors::fit(&ood_bags, task.subjects, split)?;
+    let safeguards = Safeguards::fit(detectors, &fit.calibration, task.classes, task.setup.recipe);
     let decide = |index: usize| {
         let case = &task.cases[index].case;
         let ood_bag = &ood_bags[index];
@@ -105,23 +100,5 @@ fn test_fold(
         task.setup.context.progress.advance(1);
         Ok((case, decision))
     });
-    Ok((decisions.collect::<Result<_>>()?, safeguards.conformal))
-}
-
-fn fit_ood(bags: &[Bag], split: &TrainValSplit) -> Result<OodDetector> {
-    let with_tiles = |cases: &[usize]| cases.iter().map(|&case| &bags[case]).filter(|bag| bag.tiles > 0).collect_vec();
-    OodDetector::fit(&with_tiles(&split.train), &with_tiles(&split.validation))
-}
-
-fn calibrate(task: &Task, cases: &[CalibrationCase]) -> Conformal {
-    fit_conformal(task, cases.iter().map(|case| (case.subject, &case.probabilities[..])))
-}
-
-/// From cases and their class probabilities. One whose label is no single class is passed over.
-fn fit_conformal<'a>(task: &Task, cases: impl Iterator<Item = (Subject, &'a [f64])>) -> Conformal {
-    let classes = task.classes;
-    let cases = cases
-        .filter_map(|(subject, probabilities)| Some((classes.leaf_of(subject.label)?, probabilities, subject.group)));
-    let (truth, probabilities, patients): (Vec<_>, Vec<_>, Vec<_>) = cases.multiunzip();
-    Conformal::fit(classes.leaves.len(), &truth, &probabilities.concat(), &patients, task.setup.recipe.trust.error_rate)
+    Ok((decisions.collect::<Result<_>>()?, safeguards.calibration))
 }

@@ -4,35 +4,25 @@ use itertools::Itertools;
 use lungscope_report::Status;
 use lungscope_stats::Conformal;
 
-use super::ood::OodDetector;
-use super::tile_rules::{Mixture, TileRules, by_malignancy};
+use super::safeguards::Safeguards;
+use super::tile_rules::{CLEAR, Mixture, by_malignancy};
 use crate::base::error::Result;
 use crate::cohort::Case;
 use crate::features::bag::Bag;
 use crate::heads::{Scores, vote};
 use crate::recipe::tree::{Branch, Classes, Node};
 
-/// The calibrated probability that a call needs.
-pub(crate) const CONFIDENCE: f64 = 0.9;
 /// With this share of its tiles unlike the training tiles, a slide is not called benign.
 const UNFAMILIAR_FOR_BENIGN: f64 = 0.1;
 /// With this share it is out of scope.
 const UNFAMILIAR_FOR_ANY_CALL: f64 = 0.25;
 
-/// What stands between a probability and a call.
-pub(crate) struct Safeguards {
-    pub ood: OodDetector,
-    pub conformal: Conformal,
-    /// Nothing where the tiles are not parts of a slide.
-    pub tile_rules: Option<TileRules>,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Decision {
     pub status: Status,
-    /// The deepest node on the likeliest path that holds all the possible classes and reaches [`CONFIDENCE`].
+    /// The deepest node on the likeliest path that holds all the possible classes and reaches the confidence.
     pub call: Option<Node>,
-    /// The class at the end of that path, or the one that bagged members vote for. Nothing if no tile was read.
+    /// The class at the end of that path, or the one that bagged members or a screen choose. Nothing if no tile was read.
     pub prediction: Option<usize>,
     /// Of each class. Empty if no tile was read.
     pub probabilities: Vec<f64>,
@@ -50,6 +40,16 @@ pub(crate) struct Decision {
     pub unfamiliar: Option<Unfamiliar>,
     /// For a case without a tile, the reason in a sentence or two.
     pub why_empty: Option<String>,
+    /// The case's distance from the training cases, as a multiple of the limit. 0 if it was not measured.
+    pub distance: f64,
+    /// The same for its colour and texture, if that is past the limit. It then gets no call.
+    pub unusual_appearance: Option<f64>,
+    /// Possible classes that the call passes over, since they had too few patients ever to be ruled out.
+    pub set_aside: Vec<usize>,
+    /// Whether the model's screen is positive, if it has one and the case was not declined.
+    pub screen: Option<bool>,
+    /// Which of the model's adaptations decided it, if any.
+    pub adaptation: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,28 +74,47 @@ impl Decision {
     /// For a case with these `scores`, whose `bag` is in the features of the out-of-distribution detector.
     pub fn new(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
         let mut decision = Self::unchecked(scores, classes, safeguards);
-        if bag.tiles < safeguards.ood.fewest_tiles {
+        if bag.tiles < safeguards.detectors.ood.fewest_tiles {
             return Ok(Self { status: Status::Inadequate, ..decision });
         }
         if !decision.check_scope(scores, bag, classes, safeguards)? {
             return Ok(Self { status: Status::OutOfScope, ..decision });
         }
+        // Benign is a claim about the whole slide.
+        let may_hide_tumour = decision.suspicious > 0 || decision.unfamiliar.is_some() || bag.is_partly_read();
+        if let Some(screen) = &safeguards.screen {
+            let seeks_tumour = classes.is_tumour(screen.positive) && classes.has_benign_and_tumour();
+            let is_positive = screen.is_positive(&decision.probabilities) || (seeks_tumour && may_hide_tumour);
+            decision.screen = Some(is_positive);
+            decision.prediction = Some(screen.class(is_positive));
+        }
         let likeliest = classes.predict(&decision.probabilities);
         let prediction = decision.prediction.unwrap_or(likeliest);
-        decision.possible = safeguards.conformal.set(&decision.probabilities);
-        decision.possible[prediction] = true;
-        decision.possible[likeliest] = true;
+        decision.possible = safeguards.conformal().set(&decision.probabilities);
+        decision.set_aside = set_aside(&decision.possible, prediction, classes, safeguards.conformal());
+        decision.keep_possible([prediction, likeliest]);
 
-        let leans_to_tumour = classes.is_tumour(prediction) && classes.is_tumour(likeliest);
-        if leans_to_tumour {
+        if classes.is_tumour(prediction) && classes.is_tumour(likeliest) {
             let rule = safeguards.tile_rules.as_ref().and_then(|rules| rules.mixture.as_ref());
             decision.mixture = rule.and_then(|rule| rule.find(&scores.tiles, prediction, classes));
-            decision.mixture.iter().flatten().for_each(|&(class, _)| decision.possible[class] = true);
-        } else if decision.suspicious > 0 || decision.unfamiliar.is_some() || bag.is_partly_read() {
-            // Benign is a claim about the whole slide.
-            decision.possible.fill(true);
+            decision.keep_possible(decision.mixture.into_iter().flatten().map(|(class, _)| class));
+        } else if may_hide_tumour {
+            decision.keep_possible(0..classes.leaves.len());
         }
-        Ok(decision.with_call(classes))
+        decision.unusual_appearance = safeguards.detectors.appearance_distance(bag).filter(|&distance| distance > 1.0);
+        if decision.unusual_appearance.is_some() {
+            // The calibration holds only for slides like the training slides.
+            decision.keep_possible(0..classes.leaves.len());
+            return Ok(Self { mixture: None, screen: None, ..decision });
+        }
+        Ok(decision.with_call(classes, safeguards.confidence))
+    }
+
+    fn keep_possible(&mut self, classes: impl IntoIterator<Item = usize>) {
+        for class in classes {
+            self.possible[class] = true;
+            self.set_aside.retain(|&other| other != class);
+        }
     }
 
     /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
@@ -105,7 +124,7 @@ impl Decision {
         if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
             let ranked = by_malignancy(tiles, classes);
             decision.suspicious = guard.suspicious(&ranked);
-            if classes.tumour_probability(probabilities) < CONFIDENCE
+            if classes.tumour_probability(probabilities) < CLEAR
                 && let Some(of_tumour) = guard.overruling(&ranked, tiles)
             {
                 decision.probabilities = of_tumour;
@@ -122,9 +141,10 @@ impl Decision {
 
     /// Whether the case is in scope. Notes any unfamiliar part of it that limits the answer.
     fn check_scope(&mut self, scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<bool> {
-        let ood = &safeguards.ood;
+        let ood = &safeguards.detectors.ood;
         let distances = ood.distances(bag)?;
-        if !ood.admits(&distances) {
+        self.distance = ood.relative_distance(&distances);
+        if self.distance > 1.0 {
             return Ok(false);
         }
         if safeguards.tile_rules.is_none() {
@@ -150,16 +170,17 @@ impl Decision {
     }
 
     /// With the call and the status that the possible classes allow.
-    fn with_call(self, classes: &Classes) -> Self {
-        let possible = self.possible.iter().positions(|&possible| possible).collect_vec();
+    fn with_call(self, classes: &Classes, confidence: f64) -> Self {
+        let possible = self.possible.iter().positions(|&possible| possible);
+        let possible = possible.filter(|class| !self.set_aside.contains(class)).collect_vec();
         let holds_all = |branch: &Branch| possible.iter().all(|class| branch.leaves.contains(class));
         let path = classes.likeliest_path(&self.probabilities).into_iter();
-        let sure = path.take_while(|(branch, probability)| *probability >= CONFIDENCE && holds_all(branch)).last();
+        let sure = path.take_while(|(branch, probability)| *probability >= confidence && holds_all(branch)).last();
         let is_leaf = sure.is_some_and(|(branch, _)| branch.next.is_none());
         let mut call = sure.map(|(branch, _)| branch.shown);
         if self.mixture.is_some() {
             // Both subtypes were seen, so their parent is named even if the model knows nothing else beside it.
-            let is_sure = |&parent: &Node| classes.probability_within(parent, &self.probabilities) >= CONFIDENCE;
+            let is_sure = |&parent: &Node| classes.probability_within(parent, &self.probabilities) >= confidence;
             call = classes.common_parent(&possible).filter(is_sure).or(call);
         }
         Self { status: if is_leaf { Status::Confident } else { Status::Uncertain }, call, ..self }
@@ -168,4 +189,17 @@ impl Decision {
     pub fn is_declined(&self) -> bool {
         matches!(self.status, Status::Inadequate | Status::OutOfScope)
     }
+}
+
+/// The `possible` classes that had too few patients to calibrate on, if a call may be made among the others.
+///
+/// That takes two calibrated classes, of which the `prediction` is one. A benign call never passes over a tumour.
+fn set_aside(possible: &[bool], prediction: usize, classes: &Classes, conformal: &Conformal) -> Vec<usize> {
+    let is_calibrated = |class: usize| conformal.error_rate_of(class).is_some();
+    if !is_calibrated(prediction) || (0..possible.len()).filter(|&class| is_calibrated(class)).count() < 2 {
+        return Vec::new();
+    }
+    let uncalibrated = (0..possible.len()).filter(|&class| conformal.is_relaxed(class) && !is_calibrated(class));
+    let may_pass_over = |class: usize| classes.is_tumour(prediction) || !classes.is_tumour(class);
+    uncalibrated.filter(|&class| possible[class] && may_pass_over(class)).collect()
 }

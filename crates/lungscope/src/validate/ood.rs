@@ -16,6 +16,8 @@ const MEASURED_TILES: usize = 128;
 /// The limit is this quantile of the validation cases' distances, widened by the margin.
 const LIMIT_QUANTILE: f64 = 0.99;
 const MARGIN: f64 = 1.1;
+/// No relative distance is given as greater than this.
+const FARTHEST: f64 = 1e6;
 /// A single tile is unfamiliar beyond this multiple of the limit for cases, or further if validation tiles lie there.
 const TILE_MARGIN: f64 = 1.15;
 /// Fewer unfamiliar tiles than this are ignored, however small the case.
@@ -57,10 +59,7 @@ impl OodDetector {
         let measured = if validation.is_empty() { train } else { validation };
         let of_tiles: Vec<_> = measured.iter().map(|bag| detector.distances(bag)).try_collect()?;
         detector.tile_quantile = quantile(&of_tiles.concat(), LIMIT_QUANTILE).unwrap_or(0.0);
-        let distances = of_tiles.iter().map(|tiles| median(tiles)).collect_vec();
-        // The largest of a few distances understates the largest of many.
-        let allowance = 1.0 + 2.0 / distances.len() as f64;
-        detector.limit = quantile(&distances, LIMIT_QUANTILE).unwrap_or(0.0) * MARGIN * allowance;
+        detector.limit = limit_from(&of_tiles.iter().map(|tiles| median(tiles)).collect_vec());
         Ok(detector)
     }
 
@@ -75,9 +74,10 @@ impl OodDetector {
         Ok(self.gaussian.distances(&rows).into_iter().map(f64::from).collect())
     }
 
-    /// Whether a case whose tiles have these `distances` is, as a whole, like the training cases.
-    pub fn admits(&self, distances: &[f64]) -> bool {
-        median(distances) <= self.limit
+    /// The distance of a case whose tiles have these `distances`, as a multiple of the limit. Above 1 it is out of scope.
+    pub fn relative_distance(&self, distances: &[f64]) -> f64 {
+        // This also turns NaN and infinity into a number that JSON can hold.
+        (median(distances) / self.limit).min(FARTHEST)
     }
 
     /// The share of tiles with these `distances` that are unlike the training tiles.
@@ -97,6 +97,13 @@ impl OodDetector {
     }
 }
 
-fn median(distances: &[f64]) -> f64 {
+/// The limit for new cases, from the `distances` of validation cases.
+pub(super) fn limit_from(distances: &[f64]) -> f64 {
+    // The largest of a few distances understates the largest of many.
+    let allowance = 1.0 + 2.0 / distances.len() as f64;
+    quantile(distances, LIMIT_QUANTILE).unwrap_or(0.0) * MARGIN * allowance
+}
+
+pub(super) fn median(distances: &[f64]) -> f64 {
     quantile(distances, 0.5).unwrap_or(f64::INFINITY)
 }

@@ -16,6 +16,7 @@ pub(super) fn run(trainer: &AttentionTrainer, folds: &[Fold]) -> Result<Vec<Abla
         let mut markers_alone = AttentionTrainer { hides_features: true, ..markers_everywhere.clone() };
         markers_alone.setup.init_model = None;
         // With the features hidden, the smallest network does as well as any.
+        markers_alone.config.discriminant = false;
         markers_alone.config.projection = 0;
         markers_alone.config.attention = 1;
         markers_alone.config.max_tiles = 1;

@@ -35,12 +35,16 @@ impl Trainer for AttentionTrainer<'_> {
     fn fit(&self, stage: &str, folds: &[Fold]) -> Result<FitResult> {
         let scalings: Vec<_> = folds.par_iter().map(|fold| self.input_scaling(fold)).collect();
         let mut trained = self.train_networks(stage, izip!(0.., folds, &scalings).collect())?.into_iter();
+        let mut of_fold = |fold: &Fold| {
+            let of_decision = |_| trained.by_ref().take(fold.splits.len()).collect();
+            self.classes.decisions.iter().map(of_decision).collect()
+        };
+        let uncalibrated = izip!(folds, scalings).map(|(fold, scaling)| (fold, scaling, of_fold(fold))).collect_vec();
+        let calibrate = |(fold, scaling, weights)| self.calibrate(fold, scaling, weights);
+        let calibrated: Vec<_> = uncalibrated.into_par_iter().map(calibrate).collect::<Result<_>>()?;
         let mut models = Vec::new();
         let mut fits = Vec::new();
-        for (fold, scaling) in izip!(folds, scalings) {
-            let of_decision = |_| trained.by_ref().take(fold.splits.len()).collect();
-            let weights = self.classes.decisions.iter().map(of_decision).collect();
-            let (model, calibration) = self.calibrate(fold, scaling, weights)?;
+        for (model, calibration) in calibrated {
             let model = Arc::new(model);
             let predictor = Box::new(self.predictor(vec![model.clone()]));
             fits.push(FoldFit { predictor, bags: vec![self.bags.clone()], calibration });
@@ -110,9 +114,14 @@ impl AttentionTrainer<'_> {
         self.config.dilutes(self.setup.recipe, &self.classes)
     }
 
+    /// Whether this decision must find a little tumour in much benign tissue.
+    pub fn finds_small_tumours(&self, decision: &DecisionNode) -> bool {
+        self.dilutes() && self.classes.has_benign_beneath(decision)
+    }
+
     /// The benign cases whose tiles may dilute the other cases at this decision.
     fn diluting_cases(&self, split: &TrainValSplit, decision: &DecisionNode) -> Vec<&Example<'_>> {
-        if !self.dilutes() || !self.classes.has_benign_beneath(decision) {
+        if !self.finds_small_tumours(decision) {
             return Vec::new();
         }
         let examples = split.train.iter().map(|&case| &self.examples[case]);

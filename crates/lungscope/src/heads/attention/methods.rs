@@ -33,6 +33,17 @@ pub(super) fn describe(config: &AttentionConfig, model: &DescribedModel, methods
             percent(config.dilution)
         ));
     }
+    if model.predictor_as::<AttentionPredictor>().is_some_and(AttentionPredictor::has_discriminants) {
+        let which = if config.dilutes(model.recipe, model.classes) {
+            "each decision between subtypes"
+        } else {
+            "each decision"
+        };
+        methods.add(format!(
+            "In {which}, the logits of a regularised linear discriminant on the mean features were added, with a \
+             weight chosen on the validation patients; its covariance included that within cases."
+        ));
+    }
     config.casewise.describe_training(model, config.patience, methods);
 }
 

@@ -5,6 +5,7 @@ mod ablation;
 mod calibration;
 mod checkpoint;
 mod dilution;
+mod discriminant;
 mod fit;
 mod member;
 mod methods;
@@ -42,6 +43,9 @@ pub(super) struct AttentionConfig {
     /// The share of the projection that is dropped in training.
     #[serde(rename = "head.dropout")]
     dropout: f64,
+    /// Whether a linear discriminant on the mean features joins the networks.
+    #[serde(rename = "head.discriminant")]
+    discriminant: bool,
     /// The share of a case's tiles that is drawn for one step.
     #[serde(rename = "train.tile_share")]
     tile_share: f64,
@@ -66,6 +70,7 @@ impl Default for AttentionConfig {
             projection: 128,
             attention: 32,
             dropout: 0.25,
+            discriminant: true,
             tile_share: 0.35,
             max_tiles: 128,
             dilution: 0.05,

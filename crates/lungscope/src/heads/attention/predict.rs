@@ -7,9 +7,11 @@ use itertools::{Itertools, izip};
 use lungscope_nn::{AttentionHead, AttentionPool, Device, HeadSpec, TileAttention, Weights};
 use rayon::prelude::*;
 
+use super::discriminant::weighted_sum;
 use crate::base::probability::{calibrated, mean, softmax};
 use crate::base::text::counted;
 use crate::heads::shared::fusion::Fusion;
+use crate::heads::shared::linear_layer::LinearLayer;
 use crate::heads::shared::scaling::Scaling;
 use crate::heads::{Predictor, RunningPrediction, Scores, TileView};
 use crate::recipe::tree::Classes;
@@ -21,6 +23,12 @@ pub(super) struct AttentionPredictor {
     pub folds: Vec<Arc<FoldModel>>,
     pub classes: Classes,
     pub is_bagged: bool,
+}
+
+impl AttentionPredictor {
+    pub fn has_discriminants(&self) -> bool {
+        self.folds.iter().flat_map(|model| &model.decisions).any(|decision| !decision.discriminants.is_empty())
+    }
 }
 
 /// What one fold learnt.
@@ -38,6 +46,18 @@ pub(super) struct DecisionModel {
     pub pools_tumour_only: bool,
     pub weights: Vec<Weights>,
     networks: Vec<AttentionHead>,
+    /// For each member, on scaled features. Empty if the decision has none.
+    pub discriminants: Vec<LinearLayer>,
+    /// Multiplies their logits, which are then added to the networks'.
+    pub discriminant_weight: f64,
+}
+
+/// The mean logits of some members, before they are joined.
+#[derive(Clone)]
+pub(super) struct LogitParts {
+    pub network: Vec<f64>,
+    /// Empty if the decision has no discriminant.
+    pub discriminant: Vec<f64>,
 }
 
 impl DecisionModel {
@@ -49,15 +69,30 @@ impl DecisionModel {
         weights: Vec<Weights>,
     ) -> Result<Self, lungscope_nn::Error> {
         let networks = weights.iter().map(|weights| AttentionHead::new(device, &spec, weights)).try_collect()?;
-        Ok(Self { spec, fusion, temperature: 1.0, pools_tumour_only: false, weights, networks })
+        Ok(Self {
+            spec,
+            fusion,
+            temperature: 1.0,
+            pools_tumour_only: false,
+            weights,
+            networks,
+            discriminants: Vec::new(),
+            discriminant_weight: 0.0,
+        })
+    }
+
+    pub fn probabilities(&self, LogitParts { network, discriminant }: &LogitParts) -> Vec<f64> {
+        calibrated(&weighted_sum(network, discriminant, self.discriminant_weight), self.temperature)
     }
 
     /// Each tile's branch probabilities by itself and without markers, from what some `members` made of the tiles.
-    fn tile_probabilities(&self, members: Range<usize>, attended: &[TileAttention]) -> Vec<Vec<f64>> {
+    fn tile_probabilities(&self, members: Range<usize>, pooled: &[PooledTiles]) -> Vec<Vec<f64>> {
         let extras = self.fusion.extras(&[]);
-        let logits =
-            izip!(&self.networks[members], attended).map(|(network, tiles)| network.tile_logits(tiles, &extras));
-        mean_logits(logits).chunks(self.spec.classes).map(|tile| calibrated(tile, self.temperature)).collect()
+        let of_networks = izip!(&self.networks[members], pooled)
+            .map(|(network, tiles)| network.tile_logits(&tiles.attention, &extras));
+        let discriminant = mean(pooled.iter().map(|tiles| tiles.discriminant_logits.clone()));
+        let logits = weighted_sum(&mean_logits(of_networks), &discriminant, self.discriminant_weight);
+        logits.chunks(self.spec.classes).map(|tile| calibrated(tile, self.temperature)).collect()
     }
 }
 
@@ -89,7 +124,8 @@ impl Predictor for AttentionPredictor {
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {
         let networks =
             counted(self.folds.iter().map(|model| model.decisions[0].networks.len()).sum(), "attention model");
-        vec![("Model", format!("an ensemble of {networks} for each decision, from {patients} patients"))]
+        let linear = if self.has_discriminants() { ", with linear discriminants" } else { "" };
+        vec![("Model", format!("an ensemble of {networks} for each decision{linear}, from {patients} patients"))]
     }
 
     fn uses_marker(&self, marker: usize) -> bool {
@@ -115,9 +151,8 @@ impl RunningPrediction for RunningAttention<'_> {
     fn scores(&self, markers: &[Option<f64>]) -> Scores {
         let classes = &self.predictor.classes;
         let branch_probabilities = |decision: usize| {
-            let of_fold = |fold: &FoldPooling| {
-                calibrated(&fold.logits(decision, markers), fold.model.decisions[decision].temperature)
-            };
+            let of_fold =
+                |fold: &FoldPooling| fold.model.decisions[decision].probabilities(&fold.logits(decision, markers));
             mean(self.folds.iter().map(of_fold))
         };
         let branches = (0..classes.decisions.len()).map(branch_probabilities).collect_vec();
@@ -138,11 +173,46 @@ impl RunningPrediction for RunningAttention<'_> {
     }
 }
 
-/// One network's progress through a bag.
-struct NetworkPool<'a> {
+/// One member's progress through a bag, for one decision.
+struct MemberPool<'a> {
     pool: AttentionPool<'a>,
     /// Each tile's attention score before the softmax.
     scores: Vec<f32>,
+    discriminant: Option<&'a LinearLayer>,
+    /// Of the tiles' logits under the discriminant, each times its weight. It is linear, so their mean is the case's.
+    logit_sums: Vec<f64>,
+    weight_sum: f64,
+}
+
+/// What one member made of some tiles.
+struct PooledTiles {
+    attention: TileAttention,
+    /// Tiles × branches. Empty if there is no discriminant.
+    discriminant_logits: Vec<f64>,
+}
+
+impl MemberPool<'_> {
+    /// Without `log_weights`, the tiles count alike.
+    fn push(&mut self, rows: &[f32], width: usize, log_weights: &[f32]) -> PooledTiles {
+        let attention = self.pool.push_weighted(rows, log_weights);
+        self.scores.extend(&attention.scores);
+        let mut discriminant_logits = Vec::new();
+        if let Some(layer) = self.discriminant {
+            for (tile, row) in rows.chunks(width).enumerate() {
+                let logits = layer.logits(row);
+                let weight = log_weights.get(tile).map_or(1.0, |&log_weight| f64::from(log_weight).exp());
+                self.logit_sums.resize(logits.len(), 0.0);
+                izip!(&mut self.logit_sums, &logits).for_each(|(sum, logit)| *sum += weight * logit);
+                self.weight_sum += weight;
+                discriminant_logits.extend(logits);
+            }
+        }
+        PooledTiles { attention, discriminant_logits }
+    }
+
+    fn discriminant_logits(&self) -> Vec<f64> {
+        self.logit_sums.iter().map(|sum| sum / self.weight_sum).collect()
+    }
 }
 
 /// Some members of one fold pooling one bag.
@@ -151,14 +221,20 @@ pub(super) struct FoldPooling<'a> {
     members: Range<usize>,
     classes: &'a Classes,
     /// By decision and member.
-    pools: Vec<Vec<NetworkPool<'a>>>,
+    pools: Vec<Vec<MemberPool<'a>>>,
 }
 
 impl<'a> FoldPooling<'a> {
     pub fn start(model: &'a FoldModel, members: Range<usize>, classes: &'a Classes) -> Self {
         let start = |decision: &'a DecisionModel| {
-            let networks = decision.networks[members.clone()].iter();
-            networks.map(|network| NetworkPool { pool: network.pool(), scores: Vec::new() }).collect()
+            let of_member = |member: usize| MemberPool {
+                pool: decision.networks[member].pool(),
+                scores: Vec::new(),
+                discriminant: decision.discriminants.get(member),
+                logit_sums: Vec::new(),
+                weight_sum: 0.0,
+            };
+            members.clone().map(of_member).collect()
         };
         Self { pools: model.decisions.iter().map(start).collect(), model, members, classes }
     }
@@ -174,10 +250,9 @@ impl<'a> FoldPooling<'a> {
                 Some(first) if decision.pools_tumour_only => tumour_log_weights(first, self.classes),
                 _ => Vec::new(),
             };
-            let attended =
-                pools.iter_mut().map(|network| network.pool.push_weighted(&rows, &log_weights)).collect_vec();
-            izip!(pools, &attended).for_each(|(network, tiles)| network.scores.extend(&tiles.scores));
-            decided.push(decision.tile_probabilities(self.members.clone(), &attended));
+            let width = decision.spec.features;
+            let pooled = pools.iter_mut().map(|member| member.push(&rows, width, &log_weights)).collect_vec();
+            decided.push(decision.tile_probabilities(self.members.clone(), &pooled));
         }
         let tiles = decided[0].len();
         let of_tile = |tile: usize| {
@@ -188,20 +263,23 @@ impl<'a> FoldPooling<'a> {
     }
 
     /// The members' mean logits for a decision, from the tiles so far and these markers.
-    pub fn logits(&self, decision: usize, markers: &[Option<f64>]) -> Vec<f64> {
+    pub fn logits(&self, decision: usize, markers: &[Option<f64>]) -> LogitParts {
         self.logits_of(&self.pools[decision], decision, markers)
     }
 
-    fn logits_of(&self, pools: &[NetworkPool], decision: usize, markers: &[Option<f64>]) -> Vec<f64> {
+    fn logits_of(&self, pools: &[MemberPool], decision: usize, markers: &[Option<f64>]) -> LogitParts {
         let extras = self.model.decisions[decision].fusion.extras(markers);
-        mean_logits(pools.iter().filter_map(|network| network.pool.finish(&extras)))
+        LogitParts {
+            network: mean_logits(pools.iter().filter_map(|member| member.pool.finish(&extras))),
+            discriminant: mean(pools.iter().map(MemberPool::discriminant_logits)),
+        }
     }
 
     /// Each member's class probabilities.
     fn member_probabilities(&self, markers: &[Option<f64>]) -> Vec<Vec<f64>> {
         let of_member = |member: usize| {
             let branches = self.model.decisions.iter().enumerate().map(|(index, decision)| {
-                calibrated(&self.logits_of(&self.pools[index][member..=member], index, markers), decision.temperature)
+                decision.probabilities(&self.logits_of(&self.pools[index][member..=member], index, markers))
             });
             self.classes.leaf_probabilities(&branches.collect_vec())
         };

@@ -41,6 +41,11 @@ impl Shift {
         }
     }
 
+    /// The directions in which sites differ, each as long as the standard deviation of the shifts along it.
+    pub fn site_directions(&self) -> &[Vec<f32>] {
+        &self.sites
+    }
+
     /// Its covariance is the sum of that between sites, that between cases, and plain noise for the ways in which
     /// a new site differs from all the known ones, each times its strength squared.
     pub fn draw(&mut self, random: &mut impl Rng) -> &[f32] {

@@ -18,6 +18,10 @@ pub(crate) struct LinearLayer {
 }
 
 impl LinearLayer {
+    pub fn new(bias: Vec<f32>, matrix: Vec<f32>) -> Self {
+        Self { matrix, bias }
+    }
+
     pub fn zeros(classes: usize, inputs: usize) -> Self {
         Self { matrix: vec![0.0; classes * inputs], bias: vec![0.0; classes] }
     }
@@ -55,6 +59,12 @@ impl LinearLayer {
         total
     }
 
+    /// The layer whose logits are this one's times `factor`.
+    pub fn times(mut self, factor: f64) -> Self {
+        self.matrix.iter_mut().chain(&mut self.bias).for_each(|value| *value *= factor as f32);
+        self
+    }
+
     /// The layer that gives on raw features what this one gives on scaled ones. Any further inputs stay as they are.
     pub fn for_unscaled_features(mut self, scaling: &Scaling) -> Self {
         let inputs = self.inputs();
@@ -87,7 +97,7 @@ impl LinearLayer {
 }
 
 /// It keeps sixteen separate sums, which the compiler turns into one vector.
-fn dot(a: &[f32], b: &[f32]) -> f32 {
+pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
     let (a, rest_of_a) = a.as_chunks::<16>();
     let (b, rest_of_b) = b.as_chunks::<16>();
     let sums = a.iter().zip(b).fold([0.0; 16], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));

@@ -5,11 +5,14 @@ mod earlier;
 mod growth_patterns;
 mod output;
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use growth_patterns::{PatternInference, PatternModel};
+use itertools::Itertools;
+use lungscope_report::PatientAnswer;
 use output::Output;
 
 use crate::base::context::Context;
@@ -22,6 +25,8 @@ use crate::model::Model;
 use crate::model::inference::Inference;
 use crate::results::case::CaseResult;
 use crate::results::diagnosis::Diagnosis;
+use crate::results::patients::answer::{self, Finding};
+use crate::results::patients::reports;
 
 /// Applies a model to slides, images, scans or stored features.
 #[derive(Clone, Debug, Default)]
@@ -48,12 +53,35 @@ pub struct Diagnose {
     pub encoder: Option<String>,
 }
 
+/// The answer for a patient with several cases.
+#[derive(Clone, Debug)]
+pub struct PatientDiagnosis {
+    /// What the cases show, each and together.
+    pub answer: PatientAnswer,
+    /// Where the report is, if one was written.
+    pub report_path: Option<PathBuf>,
+}
+
 impl Diagnose {
     /// Tells `done` of each case in turn, once any other job has finished with the folder.
     ///
     /// Fails if nothing can start, or if the folder's tables cannot be written.
     pub fn run(&self, context: &Context, done: impl FnMut(Result<Diagnosis>)) -> Result<()> {
-        self.run_on(|model| self.gather(model, context), context, done)
+        self.run_by_patient(context, done).map(drop)
+    }
+
+    /// The same, and gives the answer for each of the job's patients who has several cases. Those in the folder count too.
+    pub fn run_by_patient(
+        &self,
+        context: &Context,
+        done: impl FnMut(Result<Diagnosis>),
+    ) -> Result<Vec<PatientDiagnosis>> {
+        let patients = self.run_on(|model| self.gather(model, context), context, done)?;
+        let with_report = |answer: PatientAnswer| PatientDiagnosis {
+            report_path: self.output.as_ref().map(|folder| reports::report_path(folder, &answer.patient)),
+            answer,
+        };
+        Ok(patients.into_iter().filter(|patient| patient.cases.len() > 1).map(with_report).collect())
     }
 
     /// The same for a case that has been found already, in place of the inputs and their supplements.
@@ -67,7 +95,7 @@ impl Diagnose {
             case.markers.resize(model.recipe.markers.len(), None);
             Ok(vec![case])
         };
-        self.run_on(cases, context, done)
+        self.run_on(cases, context, done).map(drop)
     }
 
     fn gather(&self, model: &Model, context: &Context) -> Result<Vec<Case>> {
@@ -94,8 +122,8 @@ impl Diagnose {
         &self,
         find_cases: impl FnOnce(&Model) -> Result<Vec<Case>>,
         context: &Context,
-        done: impl FnMut(Result<Diagnosis>),
-    ) -> Result<()> {
+        mut done: impl FnMut(Result<Diagnosis>),
+    ) -> Result<Vec<PatientAnswer>> {
         let mut start = Instant::now();
         let model = Model::open(&self.model, context.device)?;
         let context = &with_fitting_precision(context, &model.recipe.tiles);
@@ -118,13 +146,26 @@ impl Diagnose {
             grad_cam: self.grad_cam(&model, &cases, context)?,
             output: output.as_ref(),
         };
+        // A case that the job never reaches stays unread.
+        let mut findings = cases.iter().map(Finding::unread).collect_vec();
+        let places: HashMap<_, _> = cases.iter().enumerate().map(|(place, case)| (&case.id, place)).collect();
+        let record = |result: Result<Diagnosis>| {
+            if let Ok(diagnosis) = &result {
+                let finding = &mut findings[places[&diagnosis.case]];
+                *finding = std::mem::take(finding).with_answer(&diagnosis.clone().into(), &model.classes);
+            }
+            done(result);
+        };
         // A job that is stopped unwinds, and the tables must still have the cases that it had finished.
-        let ending = catch_unwind(AssertUnwindSafe(|| diagnoser.diagnose_all(&cases, self.budget, start, done)));
-        let tables = output.map_or(Ok(()), |output| output.write_tables(&model.classes));
+        let ending = catch_unwind(AssertUnwindSafe(|| diagnoser.diagnose_all(&cases, self.budget, start, record)));
+        let patients = match output {
+            Some(output) => output.write_tables(&model, findings),
+            None => Ok(answer::of_patients(&findings, &model)),
+        };
         if let Err(cause) = ending {
             resume_unwind(cause);
         }
-        tables
+        patients
     }
 
     /// The model's Grad-CAM, if it has one and the result will show it.

@@ -1,22 +1,24 @@
 //! The folder that `diagnose` adds to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use itertools::Itertools;
+use lungscope_report::PatientAnswer;
 
 use super::Diagnose;
 use super::earlier::Earlier;
 use crate::base::context::Context;
 use crate::base::error::Result;
-use crate::cohort::Case;
+use crate::cohort::{Case, patient_key};
 use crate::model::Model;
-use crate::recipe::tree::Classes;
 use crate::results::diagnosis::SourceHashes;
 use crate::results::folder::prepare::prepare_unused_folder;
 use crate::results::folder::sources::Sources;
 use crate::results::folder::tables::{self, AddedRow};
+use crate::results::patients::answer::Finding;
+use crate::results::patients::reports;
 
 /// The job holds the folder's lock for as long as it has this.
 pub(super) struct Output<'a> {
@@ -84,11 +86,20 @@ impl<'a> Output<'a> {
         Ok(report)
     }
 
-    pub fn write_tables(self, classes: &Classes) -> Result<()> {
+    /// Gives the answers for the patients of this job, whose cases gave these `findings`.
+    pub fn write_tables(self, model: &Model, mut findings: Vec<Finding>) -> Result<Vec<PatientAnswer>> {
         let added = self.added.into_inner().expect("no thread panics while it adds a row");
         let added = added.into_iter().sorted_by_key(|(index, _)| *index).map(|(_, row)| row).collect_vec();
         // A job whose every case failed still completes the tables that a killed one left.
-        let classes = if added.is_empty() { Vec::new() } else { classes.names() };
-        tables::write(self.folder, &added, &classes)
+        let classes = if added.is_empty() { Vec::new() } else { model.classes.names() };
+        let cases = tables::write(self.folder, &added, &classes)?;
+        for finding in &mut findings {
+            finding.patient.clone_from(&self.planned[&finding.case].1);
+        }
+        let in_job: HashSet<_> = findings.iter().map(|finding| patient_key(&finding.patient)).collect();
+        findings.retain(|finding| finding.status.is_none());
+        let mut patients = reports::update(self.folder, &cases, findings, model)?;
+        patients.retain(|patient| in_job.contains(&patient_key(&patient.patient)));
+        Ok(patients)
     }
 }

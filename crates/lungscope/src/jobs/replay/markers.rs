@@ -9,11 +9,11 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::{Case, markers};
 use crate::heads::{RunningPrediction, predict};
+use crate::model::adaptation::ScoredCase;
 use crate::model::inference::{Inference, ModelOutput};
 use crate::results::case::{CaseResult, by_class};
 use crate::results::folder::answer::Answer;
 use crate::results::folder::cases::Job;
-use crate::validate::decision::Decision;
 
 type Pooling<'a> = Box<dyn RunningPrediction + 'a>;
 
@@ -65,9 +65,15 @@ impl PooledCase {
             markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;
         }
 
-        let decision = Decision::new(&pooling.scores(&case.markers), &output.bag, &model.classes, &model.safeguards)?;
+        let judge = |markers: &[Option<f64>]| {
+            let scores = &pooling.scores(markers);
+            model
+                .judge(ScoredCase { scores, head_bag: &output.bag, ood_bag: &output.bag })
+                .map(|judged| judged.decision)
+        };
+        let decision = judge(&case.markers)?;
         let result = CaseResult { decision: &decision, ..CaseResult::new(model, &case, output, None) };
-        let without_markers = by_class(&model.classes, &pooling.scores(&[]).probabilities);
+        let without_markers = by_class(&model.classes, &judge(&[])?.probabilities);
         Ok(Answer { without_markers, ..fresh_answer(&result, job)? })
     }
 }

@@ -39,7 +39,7 @@ pub fn prepare_for_diagnoses(folder: &Path) -> Result<()> {
 /// If another job is writing to the folder, this does nothing, since that job will complete the tables.
 pub fn complete_tables(folder: &Path) -> Result<()> {
     match Lock::folder(folder) {
-        Ok(_lock) => tables::write(folder, &[], &[]),
+        Ok(_lock) => tables::write(folder, &[], &[]).map(drop),
         Err(_) => Ok(()),
     }
 }

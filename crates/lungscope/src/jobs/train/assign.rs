@@ -14,6 +14,8 @@ use crate::cohort::{Case, checks};
 use crate::recipe::Recipe;
 use crate::recipe::tree::{Classes, Node};
 
+/// Of each class: one to learn from, and one to test on.
+const FEWEST_PATIENTS: usize = 2;
 const TRAIN: SplitAssignment = SplitAssignment::Partition(Partition::Train);
 
 pub(super) struct Assigner<'a> {
@@ -96,13 +98,22 @@ impl Assigner<'_> {
 
     fn draw(&self) -> Result<Assigned, Problems> {
         let split = &self.recipe.split;
-        let problems = self.classes.leaves.iter().filter_map(|&class| self.too_few_patients(class)).collect_vec();
+        let sizes = self.classes.leaves.iter().map(|&class| (self.patients_of(class), class)).collect_vec();
+        let too_small = sizes.iter().filter(|(patients, _)| *patients < FEWEST_PATIENTS);
+        let problems = too_small.map(|&(patients, class)| self.too_few_patients(class, patients)).collect_vec();
         if !problems.is_empty() {
             return Err(problems);
         }
         if split.folds > 1 {
-            let description = format!("{} folds by patient", split.folds);
-            return Ok(Assigned { assignments: self.splitter.assign_folds(split.folds), description, note: None });
+            let (patients, class) = sizes.into_iter().min().expect("a model has classes");
+            // So that every fold tests every class.
+            let folds = split.folds.min(patients);
+            let name = self.classes.tree.name(class);
+            let note = (folds < split.folds).then(|| {
+                format!("{name} has {patients} patients, so there are {folds} folds and not {}.", split.folds)
+            });
+            let description = format!("{folds} folds by patient");
+            return Ok(Assigned { assignments: self.splitter.assign_folds(folds), description, note });
         }
         let assignments = self.splitter.hold_out(split.test);
         if assignments.iter().all_equal() {
@@ -115,27 +126,18 @@ impl Assigner<'_> {
         })
     }
 
-    /// Says so if some fold could have no patient of the class.
-    fn too_few_patients(&self, class: Node) -> Option<String> {
-        let folds = self.recipe.split.folds.max(2);
+    fn patients_of(&self, class: Node) -> usize {
         let subjects = self.splitter.subjects.iter();
         let with_class = subjects.filter(|subject| subject.label == class || subject.annotated & label_bit(class) != 0);
-        let patients = with_class.map(|subject| subject.group).unique().count();
-        if patients >= folds {
-            return None;
-        }
+        with_class.map(|subject| subject.group).unique().count()
+    }
+
+    fn too_few_patients(&self, class: Node, patients: usize) -> String {
         let name = self.classes.tree.name(class);
-        let mut remedies = vec!["Add patients".to_owned()];
-        if patients > 1 {
-            remedies.push(format!("give --set split.folds={patients}"));
-        }
+        let mut remedy = "Add patients".to_owned();
         if self.classes.leaves.len() > 2 {
-            remedies.push(format!("give {}", self.recipe.classes.setting_to_drop(&[name.into()])));
+            remedy += &format!(", or give {}", self.recipe.classes.setting_to_drop(&[name.into()]));
         }
-        Some(format!(
-            "{name} has {}, fewer than the {folds} folds. {}",
-            counted(patients, "patient"),
-            remedies.join(", or ")
-        ))
+        format!("{name} has {}, too few to both learn and test it. {remedy}", counted(patients, "patient"))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use lungscope_report::CohortReport;
 
 use super::candidates::Datasets;
@@ -16,10 +16,10 @@ use crate::cohort::training::TrainingCase;
 use crate::features::bag::Bag;
 use crate::features::foreign::ForeignProvenance;
 use crate::heads::{RunningPrediction, Setup, Task, TileView, Trainer};
-use crate::input::row::FeatureRow;
 use crate::model::training_set::{CaseRecord, TrainingSet};
 use crate::model::{self, Model};
 use crate::recipe::Recipe;
+use crate::results::model_card;
 use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 use crate::validate::cross_validation::CrossValidation;
@@ -97,7 +97,7 @@ impl Run<'_> {
         let alternatives = validation.fit.alternatives.as_ref();
         self.add_ablations(&mut report, &rows, trainer.ablations(&plan.folds)?.iter().chain(alternatives));
         let performance = self.add_one_vs_rest(&mut report, &rows, alternatives);
-        let coverage_caution = self.add_coverage(&mut report, &rows, &validation, &safeguards.conformal);
+        self.add_coverage(&mut report, &rows, &validation, safeguards.conformal());
 
         report.retraining.search = trainer.search().cloned();
         report.retraining.repeats = self.repeats(datasets, &rows)?;
@@ -107,6 +107,8 @@ impl Run<'_> {
         let mut recipe = chosen_recipe.clone();
         // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
         recipe.encoder.name = setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
+        let labelled = izip!(self.cases, &plan.subjects).map(|(entry, subject)| (&entry.case, subject.label));
+        let record = model_card::record(labelled, (&rows, &report), &plan.description, &plan.classes, &recipe);
         let model = Model {
             format: model::FORMAT,
             recipe,
@@ -116,9 +118,11 @@ impl Run<'_> {
             foreign: self.foreign.clone(),
             predictor: validation.fit.predictor,
             safeguards,
+            adaptations: Vec::new(),
+            record: Some(record),
             training_set: self.training_set(validation.calibrates_on_held_out),
             baselines: self.baselines(plan.final_split.cases()),
-            cautions: [performance, chance_caution, plan.class_caution.clone(), coverage_caution, site_caution]
+            cautions: [performance, chance_caution, plan.class_caution.clone(), site_caution]
                 .into_iter()
                 .flatten()
                 .collect(),
@@ -165,11 +169,9 @@ impl Run<'_> {
             folds.iter().enumerate().flat_map(|(number, fold)| fold.held_out.iter().map(move |&case| (case, number)));
         let held_out: HashMap<_, _> = held_out.collect();
         let records = self.cases.iter().enumerate().map(|(index, entry)| CaseRecord {
-            patient_key: entry.case.patient_key(),
-            fingerprint: &entry.fingerprint,
-            fingerprint_holds_id: entry.case.row().is_some_and(FeatureRow::is_known_by_name),
             is_seen: trained.contains(&index) || (calibrates_on_held_out && held_out.contains_key(&index)),
             held_out_in: held_out.get(&index).copied(),
+            ..CaseRecord::seen(entry)
         });
         TrainingSet::new(&records.collect_vec(), self.init_model.map(|model| &model.training_set))
     }

@@ -8,14 +8,12 @@
 //! | Let the head read the cases, cross-validate it, and build the model | `fit` |
 //! | Try the settings of `--search`, repeat the validation, and permute the labels | `candidates`, `retraining` |
 //! | Describe the result | `report`, `unseen_sites`, `publication` |
-//! | Save the model without ever losing one | `finish` |
 //!
 //! `sharding` lets a cluster's nodes share the reading and the fitting.
 
 mod assign;
 mod candidates;
 mod checks;
-mod finish;
 mod fit;
 mod origin;
 mod plan;
@@ -36,24 +34,23 @@ use publication::CohortCounts;
 use resolve::Resolved;
 use sharding::Sharding;
 
+use super::model_folder::{CHECKPOINT_DIR, ModelFolder};
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::cluster::{Coordinator, Runner};
-use crate::cohort::Supplements;
-use crate::cohort::training::TrainingCohort;
+use crate::cohort::training::{TrainingCohort, mark_linked_patients};
+use crate::cohort::{Case, Supplements};
 use crate::features::precision::with_fitting_precision;
 use crate::heads::Setup;
 use crate::heads::recipes::head_of;
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
-use crate::results::folder::{METRICS_FILE, RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
+use crate::results::folder::{RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
 use crate::results::publication::flow::SheetCounts;
-use crate::results::{predictions, tiles};
+use crate::results::{patients, predictions, tiles};
 
-/// The folder, within the output, that holds what has been trained until the run is finished.
-const CHECKPOINT_DIR: &str = "lungscope-checkpoints";
 /// As [`Setup::memory_bytes`].
 const MEMORY_BYTES: usize = 2 << 30;
 
@@ -97,8 +94,7 @@ impl Train {
         failed: &dyn Fn(Error),
     ) -> Result<Assessment, R::Exit> {
         let _lock = runner.lock(&self.output)?;
-        self.check_no_model_is_lost()?;
-        self.check_no_other_results_are_lost()?;
+        self.folder().check_nothing_is_lost()?;
         let init_model = self.init.as_deref().map(|path| Model::open(path, context.device)).transpose()?;
         let init_model = init_model.as_ref();
         if let Some(caution) = init_model.and_then(report::unrecognised_patients) {
@@ -128,7 +124,7 @@ impl Train {
         sharding.share_cases(head, &setup, &cohort)?;
         let (plan, datasets) = Datasets::read(candidates, &mut cohort, &setup)?;
         let TrainingCohort { mut cases, failures } = cohort.into_cases();
-        plan.mark_linked_patients(&mut cases);
+        mark_linked_patients(&mut cases, &plan.subjects);
         let run = Run {
             setup,
             cases: &cases,
@@ -148,31 +144,27 @@ impl Train {
         &self,
         run: &Run,
         trained: Trained,
-        failures: Vec<(String, Error)>,
+        failures: Vec<(Case, Error)>,
         counts: &CohortCounts,
     ) -> Result<Assessment> {
         let Trained { model, recipe, mut report, rows, unseen_site_rows, tile_predictions } = trained;
         let context = run.setup.context;
-        self.stage(&model)?;
+        let folder = self.folder();
+        folder.stage(&model)?;
         tiles::publish(&self.output, &mut report, &tile_predictions, run.plan.folds.len(), &model.classes, &recipe)?;
         predictions::replace_unseen_sites(&self.output, &model.classes, &unseen_site_rows)?;
         files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
         splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
         let cases = rows.iter().map(|row| &row.case);
-        sources::replace(&self.output, [&self.model_path(), &self.staged_path()], cases, context)?;
+        sources::replace(&self.output, [&folder.model_path(), &folder.staged_path()], cases, context)?;
         self.add_publication(run, &mut report, &model, &rows, counts)?;
+        patients::table::write_of_cohort(&self.output, &model, &rows, &failures)?;
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, failures)?;
-        self.finish()?;
+        folder.finish()?;
         Ok(assessment)
     }
 
-    fn check_no_other_results_are_lost(&self) -> Result<()> {
-        // A run that was cut short has its split before its metrics.
-        let holds_an_evaluation = self.output.join(METRICS_FILE).exists() && !self.output.join(SPLITS_FILE).exists();
-        if holds_an_evaluation && !self.overwrite {
-            let cause = "holds a cohort's results, which this would replace. Give another folder, or --overwrite";
-            return Err(Error::file(&self.output, cause));
-        }
-        prepare::check_holds_no_other_kind(&self.output)
+    fn folder(&self) -> ModelFolder<'_> {
+        ModelFolder { output: &self.output, overwrite: self.overwrite }
     }
 }

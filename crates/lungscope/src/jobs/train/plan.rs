@@ -42,19 +42,6 @@ pub(super) struct Plan {
     pub class_caution: Option<String>,
 }
 
-impl Plan {
-    /// Sets [`Case::counted_as`] where a case is in another patient's group. Resampling copies apart would narrow every
-    /// interval.
-    pub fn mark_linked_patients(&self, entries: &mut [TrainingCase]) {
-        for (index, subject) in self.subjects.iter().enumerate() {
-            let first = &entries[subject.group].case;
-            if first.patient_key() != entries[index].case.patient_key() {
-                entries[index].case.counted_as = Some(first.patient_name().into());
-            }
-        }
-    }
-}
-
 pub(super) struct Planner<'a> {
     pub recipe: &'a Recipe,
     pub tree: LabelTree,

@@ -41,7 +41,7 @@ impl Train {
         let by_split = izip!(cases.iter().copied(), run.plan.assignments.iter().copied()).collect_vec();
         let cohort = profile::of(&cases, &classes.tree, &model.recipe.markers);
         report.publication = Publication {
-            model_content: files::content_id(&self.staged_path())?,
+            model_content: files::content_id(&self.folder().staged_path())?,
             flow: flow::of_training(counts.sheet, &by_split, rows, classes),
             table_one: table_one::of(&[("Development", &cohort)]),
             cohort,

@@ -119,27 +119,30 @@ impl Run<'_> {
             .add_to(report)
     }
 
-    /// Gives a caution if the final model, whose thresholds are `conformal`, has a class without its guarantee.
+    /// `conformal` has the thresholds of the final model.
     pub fn add_coverage(
         &self,
         report: &mut CohortReport,
         rows: &[Prediction],
         validation: &CrossValidation,
         conformal: &Conformal,
-    ) -> Option<String> {
+    ) {
         let classes = &self.plan.classes;
-        let of_folds = &validation.fold_thresholds;
-        // The held-out calls rest on each fold's own calibration, so the table shows the weakest of those.
-        let weakest = of_folds.iter().min_by_key(|fold| fold.classes().iter().map(|class| class.patients).min());
-        report.coverage = weakest.map(|fold| coverage::coverage(classes, rows, fold));
-        let caution = coverage::unguaranteed(classes, conformal);
-        if let Some(caution) = &caution {
+        let of_folds = || validation.fold_thresholds.iter().map(|fold| &fold.conformal);
+        report.coverage = coverage::weakest(of_folds()).map(|fold| coverage::coverage(classes, rows, fold));
+        let cautions = coverage::cautions(classes, conformal);
+        if !cautions.is_empty() {
             self.setup.context.progress.note(&format!(
-                "{caution} With split.folds above 1 every patient calibrates; after one split only the validation \
-                 patients do. Otherwise add patients, drop or merge the class, or raise trust.error_rate."
+                "{} With split.folds above 1 every patient calibrates; after one split only the validation \
+                 patients do. Otherwise add patients, or drop or merge the class.",
+                cautions.join(" ")
             ));
-            report.cautions.push(caution.clone());
-        } else if of_folds.iter().any(|fold| coverage::unguaranteed(classes, fold).is_some()) {
+        }
+        report.cautions.extend(cautions);
+        let calibrated = |conformal: &Conformal| {
+            (0..classes.leaves.len()).filter_map(|class| conformal.error_rate_of(class)).count()
+        };
+        if of_folds().any(|fold| calibrated(fold) < calibrated(conformal)) {
             let cause = if validation.calibrates_on_held_out {
                 "The model that training started from had seen the validation patients, so the folds could not be calibrated on them"
             } else {
@@ -149,7 +152,6 @@ impl Run<'_> {
                 .cautions
                 .push(format!("{cause}. The final model will make confident calls that were not tested here."));
         }
-        caution
     }
 
     /// Describes the finished model, and the one that it started from.

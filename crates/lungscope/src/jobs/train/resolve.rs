@@ -6,11 +6,11 @@ use rayon::prelude::*;
 use super::Train;
 use super::origin::FeatureOrigin;
 use crate::base::context::{Context, Progress};
-use crate::base::error::{Error, Result, some_of};
+use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
-use crate::cohort::tcga::Barcode;
+
 use crate::cohort::training::{TrainingCase, TrainingCohort};
 use crate::cohort::{Case, Sheet, checks, leakage, scans};
 use crate::features::bag::Bag;
@@ -87,20 +87,8 @@ fn check_unused_keys(recipe: &Recipe, progress: &dyn Progress) -> Result<()> {
 fn read_sheet(job: &Train, recipe: &Recipe, progress: &dyn Progress) -> Result<Sheet> {
     let mut sheet = Sheet::read(&job.sheet, recipe, &job.supplements.by)?;
     job.supplements.apply(&mut sheet.cases, &recipe.markers, progress)?;
-    if !sheet.has_patients && !job.one_patient_per_row {
-        let cause = "has no `patient` column, so a patient could be trained and tested on";
-        sheet
-            .problems
-            .insert(0, format!("{cause}. Add one, or give --one-patient-per-row if no patient has two cases"));
-    }
-    if !sheet.has_patients && job.one_patient_per_row {
-        let barcodes = sheet.cases.iter().filter_map(|case| Barcode::within(&case.id));
-        let shared = some_of(barcodes.map(|barcode| barcode.patient).duplicates());
-        if !shared.is_empty() {
-            let remedy = "Leave out --one-patient-per-row, and make the sheet with `lungscope sheet`";
-            sheet.problems.push(format!("has several rows of these TCGA patients: {shared}. {remedy}"));
-        }
-    }
+    let problem = checks::of_patients(&sheet, job.one_patient_per_row);
+    sheet.problems.splice(0..0, problem);
     Ok(sheet)
 }
 
@@ -145,7 +133,7 @@ fn open_files(
             // This is among the problems already. It still counts towards its class, since the user will supply it.
             Err(_) if !case.path.exists() => (case.id.clone(), None),
             Err(error) => {
-                failures.push((case.id.clone(), error));
+                failures.push((case.clone(), error));
                 continue;
             }
         };

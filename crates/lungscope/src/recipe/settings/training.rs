@@ -53,12 +53,14 @@ impl Split {
 pub struct Trust {
     /// The share of each class's patients for whom a call may rule their class out.
     pub error_rate: f64,
+    /// The calibrated probability that a call needs.
+    pub confidence: f64,
     /// How many times the validation is run again on permuted labels.
     pub permutations: usize,
 }
 
 impl Default for Trust {
     fn default() -> Self {
-        Self { error_rate: 0.05, permutations: 0 }
+        Self { error_rate: 0.05, confidence: 0.9, permutations: 0 }
     }
 }

@@ -115,9 +115,15 @@ impl Classes {
         self.leaves.iter().position(|&leaf| self.tree.is_within(label, leaf))
     }
 
+    /// The classes that a case with this label may have.
+    pub fn leaves_of(&self, label: Node) -> Vec<usize> {
+        let is_possible = |&leaf: &Node| self.tree.is_within(label, leaf) || self.tree.is_within(leaf, label);
+        self.leaves.iter().positions(is_possible).collect()
+    }
+
     /// Whether a label is a class, or an inner node above some.
     pub fn covers(&self, label: Node) -> bool {
-        self.leaf_of(label).is_some() || self.leaves.iter().any(|&leaf| self.tree.is_within(leaf, label))
+        !self.leaves_of(label).is_empty()
     }
 
     /// The right answer to `decision` for a case with this label, if the label gives one.

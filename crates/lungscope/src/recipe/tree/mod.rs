@@ -146,7 +146,7 @@ impl LabelTree {
     }
 
     /// `node` and its ancestors, up to the root.
-    fn lineage(&self, node: Node) -> impl Iterator<Item = Node> {
+    pub fn lineage(&self, node: Node) -> impl Iterator<Item = Node> {
         std::iter::successors(Some(node), |&node| self.parents[node])
     }
 

@@ -5,6 +5,7 @@ mod evidence;
 mod lesion;
 mod patterns;
 mod report;
+mod scope;
 mod tile_checks;
 mod wording;
 
@@ -24,12 +25,15 @@ use crate::model::Model;
 use crate::model::inference;
 use crate::recipe::tree::{Branch, Classes};
 use crate::validate::decision::Decision;
+use crate::validate::safeguards::Safeguards;
 
 /// All that is known about one diagnosed case.
 pub(crate) struct CaseResult<'a> {
     pub model: &'a Model,
     pub case: &'a Case,
     pub bag: &'a Bag,
+    /// In the features of the out-of-distribution detector.
+    pub ood_bag: &'a Bag,
     pub decision: &'a Decision,
     pub view: &'a TileView,
     /// Tiles × classes, each tile by itself.
@@ -47,11 +51,13 @@ impl<'a> CaseResult<'a> {
         output: &'a inference::ModelOutput,
         deadline: Option<Instant>,
     ) -> Self {
-        let inference::ModelOutput { bag, decision, view, tile_probabilities, without_markers, progress } = output;
+        let inference::ModelOutput { bag, ood_bag, decision, view, tile_probabilities, without_markers, progress } =
+            output;
         Self {
             model,
             case,
             bag,
+            ood_bag: ood_bag.as_ref().unwrap_or(bag),
             decision,
             view,
             tile_probabilities,
@@ -76,6 +82,8 @@ impl<'a> CaseResult<'a> {
             without_markers: without_markers.unwrap_or_default(),
             suspicious_tiles: Some(decision.suspicious),
             mixture: self.mixture(),
+            unlike_training: self.unlikeness(),
+            screen_positive: decision.screen,
             tiles: bag.tiles,
             examined: self.share_examined(),
             unread_mm2: bag.coverage().unwrap_or_default().unread_mm2.clone(),
@@ -88,6 +96,11 @@ impl<'a> CaseResult<'a> {
             source,
             report_path: None,
         }
+    }
+
+    /// Those of the lab that decided the case.
+    fn safeguards(&self) -> &Safeguards {
+        self.model.safeguards_of(self.decision.adaptation)
     }
 
     /// The name of the class or group that the model stands behind.

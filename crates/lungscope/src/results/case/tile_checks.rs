@@ -45,8 +45,9 @@ impl CaseResult<'_> {
             };
             return Some(format!(
                 "Part of the slide, {part}, does not look like the model's training cases. Check for another organ's \
-                 tissue, another kind of tumour, or an artefact."
-            ));
+                 tissue, another kind of tumour, or an artefact. {}",
+self.adapt_advice()
+).trim_end().into());
         }
         if self.decision.status != Status::Uncertain {
             return None;
@@ -96,7 +97,7 @@ impl CaseResult<'_> {
     /// Nothing for a single tile, or for a model that has no benign class.
     pub fn suspicious(&self, slide: Option<&Slide>, positions: Option<&Positions>) -> Result<Option<Suspicious>> {
         let classes = &self.model.classes;
-        let has_guard = self.model.safeguards.tile_rules.as_ref().is_some_and(|rules| rules.guard.is_some());
+        let has_guard = self.safeguards().tile_rules.as_ref().is_some_and(|rules| rules.guard.is_some());
         if !has_guard || self.tile_probabilities.len() <= classes.leaves.len() {
             return Ok(None);
         }

@@ -4,37 +4,58 @@ use itertools::Itertools;
 use lungscope_report::Status;
 
 use super::CaseResult;
-use crate::input::Source;
+use crate::base::text::counted;
 use crate::recipe::tree::Branch;
-use crate::validate::decision::{CONFIDENCE, why_inadequate};
+use crate::results::coverage;
+use crate::validate::decision::why_inadequate;
 
 impl CaseResult<'_> {
     /// The result in a sentence or two.
     pub fn explanation(&self) -> String {
+        [self.screen_result(), Some(self.explain_call()), self.set_aside_sentence()].into_iter().flatten().join(" ")
+    }
+
+    fn screen_result(&self) -> Option<String> {
+        let screen = self.safeguards().screen.as_ref()?;
+        let result = if self.decision.screen? { "positive" } else { "negative" };
+        Some(format!(
+            "The screen for {} is {result}: its probability is {:.3}, and the threshold {:.3}.",
+            self.model.classes.names()[screen.positive],
+            self.decision.probabilities[screen.positive],
+            screen.threshold
+        ))
+    }
+
+    fn set_aside_sentence(&self) -> Option<String> {
+        let names = self.model.classes.names();
+        let set_aside = self.decision.set_aside.iter().map(|&class| &names[class]).join(" or ");
+        (!set_aside.is_empty() && self.decision.call.is_some()).then(|| {
+            format!("The model could not rule out {set_aside}, of which it was calibrated on too few patients.")
+        })
+    }
+
+    fn explain_call(&self) -> String {
         let Self { model, case, decision, bag, .. } = self;
         let path = self.likeliest_path();
         let describe = |&(branch, probability): &(&Branch, f64)| {
             format!("{} ({})", model.classes.tree.name(branch.shown), percent(probability))
         };
         let likeliest = path.last().map(describe).unwrap_or_default();
-        if let Some(explanation) = self.explanation_by_tiles(&likeliest) {
+        if let Some(explanation) =
+            self.explanation_by_scope(&likeliest).or_else(|| self.explanation_by_tiles(&likeliest))
+        {
             return explanation;
         }
         match decision.status {
-            Status::Inadequate => why_inadequate(case, bag, model.safeguards.ood.fewest_tiles),
-            Status::OutOfScope => {
-                let suspects = match case.source {
-                    Source::Row(_) => "how its features were computed",
-                    Source::Scan(_) => "the seed point and the series",
-                    Source::Slide | Source::FeatureFile => "the tissue, the stain and the scale",
-                };
-                format!("It does not look like the model's training cases. Check {suspects}.")
+            Status::Inadequate => why_inadequate(case, bag, self.safeguards().detectors.ood.fewest_tiles),
+            Status::Confident => {
+                let others = if decision.set_aside.is_empty() { "other classes" } else { "other calibrated classes" };
+                format!(
+                    "{likeliest} passes the {} that a call needs, and the model's {others} are ruled out.",
+                    self.confidence()
+                )
             }
-            Status::Confident => format!(
-                "{likeliest} passes the {} that a call needs, and the model's other classes are ruled out.",
-                percent(CONFIDENCE)
-            ),
-            Status::Uncertain => {
+            Status::Uncertain | Status::OutOfScope => {
                 let doubt = self.why_uncertain();
                 match path.iter().find(|(branch, _)| Some(branch.shown) == decision.call).map(describe) {
                     Some(call) => {
@@ -46,11 +67,15 @@ impl CaseResult<'_> {
         }
     }
 
+    fn confidence(&self) -> String {
+        crate::heads::methods::percent(self.safeguards().confidence)
+    }
+
     fn why_uncertain(&self) -> String {
         let prediction = self.prediction();
         let others = self.possible().into_iter().filter(|class| Some(class) != prediction.as_ref()).join(", ");
         if others.is_empty() {
-            format!("a call needs {}", percent(CONFIDENCE))
+            format!("a call needs {}", self.confidence())
         } else {
             format!("{others} cannot be ruled out")
         }
@@ -59,6 +84,8 @@ impl CaseResult<'_> {
     /// What the reader should know about this case in particular. `fingerprint` is that of its file.
     pub fn notes(&self, fingerprint: &str) -> Vec<String> {
         let mut notes = Vec::from_iter(self.training_note(fingerprint));
+        notes.extend(self.adaptation_note());
+        notes.extend(self.error_rate_note());
         notes.extend(self.lesion_notes());
         notes.extend(self.coverage_note());
         notes.extend(self.small_focus_note());
@@ -75,6 +102,22 @@ impl CaseResult<'_> {
         is_known.then(|| {
             "This case or its patient was in the model's training data, so the result is optimistically biased.".into()
         })
+    }
+
+    fn adaptation_note(&self) -> Option<String> {
+        let record = &self.model.adaptations[self.decision.adaptation?].record;
+        let cases = counted(record.class_counts.iter().map(|class| class.cases).sum(), "case");
+        (!self.decision.is_declined()).then(|| {
+            format!(
+                "It was judged as a case of the lab that the model was adapted to on {}, from {cases}.",
+                record.date
+            )
+        })
+    }
+
+    fn error_rate_note(&self) -> Option<String> {
+        self.decision.call?;
+        coverage::higher_error_rates(&self.model.classes, self.safeguards().conformal())
     }
 
     fn benign_note(&self) -> Option<String> {

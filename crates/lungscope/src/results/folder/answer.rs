@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::recipe::tree::Classes;
 use crate::results::by_name::ByName;
-use crate::results::diagnosis::{Diagnosis, Growth, SeedFindings};
+use crate::results::diagnosis::{Diagnosis, Growth, SeedFindings, Unlikeness};
 
 /// A model's answer for one case. Each field is that of a [`Diagnosis`], and is empty where it is not known.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -28,6 +28,10 @@ pub struct Answer {
     pub suspicious_tiles: Option<usize>,
     #[serde(skip_serializing_if = "ByName::is_empty")]
     pub mixture: ByName<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlike_training: Option<Unlikeness>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen_positive: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tiles: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,6 +63,8 @@ impl From<Diagnosis> for Answer {
             without_markers,
             suspicious_tiles,
             mixture,
+            unlike_training,
+            screen_positive,
             tiles,
             examined,
             unread_mm2,
@@ -82,6 +88,8 @@ impl From<Diagnosis> for Answer {
             without_markers,
             suspicious_tiles,
             mixture,
+            unlike_training,
+            screen_positive,
             unread_mm2,
             synthetic_model,
             shares,

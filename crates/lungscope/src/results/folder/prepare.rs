@@ -8,7 +8,7 @@ use super::{COMPARISON_FILE, METRICS_FILE, SPLITS_FILE, cases};
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::model::FILE_NAME as MODEL_FILE;
-use crate::results::{plots, predictions, tiles};
+use crate::results::{patients, plots, predictions, tiles};
 
 /// Prepares a folder for a cohort's results, which may replace those of an earlier test and nothing else.
 pub(crate) fn prepare_results_folder<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
@@ -52,7 +52,11 @@ fn occupied(folder: &Path, results: &str) -> Error {
 /// Fails if one of `inputs` is a table that is about to be written.
 pub(crate) fn check_inputs_survive<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let tables = [predictions::FILE_NAME, tiles::FILE_NAME, SPLITS_FILE];
-    let tables = tables.iter().map(|name| folder.join(name)).chain(plots::replaced_tables(folder));
+    let tables = tables
+        .iter()
+        .map(|name| folder.join(name))
+        .chain([patients::table::path(folder)])
+        .chain(plots::replaced_tables(folder));
     let written = tables.filter_map(|table| table.canonicalize().ok()).collect_vec();
     for input in inputs {
         if input.canonicalize().is_ok_and(|input| written.contains(&input)) {

@@ -23,11 +23,12 @@ pub(crate) struct AddedRow {
 
 /// Writes `predictions.csv`, `patterns.csv` and `predictions_with_readers.csv`. The caller holds the folder's lock.
 ///
+/// Gives the cases in the order of the rows.
 /// Earlier rows keep their order, and the `added` come last. Each of `classes` has a column even if it stays blank.
-pub(crate) fn write(folder: &Path, added: &[AddedRow], classes: &[String]) -> Result<()> {
+pub(crate) fn write(folder: &Path, added: &[AddedRow], classes: &[String]) -> Result<Vec<StoredCase>> {
     let mut cases = cases::read_diagnoses(folder)?;
     if cases.is_empty() {
-        return Ok(());
+        return Ok(cases);
     }
     let index_by_name: HashMap<_, _> = added.iter().enumerate().map(|(index, row)| (&row.name, index)).collect();
     // `sources.jsonl` has these too, but not every file system lets it grow.
@@ -41,7 +42,8 @@ pub(crate) fn write(folder: &Path, added: &[AddedRow], classes: &[String]) -> Re
     let table = folder.join(predictions::FILE_NAME);
     files::write_with(&table, |out| Verdicts::default().write_csv(&cases.iter().collect_vec(), classes, None, out))?;
     write_patterns(folder, &cases)?;
-    verdicts::write_table(folder)
+    verdicts::write_table(folder)?;
+    Ok(cases)
 }
 
 /// Writes a row for each case that a model of growth patterns read.

@@ -9,10 +9,9 @@ use itertools::Itertools;
 use lungscope_stats::quantile;
 use serde::{Deserialize, Serialize};
 
-use super::CalibrationCase;
+use super::{CLEAR, CalibrationCase};
 use crate::base::probability::mean;
 use crate::recipe::tree::Classes;
-use crate::validate::decision::CONFIDENCE;
 
 /// The top share of benign tiles that the tail is fitted to, and also the false discovery rate.
 const TAIL_SHARE: f64 = 0.1;
@@ -83,7 +82,7 @@ impl BenignGuard {
         let ceiling = log_odds(ALWAYS_SUSPICIOUS).min(reached.map_or(f64::INFINITY, |score| score - 1e-6));
 
         let guard = Self { tail_start, tail_scale, ceiling, clearly_malignant: None };
-        Self { clearly_malignant: Some(guard.tail(SMALL_TUMOUR).max(log_odds(CONFIDENCE))), ..guard }
+        Self { clearly_malignant: Some(guard.tail(SMALL_TUMOUR).max(log_odds(CLEAR))), ..guard }
     }
 
     pub(super) fn without_overruling(self) -> Self {

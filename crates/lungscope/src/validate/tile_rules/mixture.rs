@@ -4,9 +4,8 @@ use itertools::Itertools;
 use lungscope_stats::quantile;
 use serde::{Deserialize, Serialize};
 
-use super::CalibrationCase;
+use super::{CLEAR, CalibrationCase};
 use crate::recipe::tree::{Classes, likeliest};
-use crate::validate::decision::CONFIDENCE;
 
 /// The WHO's line for adenosquamous carcinoma: each component is at least this share of the tumour.
 pub(crate) const LEAST_SHARE: f64 = 0.1;
@@ -40,7 +39,7 @@ fn tumour_tiles(tiles: &[f64], classes: &Classes) -> Vec<Vec<f64>> {
     let given_tumour = |tile: &[f64]| {
         let masses = || tile.iter().zip(&is_tumour).map(|(probability, counts)| probability * counts);
         let total: f64 = masses().sum();
-        (total >= CONFIDENCE).then(|| masses().map(|mass| mass / total).collect())
+        (total >= CLEAR).then(|| masses().map(|mass| mass / total).collect())
     };
     tiles.chunks(is_tumour.len()).filter_map(given_tumour).collect()
 }
@@ -68,7 +67,7 @@ impl MixtureRule {
             let tumour = tumour_tiles(&case.tiles, classes);
             true_class_probabilities[class].extend(tumour.iter().map(|tile| tile[class]));
             let strongest = rivals(&tumour, class).map(|(_, probability)| probability).fold(0.0, f64::max);
-            needed_thresholds.push(if case.probabilities[class] >= CONFIDENCE { strongest } else { 0.0 });
+            needed_thresholds.push(if case.probabilities[class] >= CLEAR { strongest } else { 0.0 });
         }
         let least = quantile(&needed_thresholds, 1.0 - LOST_CALLS).unwrap_or_default().max(LEAST_PROBABILITY);
         let threshold = |probabilities: &Vec<f64>| {

@@ -12,6 +12,10 @@ use crate::heads::CalibrationCase;
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
 
+/// The probability from which these rules take a tile or a slide to be clear. It does not follow `trust.confidence`,
+/// so that another operating point changes no probability.
+pub(crate) const CLEAR: f64 = 0.9;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TileRules {
     /// Nothing unless there are both benign and tumour classes.

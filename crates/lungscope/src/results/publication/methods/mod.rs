@@ -10,10 +10,11 @@ use input::EncoderStart;
 use lungscope_report::{CohortReport, LayerTable, Methods};
 
 use crate::base::error::Result;
+use crate::base::text::counted;
 use crate::heads::methods::{DescribedModel, listed, percent};
 use crate::heads::recipes::head_of;
 use crate::model::Model;
-use crate::validate::decision::CONFIDENCE;
+use crate::results::model_card;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CONFORMAL: &str = "Vovk. Conditional Validity of Inductive Conformal Predictors.";
@@ -76,6 +77,15 @@ pub(crate) fn of_external_test(model: &Model, development: Option<Methods>, repo
     Ok(methods)
 }
 
+/// For the `report` of an adaptation that was cross-validated in so many `folds`.
+pub(crate) fn of_adaptation(model: &Model, folds: usize, report: &CohortReport) -> Result<Methods> {
+    let mut methods = of_model_file(model)?;
+    methods.add(format!("The adaptation was validated in {folds} folds by patient, with lungscope {VERSION}."));
+    design::describe_cohort("local cohort", &report.publication, &mut methods);
+    statistics::describe(report, folds, &mut methods);
+    Ok(methods)
+}
+
 fn of_model_file(model: &Model) -> Result<Methods> {
     let mut methods = Methods::default();
     let recipe = describe_recipe(model, &mut methods);
@@ -87,6 +97,16 @@ fn of_model_file(model: &Model) -> Result<Methods> {
     input::describe(model, &described, start, None, &mut methods);
     head_of(&model.recipe)?.describe_methods(&described, &mut methods);
     describe_safeguards(model, &mut methods);
+    for adaptation in &model.adaptations {
+        let counts = adaptation.record.class_counts.iter();
+        let counts = listed(counts.map(|class| format!("{} with {}", counted(class.patients, "patient"), class.name)));
+        methods.begin_paragraph(format!(
+            "The model was adapted to another laboratory, using {counts}. For cases most like theirs, its logits were \
+             recentred and combined with those of a regularised linear discriminant on the mean features. The \
+             out-of-distribution detector, the temperature and the conformal thresholds were fitted again, on \
+             cross-validated predictions for those patients."
+        ));
+    }
     Ok(methods)
 }
 
@@ -124,15 +144,30 @@ fn describe_task(model: &Model, methods: &mut Methods) {
 fn describe_safeguards(model: &Model, methods: &mut Methods) {
     let citation = methods.cite(CONFORMAL);
     methods.add(format!(
-        "Classes were ruled out by class-conditional conformal prediction {citation} at an error rate of {}, where \
-         they had enough calibration patients; a call was confident if one class remained, with a probability of at \
-         least {CONFIDENCE}.",
-        percent(model.recipe.trust.error_rate)
+        "Classes were ruled out by class-conditional conformal prediction {citation} at an error rate of {}; a call \
+         was confident if one class remained, with a probability of at least {}.",
+        percent(model.recipe.trust.error_rate),
+        model.recipe.trust.confidence
     ));
+    if (0..model.classes.leaves.len()).any(|class| model.safeguards.conformal().is_relaxed(class)) {
+        methods.add(
+            "A class with too few calibration patients for that rate was ruled out at the rate 1/(n + 1) if it had \
+             n ≥ 4, or together with a group of classes above it; otherwise calls were made among the other classes.",
+        );
+    }
+    if let Some(screen) = &model.safeguards.screen {
+        methods.add(format!(
+            "The prediction was that of a screen {}.",
+            model_card::describe_screen(screen, &model.classes)
+        ));
+    }
     methods.add(
         "A case was declined if it had too little data, or was out of distribution by the Mahalanobis distance from \
          the training data.",
     );
+    if model.safeguards.detectors.appearance.is_some() {
+        methods.add("No call was made on a slide whose colour and texture were outliers among the training slides.");
+    }
     let is_table = model.predictor.table_columns().is_some();
     if let Some(rules) = &model.safeguards.tile_rules
         && !is_table

@@ -1,4 +1,8 @@
-//! Metrics with each patient counted once.
+//! Patients with several cases: their label, their probabilities, and metrics that count each of them once.
+
+pub(crate) mod answer;
+pub(crate) mod reports;
+pub(crate) mod table;
 
 use itertools::Itertools;
 
@@ -30,8 +34,9 @@ pub(crate) fn by_patient(classes: &Classes, rows: &[Prediction]) -> Option<ByPat
         };
         let probabilities =
             merge_probabilities(classes, &cases.iter().map(|row| &row.decision.probabilities[..]).collect_vec());
-        let decision =
-            Decision { prediction: Some(classes.predict(&probabilities)), probabilities, ..Decision::default() };
+        let flagged = cases.iter().find(|row| row.decision.screen == Some(true));
+        let prediction = flagged.and_then(|row| row.decision.prediction).unwrap_or(classes.predict(&probabilities));
+        let decision = Decision { prediction: Some(prediction), probabilities, ..Decision::default() };
         by_patient.push(Prediction { label: Some(label), decision, has_status: false, ..cases[0].clone() });
     }
     let caution = (!conflicts.is_empty()).then(|| {

@@ -1,0 +1,72 @@
+//! `patients.csv`: one row for each patient.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use lungscope_report::{Cell, CsvWriter, PatientAnswer};
+
+use super::answer::{self, Finding};
+use crate::base::error::{Error, FileContext, Result};
+use crate::base::files;
+use crate::cohort::Case;
+use crate::model::Model;
+use crate::results::predictions::Prediction;
+
+const COLUMNS: [&str; 7] = ["patient", "cases", "cases_agree", "label", "prediction", "call", "status"];
+const HEADER_BYTES: u64 = 100;
+
+/// Users often have a `patients.csv` of their own, which is kept.
+pub(crate) fn path(folder: &Path) -> PathBuf {
+    let usual = folder.join("patients.csv");
+    let has_our_header = || {
+        let mut header = String::new();
+        let read = File::open(&usual).and_then(|file| BufReader::new(file.take(HEADER_BYTES)).read_line(&mut header));
+        read.is_ok() && header.contains(&COLUMNS.join(","))
+    };
+    if !usual.exists() || has_our_header() { usual } else { folder.join("patients-lungscope.csv") }
+}
+
+pub(crate) fn write_of_cohort(
+    folder: &Path,
+    model: &Model,
+    rows: &[Prediction],
+    failures: &[(Case, Error)],
+) -> Result<()> {
+    let unread = failures.iter().map(|(case, _)| Finding::unread(case));
+    let findings = rows.iter().map(Finding::of_row).chain(unread).collect_vec();
+    replace(folder, &answer::of_patients(&findings, model))
+}
+
+/// If no patient has several cases, it only removes the table of an earlier run.
+pub(crate) fn replace(folder: &Path, patients: &[PatientAnswer]) -> Result<()> {
+    let path = path(folder);
+    if patients.iter().all(|patient| patient.cases.len() < 2) {
+        return if path.exists() { fs::remove_file(&path).writing(&path) } else { Ok(()) };
+    }
+    let classes = patients.iter().flat_map(|patient| &patient.classes).unique().collect_vec();
+    let class_columns = classes.iter().map(|class| format!("p_{class}")).collect_vec();
+    files::write_with(&path, |out| {
+        let mut table = CsvWriter::new(out);
+        table.row(COLUMNS.into_iter().chain(class_columns.iter().map(String::as_str)).map(Cell::Text))?;
+        for patient in patients {
+            let optional = |text: &Option<String>| text.clone().unwrap_or_default();
+            let texts = [
+                patient.patient.clone(),
+                patient.cases.len().to_string(),
+                patient.cases_agree.to_string(),
+                optional(&patient.label),
+                optional(&patient.prediction),
+                optional(&patient.call),
+                patient.status.to_string(),
+            ];
+            let probability = |class: &&String| {
+                let found = patient.classes.iter().zip(&patient.probabilities).find(|(name, _)| name == class);
+                found.map_or(Cell::Text(""), |(_, &probability)| Cell::Number(probability))
+            };
+            table.row(texts.iter().map(|text| Cell::Text(text)).chain(classes.iter().map(probability)))?;
+        }
+        table.finish()
+    })
+}
