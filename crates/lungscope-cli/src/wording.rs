@@ -254,20 +254,29 @@ pub fn description(fields: &impl Serialize) -> String {
     entries.filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("{name:<18}{text}")).join("\n")
 }
 
+fn list_item(item: &Value) -> String {
+    let field = |key: &str| inline(&item[key]);
+    if item.get("low").is_some() {
+        format!("{}: {} (95% interval {} to {})", field("name"), field("value"), field("low"), field("high"))
+    } else if item.get("patients").is_some() {
+        format!("{}: {} patients, {} cases", field("name"), field("patients"), field("cases"))
+    } else if item.get("validation").is_some() {
+        description(item).replace('\n', &format!("\n{:18}", ""))
+    } else {
+        inline(item)
+    }
+}
+
 fn inline(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(items) => {
-            let items = items.iter().map(inline).collect_vec();
+            let items = items.iter().map(list_item).collect_vec();
             let needs_a_line_each = items.iter().any(|item| item.contains(", ") || item.len() > 40);
             items.join(&if needs_a_line_each { format!("\n{:18}", "") } else { ", ".into() })
         }
-        // A metric, with its interval.
-        Value::Object(entries) if entries.contains_key("low") => {
-            let [name, value, low, high] = ["name", "value", "low", "high"].map(|key| inline(&value[key]));
-            format!("{name} {value}, 95% interval {low} to {high}")
-        }
+
         Value::Object(entries) => {
             let entry = |(name, value): (&String, &Value)| match value {
                 Value::Object(_) => format!("{name} ({})", inline(value)),

@@ -10,7 +10,7 @@ use super::fit::AttentionTrainer;
 use crate::base::error::Result;
 use crate::base::probability::calibrated;
 use crate::cohort::split::{Fold, TrainValSplit};
-use crate::heads::casewise::{Shift, labelled_at};
+use crate::heads::casewise::{Labelled, Shift, labelled_at};
 use crate::heads::shared::descent::temperature_for;
 use crate::heads::shared::discriminant::{DiscriminantCase, fit_discriminant};
 use crate::heads::shared::linear_layer::LinearLayer;
@@ -23,9 +23,10 @@ const SHARES: [f64; 4] = [0.5, 0.25, 0.75, 0.0];
 const SITE_SHIFT_FACTOR: f32 = 2.0;
 
 impl AttentionTrainer<'_> {
-    /// A layer for each member of the fold. None where a mean would hide a small tumour.
+    /// A layer for each member of the fold. None where a mean would hide a small tumour, or would learn the site.
     pub fn fit_discriminants(&self, fold: &Fold, node: &DecisionNode, scaling: &Scaling) -> Result<Vec<LinearLayer>> {
-        if !self.config.discriminant || self.finds_small_tumours(node) {
+        let cases = labelled_at(node, &fold.training_cases(), &self.examples, &self.classes);
+        if !self.config.discriminant || self.finds_small_tumours(node) || sites_give_the_answer(&cases) {
             return Ok(Vec::new());
         }
         let fit = |split: &TrainValSplit| {
@@ -42,6 +43,14 @@ impl AttentionTrainer<'_> {
         };
         fold.splits.par_iter().map(fit).collect()
     }
+}
+
+/// Whether most cases come from a site that has only one branch. Validation cases from the same sites would then reward
+/// the discriminant for recognising them, which costs accuracy at a new one.
+fn sites_give_the_answer(cases: &[Labelled]) -> bool {
+    let by_site = cases.iter().filter_map(|&(case, branch)| Some((case.subject.site?, branch))).into_group_map();
+    let at_one_branch: usize = by_site.values().filter(|branches| branches.iter().all_equal()).map(Vec::len).sum();
+    2 * at_one_branch > cases.len()
 }
 
 /// What to multiply the discriminant's logits by before they are added to the network's, for the lowest log loss on
