@@ -59,6 +59,14 @@ fn the_same_seed_gives_the_same_model_on_any_number_of_threads() {
 }
 
 #[test]
+fn a_cohort_too_small_for_the_folds_gets_fewer() {
+    let lab = Lab::new();
+    lab.cohort("own", &["ADC", "SCC"], 7);
+    lab.run(&format!("train own.csv -o run {QUICK}")).says(&["SCC has 3 patients, so there are 3 folds and not 5"]);
+    assert_eq!(lab.rows("run/splits.csv").iter().map(|row| row["fold"].as_str()).max(), Some("2"));
+}
+
+#[test]
 fn all_the_faults_of_a_sheet_are_listed_at_once() {
     let lab = Lab::new();
     lab.cohort("own", &["ADC", "SCC"], 20);
@@ -69,7 +77,7 @@ fn all_the_faults_of_a_sheet_are_listed_at_once() {
     lab.edit("own.csv", |sheet| sheet + faults);
     lab.expect(2, "train own.csv -o run").says(&[
         "own.csv: 5 problems",
-        "SCLC has 1 patient, fewer than the 5 folds",
+        "SCLC has 1 patient, too few to both learn and test it",
         "row 28: the label \"ADCC\" is unknown",
         "row 29: gone.npy is missing",
         "row 30: the patient is blank",
