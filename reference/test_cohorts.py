@@ -107,6 +107,50 @@ def test_tmad_has_no_near_duplicates_and_is_near_the_baseline(lungscope, data, t
     assert reported["macro_auc"]["value"] >= TMAD_AUC
 
 
+def test_the_default_beats_the_baseline_on_tmad(lungscope, data, tmp_path):
+    lungscope("train", data / "tmad" / "cohort.csv", "-o", tmp_path)
+    assert read_metrics(tmp_path)["macro_auc"]["value"] >= 0.865
+
+
+def draw_patients(rows, labels, count, seed):
+    """The rows of so many patients of each label, and the others."""
+    random = np.random.default_rng(seed)
+    of_label = [sorted({row["patient"] for row in rows if row["label"] == label}) for label in labels]
+    drawn = {patient for patients in of_label for patient in random.choice(patients, count, replace=False)}
+    return [row for row in rows if row["patient"] in drawn], [row for row in rows if row["patient"] not in drawn]
+
+
+def test_adapting_lc25000_to_tmad_brings_it_into_scope_and_changes_nothing_at_home(lungscope, lc25000, data, tmp_path):
+    results = []
+    for seed in range(4):
+        local, others = draw_patients(cohort(data / "tmad"), ["ADC", "SCC"], 20, seed)
+        adapted = tmp_path / f"adapted-{seed}"
+        lungscope("adapt", lc25000, write_sheet(tmp_path / "local.csv", local), "-o", adapted)
+        lungscope("evaluate", adapted, write_sheet(tmp_path / "others.csv", others), "-o", tmp_path / "test")
+        results.append(read_metrics(tmp_path / "test"))
+    assert all(result["statuses"]["out_of_scope"] <= 0.1 * result["cases"] for result in results)
+    # Logistic regressions at home and on the local patients, averaged, give 0.81 and 0.73 on such draws.
+    assert np.mean([result["macro_auc"]["value"] for result in results]) > 0.81
+    assert np.mean([result["balanced_accuracy"]["value"] for result in results]) > 0.73
+    covered = [[entry["covered"]["value"] for entry in result["coverage"]["classes"][1:]] for result in results]
+    assert np.mean(covered, axis=0).min() >= 0.95
+
+    home = write_sheet(tmp_path / "home.csv", cohort(data / "lc25000")[::8])
+    before, after = ([case["probabilities"] for case in diagnose(lungscope, run, home)] for run in (lc25000, adapted))
+    assert np.mean([first == second for first, second in zip(before, after, strict=True)]) >= 0.98
+    (skin,) = diagnose(lungscope, adapted, data / "slides" / "cmu-1-small-region.svs")
+    assert skin["call"] is None
+
+
+def test_twelve_patients_a_class_give_calls_that_hold(lungscope, data, tmp_path):
+    few, others = draw_patients(cohort(data / "lc25000"), ["benign", "ADC", "SCC"], 12, 0)
+    lungscope("train", write_sheet(tmp_path / "few.csv", few), "-o", tmp_path / "run")
+    lungscope("evaluate", tmp_path / "run", write_sheet(tmp_path / "others.csv", others), "-o", tmp_path / "test")
+    calls = [row for row in rows_of(tmp_path / "test" / "predictions.csv") if row["call"]]
+    holds = [row["call"] == row["label"] or (row["call"] == "malignant" and row["label"] != "benign") for row in calls]
+    assert len(calls) >= 0.6 * len(others) and np.mean(holds) >= 0.95
+
+
 def test_the_predominant_growth_pattern_is_learnt_from_case_labels(lungscope, data, tmp_path):
     lungscope("train", data / "tcga-lung" / "patterns.csv", "--recipe", "patterns-predominant", "-o", tmp_path)
     reported = read_metrics(tmp_path)

@@ -49,12 +49,16 @@ def test_jobs_write_what_the_command_writes(package, lungscope, demo, slide, see
     test = demo / "synthetic-test.csv"
     model = package.train(train, tmp_path / "python/train", seeded, cache=tmp_path / "cache")
     package.evaluate(model, test, tmp_path / "python/evaluate", by="site")
+    package.adapt(model, test, tmp_path / "python/adapt")
+    assert package.calibrate(model, tmp_path / "python/calibrate", confidence=0.8)["confidence"] == 0.8
     [answer] = package.diagnose(model, slide, tmp_path / "python/diagnose")
     package.embed([slide], tmp_path / "python/embed", seeded, threads=1, cache=tmp_path / "other")
     package.tile(str(slide), tmp_path / "python/tile", seeded)
     for job, *arguments in [
         ["train", train, *method],
         ["evaluate", tmp_path / "train", test, "--by=site"],
+        ["adapt", tmp_path / "train", test],
+        ["calibrate", tmp_path / "train", "--confidence=0.8"],
         ["diagnose", tmp_path / "train", slide],
         ["embed", slide, *method],
         ["tile", slide, *method],

@@ -19,6 +19,8 @@ pub struct PatientAnswer {
     pub call: Option<String>,
     /// The likeliest class. Nothing if every case was declined.
     pub prediction: Option<String>,
+    /// Classes that the call passes over, since they had too few patients to calibrate on.
+    pub not_ruled_out: Vec<String>,
     /// The model's classes.
     pub classes: Vec<String>,
     /// Of each class. Empty if every case was declined.
@@ -38,13 +40,13 @@ pub struct PatientAnswer {
 pub struct PatientCase {
     /// Its id, which also names its report.
     pub case: String,
-    /// Nothing if this model has no answer for it, as when it could not be read.
+    /// Nothing if it could not be read.
     pub status: Option<Status>,
     /// Its own call.
     pub call: Option<String>,
     /// Its own prediction. Nothing if it was declined.
     pub prediction: Option<String>,
-    /// Of each class. Empty if it was declined.
+    /// Of each class. Empty if it was declined, or if its model had other classes.
     pub probabilities: Vec<f64>,
 }
 

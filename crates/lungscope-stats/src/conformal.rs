@@ -78,7 +78,8 @@ impl Conformal {
     /// The same, but a class with too few patients for the error rate can still be ruled out, in two ways:
     ///
     /// - by itself, at the lowest rate that its n patients support, 1 / (n + 1), if it has four or more;
-    /// - with any of the `branches` above it, each of which is calibrated on all the patients beneath it.
+    /// - with any of the `branches` above it, each of which is calibrated at the error rate on all the
+    ///   patients beneath it.
     ///
     /// Each branch is given as its classes.
     ///
@@ -97,7 +98,7 @@ impl Conformal {
             if fitted.patients < Self::patients_needed(error_rate) {
                 let above = branches.iter().filter(|branch| branch.len() > 1 && branch.contains(&class));
                 let thresholds = above.map(|branch| {
-                    let of_all = ClassThreshold::fit_at_best_rate(scored(branch, branch), error_rate).threshold;
+                    let of_all = ClassThreshold::fit(scored(branch, branch), error_rate).threshold;
                     // The branch's error rate could otherwise be spent wholly on this class.
                     let of_class = scored(&[class], branch).into_iter().map(|(probability, _)| probability);
                     BranchThreshold { classes: branch.clone(), threshold: of_class.fold(of_all, f64::min) }
@@ -116,9 +117,18 @@ impl Conformal {
     /// # Panics
     /// If there is not one probability a class.
     pub fn set(&self, probabilities: &[f64]) -> Vec<bool> {
+        self.set_keeping_branches(probabilities, &[])
+    }
+
+    /// The same, but no branch that holds one of the `kept` classes is ruled out as a whole.
+    ///
+    /// # Panics
+    /// As [`Self::set`] does.
+    pub fn set_keeping_branches(&self, probabilities: &[f64], kept: &[usize]) -> Vec<bool> {
         assert_eq!(probabilities.len(), self.classes.len(), "one probability a class");
         let is_ruled_out = |(class, &probability): (&ClassThreshold, &f64)| {
-            let mut above = class.branches_above.iter().flatten();
+            let above = class.branches_above.iter().flatten();
+            let mut above = above.filter(|branch| !branch.classes.iter().any(|class| kept.contains(class)));
             probability < class.threshold
                 || above.any(|branch| total(probabilities, &branch.classes) < branch.threshold)
         };

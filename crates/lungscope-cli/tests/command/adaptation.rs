@@ -56,6 +56,10 @@ fn an_adapted_model_answers_the_new_lab_and_is_unchanged_at_home() {
         later["statuses"]["out_of_scope"].as_u64() < Some(10) && later["statuses"]["confident"].as_u64() > Some(140)
     );
 
+    for table in ["later/predictions.csv", "adapted/predictions.csv"] {
+        assert!(lab.rows(table).iter().all(|row| row["status"] != "confident" || row["not_ruled_out"] == "benign"));
+    }
+
     lab.run("evaluate run home.csv -o before");
     lab.run("evaluate adapted home.csv -o after");
     assert_eq!(lab.text("before/predictions.csv"), lab.text("after/predictions.csv"));
@@ -133,4 +137,46 @@ fn stain_normalisation_does_not_hide_another_stain() {
         ["usual", "bluer"].map(|name| lab.run(&format!("diagnose run {name}.svs --json")).objects().remove(0));
     assert!(usual["unlike_training"].is_null(), "{usual}");
     assert!(bluer["call"].is_null() && bluer["unlike_training"]["differences"][0] == "stain", "{bluer}");
+}
+
+#[test]
+fn a_few_patients_take_no_cases_from_a_larger_cohort_that_is_like_them() {
+    let lab = Lab::with_model_and_other_lab();
+    let adapted_cases = |arguments: &str, from: &str| {
+        let answers = lab.run(&format!("diagnose {arguments} --json")).objects();
+        answers.iter().filter(|answer| answer["notes"].to_string().contains(from)).count()
+    };
+    lab.cohort("alike", &LABELS, 9);
+    lab.cohort("home", &LABELS, 60);
+    lab.run("adapt run alike.csv -o alike-adapted");
+    assert!(adapted_cases("alike-adapted home.csv", "adapted to") <= 3);
+
+    lab.other_lab("first", 50..56);
+    lab.other_lab("later", 100..200);
+    lab.run("adapt run first.csv -o once");
+    lab.run("adapt once local.csv -o twice");
+    assert!(adapted_cases("twice later.csv", "from 40 cases") >= 90);
+}
+
+#[test]
+fn a_subtype_whose_rivals_had_no_local_patient_is_not_called() {
+    let lab = Lab::with_model_and_other_lab();
+    lab.other_lab("later", 100..160);
+    let benign = (0..20).map(|patient| {
+        lab.bag_of(
+            &format!("far/b{patient}.npy"),
+            &vec![[[3.0; 2], [0.0; 2], [1.5; 2], [6.0; 2], [6.0; 2], [6.0; 2]].concat(); 15],
+            9000 + patient,
+        );
+        format!("far/b{patient}.npy,benign,far-b{patient}\n")
+    });
+    let benign: String = benign.collect();
+    lab.edit("local.csv", |sheet| {
+        sheet.split_inclusive('\n').filter(|row| !row.contains("SCC")).collect::<String>() + &benign
+    });
+    lab.run("adapt run local.csv -o adapted");
+    lab.run("evaluate adapted later.csv -o later");
+    let calls =
+        lab.rows("later/predictions.csv").into_iter().map(|mut row| row.remove("call").unwrap()).collect::<Vec<_>>();
+    assert!(!calls.contains(&"ADC".into()) && calls.contains(&"malignant".into()), "{calls:?}");
 }

@@ -47,7 +47,10 @@ fn a_slide_that_could_not_be_read_keeps_its_patient_from_a_benign_call_until_it_
     let cases = [("b1", "P"), ("b2", "P"), ("b3", "P")];
     sheet(&lab, &cases);
     lab.write("b3.npy", "damaged");
-    assert!(lab.expect(1, "diagnose run new.csv -o out").results.contains("There is no answer for b3"));
+    lab.write("first.csv", "path,patient\nb3.npy,P\n");
+    lab.expect(1, "diagnose run first.csv -o out");
+    sheet(&lab, &cases[..2]);
+    assert!(lab.run("diagnose run new.csv -o out").results.contains("There is no answer for b3"));
     lab.run("diagnose run b1.npy -o out");
     assert_eq!(summary(&lab, "out/patients.csv"), ["P 3 true "]);
     sheet(&lab, &cases);
@@ -69,4 +72,15 @@ fn train_and_evaluate_write_the_table_and_keep_a_users_own() {
     lab.edit("other.csv", |sheet| sheet.lines().filter(|line| !line.contains(".1.npy")).collect::<Vec<_>>().join("\n"));
     lab.run("evaluate run other.csv -o test");
     assert!(!lab.path("test/patients-lungscope.csv").exists());
+}
+
+#[test]
+fn another_model_in_the_folder_changes_no_other_patient_and_hides_no_tumour() {
+    let lab = with_model();
+    lab.run(&format!("train own.csv -o two {QUICK} --set train.learners=5 --set classes.drop=SCC"));
+    sheet(&lab, &[("s1", "P"), ("s2", "P"), ("s3", "R"), ("s4", "R"), ("s5", "S")]);
+    lab.run("diagnose run new.csv -o out");
+    sheet(&lab, &[("b1", "R")]);
+    assert!(lab.run("diagnose two new.csv -o out").results.contains("SCC in s3, s4; benign in b1"));
+    assert_eq!(summary(&lab, "out/patients.csv"), ["P 2 true SCC", "R 3 false ", "S 1 true SCC"]);
 }

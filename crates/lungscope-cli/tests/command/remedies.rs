@@ -75,7 +75,6 @@ fn for_sheets_splits_and_folders() {
                 &train("tcga.csv -o NEW --one-patient-per-row"),
                 Run("`lungscope sheet`", "sheet . --table tcga.csv -o found.csv"),
             ),
-            
             (&train("three.csv -o NEW --set classes.drop=SCLC"), Add("--set \"classes.drop=SCLC,LCNEC\"")),
             (
                 &train("few.csv -o NEW --set split.folds=1 --set split.test=0.05"),

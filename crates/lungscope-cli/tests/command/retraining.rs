@@ -96,8 +96,8 @@ fn a_search_keeps_the_setting_that_learns_and_saves_it() {
     let lab = Lab::new();
     lab.cohort("own", &["ADC", "SCC"], 40);
     // The discriminant would learn at any rate.
-let quick = "--set train.epochs=10 --set train.learners=2 --set head.projection=32 --set head.discriminant=false";
-lab.run(&format!("train own.csv -o searched {quick} --search train.rate=0.0000001,0.01"));
+    let quick = "--set train.epochs=10 --set train.learners=2 --set head.projection=32 --set head.discriminant=false";
+    lab.run(&format!("train own.csv -o searched {quick} --search train.rate=0.0000001,0.01"));
     lab.run(&format!("train own.csv -o given {quick} --set train.rate=0.01"));
     let search = lab.json("searched/metrics.json")["retraining"]["search"].clone();
     assert_eq!((&search["chosen"], numbers(&search["chosen_by_fold"])), (&1.into(), vec![1.0; 5]), "{search}");

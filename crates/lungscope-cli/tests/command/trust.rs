@@ -55,6 +55,13 @@ fn a_small_class_is_ruled_out_at_the_rate_that_it_supports_and_a_tiny_one_is_nam
     let tiny = answer(3);
     assert!(tiny["call"] == "ADC" && tiny["possible"] == serde_json::json!(["ADC", "SCC"]), "{tiny}");
     assert!(tiny["explanation"].as_str().unwrap().contains("could not rule out SCC"), "{tiny}");
+    lab.bag("second.npy", 12, &signal_of(1), 1001);
+    lab.write("new.csv", "path,patient\nnew.npy,P\nsecond.npy,P\n");
+    lab.run("diagnose run new.csv -o out");
+    for table in ["out/predictions.csv", "out/patients.csv"] {
+        assert_eq!(lab.rows(table)[0]["not_ruled_out"], "SCC");
+    }
+    assert!(lab.text("out/patient-reports/P.html").contains("could not rule out SCC"));
 }
 
 #[test]

@@ -80,10 +80,13 @@ impl Calibrate {
         let Model { recipe, classes, safeguards, adaptations, .. } = model;
         recipe.trust.error_rate = self.error_rate.unwrap_or(recipe.trust.error_rate);
         recipe.trust.confidence = self.confidence.unwrap_or(recipe.trust.confidence);
-        for safeguards in adaptations.iter_mut().map(|adaptation| &mut adaptation.safeguards).chain([safeguards]) {
+        let adapted = adaptations.iter_mut().map(|adaptation| &mut adaptation.safeguards);
+        for (lab, safeguards) in std::iter::once(safeguards).chain(adapted).enumerate() {
             let cases = &safeguards.calibration.cases;
             if let Some((positive, goal)) = screen {
-                safeguards.screen = Some(Screen::fit(cases, classes, positive, goal)?);
+                let at_lab =
+                    |cause| if lab == 0 { cause } else { format!("has an adaptation, number {lab}, that {cause}") };
+                safeguards.screen = Some(Screen::fit(cases, classes, positive, goal).map_err(at_lab)?);
             }
             if let Some(error_rate) = self.error_rate {
                 safeguards.calibration = Calibration::at_error_rate(cases.clone(), classes, error_rate);

@@ -187,7 +187,8 @@ fn describe_model(model: &Model) -> String {
         None => fact("Encoder").unwrap_or_default().into(),
     };
     let Recipe { name, head, .. } = &model.recipe;
-    format!("recipe {name}; features: {features}; {} head: {}", head.kind, fact("Model").unwrap_or_default())
+    let adapted = fact("Adapted").map(|labs| format!("; adapted {labs}")).unwrap_or_default();
+    format!("recipe {name}; features: {features}; {} head: {}{adapted}", head.kind, fact("Model").unwrap_or_default())
 }
 
 /// One run's predictions at one level: for tiles, for cases or for patients.

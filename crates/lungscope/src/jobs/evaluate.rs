@@ -155,7 +155,8 @@ impl Evaluate {
             Ok(metrics) => {
                 publication.internal = Some(development::internal_validation(&metrics));
                 let development = metrics.publication;
-                publication.table_one = table_one::of(&[("Development", &development.cohort), external]);
+                let name = if model.adaptations.is_empty() { "Development" } else { "Adaptation" };
+                publication.table_one = table_one::of(&[(name, &development.cohort), external]);
                 Some(development.methods)
             }
             Err(cause) => {

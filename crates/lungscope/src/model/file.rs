@@ -119,6 +119,9 @@ impl Model {
         let header = serde_json::from_str(json).map_err(|cause| damaged(cause.into()))?;
         let mut model = Self::restore(header, &file, device).map_err(damaged)?;
         model.training_set = model.training_set.completed_from_beside(path)?;
+        if format < FIRST_ANONYMOUS_FORMAT && model.predictor.table_columns().is_some() {
+            model.training_set = model.training_set.with_every_file_named();
+        }
         Ok(model)
     }
 

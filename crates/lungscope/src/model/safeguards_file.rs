@@ -13,6 +13,8 @@ use crate::validate::tile_rules::TileRules;
 
 pub(super) const OOD_MEAN: &str = "scope.mean";
 const OOD_WHITENING: &str = "scope.whitening";
+/// Assumed for a model that did not record its typical distance.
+const TYPICAL_SHARE_OF_LIMIT: f64 = 0.7;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SafeguardsHeader {
@@ -26,7 +28,9 @@ pub(super) struct SafeguardsHeader {
     ood_tile_quantile: f64,
     #[serde(default)]
     tile_rules: Option<TileRules>,
-    /// Formats before 5 lack this and the next.
+    /// Formats before 5 lack this and the rest.
+    #[serde(default, rename = "scope_typical")]
+    ood_typical: Option<f64>,
     #[serde(default)]
     appearance: Option<AppearanceDetector>,
     #[serde(default)]
@@ -41,6 +45,7 @@ pub(super) fn save(safeguards: &Safeguards, tensors: &mut Weights, prefix: &str)
     add_tensor(tensors, format!("{prefix}{OOD_WHITENING}"), &[width, width], ood.gaussian.whitening());
     SafeguardsHeader {
         ood_limit: ood.limit,
+        ood_typical: Some(ood.typical),
         fewest_tiles: ood.fewest_tiles,
         calibration: safeguards.calibration.clone(),
         ood_tile_quantile: ood.tile_quantile,
@@ -61,6 +66,7 @@ pub(super) fn load(header: SafeguardsHeader, stored: &StoredHead, prefix: &str) 
     let ood = OodDetector {
         gaussian: ShrunkGaussian::from_parts(mean, whitening)?,
         limit: header.ood_limit,
+        typical: header.ood_typical.unwrap_or(TYPICAL_SHARE_OF_LIMIT * header.ood_limit),
         tile_quantile: header.ood_tile_quantile,
         fewest_tiles: header.fewest_tiles,
     };

@@ -118,6 +118,11 @@ impl TrainingSet {
         }
     }
 
+    /// For a table's rows, in a format that did not record which fingerprints are made from an id.
+    pub fn with_every_file_named(self) -> Self {
+        Self { named_files: self.files.clone(), ..self }
+    }
+
     /// Where the whole training set of the model file at `model` is kept.
     pub fn path_beside(model: &Path) -> PathBuf {
         model.with_file_name(FILE_NAME)

@@ -18,7 +18,8 @@ pub(crate) fn cautions(classes: &Classes, conformal: &Conformal) -> Vec<String> 
         let names = uncalibrated.iter().map(|&class| with_patients(classes, conformal, class)).join(", ");
         let allows_calls = conformal.is_relaxed(first) && classes.leaves.len() - uncalibrated.len() >= 2;
         let consequence = if allows_calls {
-            "A call is made among the other classes, and names any of these that remains possible"
+            "A call is made among the other classes and names what it could not rule out, so such a case may be \
+             called as another class"
         } else {
             "That prevents confident calls of other classes"
         };

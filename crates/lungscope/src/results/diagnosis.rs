@@ -25,6 +25,9 @@ pub struct Diagnosis {
     pub probabilities: ByName<f64>,
     /// The classes that are not ruled out. Empty if the case was declined.
     pub possible: Vec<String>,
+    /// Those of them that the call passes over, since they had too few patients to calibrate on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_ruled_out: Vec<String>,
     /// The probabilities without the case's markers, if it has any that the model uses.
     #[serde(default, skip_serializing_if = "ByName::is_empty")]
     pub without_markers: ByName<f64>,

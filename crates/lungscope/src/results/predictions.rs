@@ -14,6 +14,10 @@ pub(crate) const FILE_NAME: &str = "predictions.csv";
 /// The same for the folds that hold out whole sites.
 pub(crate) const UNSEEN_SITES_FILE: &str = "unseen_site_predictions.csv";
 
+/// A table has this column only if some call passes over a class.
+pub(crate) const NOT_RULED_OUT: &str = "not_ruled_out";
+pub(crate) const CLASS_SEPARATOR: &str = "; ";
+
 /// A case with its decision.
 #[derive(Clone, Debug)]
 pub(crate) struct Prediction {
@@ -77,10 +81,12 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
     if has_probabilities {
         columns.extend(classes.names().iter().map(|name| format!("p_{name}")));
     }
+    let not_ruled_out = |row: &Prediction| row.decision.not_ruled_out(classes).join(CLASS_SEPARATOR);
+    let last_column = rows.iter().any(|row| !not_ruled_out(row).is_empty()).then_some(NOT_RULED_OUT);
     files::write_with(path, |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "patient", "label", "prediction", "call", "status"].into_iter();
-        table.row(header.chain(columns.iter().map(String::as_str)).map(Cell::Text))?;
+        table.row(header.chain(columns.iter().map(String::as_str)).chain(last_column).map(Cell::Text))?;
         for row in rows {
             let Decision { status, call, probabilities, .. } = &row.decision;
             let status = if row.has_status { status.to_string() } else { String::new() };
@@ -88,7 +94,9 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
             let predicted = row.predicted_name(classes).unwrap_or_default();
             let texts = [&row.case.id, &row.case.patient, row.label_name(classes), predicted, call, &status];
             let number = |class| probabilities.get(class).map_or(Cell::Text(""), |&value| Cell::Number(value));
-            table.row(texts.into_iter().map(Cell::Text).chain((0..columns.len()).map(number)))?;
+            let last = last_column.map(|_| not_ruled_out(row));
+            let cells = texts.into_iter().map(Cell::Text).chain((0..columns.len()).map(number));
+            table.row(cells.chain(last.as_deref().map(Cell::Text)))?;
         }
         table.finish()
     })

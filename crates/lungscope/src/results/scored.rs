@@ -22,6 +22,7 @@ const CASE: Spellings = &["case", "id", "slide", "slideid", "sample", "path", "f
 const PREDICTION: Spellings = &["prediction", "predicted", "predictedlabel", "pred", "ypred"];
 const STATUS: Spellings = &["status"];
 const CALL: Spellings = &["call"];
+pub(super) const NOT_RULED_OUT: Spellings = &["notruledout"];
 /// Other programs' tables have their model's outputs, and its folds, under headers that start so.
 const OUTPUT_PREFIXES: [&str; 11] =
     ["prob", "pred", "logit", "score", "confidence", "entropy", "loss", "correct", "yhat", "fold", "split"];
@@ -262,7 +263,16 @@ impl<'a> Columns<'a> {
         }
         let SplitsBeside { folds, sites, counted_as } = SplitsBeside::read(&table.path)?;
 
-        let known = [id, patient, site, table.column(STATUS)?, call, self.prediction, Some(self.label)];
+        let known = [
+            id,
+            patient,
+            site,
+            table.column(STATUS)?,
+            call,
+            table.column(NOT_RULED_OUT)?,
+            self.prediction,
+            Some(self.label),
+        ];
         let others = OtherCells::read(table, patient, |column, header| {
             let is_output = self.probabilities.iter().any(|given| given.column == column)
                 || OUTPUT_PREFIXES.iter().any(|prefix| key(header).starts_with(prefix));

@@ -90,7 +90,8 @@ impl Decision {
         }
         let likeliest = classes.predict(&decision.probabilities);
         let prediction = decision.prediction.unwrap_or(likeliest);
-        decision.possible = safeguards.conformal().set(&decision.probabilities);
+        decision.possible =
+            safeguards.conformal().set_keeping_branches(&decision.probabilities, &[prediction, likeliest]);
         decision.set_aside = set_aside(&decision.possible, prediction, classes, safeguards.conformal());
         decision.keep_possible([prediction, likeliest]);
 
@@ -186,6 +187,13 @@ impl Decision {
         Self { status: if is_leaf { Status::Confident } else { Status::Uncertain }, call, ..self }
     }
 
+    /// The classes that the call passes over, though they have not been ruled out.
+    pub fn not_ruled_out(&self, classes: &Classes) -> Vec<String> {
+        let is_outside =
+            |&&class: &&usize| self.call.is_some_and(|call| !classes.tree.is_within(classes.leaves[class], call));
+        self.set_aside.iter().filter(is_outside).map(|&class| classes.tree.name(classes.leaves[class]).into()).collect()
+    }
+
     pub fn is_declined(&self) -> bool {
         matches!(self.status, Status::Inadequate | Status::OutOfScope)
     }
@@ -200,6 +208,14 @@ fn set_aside(possible: &[bool], prediction: usize, classes: &Classes, conformal:
         return Vec::new();
     }
     let uncalibrated = (0..possible.len()).filter(|&class| conformal.is_relaxed(class) && !is_calibrated(class));
-    let may_pass_over = |class: usize| classes.is_tumour(prediction) || !classes.is_tumour(class);
+    // A lab that gave no rival of the prediction has not tested the model's last choice at all.
+    let last_choice =
+        classes.decisions.iter().find(|node| node.branches.iter().any(|branch| branch.leaves == [prediction]));
+    let rivals = last_choice.into_iter().flat_map(|node| &node.branches).flat_map(|branch| &branch.leaves);
+    let rivals = rivals.filter(|&&class| class != prediction).collect_vec();
+    let is_untested = rivals.iter().all(|&&class| conformal.classes()[class].patients == 0);
+    let may_pass_over = |class: usize| {
+        (classes.is_tumour(prediction) || !classes.is_tumour(class)) && !(is_untested && rivals.contains(&&class))
+    };
     uncalibrated.filter(|&class| possible[class] && may_pass_over(class)).collect()
 }

@@ -31,7 +31,9 @@ pub(crate) struct OodDetector {
     pub gaussian: ShrunkGaussian,
     /// The greatest distance of a case that is in scope.
     pub limit: f64,
-    /// The same quantile of single validation tiles' distances, or 0 if they were not measured.
+    /// The median distance of the validation cases.
+    pub typical: f64,
+    /// The limit's quantile of single validation tiles' distances, or 0 if they were not measured.
     pub tile_quantile: f64,
     pub fewest_tiles: usize,
 }
@@ -53,13 +55,20 @@ impl OodDetector {
         })?;
         let sizes = train.iter().map(|bag| bag.tiles as f64).collect_vec();
         let fewest_tiles = (quantile(&sizes, 0.05).unwrap_or(0.0) * ADEQUATE_SHARE) as usize;
-        let mut detector =
-            Self { gaussian, limit: 0.0, tile_quantile: 0.0, fewest_tiles: fewest_tiles.clamp(1, ALWAYS_ADEQUATE) };
+        let mut detector = Self {
+            gaussian,
+            limit: 0.0,
+            typical: 0.0,
+            tile_quantile: 0.0,
+            fewest_tiles: fewest_tiles.clamp(1, ALWAYS_ADEQUATE),
+        };
 
         let measured = if validation.is_empty() { train } else { validation };
         let of_tiles: Vec<_> = measured.iter().map(|bag| detector.distances(bag)).try_collect()?;
         detector.tile_quantile = quantile(&of_tiles.concat(), LIMIT_QUANTILE).unwrap_or(0.0);
-        detector.limit = limit_from(&of_tiles.iter().map(|tiles| median(tiles)).collect_vec());
+        let of_cases = of_tiles.iter().map(|tiles| median(tiles)).collect_vec();
+        detector.limit = limit_from(&of_cases);
+        detector.typical = median(&of_cases).min(detector.limit);
         Ok(detector)
     }
 

@@ -65,7 +65,7 @@ impl ScoredCohort {
         if let Some(problem) =
             too_few_patients(subjects.iter().map(|subject| (Some(subject.label), subject.group)), classes)
         {
-            let problems = [problem].into_iter().chain(failures.iter().map(|(_, error)| error.to_string())).collect();
+            let problems = failures.iter().map(|(_, error)| error.to_string()).chain([problem]).collect();
             return Err(Error::Table { path: sheet.path, problems });
         }
         mark_linked_patients(&mut entries, &subjects);

@@ -1,6 +1,6 @@
 //! The folder that `diagnose` adds to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -11,7 +11,7 @@ use super::Diagnose;
 use super::earlier::Earlier;
 use crate::base::context::Context;
 use crate::base::error::Result;
-use crate::cohort::{Case, patient_key};
+use crate::cohort::Case;
 use crate::model::Model;
 use crate::results::diagnosis::SourceHashes;
 use crate::results::folder::prepare::prepare_unused_folder;
@@ -94,12 +94,8 @@ impl<'a> Output<'a> {
         let classes = if added.is_empty() { Vec::new() } else { model.classes.names() };
         let cases = tables::write(self.folder, &added, &classes)?;
         for finding in &mut findings {
-            finding.patient.clone_from(&self.planned[&finding.case].1);
+            finding.patient.clone_from(&self.planned[&finding.shown.case].1);
         }
-        let in_job: HashSet<_> = findings.iter().map(|finding| patient_key(&finding.patient)).collect();
-        findings.retain(|finding| finding.status.is_none());
-        let mut patients = reports::update(self.folder, &cases, findings, model)?;
-        patients.retain(|patient| in_job.contains(&patient_key(&patient.patient)));
-        Ok(patients)
+        reports::update(self.folder, &cases, findings, model)
     }
 }

@@ -141,7 +141,9 @@ impl LocalCohort<'_> {
 
         let labelled = self.labelled(node, &base, &cases);
         let log_odds = labelled.iter().map(|&(case, _)| base.local_log_odds(&self.head(node, case))).collect_vec();
-        let wanted = (LOCAL_PROBABILITY / (1.0 - LOCAL_PROBABILITY)).ln();
+        // No call is made of a class that has no local rival, so its cases need only lean to it.
+        let is_lone_class = matches!(base.local_branches[..], [only] if node.branches[only].next.is_none());
+        let wanted = if is_lone_class { 0.0 } else { (LOCAL_PROBABILITY / (1.0 - LOCAL_PROBABILITY)).ln() };
         base.offset = quantile(&log_odds, OFFSET_QUANTILE).map_or(0.0, |reached| (wanted - reached).max(0.0));
         if base.local_branches.len() < 2 {
             return Ok(DecisionFit {

@@ -20,6 +20,9 @@ use crate::validate::safeguards::Safeguards;
 
 /// Features wider than this are an inner layer's, and too many for a covariance matrix.
 const WIDEST_FEATURES: usize = 4096;
+/// Of two labs that are alike, the one with more patients should decide. A lab's distances are lengthened by this share,
+/// divided by the square root of its patients.
+const SMALL_LAB_HANDICAP: f64 = 0.75;
 
 pub(crate) struct Adaptation {
     pub correction: Correction,
@@ -73,25 +76,46 @@ impl Model {
         if is_usable { case.head_bag } else { case.ood_bag }
     }
 
-    /// Nothing if the case is most like those that the model was trained on. A lab that admits the case always comes
-    /// before one that does not.
+    /// Nothing if the case is most like those that the model was trained on.
     fn nearest_adaptation(&self, adaptations: &[&Adaptation], bag: &Bag) -> Result<Option<usize>> {
         if adaptations.is_empty() {
             return Ok(None);
         }
-        let remoteness = |Safeguards { detectors, .. }: &Safeguards| -> Result<_> {
-            let distance = detectors.ood.relative_distance(&detectors.ood.distances(bag)?);
-            Ok((distance > 1.0, distance.max(detectors.appearance_distance(bag).unwrap_or(0.0))))
-        };
         let mut nearest = None;
-        let mut least = remoteness(&self.safeguards)?;
+        let mut least = Remoteness::of(bag, &self.safeguards)?;
         for (index, adaptation) in adaptations.iter().enumerate() {
-            let of_lab = remoteness(&adaptation.safeguards)?;
+            let of_lab = Remoteness::of(bag, &adaptation.safeguards)?;
             if of_lab <= least {
                 nearest = Some(index);
                 least = of_lab;
             }
         }
         Ok(nearest)
+    }
+}
+
+/// How far a case is from one lab's. The fields are compared in order, so a lab that admits the case comes first.
+#[derive(PartialEq, PartialOrd)]
+struct Remoteness {
+    is_out_of_scope: bool,
+    has_unusual_appearance: bool,
+    /// As a multiple of the lab's typical distance. Its limit would favour a small lab, whose limit is wide.
+    distance: f64,
+}
+
+impl Remoteness {
+    fn of(bag: &Bag, safeguards: &Safeguards) -> Result<Self> {
+        let ood = &safeguards.detectors.ood;
+        let to_limit = ood.relative_distance(&ood.distances(bag)?);
+        let patients: usize = safeguards.conformal().classes().iter().map(|class| class.patients).sum();
+        let handicap = 1.0 + SMALL_LAB_HANDICAP / (patients.max(1) as f64).sqrt();
+        Ok(Self {
+            is_out_of_scope: to_limit > 1.0,
+            has_unusual_appearance: safeguards
+                .detectors
+                .appearance_distance(bag)
+                .is_some_and(|distance| distance > 1.0),
+            distance: handicap * to_limit * ood.limit / ood.typical,
+        })
     }
 }

@@ -79,6 +79,7 @@ impl<'a> CaseResult<'a> {
             prediction: self.prediction(),
             probabilities: by_class(classes, &decision.probabilities),
             possible: self.possible(),
+            not_ruled_out: decision.not_ruled_out(classes),
             without_markers: without_markers.unwrap_or_default(),
             suspicious_tiles: Some(decision.suspicious),
             mixture: self.mixture(),

@@ -17,9 +17,13 @@ impl CaseResult<'_> {
 
     fn screen_result(&self) -> Option<String> {
         let screen = self.safeguards().screen.as_ref()?;
-        let result = if self.decision.screen? { "positive" } else { "negative" };
+        let result = match (self.decision.screen?, screen.is_positive(&self.decision.probabilities)) {
+            (true, true) => "positive",
+            (true, false) => "positive, since a part of the slide looks malignant or could not be judged",
+            (false, _) => "negative",
+        };
         Some(format!(
-            "The screen for {} is {result}: its probability is {:.3}, and the threshold {:.3}.",
+            "The screen for {} is {result}. Its probability is {:.3}, and the threshold {:.3}.",
             self.model.classes.names()[screen.positive],
             self.decision.probabilities[screen.positive],
             screen.threshold
@@ -27,9 +31,8 @@ impl CaseResult<'_> {
     }
 
     fn set_aside_sentence(&self) -> Option<String> {
-        let names = self.model.classes.names();
-        let set_aside = self.decision.set_aside.iter().map(|&class| &names[class]).join(" or ");
-        (!set_aside.is_empty() && self.decision.call.is_some()).then(|| {
+        let set_aside = self.decision.not_ruled_out(&self.model.classes).join(" or ");
+        (!set_aside.is_empty()).then(|| {
             format!("The model could not rule out {set_aside}, of which it was calibrated on too few patients.")
         })
     }

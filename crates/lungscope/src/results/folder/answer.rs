@@ -20,6 +20,8 @@ pub struct Answer {
     pub prediction: Option<String>,
     pub probabilities: ByName<f64>,
     pub possible: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_ruled_out: Vec<String>,
     pub explanation: String,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "ByName::is_empty")]
@@ -60,6 +62,7 @@ impl From<Diagnosis> for Answer {
             prediction,
             probabilities,
             possible,
+            not_ruled_out,
             without_markers,
             suspicious_tiles,
             mixture,
@@ -83,6 +86,7 @@ impl From<Diagnosis> for Answer {
             prediction,
             probabilities,
             possible,
+            not_ruled_out,
             explanation,
             notes,
             without_markers,

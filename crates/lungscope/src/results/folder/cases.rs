@@ -18,7 +18,7 @@ use crate::base::files;
 use crate::base::table::Table;
 use crate::cohort::patient_key;
 use crate::results::diagnosis::Diagnosis;
-use crate::results::predictions;
+use crate::results::{predictions, scored};
 
 const ROW_LIMIT: usize = 1_000_000;
 const DIAGNOSIS_LIMIT_MB: u64 = 1;
@@ -212,6 +212,7 @@ fn read_table(folder: &Path) -> Result<Vec<StoredCase>> {
     let table = Table::read(&folder.join(predictions::FILE_NAME), &[&["case"], &["prediction"]], ROW_LIMIT)?;
     let columns = [&["case"], &["patient"], &["label"], &["prediction"], &["call"], &["status"]];
     let [case, patient, label, prediction, call, status] = columns.map(|name| table.column(name).ok().flatten());
+    let not_ruled_out = table.column(scored::NOT_RULED_OUT).ok().flatten();
     let class_columns = table.prefixed("p_");
     let job = if folder.join(SPLITS_FILE).exists() { Job::HeldOut } else { Job::Test };
     let mut seen = HashSet::new();
@@ -223,6 +224,11 @@ fn read_table(folder: &Path) -> Result<Vec<StoredCase>> {
             call: row.filled(call).map(String::from),
             prediction: row.filled(prediction).map(String::from),
             probabilities: class_columns.iter().filter_map(probability).collect(),
+            not_ruled_out: row
+                .text(not_ruled_out)
+                .split_terminator(predictions::CLASS_SEPARATOR)
+                .map(String::from)
+                .collect(),
             ..Answer::default()
         };
         // A table that was given to `score` may name its cases by path, or twice.

@@ -14,6 +14,7 @@ use super::journal;
 use crate::base::error::{Error, Result};
 use crate::base::files::{self, Lock};
 use crate::base::table::key;
+use crate::results::predictions::{CLASS_SEPARATOR, NOT_RULED_OUT};
 
 const JOURNAL: &str = "verdicts.jsonl";
 const TABLE: &str = "predictions_with_readers.csv";
@@ -120,6 +121,8 @@ impl Verdicts {
 
         let mut header = Vec::from(["case", "patient", "label", "prediction", "call", "status"].map(String::from));
         header.extend(classes.iter().map(|class| format!("p_{class}")));
+        let passes_over_a_class = cases.iter().any(|case| !case.answer.not_ruled_out.is_empty());
+        header.extend(passes_over_a_class.then(|| NOT_RULED_OUT.into()));
         header.extend(readers.iter().map(|reader| format!("reader_{reader}")));
         let mut table = CsvWriter::new(out);
         table.row(header.iter().map(|name| Cell::Text(name)))?;
@@ -130,8 +133,10 @@ impl Verdicts {
             let prediction = answer.prediction.as_deref().unwrap_or_default();
             let call = answer.call.as_deref().unwrap_or_default();
             let status = answer.status.map(|status| status.to_string()).unwrap_or_default();
+            let not_ruled_out = answer.not_ruled_out.join(CLASS_SEPARATOR);
             let mut cells = Vec::from([&case.name, &case.patient, label, prediction, call, &status].map(Cell::Text));
             cells.extend(classes.iter().map(|class| answer.probability(class).map_or(Cell::Text(""), Cell::Number)));
+            cells.extend(passes_over_a_class.then_some(Cell::Text(&not_ruled_out)));
             cells.extend(readers.iter().map(|reader| Cell::Text(verdict_of(reader))));
             table.row(cells)?;
         }

@@ -15,58 +15,53 @@ use crate::results::predictions::Prediction;
 /// What one case adds to its patient's answer.
 #[derive(Clone, Default)]
 pub(crate) struct Finding {
-    pub case: String,
+    pub shown: PatientCase,
     /// Empty if unknown.
     pub patient: String,
     /// Empty if unknown.
     pub label: String,
-    /// Nothing if the model has no answer for it.
-    pub status: Option<Status>,
-    /// Nothing if it has no answer, or was declined.
-    pub result: Option<CaseCall>,
-}
-
-#[derive(Clone)]
-pub(crate) struct CaseCall {
-    call: Option<Node>,
-    prediction: usize,
-    probabilities: Vec<f64>,
+    not_ruled_out: Vec<String>,
     is_mixed: bool,
     is_screen_positive: bool,
 }
 
 impl Finding {
+    /// Of a case that has no answer yet.
+    pub fn new(case: &str, patient: &str, label: &str) -> Self {
+        let shown = PatientCase { case: case.into(), ..PatientCase::default() };
+        Self { shown, patient: patient.into(), label: label.into(), ..Self::default() }
+    }
+
     pub fn unread(case: &Case) -> Self {
-        Self { case: case.id.clone(), patient: case.patient.clone(), label: case.label.clone(), ..Self::default() }
+        Self::new(&case.id, &case.patient, &case.label)
     }
 
-    pub fn of_row(row: &Prediction) -> Self {
+    pub fn of_row(row: &Prediction, classes: &Classes) -> Self {
         let decision = &row.decision;
-        let result = decision.prediction.filter(|_| !decision.is_declined()).map(|prediction| CaseCall {
-            call: decision.call,
-            prediction,
-            probabilities: decision.probabilities.clone(),
-            is_mixed: decision.mixture.is_some(),
-            is_screen_positive: decision.screen == Some(true),
-        });
-        Self { status: Some(decision.status), result, ..Self::unread(&row.case) }
+        let answer = Answer {
+            status: Some(decision.status),
+            call: decision.call.map(|call| classes.tree.name(call).into()),
+            prediction: row.predicted_name(classes).map(String::from),
+            probabilities: classes.names().into_iter().zip(decision.probabilities.iter().copied()).collect(),
+            not_ruled_out: decision.not_ruled_out(classes),
+            screen_positive: decision.screen,
+            ..Answer::default()
+        };
+        Self { is_mixed: decision.mixture.is_some(), ..Self::unread(&row.case).with_answer(&answer, classes) }
     }
 
-    /// An `answer` from a model with other classes counts as none.
-    pub fn with_answer(self, answer: &Answer, classes: &Classes) -> Self {
-        if answer.is_declined() {
-            return Self { status: answer.status, ..self };
+    /// An `answer` from a model with other classes keeps its call, but not its probabilities.
+    pub fn with_answer(mut self, answer: &Answer, classes: &Classes) -> Self {
+        self.shown.status = answer.status;
+        if !answer.is_declined() {
+            self.shown.call.clone_from(&answer.call);
+            self.shown.prediction.clone_from(&answer.prediction);
+            self.shown.probabilities = answer.probabilities_of(classes).unwrap_or_default();
+            self.not_ruled_out.clone_from(&answer.not_ruled_out);
+            self.is_mixed = !answer.mixture.is_empty();
+            self.is_screen_positive = answer.screen_positive == Some(true);
         }
-        let result = answer.probabilities_of(classes).and_then(|probabilities| {
-            Some(CaseCall {
-                call: answer.call.as_deref().and_then(|call| classes.tree.find(call)),
-                prediction: classes.leaf_of(classes.tree.find(answer.prediction.as_deref()?)?)?,
-                probabilities,
-                is_mixed: !answer.mixture.is_empty(),
-                is_screen_positive: answer.screen_positive == Some(true),
-            })
-        });
-        Self { status: result.as_ref().and(answer.status), result, ..self }
+        self
     }
 }
 
@@ -88,47 +83,68 @@ pub(crate) fn of_patients(findings: &[Finding], model: &Model) -> Vec<PatientAns
 fn of_patient(cases: &[&Finding], classes: &Classes, confidence: f64) -> PatientAnswer {
     let tree = &classes.tree;
     let labels = cases.iter().filter_map(|finding| tree.find(&finding.label));
-    let results = cases.iter().filter_map(|finding| finding.result.as_ref()).collect_vec();
-    let is_out_of_scope = cases.iter().any(|finding| finding.status == Some(Status::OutOfScope));
+    let shown = || cases.iter().map(|finding| &finding.shown);
+    let least_declined = [Status::Confident, Status::Uncertain, Status::OutOfScope];
+    let least_declined = least_declined.into_iter().find(|&status| shown().any(|case| case.status == Some(status)));
     let mut answer = PatientAnswer {
         patient: cases[0].patient.clone(),
         label: label(classes, labels).map(|label| tree.name(label).into()),
-        status: if is_out_of_scope { Status::OutOfScope } else { Status::Inadequate },
+        status: least_declined.unwrap_or(Status::Inadequate),
         classes: classes.names(),
-        cases_agree: results.iter().map(|result| result.prediction).all_equal(),
-        cases: cases.iter().map(|finding| shown(finding, classes)).collect(),
+        cases_agree: shown().filter_map(|case| case.prediction.as_ref()).all_equal(),
+        cases: shown().cloned().collect(),
         ..PatientAnswer::default()
     };
-    if !results.is_empty() {
-        let probabilities =
-            merge_probabilities(classes, &results.iter().map(|result| &result.probabilities[..]).collect_vec());
-        let flagged = results.iter().find(|result| result.is_screen_positive);
-        let prediction = flagged.map_or(classes.predict(&probabilities), |result| result.prediction);
-        let class = classes.leaves[prediction];
-        let is_sure = |&node: &Node| {
-            node != ROOT
-                && tree.is_within(class, node)
-                && classes.probability_within(node, &probabilities) >= confidence
-        };
-        let call = shared_call(cases, classes).and_then(|finest| tree.lineage(finest).find(is_sure));
-        answer.status = if call == Some(class) { Status::Confident } else { Status::Uncertain };
-        answer.call = call.map(|call| tree.name(call).into());
-        answer.prediction = Some(tree.name(class).into());
-        answer.probabilities = probabilities;
+    let probabilities = shown().map(|case| &case.probabilities[..]).filter(|values| !values.is_empty()).collect_vec();
+    if !probabilities.is_empty() {
+        answer.probabilities = merge_probabilities(classes, &probabilities);
+    }
+    if let [only] = cases {
+        answer.call.clone_from(&only.shown.call);
+        answer.prediction.clone_from(&only.shown.prediction);
+    } else if !answer.status.is_declined() {
+        decide(&mut answer, cases, classes, confidence);
+    }
+    if let Some(call) = answer.call.as_deref().and_then(|call| tree.find(call)) {
+        let is_outside = |class: &&String| tree.find(class).is_none_or(|class| !tree.is_within(class, call));
+        let passed_over = cases.iter().flat_map(|finding| &finding.not_ruled_out);
+        answer.not_ruled_out = passed_over.filter(is_outside).unique().cloned().collect();
     }
     answer.explanation = explain(&answer, classes);
     answer
+}
+
+/// Gives the `answer` the prediction, the call and the status that follow from its probabilities and its `cases`.
+fn decide(answer: &mut PatientAnswer, cases: &[&Finding], classes: &Classes, confidence: f64) {
+    let tree = &classes.tree;
+    answer.status = Status::Uncertain;
+    if answer.probabilities.is_empty() {
+        return;
+    }
+    let flagged = cases.iter().filter(|finding| finding.is_screen_positive);
+    let flagged = flagged.filter_map(|finding| classes.leaf_of(tree.find(finding.shown.prediction.as_ref()?)?)).next();
+    let class = classes.leaves[flagged.unwrap_or(classes.predict(&answer.probabilities))];
+    let is_sure = |&node: &Node| {
+        node != ROOT
+            && tree.is_within(class, node)
+            && classes.probability_within(node, &answer.probabilities) >= confidence
+    };
+    let call = shared_call(cases, classes).and_then(|finest| tree.lineage(finest).find(is_sure));
+    if call == Some(class) {
+        answer.status = Status::Confident;
+    }
+    answer.call = call.map(|call| tree.name(call).into());
+    answer.prediction = Some(tree.name(class).into());
 }
 
 /// The finest label that no case's call contradicts. A benign case does not contradict a tumour, but a benign call
 /// takes every case, also those that have no answer.
 fn shared_call(cases: &[&Finding], classes: &Classes) -> Option<Node> {
     let tree = &classes.tree;
-    let calls = cases
-        .iter()
-        .filter_map(|finding| finding.result.as_ref())
-        .filter_map(|result| Some((result.call?, result.is_mixed)));
-    let (benign, tumours): (Vec<_>, Vec<_>) = calls.partition(|&(call, _)| tree.is_benign(call));
+    let calls = cases.iter().filter_map(|finding| Some((finding.shown.call.as_ref()?, finding.is_mixed)));
+    // Another model's call may be no label of this one's.
+    let calls: Vec<_> = calls.map(|(call, is_mixed)| Some((tree.find(call)?, is_mixed))).collect::<Option<_>>()?;
+    let (benign, tumours): (Vec<_>, Vec<_>) = calls.into_iter().partition(|&(call, _)| tree.is_benign(call));
     let calls = if benign.len() == cases.len() { benign } else { tumours };
     // A call above the label only says less, unless its case showed both subtypes.
     let suits = |node| {
@@ -138,52 +154,52 @@ fn shared_call(cases: &[&Finding], classes: &Classes) -> Option<Node> {
     candidates.filter(|&node| suits(node)).max_by_key(|&node| tree.lineage(node).count())
 }
 
-fn shown(finding: &Finding, classes: &Classes) -> PatientCase {
-    let name = |node| classes.tree.name(node).to_owned();
-    let result = finding.result.as_ref();
-    PatientCase {
-        case: finding.case.clone(),
-        status: finding.status,
-        call: result.and_then(|result| result.call).map(name),
-        prediction: result.map(|result| name(classes.leaves[result.prediction])),
-        probabilities: result.map(|result| result.probabilities.clone()).unwrap_or_default(),
-    }
-}
-
 fn explain(answer: &PatientAnswer, classes: &Classes) -> String {
-    let Some(prediction) = &answer.prediction else {
+    let predictions = answer.cases.iter().filter_map(|case| case.prediction.as_ref()).unique().collect_vec();
+    if predictions.is_empty() {
         return format!(
             "None of the {} was answered. This is not a benign result.",
             counted(answer.cases.len(), "case")
         );
-    };
+    }
     let ids_with = |prediction: Option<&String>| {
         answer.cases.iter().filter(|case| case.prediction.as_ref() == prediction).map(|case| &case.case).collect_vec()
     };
     let unanswered = ids_with(None);
     let mut sentences = Vec::new();
-    if answer.cases_agree {
+    if let [prediction] = predictions[..] {
         let which = if unanswered.is_empty() { "case" } else { "case that was answered" };
         sentences.push(format!("Every {which} points to {prediction}."));
     } else {
         let groups =
-            answer.classes.iter().map(|class| (class, ids_with(Some(class)))).filter(|(_, ids)| !ids.is_empty());
-        let groups = groups.map(|(class, ids)| format!("{class} in {}", some_of(ids))).join("; ");
+            predictions.iter().map(|&class| format!("{class} in {}", some_of(ids_with(Some(class))))).join("; ");
         sentences.push(format!("The cases disagree: {groups}."));
     }
     if !unanswered.is_empty() {
         sentences.push(format!("There is no answer for {}.", some_of(unanswered)));
     }
+    if answer.cases.iter().any(|case| case.prediction.is_some() && case.probabilities.is_empty()) {
+        sentences.push("Some were diagnosed by a model with other classes, and are not in the probabilities.".into());
+    }
     let is_benign = |name: &String| classes.tree.find(name).is_some_and(|node| classes.tree.is_benign(node));
     sentences.extend(match &answer.call {
-        None if is_benign(prediction) => Some("A patient is called benign only if every case is.".into()),
+        None if answer.prediction.as_ref().is_some_and(is_benign) => {
+            Some("A patient is called benign only if every case is.".into())
+        }
         None => Some("Together they are not sure enough for a call.".into()),
-        Some(call) if call != prediction => Some(format!("Together they support {call}, and no subtype.")),
-        Some(_) if answer.cases.iter().filter_map(|case| case.prediction.as_ref()).any(is_benign) => {
+        Some(call) if answer.call != answer.prediction => {
+            Some(format!("Together they support {call}, and no subtype."))
+        }
+        Some(call) if !is_benign(call) && predictions.iter().copied().any(is_benign) => {
             Some("Benign tissue in one case does not outweigh a tumour in another.".into())
         }
         Some(_) => None,
     });
+    if !answer.not_ruled_out.is_empty() {
+        let classes = answer.not_ruled_out.join(" or ");
+        sentences
+            .push(format!("The model could not rule out {classes}, of which it was calibrated on too few patients."));
+    }
     sentences.join(" ")
 }
 
@@ -193,14 +209,14 @@ mod tests {
 
     fn case(call: &str, probabilities: [f64; 3]) -> Finding {
         let classes = Classes::of_biopsy();
-        let result = CaseCall {
-            call: classes.tree.find(call),
-            prediction: classes.predict(&probabilities),
+        let shown = PatientCase {
+            status: Some(Status::Confident),
+            call: (!call.is_empty()).then(|| call.into()),
+            prediction: Some(classes.names().remove(classes.predict(&probabilities))),
             probabilities: probabilities.into(),
-            is_mixed: false,
-            is_screen_positive: false,
+            ..PatientCase::default()
         };
-        Finding { status: Some(Status::Confident), result: Some(result), ..Finding::default() }
+        Finding { shown, ..Finding::default() }
     }
 
     fn call(cases: &[&Finding]) -> Option<String> {
@@ -219,14 +235,15 @@ mod tests {
         assert_eq!(call(&[[&adc; 20].as_slice(), &[&scc]].concat()).unwrap(), "NSCLC");
 
         let mut mixed = leans_to_adc;
-        mixed.result.as_mut().unwrap().is_mixed = true;
+        mixed.is_mixed = true;
         assert_eq!(call(&[&mixed, &adc, &adc]).unwrap(), "NSCLC");
     }
 
     #[test]
     fn a_patient_is_benign_only_if_every_case_is() {
         let benign = case("benign", [0.99, 0.005, 0.005]);
-        let declined = Finding { status: Some(Status::OutOfScope), ..Finding::default() };
+        let mut declined = Finding::default();
+        declined.shown.status = Some(Status::OutOfScope);
         assert_eq!(call(&[&benign, &benign]).unwrap(), "benign");
         for other in [case("", [0.95, 0.03, 0.02]), declined, Finding::default()] {
             assert_eq!(call(&[&benign, &benign, &other]), None);

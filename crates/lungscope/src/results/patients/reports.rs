@@ -28,34 +28,34 @@ pub(crate) fn report_path(folder: &Path, patient: &str) -> PathBuf {
     folder.join(FOLDER_NAME).join(format!("{name}.html"))
 }
 
-/// Gives every patient's answer, from all the folder's `cases` and those that this job left `unread`.
+/// Gives the answers for the patients of a job whose cases gave these `findings`, from all the folder's `cases`.
 pub(crate) fn update(
     folder: &Path,
     cases: &[StoredCase],
-    unread: Vec<Finding>,
+    findings: Vec<Finding>,
     model: &Model,
 ) -> Result<Vec<PatientAnswer>> {
     let earlier = read_all(folder);
-    let finding = |case: &StoredCase| {
-        let (patient, label) = (case.patient.clone(), case.label.clone());
-        Finding { case: case.name.clone(), patient, label, ..Finding::default() }
-            .with_answer(&case.answer, &model.classes)
+    let in_job: HashSet<_> = findings.iter().map(|finding| patient_key(&finding.patient)).collect();
+    let is_in_job = |patient: &PatientAnswer| in_job.contains(&patient_key(&patient.patient));
+    let stored = |case: &StoredCase| {
+        Finding::new(&case.name, &case.patient, &case.label).with_answer(&case.answer, &model.classes)
     };
     // A case that could not be read has no file of its own, and must still keep its patient from a benign call.
     let unread_before = earlier.values().sorted_by_key(|patient| &patient.patient).flat_map(|patient| {
         let cases = patient.cases.iter().filter(|case| case.status.is_none());
-        cases.map(|case| Finding { case: case.case.clone(), patient: patient.patient.clone(), ..Finding::default() })
+        cases.map(|case| Finding::new(&case.case, &patient.patient, ""))
     });
-    let findings = cases.iter().map(finding).chain(unread).chain(unread_before);
-    let findings = findings.unique_by(|finding| finding.case.clone()).collect_vec();
+    let findings = cases.iter().map(stored).chain(findings).chain(unread_before);
+    let mut patients =
+        answer::of_patients(&findings.unique_by(|finding| finding.shown.case.clone()).collect_vec(), model);
 
-    let mut patients = answer::of_patients(&findings, model);
     let mut reported = HashSet::new();
-    for patient in patients.iter_mut().filter(|patient| patient.cases.len() > 1) {
+    for patient in patients.iter_mut().filter(|patient| patient.cases.len() > 1 || patient.cases[0].status.is_none()) {
         let path = report_path(folder, &patient.patient);
         match earlier.get(&path) {
-            Some(before) if is_of_another_model(patient, before) => patient.clone_from(before),
-            Some(before) if before == patient && path.exists() => {}
+            // This job's model may have other classes, or another confidence.
+            Some(before) if !is_in_job(patient) && has_same_cases(patient, before) => patient.clone_from(before),
             _ => write(&path, patient)?,
         }
         reported.insert(path.to_string_lossy().to_lowercase());
@@ -65,13 +65,16 @@ pub(crate) fn update(
         fs::remove_file(path.with_extension("json")).writing(path)?;
     }
     table::replace(folder, &patients)?;
+    patients.retain(is_in_job);
     Ok(patients)
 }
 
-/// Whether all of the patient's cases were diagnosed `before` by a model with other classes.
-fn is_of_another_model(patient: &PatientAnswer, before: &PatientAnswer) -> bool {
-    let ids = |patient: &PatientAnswer| patient.cases.iter().map(|case| case.case.clone()).sorted().collect_vec();
-    patient.classes != before.classes && patient.prediction.is_none() && ids(patient) == ids(before)
+fn has_same_cases(now: &PatientAnswer, before: &PatientAnswer) -> bool {
+    let [now, before] = [now, before].map(|patient| {
+        let cases = patient.cases.iter().sorted_by_key(|case| &case.case);
+        cases.map(|case| (&case.case, case.status, &case.call, &case.prediction)).collect_vec()
+    });
+    now == before
 }
 
 /// By the path of the report.

@@ -12,9 +12,9 @@ use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
 use crate::model::Model;
-use crate::results::predictions::Prediction;
+use crate::results::predictions::{CLASS_SEPARATOR, NOT_RULED_OUT, Prediction};
 
-const COLUMNS: [&str; 7] = ["patient", "cases", "cases_agree", "label", "prediction", "call", "status"];
+const COLUMNS: [&str; 8] = ["patient", "cases", "cases_agree", "label", "prediction", "call", "status", NOT_RULED_OUT];
 const HEADER_BYTES: u64 = 100;
 
 /// Users often have a `patients.csv` of their own, which is kept.
@@ -35,7 +35,7 @@ pub(crate) fn write_of_cohort(
     failures: &[(Case, Error)],
 ) -> Result<()> {
     let unread = failures.iter().map(|(case, _)| Finding::unread(case));
-    let findings = rows.iter().map(Finding::of_row).chain(unread).collect_vec();
+    let findings = rows.iter().map(|row| Finding::of_row(row, &model.classes)).chain(unread).collect_vec();
     replace(folder, &answer::of_patients(&findings, model))
 }
 
@@ -60,6 +60,7 @@ pub(crate) fn replace(folder: &Path, patients: &[PatientAnswer]) -> Result<()> {
                 optional(&patient.prediction),
                 optional(&patient.call),
                 patient.status.to_string(),
+                patient.not_ruled_out.join(CLASS_SEPARATOR),
             ];
             let probability = |class: &&String| {
                 let found = patient.classes.iter().zip(&patient.probabilities).find(|(name, _)| name == class);

@@ -6,11 +6,15 @@ use lungscope_report::{AucScope, InternalValidation};
 
 use crate::results::folder::{METRICS_FILE, SPLITS_FILE};
 use crate::results::metrics::Metrics;
+use crate::results::model_card;
 
 /// The metrics beside the `model_file` whose hash is `model_content`, or in a sentence or two why there are none.
 pub(crate) fn read(model_file: &Path, model_content: &str) -> Result<Metrics, String> {
     let remedy = "Give the folder that `train` wrote.";
     let folder = model_file.parent().unwrap_or(Path::new(""));
+    if !folder.join(METRICS_FILE).exists() && folder.join(model_card::FILE_NAME).exists() {
+        return Err("They are in the folder of the model that this one was calibrated from.".into());
+    }
     if !folder.join(METRICS_FILE).exists() {
         return Err(format!("Only the model file was given, and it does not describe its patients. {remedy}"));
     }
