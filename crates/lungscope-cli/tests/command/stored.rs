@@ -55,6 +55,14 @@ fn models_of_format_4_give_the_answers_that_they_gave() {
 }
 
 #[test]
+fn an_adapted_model_of_format_5_gives_the_answer_that_it_gave_at_the_other_lab() {
+    let lab = Lab::new();
+    lab.write("model.safetensors", stored("format-5/adapted.safetensors"));
+    lab.write("case.npy", stored("format-5/other-lab.npy"));
+    assert_answers(&lab, "model.safetensors case.npy", "format-5/adapted.json");
+}
+
+#[test]
 fn a_model_and_features_of_format_1_give_the_answer_that_they_gave() {
     let lab = Lab::new();
     lab.write("model.safetensors", stored("format-1/model.safetensors"));
@@ -89,7 +97,9 @@ fn a_damaged_or_newer_model_is_refused_by_name() {
 fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
     let lab = Lab::new();
     let mut random = Pcg32::seed_from_u64(0);
-    for case in ["format-1/case.h5", "format-2/case.csv", "format-2/case.nii.gz", "format-3/case.npy"] {
+    for case in
+        ["format-1/case.h5", "format-2/case.csv", "format-2/case.nii.gz", "format-3/case.npy", "format-5/other-lab.npy"]
+    {
         lab.write(&case[9..], stored(case));
     }
     let mut mutated = |mut bytes: Vec<u8>, within: usize| {
@@ -112,6 +122,7 @@ fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
         ("format-2/knn", "case.csv"),
         ("format-2/network", "case.nii.gz --seed-point 0,0,0"),
         ("format-2/layer", "case.nii.gz --seed-point 0,0,0"),
+        ("format-5/adapted", "other-lab.npy"),
     ] {
         let bytes = stored(&format!("{model}.safetensors"));
         let header = u64::from_le_bytes(*bytes.first_chunk().unwrap()) as usize;
