@@ -12,6 +12,9 @@ ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "target" / "release"
 # A model records its date, which must not change between two runs that are compared.
 os.environ["SOURCE_DATE_EPOCH"] = "1800000000"
+# Results must not depend on this machine's devices. The tests of those name their own ONNX Runtime.
+os.environ["LUNGSCOPE_ONNXRUNTIME"] = os.devnull
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,10 @@ SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 MailProg=/bin/true
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES
+PartitionName=short Nodes=ALL MaxTime=10
 """
 
 # The daemons want an address besides 127.0.0.1. When the shell's input closes it ends, and with it the namespaces.
@@ -66,6 +68,7 @@ class Cluster:
 @contextmanager
 def cluster(folder):
     (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+    (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")
     environment = {"SLURM_CONF": str(folder / "slurm.conf")}
     command = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", START]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

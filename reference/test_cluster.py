@@ -1,5 +1,6 @@
 """`embed` and `train` on a real Slurm, beside a local run."""
 
+import os
 import re
 import shutil
 import signal
@@ -8,6 +9,7 @@ import sys
 import pytest
 import slurm
 from conftest import RELEASE, contents
+from onnx_runtime import SOFTWARE_GPU
 from slurm import until
 
 # A name with every kind of character that a shell or Slurm would expand if it were not quoted.
@@ -64,7 +66,7 @@ def test_embed_gives_a_local_runs_files_and_its_error_for_a_damaged_slide(start,
 def test_a_task_killed_midway_is_submitted_again_and_the_model_is_a_local_runs(cluster, start, lab):
     train = ["train", "sheet.csv", "--recipe=biopsy-scratch-cnn", *METHOD, "--set=encoder.input=64"]
     train += ["--set=train.epochs=100", "--set=train.patience=0"]
-    running = start(*train, "-o", "shared", "--slurm", "--tasks=4")
+    running = start(*train, "-o", "shared", "--slurm", "--tasks=4", "--sbatch=--cpus-per-task=1")
     until(lambda: any(lab.glob("shared/*/*.progress")), "a first epoch")
     victim = cluster.tasks("running")[0]
     cluster.ask("scancel", "--signal=KILL", "--full", victim)
@@ -106,3 +108,40 @@ def test_slurms_refusal_and_a_task_that_always_dies_are_explained(start, lab):
     assert len(submissions(messages)) == 3
     assert re.search("task 0 ended early .failed., with error: sheet.csv: cannot be read.* After 3 attempts", messages)
     assert len([*lab.glob("cache/cluster/*/0.log")]) == 1
+
+
+def test_tasks_get_the_nodes_cores_and_a_time_limit_and_say_why_they_wait(cluster, start):
+    waiting = start("embed", "slides", "-o", "out", *METHOD, "--slurm", "--tasks=1", "--sbatch=--hold")
+    assert "submitted" in waiting.stderr.readline() and "is pending (JobHeld" in waiting.stderr.readline()
+    assert cluster.ask("squeue", "--noheader", "--format=%c %l") == ["4", "8:00:00"]
+    waiting.send_signal(signal.SIGINT)
+    finish(waiting, 2)
+
+
+def test_a_job_that_can_never_start_is_cancelled_with_slurms_reason(cluster, start):
+    too_long = ["--sbatch=--partition=short", "--sbatch=--time=60", "--sbatch=-c1"]
+    _, messages = finish(start("embed", "slides", "-o", "out", *METHOD, "--slurm", *too_long), 2)
+    assert "can never start (PartitionTimeLimit)" in messages and not cluster.tasks("pending")
+
+
+def test_a_failing_squeue_is_shown_and_seldom_asked(cluster, lab):
+    (lab / "bin").mkdir()
+    (lab / "bin/squeue").write_text("#!/bin/sh\necho asked >>asked\necho 'Unable to contact the controller' >&2\nexit 1\n")
+    (lab / "bin/squeue").chmod(0o755)
+    embed = [RELEASE / "lungscope", "embed", "slides", "-o", "out", *METHOD, "--cache=cache", "--slurm", "--tasks=1"]
+    running = cluster.start("env", f"PATH=bin:{os.environ['PATH']}", *embed, "--sbatch=--hold", cwd=lab)
+    assert "submitted" in running.stderr.readline() and "Unable to contact the controller" in running.stderr.readline()
+    assert (lab / "asked").read_text() == "asked\n"
+    cluster.ask("scontrol", "release", cluster.tasks("pending")[0])
+    finish(running)
+
+
+def test_tasks_use_the_gpus_that_they_book_and_the_submitter_needs_none(cluster, lab):
+    """Only the tasks can see the software adapter."""
+    on_nodes = ",".join(f"{name}={value}" for name, value in SOFTWARE_GPU.items())
+    train = [RELEASE / "lungscope", "train", "sheet.csv", "-o", "run", *METHOD, "--set=encoder.input=32", "--cache=cache"]
+    slurm = ["--slurm", "--tasks=1", "--sbatch=--gres=gpu:1", f"--sbatch=--export=ALL,{on_nodes}"]
+    _, messages = finish(cluster.start("env", f"LUNGSCOPE_ONNXRUNTIME={sys.prefix}", *train, *slurm, cwd=lab))
+    assert submissions(messages) == ["16 slides, as 1 task", "2 folds, as 1 task"]
+    features = [path.read_bytes() for path in lab.glob("cache/features/*.h5")]
+    assert len(features) == 16 and all(b"through WebGPU" in file for file in features)

@@ -15,8 +15,8 @@ def command_in(page, start):
 
 def test_the_gpu_pages_wheels_are_those_that_this_suite_runs_with():
     """Without an index, pip succeeds only if all the packages are installed already."""
-    command = command_in("gpu.md", "pip install")
-    subprocess.run([sys.executable, "-m", *command, "--no-index", "--dry-run"], check=True)
+    pip, install, _, _, *packages = command_in("gpu.md", "pip install --target")
+    subprocess.run([sys.executable, "-m", pip, install, *packages, "--no-index", "--dry-run"], check=True)
 
 
 def test_the_benchmark_command_prints_the_table_of_one_part(data):

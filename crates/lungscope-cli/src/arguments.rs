@@ -1,5 +1,6 @@
 //! The command line as it is typed.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "This machine")]
 pub struct Machine {
-    /// Where networks run: auto (the CPU), cpu, or the experimental cuda or cuda:N
+    /// Where encoders run: auto, cpu, gpu or gpu:N, cuda or cuda:N, openvino, onnx-cpu, or from-gpu
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
     /// The encoder's arithmetic: auto, f32, bf16 or int8; on a GPU auto, f32 or f16
@@ -32,6 +33,9 @@ pub struct Machine {
     /// Where features and weights are kept [default: lungscope in your cache folder]
     #[arg(long, global = true, value_name = "DIR", env = "LUNGSCOPE_CACHE")]
     pub cache: Option<PathBuf>,
+    /// What starts this command again.
+    #[arg(skip)]
+    pub program: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -255,6 +259,31 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Write an encoder or a trained model as an ONNX file
+    #[command(after_help = "Example: lungscope export resnet50 -o encoder.onnx")]
+    Export {
+        /// An encoder's name or folder, or a model's file or folder
+        #[arg(value_name = "ENCODER|MODEL")]
+        source: String,
+        /// The file to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        /// For an encoder, the recipe that it serves [default: biopsy]
+        #[arg(long, value_name = "NAME|FILE")]
+        recipe: Option<String>,
+        /// Change one of that recipe's settings, such as encoder.input=256
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+        /// For a model, a local copy of the weights of its encoder
+        #[arg(long, value_name = "FILE")]
+        encoder: Option<String>,
+        /// Use only standard operators, for runtimes other than ONNX Runtime
+        #[arg(long)]
+        portable: bool,
+        /// Replace the file if it exists
+        #[arg(long)]
+        overwrite: bool,
+    },
     /// Show what is in a slide, scan, sheet, feature file or model
     #[command(after_help = "Example: lungscope inspect slide.svs")]
     Inspect {
@@ -285,6 +314,9 @@ pub enum Command {
     /// Do one task of an array that --slurm submitted
     #[command(hide = true)]
     Task { folder: PathBuf, index: usize },
+    /// List the devices or time one, for --device auto
+    #[command(hide = true)]
+    Probe { plan: Option<PathBuf> },
 }
 
 #[derive(Args)]
@@ -319,7 +351,7 @@ pub struct RecipeOptions {
     /// Change one of the recipe's settings, such as train.epochs=20
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
-    /// Replace the recipe's encoder: an architecture, a preset such as uni, a Hugging Face id, or a local folder or file
+    /// Replace the recipe's encoder: an architecture, a preset such as uni, a Hugging Face id, or a local folder, weights or ONNX file
     #[arg(long, value_name = "NAME|FILE")]
     encoder: Option<String>,
 }

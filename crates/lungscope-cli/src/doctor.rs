@@ -1,7 +1,7 @@
 //! `lungscope doctor`, and its check of the GPU.
 
 use clap::Args;
-use lungscope::{Context, DeviceChoice, GpuCheck, GpuFinding, Result};
+use lungscope::{Context, GpuCheck, GpuFinding, Result};
 
 use crate::terminal::Terminal;
 use crate::wording;
@@ -12,18 +12,18 @@ pub struct Doctor {
     /// Hold every architecture on the GPU to the CPU, and time them and a generated slide; it takes minutes and 5 GB
     #[arg(long)]
     gpu_check: bool,
-    /// Check on small tiles only, so that the times mean little
+    /// Check on small tiles only, and time no network
     #[arg(long, requires = "gpu_check")]
     quick: bool,
 }
 
 impl Doctor {
-    pub fn run(self, device: DeviceChoice, context: &Context, terminal: &Terminal) -> Result<()> {
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
         terminal.result(wording::description(&lungscope::doctor(context)));
         if !self.gpu_check {
             return Ok(());
         }
-        GpuCheck { device, quick: self.quick }.run(context, |finding| match finding {
+        GpuCheck { quick: self.quick }.run(context, |finding| match finding {
             Ok(finding) => terminal.result(describe(finding)),
             Err(error) => terminal.failure(&error),
         })
@@ -32,18 +32,18 @@ impl Doctor {
 
 fn describe(finding: GpuFinding) -> String {
     match finding {
-        GpuFinding::Gpus(gpus, time) => format!(
-            "\nOpened {} in {:.2} s.\n\n{:<18}side  precision  from the CPU  batch  start-up    tiles/s",
-            gpus.join(", "),
-            time.as_secs_f64(),
-            "network"
-        ),
-        GpuFinding::Network(architecture, side, precision, trial) => format!(
-            "{architecture:<18}{side:>4}  {precision:<9}{:>13.5}%{:>7}{:>8.2} s{:>11.0}",
-            100.0 * trial.distance,
-            trial.batch,
-            trial.start_up.as_secs_f64(),
-            trial.tiles_per_second
+        GpuFinding::Device(device) => {
+            format!("\nOn {device}:\n\n{:<18}side  precision  from the CPU  batch  start-up    tiles/s", "network")
+        }
+        GpuFinding::Network(found) => format!(
+            "{:<18}{:>4}  {:<9}{:>13.5}%{:>7}{:>8.2} s{:>11}",
+            found.architecture,
+            found.side,
+            found.precision,
+            100.0 * found.distance,
+            found.batch,
+            found.start_up.as_secs_f64(),
+            found.tiles_per_second.map_or("-".into(), |rate| format!("{rate:.0}"))
         ),
         GpuFinding::Slide(tiles, precision, time) => format!(
             "\nFrom a slide's file to its features in {precision}: {tiles} tiles in {:.1} s, or {:.0} a second.",

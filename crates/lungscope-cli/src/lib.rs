@@ -14,8 +14,8 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 use lungscope::recipe::BUILT_IN;
 use lungscope::{
-    Adapt, Assessment, Calibrate, Compare, Context, Demo, DemoResults, DeviceChoice, Diagnose, Embed, Evaluate,
-    MakeSheet, Recipe, Result, Score, ScreenGoal, Supplements, Tile, Train,
+    Adapt, Assessment, Calibrate, Compare, Context, Demo, DemoResults, Diagnose, Embed, Evaluate, Export, MakeSheet,
+    Recipe, Result, Score, ScreenGoal, Supplements, Tile, Train,
 };
 
 pub use arguments::Machine;
@@ -28,7 +28,7 @@ const SOME_CASE_FAILED: u8 = 1;
 const JOB_FAILED: u8 = 2;
 
 /// Runs a command line, the program's name first, and gives its exit status. Call it once: it starts the process's
-/// threads. `program` is what starts it again on a cluster.
+/// threads. `program` is what starts it again, on a cluster or to try a device.
 pub fn main(program: Vec<OsString>, line: impl IntoIterator<Item = OsString>) -> u8 {
     let terminal = Terminal::new();
     let status = match Arguments::try_parse_from(line) {
@@ -46,7 +46,7 @@ pub fn main(program: Vec<OsString>, line: impl IntoIterator<Item = OsString>) ->
 }
 
 fn status_of(Arguments { command, machine }: Arguments, program: Vec<OsString>, terminal: &Terminal) -> u8 {
-    match start(command, machine, program, terminal) {
+    match start(command, Machine { program, ..machine }, terminal) {
         Ok(()) if terminal.some_case_failed() => SOME_CASE_FAILED,
         Ok(()) => ALL_DONE,
         Err(error) => {
@@ -56,27 +56,12 @@ fn status_of(Arguments { command, machine }: Arguments, program: Vec<OsString>, 
     }
 }
 
-fn start(command: Command, machine: Machine, mut program: Vec<OsString>, terminal: &Terminal) -> Result<()> {
-    program.push(format!("--device={}", machine.device).into());
+fn start(command: Command, machine: Machine, terminal: &Terminal) -> Result<()> {
     machine.start_global_pool()?;
-    if let Command::Train { .. }
-    | Command::Evaluate { .. }
-    | Command::Adapt { .. }
-    | Command::Diagnose { .. }
-    | Command::Embed { .. } = command
-    {
-        machine.device.mention_idle_gpu(terminal);
-    }
-    machine.run(terminal, |context| run(command, machine.device, program, context, terminal))
+    machine.run(terminal, |context| run(command, machine.program.clone(), context, terminal))
 }
 
-fn run(
-    command: Command,
-    device: DeviceChoice,
-    program: Vec<OsString>,
-    context: &Context,
-    terminal: &Terminal,
-) -> Result<()> {
+fn run(command: Command, program: Vec<OsString>, context: &Context, terminal: &Terminal) -> Result<()> {
     let show_tiled = |tiled: Result<_>| show_case(tiled.map(|tiled| wording::tiled(&tiled)), terminal);
     match command {
         Command::Demo { output, recipe } => show_demo(&Demo { output, recipe }.run(context)?, terminal),
@@ -183,6 +168,13 @@ fn run(
             let recipe = recipe.map(|name| Recipe::load(&name, &overrides)).transpose()?;
             show_assessment(&Score { table, output: output.folder, recipe, by: groups.by }.run()?, terminal);
         }
+        Command::Export { source, output, recipe, overrides, encoder, portable, overwrite } => {
+            let recipe = recipe.or_else(|| (!overrides.is_empty()).then(|| "biopsy".into()));
+            let recipe = recipe.map(|name| Recipe::load(&name, &overrides)).transpose()?;
+            let job = Export { source, output, recipe, encoder, portable, overwrite };
+            let contents = job.run(context)?;
+            terminal.result(format_args!("Wrote {}. {contents}", job.output.display()));
+        }
         Command::Inspect { path, json, scale } => {
             let found = lungscope::inspect(&path, scale.slide_mpp, context)?;
             terminal.result(if json { serde_json::json!(found).to_string() } else { wording::description(&found) });
@@ -200,7 +192,8 @@ fn run(
             terminal.result(String::from_utf8_lossy(&script).trim_end());
         }
         Command::Task { folder, index } => lungscope::run_task(&folder, index, context)?,
-        Command::Doctor(doctor) => doctor.run(device, context, terminal)?,
+        Command::Probe { plan } => terminal.result(format_args!("\n{}", lungscope::probe(plan.as_deref()))),
+        Command::Doctor(doctor) => doctor.run(context, terminal)?,
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Args, FromArgMatches};
-use lungscope::{Context, Error, Progress, Result};
+use lungscope::{Context, Cpu, Error, Placement, Precision, Progress, Result};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use crate::Machine;
@@ -32,12 +32,15 @@ impl Machine {
         ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from))
     }
 
-    /// Runs `job` on the chosen device. Fails if that is not there, or if there is no cache folder.
+    /// Runs `job` on the chosen device. Fails if there is no cache folder.
     pub fn run<T>(&self, progress: &dyn Progress, job: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
-        let device = self.device.open(self.precision, progress)?;
+        let cpu = Cpu::new().map_err(|cause| Error::Request(cause.to_string()))?;
+        let placement = Placement::new(self.device, self.precision, self.program.clone());
+        // What stays on the CPU, such as training, has no f16.
+        let precision = if self.precision == Precision::F16 { Precision::F32 } else { self.precision };
         let cache = self.cache.clone().or_else(|| Some(dirs::cache_dir()?.join("lungscope")));
         let cache = cache.ok_or_else(|| Error::Request("this user has no cache folder. Give --cache DIR".into()))?;
-        job(&Context { cache, device: &*device, precision: self.precision, progress })
+        job(&Context { cache, device: &cpu, precision, placement, progress })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, Network, Objective, Subgraph, Value};
 use crate::optimiser::Update;
-use crate::{Error, PendingFeatures, Weights};
+use crate::{Error, Weights};
 
 /// The number format of an encoder's weights and activations. Sums are always 32 bits wide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl FromStr for Precision {
     }
 }
 
-/// Hardware that can run a graph.
+/// The kernels that run a graph.
 pub trait Device: Sync {
     /// Names the device and its kernels. Devices of one name can share prepared encoders.
     fn name(&self) -> String;
@@ -156,16 +156,6 @@ impl ActivationStats {
 pub trait CompiledEncoder: Send + Sync {
     /// Turns one tile's pixels into features.
     fn encode(&self, rgb: &[u8], features: &mut [f32]);
-
-    /// Hands a tile to a GPU. A network that runs on the calling thread gives nothing.
-    fn submit(&self, _rgb: &[u8]) -> Option<PendingFeatures> {
-        None
-    }
-
-    /// The model of that GPU.
-    fn gpu(&self) -> Option<&str> {
-        None
-    }
 
     /// The statistics of every fused layer but the last on one tile, for calibration. Only for encoders in f32.
     fn observe(&self, _rgb: &[u8]) -> Vec<ActivationStats> {

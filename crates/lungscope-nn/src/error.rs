@@ -33,12 +33,9 @@ pub enum Error {
         /// What was asked for.
         precision: Precision,
     },
-    /// A GPU is missing, or has failed.
-    #[error("{0}")]
-    Gpu(String),
-    /// In this precision, a GPU cannot be trusted to give the features that the CPU gives.
-    #[error("{0}")]
-    Disagrees(String),
+    /// The bytes are not an ONNX file.
+    #[error("not a whole ONNX file; export or copy it again")]
+    NotOnnx,
     /// A stored encoder or trainer is damaged, or was made for other settings.
     #[error("the stored state is damaged or was made for other settings; delete it and start again")]
     Stale,

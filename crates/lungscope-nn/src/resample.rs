@@ -79,7 +79,7 @@ impl Resizer {
     /// Pillow's weights are whole numbers, with this many bits after the point.
     const BITS: u32 = 22;
 
-    pub fn new(interpolation: Interpolation, side: usize, resized: usize, kept: Range<usize>) -> Self {
+    pub(crate) fn new(interpolation: Interpolation, side: usize, resized: usize, kept: Range<usize>) -> Self {
         let whole = |&(at, weight): &(usize, f64)| (at, (weight * f64::from(1 << Self::BITS)).round() as i32);
         let row = |taps: &Taps| taps.iter().map(whole).filter(|&(_, weight)| weight != 0).collect();
         Self { side, taps: antialiased(interpolation, side, resized)[kept].iter().map(row).collect() }

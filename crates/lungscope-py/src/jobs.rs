@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use lungscope::{
-    Adapt, Assessment, Calibrate, Context, Diagnose, Diagnosis, Embed, Evaluate, Features, ScreenGoal, Seeding, Slurm,
-    Supplements, Tile, Tiled, TissueTiles, Train,
+    Adapt, Assessment, Calibrate, Context, Diagnose, Diagnosis, Embed, Evaluate, Export, Features, ScreenGoal, Seeding,
+    Slurm, Supplements, Tile, Tiled, TissueTiles, Train,
 };
 use lungscope_cli::Machine;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -131,8 +131,8 @@ impl Session {
 #[allow(clippy::needless_update, reason = "a job may gain a field before Python offers it")]
 impl Session {
     #[new]
-    fn new(options: Vec<OsString>, listener: Py<PyAny>) -> PyResult<Self> {
-        Ok(Self { machine: Machine::from_options(options).map_err(raise)?, listener })
+    fn new(options: Vec<OsString>, program: Vec<OsString>, listener: Py<PyAny>) -> PyResult<Self> {
+        Ok(Self { machine: Machine { program, ..Machine::from_options(options).map_err(raise)? }, listener })
     }
 
     fn inspect(&self, python: Python, path: PathBuf, slide_mpp: Option<f64>) -> PyResult<String> {
@@ -223,6 +223,18 @@ impl Session {
             overwrite: given.get("overwrite")?,
         };
         self.run(python, |context| job.run(context).map(assessed))
+    }
+
+    fn export(&self, python: Python, given: Arguments) -> PyResult<String> {
+        let job = Export {
+            source: given.get("source")?,
+            output: given.get("output")?,
+            recipe: given.get::<Option<Py<Recipe>>>("recipe")?.map(|recipe| recipe.get().0.clone()),
+            encoder: given.get("encoder")?,
+            portable: given.get("portable")?,
+            overwrite: given.get("overwrite")?,
+        };
+        self.run(python, |context| job.run(context))
     }
 
     fn calibrate(&self, python: Python, given: Arguments) -> PyResult<String> {

@@ -9,6 +9,7 @@ mod jobs;
 mod relay;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
@@ -24,6 +25,12 @@ fn command(python: Python, program: Vec<OsString>, line: Vec<OsString>) -> u8 {
     python.detach(|| lungscope_cli::main(program, line))
 }
 
+/// Has ONNX Runtime looked for in these folders of packages too.
+#[pyfunction]
+fn search_packages(folders: Vec<PathBuf>) {
+    lungscope::search_python_path(folders);
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -31,7 +38,7 @@ mod _native {
     #[pymodule_export]
     use super::jobs::{Recipe, Session};
     #[pymodule_export]
-    use super::{Error, command};
+    use super::{Error, command, search_packages};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,8 +3,6 @@
 
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::Case;
@@ -77,8 +75,8 @@ impl Features {
     /// Fails if that is not the encoder's input, or if its weights cannot be had.
     pub fn encode(pixels: &[u8], side: usize, recipe: &Recipe, context: &Context) -> Result<Self> {
         let mut identity = encoder::identify(recipe, context)?;
-        // A transformer resizes any tile itself.
-        if let lungscope_nn::Architecture::Transformer(_) = identity.architecture {
+        // A transformer or an ONNX file resizes any tile itself.
+        if identity.architecture.preprocessing().is_some() {
             identity.input = side.clamp(16, 1024) as u32;
         }
         let input = identity.input as usize;
@@ -89,14 +87,11 @@ impl Features {
         }
         let encoder = encoder::load(&identity, &with_fitting_precision(context, &recipe.tiles))?;
         let tiles = pixels.len() / tile_bytes;
-        let width = encoder.features();
-        let mut values = vec![0.0; tiles * width];
-        context.stage("Encoding", tiles as u64, || {
-            pixels.par_chunks(tile_bytes).zip(values.par_chunks_mut(width)).try_for_each(|(tile, row)| {
-                context.progress.advance(1);
-                encoder.submit(tile).wait().map(|features| row.copy_from_slice(&features)).map_err(Error::engine)
-            })
-        })?;
-        Ok(Self { values, width })
+        let tile = |index: usize| {
+            context.progress.advance(1);
+            Ok(&pixels[index * tile_bytes..][..tile_bytes])
+        };
+        let values = context.stage("Encoding", tiles as u64, || encoder.encode_all(tiles, tile))?;
+        Ok(Self { values, width: encoder.features() })
     }
 }

@@ -1,8 +1,8 @@
 //! Lung cancer subtyping, from a sheet of labelled cases to a validated model and a diagnosis.
 //!
 //! A [`Recipe`] sets the method, and a [`Context`] says where to cache, how to compute and whom to tell. The two meet
-//! in a job: [`Train`], [`Evaluate`], [`Adapt`], [`Calibrate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`], [`Compare`]
-//! or [`Demo`]. Each is one call that reads its inputs and fills its output folder, so that every front end gives the same files.
+//! in a job: [`Train`], [`Evaluate`], [`Adapt`], [`Calibrate`], [`Diagnose`], [`Embed`], [`Tile`], [`Score`], [`Compare`],
+//! [`Export`] or [`Demo`]. Each is one call that reads its inputs and fills its output folder, so that every front end gives the same files.
 //!
 //! ```
 //! let folder = tempfile::tempdir()?;
@@ -37,10 +37,11 @@ mod validate;
 
 pub use arrays::{Features, TissueTiles};
 pub use base::context::{Context, Progress, Silent};
-pub use base::devices::DeviceChoice;
+pub use base::devices::{DeviceChoice, Placement};
 pub use base::error::{Error, FileContext, Result};
 pub use cluster::{Shard, Slurm, Stage};
 pub use cohort::Supplements;
+pub use encoder::onnx::probe::probe;
 pub use features::layout::FileLayout;
 pub use input::scans::seed::Seeding;
 pub use jobs::adapt::Adapt;
@@ -51,7 +52,8 @@ pub use jobs::diagnose::{Diagnose, PatientDiagnosis};
 pub use jobs::doctor::{MachineDescription, doctor};
 pub use jobs::embed::Embed;
 pub use jobs::evaluate::Evaluate;
-pub use jobs::gpu_check::{GpuCheck, GpuFinding};
+pub use jobs::export::Export;
+pub use jobs::gpu_check::{GpuCheck, GpuFinding, NetworkFinding};
 pub use jobs::inspect::{Inspection, SYNTHETIC_MODEL, inspect};
 pub use jobs::replay;
 pub use jobs::score::Score;
@@ -61,6 +63,7 @@ pub use jobs::tile::{Tile, Tiled};
 pub use jobs::train::Train;
 pub use lungscope_ct::Point;
 pub use lungscope_nn::{Cpu, Device, Precision};
+pub use lungscope_onnx::search_python_path;
 pub use lungscope_report::{AucScope, PatientAnswer, PatientCase, SiteMetrics, Status};
 pub use lungscope_stats::Estimate;
 pub use recipe::Recipe;

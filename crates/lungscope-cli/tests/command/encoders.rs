@@ -1,21 +1,16 @@
-//! Vision transformers: folders, presets, and a gated hub on the loopback address.
-
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
+//! Vision transformers, from folders and presets.
 
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use crate::lab::{Lab, QUICK, finish, metric};
+use crate::lab::{Lab, QUICK, metric};
 
 const COLOURS: [(&str, [u8; 3]); 2] = [("ADC", [150, 90, 200]), ("SCC", [215, 90, 110])];
-const CONFIG: &str = r#"{"architecture": "vit_tiny_patch16_64", "model_args": {"num_heads": 2}, "pretrained_cfg":
+pub const CONFIG: &str = r#"{"architecture": "vit_tiny_patch16_64", "model_args": {"num_heads": 2}, "pretrained_cfg":
     {"input_size": [3, 64, 64], "mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5]}}"#;
 
 /// A safetensors file with one block of 16 channels.
-fn weights(seed: u64) -> Vec<u8> {
+pub fn weights(seed: u64) -> Vec<u8> {
     let mut shapes = vec![("cls_token".to_owned(), vec![1, 1, 16]), ("pos_embed".into(), vec![1, 17, 16])];
     let block = [("norm1", vec![16]), ("attn.qkv", vec![48, 16]), ("attn.proj", vec![16, 16]), ("norm2", vec![16])];
     let block = block.into_iter().chain([("mlp.fc1", vec![32, 16]), ("mlp.fc2", vec![16, 32])]);
@@ -40,7 +35,7 @@ fn save(lab: &Lab, folder: &str, seed: u64) {
     lab.write(&format!("{folder}/model.safetensors"), weights(seed));
 }
 
-fn one_slide() -> Lab {
+pub fn one_slide() -> Lab {
     let lab = Lab::new();
     lab.slide("s.svs", 512, COLOURS[0].1, |_, _| true);
     lab
@@ -104,79 +99,37 @@ fn a_folder_is_followed_as_it_changes_and_its_faults_are_named() {
     refused("vit").says(&["vit: cannot be the encoder: it is a convnext"]);
 }
 
-/// Answers each request, in lower case, with a status and headers, and a body. Gives its address and the requests.
-fn serve(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> (String, Arc<Mutex<Vec<String>>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    let log = seen.clone();
-    std::thread::spawn(move || {
-        for mut connection in listener.incoming().flatten() {
-            let lines = BufReader::new(&connection).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
-            let (head, body) = answer(&request);
-            log.lock().unwrap().push(request);
-            connection
-                .write_all(&[format!("HTTP/1.1 {head}\r\nConnection: close\r\n\r\n").as_bytes(), &body].concat())
-                .ok();
-        }
-    });
-    (address, seen)
-}
-
-fn from_hub(lab: &Lab, hub: &str) -> Command {
-    let mut command = lab.command("embed s.svs -o out --encoder lab/vit");
-    command.env_remove("HF_HUB_OFFLINE").env("NO_PROXY", "127.0.0.1").env("HF_ENDPOINT", hub);
-    command.env_remove("HF_TOKEN").env_remove("HF_TOKEN_PATH").env("HF_HOME", lab.path("home"));
-    command
-}
-
 #[test]
-fn a_token_goes_only_to_the_hub_that_asks_for_it() {
-    let (store, at_store) = serve(|_| ("200 OK".into(), weights(0)));
-    let (hub, _) = serve(move |request| match request {
-        _ if request.starts_with("get /lab/vit/") => {
-            (format!("307 Moved\r\nLocation: {}", request.split(' ').nth(1).unwrap().replace("vit", "renamed")), vec![])
-        }
-        _ if !request.contains("authorization: bearer open-sesame") => ("401 Unauthorized".into(), vec![]),
-        _ if request.contains("config.json") => ("200 OK".into(), CONFIG.into()),
-        _ => (format!("302 Found\r\nLocation: {store}/weights"), vec![]),
-    });
+fn a_preset_has_its_makers_preprocessing_whatever_its_files_say() {
     let lab = one_slide();
-    finish(2, &mut from_hub(&lab, &hub)).says(&["gated", "HF_TOKEN"]);
-    let refused = finish(2, from_hub(&lab, &hub).env("HF_TOKEN", "open-barley"));
-    assert!(!refused.says(&["token was refused"]).messages.contains("barley"));
-    finish(0, from_hub(&lab, &hub).env("HF_TOKEN", "open-sesame"));
-    lab.write("home/token", "open-sesame\r\n");
-    finish(0, from_hub(&lab, &hub).args(["--cache", "second"]));
-    let at_store = at_store.lock().unwrap();
-    assert!(at_store.len() == 2 && at_store.iter().all(|request| !request.contains("sesame")), "{at_store:?}");
-    lab.run("embed s.svs -o offline --encoder lab/vit");
-
-    let (stranger, at_stranger) = serve(|_| ("401 Unauthorized".into(), vec![]));
-    let (hub, _) = serve(move |_| (format!("302 Found\r\nLocation: {stranger}/login"), vec![]));
-    finish(2, from_hub(&lab, &hub).args(["--cache", "third"])).says(&["status 401"]);
-    assert!(!at_stranger.lock().unwrap().concat().contains("sesame"));
-}
-
-#[test]
-fn no_part_of_a_transformer_is_kept() {
-    let lab = one_slide();
-    let whole = weights(0).len();
-    for (head, expected) in [
-        ("200 OK".to_owned(), "cut short"),
-        (format!("200 OK\r\nContent-Length: {whole}"), "cut short"),
-        ("200 OK\r\nContent-Length: 99000000000".into(), "over the limit"),
-        ("404 Not Found".into(), "no such file"),
-    ] {
-        let (hub, _) = serve(move |request| {
-            if request.contains("config.json") {
-                ("200 OK".into(), CONFIG.into())
-            } else {
-                (head.clone(), weights(0)[..whole - 1].into())
-            }
-        });
-        finish(2, &mut from_hub(&lab, &hub)).says(&["model.safetensors", expected]);
-        assert!(!lab.path(".cache/weights").exists());
+    let preprocessing = |folder: &str| {
+        save(&lab, folder, 0);
+        let messages = lab.run(&format!("embed s.svs -o out --encoder {folder}")).messages;
+        lab.run(&format!("export {folder} -o {folder}.onnx"));
+        let file = String::from_utf8_lossy(&lab.bytes("out/s.h5")).into_owned();
+        let stated = &file[file.find(r#""preprocessing":"#).unwrap()..];
+        (stated[..stated.find('}').unwrap()].to_owned(), messages)
+    };
+    for folder in ["prov-gigapath", "prov-gigapath-flash"] {
+        let (stated, messages) = preprocessing(folder);
+        assert!(stated.contains(r#""resized":256,"interpolation":"bicubic","margin":16,"side":224"#), "{stated}");
+        assert!(!messages.contains("TCGA"));
     }
+    let (stated, messages) = preprocessing("vit_small_patch8_224.lunit_dino");
+    assert!(stated.contains(r#""mean":[0.70322"#) && messages.contains("pre-trained on TCGA"), "{stated}");
+}
+
+#[test]
+fn export_replaces_no_file_and_refuses_what_it_cannot_write() {
+    let lab = Lab::new();
+    assert!(lab.run("export seeded -o e.onnx").results.contains("N × 224 × 224 × 3 bytes"));
+    lab.expect(2, "export seeded -o e.onnx").says(&["exists already", "--overwrite"]);
+    lab.expect(2, "export seeded -o model.safetensors").says(&["End it with .onnx"]);
+    lab.expect(2, "export seeded -o f.onnx --precision int8").says(&["f32 or f16"]);
+    lab.expect(2, "export e.onnx -o f.onnx").says(&["is ONNX already"]);
+    for (model, cause) in [("format-2/knn", "classical"), ("format-5/adapted", "is adapted")] {
+        lab.write("model.safetensors", crate::stored::stored(&format!("{model}.safetensors")));
+        lab.expect(2, "export model.safetensors -o f.onnx").says(&[cause]);
+    }
+    assert!(!lab.path("f.onnx").exists());
 }

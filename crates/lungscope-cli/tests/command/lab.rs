@@ -48,11 +48,12 @@ impl Lab {
         self.0.path().join(name)
     }
 
-    /// The binary, cut off from the user's caches and from the network.
+    /// The binary, cut off from the user's caches and devices, and from the network.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lungscope"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
         command.env("LUNGSCOPE_CACHE", self.path(".cache")).env("HF_HUB_CACHE", self.path(".hub"));
+        command.env("LUNGSCOPE_ONNXRUNTIME", self.path(".runtime"));
         // A model records its date, which must not change between two runs that are compared.
         command.env("HF_HUB_OFFLINE", "1").env("SOURCE_DATE_EPOCH", "1800000000");
         command

@@ -5,6 +5,7 @@ mod classical;
 mod confounding;
 mod coverage;
 mod ct;
+mod downloads;
 mod duplicates;
 mod encoders;
 mod faults;

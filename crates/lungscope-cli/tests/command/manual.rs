@@ -22,7 +22,7 @@ const CHECKED_ELSEWHERE: [&str; 5] = [
     "cargo test --release",
     "cargo build --release --bins --examples",
     // `reference/test_manual.py` runs these two.
-    "pip install nvidia-cudnn-cu13 nvidia-cublas nvidia-cuda-nvrtc",
+    "pip install --target ~/.lungscope/onnxruntime onnxruntime onnxruntime-ep-webgpu",
     "python bench/run.py --sheet lc25000/cohort.csv --bags tcga-lung/bags --series ct/A0001",
     // The reference suite installs the wheel and all of these requirements but OpenVINO and NNCF, which no test needs.
     "pip install -r bench/requirements.txt .",
@@ -164,8 +164,8 @@ fn run_job(lab: &Lab, line: &str) {
     };
     let mut command = lab.command(&format!("{arguments} {offline}"));
     if arguments.contains("--gpu-check") {
-        // Any GPU is hidden, since the check would take minutes on it. The reference suite runs it on a stand-in.
-        finish(2, command.env("CUDA_VISIBLE_DEVICES", "")).says(&["cannot use a GPU: "]);
+        // ONNX Runtime is hidden. The reference suite runs the check on its providers.
+        finish(2, &mut command).says(&["cannot use a GPU: "]);
     } else if arguments.contains("--slurm") {
         // Slurm is hidden, so that nothing is submitted to a real cluster, and an empty cache leaves work to submit.
         // The command must get as far as calling `sbatch`. The reference suite submits to a Slurm of its own.

@@ -103,8 +103,8 @@ fn missing_or_wrong_weights_stop_the_job_with_the_remedy() {
     lab.expect(2, "embed s.svs -o out").says(&["HF_HUB_OFFLINE", "--encoder FILE"]);
     lab.expect(2, "embed s.svs -o out --encoder weights.safetensors").says(&["weights.safetensors", "timm's layout"]);
     lab.expect(2, "embed s.svs -o out --encoder resnet5").says(&["no encoder \"resnet5\""]);
-    lab.expect(2, "embed s.svs -o out --device cuda:99").says(&["cannot use a GPU"]);
-    lab.expect(2, "embed s.svs -o out --precision f16").says(&["--device cuda"]);
+    lab.expect(2, "embed s.svs -o out --encoder seeded --device cuda:99").says(&["cannot use a GPU"]);
+    lab.expect(2, "embed s.svs -o out --encoder seeded --precision f16").says(&["--device gpu"]);
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! From a tile's pixels to its features.
 
-pub(crate) mod phantom;
+mod phantom;
 mod precision;
+
+pub use precision::test_tiles;
 
 use crate::device::{CompiledEncoder, Constants};
 use crate::error::check_range;
 use crate::graph::Network;
+use crate::models::check_normalisation;
 use crate::resample::Resizer;
-use crate::{Architecture, Device, Error, PendingFeatures, Precision, Transformer, Weights, checksum};
+use crate::{Architecture, Device, Error, Precision, Weights, checksum};
 
 /// Rises whenever a change to the kernels or to calibration makes stored encoders wrong.
 const FORMAT_VERSION: u32 = 4;
@@ -46,20 +49,29 @@ impl EncoderSpec {
 
     pub(crate) fn network(&self) -> Result<Network, Error> {
         check_range("the encoder's input side", self.side, self.architecture.sides())?;
-        if let Architecture::Transformer(transformer) = self.architecture {
-            transformer.check()?;
+        match self.architecture {
+            Architecture::Transformer(transformer) => transformer.check()?,
+            Architecture::Onnx(_) => return Err(Error::Setting("an ONNX file can only be a frozen encoder".into())),
+            _ => {}
         }
-        for (mean, std) in self.mean.into_iter().zip(self.std) {
-            check_range("the mean of a colour", mean, 0.0..=1.0)?;
-            check_range("the deviation of a colour", std, 0.001..=1000.0)?;
-        }
+        check_normalisation(self.mean, self.std)?;
         let (graph, features) = self.architecture.graph(self.side);
         Ok(Network::new(graph, features, self.mean.map(|mean| mean * 255.0), self.std.map(|std| std * 255.0)))
     }
 
-    fn resizer(&self) -> Option<Resizer> {
-        let Architecture::Transformer(Transformer { preprocessing, .. }) = self.architecture else { return None };
-        ([preprocessing.resized, preprocessing.side] != [self.side; 2]).then(|| preprocessing.resizer(self.side))
+    /// From a tile to what the network sees, if they differ.
+    pub fn resizer(&self) -> Option<Resizer> {
+        self.architecture.preprocessing()?.resizer(self.side)
+    }
+
+    /// The side in pixels of what the network sees.
+    pub fn network_side(&self) -> usize {
+        self.architecture.preprocessing().map_or(self.side, |preprocessing| preprocessing.side)
+    }
+
+    /// The multiply-adds of one tile. Nothing for an ONNX file, or if the spec is beyond its limits.
+    pub fn multiply_adds(&self) -> Option<u64> {
+        self.network().ok().map(|network| network.multiply_adds())
     }
 }
 
@@ -84,6 +96,11 @@ impl Encoder {
         let (compiled, precision) =
             precision::compile(device, &network, &spec.architecture.adapt(weights)?, spec.precision)?;
         Ok(Self { resizer: spec.resizer(), network, compiled, precision, key: spec.cache_key(device) })
+    }
+
+    /// The same for tiles that already have the side which its network sees.
+    pub fn without_resizing(self) -> Self {
+        Self { resizer: None, ..self }
     }
 
     /// The prepared encoder, to be stored under [`EncoderSpec::cache_key`].
@@ -118,24 +135,7 @@ impl Encoder {
         self.network.multiply_adds()
     }
 
-    /// The model of the GPU that it runs on, unless it runs on the CPU.
-    pub fn gpu(&self) -> Option<&str> {
-        self.compiled.gpu()
-    }
-
-    /// As [`Self::encode`], but a GPU works on the tile while the caller goes on, and its failure is an error.
-    pub fn submit(&self, rgb: &[u8]) -> PendingFeatures {
-        let resized = self.resizer.as_ref().map(|resizer| resizer.resize(rgb));
-        let rgb = resized.as_deref().unwrap_or(rgb);
-        self.compiled.submit(rgb).unwrap_or_else(|| {
-            let mut features = vec![0.0; self.features()];
-            self.compiled.encode(rgb, &mut features);
-            PendingFeatures::ready(features)
-        })
-    }
-
     /// Encodes one tile on the calling thread. The result depends on that tile alone, bit for bit.
-    /// If a GPU fails, it is NaN.
     ///
     /// Panics unless `rgb` holds side × side × 3 bytes and `out` holds [`Self::features`] numbers.
     pub fn encode(&self, rgb: &[u8], out: &mut [f32]) {

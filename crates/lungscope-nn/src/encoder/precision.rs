@@ -41,10 +41,7 @@ pub fn compile(
     let mut test = None;
     for &precision in candidates.iter().take_while(|&&precision| precision != Precision::F32) {
         let stats = if needs_calibration(precision) { calibrate(&*exact, network) } else { Vec::new() };
-        let candidate = match compile(precision, &stats) {
-            Err(Error::Disagrees(_)) => continue,
-            candidate => candidate?,
-        };
+        let candidate = compile(precision, &stats)?;
         if precision == wanted || test.get_or_insert_with(|| OnePixelTest::new(&*exact, network)).passes(&*candidate) {
             return Ok((candidate, precision));
         }
@@ -76,6 +73,15 @@ fn calibrate(exact: &dyn CompiledEncoder, network: &Network) -> Vec<ActivationSt
         maxima.iter_mut().for_each(|maximum| *maximum = maximum.max(floor) * (1.05 + 0.25 * depth));
     }
     stats
+}
+
+/// For each appearance of the one-pixel test, a procedural tile of this `side` and the same tile shifted by one pixel.
+pub fn test_tiles(side: usize) -> Vec<[Vec<u8>; 2]> {
+    let pair = |(appearance, seed)| {
+        let phantom = Phantom::new(appearance, side + 1, seed);
+        [0, 1].map(|shift| phantom.tile(shift))
+    };
+    TEST_APPEARANCES.into_iter().zip(FIRST_TEST_SEED..).map(pair).collect()
 }
 
 /// A precision passes if its features differ from those of f32 by less than shifting the tile one pixel changes them.

@@ -3,6 +3,8 @@
 mod attention;
 mod inception;
 mod nasnet;
+mod onnx_file;
+mod preprocessing;
 mod resnet;
 mod scratch;
 mod tiny;
@@ -17,7 +19,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use attention::{HeadSpec, Projection};
-pub use transformer::{Pooling, Preprocessing, Transformer, TransformerConfig};
+pub use onnx_file::OnnxInterface;
+pub use preprocessing::Preprocessing;
+pub(crate) use preprocessing::check_normalisation;
+pub use transformer::{Pooling, Transformer, TransformerConfig};
 
 use crate::graph::{Graph, LeadingAxis, Value};
 use crate::{Error, Weights};
@@ -54,6 +59,8 @@ pub enum Architecture {
     Tiny,
     /// A vision transformer. It is only ever frozen, and has no name to be chosen by.
     Transformer(Transformer),
+    /// Whatever an ONNX file holds. To the engine it is an input with no layers.
+    Onnx(OnnxInterface),
 }
 
 use Architecture::{
@@ -95,6 +102,17 @@ impl Architecture {
             NasNetLarge => "nasnetalarge",
             Tiny => "tiny",
             Self::Transformer(_) => "transformer",
+            Self::Onnx(_) => "onnx",
+        }
+    }
+
+    /// How it prepares a tile of any side. Nothing for a convolutional network, which takes tiles as they come.
+    pub fn preprocessing(self) -> Option<Preprocessing> {
+        match self {
+            Self::Transformer(Transformer { preprocessing, .. }) | Self::Onnx(OnnxInterface { preprocessing, .. }) => {
+                Some(preprocessing)
+            }
+            _ => None,
         }
     }
 
@@ -104,13 +122,12 @@ impl Architecture {
             InceptionV3 | Xception => 299,
             NasNetLarge => 331,
             Vgg16Crop => 50,
-            Self::Transformer(transformer) => transformer.preprocessing.side,
-            _ => 224,
+            _ => self.preprocessing().map_or(224, |preprocessing| preprocessing.side),
         }
     }
 
     /// The sides that it takes. The least leaves a pixel for its last layer.
-    pub(crate) fn sides(self) -> RangeInclusive<usize> {
+    pub fn sides(self) -> RangeInclusive<usize> {
         match self {
             InceptionV3 => 75..=1024,
             ScratchCnn | Vgg16 | Vgg19 => 32..=1024,
@@ -121,9 +138,11 @@ impl Architecture {
 
     /// The mean and the deviation of red, green and blue that its published weights expect, on a scale of 0 to 1.
     pub fn normalisation(self) -> ([f32; 3], [f32; 3]) {
+        if let Some(Preprocessing { mean, std, .. }) = self.preprocessing() {
+            return (mean, std);
+        }
         match self {
             ScratchCnn => ([0.0; 3], [1.0; 3]),
-            Self::Transformer(Transformer { preprocessing, .. }) => (preprocessing.mean, preprocessing.std),
             InceptionV3 | Xception | NasNetLarge => ([0.5; 3], [0.5; 3]),
             _ => ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
         }
@@ -131,6 +150,9 @@ impl Architecture {
 
     /// How many numbers each tile gives.
     pub fn features(self) -> usize {
+        if let Self::Onnx(interface) = self {
+            return interface.features;
+        }
         let (graph, features) = self.graph(self.side());
         graph[features].shape.channels()
     }
@@ -181,8 +203,7 @@ impl Architecture {
 
     /// Adds an input of RGB tiles and the network, and returns its features.
     pub(crate) fn build(self, graph: &mut Graph, side: usize) -> Value {
-        // A transformer's tiles are brought to its own side first.
-        let side = if let Self::Transformer(_) = self { self.side() } else { side };
+        let side = self.preprocessing().map_or(side, |preprocessing| preprocessing.side);
         let image = graph.input(LeadingAxis::Items, &[side, side, 3]);
         let last = match self {
             ScratchCnn => scratch::scratch_cnn(graph, image),
@@ -199,6 +220,7 @@ impl Architecture {
             NasNetLarge => nasnet::nasnet_large(graph, image),
             Tiny => tiny::tiny(graph, image),
             Self::Transformer(transformer) => return transformer.build(graph, image),
+            Self::Onnx(_) => return image,
         };
         graph.global_mean(last)
     }
@@ -229,12 +251,14 @@ impl FromStr for Architecture {
 enum Stored {
     Name(String),
     Transformer(Transformer),
+    Onnx(OnnxInterface),
 }
 
 impl From<Architecture> for Stored {
     fn from(architecture: Architecture) -> Self {
         match architecture {
             Architecture::Transformer(transformer) => Self::Transformer(transformer),
+            Architecture::Onnx(interface) => Self::Onnx(interface),
             named => Self::Name(named.to_string()),
         }
     }
@@ -247,6 +271,7 @@ impl TryFrom<Stored> for Architecture {
         match stored {
             Stored::Name(name) => name.parse(),
             Stored::Transformer(transformer) => transformer.check().map(|()| Self::Transformer(transformer)),
+            Stored::Onnx(interface) => interface.check().map(|()| Self::Onnx(interface)),
         }
     }
 }

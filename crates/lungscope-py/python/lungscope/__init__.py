@@ -1,12 +1,13 @@
 """Lung cancer subtyping, from a sheet of labelled cases to a validated model and a diagnosis. For research use only.
 
-`tile`, `embed`, `train`, `evaluate`, `adapt`, `calibrate` and `diagnose` are the commands of those names, and write the
-same files. `Slide`, `encode` and `read_features` give their first steps as NumPy arrays. A `Recipe` sets the method.
+`tile`, `embed`, `train`, `evaluate`, `adapt`, `calibrate`, `diagnose` and `export` are the commands of those names, and
+write the same files. `Slide`, `encode` and `read_features` give their first steps as NumPy arrays. A `Recipe` sets the
+method.
 """
 
 from . import _native
 from ._arrays import Slide, Tiles, encode, read_coords, read_features
-from ._jobs import adapt, calibrate, diagnose, embed, evaluate, inspect, tile, train
+from ._jobs import adapt, calibrate, diagnose, embed, evaluate, export, inspect, tile, train
 from ._native import Error
 from ._results import Assessment, CasesFailed, Diagnosis, Embedded, Results, Tiled
 from ._settings import Machine, Recipe, Slurm
@@ -31,6 +32,7 @@ __all__ = [
     "embed",
     "encode",
     "evaluate",
+    "export",
     "inspect",
     "read_coords",
     "read_features",

@@ -133,6 +133,24 @@ def calibrate(
     return found
 
 
+def export(
+    source: PathLike,
+    output: PathLike,
+    *,
+    recipe: Recipe | PathLike | None = None,
+    encoder: PathLike | None = None,
+    portable: bool = False,
+    overwrite: bool = False,
+    **machine: Unpack[Machine],
+) -> str:
+    """Writes an encoder or a trained model as an ONNX file. Says what that takes and gives."""
+    given = dict(locals())
+    given["source"] = os.fspath(source)
+    given["recipe"] = None if recipe is None else as_recipe(recipe)
+    given["encoder"] = None if encoder is None else os.fspath(encoder)
+    return session(machine).export(given)
+
+
 def diagnose(
     model: PathLike,
     inputs: Inputs | Mapping[str, ArrayLike],
@@ -181,7 +199,6 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     def listed(value: Any) -> list[str]:
         return [os.fspath(item) for item in ([value] if isinstance(value, str | os.PathLike) else value)]
 
-    device = given["machine"].get("device", "auto")
     forms: dict[str, Callable[[Any], Any]] = {
         "inputs": listed,
         "by": listed,
@@ -189,7 +206,7 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
         "encoder": os.fspath,
         "seed_point": lambda point: ",".join(str(float(axis)) for axis in point),
         "series": str,
-        "slurm": lambda slurm: ([*PROGRAM, f"--device={device}"], listed(slurm.sbatch), slurm.tasks),
+        "slurm": lambda slurm: (PROGRAM, listed(slurm.sbatch), slurm.tasks),
     }
     if given.get("recipe", "") is None:
         given["recipe"] = "biopsy" if given["seed_point"] is None and given["seed"] is None else "ct"

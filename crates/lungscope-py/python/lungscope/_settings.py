@@ -13,8 +13,13 @@ from . import _native
 PathLike: TypeAlias = str | os.PathLike[str]
 Setting: TypeAlias = bool | int | float | str | Sequence[str]
 
-# Starts the command on a cluster's node. -P keeps a folder called lungscope from being taken for the package.
+# Starts the command on a cluster's node, or to try a device.
+# -P keeps a folder called lungscope from being taken for the package.
 PROGRAM = [sys.executable, "-P", "-m", "lungscope"]
+
+# ONNX Runtime reads this when it is loaded, by which time other threads may be reading the environment.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+_native.search_packages([folder for folder in sys.path if os.path.isabs(folder)])
 
 
 class Recipe(_native.Recipe):
@@ -100,4 +105,4 @@ def session(machine: Machine) -> _native.Session:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given = {name: value for name, value in machine.items() if name != "progress" and value is not None}
     options = [f"--{name}={os.fspath(own) if isinstance(own, os.PathLike) else own}" for name, own in given.items()]
-    return _native.Session(options, _Listener(machine.get("progress", True)))
+    return _native.Session(options, PROGRAM, _Listener(machine.get("progress", True)))

@@ -38,7 +38,13 @@ pub static COHORT: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn context(folder: &Path) -> Context<'static> {
-    Context { cache: folder.join("cache"), device: &*CPU, precision: Precision::F32, progress: &Silent }
+    Context {
+        cache: folder.join("cache"),
+        device: &*CPU,
+        precision: Precision::F32,
+        placement: Default::default(),
+        progress: &Silent,
+    }
 }
 
 /// Writes a slide of 3 × 2 tiles.

@@ -5,9 +5,13 @@ use std::path::PathBuf;
 use lungscope_nn::{Device, Precision};
 use rayon::prelude::*;
 
+use super::devices::Placement;
+
 /// A slide keeps every thread busy by itself, so only small files are worked on side by side.
 const BATCH_BYTES_PER_THREAD: u64 = 8 << 20;
 const BATCH_CASES_PER_THREAD: usize = 64;
+/// With a GPU, the tiles of these keep it busy while another slide's tissue is found or its file is written.
+const SLIDES_FOR_A_GPU: usize = 4;
 
 /// Hears how a job is going. It is called from worker threads.
 pub trait Progress: Sync {
@@ -47,10 +51,12 @@ pub(crate) trait Weighted {
 pub struct Context<'a> {
     /// The folder for features and encoder weights.
     pub cache: PathBuf,
-    /// What runs the networks.
+    /// What runs the networks on the CPU.
     pub device: &'a dyn Device,
-    /// The arithmetic of the encoder.
+    /// The arithmetic of an encoder there.
     pub precision: Precision,
+    /// Whether encoders run elsewhere.
+    pub placement: Placement,
     /// Where progress and notes go.
     pub progress: &'a dyn Progress,
 }
@@ -87,9 +93,10 @@ impl Context<'_> {
     ) {
         let weights: Vec<_> = indices.iter().map(|&index| cases[index].weight()).collect();
         self.stage(stage, weights.iter().sum(), || {
+            let fewest = if self.placement.uses_gpu() { SLIDES_FOR_A_GPU } else { 1 };
             let mut start = 0;
             while start < indices.len() {
-                let batch = &indices[start..start + batch_length(&weights[start..])];
+                let batch = &indices[start..indices.len().min(start + batch_length(&weights[start..]).max(fewest))];
                 let results: Vec<_> = batch.par_iter().with_max_len(1).map(|&index| work(&cases[index])).collect();
                 for (&index, result) in batch.iter().zip(results) {
                     done(index, result);
@@ -108,7 +115,7 @@ impl Context<'_> {
     }
 }
 
-/// How many of the next cases, which have these `weights`, to work on side by side. It is at least one.
+/// How many of the next cases, which have these `weights`, to work on side by side.
 fn batch_length(weights: &[u64]) -> usize {
     let threads = rayon::current_num_threads();
     let mut bytes = 0;
@@ -116,5 +123,5 @@ fn batch_length(weights: &[u64]) -> usize {
         bytes += weight;
         bytes <= BATCH_BYTES_PER_THREAD * threads as u64
     });
-    fitting.count().max(1)
+    fitting.count()
 }

@@ -1,89 +1,138 @@
-//! Which device runs the networks.
+//! Where encoders run, as a user names it. Everything else runs on the CPU.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use lungscope_nn::{Cpu, Cuda, Device, Precision};
+use lungscope_nn::Precision;
+use lungscope_onnx::{Installation, Provider};
 
-use crate::base::context::Progress;
-use crate::base::error::{Error, Result};
-
-/// A device as a user names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A value of `--device`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
-    /// The CPU, for as long as the GPU code has not been run on a real GPU.
+    /// The first device that agrees with the CPU and is faster, or else the CPU.
     Auto,
-    /// The CPU.
+    /// Our own engine. An ONNX file runs on ONNX Runtime's CPU provider.
+    #[default]
     Cpu,
-    /// The NVIDIA GPU with this number, or every GPU of the first one's model.
+    /// The best provider that works, on the GPU with this number or on every GPU of the first one's model.
+    Gpu(Option<usize>),
+    /// The same, through CUDA.
     Cuda(Option<usize>),
+    /// An Intel processor, through OpenVINO.
+    OpenVino,
+    /// ONNX Runtime's CPU provider, which checks an installation on any machine.
+    OnnxCpu,
+    /// The CPU, which takes from the cache the features that a GPU made.
+    FromGpu,
 }
 
 impl DeviceChoice {
-    /// Fails, with the cause and the remedy, if the device is not there or lacks the `precision`.
-    pub fn open(self, precision: Precision, progress: &dyn Progress) -> Result<Box<dyn Device>> {
-        let refuse = |message: &str| Err(Error::Request(message.into()));
-        match (self, precision) {
-            (Self::Cuda(_), Precision::Bf16 | Precision::Int8) => {
-                refuse(&format!("a GPU computes in f16 or f32, not {precision}. Leave out --precision"))
-            }
-            (Self::Cuda(_), _) => {
-                let cuda = self.cuda()?;
-                progress.note(&format!(
-                    "Encoding on {}. The GPU code is experimental, so each encoder must first agree with the CPU. \
-                     Heads, training and Grad-CAM run on the CPU.",
-                    cuda.gpus().join(", ")
-                ));
-                Ok(Box::new(cuda))
-            }
-            (_, Precision::F16) => refuse("f16 is for a GPU. Add --device cuda, or leave out --precision"),
-            _ => Ok(Box::new(cpu()?)),
+    const UNNUMBERED: [Self; 7] =
+        [Self::Auto, Self::Cpu, Self::Gpu(None), Self::Cuda(None), Self::OpenVino, Self::OnnxCpu, Self::FromGpu];
+
+    /// Whether it insists on a GPU.
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self, Self::Gpu(_) | Self::Cuda(_))
+    }
+
+    /// The device's number, if one was given.
+    pub(crate) fn number(self) -> Option<usize> {
+        if let Self::Gpu(number) | Self::Cuda(number) = self { number } else { None }
+    }
+
+    /// Whether it may use this provider in place of the CPU.
+    pub(crate) fn allows(self, provider: Provider) -> bool {
+        match self {
+            Self::Auto => provider != Provider::Cpu,
+            Self::Gpu(_) => provider.is_gpu(),
+            Self::Cuda(_) => provider == Provider::Cuda,
+            Self::OpenVino => provider == Provider::OpenVino,
+            Self::OnnxCpu => provider == Provider::Cpu,
+            Self::Cpu | Self::FromGpu => false,
         }
     }
 
-    /// Says so if `auto` leaves a GPU idle. Waking the driver can take a second, so it is for long jobs.
-    pub fn mention_idle_gpu(self, progress: &dyn Progress) {
-        if self == Self::Auto
-            && let Ok(gpus) = Cuda::visible_gpus()
-        {
-            progress.note(&format!("Using the CPU, not {}. --device cuda tries the experimental GPU code.", gpus[0]));
+    /// Whether the files of a provider that it allows are on this machine. It loads nothing.
+    pub(crate) fn is_installed(self) -> bool {
+        let mut allowed = Provider::ALL.into_iter().filter(|&provider| self.allows(provider));
+        Installation::find().is_some_and(|found| allowed.any(|provider| found.includes(provider)))
+    }
+
+    /// The packages go to a folder of their own, where NVIDIA's libraries cannot replace those of a user's PyTorch.
+    pub(crate) fn how_to_install(self) -> String {
+        let with = |packages: &str| format!("Run `pip install --target ~/.lungscope/onnxruntime {packages}`");
+        let nvidia = with("\"onnxruntime-gpu[cuda,cudnn]\"");
+        match self {
+            Self::Cuda(_) => nvidia,
+            Self::Gpu(_) | Self::Auto => {
+                format!("{nvidia} for NVIDIA's GPUs, or the same with `onnxruntime onnxruntime-ep-webgpu` for any")
+            }
+            Self::OpenVino => with("onnxruntime onnxruntime-ep-openvino"),
+            Self::Cpu | Self::OnnxCpu | Self::FromGpu => with("onnxruntime"),
         }
     }
-
-    /// The GPUs that it names, or else all that `cuda` would.
-    pub(crate) fn cuda(self) -> Result<Cuda> {
-        let number = if let Self::Cuda(number) = self { number } else { None };
-        Cuda::new(number, cpu()?).map_err(|cause| Error::Request(format!("cannot use a GPU: {cause}")))
-    }
-}
-
-fn cpu() -> Result<Cpu> {
-    Cpu::new().map_err(|cause| Error::Request(cause.to_string()))
 }
 
 impl FromStr for DeviceChoice {
     type Err = &'static str;
 
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name.to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(None)),
-            other => match other.strip_prefix("cuda:").map(str::parse) {
-                Some(Ok(number)) => Ok(Self::Cuda(Some(number))),
-                _ => Err("choose auto, cpu, cuda, or one card such as cuda:0"),
-            },
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, number) = text.split_once(':').map_or((text, None), |(name, number)| (name, Some(number.parse())));
+        let named = Self::UNNUMBERED.into_iter().find(|choice| choice.to_string().eq_ignore_ascii_case(name));
+        match (named, number) {
+            (Some(choice), None) => Ok(choice),
+            (Some(Self::Gpu(_)), Some(Ok(number))) => Ok(Self::Gpu(Some(number))),
+            (Some(Self::Cuda(_)), Some(Ok(number))) => Ok(Self::Cuda(Some(number))),
+            _ => Err("choose auto, cpu, gpu, one GPU such as gpu:0, cuda, openvino, onnx-cpu or from-gpu"),
         }
     }
 }
 
 impl fmt::Display for DeviceChoice {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Auto => out.write_str("auto"),
-            Self::Cpu => out.write_str("cpu"),
-            Self::Cuda(None) => out.write_str("cuda"),
-            Self::Cuda(Some(number)) => write!(out, "cuda:{number}"),
-        }
+        out.write_str(match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Gpu(_) => "gpu",
+            Self::Cuda(_) => "cuda",
+            Self::OpenVino => "openvino",
+            Self::OnnxCpu => "onnx-cpu",
+            Self::FromGpu => "from-gpu",
+        })?;
+        self.number().map_or(Ok(()), |number| write!(out, ":{number}"))
+    }
+}
+
+/// Where a job's encoders run. The default is the CPU.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    pub(crate) device: DeviceChoice,
+    /// As the user asked for it. The context's own is for the CPU, where a job may narrow it.
+    pub(crate) precision: Precision,
+    /// What starts the `lungscope` command. `Auto` tries devices in such a process, which may crash.
+    pub(crate) program: Vec<OsString>,
+    uses_gpu: Arc<AtomicBool>,
+}
+
+impl Placement {
+    /// Without a `program` that starts the `lungscope` command, [`DeviceChoice::Auto`] is the CPU.
+    pub fn new(device: DeviceChoice, precision: Precision, program: Vec<OsString>) -> Self {
+        Self { device, precision, program, uses_gpu: Arc::default() }
+    }
+
+    pub(crate) fn on(&self, device: DeviceChoice) -> Self {
+        Self { device, ..self.clone() }
+    }
+
+    /// Whether an encoder of this job has been opened on a GPU.
+    pub(crate) fn uses_gpu(&self) -> bool {
+        self.uses_gpu.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn record_gpu(&self) {
+        self.uses_gpu.store(true, Ordering::Relaxed);
     }
 }

@@ -5,13 +5,16 @@
 //! stops. It leaves its work where the job always looks first, in the cache or among the checkpoints, so the
 //! [`Coordinator`] that finishes the job gets the result of a local run.
 //!
-//! `dispatch` sees units through on [`Slurm`], and `manifest` holds the files by which it talks to its tasks.
+//! `dispatch` sees units through on [`Slurm`], with the `resources` that they need, while `watch` follows them.
+//! `manifest` holds the files by which it talks to its tasks.
 
 mod dispatch;
 mod manifest;
+mod resources;
 mod runner;
 mod shard;
 mod slurm;
+mod watch;
 
 use std::fmt;
 use std::str::FromStr;

@@ -5,8 +5,9 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Shard, Slurm, Stage, StageWork, Task, dispatch};
+use super::{Shard, Slurm, Stage, StageWork, Task, dispatch, resources};
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, Result};
 use crate::base::files::Lock;
 
@@ -37,8 +38,28 @@ pub(crate) trait Runner: Copy {
 pub(crate) enum Coordinator<'a> {
     /// It does every unit itself.
     Local,
-    /// It submits the units that are not ready, and waits for them.
-    Slurm(&'a Slurm),
+    /// It submits the units that are not ready, and waits for them. Its tasks encode on this device.
+    Slurm(&'a Slurm, DeviceChoice),
+}
+
+impl<'a> Coordinator<'a> {
+    /// The coordinator, and its context. It and all of its tasks must find the same features, so `auto` is settled here:
+    /// it means a GPU if the job books one, and otherwise the CPU. The coordinator itself needs no GPU.
+    pub fn on_slurm<'c>(slurm: &'a Slurm, context: &Context<'c>) -> (Self, Context<'c>) {
+        let gpu = DeviceChoice::Gpu(None);
+        let books_gpu = resources::books_gpu(&slurm.options);
+        let tasks = match context.placement.device {
+            DeviceChoice::Auto if books_gpu && gpu.is_installed() => gpu,
+            DeviceChoice::Auto => DeviceChoice::Cpu,
+            named => named,
+        };
+        if books_gpu && !tasks.is_gpu() {
+            let remedy = if gpu.is_installed() { "Give --device gpu".into() } else { gpu.how_to_install() };
+            context.progress.note(&format!("The tasks book GPUs, but will not use them. {remedy}."));
+        }
+        let own = if tasks.is_gpu() { DeviceChoice::FromGpu } else { tasks };
+        (Self::Slurm(slurm, tasks), Context { placement: context.placement.on(own), ..context.clone() })
+    }
 }
 
 impl Runner for Coordinator<'_> {
@@ -49,7 +70,7 @@ impl Runner for Coordinator<'_> {
     }
 
     fn distributes(self, _stage: Stage) -> bool {
-        matches!(self, Self::Slurm(_))
+        matches!(self, Self::Slurm(..))
     }
 
     fn run_stage<W: StageWork>(
@@ -62,10 +83,10 @@ impl Runner for Coordinator<'_> {
         let names = work.names();
         match self {
             Self::Local => work.work(&(0..names.len()).collect_vec(), &mut |_, outcome| done(outcome)),
-            Self::Slurm(slurm) => {
+            Self::Slurm(slurm, device) => {
                 let (ready, pending): (Vec<_>, Vec<_>) = (0..names.len()).partition(|&unit| work.is_ready(unit));
                 let pending = pending.into_iter().map(|unit| (unit, names[unit].clone())).collect();
-                let mut outcomes = dispatch::run(slurm, job, W::STAGE, pending, context)?;
+                let mut outcomes = dispatch::run(slurm, device, job, W::STAGE, pending, context)?;
                 work.work(&ready, &mut |unit, outcome| {
                     outcomes.insert(unit, outcome);
                 });

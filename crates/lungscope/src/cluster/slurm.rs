@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use itertools::Itertools;
+
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 
@@ -20,6 +24,21 @@ exec "$@" --threads "$SLURM_CPUS_ON_NODE" -- "$folder" "$SLURM_ARRAY_TASK_ID" >"
 pub(super) const COMPLETED: &str = "COMPLETED";
 const FINAL_STATES: [&str; 9] =
     [COMPLETED, "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"];
+
+/// Slurm's reasons for a pending task that no wait will change.
+const FINAL_REASONS: [&str; 11] = [
+    "AccountNotAllowed",
+    "BadConstraints",
+    "DependencyNeverSatisfied",
+    "InvalidAccount",
+    "InvalidQOS",
+    "MaxMemPerLimit",
+    "PartitionConfig",
+    "PartitionNodeLimit",
+    "PartitionTimeLimit",
+    "QOSNotAllowed",
+    "ReservationDeleted",
+];
 
 /// How to submit work to Slurm. The nodes must see the inputs, the output and the cache under the same paths.
 #[derive(Clone, Debug)]
@@ -50,6 +69,38 @@ impl Slurm {
     }
 }
 
+/// What Slurm says of one task.
+#[derive(Clone)]
+pub(super) struct TaskState {
+    pub state: String,
+    /// Why it is pending.
+    pub reason: String,
+}
+
+impl TaskState {
+    pub fn has_ended(&self) -> bool {
+        FINAL_STATES.contains(&self.state.as_str())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.state == "PENDING"
+    }
+
+    pub fn never_starts(&self) -> bool {
+        let reason = self.reason.as_str();
+        // Such as QOSMaxWallDurationPerJobLimit. A limit for each user lifts when their other jobs end.
+        let is_limit_of_job = reason.contains("PerJob") || reason.contains("PerNode") || reason.starts_with("QOSMin");
+        self.is_pending() && (FINAL_REASONS.contains(&reason) || is_limit_of_job)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.state.to_lowercase().replace('_', " "))?;
+        if self.is_pending() && self.reason != "None" { write!(out, " ({})", self.reason) } else { Ok(()) }
+    }
+}
+
 /// A submitted array. Dropping it cancels whatever is left of it.
 pub(super) struct Array {
     /// Options that pick it out. Its name is known even if `sbatch` is interrupted before it gives the number.
@@ -59,35 +110,46 @@ pub(super) struct Array {
 }
 
 impl Array {
-    /// Has `tasks` tasks do the manifest in `folder`, whose name is unique and becomes the array's.
-    pub fn submit(slurm: &Slurm, folder: &Path, tasks: usize, context: &Context) -> Result<Self> {
+    /// Has `tasks` tasks do the manifest in `folder`, whose name is unique and becomes the array's. They encode on
+    /// the `device`, and `resources` are further options for `sbatch`. The inner error is Slurm's refusal.
+    pub fn submit(
+        slurm: &Slurm,
+        resources: &[String],
+        device: DeviceChoice,
+        folder: &Path,
+        tasks: usize,
+        context: &Context,
+    ) -> Result<Result<Self, String>> {
         let script = folder.join("task.sh");
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         files::write(&script, SCRIPT)?;
         let mut array = Self { selection: vec![format!("--name={name}")], folder: folder.into(), id: String::new() };
         let mut sbatch = Command::new("sbatch");
         // Of two options that clash, the later holds.
-        sbatch.arg("--output=/dev/null").args(&slurm.options);
+        sbatch.arg("--output=/dev/null").args(resources).args(&slurm.options);
         sbatch.args(["--parsable", &format!("--job-name={name}"), &format!("--array=0-{}", tasks - 1)]);
-        sbatch.arg(script).arg(folder).args(&slurm.program).args([
-            "task",
-            "--precision",
-            &context.precision.to_string(),
-        ]);
+        let precision = if device == DeviceChoice::Cpu { context.precision } else { context.placement.precision };
+        sbatch.arg(script).arg(folder).args(&slurm.program).arg("task");
+        sbatch.args([format!("--device={device}"), format!("--precision={precision}")]);
         sbatch.arg("--cache").arg(std::path::absolute(&context.cache).reading(&context.cache)?);
-        let answer = output_of(&mut sbatch)?;
+        let answer = match answer_of(&mut sbatch)? {
+            Ok(answer) => answer,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let mut parts = answer.lines().last().unwrap_or_default().split(';');
         array.id = parts.next().unwrap_or_default().into();
         array.selection.extend(parts.map(|cluster| format!("--clusters={cluster}")));
-        Ok(array)
+        Ok(Ok(array))
     }
 
     /// The state of each task that Slurm still remembers.
-    pub fn states(&self) -> Result<HashMap<usize, String>> {
-        let options = ["--me", "--all", "--array", "--states=all", "--noheader", "--format=%K %T"];
+    pub fn states(&self) -> Result<HashMap<usize, TaskState>> {
+        let options = ["--me", "--all", "--array", "--states=all", "--noheader", "--format=%K %T %r"];
         let listing = output_of(without_defaults("squeue").args(options).args(&self.selection))?;
-        let state =
-            |line: &str| line.split_once(' ').and_then(|(task, state)| Some((task.parse().ok()?, state.into())));
+        let state = |line: &str| {
+            let (task, state, reason) = line.splitn(3, ' ').collect_tuple()?;
+            Some((task.parse().ok()?, TaskState { state: state.into(), reason: reason.into() }))
+        };
         Ok(listing.lines().filter_map(state).collect())
     }
 
@@ -102,10 +164,6 @@ impl Drop for Array {
     }
 }
 
-pub(super) fn has_ended(state: &str) -> bool {
-    FINAL_STATES.contains(&state)
-}
-
 /// A user's `SQUEUE_PARTITION`, say, would hide the array, and it would pass for finished.
 fn without_defaults(program: &str) -> Command {
     let mut command = Command::new(program);
@@ -116,13 +174,21 @@ fn without_defaults(program: &str) -> Command {
     command
 }
 
-fn output_of(command: &mut Command) -> Result<String> {
+pub(super) fn output_of(command: &mut Command) -> Result<String> {
+    answer_of(command)?.map_err(Error::Request)
+}
+
+/// Fails if the command cannot be run. The inner error is its own.
+fn answer_of(command: &mut Command) -> Result<Result<String, String>> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.stdin(Stdio::null()).output().map_err(|cause| {
         Error::Request(format!("{program} cannot be run: {cause}. Run this where Slurm is, or give --shard I/N"))
     })?;
     if !output.status.success() {
-        return Err(Error::Request(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim())));
+        return Ok(Err(format!(
+            "{program} failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim().lines().join("; ")
+        )));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into())
+    Ok(Ok(String::from_utf8_lossy(&output.stdout).into()))
 }

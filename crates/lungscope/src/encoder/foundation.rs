@@ -7,7 +7,7 @@ use lungscope_nn::{Architecture, Preprocessing, Transformer, TransformerConfig};
 use serde::{Deserialize, Serialize};
 
 use super::presets::{MPP, Preset};
-use super::{cache, hub};
+use super::{cache, frozen_only, hub};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
@@ -60,9 +60,9 @@ impl Location {
         let choice = &recipe.encoder;
         let preset = self.preset();
         let Description { mut transformer, sha256 } = self.cached_description(preset, context)?;
-        if !choice.pretrained || recipe.head.capabilities.trains_encoder {
-            return Err(self.refuse("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1"));
-        }
+        // The cached description may be of the time before this was a preset.
+        transformer.preprocessing = preset.and_then(|preset| preset.preprocessing).unwrap_or(transformer.preprocessing);
+        frozen_only(recipe).map_err(|cause| self.refuse(cause))?;
         transformer.pooling = choice.pooling.or(preset.map(|preset| preset.pooling)).unwrap_or(transformer.pooling);
         if let Some(side) = choice.side {
             let side = side as usize;
@@ -76,13 +76,15 @@ impl Location {
                 .progress
                 .note("encoder.input does not apply to a vision transformer; encoder.side sets what it sees.");
         }
-        if let Some(Preset { id, licence, tile, .. }) = preset {
+        if let Some(Preset { id, licence, tile, saw_tcga, .. }) = preset {
             let advice = if (recipe.tiles.size, recipe.tiles.mpp) == (*tile, MPP) {
                 String::new()
             } else {
                 format!(" It is meant for other tiles: --set tiles.size={tile} --set tiles.mpp={MPP}.")
             };
-            context.progress.note(&format!("The encoder is {id}, under {licence}.{advice}"));
+            let tcga =
+                if *saw_tcga { " It was pre-trained on TCGA, so a test on TCGA is no external one." } else { "" };
+            context.progress.note(&format!("The encoder is {id}, under {licence}.{advice}{tcga}"));
         }
         let name = if let Self::Hub(id) = self { id.clone() } else { format!("a local {transformer}") };
         Ok(EncoderIdentity { name, architecture: Architecture::Transformer(transformer), sha256, input })
@@ -125,7 +127,9 @@ impl Location {
 
     fn describe(&self, known: Option<Preprocessing>, context: &Context) -> Result<Description> {
         let refuse = |cause: &dyn std::fmt::Display| {
-            self.refuse(format!("{cause}. Give a ViT or a DINOv2, as timm or transformers saves it"))
+            self.refuse(format!(
+                "{cause}. Give a ViT or a DINOv2, as timm or transformers saves it, or export it to ONNX"
+            ))
         };
         let config = TransformerConfig::parse(&self.text(CONFIG, context)?).map_err(|cause| refuse(&cause))?;
         let preprocessor = if known.is_none() && config.has_preprocessor() {
@@ -154,33 +158,40 @@ impl Location {
             Self::Folder(folder) => read(folder),
             Self::Hub(id) => match hub::cached(id).and_then(|folder| read(&folder).ok()) {
                 Some(text) if is_whole(text.as_bytes()) => Ok(text),
-                _ => Ok(String::from_utf8_lossy(&hub::download(id, &[file], is_whole, REMEDY, context)?).into()),
+                _ => {
+                    let is_right =
+                        |download: &hub::Download| fs::read(&download.path).is_ok_and(|bytes| is_whole(&bytes));
+                    files::read_text(&hub::download(id, &[file], is_right, REMEDY, context)?.path, CONFIG_LIMIT_MB)
+                }
             },
         }
     }
 
     /// The weights file and its hash. Those in Hugging Face's own cache are not copied.
     fn weights(&self, context: &Context) -> Result<(Vec<u8>, String)> {
-        let bytes = match self {
+        match self {
             Self::Folder(folder) => {
                 let path = weights_in(folder)?;
                 let bytes = read_weights(&path)?;
-                if !cache::is_whole(&bytes) {
+                if !cache::is_whole(&path) {
                     let remedy = "Copy it again; a git clone needs `git lfs pull`";
                     return Err(Error::file(&path, format!("is cut short, or is not weights. {remedy}")));
                 }
-                bytes
+                cache::keep(&bytes, context).map(|sha256| (bytes, sha256))
             }
             Self::Hub(id) => {
-                let mut paths = hub::cached(id).into_iter().flat_map(cache::files_in);
-                if let Some(bytes) = paths.find_map(|path| fs::read(path).ok().filter(|bytes| cache::is_whole(bytes))) {
+                if let Some(path) =
+                    hub::cached(id).into_iter().flat_map(cache::files_in).find(|path| cache::is_whole(path))
+                {
+                    let bytes = read_weights(&path)?;
                     let sha256 = files::sha256(&bytes);
                     return Ok((bytes, sha256));
                 }
-                hub::download(id, &cache::FILE_NAMES, cache::is_whole, REMEDY, context)?
+                let is_whole = |download: &hub::Download| cache::is_whole(&download.path);
+                let download = hub::download(id, &cache::FILE_NAMES, is_whole, REMEDY, context)?;
+                Ok((read_weights(&cache::adopt(&download, context)?)?, download.sha256.clone()))
             }
-        };
-        cache::keep(&bytes, context).map(|sha256| (bytes, sha256))
+        }
     }
 
     fn refuse(&self, cause: impl std::fmt::Display) -> Error {

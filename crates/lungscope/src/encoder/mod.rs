@@ -1,22 +1,29 @@
 //! From an encoder's name to its identity, from that to its `weights`, and from those to a `prepared` encoder.
 
 mod cache;
+mod encoding;
 mod foundation;
 mod hub;
 mod identity;
 mod imagenet;
+mod normalisation;
+pub(crate) mod onnx;
 mod prepared;
 mod presets;
 mod weights;
 
 use std::path::Path;
 
+pub(crate) use cache::safetensors_metadata;
+pub(crate) use encoding::{Encoding, InFlight, why_unencoded};
 use foundation::Location;
 pub(crate) use identity::EncoderIdentity;
 use imagenet::RESNET50_SHA256;
 pub(crate) use imagenet::{RESNET50, named_architecture};
 use lungscope_nn::Architecture;
-pub(crate) use prepared::{load, prepare, spec};
+pub(crate) use onnx::export;
+pub(crate) use onnx::import::is_named as names_onnx_file;
+pub(crate) use prepared::{Unprepared, load, spec};
 pub(crate) use presets::canonical_name;
 pub(crate) use weights::{default_weights, fetch, hash};
 
@@ -31,6 +38,12 @@ pub(crate) const SEEDED: &str = "seeded";
 /// Says which encoder the recipe names. Its weights are then in the cache, so a local file need be named only once.
 pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIdentity> {
     let choice = &recipe.encoder;
+    if names_onnx_file(&choice.name) {
+        return onnx::import::identify(recipe, context);
+    }
+    if choice.normalisation.is_some() {
+        return Err(Error::Request("encoder.normalisation is for an ONNX file. Leave it out".into()));
+    }
     let name = recipe.encoder.name.to_lowercase();
     let identity = |name: &str, architecture, sha256| {
         let architecture = match architecture {
@@ -72,6 +85,14 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
     }
 }
 
+/// For an encoder that cannot be trained. Fails with the cause and the remedy.
+fn frozen_only(recipe: &Recipe) -> Result<(), &'static str> {
+    if !recipe.encoder.pretrained || recipe.head.capabilities.trains_encoder {
+        return Err("it can only be used frozen. Set encoder.pretrained=true and encoder.frozen=1");
+    }
+    Ok(())
+}
+
 /// An untrained encoder, whose weights come from a fixed seed.
 pub(crate) fn seeded(name: &str, architecture: Architecture, input: u32) -> EncoderIdentity {
     EncoderIdentity { name: name.into(), architecture, sha256: hash(&architecture.seeded_weights(0)), input }
@@ -80,6 +101,9 @@ pub(crate) fn seeded(name: &str, architecture: Architecture, input: u32) -> Enco
 /// Whether the encoder that the recipe names has the `needed` weights, which are then in the cache.
 pub(crate) fn supplies(recipe: &Recipe, needed: &EncoderIdentity, context: &Context) -> Result<bool> {
     let path = Path::new(&recipe.encoder.name);
+    if names_onnx_file(&recipe.encoder.name) {
+        return Ok(onnx::import::keep(path, context)? == needed.sha256);
+    }
     if !(matches!(needed.architecture, Architecture::Transformer(_)) && path.exists()) {
         return Ok(identify(recipe, context)?.sha256 == needed.sha256);
     }

@@ -1,37 +1,109 @@
-//! Makes an encoder ready to run on this machine, and caches it in that form.
+//! Makes an encoder ready to run where the user asked, and caches it in that form.
 
-use std::borrow::Borrow;
 use std::fmt::Display;
 use std::fs;
 
+use itertools::Itertools;
 use lungscope_nn::{Architecture, Encoder, EncoderSpec, Precision, Weights};
+use lungscope_onnx::{OnnxEncoder, Plan, Target};
 
-use super::{EncoderIdentity, fetch};
+use super::onnx::{self, auto, targets};
+use super::{EncoderIdentity, Encoding, fetch};
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 
-/// The encoder that `identity` names.
-pub(crate) fn load(identity: &EncoderIdentity, context: &Context) -> Result<Encoder> {
-    prepare(identity, context, || fetch(identity, context))
+/// An encoder before it is prepared. Preparing takes a while and is cached, so `weights` is seldom called.
+pub(crate) struct Unprepared<'a> {
+    pub identity: &'a EncoderIdentity,
+    pub weights: &'a dyn Fn() -> Result<Weights>,
+    pub context: &'a Context<'a>,
 }
 
-/// Preparing an encoder takes a while, so its prepared form is cached, and `weights` is seldom called.
-pub(crate) fn prepare<W: Borrow<Weights>>(
-    identity: &EncoderIdentity,
-    context: &Context,
-    weights: impl FnOnce() -> Result<W>,
-) -> Result<Encoder> {
-    let device = context.device;
-    let spec = spec(identity.architecture, identity.input, context.precision);
-    let key = files::sha256(format!("{} {}", identity.sha256, spec.cache_key(device)));
-    let prepared = context.cache.join("encoders").join(&key[..32]);
-    if let Some(encoder) = fs::read(&prepared).ok().and_then(|bytes| Encoder::from_bytes(device, &spec, &bytes).ok()) {
-        return Ok(encoder);
+/// The encoder that `identity` names.
+pub(crate) fn load(identity: &EncoderIdentity, context: &Context) -> Result<Encoding> {
+    Unprepared { identity, weights: &|| fetch(identity, context), context }.prepare()
+}
+
+impl Unprepared<'_> {
+    /// Fails if the device that was named is not there, cannot run it, or disagrees with the CPU.
+    pub fn prepare(&self) -> Result<Encoding> {
+        let placement = &self.context.placement;
+        let asked = placement.precision;
+        if self.is_onnx_file() && ![Precision::Auto, Precision::F32].contains(&asked) {
+            return Err(Error::Request("an ONNX file runs in the precision that it has. Leave out --precision".into()));
+        }
+        match placement.device {
+            DeviceChoice::Auto | DeviceChoice::Cpu if asked == Precision::F16 => {
+                Err(Error::Request("f16 is for a GPU. Add --device gpu, or leave out --precision".into()))
+            }
+            DeviceChoice::Auto => auto::prepare(self),
+            DeviceChoice::Cpu => self.on_cpu(),
+            DeviceChoice::FromGpu => Ok(self.on_cpu_in(Precision::F32)?.cached_as_on_gpu(asked)),
+            named => self.on_first_that_works(named),
+        }
     }
-    let encoder = Encoder::new(device, &spec, weights()?.borrow()).map_err(|cause| cannot_run(identity, cause))?;
-    files::write(&prepared, encoder.to_bytes())?;
-    Ok(encoder)
+
+    pub(super) fn is_onnx_file(&self) -> bool {
+        matches!(self.identity.architecture, Architecture::Onnx(_))
+    }
+
+    pub(super) fn spec(&self, precision: Precision) -> EncoderSpec {
+        spec(self.identity.architecture, self.identity.input, precision)
+    }
+
+    pub(super) fn on_cpu(&self) -> Result<Encoding> {
+        self.on_cpu_in(self.context.precision)
+    }
+
+    fn on_cpu_in(&self, precision: Precision) -> Result<Encoding> {
+        if self.is_onnx_file() {
+            let plan = onnx::plan(self, &Target::cpu())?;
+            return self.open(plan).map_err(|cause| cannot_run(self.identity, cause));
+        }
+        let Self { identity, context, .. } = self;
+        let device = context.device;
+        let spec = self.spec(precision);
+        let key = files::sha256(format!("{} {}", identity.sha256, spec.cache_key(device)));
+        let path = context.cache.join("encoders").join(&key[..32]);
+        if let Some(encoder) = fs::read(&path).ok().and_then(|bytes| Encoder::from_bytes(device, &spec, &bytes).ok()) {
+            return Ok(Encoding::of_engine(encoder));
+        }
+        let encoder = Encoder::new(device, &spec, &(self.weights)()?).map_err(|cause| cannot_run(identity, cause))?;
+        files::write(&path, encoder.to_bytes())?;
+        Ok(Encoding::of_engine(encoder))
+    }
+
+    fn on_first_that_works(&self, device: DeviceChoice) -> Result<Encoding> {
+        let context = self.context;
+        let mut failures = Vec::new();
+        for target in targets::named(device, context.placement.precision)? {
+            let plan = onnx::plan(self, &target)?;
+            match context.stage(&format!("Opening {target}"), 0, || self.open(plan)) {
+                Ok(encoding) => {
+                    let passed_over = failures.iter().map(|failure| format!(" Not on {failure}.")).join("");
+                    context.progress.note(&format!("Encoding on {target}.{passed_over}"));
+                    return Ok(encoding);
+                }
+                Err(cause) => failures.push(format!("{target}: {cause}")),
+            }
+        }
+        let is_reduced = ![Precision::Auto, Precision::F32].contains(&context.placement.precision);
+        let remedy = if is_reduced { "Leave out --precision" } else { "Give --device cpu" };
+        let name = &self.identity.name;
+        Err(Error::Request(format!("the encoder {name} cannot run on {}. {remedy}", failures.join("; nor on "))))
+    }
+
+    pub(super) fn open(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {
+        let is_gpu = plan.target.provider.is_gpu();
+        let encoding = Encoding::of_onnx(OnnxEncoder::open(plan)?, self.spec(Precision::F32).resizer());
+        if is_gpu {
+            self.context.placement.record_gpu();
+        }
+        encoding.mention_setback(self.context);
+        Ok(encoding)
+    }
 }
 
 pub(crate) fn spec(architecture: Architecture, input: u32, precision: Precision) -> EncoderSpec {

@@ -21,6 +21,9 @@ const REMEDY: &str =
 /// Exactly the weights that `identity` names.
 pub(crate) fn fetch(identity: &EncoderIdentity, context: &Context) -> Result<Weights> {
     let EncoderIdentity { name, sha256, architecture, .. } = identity;
+    if let Architecture::Onnx(_) = architecture {
+        return Err(cannot_run(identity, "an ONNX file can only be used frozen, and has no layers to look into"));
+    }
     if identity.is_seeded() {
         return Ok(architecture.seeded_weights(0));
     }
@@ -33,9 +36,8 @@ pub(crate) fn fetch(identity: &EncoderIdentity, context: &Context) -> Result<Wei
                 Architecture::Transformer(_) => (&cache::FILE_NAMES[..], foundation::REMEDY),
                 _ => (&cache::FILE_NAMES[..1], REMEDY),
             };
-            let bytes = hub::download(name, names, is_right, remedy, context)?;
-            cache::keep(&bytes, context)?;
-            bytes
+            let download = hub::download(name, names, |download| download.sha256 == *sha256, remedy, context)?;
+            foundation::read_weights(&cache::adopt(&download, context)?)?
         }
         None => {
             let remedy = "Give the file that it was trained with: --encoder FILE";
@@ -68,12 +70,14 @@ pub(super) fn hash_on_hub(id: &str, context: &Context) -> Result<String> {
     if let Ok(sha256) = fs::read_to_string(&record) {
         return Ok(sha256);
     }
-    let found = hub::cached(id).and_then(|folder| fs::read(folder.join(cache::FILE_NAMES[0])).ok());
-    let bytes = match found {
-        Some(bytes) if cache::is_whole(&bytes) => bytes,
-        _ => hub::download(id, &cache::FILE_NAMES[..1], cache::is_whole, REMEDY, context)?,
+    let sha256 = match hub::cached(id).map(|folder| folder.join(cache::FILE_NAMES[0])) {
+        Some(path) if cache::is_whole(&path) => cache::keep(&fs::read(&path).reading(&path)?, context)?,
+        _ => {
+            let is_whole = |download: &hub::Download| cache::is_whole(&download.path);
+            let download = hub::download(id, &cache::FILE_NAMES[..1], is_whole, REMEDY, context)?;
+            cache::adopt(&download, context).map(|_| download.sha256.clone())?
+        }
     };
-    let sha256 = cache::keep(&bytes, context)?;
     files::write(&record, &sha256)?;
     Ok(sha256)
 }
@@ -114,7 +118,7 @@ fn unknown_encoder(name: &Path) -> Error {
     let presets = presets::PRESETS.iter().map(|preset| preset.name.to_owned());
     let known = Architecture::ALL.iter().map(ToString::to_string).chain(presets).join(", ");
     let remedy = format!(
-        "Give one of {known}, a Hugging Face id such as {RESNET50}, or the path of a model's folder or weights"
+        "Give one of {known}, a Hugging Face id such as {RESNET50}, or the path of a model's folder, weights or ONNX file"
     );
     Error::Request(format!("there is no encoder \"{}\". {remedy}", name.display()))
 }

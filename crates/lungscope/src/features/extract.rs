@@ -5,19 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lungscope_nn::Encoder;
 use lungscope_nn::Weights;
-use rayon::prelude::*;
 
 use super::bag::Bag;
-use super::encoding::Encoding;
 use super::h5::Contents;
 use super::provenance::{FEATURES_FORMAT, FeatureSpec, Provenance};
 pub(crate) use super::writer::BagWriter;
 use crate::base::context::Context;
-use crate::base::error::{Error, FileContext, Result};
+use crate::base::error::{FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
+use crate::encoder::Encoding;
 use crate::features::cost;
 use crate::input::Source;
 use crate::input::facts::SlideFacts;
@@ -33,9 +31,9 @@ pub(crate) struct Extractor<'a> {
 
 impl<'a> Extractor<'a> {
     /// `encoder` is the one that `method` names.
-    pub fn new(method: FeatureSpec, encoder: Encoder, context: &'a Context) -> Result<Self> {
+    pub fn new(method: FeatureSpec, encoder: Encoding, context: &'a Context) -> Result<Self> {
         files::prepare_folder(&context.features_folder())?;
-        Ok(Self { context, method, encoder: Encoding::Whole(encoder) })
+        Ok(Self { context, method, encoder })
     }
 
     /// Takes the features from a named layer of the network that `method` names, whose `weights` these are.
@@ -81,14 +79,18 @@ impl<'a> Extractor<'a> {
 
     fn scan_bag(&self, case: &Case, lesion: &Lesion, weight: u64) -> Result<Bag> {
         let cached = self.cache_entry(case)?;
-        let bag = Bag::open(&cached).or_else(|_| self.encode_views(lesion, &cached))?;
+        let bag = Bag::open(&cached).or_else(|_| self.write_views(lesion, &cached))?;
         self.context.progress.advance(weight);
         Ok(bag)
     }
 
-    fn encode_views(&self, lesion: &Lesion, path: &Path) -> Result<Bag> {
-        let encode = |view| self.encode(&lesion.rgb(view, self.method.encoder.input));
-        let rows = (0..lesion.usable_views()).into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
+    /// The features of each usable view, one after another.
+    pub fn encode_views_of(&self, lesion: &Lesion) -> Result<Vec<f32>> {
+        self.encoder.encode_all(lesion.usable_views(), |view| Ok(lesion.rgb(view, self.method.encoder.input)))
+    }
+
+    fn write_views(&self, lesion: &Lesion, path: &Path) -> Result<Bag> {
+        let rows = self.encode_views_of(lesion)?;
         let provenance = self.provenance(Lesion::facts(&self.method.tiles), lesion.fingerprint.clone());
         let shape = [lesion.usable_views(), self.encoder.features()];
         let contents = Contents { grid: None, provenance: Some(&provenance) };
@@ -98,11 +100,11 @@ impl<'a> Extractor<'a> {
 
     /// The record that goes into the feature file of an input with this `fingerprint`.
     pub(super) fn provenance(&self, slide: SlideFacts, fingerprint: String) -> Provenance {
-        let (method, precision) = self.identity();
+        self.encoder.mention_setback(self.context);
         Provenance {
             format: FEATURES_FORMAT,
-            method: method.clone(),
-            precision,
+            method: self.method.clone(),
+            precision: self.encoder.arithmetic(),
             slide,
             fingerprint,
             appearance: Vec::new(),
@@ -118,20 +120,9 @@ impl<'a> Extractor<'a> {
         self.cache_entry(case).and_then(|path| Bag::open(&path)).is_ok()
     }
 
-    /// One tile's features. Fails only on a GPU.
-    pub fn encode(&self, pixels: &[u8]) -> Result<Vec<f32>> {
-        self.encoder.submit(pixels).wait().map_err(Error::engine)
-    }
-
-    /// All that decides a tile's features.
-    pub fn identity(&self) -> (&FeatureSpec, String) {
-        (&self.method, self.arithmetic())
-    }
-
-    /// The precision, and the GPU if there is one, since each model of GPU rounds in its own way.
-    fn arithmetic(&self) -> String {
-        let precision = self.encoder.precision();
-        self.encoder.gpu().map_or_else(|| precision.to_string(), |gpu| format!("{precision} on {gpu}"))
+    /// All that decides under which key a tile's features are cached.
+    pub fn identity(&self) -> (&FeatureSpec, &str) {
+        (&self.method, self.encoder.cache_key())
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -161,10 +152,9 @@ impl<'a> Extractor<'a> {
         files::check_space(&self.context.features_folder(), bytes)
     }
 
-    /// Extrapolates from the time of one tile. That says nothing on a GPU, where a whole batch takes as long as one tile
-    /// and decoding may be the slower step.
+    /// Extrapolates from the time of one tile. That says nothing where tiles go in batches.
     fn time_for(&self, tiles: usize) -> Option<Duration> {
-        if self.encoder.gpu().is_some() {
+        if self.encoder.is_batched() {
             return None;
         }
         let pixels = vec![128; 3 * self.method.encoder.input.pow(2) as usize];

@@ -19,6 +19,7 @@ use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
+use crate::encoder::why_unencoded;
 use crate::input::appearance::AppearanceSample;
 use crate::input::facts::SlideFacts;
 use crate::input::feature_file::coords::Coords;
@@ -158,7 +159,7 @@ fn encode_tiles(
     for batch in corners.chunks(BATCH) {
         let (readable, pending): (Vec<_>, Vec<_>) = batch.par_iter().filter_map(submit).unzip();
         let features = pending.into_iter().map(|row| row.wait()).collect::<Result<Vec<_>, _>>();
-        let features = features.map_err(|cause| Error::file(&case.path, cause))?;
+        let features = features.map_err(|cause| Error::file(&case.path, why_unencoded(cause)))?;
         rows.write_all(bytemuck::cast_slice(&features.concat())).writing(&folder)?;
         kept.extend(readable);
         extractor.context.progress.advance(weight * batch.len() as u64 / corners.len() as u64);

@@ -3,7 +3,6 @@
 pub(crate) mod bag;
 pub(crate) mod cost;
 pub(crate) mod coverage;
-mod encoding;
 pub(crate) mod extract;
 pub(crate) mod foreign;
 pub(crate) mod given;

@@ -1,12 +1,11 @@
 //! Writes a slide's bag while its tiles are being encoded.
 
-use std::collections::VecDeque;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
 use itertools::Itertools;
-use lungscope_nn::PendingFeatures;
+use lungscope_onnx::PendingFeatures;
 use lungscope_slide::Tile;
 use tempfile::SpooledTempFile;
 
@@ -16,6 +15,7 @@ use super::h5::Contents;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
+use crate::encoder::{InFlight, why_unencoded};
 use crate::input::facts::SlideFacts;
 use crate::input::positions::Positions;
 use crate::input::slide::TiledSlide;
@@ -31,8 +31,7 @@ pub(crate) struct BagWriter<'a> {
     pub(super) cached: PathBuf,
     /// The rows in the order in which they arrived, and the index of each one's tile.
     rows: Mutex<(SpooledTempFile, Vec<usize>)>,
-    /// The tiles that a GPU is still working on, oldest first.
-    pending: Mutex<VecDeque<(Tile, PendingFeatures)>>,
+    in_flight: InFlight<Tile>,
 }
 
 impl<'a> BagWriter<'a> {
@@ -40,29 +39,22 @@ impl<'a> BagWriter<'a> {
         let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
         let cached = extractor.cache_entry(case)?;
         let rows = Mutex::new((file, Vec::new()));
-        Ok(Self { extractor, case, cached, rows, pending: Mutex::default() })
+        Ok(Self { extractor, case, cached, rows, in_flight: InFlight::new() })
     }
 
     /// Adds a tile without waiting for a GPU, so that the thread can decode the next, and writes what is ready.
     pub(super) fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
-        let submitted = self.extractor.encoder.submit(pixels);
-        let mut ready = Vec::new();
-        let mut pending = self.pending.lock().expect("no thread panics while it writes");
-        pending.push_back((tile, submitted));
-        while pending.front_mut().is_some_and(|(_, oldest)| oldest.is_ready()) {
-            ready.extend(pending.pop_front());
-        }
-        drop(pending);
+        let ready = self.in_flight.exchange(tile, self.submit(pixels));
         ready.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))
     }
 
-    /// Adds a tile, and gives its features.
-    pub fn encode(&self, tile: Tile, pixels: &[u8]) -> Result<Vec<f32>> {
-        self.write(tile, self.extractor.encoder.submit(pixels))
+    pub fn submit(&self, pixels: &[u8]) -> PendingFeatures {
+        self.extractor.encoder.submit(pixels)
     }
 
-    fn write(&self, tile: Tile, row: PendingFeatures) -> Result<Vec<f32>> {
-        let row = row.wait().map_err(|cause| Error::file(&self.case.path, cause))?;
+    /// Adds a tile that was submitted, and gives its features.
+    pub fn write(&self, tile: Tile, row: PendingFeatures) -> Result<Vec<f32>> {
+        let row = row.wait().map_err(|cause| Error::file(&self.case.path, why_unencoded(cause)))?;
         let (rows, arrivals) = &mut *self.rows.lock().expect("no thread panics while it writes");
         arrivals.push(tile.index);
         rows.write_all(bytemuck::cast_slice(&row)).writing(&self.cached).map(|()| row)
@@ -70,8 +62,7 @@ impl<'a> BagWriter<'a> {
 
     /// Puts the rows in the slide's order. Only a whole slide goes into the cache; a part lasts as long as its bag.
     pub fn finish(self, slide: &TiledSlide, facts: SlideFacts, is_whole: bool) -> Result<Bag> {
-        let pending = std::mem::take(&mut *self.pending.lock().expect("no thread panics while it writes"));
-        pending.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))?;
+        self.in_flight.drain().into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))?;
         let Self { extractor, case, cached, rows, .. } = self;
         if extractor.cache_entry(case)? != cached {
             return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));

@@ -44,6 +44,10 @@ impl DescribedModel<'_> {
     /// The encoder's layers, followed by a classifier if a number of `classes` is given.
     pub(super) fn encoder_table(&self, classes: Option<usize>) -> Option<LayerTable> {
         let EncoderIdentity { architecture, input, .. } = self.encoder?;
+        // An ONNX file's layers are not known.
+        if let lungscope_nn::Architecture::Onnx(_) = architecture {
+            return None;
+        }
         let role = if classes.is_some() { "Network" } else { "Encoder" };
         Some(layer_table(format!("{role}: {architecture}"), architecture.summary(*input as usize, classes)))
     }

@@ -5,6 +5,7 @@ use std::any::Any;
 use lungscope_nn::Weights;
 
 use super::shared::columns::Columns;
+use super::shared::export::{ExportedScores, ModelExport};
 use super::tilewise::grad_cam::GradCam;
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
@@ -25,6 +26,9 @@ pub(crate) trait Predictor: Any + Send + Sync {
 
     /// Adds its weights to `tensors`, and gives the rest of it for the model file's header.
     fn save(&self, tensors: &mut Weights) -> serde_json::Value;
+
+    /// Adds the operators that give its probabilities for a whole case. Fails if it has no form in ONNX.
+    fn export(&self, export: &mut ModelExport) -> Result<ExportedScores>;
 
     /// Names and values that describe it in reports, given the number of its training patients.
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)>;

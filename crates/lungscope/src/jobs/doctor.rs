@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use lungscope_nn::{Cpu, Cuda, Precision};
+use lungscope_nn::{Cpu, Precision};
+use lungscope_onnx::{Installation, Provider, Target};
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::text::megabytes;
 use crate::encoder;
+use crate::encoder::onnx::probe;
 
 /// This machine and its cache. Where something is missing, its text gives the remedy.
 #[derive(Debug, Serialize)]
@@ -18,8 +21,9 @@ pub struct MachineDescription {
     instruction_sets: Vec<&'static str>,
     precisions: Vec<Precision>,
     threads: usize,
+    onnx_runtime: String,
+    /// Each device of each provider, or else what is missing.
     gpu: Vec<String>,
-    gpu_libraries: Vec<String>,
     openslide: String,
     cache: CacheDescription,
     /// Where each encoder's weights are.
@@ -39,28 +43,40 @@ pub fn doctor(context: &Context) -> MachineDescription {
         Some(path) => path.display().to_string(),
         None => "not here yet; they are downloaded on first use".into(),
     };
-    let gpus = Cuda::visible_gpus();
+    let runtime = Installation::find();
     MachineDescription {
         version: env!("CARGO_PKG_VERSION"),
         device: context.device.name(),
         instruction_sets: Cpu::all().iter().map(|cpu| cpu.isa().name()).collect(),
         precisions: context.device.precisions(),
         threads: rayon::current_num_threads(),
-        // Without a GPU the libraries are of no use, and they are slow to load.
-        gpu_libraries: if gpus.is_ok() { gpu_libraries() } else { Vec::new() },
-        gpu: gpus.unwrap_or_else(|cause| vec![format!("none: {cause}")]),
+        gpu: if runtime.is_some() { devices(context) } else { vec![no_gpu()] },
+        onnx_runtime: runtime.map_or("not installed".into(), |runtime| runtime.library.display().to_string()),
         openslide: lungscope_slide::openslide_version().unwrap_or_else(|remedy| remedy),
         cache: describe_cache(context),
         weights: BTreeMap::from([(encoder::RESNET50, weights)]),
     }
 }
 
-fn gpu_libraries() -> Vec<String> {
-    let libraries = Cuda::libraries().into_iter().map(|(name, version)| match version {
-        Ok(version) => format!("{name} {version}"),
-        Err(remedy) => format!("{name} is {remedy}"),
-    });
-    libraries.collect()
+fn devices(context: &Context) -> Vec<String> {
+    let (mut all, problems) = probe::devices(context).unwrap_or_else(|cause| (Vec::new(), vec![cause]));
+    all.retain(|target| target.provider != Provider::Cpu);
+    let describe = |target: &Target| {
+        let option =
+            if target.provider.is_gpu() { DeviceChoice::Gpu(Some(target.numbers[0])) } else { DeviceChoice::OpenVino };
+        format!("{option} ({target})")
+    };
+    let none = (!all.iter().any(|target| target.provider.is_gpu())).then(no_gpu);
+    none.into_iter().chain(all.iter().map(describe)).chain(problems).collect()
+}
+
+fn no_gpu() -> String {
+    let any = DeviceChoice::Gpu(None);
+    if any.is_installed() {
+        "none that a provider can use; check the driver".into()
+    } else {
+        format!("none, as no provider is installed. {}", any.how_to_install())
+    }
 }
 
 fn describe_cache(context: &Context) -> CacheDescription {

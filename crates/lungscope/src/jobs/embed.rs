@@ -54,7 +54,8 @@ impl Embed {
     ///
     /// Also fails if Slurm refuses the array, or if a task dies three times.
     pub fn run_on(&self, slurm: &Slurm, context: &Context, done: impl FnMut(Result<Tiled>)) -> Result<()> {
-        self.run_with(Coordinator::Slurm(slurm), context, done)
+        let (coordinator, context) = Coordinator::on_slurm(slurm, context);
+        self.run_with(coordinator, &context, done)
     }
 
     pub(super) fn run_with<R: Runner>(
@@ -147,7 +148,7 @@ impl StageWork for Slides<'_> {
     }
 
     fn work(&self, units: &[usize], done: &mut dyn FnMut(usize, Result<Tiled>)) {
-        let stage = format!("Encoding at {}", self.extractor.encoder.precision());
+        let stage = format!("Encoding at {}", self.extractor.encoder.arithmetic());
         self.context.for_some_cases(
             &stage,
             &self.cases,

@@ -8,6 +8,7 @@ pub(crate) mod diagnose;
 pub(crate) mod doctor;
 pub(crate) mod embed;
 pub(crate) mod evaluate;
+pub(crate) mod export;
 pub(crate) mod gpu_check;
 pub(crate) mod inspect;
 mod model_folder;

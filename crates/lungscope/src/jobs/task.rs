@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::embed::Embed;
 use super::train::Train;
 use crate::base::context::Context;
+use crate::base::devices::DeviceChoice;
 use crate::base::error::{Error, Result};
 use crate::cluster::{Task, Worker};
 
@@ -29,7 +30,8 @@ pub fn run_task(folder: &Path, index: usize, context: &Context) -> Result<()> {
         ClusterJob::Embed(job) => worker.run(|worker| job.run_with(worker, context, drop)),
         ClusterJob::Train(job) => {
             // The coordinator would not find features of another precision, and would make them all again itself.
-            if context.precision == Precision::Auto && context.device.precisions() != task.precisions {
+            let is_chosen_here = context.placement.device == DeviceChoice::Cpu && context.precision == Precision::Auto;
+            if is_chosen_here && context.device.precisions() != task.precisions {
                 let remedy = "Give --precision f32, or run the command itself on such a node";
                 return Err(Error::Request(format!("this node's processor is unlike the submitter's. {remedy}")));
             }

@@ -72,17 +72,21 @@ pub(super) fn read_until(
     while batch > 0 && so_far.read < order.len() {
         let began = Instant::now();
         let tiles = &order[so_far.read..order.len().min(so_far.read + batch)];
-        let rows = Mutex::new((vec![Vec::new(); writers.head.len()], Vec::new()));
+        let submitted = Mutex::new(Vec::new());
         dropped.extend(slide.read_some(tiles, |tile, pixels| {
-            let features = writers.as_ref().try_map(|writer| writer.encode(tile, pixels))?;
-            let (rows, ood_rows) = &mut *rows.lock().expect("no thread panics with the rows");
-            ood_rows.extend(features.for_ood());
-            izip!(rows, features.head).for_each(|(rows, features)| rows.extend(features));
+            let pending = writers.as_ref().try_map(|writer| Ok((writer, writer.submit(pixels))))?;
+            submitted.lock().expect("no thread panics with the tiles").push((tile, pending));
             Ok(())
         })?);
+        let mut rows = vec![Vec::new(); writers.head.len()];
+        let mut ood_rows = Vec::new();
+        for (tile, pending) in submitted.into_inner().expect("no thread panics with the tiles") {
+            let features = pending.try_map(|(writer, row)| writer.write(tile, row))?;
+            ood_rows.extend(features.for_ood());
+            izip!(&mut rows, features.head).for_each(|(rows, features)| rows.extend(features));
+        }
         so_far.read += tiles.len();
         let encoded = Instant::now();
-        let (rows, ood_rows) = rows.into_inner().expect("no thread panics with the rows");
         if !rows[0].is_empty() {
             for (encoder, extractor, rows) in izip!(0.., &extractors.head, &rows) {
                 prediction.push(encoder, extractor.encoder.features(), rows);

@@ -68,7 +68,7 @@ impl Model {
     }
 
     /// Puts the local copy of its encoder's weights that `name` gives into the cache, where they will then be found.
-    pub(super) fn adopt_weights(&self, name: &str, context: &Context) -> Result<()> {
+    pub fn adopt_weights(&self, name: &str, context: &Context) -> Result<()> {
         let needed = match &self.feature_spec {
             Some(spec) if !self.predictor.holds_encoder_weights() => &spec.encoder,
             _ => return Err(Error::Request("this model needs no encoder's weights. Leave out --encoder".into())),

@@ -102,6 +102,12 @@ impl Model {
         files::write(path, file.to_safetensors().writing(path)?)
     }
 
+    /// Whether `path` is a model's file or folder, and not an encoder's.
+    pub fn is_at(path: &Path) -> bool {
+        let file = if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
+        crate::encoder::safetensors_metadata(&file).is_some_and(|metadata| metadata.contains_key(METADATA_KEY))
+    }
+
     /// Opens a model file, or the one in a folder that `train` wrote, with its training patients if they lie beside it.
     pub fn open(path: &Path, device: &dyn Device) -> Result<Self> {
         let path = &if path.is_dir() { path.join(FILE_NAME) } else { path.into() };

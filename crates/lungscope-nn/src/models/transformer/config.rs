@@ -120,6 +120,8 @@ impl TransformerConfig {
 
 /// For a name such as `vit_large_patch14_reg4_dinov2`. Any other word in it stands for another design.
 fn timm_heads(name: &str) -> Option<usize> {
+    // The makers of GigaPath-Flash register a small DINOv2 under a name of their own.
+    let name = if name == "gigapath_tile_enc_dinov2s" { "vit_small_patch16_dinov2" } else { name };
     let mut words = name.split('.').next()?.split('_');
     let family = words.next()?;
     let size = words.next()?;

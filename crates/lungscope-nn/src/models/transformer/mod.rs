@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 pub use config::TransformerConfig;
 
+use super::Preprocessing;
 use crate::Error;
 use crate::error::check_range;
 use crate::graph::{Graph, Kernel, Value};
-use crate::resample::{Interpolation, Resizer};
 
 /// All that decides a vision transformer's features, but for its weights.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,35 +57,9 @@ pub enum Pooling {
     ClassAndMean,
 }
 
-/// A tile is resized, cropped and normalised.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Preprocessing {
-    /// The side to which a tile is resized.
-    pub resized: usize,
-    /// How.
-    pub interpolation: Interpolation,
-    /// Pixels then left out at the top and at the left.
-    pub margin: usize,
-    /// The side of what is kept, which the network sees.
-    pub side: usize,
-    /// Subtracted from red, green and blue, on a scale of 0 to 1.
-    pub mean: [f32; 3],
-    /// What they are then divided by.
-    pub std: [f32; 3],
-}
-
-impl Preprocessing {
-    /// For tiles of some `side`.
-    pub(crate) fn resizer(&self, side: usize) -> Resizer {
-        Resizer::new(self.interpolation, side, self.resized, self.margin..self.margin + self.side)
-    }
-}
-
 impl Transformer {
     /// Fails if a size is beyond its limits, which every published model is well within.
     pub fn check(&self) -> Result<(), Error> {
-        let Preprocessing { resized, margin, side, .. } = self.preprocessing;
         check_range("the transformer's width", self.width, 8..=4096)?;
         check_range("the transformer's depth", self.depth, 1..=64)?;
         check_range("the transformer's number of heads", self.heads, 1..=self.width)?;
@@ -93,9 +67,7 @@ impl Transformer {
         check_range("the transformer's patch size", self.patch, 2..=64)?;
         check_range("the transformer's number of registers", self.registers, 0..=64)?;
         check_range("the transformer's epsilon", self.epsilon, 1e-20..=0.1)?;
-        check_range("the side that the transformer sees", side, self.patch..=1024.min(64 * self.patch))?;
-        check_range("the side of a tile before it is cropped", resized, side..=2048)?;
-        check_range("the margin of the crop", margin, 0..=resized - side)?;
+        self.preprocessing.check(self.patch..=1024.min(64 * self.patch))?;
         if self.width.is_multiple_of(2 * self.heads) {
             return Ok(());
         }

@@ -44,11 +44,20 @@ impl Lock {
 
     /// For a job that adds to the folder's results, and so can take its turn.
     pub fn folder_when_free(folder: &Path, context: &Context) -> Result<Self> {
-        let attempt = || Self::attempt(&folder.join(FOLDER_LOCK), Access::Exclusive).writing(folder);
+        Self::in_turn(&folder.join(FOLDER_LOCK), folder, context)
+    }
+
+    /// The same for a file that another job may take long to make.
+    pub fn file_once_released(path: &Path, context: &Context) -> Result<Self> {
+        Self::in_turn(&lock_of_file(path), path, context)
+    }
+
+    fn in_turn(lock: &Path, guarded: &Path, context: &Context) -> Result<Self> {
+        let attempt = || Self::attempt(lock, Access::Exclusive).writing(guarded);
         if let Some(lock) = attempt()? {
             return Ok(lock);
         }
-        context.progress.note(&format!("{} is in use by another job. Waiting for it to end.", folder.display()));
+        context.progress.note(&format!("{} is in use by another job. Waiting for it to end.", guarded.display()));
         context.stage("Waiting for the other job", 1, || {
             // Progress is where a job can be stopped.
             wait_for(|| attempt().inspect(|_| context.progress.advance(0)))

@@ -5,7 +5,7 @@ mod identity;
 mod lock;
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 pub(crate) use draft::{Draft, prepare_folder, scratch_in};
@@ -32,6 +32,17 @@ pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+pub(crate) fn sha256_of_file(path: &Path) -> Result<String> {
+    let mut file = io::BufReader::with_capacity(1 << 20, File::open(path).reading(path)?);
+    let mut hash = Sha256::new();
+    while let bytes @ [_, ..] = file.fill_buf().reading(path)? {
+        hash.update(bytes);
+        let count = bytes.len();
+        file.consume(count);
+    }
+    Ok(hex::encode(hash.finalize()))
 }
 
 /// A file name that changes with any part of `key`.

@@ -6,6 +6,7 @@ mod calibration;
 mod checkpoint;
 mod dilution;
 mod discriminant;
+mod export;
 mod fit;
 mod member;
 mod methods;

@@ -8,8 +8,10 @@ use lungscope_nn::{AttentionHead, AttentionPool, Device, HeadSpec, TileAttention
 use rayon::prelude::*;
 
 use super::discriminant::weighted_sum;
+use crate::base::error::Result;
 use crate::base::probability::{calibrated, mean, softmax};
 use crate::base::text::counted;
+use crate::heads::shared::export::{ExportedScores, ModelExport};
 use crate::heads::shared::fusion::Fusion;
 use crate::heads::shared::linear_layer::LinearLayer;
 use crate::heads::shared::scaling::Scaling;
@@ -17,7 +19,7 @@ use crate::heads::{Predictor, RunningPrediction, Scores, TileView};
 use crate::recipe::tree::Classes;
 
 /// The log weight of a benign tile in a decision between tumours. It counts only if no tile leans to tumour.
-const BENIGN_LOG_WEIGHT: f32 = -30.0;
+pub(super) const BENIGN_LOG_WEIGHT: f32 = -30.0;
 
 pub(super) struct AttentionPredictor {
     pub folds: Vec<Arc<FoldModel>>,
@@ -119,6 +121,10 @@ impl Predictor for AttentionPredictor {
 
     fn save(&self, tensors: &mut Weights) -> serde_json::Value {
         super::save::save(self, tensors)
+    }
+
+    fn export(&self, export: &mut ModelExport) -> Result<ExportedScores> {
+        super::export::export(self, export)
     }
 
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {
@@ -289,9 +295,13 @@ impl<'a> FoldPooling<'a> {
 
 /// Each tile's log weight among tumour tiles, from its branch probabilities at the first decision.
 fn tumour_log_weights(tiles: &[Vec<f64>], classes: &Classes) -> Vec<f32> {
-    let branches = classes.decisions[0].branches.iter();
-    let benign =
-        branches.positions(|branch| !branch.leaves.iter().any(|&class| classes.is_tumour(class))).collect_vec();
+    let benign = benign_branches(classes);
     let is_benign = |tile: &[f64]| benign.iter().map(|&branch| tile[branch]).sum::<f64>() >= 0.5;
     tiles.iter().map(|tile| if is_benign(tile) { BENIGN_LOG_WEIGHT } else { 0.0 }).collect()
+}
+
+/// Those of the first decision.
+pub(super) fn benign_branches(classes: &Classes) -> Vec<usize> {
+    let branches = classes.decisions[0].branches.iter();
+    branches.positions(|branch| !branch.leaves.iter().any(|&class| classes.is_tumour(class))).collect()
 }

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::ClassicalConfig;
 use crate::base::context::Context;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::probability::{calibrated, mean};
 use crate::base::text::counted;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::heads::shared::columns::Columns;
+use crate::heads::shared::export::{ExportedScores, ModelExport};
 use crate::heads::shared::scaling::RunningMoments;
 use crate::heads::tilewise::NetworkEncoder;
 use crate::heads::{Predictor, RunningPrediction, Scores};
@@ -121,6 +122,12 @@ impl Predictor for ClassicalPredictor {
 
     fn save(&self, tensors: &mut Weights) -> serde_json::Value {
         super::save::save(self, tensors)
+    }
+
+    fn export(&self, _export: &mut ModelExport) -> Result<ExportedScores> {
+        Err(Error::Request(
+            "a classical model cannot be written as ONNX. Export its encoder, or train with head.kind=mean".into(),
+        ))
     }
 
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {

@@ -128,16 +128,17 @@ impl LinearHeadTrainer<'_> {
 
 /// The features of a store's tiles, which it may hold already.
 fn encode_store(store: &TileStore, extractor: &Extractor) -> Result<Vec<f32>> {
+    let tiles = store.classes().len();
+    if !store.holds_features {
+        return extractor.encoder.encode_all(tiles, |tile| {
+            let mut rgb = vec![0; store.tile_bytes()];
+            store.read(tile, &mut rgb).map(|()| rgb)
+        });
+    }
     let width = extractor.encoder.features();
-    let mut rows = vec![0.0; store.classes().len() * width];
-    let encode = |rgb: &mut Vec<u8>, (tile, row): (usize, &mut [f32])| {
-        if store.holds_features {
-            return store.read(tile, bytemuck::cast_slice_mut(row));
-        }
-        store.read(tile, rgb)?;
-        row.copy_from_slice(&extractor.encode(rgb)?);
-        Ok(())
-    };
-    rows.par_chunks_mut(width).enumerate().try_for_each_init(|| vec![0; store.tile_bytes()], encode)?;
+    let mut rows = vec![0.0; tiles * width];
+    rows.par_chunks_mut(width)
+        .enumerate()
+        .try_for_each(|(tile, row)| store.read(tile, bytemuck::cast_slice_mut(row)))?;
     Ok(rows)
 }

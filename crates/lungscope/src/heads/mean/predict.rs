@@ -5,9 +5,11 @@ use lungscope_nn::Weights;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::Result;
 use crate::base::probability::{calibrated, mean};
 use crate::base::text::counted;
 use crate::cohort::split::EnsembleSize;
+use crate::heads::shared::export::{self, ExportedScores, ModelExport};
 use crate::heads::shared::fusion::Fusion;
 use crate::heads::shared::linear_layer::LinearLayer;
 use crate::heads::shared::scaling::RunningMoments;
@@ -136,6 +138,21 @@ impl Predictor for MeanPredictor {
             folds.push(headers);
         }
         to_header(Header { folds })
+    }
+
+    fn export(&self, export: &mut ModelExport) -> Result<ExportedScores> {
+        let features = export.frozen_features();
+        let mean = export.graph.reduce("ReduceMean", &features, 0);
+        let mut decide = |decision: &DecisionModel| {
+            let extras = decision.fusion.export(export);
+            let graph = &mut export.graph;
+            let inputs = graph.along("Concat", &[&mean].into_iter().chain(&extras).collect_vec(), -1);
+            let logits = decision.average.export(&inputs, decision.average.inputs(), graph);
+            export::calibrated(&logits, decision.temperature, graph)
+        };
+        let by_fold = self.folds.iter().map(|fold| fold.decisions.iter().map(&mut decide).collect()).collect_vec();
+        let case = export::leaf_probabilities(&by_fold, &self.classes, &mut export.graph);
+        Ok(ExportedScores { case: Some(case), tiles: None })
     }
 
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {

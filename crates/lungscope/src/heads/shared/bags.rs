@@ -147,6 +147,7 @@ mod tests {
             cache: folder.path().into(),
             device: &device,
             precision: Default::default(),
+            placement: Default::default(),
             progress: &crate::base::context::Silent,
         };
 

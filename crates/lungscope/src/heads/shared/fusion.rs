@@ -4,8 +4,10 @@
 //! a value is never measured looks like the average case, and being missing tells the classifier nothing.
 
 use itertools::Itertools;
+use lungscope_nn::{OnnxElement, OnnxValue};
 use serde::{Deserialize, Serialize};
 
+use super::export::ModelExport;
 use super::scaling::mean_and_variance;
 use crate::cohort::markers::MarkerValues;
 use crate::recipe::{Marker, MarkerKind};
@@ -85,5 +87,33 @@ impl Fusion {
             Some(self.gain * ((form.of((*values.get(marker)?)?) - mean) / deviation).clamp(-REACH, REACH))
         };
         self.inputs.iter().map(|input| extra(input).unwrap_or(0.0) as f32).collect()
+    }
+
+    /// Adds [`Self::extras`] to a graph, each as 1 × 1. There a missing marker is NaN.
+    pub fn export(&self, export: &mut ModelExport) -> Vec<OnnxValue> {
+        let extra = |&Input { marker, form, mean, deviation }: &Input| {
+            let value = export.marker(marker);
+            let graph = &mut export.graph;
+            let mut extra = match form {
+                Form::Logarithm => {
+                    let positive = graph.with_scalar("Max", &value, LOWEST_MARKER);
+                    graph.op("Log", &[&positive])
+                }
+                Form::Plain => value.clone(),
+                Form::Is(category) => {
+                    let is_equal = graph.with_scalar("Equal", &value, category as f64);
+                    graph.cast(&is_equal, OnnxElement::F32)
+                }
+            };
+            for (operator, scalar) in
+                [("Sub", mean), ("Div", deviation), ("Max", -REACH), ("Min", REACH), ("Mul", self.gain)]
+            {
+                extra = graph.with_scalar(operator, &extra, scalar);
+            }
+            let is_missing = graph.op("IsNaN", &[&value]);
+            let zero = graph.constant(&[], &[0.0]);
+            graph.op("Where", &[&is_missing, &zero, &extra])
+        };
+        self.inputs.iter().map(extra).collect()
     }
 }

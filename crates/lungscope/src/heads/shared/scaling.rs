@@ -2,7 +2,7 @@
 
 use crate::heads::storage::{Damage, StoredHead, add_tensor};
 use itertools::izip;
-use lungscope_nn::Weights;
+use lungscope_nn::{OnnxGraph, OnnxValue, Weights};
 
 use crate::base::error::Result;
 use crate::features::bag::Bag;
@@ -93,6 +93,13 @@ impl Scaling {
     pub fn load(stored: &StoredHead, prefix: &str) -> Result<Self, Damage> {
         let tensor = |name| stored.tensor(&format!("{prefix}{name}"), &[stored.width]);
         Ok(Self { mean: tensor("mean")?, gain: tensor("gain")? })
+    }
+
+    /// Adds [`Self::apply`] to a graph.
+    pub fn export(&self, rows: &OnnxValue, graph: &mut OnnxGraph) -> OnnxValue {
+        let [mean, gain] = [&self.mean, &self.gain].map(|values| graph.constant(&[values.len()], values));
+        let centred = graph.op("Sub", &[rows, &mean]);
+        graph.op("Mul", &[&centred, &gain])
     }
 
     pub fn apply(&self, rows: &mut [f32]) {

@@ -178,7 +178,9 @@ impl NetworkTraining<'_> {
         let buffer = || vec![0; self.tile_bytes()];
         let logits = self.plan.validation.par_iter().map_init(buffer, |rgb, sample| {
             sample.store.read(sample.tile, rgb)?;
-            Ok(layer.logits(&encoder.submit(rgb).wait().map_err(training_failed)?))
+            let mut features = vec![0.0; encoder.features()];
+            encoder.encode(rgb, &mut features);
+            Ok(layer.logits(&features))
         });
         logits.collect()
     }

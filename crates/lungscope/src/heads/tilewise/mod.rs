@@ -3,6 +3,7 @@
 
 mod dataset;
 mod epochs;
+mod export;
 pub(crate) mod grad_cam;
 mod methods;
 mod overlap;

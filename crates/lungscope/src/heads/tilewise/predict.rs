@@ -12,10 +12,11 @@ use crate::base::error::Result;
 use crate::base::probability::{calibrated, mean};
 use crate::base::text::counted;
 use crate::cohort::split::EnsembleSize;
-use crate::encoder;
+use crate::encoder::{self, Unprepared};
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::features::provenance::FeatureSpec;
+use crate::heads::shared::export::{ExportedScores, ModelExport};
 use crate::heads::shared::linear_layer::LinearLayer;
 use crate::heads::{Predictor, RunningPrediction, Scores, TileClasses, TileView, vote};
 use crate::recipe::tree::Classes;
@@ -39,7 +40,8 @@ impl NetworkEncoder {
     }
 
     pub fn extractor<'a>(&self, context: &'a Context) -> Result<Extractor<'a>> {
-        let encoder = encoder::prepare(&self.spec.encoder, context, || self.fetch_weights(context))?;
+        let weights = || self.fetch_weights(context).map(Arc::unwrap_or_clone);
+        let encoder = Unprepared { identity: &self.spec.encoder, weights: &weights, context }.prepare()?;
         Extractor::new(self.spec.clone(), encoder, context)
     }
 }
@@ -77,8 +79,8 @@ pub(crate) struct TilePredictor {
     pub(super) networks: Vec<Network>,
     ensemble: EnsembleSize,
     pub(super) classes: Classes,
-    patterns: Option<Patterns>,
-    is_for_ct: bool,
+    pub(super) patterns: Option<Patterns>,
+    pub(super) is_for_ct: bool,
 }
 
 impl TilePredictor {
@@ -120,6 +122,10 @@ impl Predictor for TilePredictor {
 
     fn save(&self, tensors: &mut Weights) -> serde_json::Value {
         super::save::save(self, tensors)
+    }
+
+    fn export(&self, export: &mut ModelExport) -> Result<ExportedScores> {
+        super::export::export(self, export)
     }
 
     fn describe(&self, patients: usize) -> Vec<(&'static str, String)> {

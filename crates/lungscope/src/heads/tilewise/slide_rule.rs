@@ -13,16 +13,16 @@ const SMALL_TUMOUR: f64 = 0.04;
 /// Otherwise the threshold is at most this multiple of the highest share in a benign slide.
 const CLEARANCE: f64 = 1.5;
 /// Tumour shares are held this far from 0 and 1, which have no odds.
-const LEAST_SHARE: f64 = 1e-4;
+pub(super) const LEAST_SHARE: f64 = 1e-4;
 /// The weight of the mean tumour probability in a slide's tumour share. It ranks the slides that have no tumour tile.
-const SOFT_PART: f64 = 0.05;
+pub(super) const SOFT_PART: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct SlideRule {
     /// The share of tumour tiles at which tumour and benign are equally likely.
     pub threshold: f64,
-    tumour_temperature: f64,
-    subtype_temperature: f64,
+    pub(super) tumour_temperature: f64,
+    pub(super) subtype_temperature: f64,
 }
 
 /// What a slide's tiles add up to.
@@ -69,7 +69,7 @@ impl SlideSummary {
     }
 }
 
-fn log_odds(share: f64) -> f64 {
+pub(super) fn log_odds(share: f64) -> f64 {
     let share = share.clamp(LEAST_SHARE, 1.0 - LEAST_SHARE);
     (share / (1.0 - share)).ln()
 }

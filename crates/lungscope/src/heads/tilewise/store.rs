@@ -12,16 +12,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use itertools::{Itertools, izip};
+use lungscope_onnx::PendingFeatures;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::overlap;
 use crate::base::context::Context;
-use crate::base::error::{FileContext, Result};
+use crate::base::error::{Error, FileContext, Result};
 use crate::base::files::{self, Draft};
 use crate::base::sampling::spread;
 use crate::cohort::Case;
 use crate::cohort::annotations::labels::TileLabels;
+use crate::encoder::{InFlight, why_unencoded};
 use crate::features::extract::Extractor;
 use crate::input::positions::Positions;
 use crate::input::scans::Lesion;
@@ -125,12 +127,15 @@ impl StoreRequest<'_> {
         if let Some(class) = self.classes.tree.find(&self.case.label).and_then(|label| self.classes.leaf_of(label)) {
             index.tiles.extend((0..lesion.usable_views() as u64).map(|slot| StoredTile { class, slot, overlap: 0 }));
         }
-        let bytes = |view| {
-            let pixels = lesion.rgb(view, self.recipe.encoder.input);
-            let features = self.frozen.map(|extractor| extractor.encode(&pixels)).transpose()?;
-            Ok(features.map_or(pixels, |features| bytemuck::cast_slice(&features).to_vec()))
+        let views = match self.frozen {
+            Some(extractor) if !index.tiles.is_empty() => {
+                bytemuck::cast_slice(&extractor.encode_views_of(lesion)?).to_vec()
+            }
+            _ => (0..index.tiles.len())
+                .into_par_iter()
+                .flat_map_iter(|view| lesion.rgb(view, self.recipe.encoder.input))
+                .collect(),
         };
-        let views = (0..index.tiles.len()).into_par_iter().map(bytes).collect::<Result<Vec<Vec<u8>>>>()?.concat();
         files::write(path, [views, index.to_bytes()].concat())?;
         Ok(index)
     }
@@ -172,12 +177,22 @@ impl StoreRequest<'_> {
         files::check_space(&context.tiles_folder(), (tiles.len() * tile_bytes) as u64)?;
 
         let writer = Mutex::new((draft.file.as_file_mut(), Vec::new()));
-        let write = |tile: usize, pixels: &[u8]| {
-            let features = self.frozen.map(|extractor| extractor.encode(pixels)).transpose()?;
+        let store = |tile: usize, bytes: &[u8]| {
             let (file, written) = &mut *writer.lock().expect("no thread panics with the file");
             written.push(tile);
             file.seek(SeekFrom::Start((tile * tile_bytes) as u64)).writing(path)?;
-            file.write_all(features.as_deref().map_or(pixels, bytemuck::cast_slice)).writing(path)
+            file.write_all(bytes).writing(path)
+        };
+        let store_features = |(tile, row): (usize, PendingFeatures)| {
+            let features = row.wait().map_err(|cause| Error::file(&case.path, why_unencoded(cause)))?;
+            store(tile, bytemuck::cast_slice(&features))
+        };
+        let in_flight = InFlight::new();
+        let write = |tile: usize, pixels: &[u8]| match self.frozen {
+            Some(extractor) => {
+                in_flight.exchange(tile, extractor.encoder.submit(pixels)).into_iter().try_for_each(store_features)
+            }
+            None => store(tile, pixels),
         };
         let mut why_empty = None;
         if self.shifts.is_none() {
@@ -195,6 +210,7 @@ impl StoreRequest<'_> {
             context.progress.advance(case.weight());
         }
 
+        in_flight.drain().into_iter().try_for_each(store_features)?;
         let (file, written) = writer.into_inner().expect("no thread panics with the file");
         let stored =
             |tile: usize| StoredTile { class: tiles[tile].class, slot: tile as u64, overlap: tiles[tile].overlap };

@@ -22,7 +22,8 @@ impl Train {
     /// Also fails if Slurm refuses an array, or if a task dies three times.
     pub fn run_on(&self, slurm: &Slurm, context: &Context) -> Result<Assessment> {
         let note = |error| context.progress.note(&format!("failed on the cluster, and will be tried here: {error}"));
-        self.run_with(Coordinator::Slurm(slurm), context, &note)
+        let (coordinator, context) = Coordinator::on_slurm(slurm, context);
+        self.run_with(coordinator, &context, &note)
     }
 
     /// Does one share of a stage, and tells `failed` of each slide that fails. Once all shares of both stages

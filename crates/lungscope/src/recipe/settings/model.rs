@@ -9,7 +9,7 @@ use crate::recipe::keys::Keys;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EncoderChoice {
-    /// An architecture, a preset, a model on Hugging Face, or the path of a model's folder or weights.
+    /// An architecture, a preset, a model on Hugging Face, or the path of a model's folder, weights or ONNX file.
     pub name: String,
     /// Whether an architecture starts from its ImageNet weights, or from a seed.
     pub pretrained: bool,
@@ -17,11 +17,15 @@ pub struct EncoderChoice {
     /// The side in pixels to which tiles are resized.
     pub input: u32,
     /// For a vision transformer, the side to which the whole tile is resized, in place of its own resizing and crop.
+    /// For an ONNX file, the side if the file leaves it open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side: Option<u32>,
     /// For a vision transformer, the tokens that are its features, in place of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pooling: Option<Pooling>,
+    /// For an ONNX file that does not say: `imagenet`, `clip`, `half`, or three means and three deviations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub normalisation: Option<toml::Value>,
     /// Declares that stored features which do not say how they were made came from this encoder and tiling.
     pub made_stored_features: bool,
 }
@@ -35,6 +39,7 @@ impl Default for EncoderChoice {
             input: 224,
             side: None,
             pooling: None,
+            normalisation: None,
             made_stored_features: false,
         }
     }

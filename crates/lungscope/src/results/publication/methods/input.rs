@@ -93,10 +93,7 @@ pub(super) fn describe(
     }
     let network = describe_architecture(spec.encoder.architecture, methods);
     let weights = describe_weights(&spec.encoder, start);
-    let side = match spec.encoder.architecture {
-        Architecture::Transformer(_) => spec.encoder.architecture.side(),
-        _ => spec.encoder.input as usize,
-    };
+    let side = crate::encoder::export::side_of(&spec.encoder);
     let noun = described.tile_noun();
     methods.add(format!("The encoder was {network}{weights}, and read {noun}s at {side} × {side} pixels."));
 }
@@ -194,6 +191,7 @@ fn describe_architecture(architecture: Architecture, methods: &mut Methods) -> S
         Architecture::Transformer(transformer) => {
             return format!("a vision transformer {} ({transformer})", methods.cite(TRANSFORMER));
         }
+        Architecture::Onnx(_) => return "a network in ONNX format".into(),
         Architecture::ResNet18 => ("ResNet-18", RESNET, ""),
         Architecture::ResNet34 => ("ResNet-34", RESNET, ""),
         Architecture::ResNet50 => ("ResNet-50", RESNET, ""),
