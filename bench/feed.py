@@ -13,7 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import onnx
-from measure import lungscope
+from measure import example, lungscope
 from onnx import helper, numpy_helper
 from slides import compose
 
@@ -38,13 +38,14 @@ def write_trivial_network(path: Path) -> None:
 
 
 def rates(slides: Path, work: Path) -> list[float]:
-    """Tiles a second of `embed` and of `tile`, which reads and resizes the same tiles and keeps none."""
+    """Tiles a second of the whole `embed` process, and of the reader, which keeps nothing and is timed from within."""
     seconds = []
     for _ in range(REPEATS):
-        for folder in ("cache/features", "features", "tiles"):
+        for folder in ("cache/features", "features"):
             shutil.rmtree(work / folder, ignore_errors=True)
         fed = lungscope("embed", slides, "-o", work / "features", "--encoder", work / "trivial.onnx")
-        seconds.append((fed.seconds, lungscope("tile", slides, "-o", work / "tiles").seconds))
+        reads = [example("read_tiles", slide, f"output_size={SIDE}").json() for slide in slides.iterdir()]
+        seconds.append((fed.seconds, sum(read["seconds"] for read in reads)))
     tiles = sum(len(h5py.File(path)["features"]) for path in (work / "features").glob("*.h5"))
     return [tiles / statistics.median(times) for times in zip(*seconds, strict=True)]
 

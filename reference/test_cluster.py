@@ -126,7 +126,9 @@ def test_a_job_that_can_never_start_is_cancelled_with_slurms_reason(cluster, sta
 
 def test_a_failing_squeue_is_shown_and_seldom_asked(cluster, lab):
     (lab / "bin").mkdir()
-    (lab / "bin/squeue").write_text("#!/bin/sh\necho asked >>asked\necho 'Unable to contact the controller' >&2\nexit 1\n")
+    (lab / "bin/squeue").write_text(
+        "#!/bin/sh\necho asked >>asked\necho 'Unable to contact the controller' >&2\nexit 1\n"
+    )
     (lab / "bin/squeue").chmod(0o755)
     embed = [RELEASE / "lungscope", "embed", "slides", "-o", "out", *METHOD, "--cache=cache", "--slurm", "--tasks=1"]
     running = cluster.start("env", f"PATH=bin:{os.environ['PATH']}", *embed, "--sbatch=--hold", cwd=lab)
@@ -139,7 +141,16 @@ def test_a_failing_squeue_is_shown_and_seldom_asked(cluster, lab):
 def test_tasks_use_the_gpus_that_they_book_and_the_submitter_needs_none(cluster, lab):
     """Only the tasks can see the software adapter."""
     on_nodes = ",".join(f"{name}={value}" for name, value in SOFTWARE_GPU.items())
-    train = [RELEASE / "lungscope", "train", "sheet.csv", "-o", "run", *METHOD, "--set=encoder.input=32", "--cache=cache"]
+    train = [
+        RELEASE / "lungscope",
+        "train",
+        "sheet.csv",
+        "-o",
+        "run",
+        *METHOD,
+        "--set=encoder.input=32",
+        "--cache=cache",
+    ]
     slurm = ["--slurm", "--tasks=1", "--sbatch=--gres=gpu:1", f"--sbatch=--export=ALL,{on_nodes}"]
     _, messages = finish(cluster.start("env", f"LUNGSCOPE_ONNXRUNTIME={sys.prefix}", *train, *slurm, cwd=lab))
     assert submissions(messages) == ["16 slides, as 1 task", "2 folds, as 1 task"]

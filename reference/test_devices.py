@@ -91,7 +91,9 @@ def test_a_provider_that_hands_the_work_back_to_the_cpu_is_refused(lab, tile):
 
 def test_auto_times_a_device_once_and_uses_it_only_if_it_is_faster(lab, tile):
     features, messages = lab.embed(*RESNET, *F32, slide=tile, env=SOFTWARE_GPU | only_webgpu(lab))
-    assert re.search(r"Encoding on the CPU. Not on a software adapter through WebGPU: it encodes [\d.]+ tiles", messages)
+    assert re.search(
+        r"Encoding on the CPU. Not on a software adapter through WebGPU: it encodes [\d.]+ tiles", messages
+    )
     (remembered,) = lab.folder.glob("cache/devices/*.json")
     remembered.write_text(json.dumps({"Timed": {"device": 2.0, "cpu": 1.0}}))
     on_gpu, messages = lab.embed(*RESNET, *F32, slide=tile, env=SOFTWARE_GPU | only_webgpu(lab))
@@ -145,7 +147,9 @@ def test_f16_that_fails_only_on_the_users_own_tiles_is_noticed(lab):
     model = onnx.load(path)
     model.graph.node[-1].output[0] = "sound"
     constants = {"colour": np.array([255, 0, 255], "f4"), "last": [3], "rest": [1, 2], "near": np.float32(9)}
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
     for operator, inputs, output, attributes in [
         ("Cast", ["tiles"], "floats", {"to": 1}),
         ("Sub", ["floats", "colour"], "offsets", {}),

@@ -75,14 +75,20 @@ def test_normalisation_comes_from_the_file_or_the_recipe_and_is_never_guessed(la
         ("stated.ONNX", "half", 0.5, 0.5),
     ]:
         options = [f"--set=encoder.normalisation={setting}"] if setting else []
-        assert lab.embed("--encoder", file, *options, slide=tile)[0][0] == pytest.approx((colour - mean) / std, abs=1e-3)
+        assert lab.embed("--encoder", file, *options, slide=tile)[0][0] == pytest.approx(
+            (colour - mean) / std, abs=1e-3
+        )
     bytes_scale = "--set=encoder.normalisation=124,116,104,58,57,57"
     assert "must be from 0 to 1" in lab.refusal("--encoder", "bare.onnx", bytes_scale)
     assert "is for an ONNX file" in lab.refusal("--encoder", "seeded", "--set=encoder.normalisation=half")
 
 
 def test_a_file_that_cannot_be_an_encoder_is_refused_with_its_cause(lab):
-    across_batch = [("ReduceMean", ["x"], "m", {"axes": [0]}), ("Sub", ["x", "m"], "d", {}), ("Add", ["x", "d"], "s", {})]
+    across_batch = [
+        ("ReduceMean", ["x"], "m", {"axes": [0]}),
+        ("Sub", ["x", "m"], "d", {}),
+        ("Add", ["x", "d"], "s", {}),
+    ]
     for nodes, shape, cause in [
         (MEAN_COLOUR, ("batch", 1, 32, 32), "not that of square RGB tiles"),
         (MEAN_COLOUR, ("batch", 3, "height", "width"), "as encoder.side"),
@@ -109,7 +115,9 @@ def probabilities(lab, *arguments):
     return json.loads(lab.run("diagnose", *arguments, "--json", *F32).stdout)["probabilities"]
 
 
-@pytest.mark.parametrize("head", [[], ["--recipe=biopsy-tiles", "--set=encoder.frozen=1"], ["--set=head.kind=classical"]])
+@pytest.mark.parametrize(
+    "head", [[], ["--recipe=biopsy-tiles", "--set=encoder.frozen=1"], ["--set=head.kind=classical"]]
+)
 def test_each_frozen_head_trains_on_a_file_and_needs_only_that_file_elsewhere(lab, sheet, tile, head):
     lab.run("export", "seeded", "-o", "seeded.onnx")
     lab.run("train", sheet, "-o", "run", "--encoder", "seeded.onnx", "--set=split.folds=2", *head)

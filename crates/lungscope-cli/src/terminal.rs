@@ -106,7 +106,7 @@ impl lungscope::Progress for Terminal {
     fn advance(&self, units: u64) {
         let (bar, logged) = &mut *self.stage();
         bar.inc(units);
-        if self.is_log && logged.elapsed() >= LOG_INTERVAL {
+        if self.is_log && bar.length().is_some_and(|total| total > 0) && logged.elapsed() >= LOG_INTERVAL {
             *logged = Instant::now();
             let percent = 100 * bar.position() / bar.length().unwrap_or(0).max(1);
             writeln!(stderr(), "{}: {percent}%, {} left", bar.prefix(), HumanDuration(bar.eta())).ok();

@@ -1,13 +1,19 @@
 //! Gathers tiles from any number of threads into batches, and shares those out among workers.
 //!
 //! A thread hands over its tile and goes back to decoding. A worker that falls idle takes whatever waits, so batches
-//! fill only when the workers are the slower side, and no tile waits for company.
+//! fill only when the workers are the slower side, and no tile waits for company for more than a moment.
 
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::{Error, Result};
+
+/// How long a worker that was idle lets tiles gather. Waking it for each one would take time from decoding.
+const GATHERING: Duration = Duration::from_millis(2);
+/// Room for the tiles that come meanwhile, however small a batch is.
+const LEAST_ROOM: usize = 64;
 
 type Answer = Result<Vec<f32>>;
 type Job = (Vec<u8>, SyncSender<Answer>);
@@ -69,7 +75,7 @@ impl Queue {
         W: FnMut(&[&[u8]]) -> Result<Vec<Vec<f32>>> + Send + 'static,
     {
         // A batch for each worker can wait, so none is idle when it comes back for more.
-        let (jobs, waiting) = mpsc::sync_channel(workers.len() * batch);
+        let (jobs, waiting) = mpsc::sync_channel(LEAST_ROOM.max(workers.len() * batch));
         let waiting = Arc::new(Mutex::new(waiting));
         let mut queue = Self { jobs: Some(jobs), threads: Vec::new() };
         for worker in workers {
@@ -94,7 +100,8 @@ fn serve(mut run: impl FnMut(&[&[u8]]) -> Result<Vec<Vec<f32>>>, batch: usize, w
     loop {
         let jobs: Vec<_> = {
             let waiting = waiting.lock().expect("no thread panics with the jobs");
-            let Ok(first) = waiting.recv() else { return };
+            let when_idle = |_| waiting.recv().inspect(|_| thread::sleep(GATHERING));
+            let Ok(first) = waiting.try_recv().or_else(when_idle) else { return };
             [first].into_iter().chain(waiting.try_iter().take(batch - 1)).collect()
         };
         let answers = match run(&jobs.iter().map(|(tile, _)| &tile[..]).collect::<Vec<_>>()) {

@@ -105,7 +105,11 @@ impl Session {
         let length = shape.iter().product();
         let outputs = match &mut self.input {
             Input::Byte(input) => {
-                file.lay_out(tiles, input, |byte, _| byte);
+                if file.signature.channels_first {
+                    file.lay_out(tiles, input, |byte, _| byte);
+                } else {
+                    input.chunks_mut(tiles[0].len()).zip(tiles).for_each(|(place, tile)| place.copy_from_slice(tile));
+                }
                 session.run(ort::inputs![TensorRef::from_array_view((shape, &input[..length]))?])?
             }
             Input::F32(input) => {

@@ -42,10 +42,12 @@ impl Provider {
         !matches!(self, Self::OpenVino | Self::Cpu)
     }
 
-    /// The form that it runs fastest.
+    /// The form to give it.
     pub fn attention_form(self) -> AttentionForm {
         match self {
             Self::TensorRt | Self::CoreMl | Self::OpenVino => AttentionForm::Standard,
+            // Its fused kernel, in version 0.5, is wrong for some numbers of tokens.
+            Self::WebGpu => AttentionForm::Standard,
             _ => AttentionForm::Fused,
         }
     }

@@ -5,6 +5,7 @@ mod proto;
 mod translate;
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 pub use file::{OnnxFile, external_data_files};
 pub use translate::{AttentionForm, OnnxAttention};
@@ -130,8 +131,12 @@ impl OnnxGraph {
 
     fn floats(&mut self, element: OnnxElement, shape: &[usize], values: &[f32]) -> OnnxValue {
         let bytes = match element {
-            OnnxElement::F16 => values.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()).collect(),
-            _ => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+            OnnxElement::F16 => {
+                let mut halves = vec![f16::ZERO; values.len()];
+                halves.convert_from_f32_slice(values);
+                bytemuck::cast_slice(halves.reinterpret_cast()).to_vec()
+            }
+            _ => bytemuck::cast_slice(values).to_vec(),
         };
         self.initializer(element, shape, bytes)
     }

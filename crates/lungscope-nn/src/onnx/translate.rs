@@ -283,8 +283,7 @@ impl<'a> Translator<'a> {
         let matrix = self.numbers(node.inputs[1])?;
         let outputs = node.shape.channels();
         let inputs = matrix.len() / outputs;
-        let columns = (0..inputs).flat_map(|input| matrix[input..].iter().step_by(inputs).copied());
-        let transposed = self.floats(&[inputs, outputs], &columns.collect::<Vec<_>>());
+        let transposed = self.floats(&[inputs, outputs], &transposed(matrix, inputs));
         let product = self.onnx.op("MatMul", &[x, &transposed]);
         let Some(&bias) = node.inputs.get(2) else { return Ok(product) };
         let bias = self.parameter(bias)?;
@@ -298,8 +297,9 @@ impl<'a> Translator<'a> {
         let channels = node.shape.channels();
         let added = self.floats(&node.shape.dims, &[extra, self.numbers(node.inputs[2])?].concat());
         let pads = self.onnx.integers(&[0, (extra.len() / channels) as i64, 0, 0, 0, 0]);
-        let mut tokens = self.onnx.reshape(patches, &[0, channels as i64, -1]);
-        tokens = self.onnx.transpose(&tokens, &[0, 2, 1]);
+        // Transposing after the reshape would lead the optimiser to transpose twice in every block.
+        let mut tokens = self.onnx.transpose(patches, &[0, 2, 3, 1]);
+        tokens = self.onnx.reshape(&tokens, &[0, -1, channels as i64]);
         tokens = self.onnx.op("Pad", &[&tokens, &pads]);
         Ok(self.onnx.op("Add", &[&tokens, &added]))
     }
@@ -329,4 +329,18 @@ impl<'a> Translator<'a> {
         let by_token = self.onnx.transpose(&attended, &[0, 2, 1, 3]);
         self.onnx.reshape(&by_token, &[0, 0, channels as i64])
     }
+}
+
+/// Of a `matrix` with so many `columns`. It takes a few rows at a time, which stay in the processor's cache.
+fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
+    const ROWS_AT_ONCE: usize = 16;
+    let rows = matrix.len() / columns;
+    let mut transposed = vec![0.0; matrix.len()];
+    for (block, values) in matrix.chunks(ROWS_AT_ONCE * columns).enumerate() {
+        for (column, out) in transposed.chunks_mut(rows).enumerate() {
+            let places = out[block * ROWS_AT_ONCE..].iter_mut();
+            places.zip(values[column..].iter().step_by(columns)).for_each(|(place, value)| *place = *value);
+        }
+    }
+    transposed
 }

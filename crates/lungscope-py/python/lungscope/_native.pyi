@@ -4,7 +4,17 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-__all__ = ["VERSION", "Error", "Recipe", "Session", "Tiles", "command", "read_corners", "read_features", "search_packages"]
+__all__ = [
+    "VERSION",
+    "Error",
+    "Recipe",
+    "Session",
+    "Tiles",
+    "command",
+    "read_corners",
+    "read_features",
+    "search_packages",
+]
 
 _Path: TypeAlias = str | PathLike[str]
 _Batch: TypeAlias = tuple[list[tuple[str, Path | None]], list[str]]

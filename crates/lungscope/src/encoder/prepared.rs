@@ -90,7 +90,11 @@ impl Unprepared<'_> {
             }
         }
         let is_reduced = ![Precision::Auto, Precision::F32].contains(&context.placement.precision);
-        let remedy = if is_reduced { "Leave out --precision" } else { "Give --device cpu" };
+        let remedy = if is_reduced {
+            "Leave out --precision"
+        } else {
+            "Check the driver and ONNX Runtime's packages, or give --device cpu"
+        };
         let name = &self.identity.name;
         Err(Error::Request(format!("the encoder {name} cannot run on {}. {remedy}", failures.join("; nor on "))))
     }

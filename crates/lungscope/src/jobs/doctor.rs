@@ -83,7 +83,8 @@ fn describe_cache(context: &Context) -> CacheDescription {
     let entries = WalkDir::new(&context.cache).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
     let size = entries.filter(|entry| entry.is_file()).map(|file| file.len()).sum();
     // The folder may not exist yet.
-    let free = context.cache.ancestors().find_map(|folder| fs4::available_space(folder).ok());
+    let folder = std::path::absolute(&context.cache).unwrap_or_default();
+    let free = folder.ancestors().find_map(|folder| fs4::available_space(folder).ok());
     CacheDescription {
         folder: context.cache.to_string_lossy().into(),
         size: megabytes(size),
