@@ -43,7 +43,8 @@ def rates(slides: Path, work: Path) -> list[float]:
     for _ in range(REPEATS):
         for folder in ("cache/features", "features"):
             shutil.rmtree(work / folder, ignore_errors=True)
-        fed = lungscope("embed", slides, "-o", work / "features", "--encoder", work / "trivial.onnx")
+        trivial = ["--encoder", work / "trivial.onnx", "--device", "onnx-cpu"]
+        fed = lungscope("embed", slides, "-o", work / "features", *trivial)
         reads = [example("read_tiles", slide, f"output_size={SIDE}").json() for slide in slides.iterdir()]
         seconds.append((fed.seconds, sum(read["seconds"] for read in reads)))
     tiles = sum(len(h5py.File(path)["features"]) for path in (work / "features").glob("*.h5"))

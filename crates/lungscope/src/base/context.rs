@@ -10,8 +10,8 @@ use super::devices::Placement;
 /// A slide keeps every thread busy by itself, so only small files are worked on side by side.
 const BATCH_BYTES_PER_THREAD: u64 = 8 << 20;
 const BATCH_CASES_PER_THREAD: usize = 64;
-/// With a GPU, the tiles of these keep it busy while another slide's tissue is found or its file is written.
-const SLIDES_FOR_A_GPU: usize = 4;
+/// With a device, the tiles of these keep it busy while another slide's tissue is found or its file is written.
+const SLIDES_FOR_A_DEVICE: usize = 4;
 
 /// Hears how a job is going. It is called from worker threads.
 pub trait Progress: Sync {
@@ -93,7 +93,7 @@ impl Context<'_> {
     ) {
         let weights: Vec<_> = indices.iter().map(|&index| cases[index].weight()).collect();
         self.stage(stage, weights.iter().sum(), || {
-            let fewest = if self.placement.uses_gpu() { SLIDES_FOR_A_GPU } else { 1 };
+            let fewest = if self.placement.uses_device() { SLIDES_FOR_A_DEVICE } else { 1 };
             let mut start = 0;
             while start < indices.len() {
                 let batch = &indices[start..indices.len().min(start + batch_length(&weights[start..]).max(fewest))];

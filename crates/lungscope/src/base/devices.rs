@@ -114,25 +114,25 @@ pub struct Placement {
     pub(crate) precision: Precision,
     /// What starts the `lungscope` command. `Auto` tries devices in such a process, which may crash.
     pub(crate) program: Vec<OsString>,
-    uses_gpu: Arc<AtomicBool>,
+    uses_device: Arc<AtomicBool>,
 }
 
 impl Placement {
     /// Without a `program` that starts the `lungscope` command, [`DeviceChoice::Auto`] is the CPU.
     pub fn new(device: DeviceChoice, precision: Precision, program: Vec<OsString>) -> Self {
-        Self { device, precision, program, uses_gpu: Arc::default() }
+        Self { device, precision, program, uses_device: Arc::default() }
     }
 
     pub(crate) fn on(&self, device: DeviceChoice) -> Self {
         Self { device, ..self.clone() }
     }
 
-    /// Whether an encoder of this job has been opened on a GPU.
-    pub(crate) fn uses_gpu(&self) -> bool {
-        self.uses_gpu.load(Ordering::Relaxed)
+    /// Whether an encoder of this job has been opened on a device, and not left to the CPU.
+    pub(crate) fn uses_device(&self) -> bool {
+        self.uses_device.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn record_gpu(&self) {
-        self.uses_gpu.store(true, Ordering::Relaxed);
+    pub(crate) fn record_device(&self) {
+        self.uses_device.store(true, Ordering::Relaxed);
     }
 }

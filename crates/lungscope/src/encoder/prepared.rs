@@ -80,7 +80,7 @@ impl Unprepared<'_> {
         let mut failures = Vec::new();
         for target in targets::named(device, context.placement.precision)? {
             let plan = onnx::plan(self, &target)?;
-            match context.stage(&format!("Opening {target}"), 0, || self.open(plan)) {
+            match context.stage(&format!("Opening {target}"), 0, || self.on_device(plan)) {
                 Ok(encoding) => {
                     let passed_over = failures.iter().map(|failure| format!(" Not on {failure}.")).join("");
                     context.progress.note(&format!("Encoding on {target}.{passed_over}"));
@@ -99,12 +99,12 @@ impl Unprepared<'_> {
         Err(Error::Request(format!("the encoder {name} cannot run on {}. {remedy}", failures.join("; nor on "))))
     }
 
-    pub(super) fn open(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {
-        let is_gpu = plan.target.provider.is_gpu();
+    pub(super) fn on_device(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {
+        self.open(plan).inspect(|_| self.context.placement.record_device())
+    }
+
+    fn open(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {
         let encoding = Encoding::of_onnx(OnnxEncoder::open(plan)?, self.spec(Precision::F32).resizer());
-        if is_gpu {
-            self.context.placement.record_gpu();
-        }
         encoding.mention_setback(self.context);
         Ok(encoding)
     }

@@ -1,6 +1,8 @@
 //! Writes HDF5 feature files. Ours follow TRIDENT's layout: `features`, and `coords` in level-0 pixels.
 
-use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::fs;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use hdf5_pure::{
@@ -82,15 +84,17 @@ pub(super) fn write_rows(
         _ => hdf5_pure::make_f32_type(),
     };
     // The library cannot append rows. Zeroed memory that is only read takes no room, so the dataset is
-    // written as zeros and then filled in place.
+    // given as zeros, which are skipped, and then filled in place.
+    let zeros = vec![0; tiles * width * element.bytes()];
+    let placeholder = zeros.as_ptr_range();
     let dataset = builder.create_dataset(name);
-    dataset.with_raw_data(datatype, vec![0; tiles * width * element.bytes()], (tiles * width) as u64);
+    dataset.with_raw_data(datatype, zeros, (tiles * width) as u64);
     dataset.with_shape(&[tiles as u64, width as u64]);
     if let Some(provenance) = provenance {
         dataset.set_attr("encoder", AttrValue::VarLenString(provenance.method.encoder.name.clone()));
     }
     let mut draft = Draft::of(path)?;
-    builder.finish_to(draft.file.as_file_mut()).writing(path)?;
+    builder.finish_to(Skipping { file: draft.file.as_file_mut(), placeholder }).writing(path)?;
     let written = File::open_streaming(draft.file.path()).and_then(|file| file.dataset(name)?.layout());
     if let Layout::Contiguous { address: Some(offset), .. } = written.writing(path)? {
         let mut out = BufWriter::with_capacity(1 << 16, draft.file.as_file_mut());
@@ -99,6 +103,26 @@ pub(super) fn write_rows(
         out.flush().writing(path)?;
     }
     draft.publish()
+}
+
+/// Leaves a hole in a file in place of one buffer, which is known by its address.
+struct Skipping<'a> {
+    file: &'a mut fs::File,
+    placeholder: Range<*const u8>,
+}
+
+impl Write for Skipping<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.as_ptr_range() != self.placeholder {
+            return self.file.write(bytes);
+        }
+        let end = self.file.seek(SeekFrom::Current(bytes.len() as i64))?;
+        self.file.set_len(end).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 fn float16() -> Datatype {

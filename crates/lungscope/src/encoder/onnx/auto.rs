@@ -76,7 +76,7 @@ fn open_if_faster(encoder: &Unprepared, target: &Target) -> Result<Encoding, Str
         return Err(rates);
     }
     let plan = plan(encoder, target).map_err(|error| error.to_string())?;
-    let encoding = encoder.open(plan).map_err(|error| error.to_string())?;
+    let encoding = encoder.on_device(plan).map_err(|error| error.to_string())?;
     encoder.context.progress.note(&format!("Encoding on {target}: {rates}."));
     Ok(encoding)
 }
