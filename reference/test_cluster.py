@@ -112,7 +112,7 @@ def test_slurms_refusal_and_a_task_that_always_dies_are_explained(start, lab):
 
 def test_tasks_get_the_nodes_cores_and_a_time_limit_and_say_why_they_wait(cluster, start):
     waiting = start("embed", "slides", "-o", "out", *METHOD, "--slurm", "--tasks=1", "--sbatch=--hold")
-    assert "submitted" in waiting.stderr.readline() and "is pending (JobHeld" in waiting.stderr.readline()
+    assert "submitted" in waiting.stderr.readline() and "1 pending (JobHeld" in waiting.stderr.readline()
     assert cluster.ask("squeue", "--noheader", "--format=%c %l") == ["4", "8:00:00"]
     waiting.send_signal(signal.SIGINT)
     finish(waiting, 2)

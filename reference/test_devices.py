@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnx_runtime import PACKAGES, SOFTWARE_GPU, Lab, distance, save_network
 from PIL import Image
 from safetensors.numpy import load_file, save_file
+from test_cohorts import cohort, write_sheet
 
 SEEDED = ["--encoder", "seeded", "--set", "encoder.input=64"]
 # Just large enough for `auto` to try a device.
@@ -58,7 +59,7 @@ def test_a_real_slide_gives_the_same_features_on_a_gpu_whatever_the_batches(lab)
     # This adapter has no f16.
     assert "Encoding on a software adapter through WebGPU" in messages and "encodes in f32, as f16 failed" in messages
     assert "f32 on a software adapter" in made_by(lab, lab.slide)
-    assert (lab.embed(*SEEDED, "--device=from-gpu")[0] == features).all()
+    assert (lab.embed(*SEEDED, "--device=prefer-gpu")[0] == features).all()
     assert len(list(lab.folder.glob("cache/features/*.h5"))) == 2
     assert (lab.embed(*SEEDED, *F32, "--device=gpu", "--threads=1", env=SOFTWARE_GPU)[0] == features).all()
 
@@ -76,6 +77,18 @@ def test_openvino_agrees_with_the_engine_on_an_intel_processor(lab, tile):
         right, _ = lab.embed(*encoder, *F32, slide=tile)
         features, messages = lab.embed(*encoder, *F32, "--device=openvino", slide=tile, through=intel)
         assert distance(features, right) < 1e-4 and "the CPU through OpenVINO" in messages
+
+
+def test_a_model_trained_on_a_gpu_answers_within_a_budget_there_and_alike_on_the_cpu(lab, data):
+    sheet = write_sheet(lab.folder / "sheet.csv", cohort(data / "lc25000")[::70])
+    lab.run("train", sheet, "-o", "run", *SEEDED, "--set=split.folds=2", "--device=gpu", env=SOFTWARE_GPU)
+    assert '"device":["gpu","auto"]' in (lab.folder / "run/sources.jsonl").read_text()
+    answers = [
+        json.loads(lab.run("diagnose", "run", lab.slide, "--json", *options, env=SOFTWARE_GPU).stdout)
+        for options in (["--device=gpu", "--budget=10m"], ["--device=cpu", *F32])
+    ]
+    assert answers[0]["tiles"] == answers[1]["tiles"] > 40
+    assert answers[0]["probabilities"] == pytest.approx(answers[1]["probabilities"], abs=1e-3)
 
 
 def test_a_provider_that_hands_the_work_back_to_the_cpu_is_refused(lab, tile):

@@ -21,7 +21,7 @@ pub struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "This machine")]
 pub struct Machine {
-    /// Where encoders run: auto, cpu, gpu or gpu:N, cuda or cuda:N, openvino, onnx-cpu, or from-gpu
+    /// Where encoders run: auto, cpu, gpu or gpu:N, cuda or cuda:N, openvino, onnx-cpu, or prefer-gpu
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
     /// The encoder's arithmetic: auto, f32, bf16 or int8; on a GPU auto, f32 or f16

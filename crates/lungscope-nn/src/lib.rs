@@ -31,9 +31,7 @@ pub use head::{AttentionHead, AttentionPool, BagBatch, HeadTrainer, TileAttentio
 pub use models::{
     Architecture, HeadSpec, OnnxInterface, Pooling, Preprocessing, Projection, Transformer, TransformerConfig,
 };
-pub use onnx::{
-    AttentionForm, OnnxAttention, OnnxAttribute, OnnxElement, OnnxFile, OnnxGraph, OnnxValue, external_data_files,
-};
+pub use onnx::{AttentionForm, OnnxAttention, OnnxAttribute, OnnxElement, OnnxFile, OnnxGraph, OnnxValue, OnnxWeights};
 pub use optimiser::{AdamW, Optimiser};
 pub use probe::{Heatmap, Probe};
 pub use resample::{Interpolation, Resizer};

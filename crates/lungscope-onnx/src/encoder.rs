@@ -60,6 +60,7 @@ struct Running {
     queue: Queue,
     precision: Precision,
     batch: usize,
+    tiles_at_once: usize,
     distance: f32,
 }
 
@@ -98,8 +99,9 @@ impl Plan {
             sessions.push(session);
         }
         let batch = file.signature.batch.unwrap_or(batch);
+        let tiles_at_once = sessions.iter().map(|session| if session.pads { batch } else { 1 }).sum();
         let workers = sessions.into_iter().map(|mut session| move |tiles: &[&[u8]]| session.run(tiles));
-        Ok(Running { queue: Queue::start(workers.collect(), batch)?, precision, batch, distance })
+        Ok(Running { queue: Queue::start(workers.collect(), batch)?, precision, batch, tiles_at_once, distance })
     }
 }
 
@@ -182,6 +184,11 @@ impl OnnxEncoder {
     /// The tiles in a batch, and the relative L2 distance from the CPU on the worst tile of the sample.
     pub fn batch_and_distance(&self) -> Option<(usize, f32)> {
         self.state().running.as_ref().ok().map(|running| (running.batch, running.distance))
+    }
+
+    /// How many tiles take no longer than one: a batch for each session, if batches are padded.
+    pub fn tiles_at_once(&self) -> usize {
+        self.state().running.as_ref().map_or(1, |running| running.tiles_at_once)
     }
 
     /// Why `Auto` gave up 16 bits, once.

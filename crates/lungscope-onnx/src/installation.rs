@@ -40,6 +40,11 @@ impl Installation {
         Some(Self { library: find("onnxruntime/capi", "onnxruntime")?, plugins: plugins.collect() })
     }
 
+    /// Its library, and those of its plug-ins.
+    pub fn into_files(self) -> impl Iterator<Item = PathBuf> {
+        self.plugins.into_iter().map(|(_, path)| path).chain([self.library])
+    }
+
     /// Whether its files include this provider, which may yet find no hardware.
     pub fn includes(&self, provider: Provider) -> bool {
         let has_beside = |name| self.library.parent().is_some_and(|folder| library_in(folder, name).is_some());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use lungscope_nn::OnnxWeights;
 use ort::session::Session;
 use ort::session::builder::GraphOptimizationLevel;
 use ort::value::{Outlet, TensorElementType, ValueType};
@@ -37,6 +38,8 @@ pub struct Signature {
     pub dimension_names: Vec<String>,
     /// The name of the output with the features.
     pub output: String,
+    /// Whether any of its weights are in f16.
+    pub has_f16: bool,
     /// Free text by name.
     pub metadata: BTreeMap<String, String>,
 }
@@ -51,6 +54,7 @@ impl Signature {
             batch: None,
             dimension_names: vec!["batch".into()],
             output: "features".into(),
+            has_f16: false,
             metadata: BTreeMap::new(),
         }
     }
@@ -77,6 +81,7 @@ impl Signature {
             [batch, height, width, 3] if height == width => (batch, height, false),
             _ => return unsuitable(format!("its input has the shape {shape}, which is not that of square RGB tiles")),
         };
+        let weights = std::fs::read(path).ok().and_then(|model| OnnxWeights::of(&model).ok());
         let properties = session.metadata()?;
         let entry = |key: String| Some((key.to_lowercase(), properties.custom(&key)?));
         Ok(Self {
@@ -86,6 +91,7 @@ impl Signature {
             batch: usize::try_from(batch).ok().filter(|&batch| batch > 0),
             dimension_names: dimension_symbols.to_vec(),
             output: features_among(session.outputs())?,
+            has_f16: element == Element::F16 || weights.is_some_and(|weights| weights.has_f16),
             metadata: properties.custom_keys()?.into_iter().filter_map(entry).collect(),
         })
     }

@@ -44,8 +44,9 @@ fn ask_driver() -> Option<Vec<String>> {
 /// the provider's error names it.
 pub fn preload_cuda() {
     let folders = library_folders();
-    // cuDNN finds its other parts by itself.
-    for name in CUDA_DYLIBS.iter().chain(&CUDNN_DYLIBS[..1]) {
+    // Under Linux, cuDNN finds its other parts by itself.
+    let cudnn = if cfg!(windows) { CUDNN_DYLIBS } else { &CUDNN_DYLIBS[..1] };
+    for name in CUDA_DYLIBS.iter().chain(cudnn) {
         preload(name, &folders);
     }
 }

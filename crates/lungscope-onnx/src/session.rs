@@ -1,7 +1,6 @@
 //! One network on one device, which runs one batch at a time.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use half::f16;
 use lungscope_nn::Precision;
@@ -22,7 +21,7 @@ pub struct Session {
     pub batch: usize,
     /// Whether a smaller batch is filled up. A provider would otherwise tune or compile again for each size, and a
     /// tile's features could depend on it.
-    pads: bool,
+    pub pads: bool,
     input: Input,
 }
 
@@ -56,7 +55,9 @@ impl Session {
             for (name, length) in dimensions.skip(usize::from(!pads)).filter(|(name, _)| !name.is_empty()) {
                 builder = builder.with_dimension_override(name, length as i64)?;
             }
-            target.register(builder, number, precision, file.path.parent().unwrap_or(Path::new(".")))
+            // TensorRT would take an engine of another shape for this one.
+            let compiled = file.path.with_extension(format!("{}-{batch}-{}-{precision}", target.provider, file.side));
+            target.register(builder, number, precision, &compiled)
         };
         let commit = |mut builder: SessionBuilder| {
             let length = file.input_shape(batch).iter().product();

@@ -52,9 +52,14 @@ impl Provider {
         }
     }
 
-    /// Its 16-bit precision. OpenVINO lowers a file in f32 to bf16 by itself.
+    /// Its 16-bit precision.
     pub fn reduced_precision(self) -> Precision {
         if self == Self::OpenVino { Precision::Bf16 } else { Precision::F16 }
+    }
+
+    /// Whether it can compute in 16 bits from a file in f32.
+    pub fn lowers_by_itself(self) -> bool {
+        matches!(self, Self::TensorRt | Self::OpenVino)
     }
 
     /// Its Python package and its library, if it is a plug-in.
@@ -161,7 +166,6 @@ impl Target {
         precision: Precision,
         cache: &Path,
     ) -> Result<SessionBuilder> {
-        let cache = cache.join(self.provider.to_string()).to_string_lossy().into_owned();
         let cuda = || {
             nvidia::preload_cuda();
             // TF32 is not f32, and tensor cores want their channels last.
@@ -181,7 +185,7 @@ impl Target {
                     .with_fp16(precision == Precision::F16)
                     .with_layer_norm_fp32_fallback(true)
                     .with_engine_cache(true)
-                    .with_engine_cache_path(cache);
+                    .with_engine_cache_path(cache.display());
                 Ok(builder.with_execution_providers([tensorrt.build().error_on_failure(), cuda()])?)
             }
             Provider::Cuda => Ok(builder.with_execution_providers([cuda()])?),

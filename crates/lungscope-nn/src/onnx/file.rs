@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use super::{OnnxGraph, RUNTIME_DOMAIN, proto};
+use super::{OnnxElement, OnnxGraph, RUNTIME_DOMAIN, proto};
 use crate::Error;
 
 /// The first with `Gelu`, and the last that DirectML has.
@@ -66,12 +66,27 @@ fn move_out(graph: &mut proto::Graph, data_name: &str) -> Vec<Vec<u8>> {
     parts
 }
 
-/// The files that an ONNX `model` keeps its weights in, relative to itself. Fails if the bytes are not ONNX.
-pub fn external_data_files(model: &[u8]) -> Result<BTreeSet<String>, Error> {
-    let graph = proto::Model::decode(model).ok().and_then(|model| model.graph).ok_or(Error::NotOnnx)?;
-    let in_constants = graph.node.into_iter().flat_map(|node| node.attribute).flat_map(|attribute| attribute.tensor);
-    let entries = graph.initializer.into_iter().chain(in_constants).flat_map(|tensor| tensor.external_data);
-    Ok(entries.filter(|entry| entry.key == "location").map(|entry| entry.value).collect())
+/// How an ONNX file holds its weights.
+pub struct OnnxWeights {
+    /// The files of its external data, relative to itself.
+    pub data_files: BTreeSet<String>,
+    /// Whether any are in f16.
+    pub has_f16: bool,
+}
+
+impl OnnxWeights {
+    /// Fails if the bytes are not those of an ONNX `model`.
+    pub fn of(model: &[u8]) -> Result<Self, Error> {
+        let graph = proto::Model::decode(model).ok().and_then(|model| model.graph).ok_or(Error::NotOnnx)?;
+        let in_constants =
+            graph.node.into_iter().flat_map(|node| node.attribute).flat_map(|attribute| attribute.tensor);
+        let tensors: Vec<_> = graph.initializer.into_iter().chain(in_constants).collect();
+        let locations = tensors.iter().flat_map(|tensor| &tensor.external_data).filter(|entry| entry.key == "location");
+        Ok(Self {
+            data_files: locations.map(|entry| entry.value.clone()).collect(),
+            has_f16: tensors.iter().any(|tensor| tensor.data_type == OnnxElement::F16 as i32),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -91,6 +106,6 @@ mod tests {
             assert!(tensor.raw_data.is_some() == (values.len() == 3));
         }
         let file = onnx.into_file("", Vec::new(), "unused");
-        assert_eq!(external_data_files(&file.model).unwrap(), BTreeSet::from(["weights".to_owned()]));
+        assert_eq!(OnnxWeights::of(&file.model).unwrap().data_files, BTreeSet::from(["weights".to_owned()]));
     }
 }

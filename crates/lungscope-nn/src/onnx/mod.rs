@@ -7,7 +7,7 @@ mod translate;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-pub use file::{OnnxFile, external_data_files};
+pub use file::{OnnxFile, OnnxWeights};
 pub use translate::{AttentionForm, OnnxAttention};
 
 /// The name of a value in an [`OnnxGraph`].

@@ -25,13 +25,13 @@ pub enum DeviceChoice {
     OpenVino,
     /// ONNX Runtime's CPU provider, which checks an installation on any machine.
     OnnxCpu,
-    /// The CPU, which takes from the cache the features that a GPU made.
-    FromGpu,
+    /// A GPU if one works, and otherwise the CPU in f32. Either finds in the cache the features that the other made.
+    PreferGpu,
 }
 
 impl DeviceChoice {
     const UNNUMBERED: [Self; 7] =
-        [Self::Auto, Self::Cpu, Self::Gpu(None), Self::Cuda(None), Self::OpenVino, Self::OnnxCpu, Self::FromGpu];
+        [Self::Auto, Self::Cpu, Self::Gpu(None), Self::Cuda(None), Self::OpenVino, Self::OnnxCpu, Self::PreferGpu];
 
     /// Whether it insists on a GPU.
     pub(crate) fn is_gpu(self) -> bool {
@@ -47,11 +47,11 @@ impl DeviceChoice {
     pub(crate) fn allows(self, provider: Provider) -> bool {
         match self {
             Self::Auto => provider != Provider::Cpu,
-            Self::Gpu(_) => provider.is_gpu(),
+            Self::Gpu(_) | Self::PreferGpu => provider.is_gpu(),
             Self::Cuda(_) => provider == Provider::Cuda,
             Self::OpenVino => provider == Provider::OpenVino,
             Self::OnnxCpu => provider == Provider::Cpu,
-            Self::Cpu | Self::FromGpu => false,
+            Self::Cpu => false,
         }
     }
 
@@ -67,11 +67,11 @@ impl DeviceChoice {
         let nvidia = with("\"onnxruntime-gpu[cuda,cudnn]\"");
         match self {
             Self::Cuda(_) => nvidia,
-            Self::Gpu(_) | Self::Auto => {
+            Self::Gpu(_) | Self::Auto | Self::PreferGpu => {
                 format!("{nvidia} for NVIDIA's GPUs, or the same with `onnxruntime onnxruntime-ep-webgpu` for any")
             }
             Self::OpenVino => with("onnxruntime onnxruntime-ep-openvino"),
-            Self::Cpu | Self::OnnxCpu | Self::FromGpu => with("onnxruntime"),
+            Self::Cpu | Self::OnnxCpu => with("onnxruntime"),
         }
     }
 }
@@ -86,7 +86,7 @@ impl FromStr for DeviceChoice {
             (Some(choice), None) => Ok(choice),
             (Some(Self::Gpu(_)), Some(Ok(number))) => Ok(Self::Gpu(Some(number))),
             (Some(Self::Cuda(_)), Some(Ok(number))) => Ok(Self::Cuda(Some(number))),
-            _ => Err("choose auto, cpu, gpu, one GPU such as gpu:0, cuda, openvino, onnx-cpu or from-gpu"),
+            _ => Err("choose auto, cpu, gpu, one GPU such as gpu:0, cuda, openvino, onnx-cpu or prefer-gpu"),
         }
     }
 }
@@ -100,7 +100,7 @@ impl fmt::Display for DeviceChoice {
             Self::Cuda(_) => "cuda",
             Self::OpenVino => "openvino",
             Self::OnnxCpu => "onnx-cpu",
-            Self::FromGpu => "from-gpu",
+            Self::PreferGpu => "prefer-gpu",
         })?;
         self.number().map_or(Ok(()), |number| write!(out, ":{number}"))
     }

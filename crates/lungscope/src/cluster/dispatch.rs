@@ -105,7 +105,7 @@ impl Submission<'_> {
         let device = if stage == Stage::Slides { self.device } else { context.placement.device };
         let mut resources = defaults.to_vec();
         if device.is_gpu() && !resources::books_gpu(&slurm.options) {
-            resources.push("--gres=gpu:1".into());
+            resources.push(resources::one_gpu(&slurm.options).into());
         }
         let array = match Array::submit(slurm, &resources, device, folder, tasks.len(), context)? {
             Ok(array) => array,

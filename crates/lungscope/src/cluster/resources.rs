@@ -30,6 +30,11 @@ pub(super) fn books_gpu(options: &[String]) -> bool {
         || ["SBATCH_GPUS", "SBATCH_GPUS_PER_NODE"].iter().any(|variable| value_of(options, &gpus, variable).is_some())
 }
 
+/// The option that books a GPU. `--gres` works on any cluster, but the user's own would replace it.
+pub(super) fn one_gpu(options: &[String]) -> &'static str {
+    if value_of(options, &["--gres"], "SBATCH_GRES").is_some() { "--gpus-per-node=1" } else { "--gres=gpu:1" }
+}
+
 /// Options for whatever the user's own `options` leave open, within the partition's limits. `attempt` counts from 1.
 pub(super) fn defaults(options: &[String], attempt: usize) -> Vec<String> {
     let partitions = value_of(options, &["--partition", "-p"], "SBATCH_PARTITION");

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
+use lungscope_nn::Precision;
 use serde::Serialize;
 
 use super::{Shard, Slurm, Stage, StageWork, Task, dispatch, resources};
@@ -44,20 +45,22 @@ pub(crate) enum Coordinator<'a> {
 
 impl<'a> Coordinator<'a> {
     /// The coordinator, and its context. It and all of its tasks must find the same features, so `auto` is settled here:
-    /// it means a GPU if the job books one, and otherwise the CPU. The coordinator itself needs no GPU.
+    /// it prefers a GPU if the job books one, and is otherwise the CPU. The coordinator itself needs no GPU.
     pub fn on_slurm<'c>(slurm: &'a Slurm, context: &Context<'c>) -> (Self, Context<'c>) {
-        let gpu = DeviceChoice::Gpu(None);
+        let gpu = DeviceChoice::PreferGpu;
         let books_gpu = resources::books_gpu(&slurm.options);
+        let suits_gpu = ![Precision::Bf16, Precision::Int8].contains(&context.placement.precision);
         let tasks = match context.placement.device {
-            DeviceChoice::Auto if books_gpu && gpu.is_installed() => gpu,
+            DeviceChoice::Auto if books_gpu && suits_gpu && gpu.is_installed() => gpu,
             DeviceChoice::Auto => DeviceChoice::Cpu,
             named => named,
         };
-        if books_gpu && !tasks.is_gpu() {
-            let remedy = if gpu.is_installed() { "Give --device gpu".into() } else { gpu.how_to_install() };
+        if books_gpu && !tasks.is_gpu() && tasks != gpu {
+            let remedy =
+                if gpu.is_installed() { "Leave out --device and --precision".into() } else { gpu.how_to_install() };
             context.progress.note(&format!("The tasks book GPUs, but will not use them. {remedy}."));
         }
-        let own = if tasks.is_gpu() { DeviceChoice::FromGpu } else { tasks };
+        let own = if tasks.is_gpu() { DeviceChoice::PreferGpu } else { tasks };
         (Self::Slurm(slurm, tasks), Context { placement: context.placement.on(own), ..context.clone() })
     }
 }

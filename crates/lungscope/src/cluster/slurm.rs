@@ -25,16 +25,15 @@ pub(super) const COMPLETED: &str = "COMPLETED";
 const FINAL_STATES: [&str; 9] =
     [COMPLETED, "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"];
 
-/// Slurm's reasons for a pending task that no wait will change.
-const FINAL_REASONS: [&str; 11] = [
+/// Slurm's reasons for a pending task that no wait will change. `PartitionNodeLimit` is not one, as nodes that
+/// are down cause it too, and `InvalidAccount` can pass within a minute.
+const FINAL_REASONS: [&str; 9] = [
     "AccountNotAllowed",
     "BadConstraints",
     "DependencyNeverSatisfied",
-    "InvalidAccount",
     "InvalidQOS",
     "MaxMemPerLimit",
     "PartitionConfig",
-    "PartitionNodeLimit",
     "PartitionTimeLimit",
     "QOSNotAllowed",
     "ReservationDeleted",
@@ -82,7 +81,7 @@ impl TaskState {
         FINAL_STATES.contains(&self.state.as_str())
     }
 
-    pub fn is_pending(&self) -> bool {
+    fn is_pending(&self) -> bool {
         self.state == "PENDING"
     }
 
@@ -144,10 +143,12 @@ impl Array {
 
     /// The state of each task that Slurm still remembers.
     pub fn states(&self) -> Result<HashMap<usize, TaskState>> {
-        let options = ["--me", "--all", "--array", "--states=all", "--noheader", "--format=%K %T %r"];
+        let options = ["--me", "--all", "--array", "--states=all", "--noheader", "--format=%F %K %T %r"];
         let listing = output_of(without_defaults("squeue").args(options).args(&self.selection))?;
         let state = |line: &str| {
-            let (task, state, reason) = line.splitn(3, ' ').collect_tuple()?;
+            // An array that was cancelled before this one has the same name.
+            let (_, task, state, reason) =
+                line.splitn(4, ' ').collect_tuple::<(_, _, _, _)>().filter(|(id, ..)| *id == self.id)?;
             Some((task.parse().ok()?, TaskState { state: state.into(), reason: reason.into() }))
         };
         Ok(listing.lines().filter_map(state).collect())

@@ -49,6 +49,7 @@ pub(super) fn wait<T: DeserializeOwned>(
     context: &Context,
 ) -> Result<ArrayResult<T>> {
     let mut result = ArrayResult { outcomes: HashMap::new(), states: HashMap::new(), never_starts: None };
+    let mut status = String::new();
     let start = Instant::now();
     let [mut asked, mut answered, mut last_busy] = [start; 3];
     loop {
@@ -78,7 +79,11 @@ pub(super) fn wait<T: DeserializeOwned>(
             if active.iter().all(TaskState::never_starts) {
                 return Ok(ArrayResult { never_starts: Some(active[0].reason.clone()), ..result });
             }
-            report(&active, array, context);
+            let described = describe(&active);
+            if described != status {
+                context.progress.report(&described);
+                status = described;
+            }
             continue;
         }
         // A task that completed has written all of its outcomes, but a network file system may not show them yet.
@@ -100,12 +105,7 @@ fn sleep(time: Duration, context: &Context) {
     }
 }
 
-fn report(active: &[TaskState], array: &Array, context: &Context) {
+fn describe(active: &[TaskState]) -> String {
     let counts = active.iter().map(ToString::to_string).counts().into_iter().sorted();
-    context.progress.report(&counts.map(|(state, count)| format!("{count} {state}")).join(", "));
-    // A log has no bar, and this is when someone will look in it.
-    if active.iter().all(TaskState::is_pending) {
-        let states = active.iter().map(ToString::to_string).sorted().dedup().join(", ");
-        context.progress.note(&format!("Slurm job {} is {states}.", array.id));
-    }
+    counts.map(|(state, count)| format!("{count} {state}")).join(", ")
 }

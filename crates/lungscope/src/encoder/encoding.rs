@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use lungscope_nn::{Encoder, Precision, Probe, Resizer, Weights, test_tiles};
-use lungscope_onnx::{OnnxEncoder, PendingFeatures};
+use lungscope_onnx::{OnnxEncoder, PendingFeatures, Provider};
 use rayon::prelude::*;
 
 use super::{EncoderIdentity, spec};
@@ -40,17 +40,14 @@ impl Encoding {
     }
 
     pub fn of_onnx(encoder: OnnxEncoder, resizer: Option<Resizer>) -> Self {
-        let plan = encoder.plan();
-        let (provider, precision) = (plan.target.provider, plan.precision);
-        let runner = Runner::Onnx(Box::new(encoder), resizer);
-        let encoding = Self { runner, cache_key: format!("{precision} on {provider}") };
-        if provider.is_gpu() { encoding.cached_as_on_gpu(precision) } else { encoding }
+        Self { cache_key: encoder.plan().target.provider.to_string(), runner: Runner::Onnx(Box::new(encoder), resizer) }
     }
 
-    /// All GPUs share one key for the precision that was `asked` for, as each has agreed with f32. So a cluster may mix
-    /// them, and a machine without one can find their features.
-    pub(super) fn cached_as_on_gpu(self, asked: Precision) -> Self {
-        Self { cache_key: format!("{asked} on a GPU"), ..self }
+    /// Has its features cached as those of a `provider` in the precision that was `asked` for. All GPUs share one key,
+    /// as each has agreed with f32. So a cluster may mix them, and a machine without one can find their features.
+    pub(super) fn cached_as(self, provider: Provider, asked: Precision) -> Self {
+        let device = if provider.is_gpu() { "a GPU".into() } else { provider.to_string() };
+        Self { cache_key: format!("{asked} on {device}"), ..self }
     }
 
     pub fn cache_key(&self) -> &str {
@@ -78,6 +75,11 @@ impl Encoding {
     /// Whether it takes tiles in batches, on threads of its own.
     pub fn is_batched(&self) -> bool {
         matches!(self.runner, Runner::Onnx(..))
+    }
+
+    /// How many tiles take no longer than one.
+    pub fn tiles_at_once(&self) -> usize {
+        if let Runner::Onnx(encoder, _) = &self.runner { encoder.tiles_at_once() } else { 1 }
     }
 
     /// Says so, once, if 16 bits have been given up.
@@ -129,8 +131,9 @@ impl Encoding {
             self.encode_all(count, |_| Ok(tile)).map(|_| start.elapsed())
         };
         // The first tiles warm it up, and in 16 bits they are checked.
-        let mut count = rayon::current_num_threads().max(8);
-        time(count)?;
+        time(8)?;
+        // The first batch of a round is seldom full, so a round has several.
+        let mut count = rayon::current_num_threads().max(4 * self.tiles_at_once());
         loop {
             match time(count)? {
                 took if took >= TIMED_ROUND => return Ok(count as f64 / took.as_secs_f64()),

@@ -5,7 +5,7 @@ use std::fs;
 
 use itertools::Itertools;
 use lungscope_nn::{Architecture, Encoder, EncoderSpec, Precision, Weights};
-use lungscope_onnx::{OnnxEncoder, Plan, Target};
+use lungscope_onnx::{OnnxEncoder, Plan, Provider, Target};
 
 use super::onnx::{self, auto, targets};
 use super::{EncoderIdentity, Encoding, fetch};
@@ -29,20 +29,29 @@ pub(crate) fn load(identity: &EncoderIdentity, context: &Context) -> Result<Enco
 impl Unprepared<'_> {
     /// Fails if the device that was named is not there, cannot run it, or disagrees with the CPU.
     pub fn prepare(&self) -> Result<Encoding> {
-        let placement = &self.context.placement;
-        let asked = placement.precision;
-        if self.is_onnx_file() && ![Precision::Auto, Precision::F32].contains(&asked) {
-            return Err(Error::Request("an ONNX file runs in the precision that it has. Leave out --precision".into()));
+        let asked = self.precision();
+        if asked != self.context.placement.precision {
+            self.context.progress.note("--precision does not apply: an ONNX file has its own.");
         }
-        match placement.device {
+        match self.context.placement.device {
             DeviceChoice::Auto | DeviceChoice::Cpu if asked == Precision::F16 => {
                 Err(Error::Request("f16 is for a GPU. Add --device gpu, or leave out --precision".into()))
             }
-            DeviceChoice::Auto => auto::prepare(self),
             DeviceChoice::Cpu => self.on_cpu(),
-            DeviceChoice::FromGpu => Ok(self.on_cpu_in(Precision::F32)?.cached_as_on_gpu(asked)),
+            DeviceChoice::Auto => auto::on_device(self).map_or_else(|| self.on_cpu(), Ok),
+            DeviceChoice::PreferGpu => match auto::on_device(self) {
+                Some(encoding) => Ok(encoding),
+                // In f32, since all that shares the GPUs' cache must agree with that.
+                None => Ok(self.on_cpu_in(Precision::F32)?.cached_as(Provider::Cuda, asked)),
+            },
             named => self.on_first_that_works(named),
         }
+    }
+
+    /// The precision that was asked for, as far as it can be had. An ONNX file can only be kept from being lowered.
+    pub(super) fn precision(&self) -> Precision {
+        let asked = self.context.placement.precision;
+        if self.is_onnx_file() && asked != Precision::F32 { Precision::Auto } else { asked }
     }
 
     pub(super) fn is_onnx_file(&self) -> bool {
@@ -78,7 +87,7 @@ impl Unprepared<'_> {
     fn on_first_that_works(&self, device: DeviceChoice) -> Result<Encoding> {
         let context = self.context;
         let mut failures = Vec::new();
-        for target in targets::named(device, context.placement.precision)? {
+        for target in targets::named(device, self.precision())? {
             let plan = onnx::plan(self, &target)?;
             match context.stage(&format!("Opening {target}"), 0, || self.on_device(plan)) {
                 Ok(encoding) => {
@@ -89,7 +98,7 @@ impl Unprepared<'_> {
                 Err(cause) => failures.push(format!("{target}: {cause}")),
             }
         }
-        let is_reduced = ![Precision::Auto, Precision::F32].contains(&context.placement.precision);
+        let is_reduced = ![Precision::Auto, Precision::F32].contains(&self.precision());
         let remedy = if is_reduced {
             "Leave out --precision"
         } else {
@@ -100,7 +109,10 @@ impl Unprepared<'_> {
     }
 
     pub(super) fn on_device(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {
-        self.open(plan).inspect(|_| self.context.placement.record_device())
+        let provider = plan.target.provider;
+        let encoding = self.open(plan)?;
+        self.context.placement.record_device();
+        Ok(encoding.cached_as(provider, self.precision()))
     }
 
     fn open(&self, plan: Plan) -> Result<Encoding, lungscope_onnx::Error> {

@@ -65,7 +65,7 @@ impl GpuCheck {
     pub fn run(&self, context: &Context, mut done: impl FnMut(Result<GpuFinding>)) -> Result<()> {
         let Placement { device, precision, .. } = context.placement;
         let device = match device {
-            DeviceChoice::Auto | DeviceChoice::Cpu | DeviceChoice::FromGpu => DeviceChoice::Gpu(None),
+            DeviceChoice::Auto | DeviceChoice::Cpu | DeviceChoice::PreferGpu => DeviceChoice::Gpu(None),
             named => named,
         };
         let targets = onnx::targets::named(device, precision)?;

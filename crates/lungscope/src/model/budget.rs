@@ -68,7 +68,8 @@ pub(super) fn read_until(
     let mut reported_weight = 0;
     // The head reads the whole bag once more at the end, so its time so far is kept back too.
     let mut reserve = REPORT_TIME + allowed / 100;
-    let mut batch = 2 * rayon::current_num_threads();
+    let at_once = extractors.iter().map(|extractor| extractor.encoder.tiles_at_once()).max().unwrap_or(1);
+    let mut batch = at_once.max(2 * rayon::current_num_threads());
     while batch > 0 && so_far.read < order.len() {
         let began = Instant::now();
         let tiles = &order[so_far.read..order.len().min(so_far.read + batch)];
@@ -103,7 +104,8 @@ pub(super) fn read_until(
         let weight = (start.elapsed().div_duration_f64(allowed).min(1.0) * case.weight() as f64) as u64;
         context.progress.advance(weight.saturating_sub(reported_weight));
         reported_weight = weight;
-        batch = next_batch(tiles.len(), began.elapsed(), deadline.saturating_duration_since(Instant::now() + reserve));
+        let left = deadline.saturating_duration_since(Instant::now() + reserve);
+        batch = at_once * next_batch(tiles.len().div_ceil(at_once), began.elapsed(), left);
     }
     let facts = slide.facts(&slide.plan.tile_counts(&order[..so_far.read], &dropped)?)?;
     let is_whole = so_far.read == order.len() && slide.plan.is_complete();
@@ -152,11 +154,24 @@ fn add_step(so_far: &mut ReadProgress, probabilities: Vec<f64>, model: &Model, p
     so_far.steps.push((so_far.read, probabilities));
 }
 
-/// How many tiles to read next, if the last batch of so many `tiles` `took` this long.
+/// How many steps to read next, if the last batch of so many `steps` `took` this long. A step is a tile, or as many as
+/// a device encodes at once.
 ///
 /// It plans for half of the time `left`, so that a slower batch still ends in time. It grows at most fourfold, since
 /// a batch whose tiles were dropped unread says little about the next.
-fn next_batch(tiles: usize, took: Duration, left: Duration) -> usize {
-    let time = (left / 2).min(BATCH_TIME);
-    ((time.div_duration_f64(took) * tiles as f64) as usize).min(4 * tiles)
+fn next_batch(steps: usize, took: Duration, left: Duration) -> usize {
+    // However slow a step is, it goes on while there is time for one.
+    let time = (left / 2).min(BATCH_TIME.max(4 * took / steps as u32));
+    ((time.div_duration_f64(took) * steps as f64) as usize).min(4 * steps)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_that_are_slower_than_an_update_go_on_until_the_time_is_up() {
+        let next = |steps, took, left| next_batch(steps, Duration::from_secs(took), Duration::from_secs(left));
+        assert_eq!([next(1, 5, 100), next(4, 20, 25), next(1, 5, 9), next(100, 1, 100)], [4, 2, 0, 200]);
+    }
 }

@@ -11,6 +11,7 @@ use super::request::{Failure, Transfer, request};
 use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files::{self, Lock};
+use crate::encoder::cache;
 
 /// In a row that bring nothing new.
 const ATTEMPTS: u32 = 5;
@@ -82,6 +83,8 @@ fn fetch(url: &str, hub: &str, title: &str, context: &Context) -> Result<Downloa
             _ if failures == ATTEMPTS => return Err(failure),
             Failure::Status { status: 429 | 500..=599, retry_after, .. } => retry_after.unwrap_or(usual_pause),
             Failure::Broken { .. } => usual_pause,
+            // A host that has sent a part may be back soon.
+            Failure::Network { .. } if longest > 0 => usual_pause,
             // The part that was here may have been of an older file.
             Failure::WrongHash if failures == 1 => Duration::ZERO,
             _ => return Err(failure),
@@ -99,6 +102,15 @@ fn fetch(url: &str, hub: &str, title: &str, context: &Context) -> Result<Downloa
 /// Completes the file at `path`, and gives its hash. What cannot be checked or is wrong is not left there.
 fn receive(transfer: Transfer, path: &Path, title: &str, context: &Context) -> Result<String, Failure> {
     let Transfer { body, host, start, sha256: stated } = transfer;
+    // The job that this one waited for may have brought it.
+    if let Some(sha256) = &stated
+        && let Some(kept) = cache::paths(sha256, context)
+            .iter()
+            .find(|kept| files::sha256_of_file(kept).is_ok_and(|own| own == *sha256))
+    {
+        fs::copy(kept, path).writing(path)?;
+        return Ok(sha256.clone());
+    }
     let length = start + body.content_length().unwrap_or(0);
     if length > SIZE_LIMIT_MB << 20 {
         return Err(Failure::TooLarge);

@@ -1,8 +1,9 @@
-//! `--device auto`: the first device that agrees with the CPU and is faster. Whatever goes wrong, the CPU remains.
+//! `--device auto` takes the first device that agrees with the CPU and is faster, and `prefer-gpu` any GPU that agrees.
+//! Whatever goes wrong, the CPU remains.
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use itertools::Itertools;
 use lungscope_nn::Precision;
@@ -20,8 +21,8 @@ use crate::encoder::prepared::Unprepared;
 const LEAST_MULTIPLY_ADDS: u64 = 20_000_000;
 /// A device must be this much faster, so that noise in the timing does not decide.
 const LEAST_GAIN: f64 = 1.1;
-/// A failure may have passed, as when another job held the GPU's memory.
-const FAILURE_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+/// After this, a device may have been freed of another job, or been given another driver.
+const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 
 /// How a device did with one encoder.
 #[derive(Serialize, Deserialize)]
@@ -31,48 +32,44 @@ enum Trial {
         device: f64,
         cpu: f64,
     },
-    Failed {
-        cause: String,
-        at: SystemTime,
-    },
+    Failed(String),
 }
 
-pub(crate) fn prepare(encoder: &Unprepared) -> Result<Encoding> {
+/// Nothing if the encoder is best left to the CPU. A note then says why, if there was a choice.
+pub(crate) fn on_device(encoder: &Unprepared) -> Option<Encoding> {
     let context = encoder.context;
-    let placement = &context.placement;
+    let choice = context.placement.device;
     let is_small = encoder.spec(Precision::F32).multiply_adds().is_some_and(|work| work < LEAST_MULTIPLY_ADDS);
-    if is_small || placement.program.is_empty() {
-        return encoder.on_cpu();
+    if is_small && choice == DeviceChoice::Auto || context.placement.program.is_empty() {
+        return None;
     }
     let mut passed_over = Vec::new();
-    if DeviceChoice::Auto.is_installed() {
+    if choice.is_installed() {
         let (all, problems) = probe::devices(context).unwrap_or_else(|cause| (Vec::new(), vec![cause]));
         passed_over = problems;
-        for target in targets::among(&all, DeviceChoice::Auto, placement.precision) {
-            match open_if_faster(encoder, &target) {
-                Ok(encoding) => return Ok(encoding),
+        for target in targets::among(&all, choice, encoder.precision()) {
+            match open_if_chosen(encoder, &target) {
+                Ok(encoding) => return Some(encoding),
                 Err(cause) => passed_over.push(format!("Not on {target}: {cause}")),
             }
         }
     } else if Path::new("/dev/nvidiactl").exists() {
-        let remedy = DeviceChoice::Cuda(None).how_to_install();
-        passed_over.push(format!("NVIDIA's GPU needs ONNX Runtime. {remedy}"));
+        passed_over.push(format!("NVIDIA's GPU needs ONNX Runtime. {}", DeviceChoice::Cuda(None).how_to_install()));
     }
-    let encoding = encoder.on_cpu()?;
     if !passed_over.is_empty() {
         context.progress.note(&format!("Encoding on the CPU. {}.", passed_over.iter().join(". ")));
     }
-    Ok(encoding)
+    None
 }
 
 /// Fails with the reason for passing the target over.
-fn open_if_faster(encoder: &Unprepared, target: &Target) -> Result<Encoding, String> {
+fn open_if_chosen(encoder: &Unprepared, target: &Target) -> Result<Encoding, String> {
     let (device, cpu) = match remembered_trial(encoder, target).map_err(|error| error.to_string())? {
         Trial::Timed { device, cpu } => (device, cpu),
-        Trial::Failed { cause, .. } => return Err(cause),
+        Trial::Failed(cause) => return Err(cause),
     };
     let rates = format!("it encodes {device:.1} tiles a second, and the CPU {cpu:.1}");
-    if device < LEAST_GAIN * cpu {
+    if device < LEAST_GAIN * cpu && encoder.context.placement.device == DeviceChoice::Auto {
         return Err(rates);
     }
     let plan = plan(encoder, target).map_err(|error| error.to_string())?;
@@ -86,16 +83,16 @@ fn remembered_trial(encoder: &Unprepared, target: &Target) -> Result<Trial> {
     let Unprepared { identity, context, .. } = encoder;
     let network = (identity.architecture, identity.input, encoder.is_onnx_file().then_some(&identity.sha256));
     let cpu = (context.device.name(), context.precision, rayon::current_num_threads());
-    let runtime = Installation::find().map(|found| found.library.to_string_lossy().into_owned());
-    let path = context.cache.join("devices").join(format!("{}.json", files::name_for((network, cpu, target, runtime))));
-    let recall = || cached(&path, || trial(encoder, target));
-    match recall()? {
-        Trial::Failed { at, .. } if at.elapsed().is_ok_and(|age| age > FAILURE_REMEMBERED) => {
-            fs::remove_file(&path).ok();
-            recall()
-        }
-        trial => Ok(trial),
+    let libraries = Installation::find().into_iter().flat_map(Installation::into_files);
+    let runtime = libraries.map(|file| fs::metadata(file).and_then(|file| file.modified()).ok()).collect_vec();
+    let driver = fs::read("/proc/driver/nvidia/version").ok();
+    let key = files::name_for((network, encoder.precision(), cpu, target, runtime, driver));
+    let path = context.cache.join("devices").join(format!("{key}.json"));
+    let age = fs::metadata(&path).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+    if age.is_some_and(|age| age > REMEMBERED) {
+        fs::remove_file(&path).ok();
     }
+    cached(&path, || trial(encoder, target))
 }
 
 fn trial(encoder: &Unprepared, target: &Target) -> Result<Trial> {
@@ -104,7 +101,7 @@ fn trial(encoder: &Unprepared, target: &Target) -> Result<Trial> {
     context.stage(&format!("Trying {target}"), 0, || {
         Ok(match probe::rate(&plan, context) {
             Ok(device) => Trial::Timed { device, cpu: encoder.on_cpu()?.rate(encoder.identity.input as usize)? },
-            Err(cause) => Trial::Failed { cause, at: SystemTime::now() },
+            Err(cause) => Trial::Failed(cause),
         })
     })
 }

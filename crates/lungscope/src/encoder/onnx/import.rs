@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_nn::{Architecture, Interpolation, OnnxInterface, Preprocessing, external_data_files};
+use lungscope_nn::{Architecture, Interpolation, OnnxInterface, OnnxWeights, Preprocessing};
 use lungscope_onnx::{Element, NetworkFile, Sample, Signature};
 
 use super::cached;
@@ -58,7 +58,8 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
 pub(crate) fn keep(path: &Path, context: &Context) -> Result<String> {
     files::check_size(path, SIZE_LIMIT_MB)?;
     let model = fs::read(path).reading(path)?;
-    let data_files = external_data_files(&model).map_err(|cause| Error::file(path, format!("is {cause}")))?;
+    let OnnxWeights { data_files, .. } =
+        OnnxWeights::of(&model).map_err(|cause| Error::file(path, format!("is {cause}")))?;
     let mut hashes = vec![files::sha256(&model)];
     for name in &data_files {
         let is_beside =

@@ -27,10 +27,15 @@ const EXPORT_VERSION: u32 = 1;
 /// How to run an encoder on a `target`. The files that this needs are then in the cache.
 pub(crate) fn plan(encoder: &Unprepared, target: &Target) -> Result<Plan> {
     let Unprepared { identity, context, .. } = encoder;
-    let precision = context.placement.precision;
+    let precision = encoder.precision();
     if let Architecture::Onnx(interface) = identity.architecture {
         let (exact, sample) = import::open(&identity.sha256, interface.preprocessing, context)?;
-        return Ok(Plan { target: target.clone(), precision, exact, reduced: None, sample, multiply_adds: None });
+        // A file in f16 is checked as our own are, and has no f32 to fall back on.
+        let is_half = exact.signature.has_f16;
+        let is_lowered = is_half || precision == Precision::Auto && target.provider.lowers_by_itself();
+        let precision = if is_half { Precision::F16 } else { precision };
+        let reduced = is_lowered.then(|| exact.clone());
+        return Ok(Plan { target: target.clone(), precision, exact, reduced, sample, multiply_adds: None });
     }
     let form = target.provider.attention_form();
     let exact = exported(encoder, Precision::F32, form)?;

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use lungscope_ct::{Point, Scan};
+use lungscope_nn::Precision;
 use lungscope_slide::{Annotations, Slide, slide_files};
 
 use super::OpenModel;
 use crate::base::context::{Context, Silent};
+use crate::base::devices::{DeviceChoice, Placement};
 use crate::base::error::Result;
 use crate::cohort::annotations::regions::find_annotations;
 use crate::cohort::{self, Case, Supplements};
@@ -196,7 +198,7 @@ impl StoredCase {
         })
     }
 
-    /// `context` with the job's cache and precision, under which its features are found again. It reports no progress.
+    /// `context` with the job's cache, device and precision, under which its features are found again. It reports no progress.
     pub fn job_context<'a>(&self, context: &Context<'a>) -> Context<'a> {
         let present = Context { progress: &Silent, ..context.clone() };
         let Some(source) = &self.source else { return present };
@@ -204,7 +206,17 @@ impl StoredCase {
             Ok(precision) if context.device.precisions().contains(&precision) => precision,
             _ => context.precision,
         };
-        let recorded = Context { cache: self.folder.join(&source.cache), precision, ..present.clone() };
+        let (device, asked) =
+            match source.device.as_ref().map(|(device, asked)| (device.parse::<DeviceChoice>(), *asked)) {
+                // This machine may have no GPU.
+                Some((Ok(device), asked)) if device.is_gpu() || device == DeviceChoice::PreferGpu => {
+                    (DeviceChoice::PreferGpu, asked)
+                }
+                Some((Ok(device), asked)) if device.is_installed() => (device, asked),
+                _ => (DeviceChoice::Cpu, Precision::Auto),
+            };
+        let placement = Placement::new(device, asked, context.placement.program.clone());
+        let recorded = Context { cache: self.folder.join(&source.cache), precision, placement, ..present.clone() };
         if recorded.features_folder().is_dir() { recorded } else { present }
     }
 }

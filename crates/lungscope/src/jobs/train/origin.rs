@@ -39,7 +39,10 @@ impl FeatureOrigin {
         let mut is_from_files = false;
         let spec = match init_model.and_then(|model| model.feature_spec.as_ref()) {
             Some(inherited) if inherits_encoder => {
-                let encoder = EncoderIdentity { input: recipe.encoder.input, ..inherited.encoder.clone() };
+                // An ONNX file has a side of its own.
+                let is_file = matches!(inherited.encoder.architecture, lungscope_nn::Architecture::Onnx(_));
+                let input = if is_file { inherited.encoder.input } else { recipe.encoder.input };
+                let encoder = EncoderIdentity { input, ..inherited.encoder.clone() };
                 Some(FeatureSpec { tiles: recipe.tiles.clone(), encoder })
             }
             _ if has_slides || recipe.encoder.made_stored_features => {

@@ -4,11 +4,13 @@ use std::path::{Component, Path, PathBuf};
 
 use itertools::Itertools;
 use lungscope_ct::Point;
+use lungscope_nn::Precision;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::journal;
 use crate::base::context::Context;
+use crate::base::devices::{DeviceChoice, Placement};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::cohort::Case;
@@ -38,6 +40,9 @@ pub(crate) struct SourceRecord {
     pub model_content: String,
     pub cache: String,
     pub precision: String,
+    /// Where its encoders were asked to run and in which precision, unless that was the CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<(String, Precision)>,
 }
 
 /// Which part of which scan a model read.
@@ -54,11 +59,14 @@ pub struct ScanRecord {
 impl SourceRecord {
     /// What all of a job's cases share. The model will be at `final_model`, and is now at `staged_model`.
     fn of_job(folder: &Path, [final_model, staged_model]: [&Path; 2], context: &Context) -> Result<Self> {
+        let Placement { device, precision, .. } = &context.placement;
         Ok(Self {
             model: relative(&model_file(final_model), folder),
             model_content: files::content_id(&model_file(staged_model))?,
             cache: relative(&context.cache, folder),
             precision: context.precision.to_string(),
+            device: (*device == DeviceChoice::PreferGpu || device.is_installed())
+                .then(|| (device.to_string(), *precision)),
             ..Self::default()
         })
     }
