@@ -1,6 +1,6 @@
 //! Writes a slide's bag while its tiles are being encoded.
 
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{BufWriter, IntoInnerError, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -30,7 +30,7 @@ pub(crate) struct BagWriter<'a> {
     /// Where the bag belongs in the cache.
     pub(super) cached: PathBuf,
     /// The rows in the order in which they arrived, and the index of each one's tile.
-    rows: Mutex<(SpooledTempFile, Vec<usize>)>,
+    rows: Mutex<(BufWriter<SpooledTempFile>, Vec<usize>)>,
     in_flight: InFlight<Tile>,
 }
 
@@ -38,7 +38,7 @@ impl<'a> BagWriter<'a> {
     pub fn new(extractor: &'a Extractor, case: &'a Case) -> Result<Self> {
         let file = tempfile::spooled_tempfile_in(SPOOL_BYTES, extractor.context.features_folder());
         let cached = extractor.cache_entry(case)?;
-        let rows = Mutex::new((file, Vec::new()));
+        let rows = Mutex::new((BufWriter::with_capacity(1 << 18, file), Vec::new()));
         Ok(Self { extractor, case, cached, rows, in_flight: InFlight::new() })
     }
 
@@ -70,7 +70,8 @@ impl<'a> BagWriter<'a> {
         let folder = extractor.context.features_folder();
         let scratch = if is_whole { None } else { Some(files::scratch_in(&folder)?) };
         let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
-        let (mut rows, arrivals) = rows.into_inner().expect("no thread panics while it writes");
+        let (rows, arrivals) = rows.into_inner().expect("no thread panics while it writes");
+        let mut rows = rows.into_inner().map_err(IntoInnerError::into_error).writing(&path)?;
         let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
         let positions = Positions::of(&slide.plan, kept.iter().map(|&(tile, _)| tile));
         let mut provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
