@@ -88,6 +88,10 @@ fn no_part_of_a_transformer_is_kept() {
     }
 }
 
+fn has_partial_download(lab: &Lab) -> bool {
+    lab.path(".cache/downloads").read_dir().is_ok_and(|mut files| files.next().is_some())
+}
+
 /// A hub that states the hash of the weights, and sends for them to a `store`.
 fn hub_before(store: String) -> String {
     let sha256: String = Sha256::digest(weights(0)).iter().map(|byte| format!("{byte:02x}")).collect();
@@ -122,7 +126,7 @@ fn a_download_waits_out_a_busy_server_and_goes_on_where_it_broke_even_in_a_later
     finish(0, &mut from_hub(&lab, &hub));
     let requests = requests.lock().unwrap();
     assert!(requests.len() == 6 && requests[3].contains("bytes=1000-") && requests[5].contains("bytes=2000-"));
-    assert_eq!(lab.path(".cache/downloads").read_dir().unwrap().count(), 0);
+    assert!(!has_partial_download(&lab));
 }
 
 #[test]
@@ -130,7 +134,7 @@ fn weights_without_the_hubs_hash_are_not_kept_and_a_host_that_is_down_is_named()
     let lab = one_slide();
     let (store, _) = serve(|_| ("200 OK".into(), weights(1)));
     finish(2, &mut from_hub(&lab, &hub_before(store))).says(&["does not have the SHA-256 that the hub states"]);
-    assert!(!lab.path(".cache/weights").exists() && lab.path(".cache/downloads").read_dir().unwrap().count() == 0);
+    assert!(!lab.path(".cache/weights").exists() && !has_partial_download(&lab));
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let hub = hub_before(format!("http://localhost:{closed}"));
     finish(2, &mut from_hub(&lab, &hub)).says(&["localhost cannot be reached", "HTTPS_PROXY"]);
