@@ -59,7 +59,9 @@ def lungscope(cache):
 def site(tmp_path_factory):
     """A folder with the wheel installed."""
     folder = tmp_path_factory.mktemp("site")
-    subprocess.run([sys.executable, "-m", "maturin", "build", "--release", "-o", folder], cwd=ROOT, check=True)
+    # With another date, cargo would compile the C libraries again, and all that depends on them.
+    env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
+    subprocess.run([sys.executable, "-m", "maturin", "build", "--release", "-o", folder], cwd=ROOT, env=env, check=True)
     [wheel] = folder.glob("lungscope-*-abi3-*.whl")
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, wheel], check=True)
     return folder
