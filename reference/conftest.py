@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "target" / "release"
+# With the date below, cargo would compile the C libraries again, and all that depends on them.
+BUILD_ENVIRONMENT = dict(os.environ)
 # A model records its date, which must not change between two runs that are compared.
 os.environ["SOURCE_DATE_EPOCH"] = "1800000000"
 # Results must not depend on this machine's devices. The tests of those name their own ONNX Runtime.
@@ -59,9 +61,8 @@ def lungscope(cache):
 def site(tmp_path_factory):
     """A folder with the wheel installed."""
     folder = tmp_path_factory.mktemp("site")
-    # With another date, cargo would compile the C libraries again, and all that depends on them.
-    env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
-    subprocess.run([sys.executable, "-m", "maturin", "build", "--release", "-o", folder], cwd=ROOT, env=env, check=True)
+    command = [sys.executable, "-m", "maturin", "build", "--release", "-o", folder]
+    subprocess.run(command, cwd=ROOT, env=BUILD_ENVIRONMENT, check=True)
     [wheel] = folder.glob("lungscope-*-abi3-*.whl")
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, wheel], check=True)
     return folder

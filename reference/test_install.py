@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 
-from conftest import RELEASE, ROOT
+from conftest import BUILD_ENVIRONMENT, RELEASE, ROOT
 from huggingface_hub import hf_hub_download
 
 
 def test_the_archive_runs_the_demo_outside_the_checkout():
-    done = subprocess.run([ROOT / "scripts" / "check-install", "archive"], capture_output=True, text=True)
+    command = [ROOT / "scripts" / "check-install", "archive"]
+    done = subprocess.run(command, capture_output=True, text=True, env=BUILD_ENVIRONMENT)
     assert done.returncode == 0 and done.stdout.endswith("ran the demo\n"), done.stderr
 
 
