@@ -1,7 +1,9 @@
 //! One linear layer from features to logits, and its training.
 
 use itertools::izip;
-use lungscope_nn::{AdamW, BagBatch, Device, HeadSpec, HeadTrainer, OnnxGraph, OnnxValue, Tensor, Weights};
+use lungscope_nn::{
+    AdamW, BagBatch, Device, HeadSpec, HeadTrainer, OnnxAttribute, OnnxGraph, OnnxValue, Tensor, Weights,
+};
 
 use super::descent::{GradientDescent, training_failed};
 use super::scaling::Scaling;
@@ -93,11 +95,10 @@ impl LinearLayer {
 
     /// Adds it to a graph, for `rows` that hold its first so many `inputs`. Any others count as zero.
     pub fn export(&self, rows: &OnnxValue, inputs: usize, graph: &mut OnnxGraph) -> OnnxValue {
-        let columns = (0..inputs).flat_map(|input| self.matrix[input..].iter().step_by(self.inputs()).copied());
-        let matrix = graph.constant(&[inputs, self.bias.len()], &columns.collect::<Vec<_>>());
+        let weights = self.matrix.chunks(self.inputs()).flat_map(|of_class| &of_class[..inputs]).copied();
+        let matrix = graph.constant(&[self.bias.len(), inputs], &weights.collect::<Vec<_>>());
         let bias = graph.constant(&[self.bias.len()], &self.bias);
-        let product = graph.op("MatMul", &[rows, &matrix]);
-        graph.op("Add", &[&product, &bias])
+        graph.op_with("Gemm", &[rows, &matrix, &bias], &[("transB", OnnxAttribute::Int(1))])
     }
 
     pub fn inputs(&self) -> usize {
