@@ -9,10 +9,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import onnx
+import pytest
 from conftest import RELEASE
 from onnx import helper, numpy_helper
+from PIL import Image
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
+F32 = ["--precision", "f32"]
 INSTALLED = {"LUNGSCOPE_ONNXRUNTIME": sys.prefix}
 SOFTWARE_GPU = {
     "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
@@ -43,6 +46,19 @@ class Lab:
 
     def refusal(self, *options, status=2, **settings):
         return self.run("embed", self.slide, "-o", "refused", *options, status=status, **settings).stderr
+
+
+@pytest.fixture(name="lab")
+def lab_fixture(tmp_path, data):
+    return Lab(tmp_path, data / "slides" / "cmu-1-small-region.svs")
+
+
+@pytest.fixture(name="tile")
+def tile_fixture(data, tmp_path):
+    """A real image, as large as the recipe's tiles."""
+    path = tmp_path / "tile.png"
+    Image.open(min((data / "lc25000" / "images").iterdir())).resize((256, 256)).save(path)
+    return path
 
 
 def distance(ours, right):

@@ -13,7 +13,7 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
-from onnx_runtime import PACKAGES, SOFTWARE_GPU, Lab, distance, save_network
+from onnx_runtime import F32, PACKAGES, SOFTWARE_GPU, distance, lab_fixture, save_network, tile_fixture  # noqa: F401
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from test_cohorts import cohort, write_sheet
@@ -21,20 +21,7 @@ from test_cohorts import cohort, write_sheet
 SEEDED = ["--encoder", "seeded", "--set", "encoder.input=64"]
 # Just large enough for `auto` to try a device.
 RESNET = ["--encoder", "resnet18", "--set", "encoder.input=32"]
-F32 = ["--precision", "f32"]
 STATED = {"mean": "0 0 0", "std": "1 1 1"}
-
-
-@pytest.fixture
-def lab(tmp_path, data):
-    return Lab(tmp_path, data / "slides" / "cmu-1-small-region.svs")
-
-
-@pytest.fixture
-def tile(data, tmp_path):
-    path = tmp_path / "tile.png"
-    Image.open(sorted((data / "lc25000" / "images").iterdir())[0]).save(path)
-    return path
 
 
 def made_by(lab, slide):

@@ -11,25 +11,11 @@ import pytest
 import timm
 import torch
 from conftest import ROOT
-from onnx_runtime import Lab, distance, save_network
+from onnx_runtime import F32, distance, lab_fixture, save_network, tile_fixture  # noqa: F401
 from PIL import Image
 from test_cohorts import cohort, write_sheet
 
 MEAN_COLOUR = [("GlobalAveragePool", ["x"], "y", {})]
-F32 = ["--precision", "f32"]
-
-
-@pytest.fixture
-def lab(tmp_path, data):
-    return Lab(tmp_path, data / "slides" / "cmu-1-small-region.svs")
-
-
-@pytest.fixture
-def tile(data, tmp_path):
-    """A real image, as large as the recipe's tiles."""
-    path = tmp_path / "tile.png"
-    Image.open(cohort(data / "lc25000")[0]["path"]).resize((256, 256)).save(path)
-    return path
 
 
 @pytest.mark.parametrize("encoder", ["resnet50", "facebook/dinov2-small"])
