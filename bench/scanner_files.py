@@ -168,14 +168,14 @@ def vms(path: Path, pixels: Pixels) -> Path:
     return path
 
 
-def ndpi(path: Path, pixels: Pixels) -> Path:
+def ndpi(path: Path, pixels: Pixels, mpp: float = MPP) -> Path:
     """A TIFF whose levels are one strip each, and whose pointers between directories have eight bytes."""
-    file = bytearray(b"II*\0" + bytes(8) + struct.pack("<2I", round(10_000 / MPP), 1) + b"NDP.scan\0\0")
+    file = bytearray(b"II*\0" + bytes(8) + struct.pack("<2I", round(10_000 / mpp), 1) + b"NDP.scan\0\0")
     link = 4
     for factor in (1, 4):
         picture = Image.fromarray(pixels).reduce(factor)
         strip = with_restarts(picture)
-        power = struct.unpack("<I", struct.pack("<f", 20 / factor))[0]
+        power = struct.unpack("<I", struct.pack("<f", 10 / mpp / factor))[0]
         numbers = {256: picture.width, 257: picture.height, 259: 7, 262: 6, 277: 3, 278: picture.height, 296: 3}
         entries = [(tag, 4, 1, value) for tag, value in (numbers | {273: len(file), 279: len(strip), 65420: 1}).items()]
         entries += [(282, 5, 1, 12), (283, 5, 1, 12), (305, 2, 9, 20), (65421, 11, 1, power), (65424, 9, 1, 0)]

@@ -1,7 +1,8 @@
 """Composes Aperio slides from H&E images, with a writer that is independent of lungscope."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,32 +36,40 @@ def jpeg(tile: Pixels, is_rgb: bool = False) -> bytes:
     return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), level=70, **colours))
 
 
-def stored_tiles(period: Image.Image, size: tuple[int, int], is_rgb: bool) -> Iterator[bytes]:
+def jpeg2000(tile: Pixels) -> bytes:
+    """At a quality that gives about as many bytes as JPEG."""
+    return bytes(imagecodecs.jpeg2k_encode(np.ascontiguousarray(tile), 42, codecformat="j2k"))
+
+
+def stored_tiles(period: Image.Image, size: tuple[int, int], encode: Callable[[Pixels], bytes]) -> Iterator[bytes]:
     pixels = np.asarray(period)
     count = period.width // STORED_TILE
     tiles = pixels.reshape(count, STORED_TILE, count, STORED_TILE, 3).swapaxes(1, 2)
-    encoded = [[jpeg(tile, is_rgb) for tile in row] for row in tiles]
+    encoded = [[encode(tile) for tile in row] for row in tiles]
     for row, column in itertools.product(*(range(-(-side // STORED_TILE)) for side in size[::-1])):
         yield encoded[row % count][column % count]
 
 
-def compose(path: Path, images: list[Path], size: tuple[int, int], mpp: float, is_rgb: bool = False) -> Path:
+def compose(path: Path, images: list[Path], size: tuple[int, int], mpp: float, is_rgb: bool = False, is_jpeg2000: bool = False) -> Path:
     """Writes a slide of `size` pixels that is all tissue, with three levels."""
     period = mosaic(images, round(256 * 0.5 / mpp))
     header = f"Aperio Image Library\n{size[0]}x{size[1]} JPEG/RGB Q=70|AppMag = {10 / mpp:.0f}|MPP = {mpp}"
+    encode = jpeg2000 if is_jpeg2000 else partial(jpeg, is_rgb=is_rgb)
+    coding: Any = {"compression": "jpeg", "photometric": "ycbcr", "subsampling": (2, 2)}
+    if is_jpeg2000:
+        coding = {"compression": "aperio_jp2000_rgb", "photometric": "rgb"}
+    elif is_rgb:
+        coding |= {"photometric": "rgb", "subsampling": (1, 1), "compressionargs": {"outcolorspace": "RGB"}}
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         for factor in (1, 4, 16):
             width = size[0] // factor
             height = size[1] // factor
             file.write(
-                stored_tiles(period.reduce(factor), (width, height), is_rgb),
+                stored_tiles(period.reduce(factor), (width, height), encode),
                 shape=(height, width, 3),
                 dtype="uint8",
                 tile=(STORED_TILE, STORED_TILE),
-                compression="jpeg",
-                photometric="rgb" if is_rgb else "ycbcr",
-                subsampling=(1, 1) if is_rgb else (2, 2),
-                compressionargs={"outcolorspace": "RGB"} if is_rgb else None,
+                **coding,
                 description=header,
                 metadata=None,
             )

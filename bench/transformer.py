@@ -1,6 +1,7 @@
 """Vision transformers beside PyTorch and OpenVINO, the network alone. Prints a table of docs/benchmarks.md."""
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -12,14 +13,30 @@ import numpy as np
 from measure import example, peer, run
 from peers import rate
 
-MODELS = ["facebook/dinov2-small", "google/vit-base-patch16-224"]
+MODELS = ["facebook/dinov2-small", "google/vit-base-patch16-224", "ViT-L/16"]
+# The width, depth, heads and patch size of the models that get random weights.
+SEEDED = {"ViT-L/16": (1024, 24, 16, 16), "ViT-H/14": (1280, 32, 16, 14)}
 SIDE = 224
 BATCH = 16
 TILES = 96
 HEADER = [
-    "| Model | `auto` | bf16 | f32 | PyTorch | Ratio | OpenVINO | Ratio | With its throughput hint | Ratio |",
-    "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|",
+    "| Model | `auto` | bf16 | f32 | PyTorch | Ratio | OpenVINO | Ratio | With its throughput hint | Ratio | And int8 | Ratio |",
+    "|---|" + "--:|" * 11,
 ]
+
+
+def seeded_model(name: str, folder: Path) -> str:
+    import torch
+    from transformers import ViTConfig, ViTModel
+
+    width, depth, heads, patch = SEEDED[name]
+    sizes: Any = {"hidden_size": width, "intermediate_size": 4 * width, "patch_size": patch}
+    torch.manual_seed(0)
+    config = ViTConfig(num_hidden_layers=depth, num_attention_heads=heads, **sizes)
+    ViTModel(config).save_pretrained(folder)
+    preprocessing = {"size": SIDE, "image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 2}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    return str(folder)
 
 
 def class_token(folder: str) -> Any:
@@ -47,20 +64,30 @@ def pytorch(folder: str) -> float:
 
 
 def convert(folder: str, path: str) -> None:
+    """Also writes the int8 model beside `path`."""
+    import nncf
     import openvino
     import torch
 
     pixels = torch.randn(1, 3, SIDE, SIDE)
     model = openvino.convert_model(torch.export.export(class_token(folder), (pixels,)), input=list(pixels.shape))
     openvino.save_model(model, path, compress_to_fp16=False)
+    # Only its speed is measured, which neither the calibration data nor the corrections of accuracy change.
+    plain = nncf.AdvancedQuantizationParameters(disable_bias_correction=True)
+    options: Any = {"subset_size": 1, "model_type": nncf.ModelType.TRANSFORMER, "advanced_parameters": plain}
+    quantised = nncf.quantize(model, nncf.Dataset([pixels.numpy()]), **options)
+    openvino.save_model(quantised, Path(path).with_name("int8.xml"), compress_to_fp16=False)
 
 
 def row(name: str, work: Path) -> str:
     from huggingface_hub import snapshot_download
 
-    folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    if name in SEEDED:
+        folder = seeded_model(name, work / "seeded")
+    else:
+        folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     # Ours are tiles as they are cut, so its time includes resizing them. The peers' does not.
-    np.random.default_rng(0).integers(0, 256, (TILES, 256, 256, 3), np.uint8).tofile(work / "tiles")
+    np.random.default_rng(0).integers(0, 256, (TILES // (3 if name in SEEDED else 1), 256, 256, 3), np.uint8).tofile(work / "tiles")
     has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     auto, bf16, f32 = (
         example("transformer", folder, precision, 256, work / "tiles", work / "features").json()
@@ -69,6 +96,7 @@ def row(name: str, work: Path) -> str:
     run(sys.executable, __file__, "--convert", folder, work / "model.xml")
     theirs = [run(sys.executable, __file__, "--pytorch", folder).json()]
     theirs += [peer("openvino_network", work / "model.xml", "default", hint).json() for hint in ("defaults", "fast")]
+    theirs.append(peer("openvino_network", work / "int8.xml", "default", "fast").json())
     ours = auto["tiles_per_second"]
     cells = [
         f"`{name}`",
@@ -89,8 +117,8 @@ def main() -> None:
     parser.add_argument("--pytorch", metavar="FOLDER", help="only time PyTorch on this model")
     parser.add_argument("--convert", nargs=2, metavar=("FOLDER", "XML"), help="only convert this model for OpenVINO")
     arguments = parser.parse_args()
-    # This switches off OpenVINO's usage reports.
-    os.environ["CI"] = "true"
+    # This switches off OpenVINO's and NNCF's usage reports.
+    os.environ.update(CI="true", NNCF_CI="1")
     if arguments.pytorch:
         print(pytorch(arguments.pytorch))
     elif arguments.convert:

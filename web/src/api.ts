@@ -114,7 +114,7 @@ export interface Case extends Line {
 }
 
 export interface Layer {
-  kind: "attention" | "classes" | "patterns" | "dropped";
+  kind: "attention" | "classes" | "patterns" | "dropped" | "selected";
   name: string;
   legend: { name: string; colour: [number, number, number] }[];
   entries: (number | null)[];

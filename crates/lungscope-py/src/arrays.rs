@@ -29,6 +29,11 @@ pub fn read_corners(python: Python, path: PathBuf) -> PyResult<Option<Bytes>> {
     Ok(python.detach(|| Features::corners(&path)).map_err(raise)?.map(|corners| bytes(python, &corners)))
 }
 
+#[pyfunction]
+pub fn read_weights(python: Python, path: PathBuf) -> PyResult<Vec<usize>> {
+    python.detach(|| Features::weights(&path)).map_err(raise)
+}
+
 #[pyclass(frozen, module = "lungscope._native")]
 pub struct Tiles(pub TissueTiles);
 

@@ -34,7 +34,7 @@ fn search_packages(folders: Vec<PathBuf>) {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::arrays::{Tiles, read_corners, read_features};
+    use super::arrays::{Tiles, read_corners, read_features, read_weights};
     #[pymodule_export]
     use super::jobs::{Recipe, Session};
     #[pymodule_export]

@@ -11,6 +11,11 @@ use crate::{ClassMap, Page, ReadProgress, RenderError, Status, attention, overla
 /// Vermilion, out of Okabe and Ito's colours.
 const SUSPICIOUS: [u8; 3] = [213, 94, 0];
 const SUSPICIOUS_OPACITY: u8 = 140;
+/// The colour of the tiles that were read closely, on maps.
+pub const READ_CLOSELY_COLOUR: [u8; 3] = [0, 60, 130];
+/// The tiles that were only screened are pale.
+const READING: [[u8; 3]; 2] = [[190, 222, 245], READ_CLOSELY_COLOUR];
+const READING_OPACITY: u8 = 190;
 
 /// The content of a case's report. A part that is empty or `None` is left off the page.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +50,8 @@ pub struct CaseReport {
     pub class_map: Option<ClassMap>,
     /// The tiles that look malignant. They are shown whatever the answer.
     pub suspicious: Option<Suspicious>,
+    /// Which tiles were read closely, if not all were.
+    pub close_reading: Option<CloseReading>,
     /// The evidence for each decision.
     pub evidence: Vec<Evidence>,
     /// Where a CT seed lies.
@@ -128,6 +135,17 @@ pub struct Suspicious {
     pub most_malignant: Vec<TellingTile>,
 }
 
+/// The tiles that were selected, out of all that were screened.
+#[derive(Clone, Debug, Default)]
+pub struct CloseReading {
+    /// A sentence or two above them.
+    pub summary: String,
+    /// Their indices in [`TileLayout::tiles`].
+    pub tiles: Vec<usize>,
+    /// A few tiles to show beside the map.
+    pub pictured: Vec<TellingTile>,
+}
+
 /// A tile that weighed heavily in a decision.
 #[derive(Clone, Debug, Default)]
 pub struct TellingTile {
@@ -162,30 +180,30 @@ impl CaseReport {
         page::render(
             "case.html",
             context! {
-                case => self.case.as_str(),
-                status => self.status.to_string(),
-                call => self.call.as_deref(),
-                explanation => self.explanation.as_str(),
-                synthetic => self.synthetic,
-                tree => Serde(&self.tree),
-                markers => Serde(&self.markers),
-                marker_effect => Serde(&self.marker_effect),
-                read_progress => self.read_progress.as_ref().map(ReadProgress::view),
-                notes => Serde(&self.notes),
-                facts => Serde(&self.facts),
-                overview => overview.map(picture::jpeg).transpose()?,
-                overview_view => aligned.or(picture_frame).map(|frame| frame.view()),
-                aligned => aligned.is_some(),
-                view => frame.map(|frame| frame.view()),
-                scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
-                legend => attention::legend(),
-                class_map,
-                chest => self.chest.iter().map(crate::ChestView::view).collect::<Result<Vec<_>, _>>()?,
-                closeups => self.closeups.as_ref().map(crate::Closeups::view).transpose()?,
-                patterns => self.patterns.as_ref().map(crate::Patterns::view).transpose()?,
-                suspicious => self.suspicious.as_ref().map(|tiles| tiles.view(&self.layout, frame)).transpose()?,
-                evidence,
-            },
+                            case => self.case.as_str(),
+                            status => self.status.to_string(),
+                            call => self.call.as_deref(),
+                            explanation => self.explanation.as_str(),
+                            synthetic => self.synthetic,
+                            tree => Serde(&self.tree),
+                            markers => Serde(&self.markers),
+                            marker_effect => Serde(&self.marker_effect),
+                            read_progress => self.read_progress.as_ref().map(ReadProgress::view),
+                            notes => Serde(&self.notes),
+                            facts => Serde(&self.facts),
+                            overview => overview.map(picture::jpeg).transpose()?,
+                            overview_view => aligned.or(picture_frame).map(|frame| frame.view()),
+                            aligned => aligned.is_some(),
+                            view => frame.map(|frame| frame.view()),
+                            scale_bar => frame.zip(*mpp).and_then(|(frame, mpp)| frame.scale_bar(mpp)),
+                            legend => attention::legend(),
+                            class_map,
+                            chest => self.chest.iter().map(crate::ChestView::view).collect::<Result<Vec<_>, _>>()?,
+                            closeups => self.closeups.as_ref().map(crate::Closeups::view).transpose()?,
+                            patterns => self.patterns.as_ref().map(crate::Patterns::view).transpose()?,
+                            suspicious => self.suspicious.as_ref().map(|tiles| tiles.view(&self.layout, frame)).transpose()?,
+                            close_reading => self.close_reading.as_ref().map(|tiles| tiles.view(&self.layout, frame)).transpose()?,
+            evidence, },
         )
     }
 
@@ -224,6 +242,20 @@ impl Suspicious {
             map => mapped.map(|frame| overlay::draw(frame, layout, marked, &[SUSPICIOUS], SUSPICIOUS_OPACITY)).transpose()?,
             colour => overlay::css(&[SUSPICIOUS], SUSPICIOUS_OPACITY).remove(0),
             ..tiles_view(&self.most_malignant, layout, frame)?
+        })
+    }
+}
+
+impl CloseReading {
+    fn view(&self, layout: &TileLayout, frame: Option<Frame>) -> Result<Value, RenderError> {
+        let screened = (0..layout.tiles.len()).map(|tile| (tile, 0));
+        let read = self.tiles.iter().filter(|&&tile| tile < layout.tiles.len()).map(|&tile| (tile, 1));
+        let map = frame.map(|frame| overlay::draw(frame, layout, screened.chain(read), &READING, READING_OPACITY));
+        Ok(context! {
+        summary => self.summary.as_str(),
+        map => map.transpose()?,
+        colours => overlay::css(&READING, READING_OPACITY),
+        ..tiles_view(&self.pictured, layout, frame)?
         })
     }
 }

@@ -34,7 +34,10 @@ mod table;
 mod table_export;
 
 pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
-pub use case::{CaseReport, Evidence, MarkerEffect, MarkerValue, Suspicious, TellingTile, TileLayout, TreeNode};
+pub use case::{
+    CaseReport, CloseReading, Evidence, MarkerEffect, MarkerValue, READ_CLOSELY_COLOUR, Suspicious, TellingTile,
+    TileLayout, TreeNode,
+};
 pub use class_map::ClassMap;
 pub use cohort::{
     Ablation, ClassCoverage, ClinicalGroup, CohortReport, ConformalCoverage, MetricTable, Mistake, SplitCount,

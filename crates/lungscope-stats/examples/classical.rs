@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (kind, settings) in fits {
         let start = Instant::now();
         let classifier = Classifier::fit(kind, train, &labels, classes, &settings)?;
-        let probabilities: Vec<_> = test.par_iter().map(|row| classifier.probabilities(row)).collect();
+        let probabilities = classifier.probabilities_of_all(test);
         let seconds = start.elapsed().as_secs_f64();
         answers.push(json!({ "probabilities": probabilities, "seconds": seconds, "stored": classifier }));
     }

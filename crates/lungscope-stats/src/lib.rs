@@ -11,6 +11,7 @@
 //! | [`fit_temperature`], [`Reliability`] | Temperature scaling, and the reliability diagram |
 //! | [`Conformal`] | Class-conditional conformal prediction sets |
 //! | [`ShrunkGaussian`] | Mahalanobis distances, for out-of-distribution detection |
+//! | [`Representatives`] | A few rows that stand for many, by k-means and farthest-point sampling |
 //! | [`solve_ridge`] | Systems in a regularised covariance, for linear discriminants |
 //! | [`Selection`], [`Classifier`] | PCA with LASSO, and five classical classifiers |
 //!
@@ -24,6 +25,7 @@ mod comparison;
 mod conformal;
 mod confusion;
 mod decision_curve;
+mod distance;
 mod estimate;
 mod forecasts;
 mod gaussian;
@@ -33,6 +35,7 @@ mod quantile;
 mod ranks;
 mod readers;
 mod reliability;
+mod representatives;
 mod ridge;
 mod roc;
 mod sites;
@@ -53,6 +56,7 @@ pub use quantile::{Quartiles, quantile};
 pub use ranks::{Discrimination, KruskalWallis, RankSum, RankedPair};
 pub use readers::*;
 pub use reliability::{Reliability, ReliabilityBin, SelectiveAccuracy};
+pub use representatives::{Representatives, count_sketch};
 pub use ridge::solve_ridge;
 pub use roc::RocPoint;
 pub use sites::*;

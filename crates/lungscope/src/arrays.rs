@@ -55,7 +55,7 @@ pub struct Features {
 impl Features {
     /// Reads a feature file of any layout that `train` reads. Fails if it is not one, or is damaged.
     pub fn read(path: &Path) -> Result<Self> {
-        let bag = Bag::open(path)?;
+        let bag = Bag::open(path)?.without_screened_tiles();
         let mut values = Vec::new();
         values.try_reserve_exact(bag.tiles * bag.width).map_err(|_| Error::file(path, "does not fit in memory"))?;
         bag.stream(|rows| {
@@ -67,7 +67,14 @@ impl Features {
 
     /// The top left of each tile in a feature file, in level-0 pixels, if it says. Fails as [`Features::read`] does.
     pub fn corners(path: &Path) -> Result<Option<Vec<[i64; 2]>>> {
-        Ok(Bag::open(path)?.positions()?.map(|positions| positions.corners))
+        Ok(Bag::open(path)?.without_screened_tiles().positions()?.map(|positions| positions.corners))
+    }
+
+    /// For each row of a feature file, how many of the slide's tiles it stands for. That is 1 unless they were selected.
+    /// Fails as [`Features::read`] does.
+    pub fn weights(path: &Path) -> Result<Vec<usize>> {
+        let bag = Bag::open(path)?;
+        Ok(bag.selection.as_ref().map_or_else(|| vec![1; bag.tiles], |selection| selection.weights()))
     }
 
     /// Runs the recipe's encoder on square RGB tiles of `side` pixels.

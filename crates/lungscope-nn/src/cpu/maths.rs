@@ -8,11 +8,12 @@ pub fn flush(value: f32) -> f32 {
     if value.abs() < NEGLIGIBLE { 0.0 } else { value }
 }
 
+/// Adding this leaves a number's nearest integer in its lowest bits.
+const ROUND: f32 = 12_582_912.0;
+
 /// `exp(x)` as `power * (1 + fraction)`, for `x` clamped to ±40, with the polynomial of Cephes.
 #[inline(always)]
 fn exp_parts(x: f32) -> (f32, f32) {
-    // Adding this leaves a number's nearest integer in its lowest bits.
-    const ROUND: f32 = 12_582_912.0;
     let x = x.clamp(-40.0, 40.0);
     let shifted = x * std::f32::consts::LOG2_E + ROUND;
     let whole = shifted - ROUND;
@@ -28,6 +29,16 @@ fn exp_parts(x: f32) -> (f32, f32) {
 pub fn exp(x: f32) -> f32 {
     let (power, fraction) = exp_parts(x);
     power * fraction + power
+}
+
+/// `2^x` for `x` up to 0, within 0.02%. That is ample for a result in bf16.
+#[inline(always)]
+pub fn rough_exp2(x: f32) -> f32 {
+    let x = max(x, -60.0);
+    let shifted = x + ROUND;
+    let rest = x - (shifted - ROUND);
+    let series = ((0.055_171_7 * rest + 0.242_611_1) * rest + 0.693_261) * rest + 0.999_928_1;
+    f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
 }
 
 #[inline(always)]
@@ -56,6 +67,22 @@ pub fn gelu(x: f32) -> f32 {
     }
     0.5 * x * (1.0 + z * above / below)
 }
+
+/// [`gelu`] within 0.0005, as a polynomial without a division. That is ample for a result in int8.
+#[inline(always)]
+pub fn rough_gelu(x: f32) -> f32 {
+    let clamped = max(x, -ROUGH_GELU_LIMIT);
+    let z = if clamped < ROUGH_GELU_LIMIT { clamped } else { ROUGH_GELU_LIMIT };
+    let square = z * z;
+    let mut series = 1.407_434_3e-8;
+    for coefficient in [-1.154_302_3e-6, 3.913_206e-5, -7.283_574e-4, 8.355_567e-3, -6.365_175e-2, 3.972_169e-1] {
+        series = series * square + coefficient;
+    }
+    clamped * (0.5 + z * series)
+}
+
+/// Beyond this, the normal distribution is taken as 0 or 1.
+const ROUGH_GELU_LIMIT: f32 = 3.75;
 
 /// Compiles to one instruction, whereas `f32::max` takes several to handle NaN.
 #[inline(always)]
@@ -181,5 +208,13 @@ mod tests {
             }
         }
         assert_eq!([super::tanh(1e30), super::tanh(-1e30), super::sigmoid(1e30)], [1.0, -1.0, 1.0]);
+    }
+
+    #[test]
+    fn rough_functions_keep_their_stated_errors() {
+        for x in (-3000..3000).map(|step| step as f32 * 0.013) {
+            assert!((super::rough_gelu(x) - super::gelu(x)).abs() < 5e-4, "at {x}");
+            assert!((super::rough_exp2(-x.abs()) / (-x.abs()).exp2() - 1.0).abs() < 2e-4, "at {x}");
+        }
     }
 }

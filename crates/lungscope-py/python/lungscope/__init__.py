@@ -6,7 +6,7 @@ method.
 """
 
 from . import _native
-from ._arrays import Slide, Tiles, encode, read_coords, read_features
+from ._arrays import Slide, Tiles, encode, read_coords, read_features, read_weights
 from ._jobs import adapt, calibrate, diagnose, embed, evaluate, export, inspect, tile, train
 from ._native import Error
 from ._results import Assessment, CasesFailed, Diagnosis, Embedded, Results, Tiled
@@ -36,6 +36,7 @@ __all__ = [
     "inspect",
     "read_coords",
     "read_features",
+    "read_weights",
     "tile",
     "train",
 ]

@@ -92,3 +92,10 @@ def read_coords(path: PathLike) -> NDArray[np.int64] | None:
     """x and y of each tile's top left in level-0 pixels, if the feature file says."""
     corners = _native.read_corners(path)
     return None if corners is None else _view(corners, "int64", -1, 2)
+
+
+def read_weights(path: PathLike) -> NDArray[np.int64]:
+    """How many of the slide's tiles each row of a feature file stands for. That is 1, except under `tiles.select`."""
+    import numpy as np
+
+    return np.array(_native.read_weights(path), np.int64)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _display, _native
-from ._arrays import read_coords, read_features
+from ._arrays import read_coords, read_features, read_weights
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,6 +39,9 @@ class Embedded(Tiled):
 
     def coords(self) -> NDArray[np.int64] | None:
         return read_coords(self.path)
+
+    def weights(self) -> NDArray[np.int64]:
+        return read_weights(self.path)
 
 
 @dataclass(frozen=True)

@@ -349,6 +349,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
     let marker = |name: &str, value| MarkerValue { name: name.into(), value, text: None, unit: "ng/mL".into() };
     let overview = tissue(size.map(|side| (side * 900 / size[0].max(size[1])) as u32), is_tissue);
     CaseReport {
+        close_reading: None,
         chest: Vec::new(),
         closeups: None,
         case: "LAB-27-0042".into(),

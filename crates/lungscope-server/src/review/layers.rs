@@ -1,7 +1,7 @@
 //! Maps to lay over a slide: tiles at their coordinates, each with an entry of a legend.
 
 use itertools::Itertools;
-use lungscope_report::{ATTENTION_COLOURS, ClassMap, ExportedTiles, Measure, attention_steps};
+use lungscope_report::{ATTENTION_COLOURS, ClassMap, ExportedTiles, Measure, READ_CLOSELY_COLOUR, attention_steps};
 use serde::Serialize;
 
 /// The name that the page shows for suspicious tiles, both as a layer and as a set of telling tiles.
@@ -34,6 +34,7 @@ pub(super) enum LayerKind {
     Classes,
     Patterns,
     Dropped,
+    Selected,
 }
 
 #[derive(Serialize)]
@@ -48,6 +49,7 @@ impl Layer {
         let name = match kind {
             LayerKind::Patterns => "Growth patterns",
             LayerKind::Dropped => "Dropped tiles",
+            LayerKind::Selected => "Tiles read closely",
             LayerKind::Attention | LayerKind::Classes => "Class of each tile",
         };
         Self { kind, name: name.into(), legend, entries, values: Vec::new() }
@@ -67,6 +69,13 @@ impl Layer {
         }
         let legend = vec![Swatch { name: "looks malignant".into(), colour: ClassMap::default().colour(0) }];
         Self { name: SUSPICIOUS.into(), ..Self::categories(LayerKind::Classes, legend, entries) }
+    }
+
+    /// Marks the tiles that stand for others, given how many each stands for.
+    fn read_closely(weights: &[f32]) -> Self {
+        let entries = weights.iter().map(|&weight| (weight > 0.0).then_some(0)).collect();
+        let legend = vec![Swatch { name: "read closely".into(), colour: READ_CLOSELY_COLOUR }];
+        Self::categories(LayerKind::Selected, legend, entries)
     }
 
     /// Coloured by rank, as in the report.
@@ -92,8 +101,10 @@ impl Map {
         // A single tile has all the attention, which shows nothing.
         if corners.len() > 1 {
             for (measure, values) in measurements {
-                if let Measure::Attention(decision) = measure {
-                    layers.push(Layer::attention(decision, values));
+                match measure {
+                    Measure::Attention(decision) => layers.push(Layer::attention(decision, values)),
+                    Measure::Represents => layers.push(Layer::read_closely(&values)),
+                    Measure::Probability(_) => {}
                 }
             }
         }

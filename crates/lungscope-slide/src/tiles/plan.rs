@@ -120,6 +120,11 @@ impl TilePlan {
         &self.mask[self.grid.cell_at(tile.x, tile.y)]
     }
 
+    /// How densely nuclei lie in the candidate with this top left corner, if the tissue mask measured that.
+    pub fn cellularity_at(&self, x: u32, y: u32) -> Option<f32> {
+        self.mask.get(self.grid.cell_at(x, y))?.cellularity
+    }
+
     /// Whether the tissue mask is complete, so that this is the plan that [`TilePlan::new`] gives.
     pub fn is_complete(&self) -> bool {
         self.complete

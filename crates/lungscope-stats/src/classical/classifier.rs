@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::forest::Forest;
@@ -146,6 +147,20 @@ impl Classifier {
             FittedClassifier::Forest(forest) => forest.votes(row, self.present.len()),
             FittedClassifier::Logistic(logistic) => logistic.probabilities(row),
         };
+        self.of_all_classes(shares)
+    }
+
+    /// The same for each of many `rows`, in parallel.
+    pub fn probabilities_of_all(&self, rows: &[Vec<f64>]) -> Vec<Vec<f64>> {
+        let FittedClassifier::Neighbours(neighbours) = &self.fitted else {
+            return rows.par_iter().map(|row| self.probabilities(row)).collect();
+        };
+        assert!(rows.iter().all(|row| row.len() == self.inputs), "rows of the fitted width");
+        neighbours.votes_of_all(rows).into_iter().map(|votes| self.of_all_classes(votes)).collect()
+    }
+
+    /// From `shares` of the classes that are present.
+    fn of_all_classes(&self, shares: Vec<f64>) -> Vec<f64> {
         let total = shares.iter().sum::<f64>();
         let mut all = vec![0.0; self.classes];
         self.present.iter().zip(shares).for_each(|(&class, share)| all[class] = share / total);

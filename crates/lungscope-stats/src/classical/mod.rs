@@ -14,6 +14,8 @@ mod svm;
 pub use classifier::{Classifier, ClassifierKind, ClassifierSettings};
 pub use selection::{Selection, SelectionSettings};
 
+use crate::distance::squared_distance;
+
 /// Why a [`Selection`] or a [`Classifier`] cannot be fitted or used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FitError {
@@ -57,16 +59,6 @@ fn has_finite_values<T: Copy + Into<f64>>(values: &[T], count: usize) -> bool {
 
 fn dot(first: &[f64], second: &[f64]) -> f64 {
     faer::RowRef::from_slice(first) * faer::ColRef::from_slice(second)
-}
-
-/// It keeps eight separate sums, so that the compiler can vectorise it.
-fn squared_distance(first: &[f64], second: &[f64]) -> f64 {
-    let (first, first_rest) = first.as_chunks::<8>();
-    let (second, second_rest) = second.as_chunks::<8>();
-    let add =
-        |sums: [f64; 8], (a, b): (&[f64; 8], &[f64; 8])| std::array::from_fn(|at| sums[at] + (a[at] - b[at]).powi(2));
-    let rest = first_rest.iter().zip(second_rest).map(|(a, b)| (a - b).powi(2));
-    first.iter().zip(second).fold([0.0; 8], add).into_iter().chain(rest).sum()
 }
 
 /// The first index of the largest magnitude.

@@ -15,6 +15,9 @@ use crate::base::error::{Error, Result};
 /// A rate is taken from the first round of tiles that lasts this long.
 const TIMED_ROUND: Duration = Duration::from_millis(500);
 
+/// A tile that takes this long is timed only once.
+const RELIABLY_TIMED: Duration = Duration::from_millis(100);
+
 pub(crate) struct Encoding {
     runner: Runner,
     /// Says, with the encoder and the tiling, under which key its features are cached.
@@ -121,6 +124,18 @@ impl Encoding {
             rows.extend(row.wait().map_err(|cause| Error::Request(why_unencoded(cause)))?);
         }
         Ok(rows)
+    }
+
+    /// How long our engine takes over one tile of this `side`, on one thread.
+    pub fn time_of_tile(&self, side: u32) -> Duration {
+        let pixels = vec![128; 3 * side.pow(2) as usize];
+        let time = || {
+            let start = Instant::now();
+            self.submit(&pixels);
+            start.elapsed()
+        };
+        let first = time();
+        if first > RELIABLY_TIMED { first } else { time().min(time()) }
     }
 
     /// Measures tiles of this `side` a second, from memory and on all threads.

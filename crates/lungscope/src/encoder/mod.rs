@@ -13,6 +13,7 @@ mod presets;
 mod weights;
 
 use std::path::Path;
+use std::time::Duration;
 
 pub(crate) use cache::safetensors_metadata;
 pub(crate) use encoding::{Encoding, InFlight, why_unencoded};
@@ -30,7 +31,7 @@ pub(crate) use weights::{default_weights, fetch, hash};
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::recipe::Recipe;
+use crate::recipe::{EncoderChoice, Recipe};
 
 /// A tiny untrained network that needs no download, for the demo and for trying out a sheet.
 pub(crate) const SEEDED: &str = "seeded";
@@ -83,6 +84,25 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
             Ok(seeded(&name, identity(&name, architecture, String::new()).architecture, choice.input))
         }
     }
+}
+
+/// The screening encoder, if the recipe selects tiles. An untrained encoder is screened by one that needs no download.
+pub(crate) fn identify_screen(recipe: &Recipe, context: &Context) -> Result<Option<EncoderIdentity>> {
+    if recipe.tiles.select.is_none() {
+        return Ok(None);
+    }
+    let usual = if recipe.encoder.name.eq_ignore_ascii_case(SEEDED) { SEEDED } else { RESNET50 };
+    let name = recipe.encoder.screen.clone().unwrap_or(usual.into());
+    let encoder = EncoderChoice { name, ..EncoderChoice::default() };
+    identify(&Recipe { encoder, ..recipe.clone() }, context).map(Some)
+}
+
+/// How long the usual screening encoder takes over one tile, if our engine would run it. Nothing is downloaded, since
+/// seeded weights take as long.
+pub(crate) fn time_of_usual_screen(context: &Context) -> Option<Duration> {
+    let screen = seeded(SEEDED, Architecture::ResNet50Layer3, EncoderChoice::default().input);
+    let encoding = load(&screen, context).ok().filter(|encoding| !encoding.is_batched())?;
+    Some(encoding.time_of_tile(screen.input))
 }
 
 /// For an encoder that cannot be trained. Fails with the cause and the remedy.

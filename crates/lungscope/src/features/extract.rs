@@ -1,10 +1,7 @@
 //! Encodes a slide's tiles, or a scan's views, into the cache, once.
 
-use crate::base::text::{duration, megabytes};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use lungscope_nn::Weights;
 
 use super::bag::Bag;
@@ -15,9 +12,7 @@ use crate::base::context::Context;
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
 use crate::cohort::Case;
-use crate::encoder::Encoding;
-use crate::features::cost;
-use crate::input::Source;
+use crate::encoder::{self, Encoding};
 use crate::input::facts::SlideFacts;
 use crate::input::scans::Lesion;
 use crate::input::slide::{TiledSlide, open_at_scale};
@@ -27,13 +22,27 @@ pub(crate) struct Extractor<'a> {
     pub(super) context: &'a Context<'a>,
     method: FeatureSpec,
     pub encoder: Encoding,
+    /// Reads every tile first, if `encoder` reads only a selection.
+    screen: Option<Box<Self>>,
 }
 
 impl<'a> Extractor<'a> {
     /// `encoder` is the one that `method` names.
     pub fn new(method: FeatureSpec, encoder: Encoding, context: &'a Context) -> Result<Self> {
         files::prepare_folder(&context.features_folder())?;
-        Ok(Self { context, method, encoder })
+        let screen_spec = method.screen.clone().map(|screen| FeatureSpec::of_all_tiles(&method.tiles, screen));
+        let screen = screen_spec.map(|spec| Self::load(&spec, context)).transpose()?.map(Box::new);
+        Ok(Self { context, method, encoder, screen })
+    }
+
+    /// With the frozen encoder that `method` names.
+    pub fn load(method: &FeatureSpec, context: &'a Context) -> Result<Self> {
+        Self::new(method.clone(), encoder::load(&method.encoder, context)?, context)
+    }
+
+    /// The screening encoder's extractor and the number of tiles to select, if tiles are selected.
+    pub fn screening(&self) -> Option<(&Self, usize)> {
+        self.screen.as_deref().zip(self.method.tiles.select)
     }
 
     /// Takes the features from a named layer of the network that `method` names, whose `weights` these are.
@@ -42,7 +51,7 @@ impl<'a> Extractor<'a> {
         let encoder = Encoding::at_layer(&method.encoder, weights, layer, context)?;
         let mut method = method.clone();
         method.encoder.sha256 = files::sha256(format!("{} {}", method.encoder.sha256, layer.to_lowercase()));
-        Ok(Self { context, method, encoder })
+        Ok(Self { context, method, encoder, screen: None })
     }
 
     /// The case's features, from the cache if they are there. Progress advances by `weight`.
@@ -66,15 +75,46 @@ impl<'a> Extractor<'a> {
     fn slide_bag(&self, case: &Case, weight: u64) -> Result<Bag> {
         let Self { context, method, .. } = self;
         let slide = open_at_scale(case.input(), &method.tiles, context)?;
-        let writer = BagWriter::new(self, case)?;
-        if let Ok(bag) = Bag::open(&writer.cached) {
+        if let Some(bag) = self.cached(case) {
             context.progress.advance(weight);
             return Ok(bag);
         }
-        let slide = TiledSlide::new(slide, &method.tiles, method.encoder.input)?.with_edge_tiles();
+        let first_reader = self.screen.as_deref().unwrap_or(self);
+        let slide = TiledSlide::new(slide, &method.tiles, first_reader.input())?.with_edge_tiles();
+        let Some((screen, count)) = self.screening() else { return self.read_all(case, &slide, weight) };
+        let screening_weight = weight / 4 * 3;
+        let screened = match screen.cached(case) {
+            Some(bag) => {
+                context.progress.advance(screening_weight);
+                bag
+            }
+            None => screen.read_all(case, &slide, screening_weight)?,
+        };
+        self.read_closely(case, &slide, &screened, count)
+            .inspect(|_| context.progress.advance(weight - screening_weight))
+    }
+
+    fn read_all(&self, case: &Case, slide: &TiledSlide, weight: u64) -> Result<Bag> {
+        let writer = BagWriter::new(self, case)?;
         self.check_space(slide.plan.candidates().len())?;
-        let counts = slide.read(|_| true, (context, weight), |tile, pixels| writer.add(tile, pixels))?;
-        writer.finish(&slide, slide.facts(&counts)?, true)
+        let counts = slide.read(|_| true, (self.context, weight), |tile, pixels| writer.add(tile, pixels))?;
+        writer.finish(slide, slide.facts(&counts)?, true)
+    }
+
+    /// Has `write` write a bag, and opens it. That of a whole slide goes to its place in the cache, and a part lasts as
+    /// long as its bag.
+    pub(super) fn store(
+        &self,
+        cached: PathBuf,
+        is_whole: bool,
+        write: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Bag> {
+        let scratch = if is_whole { None } else { Some(files::scratch_in(&self.context.features_folder())?) };
+        let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
+        write(&path)?;
+        let mut bag = Bag::open(&path)?;
+        bag.scratch = scratch;
+        Ok(bag)
     }
 
     fn scan_bag(&self, case: &Case, lesion: &Lesion, weight: u64) -> Result<Bag> {
@@ -108,6 +148,7 @@ impl<'a> Extractor<'a> {
             slide,
             fingerprint,
             appearance: Vec::new(),
+            weights: Vec::new(),
         }
     }
 
@@ -116,8 +157,17 @@ impl<'a> Extractor<'a> {
         files::check_space(&self.context.features_folder(), 2 * (tiles * self.row_bytes()) as u64)
     }
 
+    pub fn cached(&self, case: &Case) -> Option<Bag> {
+        Bag::open(&self.cache_entry(case).ok()?).ok()
+    }
+
     pub fn has_cached(&self, case: &Case) -> bool {
-        self.cache_entry(case).and_then(|path| Bag::open(&path)).is_ok()
+        self.cached(case).is_some()
+    }
+
+    /// The side in pixels of the tiles that its encoder takes.
+    pub fn input(&self) -> u32 {
+        self.method.encoder.input
     }
 
     /// All that decides under which key a tile's features are cached.
@@ -133,36 +183,5 @@ impl<'a> Extractor<'a> {
     pub(super) fn cache_entry(&self, case: &Case) -> Result<PathBuf> {
         let key = case.cache_key((case.mpp, self.identity()))?;
         Ok(self.context.features_folder().join(format!("{key}.h5")))
-    }
-
-    /// States the disk and time that the uncached slides need, with so many encoders like this one.
-    /// Fails if they cannot fit.
-    pub fn announce_cost(&self, cases: &[Case], encoders: usize) -> Result<()> {
-        let slides = cases.iter().filter(|case| matches!(case.source, Source::Slide));
-        let uncached = slides.filter(|case| !self.has_cached(case)).collect_vec();
-        let Some(tiles) = cost::estimate_tiles(&uncached, &self.method.tiles, |_, tiles| tiles.corners.len()) else {
-            return Ok(());
-        };
-        let bytes = (tiles * encoders * self.row_bytes()) as u64;
-        let cache = self.context.cache.display();
-        let disk = megabytes(bytes);
-        let time = self.time_for(tiles * encoders).map(|time| format!(", and about {}", duration(time)));
-        let time = time.unwrap_or_default();
-        self.context.progress.note(&format!("Encoding about {tiles} tiles needs {disk} in {cache}{time}."));
-        files::check_space(&self.context.features_folder(), bytes)
-    }
-
-    /// Extrapolates from the time of one tile. That says nothing where tiles go in batches.
-    fn time_for(&self, tiles: usize) -> Option<Duration> {
-        if self.encoder.is_batched() {
-            return None;
-        }
-        let pixels = vec![128; 3 * self.method.encoder.input.pow(2) as usize];
-        let trials = (0..3).map(|_| {
-            let start = Instant::now();
-            self.encoder.submit(&pixels);
-            start.elapsed()
-        });
-        Some(trials.min()?.mul_f64(tiles as f64 / rayon::current_num_threads() as f64))
     }
 }

@@ -70,19 +70,25 @@ impl FileLayout {
     /// Writes a bag with its `provenance`. `source` has hashes of its slide's location and content.
     pub(crate) fn write(
         self,
-        bag: &Bag,
+        bag: Bag,
         provenance: &Provenance,
         source: &[String],
         folder: &Path,
         id: &str,
     ) -> Result<()> {
         let paths = self.paths(folder, id);
+        let mut builder = Contents { grid: None, provenance: Some(provenance) }.builder();
+        if let Some(selection) = &bag.selection
+            && let Some(positions) = bag.positions()?
+        {
+            selection.add_to(&mut builder, &positions)?;
+        }
+        let bag = &bag.without_screened_tiles();
         let positions = bag.positions()?;
         if self == Self::Clam {
             pt::write(&paths[1], bag, provenance)?;
         }
         let path = &paths[0];
-        let mut builder = Contents { grid: None, provenance: Some(provenance) }.builder();
         builder.set_attr(SOURCE, VarLenString(source.join(" ")));
         if let Some(mut positions) = positions {
             let shift = provenance.slide.origin.map(i64::from);
@@ -163,7 +169,7 @@ mod tests {
         for (layout, unit) in
             [(FileLayout::Trident, 1.0), (FileLayout::Clam, 1.0), (FileLayout::Stamp, provenance.slide.mpp)]
         {
-            layout.write(&bag, &provenance, &[], folder.path(), "a").unwrap();
+            layout.write(Bag::open(&stored).unwrap(), &provenance, &[], folder.path(), "a").unwrap();
             let path = &layout.paths(folder.path(), "a")[0];
             let theirs = hdf5_pure::File::open(path).unwrap().dataset("coords").unwrap().read_f64().unwrap();
             assert_eq!((theirs[1] / unit).round() as i64, ours[0][1] + 7000);

@@ -1,6 +1,7 @@
 //! From a case to its bag of tile features: read from a feature file, taken from the cache, or encoded.
 
 pub(crate) mod bag;
+mod close_reading;
 pub(crate) mod cost;
 pub(crate) mod coverage;
 pub(crate) mod extract;
@@ -11,4 +12,5 @@ pub(crate) mod layout;
 pub(crate) mod precision;
 pub(crate) mod provenance;
 mod pt;
+pub(crate) mod selection;
 mod writer;

@@ -43,7 +43,7 @@ impl<'a> BagWriter<'a> {
     }
 
     /// Adds a tile without waiting for a GPU, so that the thread can decode the next, and writes what is ready.
-    pub(super) fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
+    pub fn add(&self, tile: Tile, pixels: &[u8]) -> Result<()> {
         let ready = self.in_flight.exchange(tile, self.submit(pixels));
         ready.into_iter().try_for_each(|(tile, row)| self.write(tile, row).map(drop))
     }
@@ -67,28 +67,25 @@ impl<'a> BagWriter<'a> {
         if extractor.cache_entry(case)? != cached {
             return Err(Error::file(&case.path, "changed while it was being read. Run again once it is complete"));
         }
-        let folder = extractor.context.features_folder();
-        let scratch = if is_whole { None } else { Some(files::scratch_in(&folder)?) };
-        let path = scratch.as_ref().map_or(cached, |scratch| scratch.path().join("part.h5"));
+
         let (rows, arrivals) = rows.into_inner().expect("no thread panics while it writes");
-        let mut rows = rows.into_inner().map_err(IntoInnerError::into_error).writing(&path)?;
+        let mut rows = rows.into_inner().map_err(IntoInnerError::into_error).writing(&cached)?;
         let kept = arrivals.into_iter().zip(0..).sorted().collect_vec();
         let positions = Positions::of(&slide.plan, kept.iter().map(|&(tile, _)| tile));
         let mut provenance = extractor.provenance(facts, files::fingerprint(&case.path)?);
         provenance.appearance = slide.appearance();
         let grid = (&positions, provenance.method.tiles.size, &provenance.slide);
         let contents = Contents { grid: Some(grid), provenance: Some(&provenance) };
-        contents.write_with_features(&path, [kept.len(), extractor.encoder.features()], |out| {
-            let mut row = vec![0; extractor.row_bytes()];
-            let mut copy = |&(_, arrival): &(usize, u64)| {
-                rows.seek(SeekFrom::Start(arrival * row.len() as u64))?;
-                rows.read_exact(&mut row)?;
-                out.write_all(&row)
-            };
-            kept.iter().try_for_each(&mut copy).writing(&path)
-        })?;
-        let mut bag = Bag::open(&path)?;
-        bag.scratch = scratch;
-        Ok(bag)
+        extractor.store(cached, is_whole, |path| {
+            contents.write_with_features(path, [kept.len(), extractor.encoder.features()], |out| {
+                let mut row = vec![0; extractor.row_bytes()];
+                let mut copy = |&(_, arrival): &(usize, u64)| {
+                    rows.seek(SeekFrom::Start(arrival * row.len() as u64))?;
+                    rows.read_exact(&mut row)?;
+                    out.write_all(&row)
+                };
+                kept.iter().try_for_each(&mut copy).writing(path)
+            })
+        })
     }
 }

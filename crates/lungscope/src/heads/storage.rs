@@ -43,10 +43,11 @@ impl StoredHead<'_> {
     }
 
     /// Whether an encoder's description agrees with the recipe.
-    pub fn agrees_with(&self, FeatureSpec { tiles, encoder }: &FeatureSpec) -> bool {
+    pub fn agrees_with(&self, FeatureSpec { tiles, encoder, screen }: &FeatureSpec) -> bool {
         *tiles == self.recipe.tiles
             && encoder.input == self.recipe.encoder.input
-            && hex::decode(&encoder.sha256).is_ok()
+            && screen.is_some() == tiles.select.is_some()
+            && screen.iter().chain([encoder]).all(|encoder| hex::decode(&encoder.sha256).is_ok())
     }
 }
 

@@ -11,6 +11,11 @@ pub(crate) struct Positions {
 }
 
 impl Positions {
+    /// Of the tiles at these indices.
+    pub fn subset(&self, tiles: &[usize]) -> Self {
+        Self { corners: tiles.iter().map(|&tile| self.corners[tile]).collect(), side: self.side }
+    }
+
     /// Of the plan's candidates at these indices.
     pub fn of(plan: &TilePlan, tiles: impl Iterator<Item = usize>) -> Self {
         let corners = tiles.map(|tile| plan.candidates()[tile]).map(|tile| [tile.x.into(), tile.y.into()]);

@@ -12,8 +12,9 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cluster::{Coordinator, Runner, Shard, Slurm, Stage, StageWork, Worker};
 use crate::cohort::{self, Case, Supplements};
-use crate::encoder;
+
 use crate::features::bag::Bag;
+use crate::features::cost::Reading;
 use crate::features::extract::Extractor;
 use crate::features::given;
 use crate::features::layout::FileLayout;
@@ -67,9 +68,10 @@ impl Embed {
         let cases = cohort::gather_slides(&self.inputs, &self.recipe, &self.output, &self.supplements, context)?;
         self.check_coords(cases.len())?;
         let context = &with_fitting_precision(context, &self.recipe.tiles);
-        let encoder = encoder::identify(&self.recipe, context)?;
-        let loaded = encoder::load(&encoder, context)?;
-        let extractor = Extractor::new(FeatureSpec { tiles: self.recipe.tiles.clone(), encoder }, loaded, context)?;
+        let extractor = Extractor::load(&FeatureSpec::of_recipe(&self.recipe, context)?, context)?;
+        if self.coords.is_none() && !runner.distributes(Stage::Slides) {
+            extractor.announce_cost(&cases, Reading::MaySelect)?;
+        }
         let slides = Slides { job: self, cases, extractor, context };
         runner.run_stage(&ClusterJob::Embed(Cow::Borrowed(self)), &slides, context, done)
     }
@@ -77,6 +79,9 @@ impl Embed {
     fn check_coords(&self, cases: usize) -> Result<()> {
         match &self.coords {
             Some(_) if self.recipe.is_for_ct() => Err(Error::Request("--coords is for slides, not scans".into())),
+            Some(_) if self.recipe.tiles.select.is_some() => {
+                Err(Error::Request("--coords encodes every tile that it lists. Leave out tiles.select".into()))
+            }
             Some(given) if !given.exists() => Err(Error::file(given, "is missing. Check --coords")),
             Some(given) if !given.is_dir() && cases > 1 => {
                 Err(Error::file(given, "is for one slide. Give --coords the folder of such files"))
@@ -104,12 +109,13 @@ impl Embed {
             None => extractor.bag(case, case.weight())?.on_regular_grid(),
         };
         let provenance =
-            bag.provenance.as_ref().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
+            bag.provenance.clone().ok_or_else(|| Error::file(&bag.path, "is not from this program. Delete it"))?;
         // Jobs may share the folder, and another may have taken the name meanwhile.
         let _lock = Lock::file_when_free(&paths[0])?;
         check_name_is_free(&paths[0], case)?;
-        self.layout.write(&bag, provenance, &source, &self.output, &case.id)?;
-        Ok(Tiled::new(case, paths[0].clone(), bag.tiles, provenance.slide.clone()))
+        let tiles = bag.stored_rows();
+        self.layout.write(bag, &provenance, &source, &self.output, &case.id)?;
+        Ok(Tiled::new(case, paths[0].clone(), tiles, provenance.slide))
     }
 
     /// Whether this holds features that we did not make, or may hold the coordinates that were given.

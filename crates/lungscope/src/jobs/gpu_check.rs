@@ -133,7 +133,7 @@ impl GpuCheck {
 
         let identity = identity(ENCODER, input as usize);
         let encoder = Unprepared { identity: &identity, weights: &|| Ok(weights(ENCODER)), context }.prepare()?;
-        let extractor = Extractor::new(FeatureSpec { tiles: recipe.tiles, encoder: identity }, encoder, context)?;
+        let extractor = Extractor::new(FeatureSpec::of_all_tiles(&recipe.tiles, identity), encoder, context)?;
         let weight = cases[0].weight();
         let began = Instant::now();
         let bag = context.stage("Encoding it", weight, || extractor.bag(&cases[0], weight))?;

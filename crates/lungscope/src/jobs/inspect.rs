@@ -78,6 +78,8 @@ struct SheetContents {
 #[derive(Debug, Serialize)]
 struct FeatureContents {
     tiles: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    selected_tiles: Option<usize>,
     features: usize,
     has_positions: bool,
     method: Option<FeatureSpec>,
@@ -189,6 +191,7 @@ fn of_features(path: &Path) -> Result<Contents> {
     let provenance = bag.provenance.as_ref();
     Ok(Contents::Features(Box::new(FeatureContents {
         tiles: bag.tiles,
+        selected_tiles: bag.selection.as_ref().map(|_| bag.stored_rows()),
         features: bag.width,
         has_positions: bag.positions()?.is_some(),
         method: provenance.map(|provenance| provenance.method.clone()),

@@ -9,8 +9,9 @@ use crate::base::error::{Error, Result};
 use crate::encoder;
 use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
+use crate::features::provenance::FeatureSpec;
 use crate::heads::Scores;
-use crate::heads::shared::bags::frozen_extractor;
+
 use crate::heads::shared::ood_encoder;
 
 /// One value for each encoder of a model, such as its extractor, or a case's bag of its features.
@@ -63,19 +64,20 @@ impl Model {
                 head: self.predictor.own_encoders(context)?,
             }
         } else {
-            PerEncoder::shared(frozen_extractor(spec, context)?)
+            PerEncoder::shared(Extractor::load(spec, context)?)
         }))
     }
 
     /// Puts the local copy of its encoder's weights that `name` gives into the cache, where they will then be found.
     pub fn adopt_weights(&self, name: &str, context: &Context) -> Result<()> {
-        let needed = match &self.feature_spec {
-            Some(spec) if !self.predictor.holds_encoder_weights() => &spec.encoder,
+        let FeatureSpec { encoder: needed, screen, .. } = match &self.feature_spec {
+            Some(spec) if !self.predictor.holds_encoder_weights() => spec,
             _ => return Err(Error::Request("this model needs no encoder's weights. Leave out --encoder".into())),
         };
         let mut recipe = self.recipe.clone();
         recipe.encoder.name = name.into();
-        if !encoder::supplies(&recipe, needed, context)? {
+        let is_screen = |screen| encoder::supplies(&recipe, screen, context).unwrap_or(false);
+        if !screen.as_ref().is_some_and(is_screen) && !encoder::supplies(&recipe, needed, context)? {
             let cause =
                 format!("is not this model's encoder. Give {}, whose SHA-256 is {}", needed.name, needed.sha256);
             return Err(Error::file(name.as_ref(), cause));

@@ -23,7 +23,7 @@ use crate::recipe::tree::Classes;
 
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here or by a head. Every earlier format must still open.
-pub(crate) const FORMAT: u64 = 5;
+pub(crate) const FORMAT: u64 = 6;
 /// Files of an earlier format hold hashes of their patients' ids.
 pub(crate) const FIRST_ANONYMOUS_FORMAT: u64 = 3;
 const METADATA_KEY: &str = "lungscope";

@@ -12,6 +12,7 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cohort::Case;
 use crate::features::bag::Bag;
+use crate::features::cost::Reading;
 use crate::features::extract::Extractor;
 use crate::heads::shared::bags::no_tissue;
 use crate::heads::{Scores, TileClasses, TileView, predict};
@@ -66,7 +67,7 @@ impl<'a> Inference<'a> {
     pub fn announce_cost(&self, cases: &[Case]) -> Result<()> {
         // The detector's own encoder costs next to nothing.
         let Some(PerEncoder { head, .. }) = &self.extractors else { return Ok(()) };
-        head[head.len() - 1].announce_cost(cases, head.len())
+        head[head.len() - 1].announce_cost(cases, Reading::AsTrained { encoders: head.len() })
     }
 
     /// Whether the case's features are neither given nor cached.
@@ -167,7 +168,7 @@ impl<'a> Inference<'a> {
         };
         match difference {
             Some(cause) => refuse(&format!("{cause}. Give features made as the model's were")),
-            None => Ok(bag),
+            None => bag.with_selection(recipe.tiles.select),
         }
     }
 }

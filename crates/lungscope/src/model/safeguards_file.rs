@@ -9,7 +9,7 @@ use crate::validate::appearance::AppearanceDetector;
 use crate::validate::ood::OodDetector;
 use crate::validate::safeguards::{Calibration, Detectors, Safeguards};
 use crate::validate::screen::Screen;
-use crate::validate::tile_rules::TileRules;
+use crate::validate::tile_rules::{ScreeningGuard, TileRules};
 
 pub(super) const OOD_MEAN: &str = "scope.mean";
 const OOD_WHITENING: &str = "scope.whitening";
@@ -35,11 +35,13 @@ pub(super) struct SafeguardsHeader {
     appearance: Option<AppearanceDetector>,
     #[serde(default)]
     screen: Option<Screen>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    screening_guard: Option<ScreeningGuard>,
 }
 
 /// The names of its tensors start with `prefix`.
 pub(super) fn save(safeguards: &Safeguards, tensors: &mut Weights, prefix: &str) -> SafeguardsHeader {
-    let Detectors { ood, appearance } = &safeguards.detectors;
+    let Detectors { ood, appearance, screening } = &safeguards.detectors;
     let width = ood.gaussian.mean().len();
     add_tensor(tensors, format!("{prefix}{OOD_MEAN}"), &[width], ood.gaussian.mean());
     add_tensor(tensors, format!("{prefix}{OOD_WHITENING}"), &[width, width], ood.gaussian.whitening());
@@ -52,6 +54,7 @@ pub(super) fn save(safeguards: &Safeguards, tensors: &mut Weights, prefix: &str)
         tile_rules: safeguards.tile_rules.clone(),
         appearance: appearance.clone(),
         screen: safeguards.screen.clone(),
+        screening_guard: screening.clone(),
     }
 }
 
@@ -61,6 +64,7 @@ pub(super) fn load(header: SafeguardsHeader, stored: &StoredHead, prefix: &str) 
     ensure(header.calibration.is_sound(classes))?;
     ensure(header.tile_rules.iter().flat_map(|rules| &rules.mixture).all(|rule| rule.is_sound(class_count)))?;
     ensure(header.screen.iter().all(|screen| class_count == 2 && screen.positive < 2))?;
+    ensure(header.screening_guard.iter().all(ScreeningGuard::is_sound))?;
     let mean = stored.tensor(&format!("{prefix}{OOD_MEAN}"), &[width])?;
     let whitening = stored.tensor(&format!("{prefix}{OOD_WHITENING}"), &[width, width])?;
     let ood = OodDetector {
@@ -71,7 +75,7 @@ pub(super) fn load(header: SafeguardsHeader, stored: &StoredHead, prefix: &str) 
         fewest_tiles: header.fewest_tiles,
     };
     Ok(Safeguards {
-        detectors: Detectors { ood, appearance: header.appearance },
+        detectors: Detectors { ood, appearance: header.appearance, screening: header.screening_guard },
         calibration: header.calibration,
         // A model that was not calibrated on tiles gets the fixed thresholds.
         tile_rules: header.tile_rules.or_else(|| TileRules::fit(&[], classes, recipe)),

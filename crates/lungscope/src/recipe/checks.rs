@@ -33,6 +33,8 @@ impl Recipe {
             Some(format!("the {} head learns from each case's label, not from annotations", self.head.kind))
         } else if self.is_for_ct() && (is_for_annotations || is_for_slides) {
             Some("it is for slides, and this recipe reads CT".into())
+        } else if key == "encoder.screen" && self.tiles.select.is_none() {
+            Some("it is for tiles.select, which is not set".into())
         } else if key == "split.test" && self.split.folds > 1 {
             Some("it is for a single test set, which takes split.folds=1".into())
         } else if key == "clinical.decisions" && self.clinical.columns.is_empty() {
@@ -54,6 +56,7 @@ impl Recipe {
             ("tiles.size", tiles.size.into(), 32.0, 4096.0),
             ("tiles.tissue.min_share", tiles.tissue.min_share.unwrap_or(0.0), 0.0, 1.0),
             ("tiles.tissue.min_fragment_mm2", tiles.tissue.min_fragment_mm2.map_or(0.0, |area| area.0), 0.0, 1000.0),
+            ("tiles.select", tiles.select.unwrap_or(2) as f64, 2.0, 4096.0),
             ("encoder.input", self.encoder.input.into(), 32.0, 1024.0),
             ("outlines.min_inside", self.outlines.min_inside, 0.01, 1.0),
             ("split.folds", split.folds as f64, 1.0, 50.0),
@@ -101,6 +104,18 @@ impl Recipe {
             Some("CT has no growth patterns or annotations; remove those keys".into())
         } else if self.patterns.is_some() && !capabilities.labels_tiles {
             Some("growth patterns need a tile head or a linear one".into())
+        } else {
+            self.tiles.select.and(self.why_cannot_select()).map(|cause| format!("{cause}; leave out tiles.select"))
+        }
+    }
+
+    fn why_cannot_select(&self) -> Option<&'static str> {
+        if self.is_for_ct() {
+            Some("a scan has few views, and all are read")
+        } else if self.head.capabilities.labels_tiles {
+            Some("a tile model classifies every tile")
+        } else if self.encoder.made_stored_features {
+            Some("another tool's features were not screened as slides would be")
         } else {
             None
         }

@@ -43,8 +43,11 @@ pub struct Diagnosis {
     /// The result of the model's screen, if it has one and can judge the case.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub screen_positive: Option<bool>,
-    /// How many tiles were encoded.
+    /// How many tiles were read, closely or in screening.
     pub tiles: usize,
+    /// Under `tiles.select`, how many of them the model's encoder read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiles_read_closely: Option<usize>,
     /// The share of the tissue that was read, from 0 to 1.
     pub examined: f64,
     /// The area of the rest, for each cause.

@@ -50,7 +50,7 @@ impl CrossValidation {
     pub fn final_safeguards(&self, task: &Task, trainer: &dyn Trainer) -> Result<Safeguards> {
         let split = task.final_split;
         let calibration = self.fit.folds.iter().flat_map(|fold| fold.calibration.iter().cloned()).collect_vec();
-        let detectors = Detectors::fit(&trainer.ood_bags(&split.train), task.subjects, split)?;
+        let detectors = Detectors::fit(&trainer.ood_bags(&split.train), task.subjects, split, task.classes)?;
         let safeguards = Safeguards::fit(detectors, &calibration, task.classes, task.setup.recipe);
         Ok(Safeguards { calibration: self.final_thresholds(task), ..safeguards })
     }
@@ -82,7 +82,7 @@ fn test_fold(
     // split gives those.
     let split = &fold.splits[0];
     let ood_bags = trainer.ood_bags(&split.train);
-    let detectors = Detectors::fit(&ood_bags, task.subjects, split)?;
+    let detectors = Detectors::fit(&ood_bags, task.subjects, split, task.classes)?;
     let safeguards = Safeguards::fit(detectors, &fit.calibration, task.classes, task.setup.recipe);
     let decide = |index: usize| {
         let case = &task.cases[index].case;

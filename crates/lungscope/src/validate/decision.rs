@@ -32,6 +32,8 @@ pub(crate) struct Decision {
     pub members: Vec<Vec<f64>>,
     /// How many tiles look too malignant for a benign slide of this size.
     pub suspicious: usize,
+    /// What is known of the tiles that were screened but not read closely.
+    pub screened: ScreenedTiles,
     /// Whether `probabilities` are those of the clearly malignant tiles, which the rest had outvoted.
     pub is_overruled: bool,
     /// The two subtypes of a tumour that seems to have two.
@@ -60,6 +62,31 @@ pub(crate) enum Unfamiliar {
     Tumour,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum ScreenedTiles {
+    /// There are none, none is suspicious, or the model has no benign class.
+    #[default]
+    Clear,
+    /// These look malignant in the screening features, the most malignant first.
+    Suspicious(Vec<usize>),
+    /// The bag lacks its screening features, or the model cannot score them.
+    Unchecked,
+}
+
+impl ScreenedTiles {
+    fn of(bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
+        if bag.stored_rows() == bag.tiles || !classes.has_benign_and_tumour() {
+            return Ok(Self::Clear);
+        }
+        let Some(guard) = &safeguards.detectors.screening else { return Ok(Self::Unchecked) };
+        Ok(match guard.suspicious(bag, classes)? {
+            None => Self::Unchecked,
+            Some(tiles) if tiles.is_empty() => Self::Clear,
+            Some(tiles) => Self::Suspicious(tiles),
+        })
+    }
+}
+
 /// In a sentence or two, why the case's `bag` is too little for a model that needs so many tiles.
 pub(crate) fn why_inadequate(case: &Case, bag: &Bag, needed: usize) -> String {
     case.source.why_empty().unwrap_or_else(|| format!("{} This is not a benign result.", bag.why_inadequate(needed)))
@@ -73,15 +100,19 @@ impl Decision {
 
     /// For a case with these `scores`, whose `bag` is in the features of the out-of-distribution detector.
     pub fn new(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Result<Self> {
-        let mut decision = Self::unchecked(scores, classes, safeguards);
+        let mut decision = Self::unchecked(scores, bag, classes, safeguards);
         if bag.tiles < safeguards.detectors.ood.fewest_tiles {
             return Ok(Self { status: Status::Inadequate, ..decision });
         }
         if !decision.check_scope(scores, bag, classes, safeguards)? {
             return Ok(Self { status: Status::OutOfScope, ..decision });
         }
+        decision.screened = ScreenedTiles::of(bag, classes, safeguards)?;
         // Benign is a claim about the whole slide.
-        let may_hide_tumour = decision.suspicious > 0 || decision.unfamiliar.is_some() || bag.is_partly_read();
+        let may_hide_tumour = decision.suspicious > 0
+            || decision.unfamiliar.is_some()
+            || bag.is_partly_read()
+            || decision.screened != ScreenedTiles::Clear;
         if let Some(screen) = &safeguards.screen {
             let seeks_tumour = classes.is_tumour(screen.positive) && classes.has_benign_and_tumour();
             let is_positive = screen.is_positive(&decision.probabilities) || (seeks_tumour && may_hide_tumour);
@@ -119,14 +150,14 @@ impl Decision {
     }
 
     /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
-    fn unchecked(scores: &Scores, classes: &Classes, safeguards: &Safeguards) -> Self {
+    fn unchecked(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Self {
         let Scores { probabilities, members, tiles } = scores;
         let mut decision = Self { probabilities: probabilities.clone(), members: members.clone(), ..Self::default() };
         if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
             let ranked = by_malignancy(tiles, classes);
             decision.suspicious = guard.suspicious(&ranked);
             if classes.tumour_probability(probabilities) < CLEAR
-                && let Some(of_tumour) = guard.overruling(&ranked, tiles)
+                && let Some(of_tumour) = guard.overruling(&ranked, tiles, bag)
             {
                 decision.probabilities = of_tumour;
                 decision.is_overruled = true;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::appearance::AppearanceDetector;
 use super::ood::OodDetector;
 use super::screen::Screen;
-use super::tile_rules::TileRules;
+use super::tile_rules::{ScreeningGuard, TileRules};
 use crate::base::error::Result;
 use crate::cohort::split::{Subject, TrainValSplit};
 use crate::features::bag::Bag;
@@ -46,16 +46,23 @@ impl Safeguards {
     }
 }
 
-/// They tell whether a case is like the training cases.
+/// They judge a case by its features alone, apart from the head.
 pub(crate) struct Detectors {
     pub ood: OodDetector,
     /// Nothing unless the training cases were slides that lungscope read.
     pub appearance: Option<AppearanceDetector>,
+    /// Nothing unless tiles are selected.
+    pub screening: Option<ScreeningGuard>,
 }
 
 impl Detectors {
     /// `bags` and `subjects` are those of the whole cohort.
-    pub fn fit(bags: &[impl Borrow<Bag>], subjects: &[Subject], split: &TrainValSplit) -> Result<Self> {
+    pub fn fit(
+        bags: &[impl Borrow<Bag>],
+        subjects: &[Subject],
+        split: &TrainValSplit,
+        classes: &Classes,
+    ) -> Result<Self> {
         let bags = bags.iter().map(Borrow::borrow).collect_vec();
         let with_tiles = |cases: &[usize]| cases.iter().copied().filter(|&case| bags[case].tiles > 0).collect_vec();
         let labelled =
@@ -65,6 +72,7 @@ impl Detectors {
         Ok(Self {
             ood: OodDetector::fit(&train, &validation)?,
             appearance: AppearanceDetector::fit(&labelled, &validation),
+            screening: ScreeningGuard::fit(&bags, subjects, split, classes)?,
         })
     }
 

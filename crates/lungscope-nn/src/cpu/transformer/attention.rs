@@ -1,9 +1,12 @@
 //! Scaled dot-product attention, one head and a few queries at a time, so that the scores stay in the cache.
 
+use std::ops::Add;
+
 use super::{Tokens, token_stride};
+use crate::Precision;
 use crate::cpu::gemm::{self, Addend, COLUMN_MULTIPLE, LeftMatrix, OutputMatrix, RightMatrix};
 use crate::cpu::maths;
-use crate::cpu::simd::{Element, FloatArithmetic, FloatElement, vectorise};
+use crate::cpu::simd::{Element, FloatArithmetic, FloatElement, FloatVector, vectorise};
 use crate::graph::Shape;
 
 const BLOCK_QUERIES: usize = 24;
@@ -37,6 +40,9 @@ pub fn attend<A: FloatArithmetic>(
     let size = width / heads;
     let per_word = A::Element::PER_WORD;
     let [padded_tokens, padded_size] = padded_sizes(qkv.shape, heads);
+    // In bf16 the scores are in powers of 2, whose rough form is quicker.
+    let is_rough = A::Element::PRECISION == Precision::Bf16;
+    let query_scale = if is_rough { std::f32::consts::LOG2_E } else { 1.0 } / (size as f32).sqrt();
     let (keys, scratch) = scratch.split_at_mut(padded_tokens * padded_size);
     let (values, scratch) = scratch.split_at_mut(padded_tokens * padded_size);
     let (queries, scratch) = scratch.split_at_mut(BLOCK_QUERIES * padded_size);
@@ -65,7 +71,7 @@ pub fn attend<A: FloatArithmetic>(
             let count = BLOCK_QUERIES.min(shape.rows() - first).next_multiple_of(2);
             vectorise!(ops, {
                 for (token, query) in (first..first + count).zip(queries.chunks_mut(padded_size)) {
-                    scale_and_convert(ops, part(QUERY, token), (size as f32).sqrt().recip(), query);
+                    scale_and_convert(ops, part(QUERY, token), query_scale, query);
                 }
             });
             gemm::multiply(
@@ -79,11 +85,12 @@ pub fn attend<A: FloatArithmetic>(
                 let rows = scores.chunks_mut(padded_tokens).zip(weights.chunks_mut(padded_tokens));
                 for (scores, weights) in rows.take(count) {
                     scores[tokens..].fill(f32::MIN);
-                    let max_score = maths::fold(scores, f32::MIN, maths::max);
+                    let max_score = fold_vectors(ops, scores, FloatVector::max);
                     for score in scores.iter_mut() {
-                        *score = maths::exp(*score - max_score);
+                        let below = *score - max_score;
+                        *score = if is_rough { maths::rough_exp2(below) } else { maths::exp(below) };
                     }
-                    let total = maths::fold(scores, 0.0, |sum, score| sum + score);
+                    let total = fold_vectors(ops, scores, FloatVector::add);
                     scale_and_convert(ops, scores, total.recip(), weights);
                 }
             });
@@ -106,4 +113,23 @@ fn scale_and_convert<A: FloatArithmetic>(ops: A, values: &[f32], factor: f32, wo
     for at in (0..values.len()).step_by(A::LANES) {
         (ops.load_f32(values, at) * ops.splat(factor)).store(elements, at);
     }
+}
+
+/// Combines all the lanes of some whole vectors.
+#[inline(always)]
+fn fold_vectors<A: FloatArithmetic>(
+    ops: A,
+    values: &[f32],
+    combine: impl Fn(FloatVector<A>, FloatVector<A>) -> FloatVector<A>,
+) -> f32 {
+    let mut total = ops.load_f32(values, 0);
+    for at in (A::LANES..values.len()).step_by(A::LANES) {
+        total = combine(total, ops.load_f32(values, at));
+    }
+    for step in 0..A::LANES.ilog2() {
+        total = combine(total, total.swap_lanes(1 << step));
+    }
+    let mut lanes = [0.0; COLUMN_MULTIPLE];
+    total.store_f32(&mut lanes, 0);
+    lanes[0]
 }

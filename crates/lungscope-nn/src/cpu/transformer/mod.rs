@@ -13,7 +13,7 @@ use super::Cpu;
 use super::buffer::{Buffer, Pool};
 use super::dispatch::{AnyFloatArithmetic, with_floats};
 use super::gemm::WORD_BYTES;
-use super::maths::add_scaled;
+use super::maths::{self, add_scaled};
 use crate::device::{CompiledEncoder, Constants};
 use crate::graph::{Graph, Network, Node, Op, Shape, Value};
 use crate::{Error, Precision};
@@ -41,6 +41,7 @@ impl<'a> Tokens<'a> {
 
 pub struct TransformerInference {
     cpu: Cpu,
+    precision: Precision,
     attention_arithmetic: AnyFloatArithmetic,
     graph: Graph,
     plan: Plan,
@@ -71,6 +72,7 @@ impl TransformerInference {
         }
         Ok(Self {
             cpu,
+            precision,
             attention_arithmetic: cpu.require_floats(attention_precision)?,
             graph: network.graph.clone(),
             plan,
@@ -135,7 +137,8 @@ impl TransformerInference {
             Op::LayerNorm { epsilon } => {
                 self.cpu.layer_norm(x.row(token), [parameter_row(1, 0), parameter_row(2, 0)], *epsilon, out)
             }
-            Op::Gelu => self.cpu.gelu(x.row(token), out),
+            Op::Gelu if self.precision == Precision::Int8 => self.cpu.activate(x.row(token), maths::rough_gelu, out),
+            Op::Gelu => self.cpu.activate(x.row(token), maths::gelu, out),
             Op::SwiGlu => self.cpu.swiglu(x.row(token), out),
             Op::Tokens => match token.checked_sub(shape.rows() - x.shape.rows()) {
                 Some(patch) => {

@@ -39,12 +39,13 @@ impl Cpu {
         );
     }
 
-    pub(super) fn gelu(self, x: &[f32], out: &mut [f32]) {
+    /// `function` must be `#[inline(always)]` to be vectorised.
+    pub(super) fn activate(self, x: &[f32], function: impl Fn(f32) -> f32, out: &mut [f32]) {
         self.vectorise(
             #[inline(always)]
             || {
                 for (out, &value) in out.iter_mut().zip(x) {
-                    *out = maths::gelu(value);
+                    *out = function(value);
                 }
             },
         );

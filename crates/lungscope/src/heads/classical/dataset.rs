@@ -51,6 +51,9 @@ impl ClassicalDataset {
         cohort: &mut TrainingCohort,
         setup: &Setup,
     ) -> Result<Self> {
+        if spec.screen.is_some() {
+            return Err(Error::Request("head.layer reads every tile. Leave out tiles.select".into()));
+        }
         let context = setup.context;
         let networks = match setup.init_model.and_then(|model| model.predictor_as::<TilePredictor>()) {
             Some(predictor) => encoders_by_fold(predictor),

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::dataset::ClassicalDataset;
 use super::predict::{ClassicalPredictor, FoldModel};
 use crate::base::error::{Error, Result};
+use crate::base::probability::calibrated;
 use crate::base::sampling::scatter;
 use crate::base::seeds::Seed;
 use crate::cohort::split::{EnsembleSize, Fold, SplitAssignment, Splitter};
@@ -23,16 +24,28 @@ use crate::heads::{
 pub(super) const INNER_FOLDS: usize = 5;
 /// About so many tiles fit the classifier of single tiles.
 const FITTED_TILES: usize = 2048;
+/// The classifiers beside the model's need only a temperature from the inner folds, for which so many cases are ample.
+const CASES_FOR_TEMPERATURE: usize = 800;
 
 pub(super) struct ClassicalTrainer<'a> {
     pub dataset: &'a ClassicalDataset,
     pub task: &'a Task<'a>,
 }
 
-/// A model for each of `head.classifiers`, with cases that they did not train on.
+/// Models for `head.classifiers` in order, with cases that they did not train on.
 struct Tested {
     models: Vec<FoldModel>,
     cases: Vec<usize>,
+    /// By model and case, before calibration.
+    logits: Vec<Vec<Vec<f64>>>,
+}
+
+impl Tested {
+    /// Each case with its probabilities under the model at this index.
+    fn probabilities(&self, model: usize) -> impl Iterator<Item = (usize, Vec<f64>)> {
+        let temperature = self.models[model].temperature;
+        izip!(&self.cases, &self.logits[model]).map(move |(&case, logits)| (case, calibrated(logits, temperature)))
+    }
 }
 
 struct FittedFold {
@@ -126,9 +139,11 @@ impl ClassicalTrainer<'_> {
     fn fit_fold(&self, fold: &Fold) -> Result<FittedFold> {
         let network = fold.init_fold.min(self.dataset.features.len() - 1);
         let cases = fold.training_cases().into_iter().filter(|&case| self.class_of(case).is_some()).collect_vec();
-        let (models, mut inner) =
-            rayon::join(|| self.fit_models(&cases, network), || self.fit_inner_folds(&cases, network));
-        let mut outer = Tested { models: models?, cases: fold.held_out.clone() };
+        let (models, mut inner) = rayon::join(
+            || self.fit_models(&self.dataset.config.classifiers, &cases, network),
+            || self.fit_inner_folds(&cases, network),
+        );
+        let mut outer = self.test(models?, fold.held_out.clone());
         for (model, temperature) in izip!(&mut outer.models, self.set_temperatures(&mut inner)) {
             model.temperature = temperature;
         }
@@ -154,13 +169,22 @@ impl ClassicalTrainer<'_> {
                     }
                 });
             // An inner fold that is too small to fit is left out of the calibration.
-            Some(Tested { models: self.fit_models(&train, network).ok()?, cases: held_out })
+            let kinds = &self.dataset.config.classifiers;
+            let is_needed_by_all = fold * cases.len() < CASES_FOR_TEMPERATURE * INNER_FOLDS;
+            let kinds = if is_needed_by_all { kinds } else { &kinds[..1] };
+            Some(self.test(self.fit_models(kinds, &train, network).ok()?, held_out))
         };
         (0..INNER_FOLDS).into_par_iter().filter_map(fit).collect()
     }
 
-    /// A model for each of `head.classifiers`, all on one selection of features.
-    fn fit_models(&self, cases: &[usize], network: usize) -> Result<Vec<FoldModel>> {
+    fn test(&self, models: Vec<FoldModel>, cases: Vec<usize>) -> Tested {
+        let vectors = cases.iter().map(|&case| self.vector(models[0].network, case)).collect_vec();
+        let logits = models.iter().map(|model| model.logits_of_all(&vectors)).collect();
+        Tested { models, cases, logits }
+    }
+
+    /// A model for each of these `kinds`, all on one selection of features.
+    fn fit_models(&self, kinds: &[ClassifierKind], cases: &[usize], network: usize) -> Result<Vec<FoldModel>> {
         let config = &self.dataset.config;
         let recipe = self.task.setup.recipe;
         let classes = self.task.classes.leaves.len();
@@ -187,7 +211,7 @@ impl ClassicalTrainer<'_> {
                 network,
             })
         };
-        let mut models: Vec<_> = config.classifiers.par_iter().map(fit).collect::<Result<_>>()?;
+        let mut models: Vec<_> = kinds.par_iter().map(fit).collect::<Result<_>>()?;
         models[0].tile_classifier = self.fit_on_tiles(&models[0], cases, &settings)?;
         Ok(models)
     }
@@ -218,15 +242,13 @@ impl ClassicalTrainer<'_> {
     fn set_temperatures(&self, folds: &mut [Tested]) -> Vec<f64> {
         let mut temperatures = Vec::new();
         for index in 0..self.dataset.config.classifiers.len() {
-            let labelled = folds.iter().flat_map(|fold| {
-                let model = &fold.models[index];
-                fold.cases
-                    .iter()
-                    .filter_map(|&case| Some((model.logits(self.vector(model.network, case)), self.class_of(case)?)))
-            });
+            let tested = folds.iter().flat_map(|fold| izip!(&fold.cases, fold.logits.get(index).into_iter().flatten()));
+            let labelled = tested.filter_map(|(&case, logits)| Some((logits.clone(), self.class_of(case)?)));
             let (logits, truth): (Vec<_>, Vec<_>) = labelled.unzip();
             let temperature = temperature_for(&logits, self.task.classes.leaves.len(), &truth);
-            folds.iter_mut().for_each(|fold| fold.models[index].temperature = temperature);
+            for model in folds.iter_mut().filter_map(|fold| fold.models.get_mut(index)) {
+                model.temperature = temperature;
+            }
             temperatures.push(temperature);
         }
         temperatures
@@ -235,14 +257,14 @@ impl ClassicalTrainer<'_> {
     /// The tested cases as the first classifier scores them.
     fn calibration_cases(&self, folds: &[Tested]) -> Result<Vec<CalibrationCase>> {
         let mut scored = Vec::new();
-        for Tested { models, cases } in folds {
-            let model = &models[0];
-            for &case in cases {
+        for fold in folds {
+            let model = &fold.models[0];
+            for (case, probabilities) in fold.probabilities(0) {
                 let tiles = match self.tiles(model.network, case) {
                     Some(bag) => model.tile_probabilities(bag.width, &calibration_rows(bag)?),
                     None => Vec::new(),
                 };
-                let probabilities = model.probabilities(self.vector(model.network, case));
+
                 scored.push(CalibrationCase { subject: self.task.subjects[case], probabilities, tiles });
             }
         }
@@ -253,10 +275,7 @@ impl ClassicalTrainer<'_> {
     fn alternatives(&self, folds: &[Tested]) -> Ablation {
         let kinds = &self.dataset.config.classifiers;
         let variant = |index: usize| {
-            let probabilities = folds.iter().flat_map(|fold| {
-                let model = &fold.models[index];
-                fold.cases.iter().map(|&case| (case, model.probabilities(self.vector(model.network, case))))
-            });
+            let probabilities = folds.iter().flat_map(|fold| fold.probabilities(index));
             Variant { name: kinds[index].to_string(), probabilities: probabilities.collect() }
         };
         let variants = (1..kinds.len()).map(variant).collect();

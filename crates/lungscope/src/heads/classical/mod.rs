@@ -111,6 +111,9 @@ impl Head for ClassicalConfig {
         if !layers.iter().any(|known| known.eq_ignore_ascii_case(&layer)) {
             return Err(format!("has no layer \"{layer}\". Set head.layer to one of {}", layers.join(", ")));
         }
+        if recipe.tiles.select.is_some() {
+            return Err("is a tile model, whose networks read every tile. Leave out tiles.select".into());
+        }
         let inherited = init_model.recipe.clone();
         recipe.head.keys.insert("head.layer".into(), layer.into());
         recipe.tiles = inherited.tiles;

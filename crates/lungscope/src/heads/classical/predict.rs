@@ -54,14 +54,14 @@ pub(super) struct FoldModel {
 }
 
 impl FoldModel {
-    /// Before calibration.
-    pub fn logits(&self, features: &[f32]) -> Vec<f64> {
-        let probabilities = self.classifier.probabilities(&self.selection.apply(features));
-        probabilities.iter().map(|probability| (probability + LEAST_PROBABILITY).ln()).collect()
+    /// For each of many cases, before calibration.
+    pub fn logits_of_all(&self, features: &[&[f32]]) -> Vec<Vec<f64>> {
+        let selected: Vec<_> = features.par_iter().map(|features| self.selection.apply(features)).collect();
+        self.classifier.probabilities_of_all(&selected).iter().map(|probabilities| logits(probabilities)).collect()
     }
 
     pub fn probabilities(&self, features: &[f32]) -> Vec<f64> {
-        calibrated(&self.logits(features), self.temperature)
+        calibrated(&logits(&self.classifier.probabilities(&self.selection.apply(features))), self.temperature)
     }
 
     /// Tiles × classes, from `rows` of `width` features.
@@ -72,6 +72,10 @@ impl FoldModel {
         };
         rows.par_chunks(width).flat_map_iter(of_tile).collect()
     }
+}
+
+fn logits(probabilities: &[f64]) -> Vec<f64> {
+    probabilities.iter().map(|probability| (probability + LEAST_PROBABILITY).ln()).collect()
 }
 
 pub(super) fn layer_extractor<'a>(

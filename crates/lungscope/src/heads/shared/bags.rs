@@ -11,11 +11,12 @@ use crate::base::context::Context;
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::cohort::training::{TrainingCase, TrainingCohort};
-use crate::encoder;
+
 use crate::features::bag::Bag;
+use crate::features::cost::Reading;
 use crate::features::extract::Extractor;
 use crate::features::h5::Contents;
-use crate::features::provenance::FeatureSpec;
+
 use crate::heads::{CaseCache, CaseSize, CohortBags, Setup};
 
 /// Each case's bag, with its features' means and variances.
@@ -35,14 +36,14 @@ impl Bags {
         let cases = cohort.cases.iter().map(|entry| entry.case.clone()).collect_vec();
         let needs_encoder = setup.recipe.encoder.made_stored_features || cases.iter().any(|case| case.has_pixels());
         let extractor = match setup.feature_spec {
-            Some(spec) if needs_encoder => Some(frozen_extractor(spec, context)?),
+            Some(spec) if needs_encoder => Some(Extractor::load(spec, context)?),
             _ => None,
         };
         if let Some(extractor) = &extractor {
-            extractor.announce_cost(&cases, 1)?;
+            extractor.announce_cost(&cases, Reading::MaySelect)?;
         }
         let read = cohort.read_each("Reading cases", context, |entry| {
-            let bag = read_bag(entry, extractor.as_ref(), context)?;
+            let bag = read_bag(entry, extractor.as_ref(), context)?.with_selection(setup.recipe.tiles.select)?;
             Moments::of(&bag).map(|moments| (bag, moments))
         });
         let (mut bags, moments): (Vec<_>, Vec<_>) = read.into_iter().unzip();
@@ -72,14 +73,10 @@ pub(crate) fn sizes(bags: &[Bag]) -> Vec<CaseSize> {
     bags.iter().map(|bag| CaseSize { tiles: bag.tiles, scale_assumed: bag.scale_assumed() }).collect()
 }
 
-pub(crate) fn frozen_extractor<'a>(spec: &FeatureSpec, context: &'a Context) -> Result<Extractor<'a>> {
-    Extractor::new(spec.clone(), encoder::load(&spec.encoder, context)?, context)
-}
-
 /// Encodes each case with the frozen encoder.
 pub(crate) fn case_cache<'a>(setup: &Setup<'a>) -> Result<Option<Box<dyn CaseCache + 'a>>> {
     let Some(spec) = setup.feature_spec else { return Ok(None) };
-    Ok(Some(Box::new(frozen_extractor(spec, setup.context)?)))
+    Ok(Some(Box::new(Extractor::load(spec, setup.context)?)))
 }
 
 impl CaseCache for Extractor<'_> {
@@ -107,7 +104,7 @@ fn allow_random_access(bags: &mut [Bag], mut memory: usize, context: &Context) -
     bags.collect_vec().into_par_iter().try_for_each(|(bag, fits)| {
         if fits {
             bag.load()
-        } else if bag.has_random_access() {
+        } else if bag.has_random_access() || bag.selection.is_some() {
             Ok(())
         } else {
             replace_with_copy(bag, context)

@@ -19,5 +19,5 @@ pub(crate) const SMALLEST_INPUT: u32 = 224;
 pub(crate) fn extractor<'a>(spec: &FeatureSpec, context: &'a Context) -> Result<Extractor<'a>> {
     let input = if spec.tiles.ct.is_some() { spec.tiles.size } else { spec.encoder.input.max(SMALLEST_INPUT) };
     let encoder = encoder::seeded(encoder::SEEDED, ARCHITECTURE, input);
-    super::bags::frozen_extractor(&FeatureSpec { tiles: spec.tiles.clone(), encoder }, context)
+    Extractor::load(&FeatureSpec::of_all_tiles(&spec.tiles, encoder), context)
 }

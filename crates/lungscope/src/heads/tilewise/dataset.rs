@@ -9,7 +9,7 @@ use crate::base::text::megabytes;
 use crate::cohort::training::{TrainingCase, TrainingCohort};
 use crate::features::cost;
 use crate::features::extract::Extractor;
-use crate::heads::shared::bags::{frozen_extractor, no_tissue};
+use crate::heads::shared::bags::no_tissue;
 use crate::heads::shared::ood_encoder;
 use crate::heads::{CaseCache, CaseSize, Setup};
 use crate::input::coverage::NO_TISSUE;
@@ -35,7 +35,7 @@ impl<'a> TileWriter<'a> {
         // An inherited encoder may differ from fold to fold, so it needs the pixels even if it is frozen.
         let is_frozen = !setup.recipe.head.capabilities.trains_encoder && setup.init_model.is_none();
         let frozen = match setup.feature_spec {
-            Some(spec) if is_frozen => Some(frozen_extractor(spec, setup.context)?),
+            Some(spec) if is_frozen => Some(Extractor::load(spec, setup.context)?),
             _ => None,
         };
         Ok(Self { setup: *setup, classes, max_tiles, frozen })

@@ -106,7 +106,7 @@ impl<'a> TileTraining<'a> {
             return NetworkEncoder { spec: self.feature_spec.clone(), weights: None };
         };
         let encoder = EncoderIdentity { input: self.task.setup.recipe.encoder.input, ..inherited.spec.encoder.clone() };
-        let spec = FeatureSpec { tiles: self.feature_spec.tiles.clone(), encoder };
+        let spec = FeatureSpec::of_all_tiles(&self.feature_spec.tiles, encoder);
         NetworkEncoder { spec, weights: inherited.weights.clone() }
     }
 

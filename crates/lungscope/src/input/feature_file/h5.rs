@@ -50,6 +50,13 @@ pub(super) fn open(path: &Path) -> Result<FeatureFile> {
     Ok(opened)
 }
 
+/// A dataset of float32 rows that lungscope wrote beside the features, if the file has it whole.
+pub(crate) fn other_matrix(file: &File, name: &str, path: &Path) -> Option<FeatureMatrix> {
+    let dataset = file.dataset(name).ok()?;
+    let Layout::Contiguous { address: Some(offset), .. } = dataset.layout().ok()? else { return None };
+    FeatureMatrix::new(path, &dataset.shape().ok()?, Storage::Rows(Element::F32, offset)).ok()
+}
+
 /// Reads the rows of a bag of so many `tiles`, whichever axis counts them.
 pub(super) fn chunk_reader(path: &Path, tiles: usize) -> Result<RawReader<'static>> {
     let features = features(&File::open_streaming(path).reading(path)?, path)?;

@@ -10,7 +10,7 @@ use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::base::sampling::spread;
 
-pub(super) const TILE_LIMIT: u64 = 10_000_000;
+pub(crate) const TILE_LIMIT: u64 = 10_000_000;
 const WIDTH_LIMIT: u64 = 8192;
 const FINGERPRINT_ROWS: usize = 16;
 

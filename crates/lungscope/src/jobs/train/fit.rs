@@ -107,6 +107,7 @@ impl Run<'_> {
         let mut recipe = chosen_recipe.clone();
         // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
         recipe.encoder.name = setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
+        recipe.encoder.screen = None;
         let labelled = izip!(self.cases, &plan.subjects).map(|(entry, subject)| (&entry.case, subject.label));
         let record = model_card::record(labelled, (&rows, &report), &plan.description, &plan.classes, &recipe);
         let model = Model {

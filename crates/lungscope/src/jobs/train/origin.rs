@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::base::context::Context;
 use crate::base::error::Result;
 use crate::cohort::{Case, checks};
-use crate::encoder::{self, EncoderIdentity};
+use crate::encoder::EncoderIdentity;
 use crate::features::bag::Bag;
 use crate::features::foreign::ForeignProvenance;
 use crate::features::provenance::FeatureSpec;
@@ -43,11 +43,9 @@ impl FeatureOrigin {
                 let is_file = matches!(inherited.encoder.architecture, lungscope_nn::Architecture::Onnx(_));
                 let input = if is_file { inherited.encoder.input } else { recipe.encoder.input };
                 let encoder = EncoderIdentity { input, ..inherited.encoder.clone() };
-                Some(FeatureSpec { tiles: recipe.tiles.clone(), encoder })
+                Some(FeatureSpec::of_all_tiles(&recipe.tiles, encoder))
             }
-            _ if has_slides || recipe.encoder.made_stored_features => {
-                Some(FeatureSpec { tiles: recipe.tiles.clone(), encoder: encoder::identify(recipe, context)? })
-            }
+            _ if has_slides || recipe.encoder.made_stored_features => Some(FeatureSpec::of_recipe(recipe, context)?),
             _ => {
                 is_from_files = true;
                 stored.iter().find_map(|(_, bag)| stated_spec(bag)).cloned()
@@ -56,6 +54,11 @@ impl FeatureOrigin {
         problems.extend(differing_widths(stored));
         if let Some(spec) = &spec {
             problems.extend(differing_origins(stored, spec, recipe));
+            if let Some(count) = recipe.tiles.select.filter(|&count| spec.tiles.select != Some(count)) {
+                problems.push(format!(
+                    "the features were made by {spec}. Embed again with tiles.select={count}, or leave it out"
+                ));
+            }
             let reads_as_recipe = spec.tiles == recipe.tiles
                 && spec.encoder.input == recipe.encoder.input
                 && spec.encoder.name == recipe.encoder.name;

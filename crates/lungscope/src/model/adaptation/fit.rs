@@ -109,9 +109,11 @@ impl LocalCohort<'_> {
     fn detectors(&self, fold: &Fold) -> Result<Detectors> {
         let bags = self.cases.iter().map(|case| case.scored.ood_bag).collect_vec();
         let splits = fold.splits.par_iter().filter(|split| !split.validation.is_empty());
-        let mut all: Vec<_> = splits.map(|split| Detectors::fit(&bags, self.subjects, split)).collect::<Result<_>>()?;
+        let mut all: Vec<_> = splits
+            .map(|split| Detectors::fit(&bags, self.subjects, split, &self.model.classes))
+            .collect::<Result<_>>()?;
         if all.is_empty() {
-            return Detectors::fit(&bags, self.subjects, &fold.splits[0]);
+            return Detectors::fit(&bags, self.subjects, &fold.splits[0], &self.model.classes);
         }
         all.sort_by(|a, b| a.ood.limit.total_cmp(&b.ood.limit));
         Ok(all.swap_remove(all.len() / 2))

@@ -28,6 +28,9 @@ pub struct EncoderChoice {
     pub normalisation: Option<toml::Value>,
     /// Declares that stored features which do not say how they were made came from this encoder and tiling.
     pub made_stored_features: bool,
+    /// The screening encoder for `tiles.select`, in place of ResNet-50.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen: Option<String>,
 }
 
 impl Default for EncoderChoice {
@@ -41,6 +44,7 @@ impl Default for EncoderChoice {
             pooling: None,
             normalisation: None,
             made_stored_features: false,
+            screen: None,
         }
     }
 }

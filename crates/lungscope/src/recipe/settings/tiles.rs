@@ -17,6 +17,9 @@ pub struct Tiles {
     pub stain: StainNormalisation,
     /// Which tiles are kept.
     pub tissue: TissueRule,
+    /// How many tiles of a slide the encoder reads, once a screening encoder has read them all. Nothing means all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub select: Option<usize>,
     /// Makes the cases CT scans, and their tiles views of one lesion. Of the rest, only `size` then counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ct: Option<CtViews>,
@@ -24,7 +27,14 @@ pub struct Tiles {
 
 impl Default for Tiles {
     fn default() -> Self {
-        Self { mpp: 0.5, size: 256, stain: StainNormalisation::None, tissue: TissueRule::default(), ct: None }
+        Self {
+            mpp: 0.5,
+            size: 256,
+            stain: StainNormalisation::None,
+            tissue: TissueRule::default(),
+            select: None,
+            ct: None,
+        }
     }
 }
 

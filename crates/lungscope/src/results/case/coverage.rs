@@ -49,6 +49,7 @@ impl CaseResult<'_> {
     /// Rows for the report's table of facts.
     pub(super) fn coverage_facts(&self) -> Vec<(String, String)> {
         let mut facts = vec![("Tiles read".to_owned(), self.bag.tiles.to_string())];
+        facts.extend(self.tiles_read_closely().map(|read| ("Tiles read closely".into(), read.to_string())));
         let Some((provenance, coverage)) = self.bag.provenance.as_ref().zip(self.bag.coverage()) else { return facts };
         let dropped = provenance.slide.dropped.iter().map(|(reason, count)| format!("{reason} {count}")).join(", ");
         if !dropped.is_empty() {

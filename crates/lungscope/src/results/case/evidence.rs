@@ -40,7 +40,7 @@ impl CaseResult<'_> {
     /// Each measurement that the model has for tiles, with its values.
     pub fn measurements(&self) -> Vec<(Measure, Vec<f32>)> {
         let classes = &self.model.classes;
-        match self.view {
+        let mut measurements: Vec<_> = match self.view {
             TileView::Nothing => Vec::new(),
             TileView::Attention(attention) => {
                 let names = classes.decisions.iter().map(|decision| classes.decision_name(decision));
@@ -51,7 +51,9 @@ impl CaseResult<'_> {
                 let columns = (0..classes.leaves.len()).map(|class| tiles().map(|tile| tile[class] as f32).collect());
                 classes.names().into_iter().map(Measure::Probability).zip(columns).collect()
             }
-        }
+        };
+        measurements.extend(self.tile_weights());
+        measurements
     }
 
     /// The probability of each class for one tile by itself.
@@ -110,6 +112,7 @@ impl CaseResult<'_> {
         };
         for class in classes_to_illustrate {
             let support = self.tile_probabilities.chunks(classes.leaves.len()).map(|tile| tile[class]).enumerate();
+            let support = support.filter(|&(tile, _)| self.bag.is_read_closely(tile));
             let telling = support.k_largest_by(TELLING_TILES, |a, b| a.1.total_cmp(&b.1)).collect();
             evidence.push(Evidence {
                 name: format!("Most like {}", classes.tree.name(classes.leaves[class])),
@@ -123,7 +126,8 @@ impl CaseResult<'_> {
     /// Tiles that draw much attention and, by themselves, favour the `chosen` branch. Each has its probability of it.
     fn most_telling(&self, decision: &DecisionNode, chosen: &Branch, attention: &[f32]) -> Vec<(usize, f64)> {
         let branch = decision.branches.iter().position(|branch| branch.shown == chosen.shown).unwrap_or_default();
-        let shortlist = (0..attention.len()).k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));
+        let read = (0..attention.len()).filter(|&tile| self.bag.is_read_closely(tile));
+        let shortlist = read.k_largest_by(SHORTLIST, |&a, &b| attention[a].total_cmp(&attention[b]));
         let supported = shortlist.map(|tile| (tile, decision.probabilities(self.tile(tile))[branch]));
         let weight = |&(tile, support): &(usize, f64)| f64::from(attention[tile]) * support;
         supported.k_largest_by(TELLING_TILES, |a, b| weight(a).total_cmp(&weight(b))).collect()

@@ -6,6 +6,7 @@ mod lesion;
 mod patterns;
 mod report;
 mod scope;
+mod selection;
 mod tile_checks;
 mod wording;
 
@@ -86,6 +87,7 @@ impl<'a> CaseResult<'a> {
             unlike_training: self.unlikeness(),
             screen_positive: decision.screen,
             tiles: bag.tiles,
+            tiles_read_closely: self.tiles_read_closely(),
             examined: self.share_examined(),
             unread_mm2: bag.coverage().unwrap_or_default().unread_mm2.clone(),
             explanation: self.explanation(),

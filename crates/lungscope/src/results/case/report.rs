@@ -41,6 +41,7 @@ impl CaseResult<'_> {
             patterns: self.patterns(&layout),
             layout: TileLayout { overview: slide.as_ref().map(|slide| self.overview(slide)).transpose()?, ..layout },
             suspicious: self.suspicious(slide.as_ref(), positions)?,
+            close_reading: self.close_reading(slide.as_ref(), positions)?,
             evidence: self.evidence(slide.as_ref(), positions)?,
             ..CaseReport::default()
         };

@@ -71,7 +71,7 @@ self.adapt_advice()
             _ if self.decision.suspicious > 0 => self.suspicious_count(),
             Some(Unfamiliar::Share(share)) => format!("{} does not look like the model's training cases", about(share)),
             _ if self.bag.is_partly_read() => "part of the tissue was not read".into(),
-            _ => return None,
+            _ => self.screening_obstacle()?,
         };
         Some(format!("The slide as a whole leans to {likeliest}, but {obstacle}. This is not a benign result."))
     }
@@ -104,6 +104,7 @@ self.adapt_advice()
         let ranked = by_malignancy(self.tile_probabilities, classes).into_iter().map(|(tile, _)| tile).collect_vec();
         let caption =
             |&tile: &usize| (tile, format!("malignant {}", percent(classes.tumour_probability(self.tile(tile)))));
+        let highest = ranked.iter().filter(|&&tile| self.bag.is_read_closely(tile)).take(TILES_SHOWN);
         let summary = match self.decision.suspicious {
             0 => "No tile looks malignant for a slide of this size. The highest-scoring tiles are shown.".into(),
             _ => format!("{}. The highest-scoring tiles are shown.", self.suspicious_count()),
@@ -111,7 +112,7 @@ self.adapt_advice()
         Ok(Some(Suspicious {
             summary,
             tiles: ranked[..self.decision.suspicious].to_vec(),
-            most_malignant: self.pictured(ranked.iter().take(TILES_SHOWN).map(caption).collect(), slide, positions)?,
+            most_malignant: self.pictured(highest.map(caption).collect(), slide, positions)?,
         }))
     }
 }

@@ -91,6 +91,7 @@ impl CaseResult<'_> {
         notes.extend(self.error_rate_note());
         notes.extend(self.lesion_notes());
         notes.extend(self.coverage_note());
+        notes.extend(self.selection_note());
         notes.extend(self.small_focus_note());
         notes.extend(self.benign_note());
         notes.extend(self.provenance_note());
@@ -126,7 +127,10 @@ impl CaseResult<'_> {
     fn benign_note(&self) -> Option<String> {
         let decision = self.decision;
         let leans_to_benign = decision.prediction.is_some_and(|class| !self.model.classes.is_tumour(class));
-        let is_benign = leans_to_benign && !decision.is_declined() && decision.suspicious == 0;
+        let is_benign = leans_to_benign
+            && !decision.is_declined()
+            && decision.suspicious == 0
+            && self.screening_obstacle().is_none();
         is_benign.then(|| "A benign result describes this sample only. The lesion may have been missed.".into())
     }
 

@@ -57,6 +57,7 @@ impl From<Diagnosis> for Answer {
             case: _,
             source: _,
             report_path: _,
+            tiles_read_closely: _,
             status,
             call,
             prediction,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CLEAR, CalibrationCase};
 use crate::base::probability::mean;
+use crate::features::bag::Bag;
 use crate::recipe::tree::Classes;
 
 /// The top share of benign tiles that the tail is fitted to, and also the false discovery rate.
@@ -109,10 +110,12 @@ impl BenignGuard {
     }
 
     /// The mean probabilities of the clearly malignant ones among `tiles`, if they are enough to speak for the slide.
-    pub fn overruling(&self, ranked: &[(usize, f64)], tiles: &[f64]) -> Option<Vec<f64>> {
+    pub fn overruling(&self, ranked: &[(usize, f64)], tiles: &[f64], bag: &Bag) -> Option<Vec<f64>> {
         let level = self.clearly_malignant?;
         let clear = &ranked[..ranked.partition_point(|(_, score)| *score > level)];
-        if clear.len() < OVERRULING_TILES || (clear.len() as f64) < OVERRULING_SHARE * ranked.len() as f64 {
+        // One misread tile must not count many times over for the tiles that it represents.
+        let independent = clear.iter().filter(|(tile, _)| bag.is_read_closely(*tile)).count();
+        if independent < OVERRULING_TILES || (clear.len() as f64) < OVERRULING_SHARE * ranked.len() as f64 {
             return None;
         }
         let width = tiles.len() / ranked.len();

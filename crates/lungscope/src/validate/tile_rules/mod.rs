@@ -3,9 +3,11 @@
 
 mod guard;
 mod mixture;
+mod screened;
 
 pub(crate) use guard::{BenignGuard, by_malignancy};
 pub(crate) use mixture::{LEAST_SHARE as LEAST_COMPONENT, Mixture, MixtureRule};
+pub(crate) use screened::ScreeningGuard;
 use serde::{Deserialize, Serialize};
 
 use crate::heads::CalibrationCase;

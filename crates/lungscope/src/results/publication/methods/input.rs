@@ -60,6 +60,9 @@ pub(super) fn describe(
         };
         let width = model.width();
         methods.add(format!("Each case was a file of precomputed tile features, {width} for each tile; {source}."));
+        if let Some(count) = model.recipe.tiles.select {
+            methods.add(describe_selection(count));
+        }
         return;
     };
     let are_declared =
@@ -96,6 +99,18 @@ pub(super) fn describe(
     let side = crate::encoder::export::side_of(&spec.encoder);
     let noun = described.tile_noun();
     methods.add(format!("The encoder was {network}{weights}, and read {noun}s at {side} × {side} pixels."));
+    if let Some((count, screen)) = spec.tiles.select.zip(spec.screen.as_ref()) {
+        let network = describe_architecture(screen.architecture, methods);
+        let weights = describe_weights(screen, EncoderStart::Named);
+        methods.add(format!("Every tile was first screened by {network}{weights}. {}", describe_selection(count)));
+    }
+}
+
+fn describe_selection(count: usize) -> String {
+    format!(
+        "Up to {count} tiles of each slide were selected without labels, half as k-means medoids and half by \
+farthest-point sampling. Only these were passed on, each weighted by the number of tiles nearest to it."
+    )
 }
 
 fn describe_views(views: &CtViews, size: u32) -> String {

@@ -1,7 +1,12 @@
 //! `--budget`: reads as much of a slide as the time allows, the most promising tiles first.
 
+mod batches;
+mod selected;
+
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use batches::{Batches, Budget};
 
 use itertools::izip;
 use lungscope_report::ReadProgress;
@@ -20,12 +25,6 @@ use crate::input::slide::{TiledSlide, open_at_scale};
 
 /// The most of the time that finding the tissue may take.
 const TISSUE_SEARCH_SHARE: f64 = 0.25;
-/// How often the answer is brought up to date.
-const BATCH_TIME: Duration = Duration::from_secs(2);
-/// Time reserved for the report, whatever its size.
-const REPORT_TIME: Duration = Duration::from_millis(400);
-/// Time reserved for each tile read, which is then saved, drawn and exported.
-const TIME_PER_TILE: Duration = Duration::from_micros(40);
 
 impl Model {
     /// Fails unless it can answer from part of a slide.
@@ -53,26 +52,27 @@ pub(super) fn read_until(
     extractors: &PerEncoder<Extractor>,
     context: &Context,
 ) -> Result<(PerEncoder<Bag>, ReadProgress)> {
-    let start = Instant::now();
+    let budget = Budget { start: Instant::now(), deadline, progress: context.progress, weight: case.weight() };
     let recipe = &model.recipe;
-    let allowed = deadline.saturating_duration_since(start);
     let slide = open_at_scale(case.input(), &recipe.tiles, context)?;
-    let search_ends = start + allowed.mul_f64(TISSUE_SEARCH_SHARE);
-    let slide = TiledSlide::until(slide, &recipe.tiles, recipe.encoder.input, search_ends)?.with_edge_tiles();
+    let search_ends = budget.start + budget.allowed().mul_f64(TISSUE_SEARCH_SHARE);
+    let screening = extractors.head[0].screening();
+    let input = screening.map_or(recipe.encoder.input, |(screen, _)| screen.input());
+    let slide = TiledSlide::until(slide, &recipe.tiles, input, search_ends)?.with_edge_tiles();
     let order = slide.plan.priority_order();
-    let writers = extractors.as_ref().try_map(|extractor| BagWriter::new(extractor, case))?;
     let mut so_far = ReadProgress { read: 0, tiles: order.len(), classes: model.classes.names(), steps: Vec::new() };
+    if let Some(screening) = screening {
+        let bag = selected::read(case, &slide, &order, &extractors.head[0], screening, budget, &mut so_far)?;
+        return Ok((PerEncoder::shared(bag), so_far));
+    }
+    let writers = extractors.as_ref().try_map(|extractor| BagWriter::new(extractor, case))?;
     let mut prediction = model.predictor.start();
     let mut first_tiles = FirstTiles::default();
     let mut dropped = Vec::new();
-    let mut reported_weight = 0;
-    // The head reads the whole bag once more at the end, so its time so far is kept back too.
-    let mut reserve = REPORT_TIME + allowed / 100;
+
     let at_once = extractors.iter().map(|extractor| extractor.encoder.tiles_at_once()).max().unwrap_or(1);
-    let mut batch = at_once.max(2 * rayon::current_num_threads());
-    while batch > 0 && so_far.read < order.len() {
-        let began = Instant::now();
-        let tiles = &order[so_far.read..order.len().min(so_far.read + batch)];
+    let mut batches = Batches::new(&order, at_once, budget);
+    while let Some(tiles) = batches.next() {
         let submitted = Mutex::new(Vec::new());
         dropped.extend(slide.read_some(tiles, |tile, pixels| {
             let pending = writers.as_ref().try_map(|writer| Ok((writer, writer.submit(pixels))))?;
@@ -86,7 +86,7 @@ pub(super) fn read_until(
             ood_rows.extend(features.for_ood());
             izip!(&mut rows, features.head).for_each(|(rows, features)| rows.extend(features));
         }
-        so_far.read += tiles.len();
+        so_far.read = batches.read;
         let encoded = Instant::now();
         if !rows[0].is_empty() {
             for (encoder, extractor, rows) in izip!(0.., &extractors.head, &rows) {
@@ -98,14 +98,10 @@ pub(super) fn read_until(
                 scores.probabilities = first_tiles.adapted(&scores, case, model, extractors)?;
             }
             add_step(&mut so_far, scores.probabilities, model, context.progress);
-            reserve += encoded.elapsed() + TIME_PER_TILE * tiles.len() as u32;
+            // The head reads the whole bag once more at the end, so its time so far is kept back too.
+            batches.reserve += encoded.elapsed();
         }
         context.progress.answer_so_far(&so_far);
-        let weight = (start.elapsed().div_duration_f64(allowed).min(1.0) * case.weight() as f64) as u64;
-        context.progress.advance(weight.saturating_sub(reported_weight));
-        reported_weight = weight;
-        let left = deadline.saturating_duration_since(Instant::now() + reserve);
-        batch = at_once * next_batch(tiles.len().div_ceil(at_once), began.elapsed(), left);
     }
     let facts = slide.facts(&slide.plan.tile_counts(&order[..so_far.read], &dropped)?)?;
     let is_whole = so_far.read == order.len() && slide.plan.is_complete();
@@ -152,26 +148,4 @@ fn add_step(so_far: &mut ReadProgress, probabilities: Vec<f64>, model: &Model, p
     let name = &so_far.classes[leading];
     progress.report(&format!("{share:.1}% read, leaning to {name} ({:.0}%)", 100.0 * probabilities[leading]));
     so_far.steps.push((so_far.read, probabilities));
-}
-
-/// How many steps to read next, if the last batch of so many `steps` `took` this long. A step is a tile, or as many as
-/// a device encodes at once.
-///
-/// It plans for half of the time `left`, so that a slower batch still ends in time. It grows at most fourfold, since
-/// a batch whose tiles were dropped unread says little about the next.
-fn next_batch(steps: usize, took: Duration, left: Duration) -> usize {
-    // However slow a step is, it goes on while there is time for one.
-    let time = (left / 2).min(BATCH_TIME.max(4 * took / steps as u32));
-    ((time.div_duration_f64(took) * steps as f64) as usize).min(4 * steps)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn steps_that_are_slower_than_an_update_go_on_until_the_time_is_up() {
-        let next = |steps, took, left| next_batch(steps, Duration::from_secs(took), Duration::from_secs(left));
-        assert_eq!([next(1, 5, 100), next(4, 20, 25), next(1, 5, 9), next(100, 1, 100)], [4, 2, 0, 200]);
-    }
 }
