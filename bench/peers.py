@@ -119,10 +119,10 @@ def openvino_network(model: str, precision: str, settings: str) -> float:
     tile = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
 
     def work() -> int:
-        for _ in range(32):
+        for _ in range(8 * len(queue)):
             queue.start_async(tile)
         queue.wait_all()
-        return 32
+        return 8 * len(queue)
 
     return rate(work)
 

@@ -125,6 +125,12 @@ class Bench:
     def scanners(self) -> list[str]:
         return self.script("scanners", self.sheet.parent / "images")
 
+    def formats(self) -> list[str]:
+        return self.script("formats", self.sheet.parent / "images")
+
+    def selection(self) -> list[str]:
+        return self.script("selection", self.sheet.parent.parent)
+
     def scans(self) -> list[str]:
         return self.script("ct", self.series)
 
@@ -173,7 +179,7 @@ class Bench:
 
 def main() -> None:
     parts = ["encoding", "reading", "attention", "peak", "scaling", "one_image", "training", "budget"]
-    parts += ["transformers", "scanners", "scans", "classical", "viewer", "python", "cohorts"]
+    parts += ["transformers", "scanners", "scans", "classical", "viewer", "python", "cohorts", "formats", "selection"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sheet", type=Path, required=True, help="a CSV of labelled H&E images to build slides from")
     parser.add_argument("--bags", type=Path, required=True, help="a folder of float32 .npy feature bags")

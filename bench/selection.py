@@ -22,14 +22,14 @@ from slides import compose, jpeg
 from transformer import seeded_model
 
 COUNTS = [16, 32, 64]
-ENCODERS = ["facebook/dinov2-small", "google/vit-base-patch16-224"]
+ENCODERS = {"facebook/dinov2-small": COUNTS, "google/vit-base-patch16-224": [32]}
 LABELS = ["benign", "ADC", "SCC"]
 # The side of a slide in tiles, and the numbers of tumour tiles in the test slides.
-TRAINING_SIDE = 10
-TEST_SIDE = 20
-FOCI = [1, 2, 4, 40]
+TRAINING_SIDE = 9
+TEST_SIDE = 16
+FOCI = [1, 3, 26]
 SLIDES_PER_FOCUS = 6
-BENIGN_SLIDES = 10
+BENIGN_SLIDES = 6
 
 
 def read_rows(sheet: Path) -> list[dict[str, str]]:
@@ -42,7 +42,7 @@ def stored_bags(data: Path, work: Path) -> Iterator[str]:
     yield "| `tiles.select` | Macro AUC, seeds 0 and 1 | Change of their mean |"
     yield "|---|--:|--:|"
     means = []
-    for count in [None, 4, 8, *COUNTS]:
+    for count in [None, 8, *COUNTS]:
         aucs = []
         for seed in range(2):
             settings = [f"--set=train.seed={seed}", *([f"--set=tiles.select={count}"] if count else [])]
@@ -70,9 +70,9 @@ class Composed:
 
 
 def compose_cohorts(data: Path) -> tuple[list[Composed], list[Composed]]:
-    """Training and test slides, from different source photographs. Each training slide has its own tumour."""
+    """Training and test slides, from different source photographs. """
     random = np.random.default_rng(0)
-    rows = read_rows(data / "lc25000/cohort.csv")
+    rows = list({row["patient"]: row for row in read_rows(data / "lc25000/cohort.csv")}.values())
     photographs = sorted({row["patient"] for row in rows})
     held_out = set(random.choice(photographs, len(photographs) // 4, replace=False))
 
@@ -85,8 +85,8 @@ def compose_cohorts(data: Path) -> tuple[list[Composed], list[Composed]]:
         return Composed(name, label, tumour_tiles, [images[at] for at in random.permutation(len(images))])
 
     training = []
-    for number, label in enumerate(["benign"] * 28 + ["ADC", "SCC"] * 16):
-        tumour_tiles = 0 if label == "benign" else int(random.integers(30, 100))
+    for number, label in enumerate(["benign"] * 20 + ["ADC", "SCC"] * 10):
+        tumour_tiles = 0 if label == "benign" else int(random.integers(25, TRAINING_SIDE**2))
         training.append(slide(f"train-{number}", label, tumour_tiles, TRAINING_SIDE, is_test=False))
     sizes = [0] * BENIGN_SLIDES + [size for size in FOCI for _ in range(SLIDES_PER_FOCUS)]
     labels = [LABELS[1 + number % 2] if size else "benign" for number, size in enumerate(sizes)]
@@ -124,14 +124,15 @@ def composed_slides(data: Path, work: Path) -> Iterator[str]:
         slide.write_slide(work / "slides")
     yield "| Encoder | `tiles.select` | AUC | Benign called benign | " + " | ".join(f"Focus of {n}" for n in FOCI) + " |"
     yield "|---|---|--:|--:|" + "--:|" * len(FOCI)
-    for number, encoder in enumerate(ENCODERS):
+    sources = sorted({image for slide in training + test for image in slide.images})
+    for number, (encoder, counts) in enumerate(ENCODERS.items()):
         images = work / f"images-{number}"
-        lungscope("embed", data / "lc25000/images", "-o", images, "--encoder", encoder, "--cache", work / "cache")
+        lungscope("embed", *sources, "-o", images, "--encoder", encoder, "--cache", work / "cache")
         features = {path.stem: h5py.File(path)["features"][0] for path in images.glob("*.h5")}
         for slide in training + test:
             np.save(work / "bags" / f"{slide.name}.npy", [features[image.stem] for image in slide.images])
         yield f"| `{encoder}` | all | {train_and_test(training, test, work / 'bags', '.npy')} |"
-        for count in COUNTS:
+        for count in counts:
             options = [f"--encoder={encoder}", f"--set=tiles.select={count}"]
             yield f"| | {count} | {train_and_test(training, test, work / 'slides', '.tif', *options)} |"
 
@@ -169,10 +170,12 @@ def speed(data: Path, work: Path) -> Iterator[str]:
     def seconds(columns: int, rows: int, *options: str) -> float:
         slide = compose(work / f"{columns}x{rows}.svs", images, (256 * columns, 256 * rows), 0.5)
         arguments = ["-o", work / "features", "--encoder", encoder, "--cache", work / "cache", *options]
-        return lungscope("embed", slide, *arguments).seconds
+        # On seeded weights `auto` may take f32, which would flatter the ratio.
+        return lungscope("embed", slide, *arguments, "--precision=int8").seconds
 
-    seconds(3, 3, "--set=tiles.select=2")
-    full = 20_000 * (seconds(9, 9) - seconds(4, 4)) / (81 - 16)
+    # This prepares both encoders, which is done once.
+    seconds(2, 2, "--set=tiles.select=2")
+    full = 20_000 * (seconds(6, 6) - seconds(2, 4)) / (36 - 8)
     selected = seconds(160, 125, f"--set=tiles.select={COUNTS[-1]}")
     yield f"| 20,000 tiles through a ViT-H/14 | All tiles | `tiles.select={COUNTS[-1]}` | Ratio |"
     yield "|---|--:|--:|--:|"

@@ -17,11 +17,11 @@ MODELS = ["facebook/dinov2-small", "google/vit-base-patch16-224", "ViT-L/16"]
 # The width, depth, heads and patch size of the models that get random weights.
 SEEDED = {"ViT-L/16": (1024, 24, 16, 16), "ViT-H/14": (1280, 32, 16, 14)}
 SIDE = 224
-BATCH = 16
-TILES = 96
+BATCH = 8
+TILES = 48
 HEADER = [
-    "| Model | `auto` | bf16 | f32 | PyTorch | Ratio | OpenVINO | Ratio | With its throughput hint | Ratio | And int8 | Ratio |",
-    "|---|" + "--:|" * 11,
+    "| Model | int8 | f32 | PyTorch | Ratio | OpenVINO | Ratio | OpenVINO, int8 | Ratio |",
+    "|---|" + "--:|" * 8,
 ]
 
 
@@ -88,22 +88,16 @@ def row(name: str, work: Path) -> str:
         folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     # Ours are tiles as they are cut, so its time includes resizing them. The peers' does not.
     np.random.default_rng(0).integers(0, 256, (TILES // (3 if name in SEEDED else 1), 256, 256, 3), np.uint8).tofile(work / "tiles")
-    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    auto, bf16, f32 = (
+    int8, f32 = (
         example("transformer", folder, precision, 256, work / "tiles", work / "features").json()
-        for precision in ("auto", "bf16" if has_bf16 else "f32", "f32")
+        for precision in ("int8", "f32")
     )
     run(sys.executable, __file__, "--convert", folder, work / "model.xml")
     theirs = [run(sys.executable, __file__, "--pytorch", folder).json()]
-    theirs += [peer("openvino_network", work / "model.xml", "default", hint).json() for hint in ("defaults", "fast")]
-    theirs.append(peer("openvino_network", work / "int8.xml", "default", "fast").json())
-    ours = auto["tiles_per_second"]
-    cells = [
-        f"`{name}`",
-        f"{ours:.1f} ({auto['precision']})",
-        f"{bf16['tiles_per_second']:.1f}" if has_bf16 else "none",
-    ]
-    cells += [f"{f32['tiles_per_second']:.1f}", *(f"{speed:.1f} | {ours / speed:.2f}×" for speed in theirs)]
+    theirs += [peer("openvino_network", work / file, "default", "fast").json() for file in ("model.xml", "int8.xml")]
+    ours = int8["tiles_per_second"]
+    cells = [f"`{name}`", f"{ours:.1f}", f"{f32['tiles_per_second']:.1f}"]
+    cells += [f"{speed:.1f} | {ours / speed:.2f}×" for speed in theirs]
     return f"| {' | '.join(cells)} |"
 
 

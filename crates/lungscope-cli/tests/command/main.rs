@@ -29,6 +29,7 @@ mod remedies;
 mod results;
 mod retraining;
 mod scoring;
+mod selection;
 mod shards;
 mod slides;
 mod small;

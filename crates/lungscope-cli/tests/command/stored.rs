@@ -63,6 +63,14 @@ fn an_adapted_model_of_format_5_gives_the_answer_that_it_gave_at_the_other_lab()
 }
 
 #[test]
+fn a_model_of_format_6_and_selected_features_give_the_answer_that_they_gave() {
+let lab = Lab::new();
+lab.write("model.safetensors", stored("format-6/selected.safetensors"));
+lab.write("case.h5", stored("format-6/selected.h5"));
+assert_answers(&lab, "model.safetensors case.h5", "format-6/selected.json");
+}
+
+#[test]
 fn a_model_and_features_of_format_1_give_the_answer_that_they_gave() {
     let lab = Lab::new();
     lab.write("model.safetensors", stored("format-1/model.safetensors"));

@@ -31,7 +31,7 @@ pub fn exp(x: f32) -> f32 {
     power * fraction + power
 }
 
-/// `2^x` for `x` up to 0, within 0.02%. That is ample for a result in bf16.
+/// `2^x` for `x` up to 0, within 0.02%. That is ample for a result in bf16 or int8.
 #[inline(always)]
 pub fn rough_exp2(x: f32) -> f32 {
     let x = max(x, -60.0);

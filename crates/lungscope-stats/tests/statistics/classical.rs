@@ -206,3 +206,16 @@ fn the_stored_form_keeps_its_meaning() {
         assert_eq!(serde_json::from_value::<Selection>(stored).unwrap().apply(&[3.0, 3.0]), [expected]);
     }
 }
+
+#[test]
+fn neighbours_found_in_a_batch_are_those_found_one_by_one_even_among_ties_far_from_the_origin() {
+    let mut random = Pcg64Mcg::seed_from_u64(0);
+    for offset in [0.0, 1e4] {
+        let mut row = |_| (0..6).map(|_| offset + f64::from(random.random_range(0..4)) / 3.0).collect::<Vec<_>>();
+        let rows: Vec<_> = (0..1500).map(&mut row).collect();
+        let (train, test) = rows.split_at(1200);
+        let labels: Vec<_> = (0..train.len()).map(|case| case % 3).collect();
+        let knn = Classifier::fit(ClassifierKind::Knn, train, &labels, 3, &ClassifierSettings::default()).unwrap();
+        assert!(knn.probabilities_of_all(test).into_iter().eq(test.iter().map(|row| knn.probabilities(row))));
+    }
+}

@@ -7,4 +7,5 @@ mod confidence;
 mod conformal;
 mod probabilities;
 mod ranks;
+mod representatives;
 mod summary;

@@ -26,9 +26,11 @@ pub fn scratch_words(qkv: &Shape, heads: usize) -> usize {
     2 * tokens * size + BLOCK_QUERIES * (size + 2 * tokens)
 }
 
-/// Writes `softmax(Q Kᵀ / √size) V` for each head to `out`, which has some `shape`.
+/// Writes `softmax(Q Kᵀ / √size) V` for each head to `out`, which has some `shape`. `precision` is
+/// that of the whole network.
 pub fn attend<A: FloatArithmetic>(
     ops: A,
+    precision: Precision,
     qkv: Tokens,
     heads: usize,
     shape: &Shape,
@@ -40,8 +42,8 @@ pub fn attend<A: FloatArithmetic>(
     let size = width / heads;
     let per_word = A::Element::PER_WORD;
     let [padded_tokens, padded_size] = padded_sizes(qkv.shape, heads);
-    // In bf16 the scores are in powers of 2, whose rough form is quicker.
-    let is_rough = A::Element::PRECISION == Precision::Bf16;
+    // Below f32, the scores are in powers of 2, whose rough form is quicker.
+    let is_rough = precision != Precision::F32;
     let query_scale = if is_rough { std::f32::consts::LOG2_E } else { 1.0 } / (size as f32).sqrt();
     let (keys, scratch) = scratch.split_at_mut(padded_tokens * padded_size);
     let (values, scratch) = scratch.split_at_mut(padded_tokens * padded_size);
@@ -86,9 +88,14 @@ pub fn attend<A: FloatArithmetic>(
                 for (scores, weights) in rows.take(count) {
                     scores[tokens..].fill(f32::MIN);
                     let max_score = fold_vectors(ops, scores, FloatVector::max);
-                    for score in scores.iter_mut() {
-                        let below = *score - max_score;
-                        *score = if is_rough { maths::rough_exp2(below) } else { maths::exp(below) };
+                    if is_rough {
+                        for score in scores.iter_mut() {
+                            *score = maths::rough_exp2(*score - max_score);
+                        }
+                    } else {
+                        for score in scores.iter_mut() {
+                            *score = maths::exp(*score - max_score);
+                        }
                     }
                     let total = fold_vectors(ops, scores, FloatVector::add);
                     scale_and_convert(ops, scores, total.recip(), weights);

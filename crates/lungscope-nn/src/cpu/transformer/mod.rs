@@ -179,7 +179,7 @@ impl CompiledEncoder for TransformerInference {
                     (_, &Op::Attention { heads }) => {
                         let qkv = self.tokens(node.inputs[0], slots);
                         with_floats!(self.attention_arithmetic, ops => {
-                            attention::attend(ops, qkv, heads, &node.shape, out, scratch)
+                            attention::attend(ops, self.precision, qkv, heads, &node.shape, out, scratch)
                         });
                     }
                     _ => {
