@@ -30,6 +30,9 @@ TEST_SIDE = 16
 FOCI = [1, 3, 26]
 SLIDES_PER_FOCUS = 6
 BENIGN_SLIDES = 6
+# Of each label: the photographs that the test slides share, and those of one training slide.
+TEST_PHOTOGRAPHS = 40
+OWN_PHOTOGRAPHS = {"benign": 3, "ADC": 12, "SCC": 12}
 
 
 def read_rows(sheet: Path) -> list[dict[str, str]]:
@@ -70,18 +73,22 @@ class Composed:
 
 
 def compose_cohorts(data: Path) -> tuple[list[Composed], list[Composed]]:
-    """Training and test slides, from different source photographs. """
+    """Training and test slides. Like a patient's tissue, a training slide's photographs are in no other slide."""
     random = np.random.default_rng(0)
-    rows = list({row["patient"]: row for row in read_rows(data / "lc25000/cohort.csv")}.values())
-    photographs = sorted({row["patient"] for row in rows})
-    held_out = set(random.choice(photographs, len(photographs) // 4, replace=False))
+    rows = read_rows(data / "lc25000/cohort.csv")
+    photographs = random.permutation(sorted({row["patient"] for row in rows}))
+    label_of = {row["patient"]: row["label"] for row in rows}
+    by_label = {label: [name for name in photographs if label_of[name] == label] for label in LABELS}
 
     def slide(name: str, label: str, tumour_tiles: int, side: int, is_test: bool) -> Composed:
         def draw(label: str, count: int) -> list[Path]:
-            pool = [row["path"] for row in rows if row["label"] == label and (row["patient"] in held_out) == is_test]
+            unused = by_label[label]
+            own = unused[:TEST_PHOTOGRAPHS] if is_test else [unused.pop() for _ in range(OWN_PHOTOGRAPHS[label])]
+            pool = [row["path"] for row in rows if row["patient"] in own]
             return [data / "lc25000" / path for path in random.choice(pool, count)]
 
-        images = draw(label, tumour_tiles) + draw("benign", side * side - tumour_tiles)
+        tumour = draw(label, tumour_tiles) if tumour_tiles else []
+        images = tumour + draw("benign", side * side - tumour_tiles)
         return Composed(name, label, tumour_tiles, [images[at] for at in random.permutation(len(images))])
 
     training = []
@@ -98,7 +105,9 @@ def train_and_test(training: list[Composed], test: list[Composed], folder: Path,
     lines = [f"{slide.name}{suffix},{slide.label},{slide.name}" for slide in training]
     (folder / "sheet.csv").write_text("\n".join(["path,label,patient", *lines]))
     cache = ["--cache", folder.parent / "cache"]
-    lungscope("train", folder / "sheet.csv", "-o", folder / "run", "--overwrite", *options, *cache)
+    # Ten slides of a subtype are too few to rule it out at the default error rate.
+    error_rate = "--set=trust.error_rate=0.1"
+    lungscope("train", folder / "sheet.csv", "-o", folder / "run", "--overwrite", error_rate, *options, *cache)
     paths = [folder / f"{slide.name}{suffix}" for slide in test]
     output = lungscope("diagnose", folder / "run", *paths, "--json", *cache).output
     by_name = {answer["case"]: answer for answer in map(json.loads, output.splitlines())}
@@ -108,8 +117,7 @@ def train_and_test(training: list[Composed], test: list[Composed], folder: Path,
 
     tumour = [1 - by_name[slide.name]["probabilities"]["benign"] for slide in test]
     cells = [f"{roc_auc_score([slide.tumour_tiles > 0 for slide in test], tumour):.3f}"]
-    cells.append(str(sum(answer["call"] == "benign" for answer in answers(0))))
-    for size in FOCI:
+    for size in [0, *FOCI]:
         found = sum(answer["suspicious_tiles"] > 0 for answer in answers(size))
         cells.append(f"{found}; {sum(answer['call'] == 'benign' for answer in answers(size))}")
     return " | ".join(cells)
@@ -122,7 +130,7 @@ def composed_slides(data: Path, work: Path) -> Iterator[str]:
         (work / name).mkdir()
     for slide in training + test:
         slide.write_slide(work / "slides")
-    yield "| Encoder | `tiles.select` | AUC | Benign called benign | " + " | ".join(f"Focus of {n}" for n in FOCI) + " |"
+    yield "| Encoder | `tiles.select` | AUC | No tumour | " + " | ".join(f"Focus of {n}" for n in FOCI) + " |"
     yield "|---|---|--:|--:|" + "--:|" * len(FOCI)
     sources = sorted({image for slide in training + test for image in slide.images})
     for number, (encoder, counts) in enumerate(ENCODERS.items()):

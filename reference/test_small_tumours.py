@@ -93,6 +93,18 @@ def test_a_second_subtype_of_30_percent_is_mostly_named_and_pure_tumours_are_sel
     assert calls(main=100)["mixed"] <= 0.05 * SLIDES
 
 
+def test_the_tumours_share_is_within_five_points(lungscope, model, tiles, tmp_path):
+    rng = np.random.default_rng(0)
+    for subtype in ("ADC", "SCC"):
+        for percent in (0, 5, 20, 50, 80, 100):
+            drawn = [rng.choice(tiles[subtype], 4 * percent), rng.choice(tiles["benign"], 400 - 4 * percent)]
+            np.save(tmp_path / f"{subtype}-{percent}.npy", np.concatenate(drawn))
+    answers = diagnose(lungscope, model, tmp_path)
+    errors = [100 * answer["tumour"]["tumour_share"] - int(answer["case"].split("-")[1]) for answer in answers]
+    print(model.parent.name, np.round(errors, 1))
+    assert len(errors) == 12 and np.abs(errors).max() <= 5
+
+
 def test_skin_in_a_benign_slide_gives_no_call(calls):
     for skin in (45, 15):
         assert calls(slides=10, benign=100 - skin, skin=skin)[None] == 10

@@ -59,6 +59,15 @@ pub enum Command {
         output: Output,
         #[command(flatten)]
         recipe: RecipeOptions,
+        /// Predict this column's classes, from the sheet or --clinical; repeat it for several
+        #[arg(long, value_name = "COLUMN")]
+        label: Vec<String>,
+        /// Predict this column's number
+        #[arg(long, value_name = "COLUMN")]
+        value: Vec<String>,
+        /// Predict survival, from a column of times and one with 1 for an event and 0 for censored
+        #[arg(long, value_name = "TIME,EVENT")]
+        survival: Vec<String>,
         /// Reuse the split of an earlier run
         #[arg(long, value_name = "RUN")]
         splits: Option<PathBuf>,

@@ -11,7 +11,7 @@ use signal_hook::flag;
 
 use crate::terminal::Terminal;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Several machines")]
 pub struct Cluster {
     /// Submit the work as Slurm job arrays, and wait for it
@@ -28,7 +28,7 @@ pub struct Cluster {
     shard: Option<Shard>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Several machines")]
 pub struct TrainingCluster {
     #[command(flatten)]

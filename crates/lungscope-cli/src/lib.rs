@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 use lungscope::recipe::BUILT_IN;
 use lungscope::{
     Adapt, Assessment, Calibrate, Compare, Context, Demo, DemoResults, Diagnose, Embed, Evaluate, Export, MakeSheet,
-    Recipe, Result, Score, ScreenGoal, Supplements, Tile, Train,
+    Recipe, Result, Results, Score, ScreenGoal, Supplements, Target, Tile, Train,
 };
 
 pub use arguments::Machine;
@@ -69,6 +69,9 @@ fn run(command: Command, program: Vec<OsString>, context: &Context, terminal: &T
             sheet,
             output,
             recipe,
+            label,
+            value,
+            survival,
             splits,
             init,
             search,
@@ -83,15 +86,17 @@ fn run(command: Command, program: Vec<OsString>, context: &Context, terminal: &T
             let recipe = recipe.load(&supplements)?;
             let job =
                 Train { sheet, recipe, output, splits, init, search, supplements, one_patient_per_row, overwrite };
-            if let Some(assessment) = cluster.train(&job, program, context, terminal)? {
-                show_assessment(&assessment, terminal);
+            let targets = Target::of_options(label, value, survival)?;
+            let train = |job: &Train| cluster.clone().train(job, program.clone(), context, terminal);
+            if let Some(results) = job.run_targets(&targets, context, train)? {
+                show_results(&results, terminal);
             }
         }
         Command::Evaluate { model, sheet, output, extras, groups } => {
             let output = output.folder;
             let supplements = Supplements { by: groups.by, ..extras.into() };
             let job = Evaluate { model: model.path, sheet, output, supplements, encoder: model.encoder };
-            show_assessment(&job.run(context)?, terminal);
+            show_results(&job.run_targets(context)?, terminal);
         }
         Command::Adapt { model, sheet, output, extras, groups, one_patient_per_row, overwrite } => {
             let output = output.folder;
@@ -216,8 +221,21 @@ fn show_demo(results: &DemoResults, terminal: &Terminal) {
     terminal.result(wording::diagnosis(&results.diagnosis));
 }
 
+fn show_results(results: &Results, terminal: &Terminal) {
+    match results {
+        Results::One(assessment) => show_assessment(assessment, terminal),
+        Results::Several(results) => {
+            results.targets.iter().for_each(|(_, assessment)| show_assessment(assessment, terminal));
+            terminal.result(wording::targets(results));
+        }
+    }
+}
+
 fn show_assessment(assessment: &Assessment, terminal: &Terminal) {
     assessment.failures.iter().for_each(|error| terminal.failure(error));
+    if let Some(report) = &assessment.regression {
+        return terminal.result(wording::regression(report, &assessment.report_path));
+    }
     let left_out = assessment.report.left_out.len() - assessment.failures.len();
     if left_out > 0 {
         terminal

@@ -1,9 +1,11 @@
 //! Results as lines of text.
 
+use std::path::Path;
+
 use itertools::Itertools;
 use lungscope::{
-    Assessment, AucScope, Compared, Diagnosis, Estimate, PatientAnswer, PatientDiagnosis, SYNTHETIC_MODEL, SiteMetrics,
-    Status, Tiled,
+    Assessment, AucScope, Compared, Diagnosis, Estimate, PatientAnswer, PatientDiagnosis, RegressionReport,
+    SYNTHETIC_MODEL, SiteMetrics, Status, TargetResults, Tiled,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -23,15 +25,51 @@ pub fn assessment(assessment: &Assessment) -> String {
         lines.extend(interval(estimate).map(|interval| (name, interval)));
     }
     lines.extend(retraining(assessment));
-    let width = lines.iter().map(|(name, _)| name.chars().count() + 1).fold(18, usize::max);
-    let lines = lines.iter().map(|(name, text)| format!("  {name:<width$}{text}\n")).join("");
-    let comparisons = adaptation(assessment) + &one_vs_rest(assessment);
+    let lines = aligned(&lines);
+    let added_value = report.added_value.iter().map(|added| format!("  {}\n", added.conclusion)).join("");
+    let comparisons = adaptation(assessment) + &one_vs_rest(assessment) + &added_value;
     let cautions = cautions(&report.cautions);
     let title = &report.title;
     let path = assessment.report_path.display();
     let synthetic = if report.synthetic { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
     let size = format!("{} cases, {} patients", report.overall.cases, report.overall.patients);
     format!("{title}: {size}\n{lines}{comparisons}{cautions}{synthetic}  Report: {path}")
+}
+
+/// A line for each name and its text.
+fn aligned(lines: &[(String, String)]) -> String {
+    let width = lines.iter().map(|(name, _)| name.chars().count() + 1).fold(18, usize::max);
+    lines.iter().map(|(name, text)| format!("  {name:<width$}{text}\n")).join("")
+}
+
+pub fn regression(report: &RegressionReport, path: &Path) -> String {
+    let groups = report.risk_groups.as_ref();
+    let adjusted = groups
+        .and_then(|groups| groups.adjusted_hazard_ratio)
+        .map(|ratio| ("Adjusted hazard ratio".into(), ratio.effect));
+    let baselines =
+        report.baselines.iter().map(|baseline| (format!("C-index, {}", baseline.name), baseline.metrics.c_index));
+    let metrics = report.main_metrics().into_iter().chain(baselines).chain(adjusted);
+    let mut lines = metrics.filter_map(|(name, estimate)| Some((name, interval(estimate)?))).collect_vec();
+    lines.extend(
+        groups
+            .and_then(|groups| groups.log_rank_p_value)
+            .map(|p| ("Log-rank test".into(), format!("p {}", p_value(p)))),
+    );
+    let RegressionReport { title, cases, patients, added_value, .. } = report;
+    let synthetic = if report.synthetic_model { format!("  {SYNTHETIC_MODEL}\n") } else { String::new() };
+    let findings =
+        format!("{}  {}\n{}{synthetic}", aligned(&lines), added_value.conclusion, cautions(&report.cautions));
+    format!("{title}: {cases} cases, {patients} patients\n{findings}  Report: {}", path.display())
+}
+
+pub fn targets(results: &TargetResults) -> String {
+    let lines = results.targets.iter().map(|(summary, _)| {
+        let estimate = interval(summary.estimate).unwrap_or(UNDEFINED.into());
+        let corrected = summary.holm_p_value.map_or(UNDEFINED.into(), p_value);
+        (summary.target.clone(), format!("{} {estimate}, Holm's p {corrected}", summary.metric))
+    });
+    format!("All targets\n{}  Report: {}", aligned(&lines.collect_vec()), results.report_path.display())
 }
 
 /// How many of a cohort's cases got no call.
@@ -213,7 +251,10 @@ pub fn comparison(compared: &Compared) -> String {
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {
     let Diagnosis { case, status, call, explanation, notes, report_path, .. } = diagnosis;
-    let headline = format!("{case}: {} ({status})", call.as_deref().unwrap_or("no call"));
+    let headline = match diagnosis.estimate {
+        Some(estimate) => format!("{case}: {estimate}"),
+        None => format!("{case}: {} ({status})", call.as_deref().unwrap_or("no call")),
+    };
     let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
     let growth = diagnosis.growth.as_ref().filter(|growth| growth.predominant.is_some()).map(|growth| {
         let shares = growth.patterns.iter().filter(|(_, share)| *share >= 0.005);

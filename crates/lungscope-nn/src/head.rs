@@ -22,7 +22,8 @@ pub struct BagBatch<'a> {
     pub log_weights: &'a [f32],
     /// Bags × extras.
     pub extras: &'a [f32],
-    /// Bags × classes, none negative. The loss is the mean over bags of `-sum(targets * log_softmax(logits))`.
+    /// Bags × classes. The loss is the mean over bags of `-sum(targets * log_softmax(logits))`. If a row adds up to
+    /// zero, its negative is the gradient by the logits, so any other loss can be trained too.
     pub targets: &'a [f32],
 }
 

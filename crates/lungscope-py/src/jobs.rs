@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use lungscope::{
-    Adapt, Assessment, Calibrate, Context, Diagnose, Diagnosis, Embed, Evaluate, Export, Features, ScreenGoal, Seeding,
-    Slurm, Supplements, Tile, Tiled, TissueTiles, Train,
+    Adapt, Assessment, Calibrate, Compare, Context, Diagnose, Diagnosis, Embed, Evaluate, Export, Features, MakeSheet,
+    Results, Score, ScreenGoal, Seeding, Slurm, Supplements, Target, Tile, Tiled, TissueTiles, Train,
 };
 use lungscope_cli::Machine;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -47,7 +47,11 @@ impl<'py> Arguments<'py> {
     }
 
     fn recipe(&self) -> PyResult<lungscope::Recipe> {
-        Ok(self.get::<Option<Py<Recipe>>>("recipe")?.map(|recipe| recipe.get().0.clone()).unwrap_or_default())
+        Ok(self.optional_recipe()?.unwrap_or_default())
+    }
+
+    fn optional_recipe(&self) -> PyResult<Option<lungscope::Recipe>> {
+        Ok(self.get::<Option<Py<Recipe>>>("recipe")?.map(|recipe| recipe.get().0.clone()))
     }
 
     fn slurm(&self) -> PyResult<Option<Slurm>> {
@@ -86,6 +90,8 @@ type Batch = (Vec<Described>, Vec<String>);
 /// A cohort's metrics as JSON, its report, and the messages of the cases that failed.
 type Assessed = (String, PathBuf, Vec<String>);
 
+type LabelCounts = Vec<(String, usize)>;
+
 fn tiled(Tiled { case, path, kept, dropped, mpp, .. }: Tiled) -> Described {
     (json!({"case": case, "kept": kept, "dropped": dropped, "mpp": mpp}).to_string(), Some(path))
 }
@@ -94,8 +100,28 @@ fn diagnosed(diagnosis: Diagnosis) -> Described {
     (serde_json::to_string(&diagnosis).expect("a diagnosis is plain data"), diagnosis.report_path)
 }
 
-fn assessed(Assessment { metrics, report_path, failures, .. }: Assessment) -> Assessed {
-    (json!(metrics).to_string(), report_path, failures.iter().map(ToString::to_string).collect())
+fn assessed(Assessment { metrics, regression, report_path, failures, .. }: Assessment) -> Assessed {
+    let metrics = regression.map_or_else(|| json!(metrics), |report| json!(report));
+    (metrics.to_string(), report_path, messages(&failures))
+}
+
+fn messages(failures: &[lungscope::Error]) -> Vec<String> {
+    failures.iter().map(ToString::to_string).collect()
+}
+
+/// The whole job, and each of several targets by name.
+type AssessedTargets = (Assessed, Vec<(String, Assessed)>);
+
+fn assessed_targets(results: Results) -> AssessedTargets {
+    match results {
+        Results::One(assessment) => (assessed(*assessment), Vec::new()),
+        Results::Several(results) => {
+            let summaries = Vec::from_iter(results.targets.iter().map(|(summary, _)| summary));
+            let metrics = json!({ "targets": summaries }).to_string();
+            let each = results.targets.into_iter().map(|(summary, assessment)| (summary.target, assessed(assessment)));
+            ((metrics, results.report_path, Vec::new()), each.collect())
+        }
+    }
 }
 
 #[pyclass(frozen, module = "lungscope._native")]
@@ -181,7 +207,7 @@ impl Session {
         })
     }
 
-    fn train(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
+    fn train(&self, python: Python, given: Arguments) -> PyResult<AssessedTargets> {
         let job = Train {
             sheet: given.get("sheet")?,
             recipe: given.recipe()?,
@@ -195,12 +221,17 @@ impl Session {
             ..Default::default()
         };
         let slurm = given.slurm()?;
+        let targets =
+            Target::of_options(given.get("label")?, given.get("value")?, given.get("survival")?).map_err(raise)?;
         self.run(python, |context| {
-            slurm.map_or_else(|| job.run(context), |slurm| job.run_on(&slurm, context)).map(assessed)
+            let train = |job: &Train| {
+                slurm.as_ref().map_or_else(|| job.run(context), |slurm| job.run_on(slurm, context)).map(Some)
+            };
+            Ok(assessed_targets(job.run_targets(&targets, context, train)?.expect("only a shard has no result")))
         })
     }
 
-    fn evaluate(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
+    fn evaluate(&self, python: Python, given: Arguments) -> PyResult<AssessedTargets> {
         let job = Evaluate {
             model: given.get("model")?,
             sheet: given.get("sheet")?,
@@ -209,7 +240,35 @@ impl Session {
             encoder: given.get("encoder")?,
             ..Default::default()
         };
-        self.run(python, |context| job.run(context).map(assessed))
+        self.run(python, |context| job.run_targets(context).map(assessed_targets))
+    }
+
+    fn score(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
+        let job = Score {
+            table: given.get("table")?,
+            output: given.get("output")?,
+            recipe: given.optional_recipe()?,
+            by: given.get("by")?,
+        };
+        self.run(python, |_| job.run().map(assessed))
+    }
+
+    /// Gives the report's path.
+    fn compare(&self, python: Python, given: Arguments) -> PyResult<PathBuf> {
+        let job = Compare { runs: given.get("runs")?, output: given.get("output")? };
+        self.run(python, |_| job.run().map(|compared| compared.report_path))
+    }
+
+    /// Gives each label's number of cases, and the messages of those that were left out.
+    fn sheet(&self, python: Python, given: Arguments) -> PyResult<(LabelCounts, Vec<String>)> {
+        let job = MakeSheet {
+            folder: given.get("folder")?,
+            table: given.get("table")?,
+            patient: given.get("patient")?,
+            output: given.get("output")?,
+            overwrite: given.get("overwrite")?,
+        };
+        self.run(python, |context| job.run(context).map(|made| (made.labels, messages(&made.failures))))
     }
 
     fn adapt(&self, python: Python, given: Arguments) -> PyResult<Assessed> {
@@ -229,7 +288,7 @@ impl Session {
         let job = Export {
             source: given.get("source")?,
             output: given.get("output")?,
-            recipe: given.get::<Option<Py<Recipe>>>("recipe")?.map(|recipe| recipe.get().0.clone()),
+            recipe: given.optional_recipe()?,
             encoder: given.get("encoder")?,
             portable: given.get("portable")?,
             overwrite: given.get("overwrite")?,

@@ -24,12 +24,14 @@ pub struct CaseReport {
     pub case: String,
     /// How far the result can be relied on. An inadequate or out-of-scope case shows no call, whatever `call` holds.
     pub status: Status,
-    /// What the model stands behind: a leaf, an inner node or nothing.
+    /// What the model stands behind: a leaf, an inner node, an estimate in words, or nothing.
     pub call: Option<String>,
     /// A sentence or two beneath the call.
     pub explanation: String,
     /// Whether the case or its model was generated; the page then opens with a banner.
     pub synthetic: bool,
+    /// How much of the tissue looks malignant.
+    pub tumour: Option<crate::TumourArea>,
     /// The top level of the label tree.
     pub tree: Vec<TreeNode>,
     /// The markers that the model uses.
@@ -185,7 +187,7 @@ impl CaseReport {
                             call => self.call.as_deref(),
                             explanation => self.explanation.as_str(),
                             synthetic => self.synthetic,
-                            tree => Serde(&self.tree),
+                            tree => Serde(&self.tree), tumour => Serde(self.tumour),
                             markers => Serde(&self.markers),
                             marker_effect => Serde(&self.marker_effect),
                             read_progress => self.read_progress.as_ref().map(ReadProgress::view),

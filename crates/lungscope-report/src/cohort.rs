@@ -57,6 +57,10 @@ pub struct CohortReport {
     pub subgroups: Vec<Subgroups>,
     /// Further small tables.
     pub metric_tables: Vec<MetricTable>,
+    /// For a named target, whether the images say more than the clinical variables.
+    pub added_value: Option<crate::AddedValue>,
+    /// For a named target, how many cases were left out because it is blank.
+    pub blank_targets: Option<usize>,
     /// For an adapted model: itself, the original and a local-only model on the same cases.
     pub adaptation: Option<Ablation>,
     /// Variants of the model on the same cases.

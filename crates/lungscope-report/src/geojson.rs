@@ -11,6 +11,7 @@ use crate::ClassMap;
 
 const ATTENTION_PREFIX: &str = "Attention: ";
 const PROBABILITY_PREFIX: &str = "p_";
+const ESTIMATE: &str = "Estimate";
 const REPRESENTS: &str = "Tiles represented";
 
 /// What a model measured of each tile. It is displayed as the measurement's name in the file.
@@ -22,12 +23,15 @@ pub enum Measure {
     Probability(String),
     /// How many tiles a tile that was read closely stands for. A tile that was only screened has 0.
     Represents,
+    /// The number or the risk that the tile would get as a case by itself.
+    Estimate,
 }
 
 impl Measure {
     fn from_name(name: &str) -> Option<Self> {
         match name.strip_prefix(ATTENTION_PREFIX) {
             Some(decision) => Some(Self::Attention(decision.into())),
+            None if name == ESTIMATE => Some(Self::Estimate),
             None if name == REPRESENTS => Some(Self::Represents),
             None => name.strip_prefix(PROBABILITY_PREFIX).map(|class| Self::Probability(class.into())),
         }
@@ -38,6 +42,7 @@ impl fmt::Display for Measure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Attention(decision) => write!(formatter, "{ATTENTION_PREFIX}{decision}"),
+            Self::Estimate => formatter.write_str(ESTIMATE),
             Self::Represents => formatter.write_str(REPRESENTS),
             Self::Probability(class) => write!(formatter, "{PROBABILITY_PREFIX}{class}"),
         }

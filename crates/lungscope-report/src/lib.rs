@@ -12,6 +12,7 @@ mod class_map;
 mod cohort;
 mod comparison;
 mod confounding;
+mod estimate;
 mod file_name;
 mod frame;
 mod geojson;
@@ -27,11 +28,14 @@ mod picture;
 mod plot;
 mod publication;
 mod read_progress;
+mod regression;
 mod retraining;
 mod scan;
 mod status;
 mod table;
 mod table_export;
+mod targets;
+mod tumour_outline;
 
 pub use attention::{COLOURS as ATTENTION_COLOURS, ranked as attention_steps};
 pub use case::{
@@ -45,6 +49,7 @@ pub use cohort::{
 };
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
 pub use confounding::*;
+pub use estimate::{CaseEstimate, RiskGroup, TumourArea};
 pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_classified_geojson, write_geojson};
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
@@ -57,8 +62,11 @@ pub use patterns::{PatternShare, Patterns};
 pub use plot::{Plot, PlotKind};
 pub use publication::*;
 pub use read_progress::ReadProgress;
+pub use regression::*;
 pub use retraining::*;
 pub use scan::{ChestView, Closeup, Closeups};
 pub use status::Status;
 pub use table::{Cell, CsvWriter, unguard};
 pub use table_export::TableFile;
+pub use targets::TargetSummary;
+pub use tumour_outline::write_tumour_outline;

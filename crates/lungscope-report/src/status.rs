@@ -17,15 +17,17 @@ pub enum Status {
     Inadequate,
     /// The case is unlike those that the model was trained on.
     OutOfScope,
+    /// The model gives a number or a risk, and the case is like those that it was trained on.
+    Estimated,
 }
 
 impl Status {
-    /// Every status, in the order in which reports list them.
+    /// Every status of a model of classes, in the order in which reports list them.
     pub const ALL: [Self; 4] = [Self::Confident, Self::Uncertain, Self::Inadequate, Self::OutOfScope];
 
     /// The status that is displayed as `name`.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|status| status.to_string() == name)
+        Self::ALL.into_iter().chain([Self::Estimated]).find(|status| status.to_string() == name)
     }
 
     /// Whether the model gives no diagnosis for such a case.
@@ -41,6 +43,7 @@ impl fmt::Display for Status {
             Self::Uncertain => "uncertain",
             Self::Inadequate => "inadequate",
             Self::OutOfScope => "out_of_scope",
+            Self::Estimated => "estimated",
         })
     }
 }

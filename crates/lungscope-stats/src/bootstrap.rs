@@ -4,14 +4,17 @@
 //! several replicates lie side by side, so one pass over the rows serves them all with vector additions.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use rand::distr::{Distribution, Uniform};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
+use statrs::distribution::{ContinuousCDF, Normal};
+use statrs::statistics::Statistics;
 
 use crate::Outcomes;
-use crate::estimate::{Design, Estimate, training_inflation, unseen_share};
+use crate::estimate::{Design, Estimate, TAIL, training_inflation, unseen_share};
 
 /// Replicates computed in one pass.
 pub(crate) const REPLICATES_PER_PASS: usize = 16;
@@ -133,6 +136,17 @@ impl Patients {
         Resampled { observed, replicates, design }
     }
 
+    /// The same for a `measure` that takes one weight for each case.
+    pub fn resample_cases<T: Send>(&self, seed: u64, measure: impl Fn(&[f64]) -> T + Sync) -> Resampled<T> {
+        self.resample(seed, |weights| {
+            std::array::from_fn(|replicate| {
+                measure(&Vec::from_iter(
+                    self.of_case.iter().map(|&patient| f64::from(weights.0[patient as usize][replicate])),
+                ))
+            })
+        })
+    }
+
     fn draw(&self, random: &mut Pcg64Mcg) -> ReplicateWeights {
         let mut weights = vec![[0; REPLICATES_PER_PASS]; self.count];
         for stratum in &self.strata {
@@ -165,6 +179,17 @@ impl<T> Resampled<T> {
     /// A `metric` that ranges from `worst` to 1, with its interval for a sample size of `patients`.
     pub fn estimate(&self, worst: f64, patients: f64, metric: impl Fn(&T) -> f64) -> Estimate {
         Estimate::new(metric(&self.observed), self.replicates.iter().map(&metric), worst, patients, self.design)
+    }
+
+    /// A `metric` that has no bound on one side, with a normal interval that is cut to its `range`.
+    pub fn estimate_within(&self, range: RangeInclusive<f64>, metric: impl Fn(&T) -> f64) -> Estimate {
+        let value = metric(&self.observed);
+        let variance = self.replicates.iter().map(&metric).filter(|replicate| replicate.is_finite()).variance();
+        let deviation = (variance * self.design.variance_inflation * self.design.training_inflation).sqrt();
+        let margin = Normal::standard().inverse_cdf(1.0 - TAIL) * deviation;
+        let [value, low, high] = [value, value - margin, value + margin]
+            .map(|end| end.is_finite().then(|| end.clamp(*range.start(), *range.end())));
+        Estimate { value, low, high }
     }
 
     /// An AUC with its interval. `patients` is the size of the smaller of the positive and the negative group.

@@ -233,7 +233,7 @@ pub(crate) fn apply_holm<'a>(tests: impl Iterator<Item = &'a mut AucDifference>)
 }
 
 /// Takes (p-value, test) pairs, and gives each test with its Holm-adjusted p-value.
-pub(crate) fn holm<T>(tests: impl Iterator<Item = (f64, T)>) -> impl Iterator<Item = (T, f64)> {
+pub fn holm<T>(tests: impl Iterator<Item = (f64, T)>) -> impl Iterator<Item = (T, f64)> {
     let mut tests: Vec<_> = tests.collect();
     tests.sort_by(|a, b| a.0.total_cmp(&b.0));
     (1..=tests.len()).rev().zip(tests).scan(0.0, |highest: &mut f64, (left, (p, test))| {

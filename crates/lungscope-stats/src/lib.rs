@@ -12,6 +12,8 @@
 //! | [`Conformal`] | Class-conditional conformal prediction sets |
 //! | [`ShrunkGaussian`] | Mahalanobis distances, for out-of-distribution detection |
 //! | [`Representatives`] | A few rows that stand for many, by k-means and farthest-point sampling |
+//! | [`Predicted`], [`KaplanMeier`], [`log_rank`] | The metrics and tests of numeric and survival predictions |
+//! | [`LinearModel`], [`Coefficient`], [`ridge_paths`] | Linear, logistic and Cox regression |
 //! | [`solve_ridge`] | Systems in a regularised covariance, for linear discriminants |
 //! | [`Selection`], [`Classifier`] | PCA with LASSO, and five classical classifiers |
 //!
@@ -34,6 +36,7 @@ mod precision_recall;
 mod quantile;
 mod ranks;
 mod readers;
+mod regression;
 mod reliability;
 mod representatives;
 mod ridge;
@@ -45,7 +48,7 @@ mod temperature;
 pub use balance::{Balance, BalanceTest};
 pub use calibration::Calibration;
 pub use classical::{Classifier, ClassifierKind, ClassifierSettings, FitError, Selection, SelectionSettings};
-pub use comparison::{AucDifference, Comparison, PairedAucs};
+pub use comparison::{AucDifference, Comparison, PairedAucs, holm};
 pub use conformal::{ClassThreshold, Conformal, TreeCase};
 pub use decision_curve::NetBenefit;
 pub use estimate::Estimate;
@@ -55,6 +58,7 @@ pub use precision_recall::PrecisionRecallPoint;
 pub use quantile::{Quartiles, quantile};
 pub use ranks::{Discrimination, KruskalWallis, RankSum, RankedPair};
 pub use readers::*;
+pub use regression::*;
 pub use reliability::{Reliability, ReliabilityBin, SelectiveAccuracy};
 pub use representatives::{Representatives, count_sketch};
 pub use ridge::solve_ridge;

@@ -58,18 +58,22 @@ pub use jobs::inspect::{Inspection, SYNTHETIC_MODEL, inspect};
 pub use jobs::replay;
 pub use jobs::score::Score;
 pub use jobs::sheet::{MadeSheet, MakeSheet};
+pub use jobs::targets::{Results, TargetResults};
 pub use jobs::task::run_task;
 pub use jobs::tile::{Tile, Tiled};
 pub use jobs::train::Train;
 pub use lungscope_ct::Point;
 pub use lungscope_nn::{Cpu, Device, Precision};
 pub use lungscope_onnx::search_python_path;
-pub use lungscope_report::{AucScope, PatientAnswer, PatientCase, SiteMetrics, Status};
+pub use lungscope_report::{
+    AucScope, CaseEstimate, LeftOut, PatientAnswer, PatientCase, RegressionReport, RiskGroup, SiteMetrics, Status,
+    TargetSummary, TumourArea,
+};
 pub use lungscope_stats::Estimate;
-pub use recipe::Recipe;
+pub use recipe::{Recipe, Target};
 pub use results::assessment::Assessment;
 pub use results::by_name::ByName;
 pub use results::diagnosis::{CropHeat, Diagnosis, Growth, SeedFindings, SourceHashes, Unlikeness};
-pub use results::metrics::{LeftOut, Metrics};
+pub use results::metrics::Metrics;
 pub use validate::appearance::Difference;
 pub use validate::screen::ScreenGoal;

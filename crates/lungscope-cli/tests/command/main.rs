@@ -35,6 +35,7 @@ mod slides;
 mod small;
 mod small_tumours;
 mod stored;
+mod targets;
 mod training;
 mod trust;
 mod typed;

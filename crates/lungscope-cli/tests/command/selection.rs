@@ -1,13 +1,13 @@
 //! `tiles.select`: every tile is screened, and a few are read closely.
 
-use crate::lab::{Lab, QUICK, WIDTH, signal_of};
+use crate::lab::{Lab, Outcome, QUICK, WIDTH, signal_of};
 
 const SELECT: &str = "--encoder seeded --set tiles.select=4";
-const BENIGN: [u8; 3] = [225, 150, 190];
-const TUMOUR: [u8; 3] = [140, 80, 190];
+pub const BENIGN: [u8; 3] = [225, 150, 190];
+pub const TUMOUR: [u8; 3] = [140, 80, 190];
 
 /// Trains `run` on slides of nine tiles.
-fn train_on_slides(lab: &Lab) {
+pub fn train_on_slides(lab: &Lab, options: &str) -> Outcome {
     let mut sheet = String::from("path,label,patient\n");
     for patient in 0..20 {
         let (label, colour) = [("benign", BENIGN), ("ADC", TUMOUR)][patient % 2];
@@ -15,13 +15,13 @@ fn train_on_slides(lab: &Lab) {
         sheet += &format!("slides/{patient}.svs,{label},{patient}\n");
     }
     lab.write("own.csv", sheet);
-    lab.run(&format!("train own.csv -o run {SELECT} {QUICK} --set split.folds=2")).says(&["Screening about"]);
+    lab.run(&format!("train own.csv -o run {options} {QUICK} --set split.folds=2"))
 }
 
 #[test]
 fn a_slide_gives_one_answer_whole_under_a_budget_and_from_its_feature_files() {
     let lab = Lab::new();
-    train_on_slides(&lab);
+    train_on_slides(&lab, SELECT).says(&["Screening about"]);
     lab.painted("new.svs", 1536, |x, y| Some(if (x, y) == (512, 768) { TUMOUR } else { BENIGN }));
     let answer = |input: &str| lab.run(&format!("diagnose run {input} --json")).objects().remove(0);
     let in_time = answer("new.svs --budget 60s --cache other");

@@ -64,10 +64,10 @@ fn an_adapted_model_of_format_5_gives_the_answer_that_it_gave_at_the_other_lab()
 
 #[test]
 fn a_model_of_format_6_and_selected_features_give_the_answer_that_they_gave() {
-let lab = Lab::new();
-lab.write("model.safetensors", stored("format-6/selected.safetensors"));
-lab.write("case.h5", stored("format-6/selected.h5"));
-assert_answers(&lab, "model.safetensors case.h5", "format-6/selected.json");
+    let lab = Lab::new();
+    lab.write("model.safetensors", stored("format-6/selected.safetensors"));
+    lab.write("case.h5", stored("format-6/selected.h5"));
+    assert_answers(&lab, "model.safetensors case.h5", "format-6/selected.json");
 }
 
 #[test]
@@ -125,6 +125,7 @@ fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
         ("format-1/model", "case.h5"),
         ("format-3/model", "case.npy"),
         ("format-4/mean", "case.npy"),
+        ("format-6/value", "case.npy"),
         ("format-2/forest", "case.csv"),
         ("format-2/rbf-svm", "case.csv"),
         ("format-2/knn", "case.csv"),
@@ -143,5 +144,21 @@ fn no_change_to_a_models_header_or_a_recipe_makes_it_panic() {
     for _ in 0..40 {
         lab.write("recipe.toml", mutated(recipe.clone(), recipe.len()));
         survives("tile case.nii.gz --seed-point 0,0,0 --recipe recipe.toml -o crops");
+    }
+}
+
+#[test]
+fn models_of_a_number_and_of_survival_of_format_6_give_the_estimates_that_they_gave() {
+    let lab = Lab::new();
+    lab.write("case.npy", stored("format-3/case.npy"));
+    for name in ["value", "survival"] {
+        lab.write("model.safetensors", stored(&format!("format-6/{name}.safetensors")));
+        let now = &lab.run("diagnose model.safetensors case.npy --json").objects()[0]["estimate"];
+        let then: serde_json::Value = serde_json::from_slice(&stored(&format!("format-6/{name}.json"))).unwrap();
+        assert!((now["value"].as_f64().unwrap() - then["value"].as_f64().unwrap()).abs() < 1e-3);
+        assert_eq!(
+            (now.get("interval").is_some(), &now["risk_group"]),
+            (then.get("interval").is_some(), &then["risk_group"])
+        );
     }
 }

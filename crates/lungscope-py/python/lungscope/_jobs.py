@@ -6,18 +6,20 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-from ._results import Assessment, Case, CasesFailed, Diagnosis, Embedded, Results, Tiled
+from ._results import Assessment, Case, CasesFailed, Diagnosis, Embedded, Results, Sheet, Tiled
 from ._settings import PROGRAM, Machine, PathLike, Recipe, Setting, Slurm, as_recipe, as_search, session
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Inputs: TypeAlias = PathLike | Iterable[PathLike]
+Assessed: TypeAlias = tuple[str, Path, list[str]]
 
 
 def inspect(path: PathLike, *, slide_mpp: float | None = None) -> dict[str, Any]:
@@ -68,6 +70,9 @@ def train(
     output: PathLike,
     recipe: Recipe | PathLike = "biopsy",
     *,
+    label: str | Sequence[str] = (),
+    value: str | Sequence[str] = (),
+    survival: str | tuple[str, str] | None = None,
     splits: PathLike | None = None,
     init: PathLike | None = None,
     search: Mapping[str, Iterable[Setting]] | None = None,
@@ -79,9 +84,13 @@ def train(
     slurm: Slurm | None = None,
     **machine: Unpack[Machine],
 ) -> Assessment:
-    """Trains a model on a sheet of labelled cases, and validates it by patient."""
+    """Trains a model on a sheet of labelled cases, and validates it by patient.
+
+    `label`, `value` and `survival` name other columns to predict. `survival` is the time's and the event's.
+    """
     arguments = _arguments(locals()) | {"search": as_search(search or {})}
-    return _assessment(*session(machine).train(arguments))
+    arguments["survival"] = [] if survival is None else [survival if isinstance(survival, str) else ",".join(survival)]
+    return _with_targets(*session(machine).train(arguments))
 
 
 def evaluate(
@@ -96,7 +105,37 @@ def evaluate(
     **machine: Unpack[Machine],
 ) -> Assessment:
     """Tests a model on labelled cases that it has never seen."""
-    return _assessment(*session(machine).evaluate(_arguments(locals())))
+    return _with_targets(*session(machine).evaluate(_arguments(locals())))
+
+
+def score(
+    table: PathLike, output: PathLike, recipe: Recipe | PathLike | None = None, *, by: str | Sequence[str] = ()
+) -> Assessment:
+    """Gives the metrics and the report for any table of labels and predictions."""
+    given = _arguments({"table": table, "output": output, "by": by})
+    given["recipe"] = None if recipe is None else as_recipe(recipe)
+    return _assessment(*session({}).score(given))
+
+
+def compare(runs: Iterable[PathLike], output: PathLike) -> Assessment:
+    """Compares runs on the cases that they share. The result's `metrics` is `comparison.json`."""
+    report = session({}).compare(_arguments({"runs": runs, "output": output}))
+    return _assessment(report.with_name("comparison.json").read_text(encoding="utf-8"), report, [])
+
+
+def sheet(
+    folder: PathLike,
+    output: PathLike,
+    *,
+    table: PathLike | None = None,
+    patient: str | None = None,
+    overwrite: bool = False,
+) -> Sheet:
+    """Writes a sheet for the slides, scans or feature files in a folder."""
+    given = dict(locals())
+    labels, failures = session({}).sheet(given)
+    _log(failures)
+    return Sheet(Path(output), dict(labels), failures)
 
 
 def adapt(
@@ -202,6 +241,9 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     forms: dict[str, Callable[[Any], Any]] = {
         "inputs": listed,
         "by": listed,
+        "runs": listed,
+        "label": listed,
+        "value": listed,
         "recipe": as_recipe,
         "encoder": os.fspath,
         "seed_point": lambda point: ",".join(str(float(axis)) for axis in point),
@@ -229,10 +271,21 @@ def _batch(
 def _diagnosis(found: dict[str, Any], report: Path | None) -> Diagnosis:
     names = ("case", "status", "call", "probabilities", "explanation", "notes", "synthetic_model")
     main = {name: found[name] for name in names}
-    return Diagnosis(report=report, details=found, **main)
+    return Diagnosis(report=report, details=found, estimate=found.get("estimate"), **main)
+
+
+def _log(failures: list[str]) -> None:
+    for failure in failures:
+        logging.getLogger("lungscope").error("%s", failure)
 
 
 def _assessment(metrics: str, report: Path, failures: list[str]) -> Assessment:
-    for failure in failures:
-        logging.getLogger("lungscope").error("%s", failure)
+    _log(failures)
     return Assessment(report.parent, report, json.loads(metrics), failures)
+
+
+def _with_targets(whole: Assessed, targets: list[tuple[str, Assessed]]) -> Assessment:
+    each = {name: _assessment(*assessed) for name, assessed in targets}
+    result = _assessment(*whole)
+    failures = dict.fromkeys(failure for part in [result, *each.values()] for failure in part.failures)
+    return replace(result, failures=list(failures), targets=each)

@@ -57,10 +57,12 @@ class Diagnosis:
     report: Path | None
     details: dict[str, Any] = field(repr=False)
     synthetic_model: bool = False
+    estimate: dict[str, Any] | None = None
 
     def _row(self) -> dict[str, object]:
         notes = ["Model trained on synthetic data.", *self.notes] if self.synthetic_model else self.notes
-        return {"Case": self.case, "Status": self.status, "Call": self.call, **self.probabilities, "Notes": notes}
+        answer = self.estimate or {"Call": self.call, **self.probabilities}
+        return {"Case": self.case, "Status": self.status, **answer, "Notes": notes}
 
     def _repr_html_(self) -> str:
         if self.report and self.report.exists():
@@ -96,15 +98,29 @@ class Assessment:
     """What `train` or `evaluate` found. `metrics` is its `metrics.json`, and `failures` the cases in no metric.
 
     It stands for its folder wherever a path is wanted, so the result of `train` is a model.
+    With several targets, `targets` has the result of each by its name.
     """
 
     folder: Path
     report: Path
     metrics: dict[str, Any] = field(repr=False)
     failures: list[str]
+    targets: dict[str, Assessment] = field(default_factory=dict, repr=False)
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
     def _repr_html_(self) -> str:
         return _display.page(self.report)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What `sheet` wrote, with each label's number of cases. It stands for its file wherever a path is wanted."""
+
+    path: Path
+    labels: dict[str, int]
+    failures: list[str]
+
+    def __fspath__(self) -> str:
+        return str(self.path)

@@ -35,6 +35,7 @@ pub(super) enum LayerKind {
     Patterns,
     Dropped,
     Selected,
+    Estimates,
 }
 
 #[derive(Serialize)]
@@ -50,7 +51,7 @@ impl Layer {
             LayerKind::Patterns => "Growth patterns",
             LayerKind::Dropped => "Dropped tiles",
             LayerKind::Selected => "Tiles read closely",
-            LayerKind::Attention | LayerKind::Classes => "Class of each tile",
+            LayerKind::Attention | LayerKind::Estimates | LayerKind::Classes => "Class of each tile",
         };
         Self { kind, name: name.into(), legend, entries, values: Vec::new() }
     }
@@ -79,14 +80,15 @@ impl Layer {
     }
 
     /// Coloured by rank, as in the report.
-    fn attention(decision: String, values: Vec<f32>) -> Self {
+    fn ranked(kind: LayerKind, name: String, values: Vec<f32>) -> Self {
         let mut entries = vec![None; values.len()];
         for (tile, step) in attention_steps(&values) {
             entries[tile] = Some(step.into());
         }
-        let swatch = |(step, &colour)| Swatch { name: format!("attention tenth {step} of 10"), colour };
+        let measure = if kind == LayerKind::Attention { "attention" } else { "estimate" };
+        let swatch = |(step, &colour)| Swatch { name: format!("{measure} tenth {step} of 10"), colour };
         let legend = (1..).zip(&ATTENTION_COLOURS).map(swatch).collect();
-        Self { kind: LayerKind::Attention, name: decision, legend, entries, values }
+        Self { kind, name, legend, entries, values }
     }
 }
 
@@ -102,8 +104,11 @@ impl Map {
         if corners.len() > 1 {
             for (measure, values) in measurements {
                 match measure {
-                    Measure::Attention(decision) => layers.push(Layer::attention(decision, values)),
+                    Measure::Attention(decision) => layers.push(Layer::ranked(LayerKind::Attention, decision, values)),
                     Measure::Represents => layers.push(Layer::read_closely(&values)),
+                    Measure::Estimate => {
+                        layers.push(Layer::ranked(LayerKind::Estimates, "Each tile's estimate".into(), values))
+                    }
                     Measure::Probability(_) => {}
                 }
             }

@@ -12,6 +12,7 @@ mod selection;
 mod svm;
 
 pub use classifier::{Classifier, ClassifierKind, ClassifierSettings};
+pub(crate) use pca::Pca;
 pub use selection::{Selection, SelectionSettings};
 
 use crate::distance::squared_distance;

@@ -13,7 +13,7 @@ const MIN_SHARE: f64 = 1e-12;
 const PARTS: usize = 4;
 
 /// The leading principal axes of a table.
-pub(super) struct Pca {
+pub(crate) struct Pca {
     /// One unit axis a column, in falling order of variance.
     pub axes: Mat<f64>,
 }

@@ -120,6 +120,15 @@ impl Selection {
         }
     }
 
+    /// For each column, the sum of its squared weights in the kept values. It is zero for a column that is not used.
+    pub fn loadings(&self) -> Vec<f64> {
+        let of_column = |column: usize| match &self.outputs {
+            Outputs::Columns(columns) => f64::from(columns.contains(&column)),
+            Outputs::Axes(axes) => axes.iter().map(|axis| f64::from(axis[column]).powi(2)).sum(),
+        };
+        (0..self.columns.len()).map(of_column).collect()
+    }
+
     /// How many principal components LASSO chose among; without PCA, how many columns varied.
     pub fn components(&self) -> usize {
         self.components

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use lungscope_ct::Scan;
 use lungscope_slide::Slide;
+use lungscope_stats::Response;
 
 use super::markers::MarkerValues;
 use super::remarks::Remarks;
@@ -35,6 +36,8 @@ pub(crate) struct Case {
     pub label: String,
     pub patient: String,
     pub site: String,
+    /// The numeric or survival target, if the job has one.
+    pub response: Option<Response>,
     /// Another patient with whom this one shares a file or an image. The metrics count the two as one.
     pub counted_as: Option<String>,
     /// From the sheet's `split` column.

@@ -27,11 +27,13 @@ pub(super) fn join(
     path: &Path,
     markers: &[Marker],
     by: &[String],
+    has_target: bool,
     progress: &dyn Progress,
 ) -> Result<()> {
     let table = table(path)?;
     let remark_columns = RemarkColumns::of(&table, by);
-    if markers.is_empty() && remark_columns.is_empty() {
+    let has_other_use = has_target || !remark_columns.is_empty();
+    if markers.is_empty() && !has_other_use {
         return Err(Error::file(
             path,
             "is of no use, as this recipe has no markers. Set clinical.columns, or leave out --clinical",
@@ -43,7 +45,7 @@ pub(super) fn join(
     let patients: HashSet<_> = cases.iter().map(Case::patient_key).collect();
     let unused_rows = table.rows.iter().filter(|row| !patients.contains(&patient_key(row.text(patient)))).collect_vec();
     ignore_problems_in(&unused_rows, &mut problems);
-    if problems.is_empty() && remark_columns.is_empty() && values.iter().flatten().all(Option::is_none) {
+    if problems.is_empty() && !has_other_use && values.iter().flatten().all(Option::is_none) {
         let names = markers.iter().map(|marker| &marker.name).join(", ");
         problems.push(format!("has no marker values. Name its columns {names}"));
     }

@@ -36,7 +36,9 @@ pub(super) fn read(
     let mut feature_columns = Vec::new();
     let mut left_out = Vec::new();
     for (column, header) in table.headers.iter().enumerate() {
-        if describes_the_case(header) || remarks.has(column) {
+        if recipe.is_target_column(header) {
+            left_out.push((LeftOut::Outcome, header.clone()));
+        } else if describes_the_case(header) || remarks.has(column) {
             left_out.push((LeftOut::Descriptive, header.clone()));
         } else if markers::recognise(&recipe.markers, header).is_some() {
             left_out.push((LeftOut::Baseline, header.clone()));

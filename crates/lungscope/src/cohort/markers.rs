@@ -54,6 +54,17 @@ fn number_in(text: &str, baseline: bool) -> &str {
     without_flags(age.unwrap_or(text))
 }
 
+/// "Stage II" and "IIA" are 2, "IIB" is a third more, and "IIIA" is 3. As a dozen small categories, a stage would
+/// predict less well, and so flatter a model that is set beside it.
+fn stage_number(text: &str) -> Option<f64> {
+    let text = key(text);
+    let text = text.trim_start_matches("stage").trim_end_matches(['1', '2', '3']);
+    let numeral = text.trim_end_matches(['a', 'b', 'c']);
+    let stage = ["i", "ii", "iii", "iv"].iter().position(|&known| known == numeral)? + 1;
+    let thirds = ["", "a", "b", "c"].iter().position(|&letter| letter == &text[numeral.len()..])?.saturating_sub(1);
+    Some(stage as f64 + thirds as f64 / 3.0)
+}
+
 /// One cell's value; nothing if it is blank.
 fn parse_cell(text: &str, marker: &Marker, factor: f64, notation: Notation) -> Result<Option<f64>, String> {
     let is_blank = known_text(text).is_empty();
@@ -69,7 +80,10 @@ fn parse_cell(text: &str, marker: &Marker, factor: f64, notation: Notation) -> R
     if is_blank {
         return Ok(None);
     }
-    let number = number::parse(number_in(text, marker.baseline), notation)?;
+    let number = match stage_number(text).filter(|_| marker.baseline) {
+        Some(stage) => stage,
+        None => number::parse(number_in(text, marker.baseline), notation)?,
+    };
     if number < 0.0 && marker.kind == MarkerKind::Serum {
         return Err("a marker cannot be negative. Leave it blank if it was not measured".into());
     }
@@ -99,7 +113,9 @@ pub(crate) fn describe(table: &Table, name: &str, baseline: bool) -> Result<Opti
     // "None" is a value of many categories.
     let is_filled = |cell: &&str| cell.eq_ignore_ascii_case("none") || !known_text(cell).is_empty();
     let cells = table.rows.iter().map(|row| row.text(column)).filter(is_filled).collect_vec();
-    let numbers = cells.iter().filter(|cell| number::is_number(number_in(cell, baseline))).count();
+    let is_number =
+        |cell: &str| number::is_number(number_in(cell, baseline)) || (baseline && stage_number(cell).is_some());
+    let numbers = cells.iter().filter(|cell| is_number(cell)).count();
     let name = table.headers[column].clone();
     if 4 * numbers > 3 * cells.len() {
         return Ok(Some(Marker { name, kind: MarkerKind::Number, baseline, ..Marker::default() }));

@@ -19,6 +19,7 @@ mod sheet;
 pub(crate) mod split;
 mod stratify;
 mod supplements;
+pub(crate) mod targets;
 pub(crate) mod tcga;
 pub(crate) mod training;
 

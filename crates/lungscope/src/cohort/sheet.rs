@@ -15,7 +15,7 @@ use crate::base::table::{LABEL, PATH, PATIENT, SITE, Spellings, Table, key, know
 use crate::input::Source;
 use crate::input::paths::{is_slide_or_features, known_extensions};
 use crate::input::scans::seed::{self, Seeding};
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, Target};
 
 const ROW_LIMIT: usize = 200_000;
 pub(super) const SPLIT: Spellings = &["split", "set", "subset", "partition"];
@@ -43,7 +43,11 @@ impl Sheet {
         let is_features = recipe.head.capabilities.takes_feature_tables
             && (table.column(PATH)?.is_none() || columns::is_from_pyradiomics(&table));
         let file = if is_features { None } else { Some(table.required_column(PATH)?) };
-        let label = table.column(LABEL)?;
+        let label = match &recipe.target {
+            None => table.column(LABEL)?,
+            Some(Target::Label(name)) => table.column_where(|header| key(header) == key(name))?,
+            Some(Target::Value(_) | Target::Survival(_)) => None,
+        };
         let patient = table.column(PATIENT)?;
         let site = table.column(SITE)?;
         let split = table.column(SPLIT)?;
@@ -77,7 +81,8 @@ impl Sheet {
             let is_input = feature_names.contains(header)
                 || marker.is_some_and(|(marker, _)| !recipe.markers[marker].baseline)
                 || (reads_scans && seed::COLUMNS.iter().any(|spellings| spellings.contains(&key(header).as_str())));
-            let is_known = [file, label, patient, site, split, scale].contains(&Some(column));
+            let is_known =
+                [file, label, patient, site, split, scale].contains(&Some(column)) || recipe.is_target_column(header);
             is_input || is_known || remark_columns.is_reader(column) || annotators.iter().any(|(at, _)| *at == column)
         });
 
@@ -101,6 +106,7 @@ impl Sheet {
                 label: row.text(label).into(),
                 patient: known_text(row.text(patient)).into(),
                 site: site_of(row.text(site)).into(),
+                response: None,
                 counted_as: None,
                 partition: split.and_then(|column| read_partition(&table, row, column, &mut problems)),
                 mpp,
@@ -116,7 +122,7 @@ impl Sheet {
     }
 
     /// Published tables of features have every patient, whether or not the histology is known.
-    pub fn leave_out_unlabelled_rows(&mut self, progress: &dyn Progress) {
+    pub(super) fn leave_out_unlabelled_rows(&mut self, progress: &dyn Progress) {
         let is_unknown = |case: &Case| self.has_labels && case.row().is_some() && known_text(&case.label).is_empty();
         let (unknown, known): (Vec<_>, _) = std::mem::take(&mut self.cases).into_iter().partition(is_unknown);
         self.cases = known;

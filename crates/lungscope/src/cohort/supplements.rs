@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{Case, Sheet, clinical, markers};
+use super::{Case, Sheet, clinical, markers, targets};
 use crate::base::context::Progress;
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATH, PATIENT, key};
@@ -26,13 +26,35 @@ pub struct Supplements {
 
 impl Supplements {
     pub(crate) fn apply(&self, cases: &mut [Case], markers: &[Marker], progress: &dyn Progress) -> Result<()> {
+        self.join(cases, markers, false, progress)
+    }
+
+    /// Reads a sheet for training or testing. Also gives how many cases it left out for want of a label or a target.
+    pub(crate) fn read_labelled(
+        &self,
+        path: &Path,
+        recipe: &Recipe,
+        progress: &dyn Progress,
+    ) -> Result<(Sheet, usize)> {
+        let mut sheet = Sheet::read(path, recipe, &self.by)?;
+        self.join(&mut sheet.cases, &recipe.markers, recipe.target.is_some(), progress)?;
+        let listed = sheet.cases.len();
+        match &recipe.target {
+            Some(target) => targets::read(&mut sheet, target, self.clinical.as_deref(), progress)?,
+            None => sheet.leave_out_unlabelled_rows(progress),
+        }
+        let unlabelled = listed - sheet.cases.len();
+        Ok((sheet, unlabelled))
+    }
+
+    fn join(&self, cases: &mut [Case], markers: &[Marker], has_target: bool, progress: &dyn Progress) -> Result<()> {
         let count = cases.len();
         for case in cases.iter_mut() {
             case.seeding.merge_options(&self.seeding, count)?;
             case.mpp = case.mpp.or(self.slide_mpp);
         }
         if let Some(table) = &self.clinical {
-            clinical::join(cases, table, markers, &self.by, progress)?;
+            clinical::join(cases, table, markers, &self.by, has_target, progress)?;
         }
         check_groups(cases.iter(), &self.by)
     }

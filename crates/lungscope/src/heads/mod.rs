@@ -9,6 +9,7 @@
 //! | `classical` | `classical` | PCA, LASSO and a classical classifier, on one vector for each case |
 //!
 //! `casewise` has what the first two share, `tilewise` what the next two share, and `shared` what any may use.
+//! `regression` is how the first two learn a number or survival.
 //!
 //! A head's config type implements [`Head`]. That reads a cohort into a [`Dataset`], whose [`Trainer`] fits a
 //! [`Predictor`]. The rest of the crate reaches a head only through these traits. It also uses some parts that are no
@@ -22,6 +23,7 @@ mod mean;
 pub(crate) mod methods;
 mod predictor;
 pub(crate) mod recipes;
+mod regression;
 pub(crate) mod shared;
 pub(crate) mod storage;
 mod tile;

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use lungscope_nn::Weights;
+use lungscope_report::CaseEstimate;
 
 use super::shared::columns::Columns;
 use super::shared::export::{ExportedScores, ModelExport};
@@ -114,6 +115,8 @@ pub(crate) struct Scores {
     pub members: Vec<Vec<f64>>,
     /// Tiles × classes: the probabilities of each tile by itself, without markers. Empty for a row of a table.
     pub tiles: Vec<f64>,
+    /// For a numeric or survival target, in place of all the above.
+    pub estimate: Option<CaseEstimate>,
 }
 
 /// What a head can show for each tile, beyond [`Scores::tiles`].
@@ -124,6 +127,8 @@ pub(crate) enum TileView {
     /// Each tile's own probabilities explain the scores, though no tile is given a class.
     Probabilities,
     Classes(TileClasses),
+    /// For a numeric or survival target, what each tile would get as a case by itself.
+    Estimates(Vec<f32>),
 }
 
 /// The tiles of a slide as classified one by one.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
-use lungscope_report::LearningCurve;
+use lungscope_report::{LearningCurve, MetricTable};
 use rayon::prelude::*;
 
 use super::{Predictor, predict};
@@ -137,6 +137,8 @@ pub(crate) struct FitResult {
     /// Other classifiers that were fitted on the same folds.
     pub alternatives: Option<Ablation>,
     pub curves: Vec<LearningCurve>,
+    /// Which named features the model relies on.
+    pub importance: Option<MetricTable>,
 }
 
 impl FitResult {
@@ -147,6 +149,7 @@ impl FitResult {
             held_out_calibration: None,
             alternatives: None,
             curves: Vec::new(),
+            importance: None,
         }
     }
 }

@@ -44,7 +44,7 @@ impl Calibrate {
             return Err(Error::file(&self.output, cause));
         }
         folder.check_nothing_is_lost()?;
-        let mut model = Model::open(&self.model, context.device)?;
+        let mut model = Model::open_classifier(&self.model, "calibrated", context.device)?;
         self.change(&mut model).map_err(|cause| Error::file(&model_file(&self.model), cause))?;
         files::prepare_folder(&self.output)?;
         folder.stage(&model)?;

@@ -69,6 +69,12 @@ impl Run {
             Error::file(folder, "holds no predictions. Give a folder that `train` or `evaluate` wrote")
         })?;
         let recipe = file(RECIPE_FILE).map(|path| Recipe::load(&path.to_string_lossy(), &[])).transpose()?;
+        if recipe.as_ref().is_some_and(|recipe| recipe.regression_loss().is_some()) {
+            return Err(Error::file(
+                folder,
+                "predicts a number or survival, and only classes can be compared. Read its own report",
+            ));
+        }
         let scored = |name| file(name).map(|path| Scored::read(&path, recipe.as_ref(), &[])).transpose();
         let of_recipe = |recipe: &Recipe| format!("recipe {}, {} head", recipe.name, recipe.head.kind);
         let sites = Metrics::read(folder).ok().and_then(|metrics| metrics.sites);

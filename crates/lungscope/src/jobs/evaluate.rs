@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::new_cohort::{self, NewCohort};
 use itertools::Itertools;
-use lungscope_report::CohortReport;
+use lungscope_report::{CohortReport, RegressionReport};
+use lungscope_stats::Loss;
 
 use crate::base::context::Context;
 use crate::base::error::{Error, Result};
@@ -26,8 +27,9 @@ use crate::results::one_vs_rest::{Candidates, baseline_predictions};
 use crate::results::predictions::Prediction;
 use crate::results::publication::flow::{self, SheetCounts};
 use crate::results::publication::{self, development, methods, profile, table_one};
+use crate::results::regression::{self, Tested};
 use crate::results::tiles::{self, TilePredictions};
-use crate::results::{analyses, cautions, cohort_table, coverage, model_card, patients};
+use crate::results::{added_value, analyses, cautions, cohort_table, coverage, model_card, patients};
 
 /// Tests a model on labelled cases that it has never seen.
 #[derive(Clone, Debug, Default)]
@@ -71,14 +73,21 @@ impl Evaluate {
 
         let Predictions { rows, tile_counts, by_tile } = self.predict(&model, &mut cohort, &tile_labels, context)?;
 
+        sources::replace(&self.output, [self.model.as_path(); 2], rows.iter().map(|row| &row.case), context)?;
+        let blank = cohort.sheet_counts.unlabelled;
+        if let Some(loss) = model.recipe.regression_loss() {
+            let mut report = regression_report(&model, loss, &rows, blank);
+            report.cautions.extend(doubts);
+            return regression::publish(&self.output, &rows, report, cohort.failures);
+        }
         let mut report = report(&model, &rows);
+        added_value::add_to(&mut report, &model.recipe, &model.classes, &rows, blank);
         tiles::publish(&self.output, &mut report, &by_tile, 0, &model.classes, &model.recipe)?;
         report.cautions.extend(doubts);
         add_cohort_description(&mut report, &model, &rows, &tile_counts, &tile_labels);
         let sheet_counts = SheetCounts { failed: cohort.failures.len(), ..cohort.sheet_counts };
         self.add_publication(&mut report, &model, &rows, sheet_counts, context)?;
         publication::write_methods(&self.output, &report.publication.methods)?;
-        sources::replace(&self.output, [self.model.as_path(); 2], rows.iter().map(|row| &row.case), context)?;
         patients::table::write_of_cohort(&self.output, &model, &rows, &cohort.failures)?;
         assessment::publish(&self.output, &model.classes, &rows, report, cohort.failures)
     }
@@ -202,6 +211,19 @@ fn report(model: &Model, rows: &[Prediction]) -> CohortReport {
     let baselines = baseline_predictions(&model.baselines, &cases, &cases, classes).into_iter().into_group_map();
     Candidates { recipe, classes, rows, variants: &[], baselines }.add_to(&mut report);
     report
+}
+
+fn regression_report(model: &Model, loss: Loss, rows: &[Prediction], blank: usize) -> RegressionReport {
+    let cases = rows.iter().map(|row| &row.case).collect_vec();
+    let baselines = regression::baseline_scores(&model.regression_baselines, &cases, &cases, loss);
+    let report = Tested { recipe: &model.recipe, loss, rows, unseen_site_rows: &[], baselines, blank }.assess();
+    RegressionReport {
+        title: format!("External test of a model of {}", report.target),
+        subtitle: format!("{} that the model has never seen", counted(rows.len(), "case")),
+        facts: model.facts(),
+        methods: regression::describe_methods(model, &report, None),
+        ..report
+    }
 }
 
 /// Adds who was tested, and a caution if tiles were labelled without annotations.

@@ -218,8 +218,13 @@ fn of_model(model: &Model) -> Contents {
     Contents::Model(Box::new(ModelContents {
         format: model.format,
         recipe: recipe.name.clone(),
-        classes: classes.names(),
-        decisions: classes.decisions.iter().map(|decision| classes.decision_name(decision)).collect(),
+        classes: model.class_names(),
+        decisions: classes
+            .decisions
+            .iter()
+            .filter(|_| model.predicts_classes())
+            .map(|decision| classes.decision_name(decision))
+            .collect(),
         markers: markers.map(|(_, marker)| marker.name.clone()).collect(),
         features: model.width(),
         method: model.feature_spec.clone(),

@@ -16,6 +16,7 @@ mod new_cohort;
 pub mod replay;
 pub(crate) mod score;
 pub(crate) mod sheet;
+pub(crate) mod targets;
 pub(crate) mod task;
 pub(crate) mod tile;
 pub(crate) mod train;

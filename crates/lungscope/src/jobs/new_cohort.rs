@@ -32,11 +32,8 @@ impl NewCohort {
         context: &Context,
     ) -> Result<(Self, Vec<String>)> {
         let tree = &model.classes.tree;
-        let mut sheet = Sheet::read(path, &model.recipe, &supplements.by)?;
-        supplements.apply(&mut sheet.cases, &model.recipe.markers, context.progress)?;
-        let listed = sheet.cases.len();
-        sheet.leave_out_unlabelled_rows(context.progress);
-        let sheet_counts = SheetCounts { listed, unlabelled: listed - sheet.cases.len(), ..SheetCounts::default() };
+        let (mut sheet, unlabelled) = supplements.read_labelled(path, &model.recipe, context.progress)?;
+        let sheet_counts = SheetCounts { listed: sheet.cases.len() + unlabelled, unlabelled, ..SheetCounts::default() };
         model.narrow_rows(&mut sheet.cases);
         label_from_annotations(&mut sheet, &model.recipe, tree);
 

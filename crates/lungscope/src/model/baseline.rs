@@ -1,12 +1,15 @@
 //! What one clinical variable can do alone: a logistic regression that is set beside the model, and is no part of it.
 
 use itertools::Itertools;
-use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings};
+use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, LinearModel, Loss};
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::Case;
 use crate::heads::shared::fusion::Fusion;
 use crate::recipe::Marker;
+
+/// It shrinks the effect of a category with only a few patients.
+const BASELINE_RIDGE: f64 = 1.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Baseline {
@@ -45,6 +48,51 @@ impl Baseline {
     }
 }
 
-fn inputs(fusion: &Fusion, markers: &[Option<f64>]) -> Vec<f64> {
+pub(crate) fn inputs(fusion: &Fusion, markers: &[Option<f64>]) -> Vec<f64> {
     fusion.extras(markers).into_iter().map(f64::from).collect()
+}
+
+/// The same for a numeric or survival target: a linear or Cox regression on one variable, or on all of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RegressionBaseline {
+    pub name: String,
+    fusion: Fusion,
+    model: LinearModel,
+}
+
+impl RegressionBaseline {
+    /// One for each of the `markers` that varies among `cases`, and one for all together. A blank counts as the mean.
+    pub fn fit_all(markers: &[Marker], cases: &[&Case], loss: Loss) -> Vec<Self> {
+        let cases =
+            cases.iter().unique_by(|case| case.patient_key()).filter_map(|case| Some((&case.markers, case.response?)));
+        let (values, responses): (Vec<_>, Vec<_>) = cases.unzip();
+        let fit = |name: String, variables: &[(usize, &Marker)]| {
+            let fusion =
+                Some(Fusion::fit(variables.iter().copied(), &values, 1.0)).filter(|fusion| fusion.width() > 0)?;
+            let rows = values.iter().map(|values| inputs(&fusion, values)).collect_vec();
+            Some(Self { name, model: LinearModel::fit(loss, &rows, &responses, BASELINE_RIDGE)?, fusion })
+        };
+        let variables = markers.iter().enumerate().collect_vec();
+        let mut baselines = variables
+            .iter()
+            .filter_map(|&variable| fit(format!("{} alone", variable.1.name), &[variable]))
+            .collect_vec();
+        if baselines.len() > 1 {
+            baselines.extend(fit("all clinical variables".into(), &variables));
+        }
+        baselines
+    }
+
+    pub fn score(&self, case: &Case) -> f64 {
+        self.model.score(inputs(&self.fusion, &case.markers))
+    }
+
+    /// Whether the case has any of its variables.
+    pub fn applies_to(&self, case: &Case) -> bool {
+        self.fusion.markers().any(|marker| case.markers[marker].is_some())
+    }
+
+    pub fn is_sound(&self, markers: usize) -> bool {
+        self.fusion.markers().all(|marker| marker < markers)
+    }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Model;
 use super::adaptation::{Adaptation, Correction, CorrectionHeader};
-use super::baseline::Baseline;
+use super::baseline::{Baseline, RegressionBaseline};
 use super::safeguards_file::{self, OOD_MEAN, SafeguardsHeader};
 use super::training_set::TrainingSet;
 use crate::base::error::{Error, FileContext, Result};
@@ -26,6 +26,8 @@ pub(crate) const FILE_NAME: &str = "model.safetensors";
 pub(crate) const FORMAT: u64 = 6;
 /// Files of an earlier format hold hashes of their patients' ids.
 pub(crate) const FIRST_ANONYMOUS_FORMAT: u64 = 3;
+/// A folder of several targets has this file, and a subfolder for each.
+pub(crate) const TARGETS_FILE: &str = "targets.json";
 const METADATA_KEY: &str = "lungscope";
 const SIZE_LIMIT_MB: u64 = 4000;
 
@@ -56,6 +58,8 @@ struct Header {
     /// Format 1 lacks it.
     #[serde(default)]
     baselines: Vec<Baseline>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    regression_baselines: Vec<RegressionBaseline>,
     /// Formats before 5 lack this and the next.
     #[serde(default)]
     record: Option<TrainingRecord>,
@@ -95,6 +99,7 @@ impl Model {
             cautions: self.cautions.clone(),
             foreign: self.foreign.clone(),
             baselines: self.baselines.clone(),
+            regression_baselines: self.regression_baselines.clone(),
             record: self.record.clone(),
             adaptations,
         };
@@ -108,8 +113,22 @@ impl Model {
         crate::encoder::safetensors_metadata(&file).is_some_and(|metadata| metadata.contains_key(METADATA_KEY))
     }
 
+    /// Opens a model for a use that only classes have. `action` completes "cannot be".
+    pub fn open_classifier(path: &Path, action: &str, device: &dyn Device) -> Result<Self> {
+        let refusal = || {
+            Error::file(
+                path,
+                format!("predicts a number or survival, so it cannot be {action}. Give a model of classes"),
+            )
+        };
+        Some(Self::open(path, device)?).filter(Self::predicts_classes).ok_or_else(refusal)
+    }
+
     /// Opens a model file, or the one in a folder that `train` wrote, with its training patients if they lie beside it.
     pub fn open(path: &Path, device: &dyn Device) -> Result<Self> {
+        if path.join(TARGETS_FILE).exists() {
+            return Err(Error::file(path, "holds a model for each of several targets. Give one of its subfolders"));
+        }
         let path = &if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
         files::check_size(path, SIZE_LIMIT_MB)?;
         let damaged = |cause: Damage| {
@@ -143,6 +162,7 @@ impl Model {
         ensure(!classes.decisions.is_empty())?;
         ensure(header.baselines.iter().all(|baseline| baseline.is_sound(recipe.markers.len(), class_count)))?;
 
+        ensure(header.regression_baselines.iter().all(|baseline| baseline.is_sound(recipe.markers.len())))?;
         let width = file.tensors.get(OOD_MEAN).map_or(0, |mean| mean.values().len());
         let stored =
             StoredHead { header: &header.ensemble, tensors: file, recipe: &recipe, classes: &classes, width, device };
@@ -169,6 +189,7 @@ impl Model {
             record: header.record,
             training_set: header.training_set,
             baselines: header.baselines,
+            regression_baselines: header.regression_baselines,
             cautions: header.cautions,
         })
     }

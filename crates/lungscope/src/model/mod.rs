@@ -12,7 +12,7 @@ pub(crate) mod training_set;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use file::{FILE_NAME, FIRST_ANONYMOUS_FORMAT, FORMAT};
+pub(crate) use file::{FILE_NAME, FIRST_ANONYMOUS_FORMAT, FORMAT, TARGETS_FILE};
 use itertools::Itertools;
 use lungscope_report::TrainingRecord;
 use training_set::TrainingSet;
@@ -33,6 +33,7 @@ pub(crate) struct Model {
     pub recipe: Recipe,
     /// Whether they did, so that any other label is a class that it lacks and not a mistake.
     pub labels_from_sheet: bool,
+    /// For a numeric or survival target, only the two strata in which its folds were balanced.
     pub classes: Classes,
     /// How its features are made. For a head that trains its encoder, the encoder that it started from.
     /// Nothing if it learnt from stored features that do not say.
@@ -49,6 +50,8 @@ pub(crate) struct Model {
     pub training_set: TrainingSet,
     /// Fitted on its training patients, to be set beside it in any test.
     pub baselines: Vec<baseline::Baseline>,
+    /// The same for a numeric or survival target.
+    pub regression_baselines: Vec<baseline::RegressionBaseline>,
     /// What to bear in mind about every result.
     pub cautions: Vec<String>,
 }
@@ -58,6 +61,16 @@ impl Model {
     /// that is the width of the features that the model takes.
     pub fn width(&self) -> usize {
         self.safeguards.detectors.ood.gaussian.mean().len()
+    }
+
+    /// False for a numeric or survival target.
+    pub fn predicts_classes(&self) -> bool {
+        self.recipe.regression_loss().is_none()
+    }
+
+    /// The names of the classes that it predicts, if any.
+    pub fn class_names(&self) -> Vec<String> {
+        if self.predicts_classes() { self.classes.names() } else { Vec::new() }
     }
 
     /// What a head may know of it, when it was given as `--init` at `path`.
@@ -93,7 +106,11 @@ impl Model {
 
     /// Names and values that describe the model.
     pub fn facts(&self) -> Vec<(String, String)> {
-        let mut facts = vec![("Recipe", self.recipe.name.clone()), ("Classes", self.classes.names().join(", "))];
+        let mut facts = vec![("Recipe", self.recipe.name.clone())];
+        facts.extend(self.recipe.target.as_ref().map(|target| ("Predicts", target.name())));
+        if self.predicts_classes() {
+            facts.push(("Classes", self.classes.names().join(", ")));
+        }
         if self.predictor.table_columns().is_none() {
             facts.push(("Encoder", self.describe_encoder()));
         }

@@ -29,6 +29,12 @@ pub struct Recipe {
     pub description: String,
     /// Marks every report as made from generated data.
     pub synthetic: bool,
+    /// What is predicted, in place of the sheet's `label`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    /// The targets that were trained beside it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_targets: Vec<Target>,
     /// How slides are tiled.
     pub tiles: Tiles,
     /// How annotations label tiles.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_report::{CohortReport, Mistake, Status, StatusCounts};
+use lungscope_report::{CohortReport, Mistake, RegressionReport, Status, StatusCounts};
 use lungscope_stats::{Estimate, Outcomes, Reliability, Summary};
 
 use super::folder::{REPORT_FILE, verdicts};
@@ -27,6 +27,8 @@ pub struct Assessment {
     pub metrics: Metrics,
     /// All that the report shows.
     pub report: CohortReport,
+    /// For a numeric or survival target, what `metrics.json` and the report hold. The two above are then empty.
+    pub regression: Option<RegressionReport>,
     /// Where the report is.
     pub report_path: PathBuf,
     /// The cases that could not be read. They are in no metric.
@@ -214,5 +216,11 @@ pub(crate) fn publish(
     let report_path = folder.join(REPORT_FILE);
     plots::write_report(&report_path, &report.render().writing(&report_path)?)?;
     verdicts::write_table(folder)?;
-    Ok(Assessment { metrics, report, report_path, failures: failures.into_iter().map(|(_, error)| error).collect() })
+    Ok(Assessment {
+        metrics,
+        report,
+        regression: None,
+        report_path,
+        failures: failures.into_iter().map(|(_, error)| error).collect(),
+    })
 }

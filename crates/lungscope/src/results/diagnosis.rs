@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use lungscope_report::Status;
+use lungscope_report::{CaseEstimate, Status, TumourArea};
 use lungscope_slide::UnreadCause;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,12 @@ pub struct Diagnosis {
     /// Those of them that the call passes over, since they had too few patients to calibrate on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ruled_out: Vec<String>,
+    /// For a numeric or survival target, unless the case was declined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<CaseEstimate>,
+    /// How much of a slide looks malignant, if the model tells tumour from benign.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tumour: Option<TumourArea>,
     /// The probabilities without the case's markers, if it has any that the model uses.
     #[serde(default, skip_serializing_if = "ByName::is_empty")]
     pub without_markers: ByName<f64>,

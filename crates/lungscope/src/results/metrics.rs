@@ -6,8 +6,8 @@ use std::io::BufReader;
 use std::path::Path;
 
 use lungscope_report::{
-    Ablation, CohortReport, ConformalCoverage, Confounder, LabelSpread, LearningCurve, MetricTable, OneVsRest,
-    Publication, Retraining, Sites, Status, Subgroups,
+    Ablation, AddedValue, CohortReport, ConformalCoverage, Confounder, LabelSpread, LearningCurve, LeftOut,
+    MetricTable, OneVsRest, Publication, Retraining, Sites, Status, Subgroups,
 };
 use lungscope_stats::{Balance, Estimate, Kappa, ReaderScore, Reliability, SelectiveAccuracy, Summary};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,12 @@ pub struct Metrics {
     /// Repeated splits, the permutation test and the search over settings.
     #[serde(default)]
     pub retraining: Retraining,
+    /// For a named target, whether the images say more than the clinical variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added_value: Option<AddedValue>,
+    /// For a named target, how many cases were left out because it is blank.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blank_targets: Option<usize>,
     /// The methods paragraph, the flow of cases and the other parts for a paper.
     #[serde(default)]
     pub publication: Publication,
@@ -91,15 +97,6 @@ pub struct Metrics {
     pub synthetic_model: bool,
     /// Reasons to distrust the metrics.
     pub cautions: Vec<String>,
-}
-
-/// A case that is in no metric.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LeftOut {
-    /// Its id.
-    pub case: String,
-    /// Why, in a sentence.
-    pub reason: String,
 }
 
 impl Metrics {
@@ -137,6 +134,8 @@ impl Metrics {
             preparations: report.preparations,
             confounders: report.confounders,
             retraining: report.retraining,
+            added_value: report.added_value,
+            blank_targets: report.blank_targets,
             publication: report.publication,
             statuses: report.statuses.as_ref().map(|statuses| statuses.counts.iter().copied().collect()),
             confident_accuracy: report.statuses.map(|statuses| statuses.confident_accuracy),

@@ -38,13 +38,24 @@ pub(crate) fn record<'a>(
         patients: patients.iter().unique().count(),
         cases: patients.len(),
     };
-    TrainingRecord {
-        date: today(),
-        software: format!("lungscope {}", env!("CARGO_PKG_VERSION")),
-        class_counts: by_label.map(count).collect(),
-        validated_by: format!("Held-out cases ({split}), at {}", operating_point(recipe)),
-        validation: main_metrics(rows, report),
-    }
+    let validated_by = format!("Held-out cases ({split}), at {}", operating_point(recipe));
+    dated_record(by_label.map(count).collect(), validated_by, main_metrics(rows, report))
+}
+
+/// The record of a training that ended just now. Undefined `metrics` are left out.
+pub(crate) fn dated_record(
+    class_counts: Vec<ClassCount>,
+    validated_by: String,
+    metrics: Vec<(String, Estimate)>,
+) -> TrainingRecord {
+    let rounded = |value: Option<f64>| value.map(|value| (1000.0 * value).round() / 1000.0);
+    let measured = metrics.into_iter().filter(|(_, estimate)| estimate.value.is_some());
+    let named = measured.map(|(name, Estimate { value, low, high })| NamedMetric {
+        name,
+        estimate: Estimate { value: rounded(value), low: rounded(low), high: rounded(high) },
+    });
+    let software = format!("lungscope {}", env!("CARGO_PKG_VERSION"));
+    TrainingRecord { date: today(), software, class_counts, validated_by, validation: named.collect() }
 }
 
 /// `SOURCE_DATE_EPOCH` replaces the clock, so that a model can be reproduced to the byte on another day.
@@ -54,7 +65,7 @@ fn today() -> String {
     format!("{:.10}", humantime::format_rfc3339(time).to_string())
 }
 
-fn main_metrics(rows: &[Prediction], report: &CohortReport) -> Vec<NamedMetric> {
+fn main_metrics(rows: &[Prediction], report: &CohortReport) -> Vec<(String, Estimate)> {
     let scope = |scope| match scope {
         AucScope::AllCases => "",
         AucScope::WithinSite => " within a site",
@@ -78,13 +89,7 @@ fn main_metrics(rows: &[Prediction], report: &CohortReport) -> Vec<NamedMetric> 
         ("Share confident".into(), share(|row| row.decision.status == lungscope_report::Status::Confident)),
     ]);
     metrics.extend(report.statuses.as_ref().map(|found| ("Accuracy when confident".into(), found.confident_accuracy)));
-    let rounded = |value: Option<f64>| value.map(|value| (1000.0 * value).round() / 1000.0);
-    let measured = metrics.into_iter().filter(|(_, estimate)| estimate.value.is_some());
-    let named = measured.map(|(name, Estimate { value, low, high })| NamedMetric {
-        name,
-        estimate: Estimate { value: rounded(value), low: rounded(low), high: rounded(high) },
-    });
-    named.collect()
+    metrics
 }
 
 pub(crate) fn write(folder: &Path, model: &Model) -> Result<()> {
@@ -97,7 +102,9 @@ pub(crate) fn of(model: &Model) -> ModelCard {
     let mut properties = vec![("Target".to_owned(), target(model))];
     properties.extend(model.facts());
     properties.extend(scale(model).map(|scale| ("Scale".into(), scale)));
-    properties.push(("Calls".into(), format!("made at {}", operating_point(recipe))));
+    if model.predicts_classes() {
+        properties.push(("Calls".into(), format!("made at {}", operating_point(recipe))));
+    }
     properties.extend(screens(model).into_iter().map(|screen| ("Screen".into(), screen)));
     ModelCard {
         title: format!("A {} model", recipe.name),
@@ -112,7 +119,9 @@ pub(crate) fn of(model: &Model) -> ModelCard {
 
 pub(crate) fn target(model: &Model) -> String {
     let classes = listed(model.classes.names());
-    if model.recipe.patterns.is_some() {
+    if let Some(target) = &model.recipe.target {
+        if model.predicts_classes() { format!("{}, among {classes}", target.name()) } else { target.name() }
+    } else if model.recipe.patterns.is_some() {
         format!("the shares of {classes} in a slide")
     } else {
         format!("each case's label, among {classes}")
@@ -166,7 +175,7 @@ fn cautions(model: &Model) -> Vec<String> {
         cautions.push(LISTS_PATIENTS.into());
     }
     cautions.extend(model.cautions.iter().cloned());
-    for adaptation in labs(model) {
+    for adaptation in labs(model).filter(|_| model.predicts_classes()) {
         let of_lab = coverage::cautions(&model.classes, model.safeguards_of(adaptation).conformal());
         cautions.extend(of_lab.into_iter().map(|caution| format!("{}{caution}", lab_prefix(adaptation))));
     }

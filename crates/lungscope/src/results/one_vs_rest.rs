@@ -59,7 +59,7 @@ pub(crate) fn baseline_predictions(
 }
 
 /// Twice the middle rank of `value` and its ties among `sorted`.
-fn doubled_mid_rank(value: f64, sorted: &[f64]) -> f64 {
+pub(super) fn doubled_mid_rank(value: f64, sorted: &[f64]) -> f64 {
     (sorted.partition_point(|&other| other < value) + sorted.partition_point(|&other| other <= value)) as f64
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use lungscope_report::{Cell, CsvWriter};
 
+use super::optional_columns::{OptionalColumns, OptionalValues};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::cohort::Case;
@@ -50,6 +51,10 @@ impl Prediction {
         !self.case.label.is_empty() && !self.label.is_some_and(|label| classes.covers(label))
     }
 
+    pub fn optional_values(&self) -> OptionalValues {
+        OptionalValues { estimate: self.decision.estimate, tumour: self.decision.tumour }
+    }
+
     /// The true and the predicted class, if there are both.
     pub fn outcome(&self, classes: &Classes) -> Option<(usize, usize)> {
         Some((classes.leaf_of(self.label?)?, self.decision.prediction?))
@@ -83,10 +88,13 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
     }
     let not_ruled_out = |row: &Prediction| row.decision.not_ruled_out(classes).join(CLASS_SEPARATOR);
     let last_column = rows.iter().any(|row| !not_ruled_out(row).is_empty()).then_some(NOT_RULED_OUT);
+    let optional = OptionalColumns::of(rows.iter().map(Prediction::optional_values));
     files::write_with(path, |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "patient", "label", "prediction", "call", "status"].into_iter();
-        table.row(header.chain(columns.iter().map(String::as_str)).chain(last_column).map(Cell::Text))?;
+        let header =
+            header.chain(columns.iter().map(String::as_str)).chain(last_column).chain(optional.names()).map(Cell::Text);
+        table.row(header)?;
         for row in rows {
             let Decision { status, call, probabilities, .. } = &row.decision;
             let status = if row.has_status { status.to_string() } else { String::new() };
@@ -96,7 +104,7 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
             let number = |class| probabilities.get(class).map_or(Cell::Text(""), |&value| Cell::Number(value));
             let last = last_column.map(|_| not_ruled_out(row));
             let cells = texts.into_iter().map(Cell::Text).chain((0..columns.len()).map(number));
-            table.row(cells.chain(last.as_deref().map(Cell::Text)))?;
+            table.row(cells.chain(last.as_deref().map(Cell::Text)).chain(optional.cells(row.optional_values())))?;
         }
         table.finish()
     })

@@ -275,6 +275,7 @@ impl<'a> Columns<'a> {
         ];
         let others = OtherCells::read(table, patient, |column, header| {
             let is_output = self.probabilities.iter().any(|given| given.column == column)
+                || super::optional_columns::NAMES.contains(&header)
                 || OUTPUT_PREFIXES.iter().any(|prefix| key(header).starts_with(prefix));
             is_output || known.contains(&Some(column)) || self.remarks.is_reader(column)
         });

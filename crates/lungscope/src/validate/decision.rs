@@ -1,11 +1,12 @@
 //! From probabilities to a status and a call: too few tiles, out of distribution, conformal set, rules for tiles.
 
 use itertools::Itertools;
-use lungscope_report::Status;
+use lungscope_report::{CaseEstimate, Status, TumourArea};
 use lungscope_stats::Conformal;
 
 use super::safeguards::Safeguards;
 use super::tile_rules::{CLEAR, Mixture, by_malignancy};
+use super::tumour_area;
 use crate::base::error::Result;
 use crate::cohort::Case;
 use crate::features::bag::Bag;
@@ -52,6 +53,10 @@ pub(crate) struct Decision {
     pub screen: Option<bool>,
     /// Which of the model's adaptations decided it, if any.
     pub adaptation: Option<usize>,
+    /// For a numeric or survival target, in place of a prediction.
+    pub estimate: Option<CaseEstimate>,
+    /// If the model tells tumour from benign, and the case is a slide that it did not decline.
+    pub tumour: Option<TumourArea>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +112,13 @@ impl Decision {
         if !decision.check_scope(scores, bag, classes, safeguards)? {
             return Ok(Self { status: Status::OutOfScope, ..decision });
         }
+        decision.unusual_appearance = safeguards.detectors.appearance_distance(bag).filter(|&distance| distance > 1.0);
+        if decision.estimate.is_some() {
+            // An estimate cannot be widened as a call can, so a slide that looks unusual gets none.
+            let status = if decision.unusual_appearance.is_some() { Status::OutOfScope } else { Status::Estimated };
+            return Ok(Self { status, ..decision });
+        }
+        decision.tumour = tumour_area::of(&scores.tiles, bag, classes).filter(|_| safeguards.tile_rules.is_some());
         decision.screened = ScreenedTiles::of(bag, classes, safeguards)?;
         // Benign is a claim about the whole slide.
         let may_hide_tumour = decision.suspicious > 0
@@ -133,7 +145,6 @@ impl Decision {
         } else if may_hide_tumour {
             decision.keep_possible(0..classes.leaves.len());
         }
-        decision.unusual_appearance = safeguards.detectors.appearance_distance(bag).filter(|&distance| distance > 1.0);
         if decision.unusual_appearance.is_some() {
             // The calibration holds only for slides like the training slides.
             decision.keep_possible(0..classes.leaves.len());
@@ -151,7 +162,10 @@ impl Decision {
 
     /// The probabilities, the prediction and the suspicious tiles, which even a declined case has.
     fn unchecked(scores: &Scores, bag: &Bag, classes: &Classes, safeguards: &Safeguards) -> Self {
-        let Scores { probabilities, members, tiles } = scores;
+        let Scores { probabilities, members, tiles, estimate } = scores;
+        if estimate.is_some() {
+            return Self { estimate: *estimate, ..Self::default() };
+        }
         let mut decision = Self { probabilities: probabilities.clone(), members: members.clone(), ..Self::default() };
         if let Some(guard) = safeguards.tile_rules.as_ref().and_then(|rules| rules.guard.as_ref()) {
             let ranked = by_malignancy(tiles, classes);
@@ -183,16 +197,16 @@ impl Decision {
             return Ok(true);
         }
         let share = ood.unfamiliar_share(&distances);
-        let is_tumour = self.prediction.is_some_and(|class| classes.is_tumour(class));
+        let is_tumour = self.estimate.is_some() || self.prediction.is_some_and(|class| classes.is_tumour(class));
         if share >= if is_tumour { UNFAMILIAR_FOR_ANY_CALL } else { UNFAMILIAR_FOR_BENIGN } {
             self.unfamiliar = Some(Unfamiliar::Share(share));
             return Ok(share < UNFAMILIAR_FOR_ANY_CALL);
         }
         // A few tiles can make a slide malignant, and another organ's often look it. A network that reads tiles at
         // another size than the detector does may keep other ones, and the two cannot then be matched.
-        let tiles = scores.tiles.chunks(classes.leaves.len());
-        if is_tumour && classes.has_benign_and_tumour() && tiles.len() == bag.tiles {
-            let malignant = tiles.positions(|tile| classes.tumour_probability(tile) > 0.5).collect_vec();
+        let tiles = scores.tiles.len() / classes.leaves.len();
+        if is_tumour && classes.has_benign_and_tumour() && tiles == bag.tiles {
+            let malignant = tumour_area::malignant_tiles(&scores.tiles, classes);
             if ood.is_mostly_unfamiliar(bag, &malignant)? {
                 self.unfamiliar = Some(Unfamiliar::Tumour);
                 return Ok(false);

@@ -10,3 +10,4 @@ pub(crate) mod safeguards;
 pub(crate) mod screen;
 pub(crate) mod search;
 pub(crate) mod tile_rules;
+pub(crate) mod tumour_area;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::{Itertools, iproduct, izip};
-use lungscope_nn::{HeadSpec, Projection, Weights};
+use lungscope_nn::{HeadSpec, Weights};
 use rayon::prelude::*;
 
 use super::member::MemberTraining;
@@ -139,13 +139,6 @@ impl AttentionTrainer<'_> {
     }
 
     pub fn spec(&self, decision: &DecisionNode, fusion: &Fusion) -> HeadSpec {
-        let AttentionConfig { projection, attention, dropout, .. } = self.config;
-        HeadSpec {
-            features: self.bags[0].width,
-            projection: (projection > 0).then_some(Projection { width: projection, dropout: dropout as f32 }),
-            attention,
-            extras: fusion.width(),
-            classes: decision.branches.len(),
-        }
+        self.config.spec(self.bags[0].width, fusion.width(), decision.branches.len())
     }
 }

@@ -2,7 +2,6 @@
 
 use lungscope_nn::{AdamW, AttentionHead, BagBatch, HeadSpec, HeadTrainer, Tensor, Weights};
 use rand::Rng;
-use rand::seq::index;
 
 use super::AttentionConfig;
 use super::dilution::dilute;
@@ -15,9 +14,6 @@ use crate::heads::shared::descent::{best_epoch, training_failed, weighted_target
 use crate::heads::shared::fusion::Fusion;
 use crate::heads::shared::scaling::Scaling;
 use crate::recipe::tree::LabelTree;
-
-/// A smaller sample would too often miss a small tumour.
-pub(super) const FEWEST_TILES: usize = 8;
 
 pub(super) struct MemberTraining<'a> {
     pub cases: &'a [Labelled<'a>],
@@ -113,10 +109,7 @@ impl MemberTraining<'_> {
         random: &mut impl Rng,
     ) -> Result<()> {
         let start = batch.rows.len();
-        let tiles = example.bag.tiles;
-        let wanted = ((tiles as f64 * self.config.tile_share).ceil() as usize).max(FEWEST_TILES);
-        let drawn = wanted.min(self.config.max_tiles).min(tiles);
-        example.bag.gather(index::sample(random, tiles, drawn), &mut batch.rows)?;
+        let drawn = self.config.sampling().draw(example.bag, &mut batch.rows, random)?;
         batch.log_weights.extend(std::iter::repeat_n(0.0, drawn));
         if self.may_dilute(example) && random.random_bool(self.config.dilution) {
             batch.log_weights.extend(dilute(&mut batch.rows, drawn, self.benign, random)?);

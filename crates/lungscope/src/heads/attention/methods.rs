@@ -23,7 +23,7 @@ pub(super) fn describe(config: &AttentionConfig, model: &DescribedModel, methods
         "Each training step drew {} of a case’s {}s at random (at least {} where it had as many, and at most {}).",
         percent(config.tile_share),
         model.tile_noun(),
-        super::member::FEWEST_TILES.min(config.max_tiles),
+        crate::heads::casewise::FEWEST_TILES.min(config.max_tiles),
         config.max_tiles
     ));
     if config.dilutes(model.recipe, model.classes) {

@@ -13,12 +13,14 @@ mod methods;
 mod predict;
 mod save;
 
+use lungscope_nn::{HeadSpec, Projection};
 use lungscope_report::{LayerTable, Methods};
 use predict::AttentionPredictor;
 use serde::{Deserialize, Serialize};
 
-use super::casewise::{self, CasewiseConfig};
+use super::casewise::{self, CasewiseConfig, TileSampling};
 use super::methods::DescribedModel;
+use super::regression::{NetworkConfig, RegressionPredictor, RegressionTrainer};
 use super::shared::bags::{self, Bags};
 use super::storage::{Damage, StoredHead};
 use super::{CaseCache, CaseSize, Dataset, Head, InitModel, Predictor, Setup, Task, Trainer};
@@ -82,6 +84,16 @@ impl Default for AttentionConfig {
 }
 
 impl AttentionConfig {
+    fn sampling(&self) -> TileSampling {
+        TileSampling { share: self.tile_share, most: self.max_tiles }
+    }
+
+    fn spec(&self, features: usize, extras: usize, classes: usize) -> HeadSpec {
+        let projection =
+            (self.projection > 0).then_some(Projection { width: self.projection, dropout: self.dropout as f32 });
+        HeadSpec { features, projection, attention: self.attention, extras, classes }
+    }
+
     /// Whether it learns to find tumour among benign tiles. A scan's views all show its lesion, so on CT it does not.
     fn dilutes(&self, recipe: &Recipe, classes: &Classes) -> bool {
         self.dilution > 0.0 && !recipe.is_for_ct() && classes.has_benign_and_tumour()
@@ -90,7 +102,7 @@ impl AttentionConfig {
 
 impl Head for AttentionConfig {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { uses_markers: true, ..Capabilities::default() }
+        Capabilities { uses_markers: true, learns_regression: true, ..Capabilities::default() }
     }
 
     fn ranges(&self, recipe: &Recipe) -> Vec<KeyRange> {
@@ -145,6 +157,9 @@ impl Head for AttentionConfig {
     }
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
+        if stored.recipe.regression_loss().is_some() {
+            return Ok(Box::new(RegressionPredictor::load(&stored, self.casewise.ensemble)?));
+        }
         Ok(Box::new(save::load(&stored, self.casewise.ensemble)?))
     }
 
@@ -168,6 +183,11 @@ impl Dataset for AttentionDataset {
     }
 
     fn trainer<'a>(&'a self, task: &'a Task<'a>) -> Result<Box<dyn Trainer + 'a>> {
+        let network =
+            NetworkConfig { spec: self.config.spec(self.bags.bags[0].width, 0, 2), sampling: self.config.sampling() };
+        if let Some(trainer) = RegressionTrainer::of(task, &self.bags, &self.config.casewise, Some(network)) {
+            return Ok(Box::new(trainer));
+        }
         Ok(Box::new(fit::AttentionTrainer {
             config: self.config.clone(),
             setup: task.setup,

@@ -166,7 +166,12 @@ impl RunningPrediction for RunningAttention<'_> {
         if self.predictor.is_bagged {
             members.extend(self.folds.iter().flat_map(|fold| fold.member_probabilities(markers)));
         }
-        Scores { probabilities: classes.leaf_probabilities(&branches), members, tiles: self.tiles.clone() }
+        Scores {
+            probabilities: classes.leaf_probabilities(&branches),
+            members,
+            tiles: self.tiles.clone(),
+            estimate: None,
+        }
     }
 
     fn tile_view(&self) -> TileView {

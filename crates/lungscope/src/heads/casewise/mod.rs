@@ -6,7 +6,7 @@ mod shift;
 
 use itertools::{Itertools, izip};
 use rand::Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{SliceRandom, index};
 use serde::{Deserialize, Serialize};
 pub(super) use shift::Shift;
 
@@ -15,6 +15,7 @@ use super::shared::bags::Bags;
 use super::shared::descent::GradientDescent;
 use super::shared::fusion::Fusion;
 use super::shared::scaling::{Moments, Scaling};
+use crate::base::error::Result;
 use crate::base::seeds::Seed;
 use crate::cohort::Case;
 use crate::cohort::split::{EnsembleSize, Fold, Subject};
@@ -88,6 +89,26 @@ impl CasewiseConfig {
         let chance = if hides_all { 1.0 } else { self.marker_dropout / 2.0 };
         let mut keep = |value: f64| if random.random_bool(chance) { None } else { Some(value) };
         case.markers.iter().map(|value| value.and_then(&mut keep)).collect()
+    }
+}
+
+/// A smaller sample would too often miss a small tumour.
+pub(super) const FEWEST_TILES: usize = 8;
+
+/// How many of a case's tiles one step of training sees.
+#[derive(Clone, Copy)]
+pub(super) struct TileSampling {
+    pub share: f64,
+    pub most: usize,
+}
+
+impl TileSampling {
+    /// Adds a random sample of the bag to `rows`, and gives its number of tiles.
+    pub fn draw(self, bag: &Bag, rows: &mut Vec<f32>, random: &mut impl Rng) -> Result<usize> {
+        let wanted = ((bag.tiles as f64 * self.share).ceil() as usize).max(FEWEST_TILES);
+        let drawn = wanted.min(self.most).min(bag.tiles);
+        bag.gather(index::sample(random, bag.tiles, drawn), rows)?;
+        Ok(drawn)
     }
 }
 

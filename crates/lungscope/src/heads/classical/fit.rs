@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
+use lungscope_report::MetricTable;
 use lungscope_stats::{Classifier, ClassifierKind, ClassifierSettings, FitError, Selection, SelectionSettings};
 use rayon::prelude::*;
 
 use super::dataset::ClassicalDataset;
-use super::predict::{ClassicalPredictor, FoldModel};
+use super::importance::{self, HeldOut};
+use super::predict::{CaseInputs, ClassicalPredictor, FoldModel, with_markers};
 use crate::base::error::{Error, Result};
 use crate::base::probability::calibrated;
 use crate::base::sampling::scatter;
@@ -17,6 +19,7 @@ use crate::cohort::split::{EnsembleSize, Fold, SplitAssignment, Splitter};
 use crate::features::bag::Bag;
 use crate::heads::shared::columns::Columns;
 use crate::heads::shared::descent::temperature_for;
+use crate::heads::shared::fusion::Fusion;
 use crate::heads::{
     Ablation, CalibrationCase, CohortBags, FitResult, FoldFit, Predictor, Task, Trainer, Variant, calibration_rows,
 };
@@ -77,7 +80,8 @@ impl Trainer for ClassicalTrainer<'_> {
             self.set_temperatures(&mut outer);
             held_out_calibration = Some(self.calibration_cases(&outer)?);
         }
-        Ok(FitResult { held_out_calibration, alternatives, ..FitResult::new(self.predictor(&outer), fits) })
+        let importance = self.importance(&outer);
+        Ok(FitResult { held_out_calibration, alternatives, importance, ..FitResult::new(self.predictor(&outer), fits) })
     }
 
     fn ood_bags(&self, training: &[usize]) -> CohortBags {
@@ -130,6 +134,20 @@ impl ClassicalTrainer<'_> {
         &self.dataset.features[network].moments[case].mean
     }
 
+    fn inputs(&self, network: usize, case: usize) -> CaseInputs<'_> {
+        CaseInputs { features: self.vector(network, case), markers: &self.task.cases[case].case.markers }
+    }
+
+    /// Nothing unless the cases are rows of a table, whose columns have names.
+    fn importance(&self, folds: &[Tested]) -> Option<MetricTable> {
+        let columns = &self.task.cases[0].case.row()?.columns;
+        let held_out = folds.iter().map(|fold| HeldOut {
+            model: &fold.models[0],
+            cases: fold.cases.iter().filter_map(|&case| Some((self.inputs(0, case), self.class_of(case)?))).collect(),
+        });
+        Some(importance::table(&held_out.collect_vec(), columns, &self.task.setup.recipe.markers))
+    }
+
     /// The case's tiles, unless it is a scan or a row, whose parts mean nothing by themselves.
     fn tiles(&self, network: usize, case: usize) -> Option<&Bag> {
         let is_slide = !self.task.setup.recipe.is_for_ct() && self.dataset.ood_bags.is_some();
@@ -178,7 +196,7 @@ impl ClassicalTrainer<'_> {
     }
 
     fn test(&self, models: Vec<FoldModel>, cases: Vec<usize>) -> Tested {
-        let vectors = cases.iter().map(|&case| self.vector(models[0].network, case)).collect_vec();
+        let vectors = cases.iter().map(|&case| self.inputs(models[0].network, case)).collect_vec();
         let logits = models.iter().map(|model| model.logits_of_all(&vectors)).collect();
         Tested { models, cases, logits }
     }
@@ -193,6 +211,13 @@ impl ClassicalTrainer<'_> {
         let selection = SelectionSettings { variance: config.variance, alpha: config.lasso };
         let selection = Selection::fit(&rows, &labels, classes, &selection).map_err(cannot_fit)?;
         let selected = rows.iter().map(|row| selection.apply(row)).collect_vec();
+        // A marker is spread as widely as the average selected feature, so that it counts as much in a distance.
+        let variance =
+            selected.iter().flatten().map(|value| value * value).sum::<f64>() / (cases.len() * selection.kept()) as f64;
+        let markers = cases.iter().map(|&case| &self.task.cases[case].case.markers).collect_vec();
+        let offered = recipe.markers.iter().enumerate().filter(|(_, marker)| !marker.baseline);
+        let fusion = Fusion::fit(offered, &markers, variance.sqrt());
+        let selected = izip!(selected, markers).map(|(row, markers)| with_markers(row, &fusion, markers)).collect_vec();
         let settings = ClassifierSettings {
             neighbours: config.neighbours,
             cost: config.cost,
@@ -204,6 +229,7 @@ impl ClassicalTrainer<'_> {
             let classifier = Classifier::fit(kind, &selected, &labels, classes, &settings).map_err(cannot_fit)?;
             Ok(FoldModel {
                 selection: selection.clone(),
+                fusion: fusion.clone(),
                 classifier,
                 temperature: 1.0,
                 tested_temperature: None,

@@ -21,6 +21,13 @@ pub(super) fn describe(config: &ClassicalConfig, model: &DescribedModel, methods
     let features = describe_features(config, model);
     methods.begin_paragraph(format!("{features} were {}, on the training cases alone.", listed(steps)));
 
+    let clinical = model.recipe.markers.iter().filter(|marker| !marker.baseline);
+    if model.recipe.has_markers() {
+        methods.add(format!(
+            "The clinical variables ({}) were standardised and joined to them.",
+            listed(clinical.map(|marker| &marker.name))
+        ));
+    }
     let classifiers: Vec<_> = config.classifiers.iter().map(|&kind| describe_classifier(kind, config)).collect();
     let weighted = if model.recipe.train.class_weights { ", with balanced class weights" } else { "" };
     methods.add(format!("The model was {}{weighted}.", classifiers[0]));

@@ -2,6 +2,7 @@
 
 mod dataset;
 mod fit;
+mod importance;
 mod methods;
 mod predict;
 mod save;
@@ -67,7 +68,12 @@ impl ClassicalConfig {
 
 impl Head for ClassicalConfig {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { inherits_encoder: true, takes_feature_tables: true, ..Capabilities::default() }
+        Capabilities {
+            inherits_encoder: true,
+            uses_markers: true,
+            takes_feature_tables: true,
+            ..Capabilities::default()
+        }
     }
 
     fn ranges(&self, _recipe: &Recipe) -> Vec<KeyRange> {

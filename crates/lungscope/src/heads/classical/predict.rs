@@ -15,6 +15,7 @@ use crate::features::bag::Bag;
 use crate::features::extract::Extractor;
 use crate::heads::shared::columns::Columns;
 use crate::heads::shared::export::{ExportedScores, ModelExport};
+use crate::heads::shared::fusion::Fusion;
 use crate::heads::shared::scaling::RunningMoments;
 use crate::heads::tilewise::NetworkEncoder;
 use crate::heads::{Predictor, RunningPrediction, Scores};
@@ -39,6 +40,9 @@ pub(crate) struct ClassicalPredictor {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct FoldModel {
     pub selection: Selection,
+    /// The clinical columns, which join the selected features. Formats before 6 have none.
+    #[serde(default)]
+    pub fusion: Fusion,
     pub classifier: Classifier,
     pub temperature: f64,
     /// The temperature at which its held-out cases were tested, if `temperature` was then fitted on those cases.
@@ -53,22 +57,40 @@ pub(super) struct FoldModel {
     pub network: usize,
 }
 
+/// One case, as a classical model is given it.
+#[derive(Clone, Copy)]
+pub(super) struct CaseInputs<'a> {
+    pub features: &'a [f32],
+    pub markers: &'a [Option<f64>],
+}
+
+/// The `selected` features, followed by the markers.
+pub(super) fn with_markers(mut selected: Vec<f64>, fusion: &Fusion, markers: &[Option<f64>]) -> Vec<f64> {
+    selected.extend(fusion.extras(markers).into_iter().map(f64::from));
+    selected
+}
+
 impl FoldModel {
-    /// For each of many cases, before calibration.
-    pub fn logits_of_all(&self, features: &[&[f32]]) -> Vec<Vec<f64>> {
-        let selected: Vec<_> = features.par_iter().map(|features| self.selection.apply(features)).collect();
-        self.classifier.probabilities_of_all(&selected).iter().map(|probabilities| logits(probabilities)).collect()
+    fn classifier_inputs(&self, case: &CaseInputs) -> Vec<f64> {
+        with_markers(self.selection.apply(case.features), &self.fusion, case.markers)
     }
 
-    pub fn probabilities(&self, features: &[f32]) -> Vec<f64> {
-        calibrated(&logits(&self.classifier.probabilities(&self.selection.apply(features))), self.temperature)
+    /// For each of many cases, before calibration.
+    pub fn logits_of_all(&self, cases: &[CaseInputs]) -> Vec<Vec<f64>> {
+        let rows: Vec<_> = cases.par_iter().map(|case| self.classifier_inputs(case)).collect();
+        self.classifier.probabilities_of_all(&rows).iter().map(|probabilities| logits(probabilities)).collect()
+    }
+
+    pub fn probabilities(&self, features: &[f32], markers: &[Option<f64>]) -> Vec<f64> {
+        let row = self.classifier_inputs(&CaseInputs { features, markers });
+        calibrated(&logits(&self.classifier.probabilities(&row)), self.temperature)
     }
 
     /// Tiles × classes, from `rows` of `width` features.
     pub fn tile_probabilities(&self, width: usize, rows: &[f32]) -> Vec<f64> {
         let of_tile = |features| match &self.tile_classifier {
             Some(classifier) => classifier.probabilities(&self.selection.apply(features)),
-            None => self.probabilities(features),
+            None => self.probabilities(features, &[]),
         };
         rows.par_chunks(width).flat_map_iter(of_tile).collect()
     }
@@ -170,6 +192,10 @@ impl Predictor for ClassicalPredictor {
         self.columns.as_ref()
     }
 
+    fn uses_marker(&self, marker: usize) -> bool {
+        self.folds.iter().any(|model| model.fusion.markers().contains(&marker))
+    }
+
     fn why_needs_whole_slide(&self) -> Option<&'static str> {
         Some("a classical model needs the whole slide")
     }
@@ -193,10 +219,13 @@ impl RunningPrediction for RunningClassical<'_> {
         }
     }
 
-    fn scores(&self, _markers: &[Option<f64>]) -> Scores {
+    fn scores(&self, markers: &[Option<f64>]) -> Scores {
         let vectors = self.moments.iter().map(|running| running.moments().mean).collect_vec();
         Scores {
-            probabilities: mean(self.predictor.folds.iter().map(|model| model.probabilities(&vectors[model.network]))),
+            probabilities: mean(
+                self.predictor.folds.iter().map(|model| model.probabilities(&vectors[model.network], markers)),
+            ),
+            estimate: None,
             members: Vec::new(),
             tiles: mean(self.tiles.iter().cloned()),
         }

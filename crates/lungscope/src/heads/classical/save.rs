@@ -37,7 +37,9 @@ pub(super) fn load(stored: &StoredHead, config: &ClassicalConfig) -> Result<Clas
         if layers.is_empty() {
             model.selection.check(stored.width)?;
         }
-        for classifier in std::iter::once(&model.classifier).chain(&model.tile_classifier) {
+        ensure(model.fusion.markers().all(|marker| marker < stored.recipe.markers.len()))?;
+        model.classifier.check(model.selection.kept() + model.fusion.width(), stored.classes.leaves.len())?;
+        if let Some(classifier) = &model.tile_classifier {
             classifier.check(model.selection.kept(), stored.classes.leaves.len())?;
         }
         ensure(model.temperature > 0.0 && model.network < layers.len().max(1))?;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::casewise::{self, CasewiseConfig};
 use super::methods::DescribedModel;
+use super::regression::{RegressionPredictor, RegressionTrainer};
 use super::shared::bags::{self, Bags};
 use super::storage::{Damage, StoredHead};
 use super::{CaseCache, CaseSize, Dataset, Head, InitModel, Predictor, Setup, Task, Trainer};
@@ -28,7 +29,7 @@ pub(super) struct MeanConfig {
 
 impl Head for MeanConfig {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { uses_markers: true, ..Capabilities::default() }
+        Capabilities { uses_markers: true, learns_regression: true, ..Capabilities::default() }
     }
 
     fn ranges(&self, recipe: &Recipe) -> Vec<KeyRange> {
@@ -56,6 +57,9 @@ impl Head for MeanConfig {
     }
 
     fn load(&self, stored: StoredHead) -> Result<Box<dyn Predictor>, Damage> {
+        if stored.recipe.regression_loss().is_some() {
+            return Ok(Box::new(RegressionPredictor::load(&stored, self.casewise.ensemble)?));
+        }
         Ok(Box::new(predict::MeanPredictor::load(&stored, self.casewise.ensemble)?))
     }
 
@@ -77,6 +81,9 @@ impl Dataset for MeanDataset {
     }
 
     fn trainer<'a>(&'a self, task: &'a Task<'a>) -> Result<Box<dyn Trainer + 'a>> {
+        if let Some(trainer) = RegressionTrainer::of(task, &self.bags, &self.config, None) {
+            return Ok(Box::new(trainer));
+        }
         let examples = casewise::examples(task, &self.bags);
         Ok(Box::new(fit::MeanTrainer { config: &self.config, task, examples, bags: self.bags.bags.clone() }))
     }

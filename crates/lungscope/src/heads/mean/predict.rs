@@ -190,7 +190,12 @@ impl RunningPrediction for RunningMean<'_> {
                 }
             }
         }
-        Scores { probabilities: self.predictor.probabilities(&features, markers), members, tiles: self.tiles.clone() }
+        Scores {
+            probabilities: self.predictor.probabilities(&features, markers),
+            members,
+            tiles: self.tiles.clone(),
+            estimate: None,
+        }
     }
 
     /// The layer is linear, so but for markers a case's logits are the mean of its tiles' logits.

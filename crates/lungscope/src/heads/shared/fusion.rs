@@ -47,7 +47,7 @@ struct Input {
     deviation: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fusion {
     inputs: Vec<Input>,
     gain: f64,

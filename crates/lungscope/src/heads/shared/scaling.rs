@@ -116,7 +116,7 @@ impl Scaling {
     }
 }
 
-pub(super) fn mean_and_variance(values: impl ExactSizeIterator<Item = f64> + Clone) -> (f64, f64) {
+pub(crate) fn mean_and_variance(values: impl ExactSizeIterator<Item = f64> + Clone) -> (f64, f64) {
     let count = values.len() as f64;
     let mean = values.clone().sum::<f64>() / count;
     (mean, values.map(|value| (value - mean).powi(2)).sum::<f64>() / count)

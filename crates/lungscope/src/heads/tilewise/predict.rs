@@ -217,6 +217,7 @@ impl RunningPrediction for RunningTiles<'_> {
         };
         let members = izip!(networks, &self.of_members).map(of_case).collect_vec();
         let mut scores = Scores {
+            estimate: None,
             probabilities: mean(members.iter().cloned()),
             members: Vec::new(),
             tiles: self.mean_over_members(),

@@ -52,7 +52,7 @@ impl Adapt {
         let folder = ModelFolder { output: &self.output, overwrite: self.overwrite };
         folder.check_is_not_of(&self.model)?;
         folder.check_nothing_is_lost()?;
-        let mut model = Model::open(&self.model, context.device)?;
+        let mut model = Model::open_classifier(&self.model, "adapted", context.device)?;
         self.check_can_be_adapted(&model)?;
         let context = &with_fitting_precision(context, &model.recipe.tiles);
         let new = self.read_sheet(&model, context)?;

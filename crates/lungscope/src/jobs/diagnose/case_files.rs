@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lungscope_report::{write_classified_geojson, write_geojson};
+use lungscope_report::{write_classified_geojson, write_geojson, write_tumour_outline};
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
@@ -11,6 +11,7 @@ use crate::input::positions::Positions;
 use crate::results::case::CaseResult;
 use crate::results::diagnosis::Diagnosis;
 use crate::results::folder::DiagnosisFile;
+use crate::validate::tumour_area::malignant_tiles;
 
 /// Gives the report's path. `pattern_result` is that of a model of growth patterns that read the case afterwards.
 pub(super) fn write(
@@ -22,6 +23,7 @@ pub(super) fn write(
 ) -> Result<PathBuf> {
     let path_of = |file: DiagnosisFile| file.path(folder, &diagnosis.case);
     let positions = write_tiles(&path_of(DiagnosisFile::Tiles), result)?;
+    write_outline(&path_of(DiagnosisFile::TumourOutline), result, positions.as_ref())?;
     let mut report = result.report(&diagnosis.notes, positions.as_ref())?;
     report.synthetic = diagnosis.is_from_synthetic_model();
     if let Some(seed) = &diagnosis.seed {
@@ -55,4 +57,15 @@ fn write_tiles(path: &Path, result: &CaseResult) -> Result<Option<Positions>> {
         None => write_geojson(out, corners, *side, &measurements),
     })?;
     Ok(Some(positions))
+}
+
+/// Without a tumour area, it only removes the outline of an earlier run.
+fn write_outline(path: &Path, result: &CaseResult, positions: Option<&Positions>) -> Result<()> {
+    let Some(Positions { corners, side }) = positions.filter(|_| result.decision.tumour.is_some()) else {
+        std::fs::remove_file(path).ok();
+        return Ok(());
+    };
+    let tiles = malignant_tiles(result.tile_probabilities, &result.model.classes);
+    let corners: Vec<_> = tiles.into_iter().map(|tile| corners[tile]).collect();
+    files::write_with(path, |out| write_tumour_outline(out, &corners, *side))
 }

@@ -91,7 +91,7 @@ impl<'a> Output<'a> {
         let added = self.added.into_inner().expect("no thread panics while it adds a row");
         let added = added.into_iter().sorted_by_key(|(index, _)| *index).map(|(_, row)| row).collect_vec();
         // A job whose every case failed still completes the tables that a killed one left.
-        let classes = if added.is_empty() { Vec::new() } else { model.classes.names() };
+        let classes = if added.is_empty() { Vec::new() } else { model.class_names() };
         let cases = tables::write(self.folder, &added, &classes)?;
         for finding in &mut findings {
             finding.patient.clone_from(&self.planned[&finding.shown.case].1);

@@ -68,7 +68,11 @@ impl PooledCase {
         let judge = |markers: &[Option<f64>]| {
             let scores = &pooling.scores(markers);
             model
-                .judge(ScoredCase { scores, head_bag: &output.bag, ood_bag: &output.bag })
+                .judge(ScoredCase {
+                    scores,
+                    head_bag: &output.bag,
+                    ood_bag: output.ood_bag.as_ref().unwrap_or(&output.bag),
+                })
                 .map(|judged| judged.decision)
         };
         let decision = judge(&case.markers)?;

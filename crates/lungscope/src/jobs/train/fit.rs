@@ -15,7 +15,7 @@ use crate::cohort::split::Fold;
 use crate::cohort::training::TrainingCase;
 use crate::features::bag::Bag;
 use crate::features::foreign::ForeignProvenance;
-use crate::heads::{RunningPrediction, Setup, Task, TileView, Trainer};
+use crate::heads::{Predictor, RunningPrediction, Setup, Task, TileView, Trainer};
 use crate::model::training_set::{CaseRecord, TrainingSet};
 use crate::model::{self, Model};
 use crate::recipe::Recipe;
@@ -24,6 +24,7 @@ use crate::results::predictions::Prediction;
 use crate::results::tiles::TilePredictions;
 use crate::validate::cross_validation::CrossValidation;
 use crate::validate::decision::Decision;
+use crate::validate::safeguards::Safeguards;
 use crate::validate::search::SearchTrainer;
 
 /// A training whose cases have been read and split.
@@ -82,7 +83,7 @@ impl Run<'_> {
         site_folds: &[Fold],
         datasets: &Datasets,
     ) -> Result<Trained> {
-        let Self { setup, plan, .. } = *self;
+        let plan = self.plan;
         let (validation, tile_predictions) = self.cross_validate(task, trainer)?;
         let safeguards = validation.final_safeguards(task, trainer)?;
         let rows = self.rows(validation.held_out.iter().cloned());
@@ -103,34 +104,52 @@ impl Run<'_> {
         report.retraining.repeats = self.repeats(datasets, &rows)?;
         let chance_caution = self.add_permutation_test(&mut report, datasets, &validation.fit.folds)?;
 
-        let chosen_recipe = datasets.recipe(trainer.chosen()).clone();
-        let mut recipe = chosen_recipe.clone();
-        // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
-        recipe.encoder.name = setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
-        recipe.encoder.screen = None;
+        let recipe = datasets.recipe(trainer.chosen()).clone();
         let labelled = izip!(self.cases, &plan.subjects).map(|(entry, subject)| (&entry.case, subject.label));
         let record = model_card::record(labelled, (&rows, &report), &plan.description, &plan.classes, &recipe);
         let model = Model {
-            format: model::FORMAT,
-            recipe,
-            labels_from_sheet: self.labels_from_sheet,
-            classes: plan.classes.clone(),
-            feature_spec: setup.feature_spec.cloned(),
-            foreign: self.foreign.clone(),
-            predictor: validation.fit.predictor,
-            safeguards,
-            adaptations: Vec::new(),
             record: Some(record),
-            training_set: self.training_set(validation.calibrates_on_held_out),
             baselines: self.baselines(plan.final_split.cases()),
             cautions: [performance, chance_caution, plan.class_caution.clone(), site_caution]
                 .into_iter()
                 .flatten()
                 .collect(),
+            ..self.model(&recipe, validation.fit.predictor, safeguards, validation.calibrates_on_held_out)
         };
+        report.metric_tables.extend(validation.fit.importance);
         report.learning = validation.fit.curves;
         self.add_model(&mut report, &model);
-        Ok(Trained { model, recipe: chosen_recipe, report, rows, unseen_site_rows, tile_predictions })
+        Ok(Trained { model, recipe, report, rows, unseen_site_rows, tile_predictions })
+    }
+
+    /// The model, without its record, baselines and cautions.
+    pub fn model(
+        &self,
+        recipe: &Recipe,
+        predictor: Box<dyn Predictor>,
+        safeguards: Safeguards,
+        calibrates_on_held_out: bool,
+    ) -> Model {
+        let mut recipe = recipe.clone();
+        // The recipe may name weights by a path, which is of no use elsewhere and may name a person.
+        recipe.encoder.name = self.setup.feature_spec.map_or("unknown".into(), |spec| spec.encoder.name.clone());
+        recipe.encoder.screen = None;
+        Model {
+            format: model::FORMAT,
+            recipe,
+            labels_from_sheet: self.labels_from_sheet,
+            classes: self.plan.classes.clone(),
+            feature_spec: self.setup.feature_spec.cloned(),
+            foreign: self.foreign.clone(),
+            predictor,
+            safeguards,
+            adaptations: Vec::new(),
+            record: None,
+            training_set: self.training_set(calibrates_on_held_out),
+            baselines: Vec::new(),
+            regression_baselines: Vec::new(),
+            cautions: Vec::new(),
+        }
     }
 
     /// On the folds by patient. Also gives the held-out tiles' predictions, if the head classifies single tiles.

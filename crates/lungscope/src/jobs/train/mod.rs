@@ -9,6 +9,7 @@
 //! | Try the settings of `--search`, repeat the validation, and permute the labels | `candidates`, `retraining` |
 //! | Describe the result | `report`, `unseen_sites`, `publication` |
 //!
+//! `regression` replaces the last three steps for a number or survival. `shared_split` serves several targets.
 //! `sharding` lets a cluster's nodes share the reading and the fitting.
 
 mod assign;
@@ -18,10 +19,12 @@ mod fit;
 mod origin;
 mod plan;
 mod publication;
+mod regression;
 mod report;
 mod resolve;
 mod retraining;
 mod sharding;
+mod shared_split;
 mod unseen_sites;
 mod warm_start;
 
@@ -48,8 +51,9 @@ use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::results::assessment::{self, Assessment};
 use crate::results::folder::{RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
+use crate::results::predictions::{self, Prediction};
 use crate::results::publication::flow::SheetCounts;
-use crate::results::{patients, predictions, tiles};
+use crate::results::{added_value, doubtful_labels, patients, tiles};
 
 /// As [`Setup::memory_bytes`].
 const MEMORY_BYTES: usize = 2 << 30;
@@ -95,7 +99,11 @@ impl Train {
     ) -> Result<Assessment, R::Exit> {
         let _lock = runner.lock(&self.output)?;
         self.folder().check_nothing_is_lost()?;
-        let init_model = self.init.as_deref().map(|path| Model::open(path, context.device)).transpose()?;
+        let init_model = self
+            .init
+            .as_deref()
+            .map(|path| Model::open_classifier(path, "trained further", context.device))
+            .transpose()?;
         let init_model = init_model.as_ref();
         if let Some(caution) = init_model.and_then(report::unrecognised_patients) {
             context.progress.note(&caution);
@@ -131,8 +139,12 @@ impl Train {
             plan: &plan,
             foreign: &features.foreign,
             init_model,
-            labels_from_sheet: self.recipe.labels.is_empty(),
+            labels_from_sheet: self.recipe.labels.is_empty() || recipe.target.is_some(),
         };
+        if let Some(loss) = recipe.regression_loss() {
+            datasets.with_trainer(&run.task(&[]), |trainer| sharding.share_folds(trainer, [&plan.folds, &[]]))?;
+            return Ok(self.train_regression(&run, &datasets, loss, sheet_counts.unlabelled, failures)?);
+        }
         let trained = run.fit(&datasets, &sharding)?;
         let counts =
             CohortCounts { sheet: SheetCounts { failed: failures.len(), ..sheet_counts }, sizes: datasets.sizes() };
@@ -148,20 +160,26 @@ impl Train {
         counts: &CohortCounts,
     ) -> Result<Assessment> {
         let Trained { model, recipe, mut report, rows, unseen_site_rows, tile_predictions } = trained;
-        let context = run.setup.context;
-        let folder = self.folder();
-        folder.stage(&model)?;
+        self.stage(run, &model, &recipe, &rows)?;
         tiles::publish(&self.output, &mut report, &tile_predictions, run.plan.folds.len(), &model.classes, &recipe)?;
         predictions::replace_unseen_sites(&self.output, &model.classes, &unseen_site_rows)?;
-        files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
-        splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
-        let cases = rows.iter().map(|row| &row.case);
-        sources::replace(&self.output, [&folder.model_path(), &folder.staged_path()], cases, context)?;
+        doubtful_labels::write(&self.output, &model.classes, &rows)?;
+        added_value::add_to(&mut report, &recipe, &model.classes, &rows, counts.sheet.unlabelled);
         self.add_publication(run, &mut report, &model, &rows, counts)?;
         patients::table::write_of_cohort(&self.output, &model, &rows, &failures)?;
         let assessment = assessment::publish(&self.output, &model.classes, &rows, report, failures)?;
-        folder.finish()?;
+        self.folder().finish()?;
         Ok(assessment)
+    }
+
+    /// Saves the model under its staged name, with the files that every kind of model has beside it.
+    fn stage(&self, run: &Run, model: &Model, recipe: &Recipe, rows: &[Prediction]) -> Result<()> {
+        let folder = self.folder();
+        folder.stage(model)?;
+        files::write(&self.output.join(RECIPE_FILE), recipe.to_toml())?;
+        splits::write_splits(&self.output.join(SPLITS_FILE), run.cases, &run.plan.assignments)?;
+        let cases = rows.iter().map(|row| &row.case);
+        sources::replace(&self.output, [&folder.model_path(), &folder.staged_path()], cases, run.setup.context)
     }
 
     fn folder(&self) -> ModelFolder<'_> {

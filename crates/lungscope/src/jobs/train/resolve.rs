@@ -12,7 +12,7 @@ use crate::base::text::counted;
 use crate::cohort::annotations::labels::{TileLabels, label_from_annotations};
 
 use crate::cohort::training::{TrainingCase, TrainingCohort};
-use crate::cohort::{Case, Sheet, checks, leakage, scans};
+use crate::cohort::{Case, Sheet, checks, leakage, scans, targets};
 use crate::features::bag::Bag;
 use crate::heads::recipes::head_of;
 use crate::input::Source;
@@ -42,23 +42,27 @@ impl Resolved {
     /// The job's recipe gains what its head takes over from `init_model`, the clinical columns as markers, the sheet's
     /// labels if it has none, and the tiling and the encoder of stored features.
     pub fn new(job: &Train, init_model: Option<&Model>, context: &Context) -> Result<Self> {
-        let mut recipe = job.recipe.clone();
+        let mut recipe = job.recipe.clone().fitted_to_target()?;
+        super::regression::check_job(job, &recipe)?;
         check_unused_keys(&recipe, context.progress)?;
         if let Some((model, path)) = init_model.zip(job.init.as_deref()) {
             let adapted = head_of(&recipe)?.warm_start(recipe, &model.as_init_model(path), context.progress);
             recipe = adapted.map_err(|cause| Error::file(path, cause))?;
         }
         let recipe = job.supplements.with_clinical_columns(recipe, &job.sheet)?;
-        let mut sheet = read_sheet(job, &recipe, context.progress)?;
-        let listed = sheet.cases.len();
-        sheet.leave_out_unlabelled_rows(context.progress);
+        let (mut sheet, unlabelled) = job.supplements.read_labelled(&job.sheet, &recipe, context.progress)?;
+        let problem = checks::of_patients(&sheet, job.one_patient_per_row);
+        sheet.problems.splice(0..0, problem);
         let labelled = sheet.cases.len();
-        let recipe = with_labels(recipe, &sheet);
+        if recipe.regression_loss().is_some() {
+            targets::stratify(&mut sheet)?;
+        }
+        let recipe = with_labels(recipe, &sheet)?;
         let tree = recipe.tree()?;
         label_from_annotations(&mut sheet, &recipe, &tree);
         drop_classes(&mut sheet, &recipe, &tree, context.progress);
         let sheet_counts =
-            SheetCounts { listed, unlabelled: listed - labelled, dropped: labelled - sheet.cases.len(), failed: 0 };
+            SheetCounts { listed: labelled + unlabelled, unlabelled, dropped: labelled - sheet.cases.len(), failed: 0 };
 
         let (mut cohort, stored) = open_files(sheet, &recipe, &tree, context);
         let stored = stored.into_iter().map(|(case, bag)| (&cohort.sheet.cases[case], bag)).collect_vec();
@@ -84,21 +88,16 @@ fn check_unused_keys(recipe: &Recipe, progress: &dyn Progress) -> Result<()> {
     Ok(())
 }
 
-fn read_sheet(job: &Train, recipe: &Recipe, progress: &dyn Progress) -> Result<Sheet> {
-    let mut sheet = Sheet::read(&job.sheet, recipe, &job.supplements.by)?;
-    job.supplements.apply(&mut sheet.cases, &recipe.markers, progress)?;
-    let problem = checks::of_patients(&sheet, job.one_patient_per_row);
-    sheet.problems.splice(0..0, problem);
-    Ok(sheet)
-}
-
 /// A recipe without a label tree takes the sheet's labels as its classes.
-fn with_labels(recipe: Recipe, sheet: &Sheet) -> Recipe {
+fn with_labels(recipe: Recipe, sheet: &Sheet) -> Result<Recipe> {
+    if !sheet.cases.iter().all(|case| recipe.labels.iter().any(|label| label.name == case.label)) {
+        targets::check_labels_are_classes(sheet)?;
+    }
     if !recipe.labels.is_empty() {
-        return recipe;
+        return Ok(recipe);
     }
     let labels = sheet.cases.iter().map(|case| case.label.as_str()).filter(|label| !label.is_empty());
-    Recipe { labels: LabelTree::flat_labels(labels.sorted()), ..recipe }
+    Ok(Recipe { labels: LabelTree::flat_labels(labels.sorted()), ..recipe })
 }
 
 fn drop_classes(sheet: &mut Sheet, recipe: &Recipe, tree: &LabelTree, progress: &dyn Progress) {

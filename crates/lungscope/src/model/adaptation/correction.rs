@@ -105,7 +105,12 @@ impl Correction {
                 Ok(())
             })?;
         }
-        Ok(Scores { probabilities: self.of_case(&scores.probabilities, &means, classes), members: Vec::new(), tiles })
+        Ok(Scores {
+            estimate: None,
+            probabilities: self.of_case(&scores.probabilities, &means, classes),
+            members: Vec::new(),
+            tiles,
+        })
     }
 
     /// The class probabilities that replace the `head`'s.

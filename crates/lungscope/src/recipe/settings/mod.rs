@@ -4,6 +4,7 @@ mod classes;
 mod clinical;
 mod model;
 mod scan;
+mod target;
 mod tiles;
 mod training;
 
@@ -11,5 +12,6 @@ pub use classes::*;
 pub use clinical::*;
 pub use model::*;
 pub use scan::*;
+pub use target::*;
 pub use tiles::*;
 pub use training::*;

@@ -65,7 +65,7 @@ pub(crate) struct HeadChoice {
 
 impl Default for HeadChoice {
     fn default() -> Self {
-        let capabilities = Capabilities { uses_markers: true, ..Capabilities::default() };
+        let capabilities = Capabilities { uses_markers: true, learns_regression: true, ..Capabilities::default() };
         Self { kind: "attention".into(), capabilities, keys: Keys::new(), ignored: Vec::new(), training_refusal: None }
     }
 }
@@ -81,6 +81,8 @@ pub(crate) struct Capabilities {
     pub inherits_encoder: bool,
     /// It takes serum markers and clinical columns beside the images.
     pub uses_markers: bool,
+    /// It learns numbers and survival, as well as classes.
+    pub learns_regression: bool,
     /// It takes the columns of a table, such as radiomics, as features.
     pub takes_feature_tables: bool,
 }

@@ -12,7 +12,7 @@ use crate::heads::TileView;
 use crate::input::positions::Positions;
 use crate::recipe::tree::{Branch, DecisionNode, Node};
 
-const TELLING_TILES: usize = 6;
+pub(super) const TELLING_TILES: usize = 6;
 /// The telling tiles are chosen among this many that drew most attention.
 const SHORTLIST: usize = 48;
 
@@ -42,6 +42,7 @@ impl CaseResult<'_> {
         let classes = &self.model.classes;
         let mut measurements: Vec<_> = match self.view {
             TileView::Nothing => Vec::new(),
+            TileView::Estimates(estimates) => vec![(Measure::Estimate, estimates.clone())],
             TileView::Attention(attention) => {
                 let names = classes.decisions.iter().map(|decision| classes.decision_name(decision));
                 names.map(Measure::Attention).zip(attention.iter().cloned()).collect()
@@ -86,6 +87,9 @@ impl CaseResult<'_> {
         let path = self.likeliest_path();
         if !self.shows_tiles() {
             return Ok(Vec::new());
+        }
+        if let TileView::Estimates(estimates) = self.view {
+            return Ok(vec![self.estimate_evidence(estimates, slide, positions)?]);
         }
         let pictured = |label: Node, tiles: Vec<(usize, f64)>| {
             let caption = |(tile, support)| (tile, format!("{} {}", classes.tree.name(label), percent(support)));

@@ -1,6 +1,7 @@
 //! What is said and shown about one case. Each file adds one part of that to [`CaseResult`].
 
 mod coverage;
+mod estimate;
 mod evidence;
 mod lesion;
 mod patterns;
@@ -81,6 +82,8 @@ impl<'a> CaseResult<'a> {
             probabilities: by_class(classes, &decision.probabilities),
             possible: self.possible(),
             not_ruled_out: decision.not_ruled_out(classes),
+            estimate: self.estimate(),
+            tumour: decision.tumour,
             without_markers: without_markers.unwrap_or_default(),
             suspicious_tiles: Some(decision.suspicious),
             mixture: self.mixture(),

@@ -30,7 +30,8 @@ impl CaseResult<'_> {
         let mut report = CaseReport {
             case: case.id.clone(),
             status: decision.status,
-            call: self.call(),
+            call: self.call().or_else(|| self.estimate_headline()),
+            tumour: decision.tumour,
             explanation: self.explanation(),
             synthetic: model.recipe.synthetic,
             markers: used_markers(model, &case.markers).map(|(_, value)| value).collect(),
@@ -76,7 +77,7 @@ impl CaseResult<'_> {
 
     fn marker_effect(&self) -> Option<MarkerEffect> {
         let classes = &self.model.classes;
-        let without = self.without_markers?;
+        let without = self.without_markers.filter(|_| self.model.predicts_classes())?;
         Some(MarkerEffect {
             call_without: without.call.map(|call| classes.tree.name(call).into()),
             classes: izip!(classes.names(), without.probabilities.clone(), self.decision.probabilities.clone())

@@ -12,7 +12,7 @@ impl CaseResult<'_> {
     /// Nothing unless the case as a whole is past a limit.
     pub(super) fn unlikeness(&self) -> Option<Unlikeness> {
         let decision = self.decision;
-        let is_far = decision.status == Status::OutOfScope && decision.unfamiliar.is_none();
+        let is_far = decision.status == Status::OutOfScope && decision.distance > 1.0;
         let distance = if is_far { decision.distance } else { decision.unusual_appearance? };
         let detector = self.safeguards().detectors.appearance.as_ref();
         Some(Unlikeness { distance, differences: detector.and_then(|detector| detector.differences(self.ood_bag)) })
@@ -45,9 +45,9 @@ impl CaseResult<'_> {
         Some([&finding, &cause, self.adapt_advice()].iter().filter(|part| !part.is_empty()).join(" "))
     }
 
-    /// Empty for a model of growth patterns, which cannot be adapted.
+    /// Empty for a model of growth patterns, a number or survival, which cannot be adapted.
     pub(super) fn adapt_advice(&self) -> &'static str {
-        if self.model.recipe.patterns.is_some() {
+        if self.model.recipe.patterns.is_some() || !self.model.predicts_classes() {
             return "";
         }
         "If it is from another lab, `lungscope adapt` fits the model to that lab from a few labelled cases."

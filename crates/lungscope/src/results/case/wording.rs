@@ -51,6 +51,7 @@ impl CaseResult<'_> {
         }
         match decision.status {
             Status::Inadequate => why_inadequate(case, bag, self.safeguards().detectors.ood.fewest_tiles),
+            Status::Estimated => self.explain_estimate(),
             Status::Confident => {
                 let others = if decision.set_aside.is_empty() { "other classes" } else { "other calibrated classes" };
                 format!(

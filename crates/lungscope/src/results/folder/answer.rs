@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use lungscope_report::Status;
+use lungscope_report::{CaseEstimate, Status, TumourArea};
 use lungscope_slide::UnreadCause;
 use serde::Serialize;
 
 use crate::recipe::tree::Classes;
 use crate::results::by_name::ByName;
 use crate::results::diagnosis::{Diagnosis, Growth, SeedFindings, Unlikeness};
+use crate::results::optional_columns::OptionalValues;
 
 /// A model's answer for one case. Each field is that of a [`Diagnosis`], and is empty where it is not known.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,6 +23,12 @@ pub struct Answer {
     pub possible: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_ruled_out: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<CaseEstimate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tumour: Option<TumourArea>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiles_read_closely: Option<usize>,
     pub explanation: String,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "ByName::is_empty")]
@@ -57,7 +64,9 @@ impl From<Diagnosis> for Answer {
             case: _,
             source: _,
             report_path: _,
-            tiles_read_closely: _,
+            tiles_read_closely,
+            estimate,
+            tumour,
             status,
             call,
             prediction,
@@ -81,6 +90,9 @@ impl From<Diagnosis> for Answer {
         } = diagnosis;
         Self {
             status: Some(status),
+            tiles_read_closely,
+            estimate,
+            tumour,
             tiles: Some(tiles),
             examined: Some(examined),
             call,
@@ -125,6 +137,10 @@ impl Answer {
         let is_partial = self.examined.is_some_and(|share| share != 1.0);
         // Version 0.1 recorded no causes, because time was the only one.
         is_partial && (self.unread_mm2.is_empty() || self.unread_mm2.contains_key(&UnreadCause::Time))
+    }
+
+    pub(crate) fn optional_values(&self) -> OptionalValues {
+        OptionalValues { estimate: self.estimate, tumour: self.tumour }
     }
 
     /// The probabilities in the order of `classes`, if they are of exactly those classes.

@@ -18,6 +18,7 @@ use crate::base::files;
 use crate::base::table::Table;
 use crate::cohort::patient_key;
 use crate::results::diagnosis::Diagnosis;
+use crate::results::optional_columns::OptionalValues;
 use crate::results::{predictions, scored};
 
 const ROW_LIMIT: usize = 1_000_000;
@@ -215,11 +216,15 @@ fn read_table(folder: &Path) -> Result<Vec<StoredCase>> {
     let not_ruled_out = table.column(scored::NOT_RULED_OUT).ok().flatten();
     let class_columns = table.prefixed("p_");
     let job = if folder.join(SPLITS_FILE).exists() { Job::HeldOut } else { Job::Test };
+    let optional_values = OptionalValues::reader(&table);
     let mut seen = HashSet::new();
     let mut cases = Vec::new();
     for row in &table.rows {
         let probability = |&(column, class): &(usize, &str)| Some((class.into(), row.text(column).parse().ok()?));
+        let OptionalValues { estimate, tumour } = optional_values(row);
         let answer = Answer {
+            estimate,
+            tumour,
             status: Status::from_name(row.text(status)),
             call: row.filled(call).map(String::from),
             prediction: row.filled(prediction).map(String::from),

@@ -26,19 +26,22 @@ pub enum DiagnosisFile {
     Tiles,
     /// `<id>.patterns.geojson`: the tiles of the model that was given as `--then`.
     PatternTiles,
+    /// `<id>.tumour.geojson`: the malignant tiles, merged.
+    TumourOutline,
     /// `<id>.json`
     Json,
 }
 
 impl DiagnosisFile {
     /// The JSON is last, because a folder has a case for as long as it has that file.
-    pub(crate) const ALL: [Self; 4] = [Self::Report, Self::Tiles, Self::PatternTiles, Self::Json];
+    pub(crate) const ALL: [Self; 5] = [Self::Report, Self::Tiles, Self::PatternTiles, Self::TumourOutline, Self::Json];
 
     pub(crate) fn path(self, folder: &Path, case: &str) -> PathBuf {
         let extension = match self {
             Self::Report => "html",
             Self::Tiles => "geojson",
             Self::PatternTiles => "patterns.geojson",
+            Self::TumourOutline => "tumour.geojson",
             Self::Json => "json",
         };
         folder.join(format!("{case}.{extension}"))

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::{COMPARISON_FILE, METRICS_FILE, SPLITS_FILE, cases};
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::model::FILE_NAME as MODEL_FILE;
-use crate::results::{patients, plots, predictions, tiles};
+use crate::model::{FILE_NAME as MODEL_FILE, TARGETS_FILE};
+use crate::results::{doubtful_labels, patients, plots, predictions, tiles};
 
 /// Prepares a folder for a cohort's results, which may replace those of an earlier test and nothing else.
 pub(crate) fn prepare_results_folder<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
@@ -34,7 +34,9 @@ fn check_holds_no_model(folder: &Path) -> Result<()> {
 
 /// Fails if a cohort's results would replace the table of some diagnoses, or the report of a comparison.
 pub(crate) fn check_holds_no_other_kind(folder: &Path) -> Result<()> {
-    if folder.join(METRICS_FILE).exists() {
+    if folder.join(TARGETS_FILE).exists() {
+        Err(occupied(folder, "the results of several targets"))
+    } else if folder.join(METRICS_FILE).exists() {
         Ok(())
     } else if folder.join(COMPARISON_FILE).exists() {
         Err(occupied(folder, "a comparison"))
@@ -51,7 +53,7 @@ fn occupied(folder: &Path, results: &str) -> Error {
 
 /// Fails if one of `inputs` is a table that is about to be written.
 pub(crate) fn check_inputs_survive<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let tables = [predictions::FILE_NAME, tiles::FILE_NAME, SPLITS_FILE];
+    let tables = [predictions::FILE_NAME, tiles::FILE_NAME, doubtful_labels::FILE_NAME, SPLITS_FILE];
     let tables = tables
         .iter()
         .map(|name| folder.join(name))

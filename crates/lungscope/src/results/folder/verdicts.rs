@@ -14,6 +14,7 @@ use super::journal;
 use crate::base::error::{Error, Result};
 use crate::base::files::{self, Lock};
 use crate::base::table::key;
+use crate::results::optional_columns::OptionalColumns;
 use crate::results::predictions::{CLASS_SEPARATOR, NOT_RULED_OUT};
 
 const JOURNAL: &str = "verdicts.jsonl";
@@ -123,6 +124,8 @@ impl Verdicts {
         header.extend(classes.iter().map(|class| format!("p_{class}")));
         let passes_over_a_class = cases.iter().any(|case| !case.answer.not_ruled_out.is_empty());
         header.extend(passes_over_a_class.then(|| NOT_RULED_OUT.into()));
+        let optional = OptionalColumns::of(cases.iter().map(|case| case.answer.optional_values()));
+        header.extend(optional.names().map(String::from));
         header.extend(readers.iter().map(|reader| format!("reader_{reader}")));
         let mut table = CsvWriter::new(out);
         table.row(header.iter().map(|name| Cell::Text(name)))?;
@@ -137,6 +140,7 @@ impl Verdicts {
             let mut cells = Vec::from([&case.name, &case.patient, label, prediction, call, &status].map(Cell::Text));
             cells.extend(classes.iter().map(|class| answer.probability(class).map_or(Cell::Text(""), Cell::Number)));
             cells.extend(passes_over_a_class.then_some(Cell::Text(&not_ruled_out)));
+            cells.extend(optional.cells(answer.optional_values()));
             cells.extend(readers.iter().map(|reader| Cell::Text(verdict_of(reader))));
             table.row(cells)?;
         }

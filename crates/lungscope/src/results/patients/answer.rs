@@ -67,6 +67,9 @@ impl Finding {
 
 /// The answer for each patient who is named, in the order of first mention.
 pub(crate) fn of_patients(findings: &[Finding], model: &Model) -> Vec<PatientAnswer> {
+    if !model.predicts_classes() {
+        return Vec::new();
+    }
     let named = findings.iter().enumerate().filter(|(_, finding)| !finding.patient.is_empty());
     let patients = named.into_group_map_by(|(_, finding)| patient_key(&finding.patient)).into_values();
     let answer = |cases: Vec<(usize, &Finding)>| PatientAnswer {

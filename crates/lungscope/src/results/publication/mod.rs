@@ -20,7 +20,7 @@ use lungscope_report::Methods;
 use crate::base::error::Result;
 use crate::base::files;
 
-const METHODS_FILE: &str = "methods.txt";
+pub(super) const METHODS_FILE: &str = "methods.txt";
 
 /// Writes the methods section as plain text. If there is none, that of any earlier results is removed.
 pub(crate) fn write_methods(folder: &Path, methods: &Methods) -> Result<()> {
