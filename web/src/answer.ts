@@ -1,29 +1,33 @@
 /** An answer, drawn as the reports draw it. */
 
-import type { Answer, TreeNode } from "./api.ts";
+import type { Answer, Growth, TreeNode } from "./api.ts";
 import { bar, type Child, h, section } from "./dom.ts";
-import { capital, chance, headline, isDeclined, STATUS } from "./words.ts";
+import { capital, chance, count, headline, isDeclined, rounded, STATUS, share } from "./words.ts";
 
 /** A call of so few letters fits one line of the room screen in its largest type. */
 const SHORT_CALL = 9;
 
+/** Whether it lacks a call after a part of the slide went unread, so that its probabilities understate a tumour. */
+const mayHideTumour = ({ status, call, examined = 1 }: Answer): boolean => examined < 1 && status !== null && !call;
+
 export function verdict(answer: Answer, ...more: Child[]): HTMLElement {
   const { status, explanation, examined = 1 } = answer;
-  const share = examined < 0.001 ? "Less than 0.1" : (100 * examined).toFixed(1);
+  const part = examined < 0.001 ? "Less than 0.1%" : share(examined);
+  const risk = mayHideTumour(answer) && ". A tumour in the rest cannot be ruled out.";
   return h(
     "section",
     `verdict ${status ?? "inadequate"}`,
     h("p", "status", status ? STATUS[status] : answer.prediction && "Prediction"),
     h("h1", headline(answer).length <= SHORT_CALL ? "short" : "", headline(answer)),
+    examined < 1 && h("p", "partial", bar(examined), h("b", "", `${part} of the slide was examined`, risk)),
     explanation && h("p", "explanation", capital(explanation)),
-    examined < 1 && h("p", "partial", bar(examined), h("b", "", `${share}% of the slide was examined`)),
     ...more,
   );
 }
 
-/** A declined case's figures get no bars and no emphasis, as they support no diagnosis. */
+/** Probabilities that support no diagnosis get no bars and no emphasis. */
 export function tree(answer: Answer): HTMLElement {
-  const stands = !isDeclined(answer);
+  const stands = !isDeclined(answer) && !mayHideTumour(answer);
   const item = (node: TreeNode): HTMLElement =>
     h(
       "li",
@@ -46,14 +50,35 @@ export function probabilities(answer: Answer): Child {
   return answer.tree.length > 0 && section("Probabilities", warning, tree(answer));
 }
 
-export function patterns({ patterns = {}, predominant, grade, grade_is_borderline }: Answer): Child {
+export function patterns({ patterns = {}, predominant, grade, grade_is_borderline, grade_notes = [] }: Growth): Child {
   if (!predominant) return null;
   const graded = grade ? `; IASLC grade ${grade}${grade_is_borderline ? " (borderline)" : ""}` : "";
-  const shares = Object.entries(patterns).filter(([, share]) => share >= 0.005);
-  const row = ([name, share]: [string, number]): HTMLElement => {
-    const figure = h("span", "chance", `${Math.round(100 * share)}%`);
-    return h("li", "", h("div", name === predominant ? "followed" : "", h("span", "name", name), bar(share), figure));
+  const shares = Object.entries(patterns).filter(([, part]) => part >= 0.005);
+  const row = ([name, part]: [string, number]): HTMLElement => {
+    const cells = [h("span", "name", name), bar(part), h("span", "chance", share(part))];
+    return h("li", "", h("div", name === predominant ? "followed" : "", ...cells));
   };
-  const summary = h("p", "", `Predominantly ${predominant}${graded}.`);
-  return section("Growth patterns, by share of the tumour", summary, h("ul", "tree", ...shares.map(row)));
+  return section(
+    "Growth patterns, by share of the tumour",
+    h("p", "", `Predominantly ${predominant}${graded}.`),
+    h("ul", "tree shares", ...shares.map(row)),
+    h("p", "note", grade_notes.join(" ")),
+  );
+}
+
+/** The tumour's area, and how many tiles were read closely. */
+export function tissue({ tumour, tiles = 0, tiles_read_closely }: Answer): Child {
+  const areas =
+    tumour?.tumour_mm2 != null && ` (${rounded(tumour.tumour_mm2)} of ${rounded(tumour.tissue_mm2 ?? 0)} mm²)`;
+  const lines = [
+    tumour && h("p", "", h("b", "", share(tumour.tumour_share)), " of the area looks malignant", areas, "."),
+    tumour && h("p", "note", "This is a share of area, not of cells."),
+    tiles_read_closely !== undefined &&
+      h(
+        "p",
+        "note",
+        `${count(tiles_read_closely)} of ${count(tiles)} tiles were read closely; the maps estimate the rest.`,
+      ),
+  ];
+  return lines.some(Boolean) && section("Tissue", ...lines);
 }

@@ -1,6 +1,6 @@
 /** The server's JSON, as docs/api.md describes it. */
 
-export type Status = "confident" | "uncertain" | "inadequate" | "out_of_scope";
+export type Status = "confident" | "uncertain" | "inadequate" | "out_of_scope" | "estimated";
 export type Point = [number, number];
 
 /** x, y and z in LPS millimetres. */
@@ -11,6 +11,21 @@ export interface Verdict {
   reader: string;
   label: string;
   agrees: boolean;
+  blind: boolean;
+}
+
+/** A predicted number, or for survival a log relative hazard. */
+export interface Estimate {
+  value: number;
+  interval?: Point;
+  risk_group?: "low" | "high";
+}
+
+export interface PatientAnswer {
+  cases: number;
+  cases_agree: boolean;
+  status: Status | null;
+  call: string | null;
 }
 
 export interface Line {
@@ -18,7 +33,7 @@ export interface Line {
   case: string;
   content: string | null;
   folder: string;
-  job: "held_out" | "test" | "diagnosis" | "unread";
+  job: "held_out" | "test" | "diagnosis" | "unread" | "failed";
   time: number | null;
   patient: string;
   label: string;
@@ -27,6 +42,11 @@ export interface Line {
   prediction: string | null;
   confidence: number | null;
   wrong: boolean | null;
+  label_probability: number | null;
+  estimate: Estimate | null;
+  patient_answer: PatientAnswer | null;
+  is_scan: boolean;
+  hidden: boolean;
   readers: Verdict[];
 }
 
@@ -34,6 +54,7 @@ export interface Listing {
   cases: Line[];
   synthetic: boolean;
   watching: boolean;
+  blind: boolean;
   problems: string[];
 }
 
@@ -45,7 +66,15 @@ export interface TreeNode {
   children: TreeNode[];
 }
 
-export interface Answer {
+export interface Growth {
+  patterns?: Record<string, number>;
+  predominant?: string | null;
+  grade?: number | null;
+  grade_is_borderline?: boolean;
+  grade_notes?: string[];
+}
+
+export interface Answer extends Growth {
   status: Status | null;
   call: string | null;
   prediction: string | null;
@@ -54,10 +83,11 @@ export interface Answer {
   notes: string[];
   tree: TreeNode[];
   examined?: number;
-  patterns?: Record<string, number>;
-  predominant?: string | null;
-  grade?: number | null;
-  grade_is_borderline?: boolean;
+  estimate?: Estimate;
+  tumour?: { tumour_share: number; tissue_mm2: number | null; tumour_mm2: number | null };
+  tiles?: number;
+  tiles_read_closely?: number;
+  caveat?: string;
   seed?: Seed;
 }
 
@@ -87,6 +117,7 @@ export interface Section {
   right: Vector;
   down: Vector;
   hu: number[];
+  mask: number[];
 }
 
 export interface Heat {
@@ -110,11 +141,15 @@ export interface Case extends Line {
   labels: string[];
   synthetic: boolean;
   has_report: boolean;
+  finds_patterns: boolean;
+  has_model: boolean;
+  series: { id: string; summary: string }[];
+  chosen_series: string | null;
   lacking: string[];
 }
 
 export interface Layer {
-  kind: "attention" | "classes" | "patterns" | "dropped" | "selected";
+  kind: "attention" | "classes" | "patterns" | "dropped" | "selected" | "estimates" | "quality";
   name: string;
   legend: { name: string; colour: [number, number, number] }[];
   entries: (number | null)[];
@@ -145,13 +180,27 @@ export interface Evidence {
   outlines: Outline[];
   has_features: boolean;
   seed?: Seed | null;
+  growth?: Growth;
   notes: string[];
+}
+
+export interface Waiting {
+  file: string;
+  stage: "arriving" | "queued" | "failed" | "repeated";
+  cause: string | null;
+  is_newer: boolean;
+}
+
+export interface Finished extends Omit<Line, "readers"> {
+  answer: Answer;
+  file: string | null;
+  is_late: boolean;
 }
 
 export interface Room {
   reading: { file: string; read: number; tiles: number; answer: Answer | null } | null;
-  waiting: { file: string; stage: "arriving" | "queued" | "failed"; cause: string | null; is_newer: boolean }[];
-  finished: (Omit<Line, "readers"> & { answer: Answer; file: string | null })[];
+  waiting: Waiting[];
+  finished: Finished[];
   trouble: string | null;
   synthetic: boolean;
 }
@@ -159,10 +208,20 @@ export interface Room {
 /** Relative, like every address, so that it lies beneath the token. */
 export const caseAddress = (key: string): string => `api/cases/${encodeURIComponent(key)}`;
 
+const READER = "lungscope reader";
+
+/** The name that verdicts are given under. It is remembered by the browser. */
+export const readerName = (): string => localStorage.getItem(READER) ?? "";
+export const rememberReader = (name: string): void => localStorage.setItem(READER, name);
+
+/** A blind server shows a reader only the answers of the cases that they have read. */
+export const asReader = (address: string): string =>
+  readerName() ? `${address}?${new URLSearchParams({ reader: readerName() })}` : address;
+
 /** Gets `address`, or posts `body` to it. A failure's message is fit to show. */
 export async function ask<T>(address: string, signal: AbortSignal | null, body?: object): Promise<T> {
   const sent = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(address, { signal, ...sent }).catch(() => {
+  const response = await fetch(asReader(address), { signal, ...sent }).catch(() => {
     throw new Error("lungscope does not answer. If it was started again, open the new address that it printed");
   });
   const content = await response.json();

@@ -31,7 +31,16 @@ export function bar(share: number): HTMLElement {
 
 export function select(label: string, options: [string, string][], value: string, change: (value: string) => void) {
   const choices = options.map(([value, text]) => h("option", { value }, text));
-  const element = h("select", { ariaLabel: label, value, onchange: () => change(element.value) }, ...choices);
+  const element = h("select", { ariaLabel: label, value }, ...choices);
+  let isByPointer = false;
+  element.onpointerdown = element.onkeydown = (event: Event) => {
+    isByPointer = event.type === "pointerdown";
+  };
+  element.onchange = () => {
+    // It keeps the focus while it is typed in, or the next letter would be taken for a shortcut.
+    if (isByPointer) element.blur();
+    change(element.value);
+  };
   return element;
 }
 
@@ -42,7 +51,7 @@ export function onKeys(signal: AbortSignal, actions: Record<string, () => void>)
     const takesArrows = event.key.startsWith("Arrow") && target.matches("input");
     const isTyping = target.matches("input[type=text], input[type=search], input[type=number], select");
     if (isTyping && event.key === "Escape") target.blur();
-    const action = actions[event.key];
+    const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
     if (!action || isTyping || takesArrows || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action();
@@ -66,3 +75,6 @@ export function paint(canvas: HTMLCanvasElement, draw: (context: CanvasRendering
   context?.reset();
   if (context) draw(context);
 }
+
+/** Shows the present view afresh. */
+export const reload = (): void => void dispatchEvent(new Event("hashchange"));

@@ -1,8 +1,10 @@
 /** What every view has around it. */
 
 import { type Child, h } from "./dom.ts";
+import { choiceQuery } from "./order.ts";
 
-export const caseLink = (key: string): string => `#case/${encodeURIComponent(key)}`;
+export const caseLink = (key: string): string => `#case/${encodeURIComponent(key)}${choiceQuery()}`;
+export const listLink = (): string => `#cases${choiceQuery()}`;
 
 export function header(synthetic: boolean, ...children: Child[]): HTMLElement {
   const title = "This shows how the tool works. It says nothing about real patients.";

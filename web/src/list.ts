@@ -2,13 +2,31 @@
 
 import { ask, type Line, type Listing } from "./api.ts";
 import { bar, type Child, fill, h, onKeys, select } from "./dom.ts";
-import { caseLink, cautions, header } from "./frame.ts";
-import { arrange, choice, FILTERS, matching, type SORTS } from "./order.ts";
-import { chance, count, isDeclined, STATUS } from "./words.ts";
+import { caseLink, cautions, header, listLink } from "./frame.ts";
+import {
+  arrange,
+  browsing,
+  type Choice,
+  choice,
+  FILTERS,
+  matching,
+  patientKey,
+  type SORTS,
+  statusText,
+} from "./order.ts";
+import { nameField } from "./reader.ts";
+import { chance, count, estimated, isDeclined, ofPatient } from "./words.ts";
 
 const ROWS_AT_ONCE = 500;
 const REFRESH_MS = 3000;
-const JOBS = { held_out: "held out in training", test: "test", diagnosis: "diagnoses", unread: "scans" };
+const BLIND = "A blind reading: each answer is hidden until you have given your verdict.";
+const JOBS = {
+  held_out: "held out in training",
+  test: "test",
+  diagnosis: "diagnoses",
+  unread: "diagnoses",
+  failed: "diagnoses",
+};
 
 type Column = Exclude<keyof typeof SORTS, "urgency">;
 const none = (): Child => h("span", "none", "–");
@@ -17,15 +35,16 @@ const CELLS: Record<Column, (line: Line) => Child[]> = {
   Case: (line) => [h("a", { href: caseLink(line.key) }, line.case)],
   Folder: (line) => [line.folder],
   Patient: (line) => [line.patient],
-  Status: ({ status, job }) => [
-    status && h("span", `key ${status}`, STATUS[status]),
-    job === "unread" && "Needs a seed",
+  Status: (line) => [
+    h("span", line.status ? `key ${line.status}` : line.job === "failed" ? "warning" : "", statusText(line)),
   ],
   Call: (line) => [line.call ? h("b", "", line.call) : none()],
+  Estimate: (line) => [line.estimate ? h("b", "", estimated(line.estimate)) : none()],
   Likeliest: (line) => [(!isDeclined(line) && line.prediction) || none()],
   Confidence: ({ confidence, ...line }) =>
     confidence === null || isDeclined(line) ? [none()] : [bar(confidence), h("span", "chance", chance(confidence))],
   Label: (line) => [line.label, line.wrong && h("span", "tag wrong", "likeliest wrong")],
+  Doubt: (line) => [line.label_probability === null ? none() : `label ${chance(line.label_probability)}`],
   Readers: (line) =>
     line.readers.map(({ reader, label, agrees }) =>
       h("span", agrees ? "tag" : "tag wrong", `${reader}: ${agrees ? "agrees" : label}`),
@@ -37,9 +56,13 @@ function columns(lines: Line[]): Column[] {
   const needed: Partial<Record<Column, boolean>> = {
     Folder: lines.some((line) => line.folder !== lines[0]?.folder),
     Patient: lines.some((line) => line.patient && line.patient !== line.case),
-    Status: lines.some((line) => line.status || line.job === "unread"),
-    Call: lines.some((line) => line.status),
+    Status: lines.some(statusText),
+    Call: lines.some((line) => line.status && line.prediction),
+    Estimate: lines.some((line) => line.estimate),
+    Likeliest: lines.some((line) => line.prediction),
+    Confidence: lines.some((line) => line.confidence !== null),
     Label: lines.some((line) => line.label),
+    Doubt: choice.filter === "Doubtful labels",
   };
   return (Object.keys(CELLS) as Column[]).filter((column) => needed[column] ?? true);
 }
@@ -63,10 +86,12 @@ function exports(lines: Line[]): Child[] {
 
 export function showList(first: Listing, signal: AbortSignal): void {
   let listing = first;
-  let limit = Math.max(ROWS_AT_ONCE, choice.listed.indexOf(choice.visited) + 1);
-  const [filters, results] = [h("div", "filters"), h("div", "")];
-  const choose = (change: Partial<typeof choice>): void => {
+  let limit = Math.max(ROWS_AT_ONCE, browsing.listed.indexOf(browsing.visited) + 1);
+  const filters = h("div", "filters");
+  const results = h("div", "");
+  const choose = (change: Partial<Choice>): void => {
     Object.assign(choice, change);
+    history.replaceState(null, "", listLink());
     draw();
   };
   const button = (text: string, isOn: boolean, onclick: () => void, ...more: Child[]): HTMLElement =>
@@ -84,47 +109,62 @@ export function showList(first: Listing, signal: AbortSignal): void {
     const chips = (Object.keys(FILTERS) as (keyof typeof FILTERS)[]).map((filter) => {
       const cases = among.filter(FILTERS[filter]).length;
       const isOn = filter === choice.filter;
-      return (cases > 0 || isOn) && button(filter, isOn, () => choose({ filter }), h("small", "", count(cases)));
+      const sort = filter === "Doubtful labels" ? "Doubt" : choice.sort === "Doubt" ? "urgency" : choice.sort;
+      const apply = (): void => choose({ filter, sort, descending: choice.descending && sort === choice.sort });
+      return (cases > 0 || isOn) && button(filter, isOn, apply, h("small", "", count(cases)));
     });
     const byUrgency = (): void => choose({ sort: "urgency", descending: false });
     fill(filters, ...chips, h("span", "gap"), button("Wrong and doubtful first", choice.sort === "urgency", byUrgency));
-    const row = (line: Line): HTMLElement => {
+    const row = (line: Line, place: number): Child[] => {
       const cells = shown.map((column) => h("td", column.toLowerCase(), ...CELLS[column](line)));
       const onclick = (event: MouseEvent): void => {
         if (!(event.target instanceof HTMLAnchorElement)) location.hash = caseLink(line.key);
       };
-      return h("tr", { className: line.key === choice.visited ? "visited" : "", onclick }, ...cells);
+      const before = lines[place - 1];
+      const isGrouped = line.patient_answer && ["urgency", "Patient"].includes(choice.sort);
+      const startsPatient = isGrouped && (!before || patientKey(before) !== patientKey(line));
+      const answer = line.patient_answer && `Patient ${line.patient}: ${ofPatient(line.patient_answer)}`;
+      const className = [line.key === browsing.visited && "visited", isGrouped && "grouped"].filter(Boolean).join(" ");
+      return [
+        startsPatient && h("tr", "patient-answer", h("th", { colSpan: shown.length }, answer)),
+        h("tr", { className, onclick }, ...cells),
+      ];
     };
     const more = (): void => {
       limit += ROWS_AT_ONCE;
       draw();
     };
-    const body = h("tbody", "", ...lines.slice(0, limit).map(row));
+    const body = h("tbody", "", ...lines.slice(0, limit).flatMap(row));
     fill(
       results,
       cautions("Some results cannot be read", listing.problems),
+      ...(listing.blind ? [h("p", "note", BLIND)] : exports(listing.cases)),
       h("div", "wide", h("table", "cases", h("thead", "", h("tr", "", ...shown.map(heading))), body)),
       lines.length === 0 && h("p", "empty", listing.cases.length ? "No case matches." : "There are no cases yet."),
       lines.length > limit && h("p", "", button(`Show more of the other ${count(lines.length - limit)}`, false, more)),
-      ...exports(listing.cases),
     );
     if (focused) document.getElementsByName(focused)[0]?.focus();
   }
 
   const oninput = (): void => choose({ words: search.value });
-  const search = h("input", { type: "search", ariaLabel: "Search", placeholder: "Case, patient or class", oninput });
+  const search = h("input", { type: "search", ariaLabel: "Search", placeholder: "Case, class or status", oninput });
   search.value = choice.words;
   // No folder's name is a slash.
   const folders = [...new Map(listing.cases.map(({ folder, job }) => [folder, `${folder || "."} (${JOBS[job]})`]))];
   const chooseFolder = (folder: string): void => choose({ folder: folder === "/" ? null : folder });
   const folder =
     folders.length > 1 && select("Folder", [["/", "All folders"], ...folders], choice.folder ?? "/", chooseFolder);
+  const changeReader = (): void => {
+    draw();
+    if (listing.blind) refresh();
+  };
+
   document.title = "Cases · lungscope";
   document.body.className = "list";
   fill(
     document.body,
     header(listing.synthetic, listing.watching && h("a", { href: "#room" }, "Room screen")),
-    h("main", "", h("div", "title", h("h1", "", "Cases"), folder, search), filters, results),
+    h("main", "", h("div", "title", h("h1", "", "Cases"), folder, nameField(changeReader), search), filters, results),
   );
   draw();
   results.querySelector<HTMLElement>(".visited a")?.focus();
@@ -134,13 +174,13 @@ export function showList(first: Listing, signal: AbortSignal): void {
     links[links.indexOf(document.activeElement as HTMLElement) + by]?.focus();
   };
   onKeys(signal, { "/": () => search.focus(), ArrowDown: step(1), ArrowUp: step(-1) });
-  if (!listing.watching) return;
-  const refresh = async (): Promise<void> => {
+  async function refresh(): Promise<void> {
     const fresh = await ask<Listing>("api/cases", signal).catch(() => listing);
     if (JSON.stringify(fresh) === JSON.stringify(listing)) return;
     listing = fresh;
     draw();
-  };
+  }
+  if (!listing.watching) return;
   const timer = setInterval(refresh, REFRESH_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
 }

@@ -6,15 +6,18 @@ import { showCase } from "./case.ts";
 import { fill, h } from "./dom.ts";
 import { cautions, header } from "./frame.ts";
 import { showList } from "./list.ts";
+import { readChoice } from "./order.ts";
 import { showRoom } from "./room.ts";
 import { capital, sentence } from "./words.ts";
 
 let view = new AbortController();
 
 async function show(signal: AbortSignal): Promise<void> {
-  const key = location.hash.match(/^#case\/(.+)/)?.[1];
+  const [place = "", query = ""] = location.hash.split("?");
+  readChoice(query);
+  const key = place.match(/^#case\/(.+)/)?.[1];
   if (key) return showCase(decodeURIComponent(key), signal);
-  if (location.hash === "#room") return showRoom(signal);
+  if (place === "#room") return showRoom(signal);
   const listing = await ask<Listing>("api/cases", signal);
   if (listing.watching && !location.hash) location.replace("#room");
   else showList(listing, signal);

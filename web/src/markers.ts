@@ -10,13 +10,20 @@ const SLOW_MS = 600;
 const recorded = ({ value }: Marker): string =>
   typeof value === "number" ? String(Number(value.toPrecision(6))) : (value ?? "");
 
+/** "2.0" and "2,0" are still the recorded 2. */
+const isRecorded = (marker: Marker, typed: string): boolean =>
+  typed.trim() === recorded(marker) ||
+  (typeof marker.value === "number" &&
+    /^\s*\d+(\.\d*|,\d{0,2})?\s*$/.test(typed) &&
+    Number(typed.replace(",", ".")) === Number(recorded(marker)));
+
 /** `show` gets each new answer, or null when the recorded one is to stand. */
 export function markers(
-  own: Case,
+  shown: Case,
   signal: AbortSignal,
   show: (answer: Answer | null, refusal?: string) => void,
 ): HTMLElement {
-  const address = `${caseAddress(own.key)}/answer`;
+  const address = `${caseAddress(shown.key)}/answer`;
   const message = h("p", { className: "note", role: "status" });
   let asking = new AbortController();
 
@@ -24,7 +31,7 @@ export function markers(
     asking.abort();
     asking = new AbortController();
     const current = AbortSignal.any([signal, asking.signal]);
-    const edited = fields.filter(({ marker, field }) => field.value.trim() !== recorded(marker));
+    const edited = fields.filter(({ marker, field }) => !isRecorded(marker, field.value));
     for (const one of fields) one.field.classList.toggle("edited", edited.includes(one));
     reset.hidden = edited.length === 0;
     fill(message);
@@ -37,9 +44,11 @@ export function markers(
     fill(message, typeof answer === "string" && h("span", "warning", answer));
     if (typeof answer === "string") show(null, "This is the recorded answer. The edited markers were not used.");
     else show(answer);
+    // The answer above has changed its height.
+    for (const element of [message, document.activeElement]) element?.scrollIntoView({ block: "nearest" });
   }
 
-  const fields = own.markers.map((marker) => {
+  const fields = shown.markers.map((marker) => {
     const options = ["", ...marker.categories].map((value): [string, string] => [value, value || "missing"]);
     const field = marker.categories.length
       ? select(marker.name, options, recorded(marker), update)
@@ -50,6 +59,7 @@ export function markers(
           placeholder: "missing",
           oninput: update,
         });
+    field.disabled = shown.hidden;
     field.value = recorded(marker);
     return { marker, field };
   });

@@ -50,6 +50,7 @@ export class Shading {
     const { side, corners } = this.map;
     const tile = corners.findIndex(([left, top]) => x >= left && x < left + side && y >= top && y < top + side);
     const share = this.layer.values?.[tile];
+    if (share !== undefined && this.layer.kind === "estimates") return `estimate ${share.toPrecision(3)}`;
     if (share !== undefined) return `${(100 * share).toPrecision(2)}% of the attention`;
     return this.layer.legend[this.layer.entries[tile] ?? -1]?.name;
   }

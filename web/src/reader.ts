@@ -1,75 +1,88 @@
-/** A reader's agreement with a case's answer, or their correction. */
+/** A reader's verdict on a case: their agreement, their correction, or their blind reading. */
 
-import { ask, type Case, caseAddress, type Verdict } from "./api.ts";
-import { fill, h, onKeys, select } from "./dom.ts";
-import { isDeclined, sentence } from "./words.ts";
+import { ask, type Case, caseAddress, readerName, rememberReader, type Verdict } from "./api.ts";
+import { fill, h, onKeys, reload, select } from "./dom.ts";
+import { isDeclined, plainName, sentence } from "./words.ts";
 
-const REMEMBERED = "lungscope reader";
-const plain = (name: string): string => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
-
-export function reader(own: Case, signal: AbortSignal, isEdited: () => boolean): HTMLElement {
-  let verdicts = own.readers;
-  const agreed = isDeclined(own) ? null : (own.call ?? own.prediction);
-  const [message, given] = [h("p", { className: "note", role: "status" }), h("ul", "verdicts")];
-  const oninput = (): void => {
-    localStorage.setItem(REMEMBERED, name.value);
-    draw();
+/** `changed` is called when the name is complete, since a part of it may be another reader's. */
+export function nameField(changed: () => void): HTMLInputElement {
+  const field = h("input", { type: "text", ariaLabel: "Your name", placeholder: "Your name", maxLength: 60 });
+  field.value = readerName();
+  field.onchange = () => {
+    rememberReader(field.value);
+    changed();
   };
-  const name = h("input", { type: "text", ariaLabel: "Your name", placeholder: "Your name", maxLength: 60, oninput });
-  name.value = localStorage.getItem(REMEMBERED) ?? "";
+  return field;
+}
+
+export function reader(shown: Case, signal: AbortSignal, isEdited: () => boolean): HTMLElement {
+  let verdicts = shown.readers;
+  // Without a call there is nothing to agree with, except in a table that has only predictions.
+  const agreed = isDeclined(shown) ? null : shown.status ? shown.call : shown.prediction;
+  const message = h("p", { className: "note", role: "status" });
+  const given = h("ul", "verdicts");
+  const name = nameField(draw);
+  const warn = (text: string): void => fill(message, h("span", "warning", text));
 
   async function record(label: string | null): Promise<void> {
-    if (!plain(name.value)) {
-      fill(message, h("span", "warning", "Type your name first."));
-      name.focus();
-      return draw();
+    if (!plainName(name.value)) {
+      warn("Type your name first.");
+      return name.focus();
     }
+    rememberReader(name.value);
     fill(message, "Saving…");
+    save.disabled = true;
     try {
       // Not tied to the view, so that moving on at once loses nothing.
-      const body = { reader: name.value, label, content: own.content };
-      verdicts = (await ask<{ readers: Verdict[] }>(`${caseAddress(own.key)}/verdict`, null, body)).readers;
+      const body = { reader: name.value, label, content: shown.content };
+      verdicts = (await ask<{ readers: Verdict[] }>(`${caseAddress(shown.key)}/verdict`, null, body)).readers;
       fill(message, label ? "Saved." : "Taken back.");
+      if (shown.hidden && !signal.aborted) reload();
     } catch (error) {
-      fill(message, h("span", "warning", `Not saved: ${sentence(error)}`));
-      if (signal.aborted) alert(`Your verdict on ${own.case} was not saved: ${sentence(error)}`);
+      warn(`Not saved: ${sentence(error)}`);
+      if (signal.aborted) alert(`Your verdict on ${shown.case} was not saved: ${sentence(error)}`);
     }
     draw();
   }
 
   const assent = (): void => {
-    if (isEdited()) fill(message, h("span", "warning", "Go back to the recorded answer to agree with it."));
+    if (isEdited()) warn("Go back to the recorded answer to agree with it.");
     else record(agreed);
   };
   const agree = h("button", { title: "Key: A", onclick: assent }, `Agree: ${agreed}`);
-  const others = own.labels.filter((label) => label !== agreed).map((label): [string, string] => [label, label]);
-  const correct = select("Correct to", [["", agreed ? "Correct to…" : "I call it…"], ...others], "", (label) => {
-    correct.blur();
-    if (label) record(label);
+  const others = shown.labels.filter((label) => label !== agreed).map((label): [string, string] => [label, label]);
+  const choices = select("Correct to", [["", agreed ? "Correct to…" : "I call it…"], ...others], "", (label) => {
+    save.disabled = !label;
+    fill(message, label && h("span", "warning", `Press Save to record ${label}.`));
   });
+  const save = h("button", { onclick: () => record(choices.value) }, "Save");
 
   function draw(): void {
-    const mine = verdicts.find((verdict) => plain(verdict.reader) === plain(name.value));
+    const mine = verdicts.find((verdict) => plainName(verdict.reader) === plainName(name.value));
     agree.ariaPressed = String(mine?.label === agreed);
-    correct.value = mine && mine.label !== agreed ? mine.label : "";
+    const saved = mine && mine.label !== agreed ? mine.label : "";
+    if (mine || save.disabled) choices.value = saved;
+    save.disabled = choices.value === saved;
     const item = (verdict: Verdict): HTMLElement =>
       h(
         "li",
         "",
         h("span", "", `${verdict.reader}: `, h("b", "", verdict.label)),
+        verdict.blind && h("span", "tag", "blind"),
         verdict.agrees ? h("span", "tag", "agrees") : h("span", "tag wrong", "differs"),
-        verdict === mine && h("button", { className: "quiet", onclick: () => record(null) }, "Take back"),
+        verdict === mine &&
+          !verdict.blind &&
+          h("button", { className: "quiet", onclick: () => record(null) }, "Take back"),
       );
     fill(given, ...verdicts.map(item));
   }
-
   draw();
   if (agreed) onKeys(signal, { a: assent });
   return h(
     "section",
     "reader",
     h("div", "", h("h2", "", "Your verdict"), name),
-    h("div", "", agreed && agree, correct),
+    h("div", "choices", agreed && agree, choices, save),
     given,
     message,
   );

@@ -1,16 +1,17 @@
 /** The room screen: one slide's answer, large, and never mistakable for another's. */
 
 import { tree, verdict } from "./answer.ts";
-import { type Answer, ask, type Room, type TreeNode } from "./api.ts";
+import { type Answer, ask, type Finished, type Room, type TreeNode, type Waiting } from "./api.ts";
 import { bar, type Child, fill, h } from "./dom.ts";
 import { caseLink, header } from "./frame.ts";
+import { AnswerQueue } from "./hold.ts";
 import { ago, capital, count, headline, isDeclined, STATUS, sentence } from "./words.ts";
 
 const POLL_MS = 400;
 /** A server that is silent for this long is taken for gone. */
 const SILENCE_MS = 8000;
 
-type Finished = Room["finished"][number];
+const SMALLEST_TYPE = 0.5;
 const age = (line: Finished): number => (Date.now() - (line.time ?? 0)) / 1000;
 
 function notice(tone: string, status: string, title: string, ...more: Child[]): HTMLElement {
@@ -40,31 +41,48 @@ function finished(line: Finished): Child[] {
   return [
     who(line.file ?? line.case, ago(age(line))),
     verdict(answer, ...notes),
-    !isDeclined(answer) && outline(answer),
+    !isDeclined(answer) && answer.tree.length > 0 && outline(answer),
   ];
 }
 
-/** Whatever happened last leads, so that the last patient's answer never stands for a slide that has none yet. */
-function lead(room: Room): { parts: Child[]; subject?: object } {
-  if (room.reading) return { parts: reading(room.reading) };
-  const [last, newest] = [room.finished[0], room.waiting.at(-1)];
-  if (newest && (!last || newest.is_newer)) {
-    const failed =
-      newest.cause &&
-      notice("failed", "No result", "This slide cannot be read", h("p", "explanation", sentence(newest.cause)));
-    return {
-      parts: [who(newest.file), failed || notice("pending", "Receiving", "The slide is arriving…")],
-      subject: newest,
-    };
-  }
-  if (last) return { parts: finished(last), subject: last };
+function unanswered({ stage, cause }: Waiting): HTMLElement {
+  if (!cause) return notice("pending", "Receiving", "The slide is arriving…");
+  const title = stage === "repeated" ? "This slide was sent before" : "This slide cannot be read";
+  return notice("failed", "No result", title, h("p", "explanation", sentence(cause)));
+}
+
+/**
+ * A new answer is `held` for a while. Otherwise whatever arrived last leads, so that the last patient's answer never
+ * stands for a slide that has none yet. `subject` is its key or its file.
+ */
+function lead(room: Room, held: Finished | undefined): { parts: Child[]; subject?: string } {
+  if (held) return { parts: finished(held), subject: held.key };
+  if (room.reading) return { parts: reading(room.reading), subject: room.reading.file };
+  const last = room.finished.find((line) => !line.is_late);
+  const newest = room.waiting.at(-1);
+  if (newest && (!last || newest.is_newer))
+    return { parts: [who(newest.file), unanswered(newest)], subject: newest.file };
+  if (last) return { parts: finished(last), subject: last.key };
   return { parts: [notice("pending", "Ready", "Waiting for a slide")] };
 }
 
-function draw(room: Room): Child[] {
-  const { parts, subject } = lead(room);
-  const waiting = room.waiting.filter((one) => one !== subject).reverse();
+/** Nobody scrolls a screen on the wall, so the type shrinks until every caution is on it. */
+function fitType(): void {
+  const main = document.querySelector("main");
+  if (!main) return;
+  for (let size = 1; size >= SMALLEST_TYPE; size -= 0.05) {
+    main.style.fontSize = `${size}em`;
+    if (main.scrollHeight <= main.clientHeight) return;
+  }
+}
+
+function draw(room: Room, held: Finished | undefined): Child[] {
+  const { parts, subject } = lead(room, held);
+  const waiting = room.waiting.filter(({ file }) => file !== subject).reverse();
   const cards = [
+    room.reading &&
+      room.reading.file !== subject &&
+      h("div", "card pending", h("span", "", room.reading.file), h("b", "", "Reading")),
     ...waiting
       .slice(0, 3)
       .map(({ file, stage, cause }) =>
@@ -78,9 +96,11 @@ function draw(room: Room): Child[] {
     waiting.length > 3 &&
       h("div", "card pending", h("span", "", "and"), h("b", "", `${count(waiting.length - 3)} more`)),
     ...room.finished.map((line) => {
-      const call = line.call ? headline(line) : line.status && STATUS[line.status];
+      const call = line.call || line.estimate ? headline(line) : line.status && STATUS[line.status];
       const text =
-        line === subject ? "Open the slide" : `${call}${line.call && line.status !== "confident" ? ", uncertain" : ""}`;
+        line.key === subject
+          ? "Open the slide"
+          : `${call}${line.call && line.status !== "confident" ? ", uncertain" : ""}`;
       return h(
         "a",
         { className: `card ${line.status}`, href: caseLink(line.key) },
@@ -105,7 +125,9 @@ function draw(room: Room): Child[] {
 export async function showRoom(signal: AbortSignal): Promise<void> {
   document.title = "Room · lungscope";
   document.body.className = "room";
-  let drawn: HTMLElement | undefined;
+  let drawn: Node | undefined;
+  const queue = new AnswerQueue();
+  addEventListener("resize", fitType, { signal });
   while (!signal.aborted) {
     const room = await ask<Room>("api/room", AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS)])).catch(
       sentence,
@@ -116,10 +138,15 @@ export async function showRoom(signal: AbortSignal): Promise<void> {
       header(false),
       h("main", "", notice("failed", "No contact", "This screen is not live", h("p", "explanation", cause))),
     ];
-    const fresh = h("div", "screen", ...(typeof room === "string" ? lost(room) : draw(room)));
+    const fresh = h(
+      "div",
+      "screen",
+      ...(typeof room === "string" ? lost(room) : draw(room, queue.current(room.finished))),
+    );
     if (!drawn?.isEqualNode(fresh)) {
-      drawn = fresh;
+      drawn = fresh.cloneNode(true);
       fill(document.body, fresh);
+      fitType();
     }
     await new Promise((resume) => setTimeout(resume, POLL_MS));
   }

@@ -10,7 +10,7 @@ import {
   type ScanExtent,
   type Seed,
 } from "./api.ts";
-import { type Child, fill, h, onKeys, select } from "./dom.ts";
+import { type Child, fill, h, onKeys, reload, select } from "./dom.ts";
 import { caseLink } from "./frame.ts";
 import { heatLegend, PLANES, type Plane } from "./section.ts";
 import { Slices } from "./slices.ts";
@@ -36,13 +36,12 @@ function controls(slices: Slices, heatControls: HTMLElement, signal: AbortSignal
   };
   const useWindow = (name: string): void => {
     const [width, level] = WINDOWS[name] ?? [look.width, look.level];
-    preset.blur();
+
     change({ width, level });
   };
   const usePlane = (plane: string): void => {
-    planes.blur();
     planes.value = plane;
-    slices.goToSeed(plane as Plane);
+    slices.turnTo(plane as Plane);
   };
   const pairs = (names: object): [string, string][] => Object.keys(names).map((name) => [name, capital(name)]);
   const planes = select("Plane", pairs(PLANES), slices.plane, usePlane);
@@ -72,19 +71,21 @@ function controls(slices: Slices, heatControls: HTMLElement, signal: AbortSignal
   return h("div", "controls", planes, preset, ...fields, h("span", "gap"), heatControls);
 }
 
-/** Fills `place` with the scan. `show` gets the answer at each new seed, or null when the recorded one is to stand. */
+/** Fills `place` with the scan. `panel` is shown the answer at each new seed, or null when the recorded one is to stand. */
 export async function showScan(
   place: HTMLElement,
-  own: Case,
+  shown: Case,
   scan: ScanExtent,
   signal: AbortSignal,
-  show: (answer: Answer | null) => void,
+  panel: { show(answer: Answer | null): void; markStale(): void },
 ): Promise<Evidence> {
-  const address = caseAddress(own.key);
+  const address = caseAddress(shown.key);
   const slices = new Slices(address, scan, look, signal);
   const [heatControls, legend, actions] = [h("span", "group"), h("div", "legend"), h("div", "seed")];
   let recorded: Seed | null = scan.seed && { point: scan.seed, side_mm: 0, grad_cam: [] };
   let asking = new AbortController();
+
+  const takesSeed = !shown.hidden && (shown.job !== "unread" || shown.has_model);
   const warning = (cause: string): Child => h("span", "warning", cause);
   const working = (text: string): Child => h("span", "note working", text);
 
@@ -95,13 +96,13 @@ export async function showScan(
     const text = seed && `Seed at ${seed.point.map((mm) => mm.toFixed(1)).join(", ")} mm (LPS)${hu}. `;
     const back = (): void => {
       asking.abort();
-      show(null);
+      panel.show(null);
       use(recorded, null);
       slices.goToSeed();
     };
     fill(
       actions,
-      h("span", "gap", text, message || h("span", "note", "Click the lesion to place the seed.")),
+      h("span", "gap", text, message || (takesSeed && h("span", "note", "Click the lesion to place the seed."))),
       recorded && seed !== recorded && h("button", { onclick: back }, "Back to the recorded seed"),
       canSave && h("button", { onclick: save }, "Save as a diagnosis"),
     );
@@ -117,24 +118,26 @@ export async function showScan(
     if (signal.aborted) return;
     if (typeof saved === "string") use(slices.seed, warning(saved), true);
     // A scan's first diagnosis takes over its key.
-    else if (saved.key === own.key) dispatchEvent(new Event("hashchange"));
+    else if (saved.key === shown.key) reload();
     else location.hash = caseLink(saved.key);
   }
 
   slices.onClick = async (point) => {
+    if (!takesSeed) return;
+    panel.markStale();
     asking.abort();
     asking = new AbortController();
     const current = AbortSignal.any([signal, asking.signal]);
     use({ point, side_mm: slices.seed?.side_mm ?? 0, grad_cam: [] }, working("Reading…"));
     const answer = await ask<Answer>(`${address}/answer`, current, { seed: point }).catch(sentence);
     if (current.aborted) return;
-    show(typeof answer === "string" ? null : answer);
+    panel.show(typeof answer === "string" ? null : answer);
     if (typeof answer === "string") use(recorded, warning(answer));
     else
       use(
         answer.seed ?? null,
         null,
-        answer.status !== "inadequate" && (own.job === "diagnosis" || own.job === "unread"),
+        answer.status !== "inadequate" && (shown.job === "diagnosis" || shown.job === "unread"),
       );
   };
   fill(place, controls(slices, heatControls, signal), ...slices.elements, legend, actions);

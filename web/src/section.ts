@@ -24,6 +24,7 @@ const RAMP = [
   [255, 240, 60],
 ];
 const HEAT_SIDE = 128;
+const MASK = "#4dff88";
 const MARK = "#ffbe28";
 
 const place = ({ x, y, z }: Vector): Place => [x, y, z];
@@ -112,5 +113,21 @@ export function drawSeed(
   if (!isThrough) return;
   context.beginPath();
   context.arc(...pixelOf(section, seed.point), 5 * unit, 0, 2 * Math.PI);
+  context.stroke();
+}
+
+/** The edges between pixels inside the mask and pixels outside it. */
+export function drawMask(context: CanvasRenderingContext2D, { mask, width }: Section, unit: number): void {
+  const inside = new Set(mask);
+  context.beginPath();
+  for (const pixel of mask) {
+    const x = pixel % width;
+    const y = Math.floor(pixel / width);
+    if (!inside.has(pixel - 1)) context.rect(x, y, 0, 1);
+    if (!inside.has(pixel + 1)) context.rect(x + 1, y, 0, 1);
+    if (!inside.has(pixel - width)) context.rect(x, y, 1, 0);
+    if (!inside.has(pixel + width)) context.rect(x, y + 1, 1, 0);
+  }
+  Object.assign(context, { strokeStyle: MASK, lineWidth: 1.5 * unit });
   context.stroke();
 }

@@ -5,6 +5,7 @@ import {
   type Case,
   caseAddress,
   type Evidence,
+  type Layer,
   type Outline,
   type Point,
   type SlideSize,
@@ -17,27 +18,41 @@ import { Stage } from "./stage.ts";
 import { capital, count, sentence } from "./words.ts";
 
 const OUTLINE_COLOURS = ["#7dff9b", "#ffe14d", "#6fd3ff", "#ff9bd2", "#ffffff"];
+const FINDING = "Finding the dropped tiles…";
 const ATTENTION_NOTE = "Ranked within this case, and no map of tumour: even a benign case has a top tenth.";
 
-/** Kept from case to case. */
-const settings = { opacity: 0.4, isShaded: true, hasOutlines: true };
+/** Kept from case to case. Classes are more opaque, or the tissue would turn their colours from the legend's. */
+const opacities = { ranked: 0.4, classes: 0.8 };
+const settings = { isShaded: true, hasOutlines: true };
 
 const outlineName = ({ annotator, name }: Outline): string => [annotator, name ?? "unnamed"].filter(Boolean).join(": ");
 const swatch = (shape: "area" | "line", colour: string, ...text: Child[]): HTMLElement =>
   h("span", "swatch", h("i", { className: shape, style: `background:${colour}` }), ...text);
 
+const isRanked = ({ kind }: Layer): boolean => kind === "attention" || kind === "estimates";
+
 function legend({ layer, groups }: Shading): Child[] {
-  if (layer.kind === "attention") {
+  if (isRanked(layer)) {
+    const isAttention = layer.kind === "attention";
     const steps = layer.legend.map(({ colour }) => h("i", { style: `background:${css(colour)}` }));
     return [
-      h("span", "swatch", "Least", h("span", "ramp", ...steps), "most attention"),
-      h("small", "", ATTENTION_NOTE),
+      h(
+        "span",
+        "swatch",
+        isAttention ? "Least" : "Lowest",
+        h("span", "ramp", ...steps),
+        isAttention ? "most attention" : "highest estimate",
+      ),
+      h("small", "", isAttention ? ATTENTION_NOTE : "What each tile would get by itself, ranked within this case."),
     ];
   }
   if (layer.legend.length === 0) return [h("span", "swatch", "No tile was dropped but glass.")];
   return layer.legend.map(({ name, colour }, entry) => {
     const tiles = groups[entry]?.length ?? 0;
-    return tiles > 0 && swatch("area", css(colour), name, h("small", "", count(tiles)));
+    return (
+      tiles > 0 &&
+      swatch("area", css(colour), name, h("small", "", `${count(tiles)} ${tiles === 1 ? "tile" : "tiles"}`))
+    );
   });
 }
 
@@ -49,12 +64,12 @@ function extent(maps: TileMap[]): SlideSize {
 }
 
 /** Fills `place`, first with the slide and then with its evidence, which it also gives. */
-export async function showSlide(place: HTMLElement, own: Case, signal: AbortSignal): Promise<Evidence> {
-  const address = caseAddress(own.key);
+export async function showSlide(place: HTMLElement, shownCase: Case, signal: AbortSignal): Promise<Evidence> {
+  const address = caseAddress(shownCase.key);
   const [controls, view, key, strip] = [h("div", "controls"), h("div", "view"), h("div", "legend"), h("div", "strip")];
   fill(controls, h("span", "note working", "Working out the evidence…"));
   fill(place, controls, view, key, strip);
-  const pictured = own.slide && new Stage(view, own.slide, `${address}/slide.dzi`, signal);
+  const pictured = shownCase.slide && new Stage(view, shownCase.slide, `${address}/slide.dzi`, signal);
   const evidence = await ask<Evidence>(`${address}/evidence`, signal).catch(
     (error): Evidence => ({ maps: [], telling: [], outlines: [], has_features: false, notes: [sentence(error)] }),
   );
@@ -75,12 +90,23 @@ export async function showSlide(place: HTMLElement, own: Case, signal: AbortSign
   };
 
   // Dropped tiles take a survey of the slide, so they are fetched only when asked for.
-  const droppedPlace = own.slide && own.lacking.length === 0 ? shadings.length : -1;
+  const droppedPlace =
+    shownCase.slide && shownCase.lacking.length === 0 && shownCase.job !== "unread" && !shownCase.hidden
+      ? shadings.length
+      : -1;
   const names = shadings.map(({ layer }) => (layer.kind === "attention" ? `Attention: ${layer.name}` : layer.name));
   if (droppedPlace >= 0) names.push("Dropped tiles");
   let chosen = shadings.length > 0 ? 0 : -1;
   let message = "";
   const shown = (): Shading | undefined => (settings.isShaded ? shadings[chosen] : undefined);
+  const opacityKind = (): keyof typeof opacities => {
+    const layer = shadings[chosen]?.layer;
+    return layer && isRanked(layer) ? "ranked" : "classes";
+  };
+  const setOpacity = (value: number): void => {
+    opacities[opacityKind()] = Math.min(1, Math.max(0, value));
+    change({});
+  };
   const telling = (): Telling | undefined => {
     const layer = shadings[chosen]?.layer;
     return evidence.telling.find(({ name }) => layer?.kind !== "attention" || name === layer.name);
@@ -97,7 +123,7 @@ export async function showSlide(place: HTMLElement, own: Case, signal: AbortSign
     Object.assign(settings, changed);
     for (const setting of ["isShaded", "hasOutlines"] as const) boxes[setting].checked = settings[setting];
     layers.value = String(chosen);
-    opacity.value = stage.shades.style.opacity = String(settings.opacity);
+    opacity.value = stage.shades.style.opacity = String(opacities[opacityKind()]);
     const outlines = outlineNames.map(
       (name) => settings.hasOutlines && swatch("line", colourOf(name), `${name} outline`),
     );
@@ -108,23 +134,22 @@ export async function showSlide(place: HTMLElement, own: Case, signal: AbortSign
 
   async function choose(place: number): Promise<void> {
     chosen = place;
-    const isToFetch = place === droppedPlace && !message;
-    if (isToFetch) message = "Finding the dropped tiles…";
+    const isToFetch = place === droppedPlace && !shadings[place] && message !== FINDING;
+    if (isToFetch) message = FINDING;
     drawStrip();
     change({ isShaded: true });
     if (!isToFetch) return;
     const map = await ask<TileMap>(`${address}/dropped`, signal).catch(sentence);
-    if (typeof map === "string") message = map;
-    else shadings.push(...map.layers.map((layer) => new Shading(map, layer)));
+    message = typeof map === "string" ? map : "";
+    if (typeof map !== "string") shadings.push(...map.layers.map((layer) => new Shading(map, layer)));
     if (!signal.aborted) change({});
   }
 
   const options = names.map((name, place): [string, string] => [String(place), name]);
-  const layers = select("Layer", chosen < 0 ? [["-1", "None"], ...options] : options, "", (place) => {
-    layers.blur();
-    choose(Number(place));
-  });
-  const oninput = (): void => change({ opacity: opacity.valueAsNumber });
+  const layers = select("Layer", chosen < 0 ? [["-1", "None"], ...options] : options, "", (place) =>
+    choose(Number(place)),
+  );
+  const oninput = (): void => setOpacity(opacity.valueAsNumber);
   const opacity = h("input", { type: "range", min: "0", max: "1", step: "0.05", oninput });
   const box = (setting: "isShaded" | "hasOutlines"): HTMLInputElement =>
     h("input", { type: "checkbox", onchange: () => change({ [setting]: !settings[setting] }) });
@@ -148,7 +173,7 @@ export async function showSlide(place: HTMLElement, own: Case, signal: AbortSign
       return h(
         "button",
         { title: `${caption} (key ${at + 1})`, onclick },
-        own.slide && h("img", { src, alt: "" }),
+        shownCase.slide && h("img", { src, alt: "" }),
         text,
       );
     };
@@ -161,7 +186,7 @@ export async function showSlide(place: HTMLElement, own: Case, signal: AbortSign
     );
   }
 
-  const fade = (by: number) => (): void => change({ opacity: Math.min(1, Math.max(0, settings.opacity + by)) });
+  const fade = (by: number) => (): void => setOpacity(opacities[opacityKind()] + by);
   const jumps = [1, 2, 3, 4, 5, 6].map((number) => [
     number,
     () => strip.querySelectorAll("button")[number - 1]?.click(),

@@ -32,10 +32,15 @@ test("the list puts the wrong and the doubtful first, and sorts and filters", as
   await page.keyboard.type("CASE");
   assert.deepEqual(await column(page, "case"), ["case10", "case9"]);
 
+  await page.reload();
+  await says(page.locator("tbody"), /case10/);
+  assert.deepEqual(await column(page, "case"), ["case10", "case9"]);
   for (const key of ["Escape", "ArrowDown", "Enter"]) await page.keyboard.press(key);
   await says(page.locator("body"), /1 of 2[\s\S]*no picture[\s\S]*Case case10/);
   await page.keyboard.press("n");
   await says(page.locator(".who"), /case9/);
+  assert.equal(await page.getByText("Agree:").count(), 0);
+  await says(page.locator(".who"), /Cohort’s report/);
   await page.keyboard.press("Escape");
   await says(page.locator("tr.visited"), /case9/);
 });
@@ -44,19 +49,31 @@ test("readers' verdicts reach the table that score reads", async (t) => {
   const page = await open(t, await demo());
   await says(page.locator("button[name=All]"), /169/);
   await page.getByLabel("Folder").selectOption("evaluation");
+  await page.locator("th").getByText("Confidence").click({ clickCount: 2 });
   await page.locator("tbody tr").first().click();
-  await page.getByText("Agree:").click();
+  await page.getByRole("button", { name: "Agree:" }).click();
   await says(page.locator(".reader"), /Type your name first/);
   await page.getByLabel("Your name").fill("AB");
   for (const key of ["Escape", "a"]) await page.keyboard.press(key);
   await says(page.locator(".verdicts"), /AB: .*\sagrees/);
-  await page.keyboard.press("n");
+  await page.keyboard.press("N");
   await says(page.locator("nav"), /2 of 18/);
+  // Neither an arrow key nor the letters of a label save anything or run a shortcut.
+  await page.getByLabel("Correct to").press("ArrowDown");
+  await page.keyboard.type("malignant");
+  await says(page.locator(".reader"), /Press Save to record/);
+  assert.deepEqual(
+    [await page.locator(".verdicts li").count(), /2 of 18/.test(await page.locator("nav").innerText())],
+    [0, true],
+  );
+  const save = page.getByRole("button", { name: "Save" });
   await page.getByLabel("Correct to").selectOption("NSCLC-NOS");
+  await save.click();
   await page.getByText("Take back").click();
   await says(page.locator(".reader"), /Taken back/);
   const label = (await page.getByText("Agree: benign").count()) ? "SCLC" : "benign";
   await page.getByLabel("Correct to").selectOption(label);
+  await save.click();
   await says(page.locator(".verdicts"), /differs/);
 
   await page.getByRole("link", { name: "All cases" }).click();
@@ -68,6 +85,55 @@ test("readers' verdicts reach the table that score reads", async (t) => {
   assert.deepEqual([header, verdicts.length, verdicts.includes(label)], ["reader_AB", 2, true]);
   await lungscope("score exported.csv --recipe rose -o rescored");
   assert.match(JSON.stringify(json("rescored/metrics.json").readers), /"AB"/);
+});
+
+test("search knows statuses, and SCLC from NSCLC", async (t) => {
+  const rows = [
+    "a,SCLC,SCLC,SCLC,confident,0.01,0.99",
+    "b,ADC,ADC,NSCLC,uncertain,0.6,0.4",
+    "c,NSCLC,ADC,,out_of_scope,0.9,0.1",
+  ];
+  writeFileSync(at("small.csv"), ["case,label,prediction,call,status,p_ADC,p_SCLC", ...rows].join("\n"));
+  await lungscope("score small.csv --recipe biopsy -o small");
+  const page = await open(t, await serve("small"));
+  for (const [words, cases] of [
+    ["sclc", ["a"]],
+    ["out of scope", ["c"]],
+  ] as const) {
+    await page.getByLabel("Search").fill(words);
+    assert.deepEqual(await column(page, "case"), cases);
+  }
+});
+
+test("a blind reader sees the answer after their verdict, and can list what they have left", async (t) => {
+  await demo();
+  await lungscope("diagnose demo/model demo/slides/synthetic-150.svs demo/slides/synthetic-154.svs -o study");
+  const page = await open(t, await serve("study --blind"));
+  await page.getByLabel("Your name").fill("GH");
+  await page.keyboard.press("Enter");
+  await page.locator("button[name='Left for me']").click();
+  await page.getByText("synthetic-154").click();
+  await says(page.locator(".verdict"), /^Blind reading/);
+  await page.getByLabel("Correct to").selectOption("SCLC");
+  await page.getByRole("button", { name: "Save" }).click();
+  await says(page.locator("aside"), /SCLC \(\d+%\)[\s\S]*GH: SCLC\s*blind/);
+  await page.getByRole("link", { name: "All cases" }).click();
+  await says(page.locator("tbody"), /^synthetic-150\s+To read\s*$/);
+});
+
+test("a patient's cases stand together under their answer, and an estimate has its interval", async (t) => {
+  await demo();
+  const slides = [150, 151, 152].map((number) => `demo/slides/synthetic-${number}.svs`);
+  writeFileSync(at("patients.csv"), `path,patient\n${slides[0]},P1\n${slides[1]},P2\n${slides[2]},P1\n`);
+  await lungscope("diagnose demo/model patients.csv -o by-patient");
+  const page = await open(t, await serve("by-patient"));
+  await says(page.locator("tbody"), /Patient P1: .* from 2 cases.*\s+synthetic-15[02][^P]*P1[^P]*synthetic-15[02]/);
+
+  const rows = Array.from({ length: 60 }, (_, row) => `demo/slides/synthetic-${100 + row}.svs,p${row},${row}`);
+  writeFileSync(at("numbers.csv"), ["path,patient,score", ...rows].join("\n"));
+  await lungscope("train numbers.csv --recipe demo/model/recipe.toml --value score --set head.kind=mean -o numbers");
+  const numbers = await open(t, await serve("numbers"), "#case/synthetic-110");
+  await says(numbers.locator("main"), /Each tile's estimate[\s\S]*ESTIMATE\s+[\d.]+ \(\S+ to \S+\)\s+Observed 10/);
 });
 
 test("names stay text, and a report runs no script", async (t) => {

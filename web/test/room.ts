@@ -1,5 +1,14 @@
 import assert from "node:assert/strict";
-import { appendFileSync, copyFileSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  copyFileSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { test } from "node:test";
 import { at, demo, eventually, json, lungscope, open, says, serve } from "./lab.ts";
 import { slide } from "./tiff.ts";
@@ -79,8 +88,40 @@ test("an answer firms up while a slide is read, and one that is cut off is read 
   const again = await open(t, await serve(`${line} --budget 1s`));
   await eventually(async () => assert.ok(json("busy-room/long.json").examined < 1));
   await says(again.locator("main"), /% of the slide was examined/);
+  await again.setViewportSize({ width: 1920, height: 1080 });
+  await eventually(async () =>
+    assert.ok(await again.locator("main").evaluate((main) => main.scrollHeight <= main.clientHeight)),
+  );
 
   // The last answer does not stand for a later slide that has none.
   writeFileSync(at("busy/no-scale.svs"), slide(512, 512, 0, []));
   await says(again.locator("main"), /^no-scale\.svs\s+NO RESULT[\s\S]*--slide-mpp/);
+});
+
+test("an answer holds the screen under its whole name, and no retry or repeat passes for a new one", async (t) => {
+  await demo();
+  mkdirSync(at("day"));
+  const page = await open(t, await serve("day-room --model demo/model --watch day"));
+  const main = page.locator("main");
+  writeFileSync(at("day/damaged.svs"), slide(512, 512, 0, []));
+  await says(main, /^damaged\.svs\s+NO RESULT/);
+  const failedAt = Date.now();
+  await eventually(async () =>
+    assert.match(readFileSync(at("day-room/predictions.csv"), "utf8"), /\ndamaged\.svs,.*unreadable/),
+  );
+
+  const name = "a-patient-whose-name-is-long-2027-000123";
+  writeFileSync(at(`day/${name}.svs`), smear("150"));
+  await new Promise((resume) => setTimeout(resume, 1000));
+  writeFileSync(at("day/next.svs"), smear("154").subarray(0, 5000));
+  await says(main, new RegExp(`^${name}\\s+just now[\\s\\S]*Benign`));
+  await says(page.locator("footer"), /next\.svs\s+Arriving/);
+  rmSync(at("day/next.svs"));
+  // The damaged slide is tried again after 15 s.
+  while (Date.now() < failedAt + 18_000) assert.doesNotMatch(await main.innerText(), /damaged/);
+
+  writeFileSync(at("day/again.svs"), smear("150"));
+  await says(main, new RegExp(`^again\\.svs\\s+NO RESULT[\\s\\S]*same slide as ${name}`));
+  await page.getByText("All cases").click();
+  await says(page.locator("tbody"), /^damaged\.svs\s+Unreadable/);
 });

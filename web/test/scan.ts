@@ -72,6 +72,26 @@ test("the CT view marks the lesion, scrolls, windows, and answers at a clicked s
   const slice = Number.parseInt(await page.locator(".where").innerText(), 10);
   await page.mouse.wheel(0, 100);
   await says(page.locator(".where"), new RegExp(`^${slice - 1} of 28`));
+  // The readout follows the slice under a pointer that has not moved.
+  const z = Number((await page.locator(".where").innerText()).match(/z (\S+)/)?.[1]);
+  near([Number((await page.locator(".pointer").innerText()).match(/(-?\d+) mm/)?.[1])], [z], 0.6);
+
+  // Zooming keeps what is under the pointer, and a drag with Shift takes it along.
+  const held = (await probe(page, x, y)).slice(0, 3);
+  for (const key of "+++") await page.keyboard.press(key);
+  near(await probe(page, x, y), held, 1);
+  await page.keyboard.down("Shift");
+  await page.mouse.down();
+  await page.mouse.move(x + 40, y + 30);
+  await page.mouse.up();
+  await page.keyboard.up("Shift");
+  near(await probe(page, x + 40, y + 30), held, 1);
+  await page.keyboard.press("0");
+
+  await page.route(/answer$/, async (route) => {
+    await says(page.locator(".verdict"), /answer at the previous seed/);
+    await route.continue();
+  });
   const [response] = await Promise.all([page.waitForResponse(/answer$/), page.mouse.click(x + 6, y - 6)]);
   const point = response.request().postDataJSON().seed;
   near(point, await probe(page, x + 6, y - 6).then((all) => all.slice(0, 3)), 1);
@@ -83,6 +103,7 @@ test("the CT view marks the lesion, scrolls, windows, and answers at a clicked s
 
   await page.getByLabel("Plane").selectOption("coronal");
   await says(page.locator(".where"), / y /);
+  near([Number((await page.locator(".where").innerText()).match(/y (\S+)/)?.[1])], [point[1]], 0.6);
   await page.getByText("Back to the recorded seed").click();
   await eventually(async () => assert.doesNotMatch(await page.locator(".verdict").innerText(), /new seed/));
 

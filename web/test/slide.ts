@@ -48,7 +48,9 @@ test("the slide view shows the report's answer and tiles, with a true scale, by 
   await page.keyboard.press("]");
   assert.equal(await page.locator(".shades").evaluate((canvas) => canvas.style.opacity), "0.5");
   await page.keyboard.press("d");
-  await says(page.locator(".legend"), new RegExp(`^blood\\s+${(1792 * 1120) / TILE ** 2 - recorded.tiles}$`));
+  await says(page.locator(".legend"), new RegExp(`^blood\\s+${(1792 * 1120) / TILE ** 2 - recorded.tiles} tiles$`));
+  await page.keyboard.press("m");
+  assert.equal(await page.locator(".legend").innerText(), "");
 });
 
 test("an edited marker gives the answer that diagnose would, on a tablet too", async (t) => {
@@ -69,4 +71,20 @@ test("an edited marker gives the answer that diagnose would, on a tablet too", a
   await says(page.locator(".verdict h1"), /^LUAD$/);
   await page.getByText("Back to the recorded values").click();
   assert.equal(await page.getByLabel("SCC", { exact: true }).inputValue(), "");
+});
+
+test("a marker's field and its error stay clear of the verdict bar, and its own value is no edit", async (t) => {
+  const page = await open(t, await demo(), CASE);
+  const field = page.getByLabel("CEA");
+  const value = Number(await field.inputValue());
+  await field.fill(value.toFixed(6));
+  assert.doesNotMatch(await page.locator(".verdict").innerText(), /edited/);
+  await field.fill("high");
+  const message = page.getByText(/is not a number/);
+  await message.waitFor();
+  const bar = await page.locator(".reader").boundingBox();
+  for (const element of [field, message]) {
+    const box = await element.boundingBox();
+    assert.ok(box && bar && box.y >= 0 && box.y + box.height <= bar.y + 1);
+  }
 });

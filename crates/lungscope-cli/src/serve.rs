@@ -17,15 +17,18 @@ const ROOM_FOLDER: &str = "lungscope-room";
 #[derive(Args)]
 #[command(after_help = "Example: lungscope serve lungscope-demo")]
 pub struct Serve {
-    /// What diagnose, train, evaluate or demo wrote [default: this folder, or with --watch lungscope-room]
+    /// What diagnose, train, evaluate or demo wrote, or slides or scans [default: this folder, or with --watch lungscope-room]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
-    /// The model for watched slides, and for results whose own has moved
+    /// The model for new or watched slides, and for results whose own has moved
     #[arg(long, value_name = "MODEL")]
     model: Option<PathBuf>,
     /// Diagnose each slide that is finished in this folder, and show its answer on the room screen
     #[arg(long, value_name = "DIR", requires = "model")]
     watch: Option<PathBuf>,
+    /// Hide each case's answer, label and verdicts from a reader until they have given their own
+    #[arg(long, conflicts_with = "watch")]
+    blind: bool,
     /// The port on this machine [default: any that is free]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
@@ -45,7 +48,7 @@ pub struct Serve {
 impl Serve {
     /// Returns only if it cannot start.
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let Self { folder, model, watch, port, slides, budget, encoder, extras } = self;
+        let Self { folder, model, watch, blind, port, slides, budget, encoder, extras } = self;
         lungscope_server::check_page()?;
         let server = Server::bind(port.unwrap_or(0))?;
         let folder = folder.unwrap_or_else(|| if watch.is_some() { ROOM_FOLDER } else { "." }.into());
@@ -54,9 +57,13 @@ impl Serve {
             Watch::new(incoming, folder.clone(), job, context)
         });
         let watch = watch.transpose()?;
-        let review = Review::open(ReviewPaths { folder: folder.clone(), model, slides }, context)?;
+        let mut review = Review::open(ReviewPaths { folder: folder.clone(), model, slides }, context)?;
         if watch.is_none() {
+            review = review.with_bare_files()?;
             review.require_cases()?;
+        }
+        if blind {
+            review = review.blind();
         }
         terminal.result(server.address());
         terminal.message(format_args!("Open that address in a browser to see {}. Ctrl+C stops.", folder.display()));

@@ -258,7 +258,8 @@ pub fn diagnosis(diagnosis: &Diagnosis) -> String {
     let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
     let growth = diagnosis.growth.as_ref().filter(|growth| growth.predominant.is_some()).map(|growth| {
         let shares = growth.patterns.iter().filter(|(_, share)| *share >= 0.005);
-        let shares = shares.map(|(name, share)| format!("{name} {:.0}%", 100.0 * share)).join(", ");
+        let shares =
+            shares.map(|(name, share)| format!("{name} {:.1}%", (1000.0 * share + 1e-9).floor() / 10.0)).join(", ");
         let borderline = if growth.grade_is_borderline { " (borderline)" } else { "" };
         format!(
             "Patterns: {shares}{}",

@@ -19,8 +19,17 @@ pub struct CtError {
 impl CtError {
     /// Whether the files are sound, and naming another series or seed would mend it.
     pub fn needs_choice(&self) -> bool {
-        matches!(self.cause, Cause::Series(_) | Cause::SeedName(_) | Cause::SeedOutside(_))
+        matches!(self.cause, Cause::Series(..) | Cause::SeedName(_) | Cause::SeedOutside(_))
     }
+}
+
+/// One of a folder's CT series.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct SeriesChoice {
+    /// What chooses it: its number, or else its UID.
+    pub id: String,
+    /// Its description and its number of slices.
+    pub summary: String,
 }
 
 /// The cause of a [`CtError`].
@@ -49,9 +58,9 @@ pub enum Cause {
         "it does not say where it lies in the patient ({0}); convert it again from DICOM, or give the DICOM folder"
     )]
     NoGeometry(String),
-    /// No one series is chosen. The text lists them.
+    /// No one series is chosen. The text lists the candidates, which follow it.
     #[error("{0}; choose one by its number, description or UID, with --series or in the sheet's `series` column")]
-    Series(String),
+    Series(String, Vec<SeriesChoice>),
     /// Slices of several patients, or several slices at one place.
     #[error("{0}; export one series of one patient into a folder of its own")]
     Mixed(String),

@@ -24,6 +24,7 @@ mod error;
 mod find;
 mod grid;
 mod hounsfield;
+mod mask;
 mod point;
 mod scan;
 mod section;
@@ -32,8 +33,9 @@ mod slice;
 mod volume;
 
 pub use describe::ScanDescription;
-pub use error::{Cause, CtError};
+pub use error::{Cause, CtError, SeriesChoice};
 pub use find::{EXTENSIONS, find_scans, is_scan_file};
+pub use mask::Mask;
 pub use point::{ParsePointError, Point};
 pub use scan::Scan;
 pub use section::{Crop, Plane, Section, View};

@@ -43,18 +43,24 @@ impl Scan {
     /// the coding is unsupported, a compressed volume fails its checksum, or the scan has over 16,384 pixels a side,
     /// 2²³ in a slice, 20,000 slices or 2³¹ voxels.
     pub fn open(path: &Path, series: Option<&str>) -> Result<Self, CtError> {
-        let (grid, source) = match Volume::open(path).map_err(|cause| cause.at(path))? {
+        let scan = match Volume::open(path).map_err(|cause| cause.at(path))? {
             Some(Volume { layers, .. }) if layers.count > 1 => return Err(Cause::dimensions(4).at(path)),
-            Some(Volume { grid, voxels, .. }) => (grid, SliceSource::Volume(voxels)),
-            None => Series::open(path, series).map(|(grid, series)| (grid, SliceSource::Dicom(series)))?,
+            Some(volume) => Self::of_volume(path, volume),
+            None => {
+                let (grid, series) = Series::open(path, series)?;
+                Self { path: path.to_owned(), grid, source: SliceSource::Dicom(series), cache: Cache::default() }
+            }
         };
-        let scan = Self { path: path.to_owned(), grid, source, cache: Cache::default() };
         if matches!(scan.source, SliceSource::Volume(_)) {
             // The first read checks a compressed volume's checksum, and what fails that is not worth reading again.
             scan.slice(scan.middle_slices()[0])?;
         }
         scan.check_hounsfield()?;
         Ok(scan)
+    }
+
+    pub(crate) fn of_volume(path: &Path, Volume { grid, voxels, .. }: Volume) -> Self {
+        Self { path: path.to_owned(), grid, source: SliceSource::Volume(voxels), cache: Cache::default() }
     }
 
     pub(crate) fn slice(&self, index: usize) -> Result<Arc<Slice>, CtError> {

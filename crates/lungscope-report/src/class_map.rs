@@ -5,19 +5,20 @@ use minijinja::{Value, context};
 use crate::frame::Frame;
 use crate::{RenderError, TileLayout, overlay};
 
-/// Okabe and Ito's colours, which stay apart with any colour vision, and then four of Paul Tol's.
+/// Okabe and Ito's colours, which stay apart with any colour vision, and four of Paul Tol's. The first six, enough for
+/// the growth patterns, all differ in hue.
 const COLOURS: [[u8; 3]; 11] = [
     [213, 94, 0],
     [0, 114, 178],
     [240, 228, 66],
-    [86, 180, 233],
     [0, 158, 115],
     [204, 121, 167],
-    [230, 159, 0],
-    [51, 34, 136],
+    [0, 0, 0],
     [136, 34, 85],
     [153, 153, 51],
-    [0, 0, 0],
+    [230, 159, 0],
+    [86, 180, 233],
+    [51, 34, 136],
 ];
 const BACKGROUND: [u8; 3] = [170, 205, 200];
 /// Out of 255. More than attention's, since the tissue beneath must not turn one class's colour into another's.

@@ -49,6 +49,40 @@ impl fmt::Display for Measure {
     }
 }
 
+/// The tiles that a report points to. They are kept in the GeoJSON, so that a viewer can point to the same ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Highlights {
+    /// For each decision on the way to the answer, in that order.
+    pub telling: Vec<TellingSet>,
+    /// The indices of the tiles that look malignant, if they are what prevents a benign call.
+    pub suspicious: Vec<usize>,
+}
+
+impl Highlights {
+    /// The name of the set of suspicious tiles, which comes first if there is one.
+    pub const SUSPICIOUS: &str = "Suspicious tiles";
+}
+
+/// One decision's most telling tiles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TellingSet {
+    /// The decision.
+    pub name: String,
+    /// The side of a tile.
+    pub side: f64,
+    /// The most telling first.
+    pub tiles: Vec<CaptionedTile>,
+}
+
+/// A tile of a [`TellingSet`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CaptionedTile {
+    /// Its top left corner.
+    pub corner: Option<[i64; 2]>,
+    /// A few words on it.
+    pub caption: String,
+}
+
 /// Writes a feature collection with one QuPath tile object for each of `tiles`, given by its top left corner and
 /// `side` in level-0 pixels. Each of `measurements` has a value for every tile; a value that is not finite
 /// is left out. Memory does not grow with the tiles.
@@ -61,7 +95,7 @@ pub fn write_geojson(
     side: f64,
     measurements: &[(Measure, Vec<f32>)],
 ) -> io::Result<()> {
-    write(out, tiles, side, measurements, None)
+    write_geojson_with_highlights(out, tiles, side, measurements, None, &Highlights::default())
 }
 
 /// As [`write_geojson`], and each tile has its class as QuPath's `classification`, in the colour of the report's map.
@@ -75,17 +109,24 @@ pub fn write_classified_geojson(
     measurements: &[(Measure, Vec<f32>)],
     classes: &ClassMap,
 ) -> io::Result<()> {
-    classes.check(tiles.len()).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error.to_string()))?;
-    write(out, tiles, side, measurements, Some(classes))
+    write_geojson_with_highlights(out, tiles, side, measurements, Some(classes), &Highlights::default())
 }
 
-fn write(
+/// As the two above, with `highlights` as a foreign member, which other programs pass over.
+///
+/// # Errors
+/// As they do.
+pub fn write_geojson_with_highlights(
     out: impl Write,
     tiles: &[[i64; 2]],
     side: f64,
     measurements: &[(Measure, Vec<f32>)],
     classes: Option<&ClassMap>,
+    highlights: &Highlights,
 ) -> io::Result<()> {
+    if let Some(classes) = classes {
+        classes.check(tiles.len()).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error.to_string()))?;
+    }
     let invalid = |reason: String| Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
     if !(side.is_finite() && side > 0.0) {
         return invalid(format!("a tile's side cannot be {side}"));
@@ -116,6 +157,10 @@ fn write(
     let mut out = BufWriter::new(out);
     out.write_all(br#"{"type":"FeatureCollection","features":"#)?;
     serde_json::Serializer::new(&mut out).collect_seq(features)?;
+    if *highlights != Highlights::default() {
+        out.write_all(br#","highlights":"#)?;
+        serde_json::to_writer(&mut out, highlights)?;
+    }
     out.write_all(b"}\n")?;
     out.flush()
 }
@@ -131,6 +176,8 @@ pub struct ExportedTiles {
     pub measurements: Vec<(Measure, Vec<f32>)>,
     /// Each tile's class, if it has one.
     pub classes: Vec<Option<Classification>>,
+    /// The tiles that the report points to.
+    pub highlights: Highlights,
 }
 
 /// Reads back the tiles that were exported.
@@ -138,7 +185,7 @@ pub struct ExportedTiles {
 /// # Errors
 /// If reading fails, or the file is some other JSON.
 pub fn read_geojson(file: impl Read) -> io::Result<ExportedTiles> {
-    let Collection { features } = serde_json::from_reader(BufReader::new(file))?;
+    let Collection { features, highlights } = serde_json::from_reader(BufReader::new(file))?;
     let ring = |feature: &Feature| feature.geometry.coordinates[0];
     let values_of = |name: &str| {
         let value = |feature: &Feature| feature.properties.measurements.get(name).copied().unwrap_or(f32::NAN);
@@ -146,6 +193,7 @@ pub fn read_geojson(file: impl Read) -> io::Result<ExportedTiles> {
     };
     let names = features.first().into_iter().flat_map(|feature| feature.properties.measurements.keys());
     Ok(ExportedTiles {
+        highlights,
         corners: features.iter().map(|feature| ring(feature)[0].map(|coordinate| coordinate as i64)).collect(),
         side: features.first().map(ring).map_or(0.0, |ring| ring[1][0] - ring[0][0]),
         measurements: names.filter_map(|name| Some((Measure::from_name(name)?, values_of(name)))).collect(),
@@ -156,6 +204,8 @@ pub fn read_geojson(file: impl Read) -> io::Result<ExportedTiles> {
 #[derive(Deserialize)]
 struct Collection<'a> {
     features: Vec<Feature<'a>>,
+    #[serde(default)]
+    highlights: Highlights,
 }
 
 #[derive(Serialize, Deserialize)]

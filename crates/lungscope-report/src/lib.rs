@@ -50,7 +50,7 @@ pub use cohort::{
 pub use comparison::{ComparisonLevel, ComparisonReport, Unit};
 pub use confounding::*;
 pub use estimate::{CaseEstimate, RiskGroup, TumourArea};
-pub use geojson::{Classification, ExportedTiles, Measure, read_geojson, write_classified_geojson, write_geojson};
+pub use geojson::*;
 /// The picture type of [`TileLayout`] and [`TellingTile`].
 pub use image::RgbImage;
 pub use learning::{Epoch, LearningCurve};

@@ -72,12 +72,13 @@ impl Dispatcher {
         let body = timeout(READ_TIMEOUT, Limited::new(request.into_body(), BODY_BYTES).collect()).await;
         let body = body.map_err(|_| Reply::error(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?;
         let pool = match route {
-            Route::Case(_, CaseRoute::Tile { .. } | CaseRoute::Square { .. } | CaseRoute::Section(..)) => {
-                &self.pictures
-            }
-            Route::Case(_, CaseRoute::Evidence | CaseRoute::Dropped | CaseRoute::Answer | CaseRoute::Diagnosis) => {
-                &self.analyses
-            }
+            Route::Case {
+                wanted: CaseRoute::Tile { .. } | CaseRoute::Square { .. } | CaseRoute::Section(..), ..
+            } => &self.pictures,
+            Route::Case {
+                wanted: CaseRoute::Evidence | CaseRoute::Dropped | CaseRoute::Answer | CaseRoute::Diagnosis,
+                ..
+            } => &self.analyses,
             _ => &self.quick,
         };
         pool.submit(route, body.map_err(|_| too_large())?.to_bytes()).await

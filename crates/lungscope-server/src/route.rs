@@ -24,14 +24,19 @@ macro_rules! built {
 
 pub(crate) enum Route {
     Page(&'static str, &'static [u8]),
-    Cases,
+    /// With the name of the reader who asks, which a blind review needs.
+    Cases(String),
     Room,
     Export {
         folder: String,
         reference: Option<String>,
     },
     /// A case's key is only ever looked up in the review, and never joined to a path.
-    Case(String, CaseRoute),
+    Case {
+        key: String,
+        wanted: CaseRoute,
+        reader: String,
+    },
 }
 
 pub(crate) enum CaseRoute {
@@ -45,6 +50,7 @@ pub(crate) enum CaseRoute {
     Section(Plane, f64),
     Answer,
     Diagnosis,
+    Series,
     Verdict,
 }
 
@@ -56,18 +62,25 @@ impl Route {
             [""] => Self::Page(HTML, built!("index.html")),
             ["viewer.js"] => Self::Page("text/javascript; charset=utf-8", built!("viewer.js")),
             ["viewer.css"] => Self::Page("text/css; charset=utf-8", built!("viewer.css")),
-            ["api", "cases"] => Self::Cases,
+            ["api", "cases"] => Self::Cases(parameter("reader").unwrap_or_default()),
             ["api", "room"] => Self::Room,
             ["api", "readers.csv"] => {
                 Self::Export { folder: parameter("folder").unwrap_or_default(), reference: parameter("labels") }
             }
-            ["api", "cases", key, ref rest @ ..] => Self::Case(
-                percent_decode_str(key).decode_utf8_lossy().into(),
-                CaseRoute::of(rest).ok_or_else(|| Reply::not_found("address"))?,
-            ),
+            ["api", "cases", key, ref rest @ ..] => Self::Case {
+                key: percent_decode_str(key).decode_utf8_lossy().into(),
+                wanted: CaseRoute::of(rest).ok_or_else(|| Reply::not_found("address"))?,
+                reader: parameter("reader").unwrap_or_default(),
+            },
             _ => return Err(Reply::not_found("address")),
         };
-        let wanted = if matches!(route, Self::Case(_, CaseRoute::Answer | CaseRoute::Diagnosis | CaseRoute::Verdict)) {
+        let wanted = if matches!(
+            route,
+            Self::Case {
+                wanted: CaseRoute::Answer | CaseRoute::Diagnosis | CaseRoute::Series | CaseRoute::Verdict,
+                ..
+            }
+        ) {
             Method::POST
         } else {
             Method::GET
@@ -80,6 +93,11 @@ impl Route {
 }
 
 impl CaseRoute {
+    /// Whether its reply would give the model's answer away.
+    fn reveals_answer(&self) -> bool {
+        matches!(self, Self::Dropped | Self::Report | Self::Answer | Self::Diagnosis)
+    }
+
     fn of(path: &[&str]) -> Option<Self> {
         Some(match path {
             [] => Self::Description,
@@ -95,6 +113,7 @@ impl CaseRoute {
             ),
             ["answer"] => Self::Answer,
             ["diagnosis"] => Self::Diagnosis,
+            ["series"] => Self::Series,
             ["verdict"] => Self::Verdict,
             _ => return None,
         })
@@ -117,7 +136,14 @@ enum Change {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Seed {
-    seed: [f64; 3],
+    /// A slide has none.
+    seed: Option<[f64; 3]>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Series {
+    series: String,
 }
 
 #[derive(Deserialize)]
@@ -143,17 +169,30 @@ impl AppState<'_> {
         let Self { review, watch, context } = self;
         Ok(match route {
             Route::Page(kind, bytes) => Reply::new(kind, bytes),
-            Route::Cases => Reply::json(review.case_list(watch.is_some(), context)?),
+            Route::Cases(reader) => Reply::json(review.case_list(&reader, watch.is_some(), context)?),
             Route::Room => {
                 let unwatched =
                     || Reply::error(StatusCode::NOT_FOUND, "no folder is watched. Give --model and --watch");
                 Reply::json(watch.ok_or_else(unwatched)?.describe(review, context)?)
             }
+            Route::Export { .. } if review.is_blind() => return Err(hidden("Export it from a server without --blind")),
             Route::Export { folder, reference } => {
                 Reply::new("text/csv; charset=utf-8", review.export(&folder, reference.as_deref())?)
             }
-            Route::Case(key, wanted) => {
-                self.of_case(&review.case(&key).ok_or_else(|| Reply::not_found("case"))?, wanted, body)?
+            Route::Case { key, wanted, reader } => {
+                let case = review.case(&key).ok_or_else(|| Reply::not_found("case"))?;
+                let case = match wanted {
+                    CaseRoute::Verdict => case.seen_by(&parse::<Verdict>(body)?.reader)?,
+                    CaseRoute::Descriptor
+                    | CaseRoute::Tile { .. }
+                    | CaseRoute::Square { .. }
+                    | CaseRoute::Section(..) => case,
+                    _ => case.seen_by(&reader)?,
+                };
+                if case.is_hidden() && wanted.reveals_answer() {
+                    return Err(hidden("Give your verdict first"));
+                }
+                self.of_case(&case, wanted, body)?
             }
         })
     }
@@ -182,7 +221,15 @@ impl AppState<'_> {
                 }
             }),
             CaseRoute::Diagnosis => {
-                Reply::json(json!({ "key": case.diagnose_at(parse::<Seed>(body)?.seed, self.context)? }))
+                let key = match parse::<Seed>(body)?.seed {
+                    Some(seed) => case.diagnose_at(seed, self.context)?,
+                    None => case.diagnose_slide(self.context)?,
+                };
+                Reply::json(json!({ "key": key }))
+            }
+            CaseRoute::Series => {
+                case.choose_series(parse::<Series>(body)?.series)?;
+                Reply::json(json!({}))
             }
             CaseRoute::Verdict => {
                 let Verdict { reader, label, content } = parse(body)?;
@@ -193,6 +240,10 @@ impl AppState<'_> {
             }
         })
     }
+}
+
+fn hidden(remedy: &str) -> Reply {
+    Reply::error(StatusCode::FORBIDDEN, format_args!("this is hidden in a blind reading. {remedy}"))
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Reply> {

@@ -70,7 +70,7 @@ mod tests {
     fn a_full_queue_refuses_at_once() {
         let (sender, _queue) = sync_channel(2);
         let pool = WorkerPool(sender);
-        let submit = || pin!(pool.submit(Route::Cases, Bytes::new())).poll(&mut Context::from_waker(Waker::noop()));
+        let submit = || pin!(pool.submit(Route::Room, Bytes::new())).poll(&mut Context::from_waker(Waker::noop()));
         assert!(submit().is_pending() && submit().is_pending());
         let Poll::Ready(Err(refusal)) = submit() else { panic!("a third request was let in") };
         assert_eq!(refusal.into_response().status(), StatusCode::SERVICE_UNAVAILABLE);

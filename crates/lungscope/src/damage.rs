@@ -77,7 +77,7 @@ fn pytorch_files() {
     let provenance = Bag::open(&stored).unwrap().provenance.unwrap();
     let folder = tempfile::tempdir().unwrap();
     let bag = Bag::in_memory(Path::new(""), 4, vec![1.0; 12]);
-    FileLayout::Clam.write(&bag, &provenance, &[], folder.path(), "a").unwrap();
+    FileLayout::Clam.write(bag, &provenance, &[], folder.path(), "a").unwrap();
     assert_never_panics("a.pt", &std::fs::read(folder.path().join("pt_files/a.pt")).unwrap(), features);
 }
 

@@ -4,9 +4,9 @@ use lungscope_dicom::tags::{SERIES_DESCRIPTION, SERIES_INSTANCE_UID, SERIES_NUMB
 
 use super::Study;
 use super::stacks::Stack;
-use crate::Cause;
 use crate::error::{excerpt, list};
 use crate::point::{hundredths, number};
+use crate::{Cause, SeriesChoice};
 
 /// A stack with fewer slices is a scout, a key image or bolus tracking, and is ignored if there is a longer one.
 const MIN_SLICES: usize = 4;
@@ -32,18 +32,22 @@ pub(super) fn choose(stacks: Vec<Stack>, choice: Option<&str>) -> Result<Stack, 
 
     let listed = |indices: &[usize]| list(indices.iter().map(|&index| all[index].summary()));
     let every: Vec<usize> = (0..all.len()).collect();
+    let choices: Vec<_> = all.iter().map(NamedStack::as_choice).collect();
     let chosen = match choice {
         None => every,
         Some(choice) => {
             let best = all.iter().filter_map(|candidate| candidate.match_rank(choice)).min().ok_or_else(|| {
-                Cause::Series(format!("no CT series is `{}`: it has {}", excerpt(choice), listed(&every)))
+                Cause::Series(
+                    format!("no CT series is `{}`: it has {}", excerpt(choice), listed(&every)),
+                    choices.clone(),
+                )
             })?;
             every.into_iter().filter(|&index| all[index].match_rank(choice) == Some(best)).collect()
         }
     };
     match chosen[..] {
         [only] => Ok(all.swap_remove(only).stack),
-        _ => Err(Cause::Series(format!("{} CT series could serve: {}", chosen.len(), listed(&chosen)))),
+        _ => Err(Cause::Series(format!("{} CT series could serve: {}", chosen.len(), listed(&chosen)), choices)),
     }
 }
 
@@ -100,6 +104,14 @@ impl NamedStack {
             Some(2)
         } else {
             None
+        }
+    }
+
+    fn as_choice(&self) -> SeriesChoice {
+        let Self { name, description, uid, slices, .. } = self;
+        SeriesChoice {
+            id: if name.is_empty() { uid } else { name }.clone(),
+            summary: format!("{name} {description} ({slices} slices)").trim().into(),
         }
     }
 

@@ -10,13 +10,20 @@ pub(crate) struct AnswerWithTree {
     #[serde(flatten)]
     answer: Answer,
     tree: Vec<TreeNode>,
+    /// What else than the reader's change sets it apart from the recorded answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caveat: Option<String>,
 }
 
 impl AnswerWithTree {
     /// The tree is flat unless `model` has the answer's classes.
     pub fn new(answer: Answer, model: Option<&OpenModel>) -> Self {
         let tree = model.and_then(|model| model.label_tree(&answer)).unwrap_or_else(|| flat_tree(&answer));
-        Self { answer, tree }
+        Self { answer, tree, caveat: None }
+    }
+
+    pub fn with_caveat(self, caveat: Option<String>) -> Self {
+        Self { caveat, ..self }
     }
 }
 

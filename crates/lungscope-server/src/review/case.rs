@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use lungscope::replay::{Job, StoredCase, Verdicts};
-use lungscope::{Context, Result, Status};
+use lungscope::replay::{Job, OpenModel, PatientRow, StoredCase, Verdicts};
+use lungscope::{CaseEstimate, Context, Diagnose, Error, Result, Status};
+use lungscope_ct::SeriesChoice;
 use serde::Serialize;
 
 use super::markers::MarkerField;
@@ -15,6 +16,8 @@ use super::{AnswerWithTree, ListedCase, Review};
 pub(crate) struct ReviewedCase<'a> {
     pub(super) review: &'a Review,
     pub(super) listed: Arc<ListedCase>,
+    /// Whether `listed` has been emptied for a blind reader.
+    pub(super) is_hidden: bool,
 }
 
 /// What every list says of a case.
@@ -33,6 +36,18 @@ pub(crate) struct CaseSummary {
     prediction: Option<String>,
     confidence: Option<f64>,
     wrong: Option<bool>,
+    /// The probability that the model gave to the label. A low one puts the label in doubt.
+    label_probability: Option<f64>,
+    estimate: Option<CaseEstimate>,
+    patient_answer: Option<PatientRow>,
+    is_scan: bool,
+    hidden: bool,
+}
+
+impl CaseSummary {
+    pub fn key(&self) -> &str {
+        &self.key
+    }
 }
 
 /// The reply to `GET api/cases/KEY`.
@@ -48,6 +63,13 @@ pub(crate) struct CaseDescription {
     readers: Vec<ReaderVerdict>,
     synthetic: bool,
     has_report: bool,
+    /// Whether its model measures growth patterns, whose shares a cohort's table does not hold.
+    finds_patterns: bool,
+    /// Whether a model for this kind of case is at hand.
+    has_model: bool,
+    /// For a scan that waits for its seed point, the series to choose among, if there are several.
+    series: Vec<SeriesChoice>,
+    chosen_series: Option<String>,
     /// Why the model or the picture is not at hand.
     lacking: Vec<String>,
 }
@@ -81,6 +103,11 @@ impl ReviewedCase<'_> {
             prediction: answer.prediction.clone(),
             confidence: answer.prediction.as_ref().and_then(|class| answer.probability(class)),
             wrong: self.is_wrong(context),
+            label_probability: answer.probability(&stored.label),
+            estimate: answer.estimate.filter(|_| !answer.is_declined()),
+            patient_answer: stored.patient_answer.clone(),
+            is_scan: stored.is_scan(),
+            hidden: self.is_hidden,
         }
     }
 
@@ -94,7 +121,8 @@ impl ReviewedCase<'_> {
         self.review.scans.forget(&self.cache_key());
 
         let mut lacking = Vec::new();
-        let model = ok_or_note(self.model(context), &mut lacking);
+        let is_bare = matches!(stored.job, Job::Unread | Job::Failed) && self.review.paths.model.is_none();
+        let model = if is_bare { None } else { ok_or_note(self.model(context), &mut lacking) };
         let model = model.as_deref();
         let mut slide = None;
         let mut scan = None;
@@ -103,22 +131,45 @@ impl ReviewedCase<'_> {
         } else {
             slide = ok_or_note(self.slide_geometry(), &mut lacking);
         }
-        let mut answer = stored.answer.clone();
-        if let Some(model) = model {
-            answer.notes.extend_from_slice(model.cautions());
-        }
+
         Ok(CaseDescription {
             summary: self.summary(context),
-            answer: AnswerWithTree::new(answer, model),
+            answer: self.recorded_answer(model),
             slide,
             scan,
             markers: model.map_or(Vec::new(), |model| self.markers(model)),
             labels: self.labels(context),
             readers: self.verdicts(&Verdicts::read(&stored.folder)?),
             synthetic: stored.answer.is_from_synthetic_model() || model.is_some_and(|model| model.is_synthetic()),
-            has_report: stored.report_path().is_some(),
+            has_report: !self.is_hidden && stored.report_path().is_some(),
+            finds_patterns: model.is_some_and(OpenModel::finds_growth_patterns),
+            has_model: model.is_some_and(|model| model.reads_scans() == stored.is_scan()),
+            series: self.series_choices(),
+            chosen_series: self.chosen_series(),
             lacking,
         })
+    }
+
+    /// With the cautions of its `model`.
+    pub(super) fn recorded_answer(&self, model: Option<&OpenModel>) -> AnswerWithTree {
+        let stored = self.stored();
+        let mut answer = stored.answer.clone();
+        if let Some(model) = model.filter(|_| answer.status.is_some()) {
+            answer.notes.extend_from_slice(model.cautions());
+        }
+        AnswerWithTree::new(answer, model)
+    }
+
+    /// Diagnoses a slide that has no diagnosis yet, and gives its key.
+    pub fn diagnose_slide(&self, context: &Context) -> Result<String> {
+        if self.stored().job != Job::Unread || self.stored().is_scan() {
+            return Err(Error::Request(
+                "only a slide without a diagnosis can be diagnosed so. Give a scan its `seed`".into(),
+            ));
+        }
+        let job = Diagnose { model: self.locate_model(None, context)?.0, ..Diagnose::default() };
+        let diagnosis = self.review.diagnose(job, self.locate()?, &self.listed.subfolder, context)?;
+        Ok(self.listed.key_of(&diagnosis.case))
     }
 
     fn slide_geometry(&self) -> Result<SlideGeometry> {

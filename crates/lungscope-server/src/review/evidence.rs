@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use lungscope::replay::DiagnosisFile;
-use lungscope::{Context, Error, Result, SeedFindings};
-use lungscope_report::{ClassMap, ExportedTiles, TellingTile};
+use lungscope::replay::{DiagnosisFile, Job, default_tiling};
+use lungscope::{Context, Error, Growth, Result, SeedFindings};
+use lungscope_report::{ClassMap, ExportedTiles, TellingSet};
 use lungscope_slide::{DropReason, Tile, TilePlan};
 use serde::Serialize;
 
 use super::ReviewedCase;
 use super::case::ok_or_note;
-use super::layers::{Layer, LayerKind, Map, SUSPICIOUS, Swatch};
+use super::layers::{Layer, LayerKind, Map, Swatch};
 
-const MOST_ATTENDED: usize = 6;
+const TISSUE: [u8; 3] = [170, 205, 200];
 const GREY: [u8; 3] = [128; 3];
 
 /// The reply to `GET api/cases/KEY/evidence`.
@@ -27,21 +27,10 @@ pub(crate) struct Evidence {
     has_features: bool,
     /// For a scan, where it was read, with Grad-CAM.
     seed: Option<SeedFindings>,
+    /// For a model of growth patterns, their shares and the grade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    growth: Option<Growth>,
     notes: Vec<String>,
-}
-
-/// One decision's most telling tiles.
-#[derive(Serialize)]
-struct TellingSet {
-    name: String,
-    side: f64,
-    tiles: Vec<CaptionedTile>,
-}
-
-#[derive(Serialize)]
-struct CaptionedTile {
-    corner: Option<[i64; 2]>,
-    caption: String,
 }
 
 #[derive(Serialize)]
@@ -55,8 +44,13 @@ impl ReviewedCase<'_> {
     /// Maps, telling tiles and annotations. What cannot be had is named in the notes.
     pub fn evidence(&self, context: &Context) -> Evidence {
         let stored = self.stored();
+        if self.is_hidden || stored.job == Job::Failed {
+            return Evidence { seed: stored.answer.seed.clone(), ..Evidence::default() };
+        }
         let found = if stored.is_scan() {
             self.seed_findings(context).map(|seed| Evidence { seed, ..Evidence::default() })
+        } else if stored.job == Job::Unread {
+            self.quality_map(context).map(|map| Evidence { maps: vec![map], ..Evidence::default() })
         } else {
             self.tile_evidence(context)
         };
@@ -104,7 +98,20 @@ impl ReviewedCase<'_> {
         if ran_out_of_time {
             tiles.extend(unseen.iter().map(|tile| ([tile.x, tile.y], None)));
         }
-        Ok(dropped_map(&tiles, plan.side_level0()))
+        Ok(reason_map(&tiles, plan.side_level0(), LayerKind::Dropped, ("not read in the time", GREY)))
+    }
+
+    /// For a slide that no model has read: the tissue that one would read, and why it would drop the rest.
+    fn quality_map(&self, context: &Context) -> Result<Map> {
+        let zoom = self.slide()?;
+        let model = self.model(context).ok().filter(|model| !model.reads_scans());
+        let plan = TilePlan::new(zoom.slide(), &model.map_or_else(default_tiling, |model| model.tiling()))?;
+        let all = plan.candidates().iter().map(|tile| tile.index).collect_vec();
+        let dropped = plan.read_some(zoom.slide(), &all, |_, _| Ok::<_, Error>(()))?;
+        let counts = plan.tile_counts(&all, &dropped)?;
+        let cells = counts.cells().filter(|(.., outcome)| *outcome != Err(DropReason::Glass));
+        let tiles = cells.map(|(x, y, outcome)| ([x, y], outcome.err())).collect_vec();
+        Ok(reason_map(&tiles, plan.side_level0(), LayerKind::Quality, ("usable tissue", TISSUE)))
     }
 
     /// The regions that annotators drew on the slide. A slide that is not at hand has none.
@@ -138,67 +145,35 @@ impl ReviewedCase<'_> {
         let file = self.locate()?;
         let model = self.answering_model(&file, context)?;
         let mut evidence = Evidence { has_features: true, ..Evidence::default() };
-        let Some(tiles) = model.tile_evidence(file, &stored.answer, may_encode, context)? else { return Ok(evidence) };
-
-        let mut layers = Vec::new();
-        if let Some(suspicious) = tiles.suspicious {
-            layers.push(Layer::suspicious(&suspicious.tiles, tiles.corners.len()));
-            evidence.telling.push(TellingSet::new(SUSPICIOUS.into(), tiles.side, suspicious.most_malignant));
-        }
-        for decision in tiles.telling {
-            evidence.telling.push(TellingSet::new(decision.name, tiles.side, decision.telling));
-        }
-        if let Some(classes) = &tiles.classes {
-            let kind = if model.finds_growth_patterns() { LayerKind::Patterns } else { LayerKind::Classes };
-            layers.push(Layer::classes(kind, classes));
-        }
-        evidence.maps.push(Map::new(tiles.corners, tiles.side, layers, tiles.measurements));
-        Ok(evidence)
+        let Some(tiles) = model.tile_evidence(file, stored, may_encode, context)? else { return Ok(evidence) };
+        let kind = if model.finds_growth_patterns() { LayerKind::Patterns } else { LayerKind::Classes };
+        let layers = Vec::from_iter(tiles.classes.map(|classes| Layer::classes(kind, &classes)));
+        evidence.maps.push(Map::new(tiles.corners, tiles.side, layers, tiles.measurements, &tiles.highlights));
+        Ok(Evidence { telling: tiles.highlights.telling, growth: tiles.growth, ..evidence })
     }
 
     fn exported_evidence(&self, tiles: ExportedTiles) -> Evidence {
         let stored = self.stored();
         // Growth patterns that have no file of their own come from the first model.
         let are_patterns = stored.answer.growth.is_some() && stored.file(DiagnosisFile::PatternTiles).is_none();
+        let telling = tiles.highlights.telling.clone();
         let map = Map::exported(tiles, if are_patterns { LayerKind::Patterns } else { LayerKind::Classes });
-        let mut telling = Vec::new();
-        if !stored.answer.is_declined() {
-            let attention = map.layers.iter().filter(|layer| layer.kind == LayerKind::Attention);
-            telling.extend(attention.map(|layer| TellingSet::most_attended(&map, layer)));
-        }
         Evidence { maps: vec![map], telling, ..Evidence::default() }
     }
 }
 
-impl TellingSet {
-    fn new(name: String, side: f64, tiles: Vec<TellingTile>) -> Self {
-        let tiles = tiles.into_iter().map(|tile| CaptionedTile { corner: tile.position, caption: tile.caption });
-        Self { name, side, tiles: tiles.collect() }
-    }
-
-    fn most_attended(map: &Map, attention: &Layer) -> Self {
-        let shares = &attention.values;
-        let most = (0..shares.len()).k_largest_by(MOST_ATTENDED, |&a, &b| shares[a].total_cmp(&shares[b]));
-        let captioned = |tile: usize| CaptionedTile {
-            corner: Some(map.corners[tile]),
-            caption: format!("{:.1}% of attention", 100.0 * shares[tile]),
-        };
-        Self { name: attention.name.clone(), side: map.side, tiles: most.map(captioned).collect() }
-    }
-}
-
-/// Each of `tiles` has its corner and why it was dropped, or no reason if a time budget ended before it was read.
-fn dropped_map(tiles: &[([u32; 2], Option<DropReason>)], side: u32) -> Map {
+/// Each of `tiles` has its corner and why it was dropped. Those without a reason get the name and the colour of `rest`.
+fn reason_map(tiles: &[([u32; 2], Option<DropReason>)], side: u32, kind: LayerKind, rest: (&str, [u8; 3])) -> Map {
     let reasons = tiles.iter().map(|(_, reason)| *reason).unique().sorted().collect_vec();
     let swatch = |reason: &Option<DropReason>| match *reason {
         // Glass is the first reason, and is never shown.
         Some(reason) => Swatch { name: reason.to_string(), colour: ClassMap::default().colour(reason as usize - 1) },
-        None => Swatch { name: "not read in the time".into(), colour: GREY },
+        None => Swatch { name: rest.0.into(), colour: rest.1 },
     };
     let entries = tiles.iter().map(|(_, reason)| reasons.iter().position(|known| known == reason));
     Map {
         side: side.into(),
         corners: tiles.iter().map(|(corner, _)| corner.map(i64::from)).collect(),
-        layers: vec![Layer::categories(LayerKind::Dropped, reasons.iter().map(swatch).collect(), entries.collect())],
+        layers: vec![Layer::categories(kind, reasons.iter().map(swatch).collect(), entries.collect())],
     }
 }

@@ -1,11 +1,10 @@
 //! Maps to lay over a slide: tiles at their coordinates, each with an entry of a legend.
 
 use itertools::Itertools;
-use lungscope_report::{ATTENTION_COLOURS, ClassMap, ExportedTiles, Measure, READ_CLOSELY_COLOUR, attention_steps};
+use lungscope_report::{
+    ATTENTION_COLOURS, ClassMap, ExportedTiles, Highlights, Measure, READ_CLOSELY_COLOUR, TellingSet, attention_steps,
+};
 use serde::Serialize;
-
-/// The name that the page shows for suspicious tiles, both as a layer and as a set of telling tiles.
-pub(super) const SUSPICIOUS: &str = "Suspicious tiles";
 
 /// Tiles of one size, with all the layers that colour them.
 #[derive(Serialize)]
@@ -17,14 +16,14 @@ pub(crate) struct Map {
 
 #[derive(Serialize)]
 pub(super) struct Layer {
-    pub kind: LayerKind,
-    pub name: String,
+    kind: LayerKind,
+    name: String,
     legend: Vec<Swatch>,
     /// For each tile, its index in the legend.
     entries: Vec<Option<usize>>,
     /// For attention, each tile's share of it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<f32>,
+    values: Vec<f32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -36,6 +35,7 @@ pub(super) enum LayerKind {
     Dropped,
     Selected,
     Estimates,
+    Quality,
 }
 
 #[derive(Serialize)]
@@ -50,6 +50,7 @@ impl Layer {
         let name = match kind {
             LayerKind::Patterns => "Growth patterns",
             LayerKind::Dropped => "Dropped tiles",
+            LayerKind::Quality => "Tissue and quality",
             LayerKind::Selected => "Tiles read closely",
             LayerKind::Attention | LayerKind::Estimates | LayerKind::Classes => "Class of each tile",
         };
@@ -63,13 +64,13 @@ impl Layer {
     }
 
     /// Marks the tiles with these indices, out of `tile_count`.
-    pub fn suspicious(indices: &[usize], tile_count: usize) -> Self {
+    fn suspicious(indices: &[usize], tile_count: usize) -> Self {
         let mut entries = vec![None; tile_count];
-        for &tile in indices {
+        for &tile in indices.iter().filter(|&&tile| tile < tile_count) {
             entries[tile] = Some(0);
         }
         let legend = vec![Swatch { name: "looks malignant".into(), colour: ClassMap::default().colour(0) }];
-        Self { name: SUSPICIOUS.into(), ..Self::categories(LayerKind::Classes, legend, entries) }
+        Self { name: Highlights::SUSPICIOUS.into(), ..Self::categories(LayerKind::Classes, legend, entries) }
     }
 
     /// Marks the tiles that stand for others, given how many each stands for.
@@ -98,8 +99,17 @@ impl Map {
         corners: Vec<[i64; 2]>,
         side: f64,
         mut layers: Vec<Layer>,
-        measurements: Vec<(Measure, Vec<f32>)>,
+        mut measurements: Vec<(Measure, Vec<f32>)>,
+        highlights: &Highlights,
     ) -> Self {
+        if !highlights.suspicious.is_empty() {
+            layers.insert(0, Layer::suspicious(&highlights.suspicious, corners.len()));
+        }
+        // The decisions on the way to the answer come first, in that order.
+        measurements.sort_by_key(|(measure, _)| {
+            let is_its_decision = |set: &TellingSet| matches!(measure, Measure::Attention(name) if *name == set.name);
+            highlights.telling.iter().position(is_its_decision).unwrap_or(usize::MAX)
+        });
         // A single tile has all the attention, which shows nothing.
         if corners.len() > 1 {
             for (measure, values) in measurements {
@@ -118,7 +128,7 @@ impl Map {
 
     /// The map that `diagnose` exported, whose classes are of this `kind`.
     pub(super) fn exported(tiles: ExportedTiles, kind: LayerKind) -> Self {
-        let ExportedTiles { corners, side, measurements, classes } = tiles;
+        let ExportedTiles { corners, side, measurements, classes, highlights } = tiles;
         let present = classes.iter().flatten().unique().sorted().collect_vec();
         let mut layers = Vec::new();
         if !present.is_empty() {
@@ -126,6 +136,6 @@ impl Map {
             let entries = classes.iter().map(|class| present.iter().position(|&known| Some(known) == class.as_ref()));
             layers.push(Layer::categories(kind, legend.collect(), entries.collect()));
         }
-        Self::new(corners, side, layers, measurements)
+        Self::new(corners, side, layers, measurements, &highlights)
     }
 }

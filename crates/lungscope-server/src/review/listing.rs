@@ -20,7 +20,7 @@ pub(crate) struct ListedCase {
     /// Empty for that folder itself.
     pub subfolder: String,
     pub stored: StoredCase,
-    /// For a scan that waits for its seed point, its file with all that its sheet says.
+    /// For a case without a diagnosis, its file with all that its sheet says.
     pub unread: Option<CaseFile>,
 }
 
@@ -60,18 +60,19 @@ impl Listing {
         self.index_by_key.clear();
     }
 
-    /// Reads `root` again if it may have changed. Those of `scans` that have no diagnosis are listed last.
-    pub fn refresh(&mut self, root: &Path, scans: Option<&OfferedFiles>) -> Result<()> {
+    /// Reads `root` again if it may have changed. The `offered` files that have no diagnosis are listed last, in
+    /// the subfolder that comes with them.
+    pub fn refresh(&mut self, root: &Path, offered: Option<(&str, &OfferedFiles)>) -> Result<()> {
         let has_changed = self.dates.iter().any(|(folder, date)| modified(folder) != *date);
         let is_due = self.recheck.is_some_and(|time| time <= Instant::now());
         if self.dates.is_empty() || has_changed || is_due {
             let recheck = has_changed.then(|| Instant::now() + DATE_RESOLUTION);
-            *self = Self { recheck, ..Self::read(root, scans)? };
+            *self = Self { recheck, ..Self::read(root, offered)? };
         }
         Ok(())
     }
 
-    fn read(root: &Path, scans: Option<&OfferedFiles>) -> Result<Self> {
+    fn read(root: &Path, offered: Option<(&str, &OfferedFiles)>) -> Result<Self> {
         let folders = fs::read_dir(root).reading(root)?.flatten().filter(|entry| entry.path().is_dir());
         let subfolders = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).sorted();
         let mut listing = Self::default();
@@ -84,10 +85,10 @@ impl Listing {
                 Err(error) => listing.problems.push(error.to_string()),
             }
         }
-        if let Some(scans) = scans {
-            for scan in scans.unread(&listing.cases) {
-                let stored = StoredCase::unread(root, &scan);
-                listing.cases.push(Arc::new(ListedCase { subfolder: String::new(), stored, unread: Some(scan) }));
+        if let Some((subfolder, offered)) = offered {
+            for file in offered.unread(&listing.cases, subfolder) {
+                let stored = StoredCase::unread(&root.join(subfolder), &file);
+                listing.cases.push(Arc::new(ListedCase { subfolder: subfolder.into(), stored, unread: Some(file) }));
             }
         }
         listing.index_by_key = listing.cases.iter().map(|case| case.key()).zip(0..).collect();

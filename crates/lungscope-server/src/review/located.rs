@@ -26,7 +26,7 @@ impl ReviewedCase<'_> {
     /// Changes whenever the case is diagnosed again.
     pub(super) fn cache_key(&self) -> String {
         let stored = self.stored();
-        format!("{:?}", (self.listed.key(), &stored.content, stored.time))
+        format!("{:?}", (self.listed.key(), &stored.content, stored.time, self.chosen_series()))
     }
 
     /// The case as the job had it, with its file wherever that is now.
@@ -36,7 +36,10 @@ impl ReviewedCase<'_> {
             return Err(Error::Request("This case is a row of features, which has no picture".into()));
         }
         if let Some(file) = &self.listed.unread {
-            return Ok(file.clone());
+            return Ok(self.chosen_series().map_or_else(|| file.clone(), |series| file.clone().with_series(&series)));
+        }
+        if stored.job == Job::Failed {
+            return Err(Error::Request("This slide could not be read".into()));
         }
         let offered = self.review.offered.namesakes(stored).into_iter().map(|found| stored.moved_to(found));
         let remedy = "Say where it is with --slides";
@@ -78,7 +81,7 @@ impl ReviewedCase<'_> {
     /// What gave the answer. For a held-out case, that is only the ensemble members that never saw its patient.
     pub(super) fn answering_model(&self, file: &CaseFile, context: &Context) -> Result<Arc<OpenModel>> {
         let model = self.model(context)?;
-        if self.stored().job != Job::HeldOut {
+        if self.stored().job != Job::HeldOut || model.is_adapted() {
             return Ok(model);
         }
         let fold = model.fold_holding_out(file)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lungscope::replay::{OpenModel, PooledCase};
+use lungscope::replay::{OpenModel, PooledCase, StoredCase};
 use lungscope::{Context, Error, Result};
 use lungscope_report::MarkerValue;
 use serde::Serialize;
@@ -33,8 +33,24 @@ impl ReviewedCase<'_> {
     /// Fails on a name or a value that the model cannot take, or without the case's file and its model.
     pub fn answer_with(&self, typed: &BTreeMap<String, String>, context: &Context) -> Result<AnswerWithTree> {
         let pooled = self.review.pooled.get_or_make(&self.cache_key(), || self.pool(context))?;
-        let answer = pooled.answer_with(typed, self.stored().job)?;
-        Ok(AnswerWithTree::new(answer, Some(pooled.model())))
+        let model = pooled.model();
+        let StoredCase { answer: recorded, job, .. } = self.stored();
+        let Some(answer) = pooled.answer_with(typed, *job)? else { return Ok(self.recorded_answer(Some(model))) };
+        let now = pooled.answer_as_recorded(*job)?;
+        let is_reproduced = model.check_reproduces(recorded, &now).is_ok()
+            && (now.status, &now.call) == (recorded.status, &recorded.call);
+        let cause = if recorded.ran_out_of_time() {
+            "The whole slide has now been read"
+        } else {
+            "The recorded answer was decided by other thresholds"
+        };
+        let caveat = (recorded.ran_out_of_time() || !is_reproduced).then(|| {
+            format!(
+                "{cause}, so not only the markers differ. With the recorded markers the answer is now: {}",
+                now.explanation
+            )
+        });
+        Ok(AnswerWithTree::new(answer, Some(model)).with_caveat(caveat))
     }
 
     /// The markers that the model uses, with the values that gave the recorded answer.

@@ -4,6 +4,7 @@
 //! files. The slide and the model, found through `sources.jsonl`, add the evidence.
 
 mod answer;
+mod blind;
 mod case;
 mod evidence;
 mod layers;
@@ -14,6 +15,7 @@ mod offered;
 mod readers;
 mod scan;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -21,7 +23,7 @@ use std::sync::{Arc, Mutex};
 use itertools::Itertools;
 use lungscope::replay::{CaseFile, OpenModel, PooledCase, Verdicts};
 use lungscope::{Context, Diagnose, Diagnosis, Error, FileContext, Result};
-use lungscope_ct::Scan;
+use lungscope_ct::{Mask, Scan};
 use lungscope_slide::DeepZoom;
 use serde::Serialize;
 
@@ -34,6 +36,9 @@ use readers::ReaderVerdict;
 
 use crate::lock;
 use crate::lru::LruCache;
+
+/// The subfolder for the diagnoses of a folder of bare slides or scans.
+const BARE_RESULTS: &str = "lungscope-results";
 
 /// Where a [`Review`] finds its cases.
 #[derive(Clone, Debug, Default)]
@@ -51,12 +56,17 @@ pub struct ReviewPaths {
 pub struct Review {
     paths: ReviewPaths,
     offered: OfferedFiles,
-    /// Whether the offered files are scans, so that those without a diagnosis are listed too.
-    lists_unread_scans: bool,
+    /// The subfolder that the offered files would be diagnosed into, if those without a diagnosis are listed too.
+    unread_into: Option<&'static str>,
+    /// Whether a case's answer is hidden from a reader until they have given their verdict.
+    is_blind: bool,
+    /// For a scan that waits for its seed point, the series that a reader chose, by the case's key.
+    chosen_series: Mutex<HashMap<String, String>>,
     listing: Mutex<Listing>,
     models: LruCache<OpenModel>,
     slides: LruCache<DeepZoom>,
     scans: LruCache<Scan>,
+    masks: LruCache<Mask>,
     pooled: LruCache<PooledCase>,
     /// Held while a verdict is recorded, so that the exported table has the last one.
     recording: Mutex<()>,
@@ -71,6 +81,7 @@ pub(crate) struct CaseList {
     synthetic: bool,
     problems: Vec<String>,
     watching: bool,
+    blind: bool,
 }
 
 #[derive(Serialize)]
@@ -86,11 +97,14 @@ impl Review {
         let mut review = Self {
             paths,
             offered: OfferedFiles::default(),
-            lists_unread_scans: false,
+            unread_into: None,
+            is_blind: false,
+            chosen_series: Mutex::default(),
             listing: Mutex::default(),
             models: LruCache::new(8),
             slides: LruCache::new(4),
             scans: LruCache::new(2),
+            masks: LruCache::new(2),
             pooled: LruCache::new(4),
             recording: Mutex::default(),
             adding: Mutex::default(),
@@ -104,11 +118,23 @@ impl Review {
         let offered = CaseFile::find(&paths.slides, model.as_deref(), &paths.folder)?;
         if paths.model.is_some() && model.is_some_and(|model| model.reads_scans()) && !offered.is_empty() {
             fs::create_dir_all(&paths.folder).writing(&paths.folder)?;
-            review.lists_unread_scans = true;
+            review.unread_into = Some("");
         }
         review.offered = OfferedFiles::new(offered);
         review.listed_cases()?;
         Ok(review)
+    }
+
+    /// If the folder has no results but those made here, lists the slides and scans that it holds.
+    pub fn with_bare_files(mut self) -> Result<Self> {
+        let has_results = self.listed_cases()?.iter().any(|listed| listed.subfolder != BARE_RESULTS);
+        if !has_results && self.paths.slides.is_empty() {
+            let folder = &self.paths.folder;
+            self.offered = OfferedFiles::new(CaseFile::slides_and_scans_in(folder, &folder.join(BARE_RESULTS)));
+            self.unread_into = Some(BARE_RESULTS);
+            self.relist_cases()?;
+        }
+        Ok(self)
     }
 
     /// Fails, with the remedy, if there is no case to show.
@@ -119,31 +145,38 @@ impl Review {
         }
         Err(match listing.problems.first() {
             Some(problem) => Error::Request(problem.clone()),
-            None => Error::file(
-                &self.paths.folder,
-                "holds no results. Give a folder that diagnose -o, train, evaluate or demo wrote",
-            ),
+            None => Error::file(&self.paths.folder, "holds no results, slides or scans. Give a folder of those"),
         })
     }
 
     /// A line for each case, with the folder as it is now. `watching` says whether the server has a watched folder.
     ///
     /// Fails if the folder or its readers' verdicts cannot be read.
-    pub(crate) fn case_list(&self, watching: bool, context: &Context) -> Result<CaseList> {
+    pub(crate) fn case_list(&self, reader: &str, watching: bool, context: &Context) -> Result<CaseList> {
         let all = self.listed_cases()?;
         let mut cases = Vec::new();
         for in_folder in all.chunk_by(|first, second| first.subfolder == second.subfolder) {
             let verdicts = Verdicts::read(&in_folder[0].stored.folder)?;
             for listed in in_folder {
-                let case = self.reviewed(listed);
+                let case = self.reviewed(listed).for_reader(reader, &verdicts);
                 cases.push(CaseLine { summary: case.summary(context), readers: case.verdicts(&verdicts) });
             }
+        }
+        if self.is_blind {
+            // A sheet is often in the order of its labels.
+            cases.sort_by_cached_key(|line| blind::shuffled_place(line.summary.key()));
         }
         let mut one_per_model = all.iter().unique_by(|&listed| (&listed.subfolder, listed.stored.model_content()));
         let has_synthetic_model = |listed| self.reviewed(listed).model(context).is_ok_and(|model| model.is_synthetic());
         let synthetic = all.iter().any(|listed| listed.stored.answer.is_from_synthetic_model())
             || one_per_model.any(has_synthetic_model);
-        Ok(CaseList { cases, synthetic, problems: lock(&self.listing).problems.clone(), watching })
+        Ok(CaseList {
+            cases,
+            synthetic,
+            problems: lock(&self.listing).problems.clone(),
+            watching,
+            blind: self.is_blind,
+        })
     }
 
     /// The case with this key, if the folder has it.
@@ -157,13 +190,13 @@ impl Review {
     }
 
     pub(crate) fn reviewed(&self, listed: &Arc<ListedCase>) -> ReviewedCase<'_> {
-        ReviewedCase { review: self, listed: listed.clone() }
+        ReviewedCase { review: self, listed: listed.clone(), is_hidden: false }
     }
 
     /// All cases, read again if a folder has changed.
     pub(crate) fn listed_cases(&self) -> Result<Vec<Arc<ListedCase>>> {
         let mut listing = lock(&self.listing);
-        listing.refresh(&self.paths.folder, self.lists_unread_scans.then_some(&self.offered))?;
+        listing.refresh(&self.paths.folder, self.unread_into.map(|subfolder| (subfolder, &self.offered)))?;
         Ok(listing.cases.clone())
     }
 

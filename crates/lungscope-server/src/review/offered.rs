@@ -36,11 +36,11 @@ impl OfferedFiles {
         found
     }
 
-    /// The scans that none of `listed` is about, in order of id. Each has an id that is free in the review's folder.
-    pub fn unread(&self, listed: &[Arc<ListedCase>]) -> Vec<CaseFile> {
+    /// The files that none of `listed` is about, in order of id. Each has an id that is free in `subfolder`.
+    pub fn unread(&self, listed: &[Arc<ListedCase>], subfolder: &str) -> Vec<CaseFile> {
         let mut by_path = HashMap::<_, Vec<_>>::new();
         let mut moved_by_name = HashMap::<_, Vec<_>>::new();
-        for stored in listed.iter().map(|listed| &listed.stored).filter(|stored| stored.scan().is_some()) {
+        for stored in listed.iter().map(|listed| &listed.stored) {
             let Some(recorded) = stored.recorded_file() else { continue };
             let path = recorded.resolved_path();
             if path.exists() {
@@ -55,7 +55,10 @@ impl OfferedFiles {
             let here = by_path.get(&file.resolved_path()).into_iter().flatten().map(|stored| (stored, true));
             let moved = moved_by_name.get(&file.file_name()).into_iter().flatten().map(|stored| (stored, false));
             here.chain(moved).any(|(stored, is_same_location)| {
-                let Some(scan) = stored.scan() else { return false };
+                let Some(scan) = stored.scan() else {
+                    return !file.is_scan()
+                        && stored.content.as_ref().is_some_and(|content| file.has_content(content).unwrap_or(false));
+                };
                 // A sheet may list one scan several times, once for each lesion.
                 let is_same_lesion =
                     is_only_lesion || stored.id == file.id() || file.seed().is_ok_and(|seed| seed == scan.seed);
@@ -65,7 +68,7 @@ impl OfferedFiles {
             })
         };
         let unread: Vec<_> = self.files.par_iter().filter(|file| !is_read(file)).collect();
-        with_free_ids(&unread, listed)
+        with_free_ids(&unread, listed, subfolder)
     }
 
     /// Nothing if the scan cannot be opened. `series` is used if the file's row names none.
@@ -86,9 +89,9 @@ fn scan_and_patient(file: &CaseFile) -> (&Path, &str, &str) {
     (file.path(), file.series(), file.patient())
 }
 
-fn with_free_ids(files: &[&CaseFile], listed: &[Arc<ListedCase>]) -> Vec<CaseFile> {
-    let in_root = listed.iter().filter(|listed| listed.subfolder.is_empty());
-    let mut taken: HashSet<_> = in_root.map(|listed| listed.stored.name.to_lowercase()).collect();
+fn with_free_ids(files: &[&CaseFile], listed: &[Arc<ListedCase>], subfolder: &str) -> Vec<CaseFile> {
+    let in_folder = listed.iter().filter(|listed| listed.subfolder == subfolder);
+    let mut taken: HashSet<_> = in_folder.map(|listed| listed.stored.name.to_lowercase()).collect();
     // Every file whose id is free keeps it, before another can take that id as its second choice.
     let (free, clashing): (Vec<_>, Vec<_>) =
         files.iter().copied().cloned().partition(|file| taken.insert(file.id().to_lowercase()));

@@ -15,6 +15,7 @@ pub(crate) struct ReaderVerdict {
     label: String,
     /// Whether it is the model's call or prediction.
     agrees: bool,
+    blind: bool,
 }
 
 impl Review {
@@ -51,23 +52,34 @@ impl ReviewedCase<'_> {
     pub fn record_verdict(&self, reader: &str, label: Option<&str>, context: &Context) -> Result<Vec<ReaderVerdict>> {
         let stored = self.stored();
         let reader = ReaderName::new(reader)?;
-        if stored.job == Job::Unread {
-            return Err(Error::Request("this scan has no diagnosis yet. Place a seed and save it first".into()));
+        if matches!(stored.job, Job::Unread | Job::Failed) {
+            return Err(Error::Request(
+                "this case has no diagnosis yet. Diagnose it, or place a scan's seed and save it".into(),
+            ));
+        }
+        if self.is_hidden && label.is_none() {
+            return Err(Error::Request("there is no verdict to take back. Give a label".into()));
         }
         let label = label.map(|typed| self.find_label(typed, context)).transpose()?;
         let _recording = lock(&self.review.recording);
-        Verdicts::record(stored, reader, label, |error| context.progress.note(&error.to_string()))?;
-        Ok(self.verdicts(&Verdicts::read(&stored.folder)?))
+        Verdicts::record(stored, reader, label, self.is_hidden, |error| context.progress.note(&error.to_string()))?;
+        let revealed = self.review.case(&self.listed.key());
+        Ok(revealed.as_ref().unwrap_or(self).verdicts(&Verdicts::read(&stored.folder)?))
     }
 
     /// Those of a folder's verdicts that are on this case.
     pub(super) fn verdicts(&self, in_folder: &Verdicts) -> Vec<ReaderVerdict> {
         let answer = &self.stored().answer;
-        let verdict = |(reader, label): (&str, &str)| {
+        let verdict = |(reader, label, blind): (&str, &str, bool)| {
             let is_answer = answer.call.as_deref() == Some(label) || answer.prediction.as_deref() == Some(label);
-            ReaderVerdict { reader: reader.into(), label: label.into(), agrees: is_answer && !answer.is_declined() }
+            ReaderVerdict {
+                reader: reader.into(),
+                label: label.into(),
+                agrees: is_answer && !answer.is_declined(),
+                blind,
+            }
         };
-        in_folder.on(self.stored()).map(verdict).collect()
+        in_folder.on(self.stored()).filter(|_| !self.is_hidden).map(verdict).collect()
     }
 
     /// What a reader may call the case: any label of the model's tree, or without the model any that the folder has.
@@ -76,11 +88,15 @@ impl ReviewedCase<'_> {
             return model.labels();
         }
         let all = self.review.listed_cases().unwrap_or_default();
-        let names = all.iter().filter(|listed| listed.subfolder == self.listed.subfolder).flat_map(|listed| {
-            let answer = &listed.stored.answer;
-            answer.probabilities.names().chain(&answer.call).chain(&answer.prediction).chain([&listed.stored.label])
-        });
-        names.filter(|name| !name.is_empty()).unique().cloned().collect()
+        let names = all
+            .iter()
+            .filter(|listed| listed.subfolder == self.listed.subfolder)
+            .filter(|listed| listed.stored.answer.estimate.is_none())
+            .flat_map(|listed| {
+                let answer = &listed.stored.answer;
+                answer.probabilities.names().chain(&answer.call).chain(&answer.prediction).chain([&listed.stored.label])
+            });
+        names.filter(|name| !name.is_empty()).sorted().dedup().cloned().collect()
     }
 
     /// The label that was `typed` in any letter case.

@@ -1,14 +1,16 @@
 //! A CT case: sections to scroll through, and the answer at any seed point.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lungscope::replay::{Answer, CaseFile, Job, OpenModel, first_usable_id};
 use lungscope::{Context, Diagnose, Error, Result, SeedFindings};
-use lungscope_ct::{Plane, Point, Scan, View};
+use lungscope_ct::{Cause, CtError, Mask, Plane, Point, Scan, SeriesChoice, View};
 use serde::Serialize;
 
 use super::{AnswerWithTree, ReviewedCase};
+use crate::lock;
 
 const SECTION_SIDE: usize = 512;
 
@@ -20,6 +22,8 @@ pub(crate) struct Section {
     #[serde(flatten)]
     view: View,
     hu: Vec<i16>,
+    /// The indices of the pixels within the mask that gave the seed point.
+    mask: Vec<usize>,
 }
 
 /// Where a scan lies, in LPS millimetres.
@@ -41,7 +45,45 @@ impl ReviewedCase<'_> {
             return Err(Error::Request(format!("the {plane} plane at {position} mm misses the scan")));
         }
         let hu = section.hu.iter().map(|hu| hu.round() as i16).collect();
-        Ok(Section { width: section.width, height: section.height, view, hu })
+        // The mask is only drawn, so one that has gone is no reason to withhold the scan.
+        let mask = self.mask().and_then(|mask| mask.pixels_in(&section, &view).ok()).unwrap_or_default();
+        Ok(Section { width: section.width, height: section.height, view, hu, mask })
+    }
+
+    fn mask(&self) -> Option<Arc<Mask>> {
+        let of_sheet = self.listed.unread.as_ref().and_then(|file| file.seed_file().map(PathBuf::from));
+        let path = of_sheet.or_else(|| self.stored().seed_file())?;
+        let open = || Mask::open(&path)?.ok_or_else(|| Error::file(&path, "is no mask"));
+        self.review.masks.get_or_make(&self.cache_key(), open).ok()
+    }
+
+    /// The series of a scan that waits for its seed point, if its folder has several and its sheet names none.
+    pub(super) fn series_choices(&self) -> Vec<SeriesChoice> {
+        let undecided = self
+            .listed
+            .unread
+            .as_ref()
+            .filter(|file| file.is_scan() && file.series().is_empty() && file.path().is_dir());
+        match undecided.map(|file| Scan::open(file.path(), None)) {
+            Some(Err(CtError { cause: Cause::Series(_, choices), .. })) => choices,
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn chosen_series(&self) -> Option<String> {
+        self.listed.unread.as_ref()?;
+        lock(&self.review.chosen_series).get(&self.listed.key()).cloned()
+    }
+
+    /// Fails unless `series` is among the choices.
+    pub fn choose_series(&self, series: String) -> Result<()> {
+        if !self.series_choices().iter().any(|choice| choice.id == series) {
+            return Err(Error::Request(format!(
+                "“{series}” is not a series to choose. Give an `id` from the case's `series`"
+            )));
+        }
+        lock(&self.review.chosen_series).insert(self.listed.key(), series);
+        Ok(())
     }
 
     /// The answer with its Grad-CAM, if the seed were at this x, y and z in LPS millimetres. Nothing is saved.
@@ -88,7 +130,7 @@ impl ReviewedCase<'_> {
     pub(super) fn seed_findings(&self, context: &Context) -> Result<Option<SeedFindings>> {
         let stored = self.stored();
         match stored.job {
-            Job::Diagnosis | Job::Unread => Ok(stored.answer.seed.clone()),
+            Job::Diagnosis | Job::Unread | Job::Failed => Ok(stored.answer.seed.clone()),
             // A cohort's table does not hold them.
             Job::HeldOut | Job::Test => {
                 let (answer, model) = self.read_scan(self.locate_scan()?, context)?;

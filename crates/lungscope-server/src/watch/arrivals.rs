@@ -8,10 +8,12 @@ use lungscope::Result;
 use lungscope::replay::CaseFile;
 use lungscope_slide::{Slide, slide_files};
 
+use super::growth::{Sampled, ends_in_zeros};
+
 /// A slide must be whole, and unchanged for this long.
 const STILL: Duration = Duration::from_secs(2);
-/// A large slide of one level may be one whose writer has paused before the pyramid.
-const STILL_WITHOUT_PYRAMID: Duration = Duration::from_secs(30);
+/// A whole slide may yet be unfinished if its coarsest level is still large, or if its file ends in zeros.
+const STILL_IF_DOUBTFUL: Duration = Duration::from_secs(30);
 const LARGE_SIDE: u32 = 8192;
 /// A file that stays unfinished for this long is shown as a failure, though it is still watched.
 const STALLED: Duration = Duration::from_secs(60);
@@ -40,6 +42,14 @@ pub(super) struct Arrival {
     pub stamps: Vec<(u64, Option<SystemTime>)>,
     /// A copy may be given its size and date before its bytes, so these are hashed too. Empty until they have been.
     pub content_ids: Vec<String>,
+    /// Why it failed last time, if it is being tried again.
+    pub earlier_failure: Option<String>,
+    /// The content of an earlier, shorter state of this file, whose diagnosis this one replaces.
+    pub grown_from: Option<String>,
+    /// The case that has its content, if it arrived as a copy of a slide that had been diagnosed.
+    pub repeats: Option<String>,
+    /// Taken when it was queued.
+    sampled: Option<Sampled>,
     /// When it was last seen to change.
     pub changed: Instant,
     /// When its sizes and dates were first seen.
@@ -53,21 +63,17 @@ impl Arrival {
     pub fn after(before: Option<Self>, file: CaseFile, now: Instant) -> Self {
         let stamp = |path: PathBuf| fs::metadata(path).ok().map(|metadata| (metadata.len(), metadata.modified().ok()));
         let stamps: Vec<_> = slide_files(file.path()).into_iter().filter_map(stamp).collect();
-        let Some(mut arrival) = before.filter(|before| before.stamps == stamps) else {
-            return Self {
-                file,
-                stage: Stage::Arriving(None),
-                stamps,
-                content_ids: Vec::new(),
-                changed: now,
-                appeared: now,
-                checked: None,
-            };
+        let mut arrival = match before {
+            Some(before) if before.stamps == stamps => before,
+            before => return Self::changed(before, file, stamps, now),
         };
         // Its id may have changed with the arrival of a namesake.
         arrival.file = file;
         match arrival.stage {
-            Stage::Failed { retry, .. } if retry <= now => arrival.stage = Stage::Queued,
+            Stage::Failed { retry, ref cause } if retry <= now => {
+                arrival.earlier_failure = Some(cause.clone());
+                arrival.stage = Stage::Queued;
+            }
             Stage::Arriving(_) if arrival.checked.is_none_or(|checked| now >= checked + STILL) => {
                 arrival.checked = Some(now);
                 arrival.stage =
@@ -76,6 +82,28 @@ impl Arrival {
             _ => {}
         }
         arrival
+    }
+
+    /// A file that is new or has changed. One that has only grown keeps its place in the order of arrival.
+    fn changed(before: Option<Self>, file: CaseFile, stamps: Vec<(u64, Option<SystemTime>)>, now: Instant) -> Self {
+        let shorter =
+            before.filter(|before| before.sampled.as_ref().is_some_and(|sampled| sampled.has_grown(file.path())));
+        let diagnosed = |before: &Self| {
+            before.content_ids.first().filter(|_| matches!(before.stage, Stage::Done | Stage::Queued)).cloned()
+        };
+        Self {
+            file,
+            stage: Stage::Arriving(None),
+            stamps,
+            content_ids: Vec::new(),
+            earlier_failure: None,
+            grown_from: shorter.as_ref().and_then(|before| diagnosed(before).or(before.grown_from.clone())),
+            repeats: None,
+            changed: now,
+            appeared: shorter.as_ref().map_or(now, |before| before.appeared),
+            checked: None,
+            sampled: shorter.and_then(|before| before.sampled),
+        }
     }
 
     fn check(&mut self, now: Instant) -> Result<Stage> {
@@ -87,12 +115,12 @@ impl Arrival {
         }
         Slide::check_whole(self.file.path())?;
         let slide = self.file.open_slide()?;
-        let lacks_pyramid = slide.info().levels.len() == 1 && slide.info().width.max(slide.info().height) > LARGE_SIDE;
-        Ok(if lacks_pyramid && now < self.changed + STILL_WITHOUT_PYRAMID {
-            Stage::Arriving(None)
-        } else {
-            Stage::Queued
-        })
+        let lacks_pyramid = slide.info().levels.iter().all(|level| level.width.max(level.height) > LARGE_SIDE);
+        if (lacks_pyramid || ends_in_zeros(self.file.path())) && now < self.changed + STILL_IF_DOUBTFUL {
+            return Ok(Stage::Arriving(None));
+        }
+        self.sampled = Sampled::of(self.file.path());
+        Ok(Stage::Queued)
     }
 
     /// Its place in the order of arrival. Dates only settle ties, as a copy may keep an old one.
@@ -105,7 +133,8 @@ impl Arrival {
         match &self.stage {
             Stage::Arriving(cause) if now >= self.changed + STALLED => cause.as_deref(),
             Stage::Failed { cause, .. } => Some(cause),
-            Stage::Arriving(_) | Stage::Queued | Stage::Done => None,
+            Stage::Queued => self.earlier_failure.as_deref(),
+            Stage::Arriving(_) | Stage::Done => None,
         }
     }
 }
@@ -140,7 +169,12 @@ mod tests {
             fs::write(&path, [&whole[..length / 2], &vec![0; whole.len() - length / 2]].concat()).unwrap();
             assert_eq!(after(10), (false, false), "zeros from {}", length / 2);
         }
-        assert_eq!(after(60), (false, true));
+        for zeros in [100, 300, 3000] {
+            fs::write(&path, [&whole[..whole.len() - zeros], &vec![0; zeros]].concat()).unwrap();
+            assert_eq!(after(20), (false, false), "{zeros} zeros at the end");
+        }
+        fs::write(&path, [&whole[..whole.len() / 2], &vec![0; whole.len() - whole.len() / 2]].concat()).unwrap();
+        assert_eq!(after(70), (false, true));
 
         // The rest comes without a change of size or date.
         let date = fs::metadata(&path).unwrap().modified().unwrap();

@@ -4,6 +4,7 @@
 //! at any moment loses no case and repeats none.
 
 mod arrivals;
+mod growth;
 mod room;
 
 use std::collections::{HashMap, HashSet};
@@ -47,6 +48,10 @@ struct State {
     reading: Option<(PathBuf, ReadProgress)>,
     /// When each content that has an answer first arrived. Renaming or touching a slide does not make it newer.
     answered: HashMap<String, ArrivalOrder>,
+    /// The contents that were answered at a retry or after they grew. They never displace a later slide.
+    answered_late: HashSet<String>,
+    /// When the folder was first listed. What it held then is no new arrival.
+    started: Option<Instant>,
     /// Why the folder cannot be listed.
     trouble: Option<String>,
 }
@@ -54,6 +59,9 @@ struct State {
 impl State {
     fn note_answered(&mut self, arrival: &Arrival) {
         if let Some(content) = arrival.content_ids.first() {
+            if arrival.earlier_failure.is_some() || arrival.grown_from.is_some() {
+                self.answered_late.insert(content.clone());
+            }
             self.answered.entry(content.clone()).or_insert(arrival.order());
         }
     }
@@ -98,15 +106,20 @@ impl Watch {
         let paths: HashSet<_> = slides.iter().map(|slide| slide.path().to_owned()).collect();
         lock(&self.state).arrivals.retain(|path, _| paths.contains(path));
         let now = Instant::now();
+        let started = *lock(&self.state).started.get_or_insert(now);
         for slide in slides {
             let path = slide.path().to_owned();
             let before = lock(&self.state).arrivals.get(&path).cloned();
             let stage_before = before.as_ref().map(|before| before.stage.clone());
             let mut arrival = Arrival::after(before, slide, now);
-            if arrival.content_ids.iter().any(|id| diagnosed.contains(id)) {
+            let mut state = lock(&self.state);
+            if arrival.stage != Stage::Done
+                && let Some(case) = arrival.content_ids.iter().find_map(|id| diagnosed.get(id))
+            {
+                let is_being_read = state.reading.as_ref().is_some_and(|(read, _)| *read == path);
+                arrival.repeats = (arrival.order().0 > started && !is_being_read).then(|| case.to_string());
                 arrival.stage = Stage::Done;
             }
-            let mut state = lock(&self.state);
             if arrival.stage == Stage::Done {
                 state.note_answered(&arrival);
             }
@@ -115,6 +128,23 @@ impl Watch {
                 state.arrivals.insert(path, arrival);
             }
         }
+        if let Err(error) = self.record_failures(now) {
+            lock(&self.state).trouble = Some(error.to_string());
+        }
+    }
+
+    /// Keeps the results folder's list of unreadable slides up to date. One that is deleted stays in it.
+    fn record_failures(&self, now: Instant) -> Result<()> {
+        let recorded = replay::read_failures(&self.results);
+        let mut failures = recorded.clone();
+        for (path, arrival) in &lock(&self.state).arrivals {
+            if let Some(cause) = arrival.failure(now) {
+                failures.insert(self.relative_path(path), cause.into());
+            } else if arrival.stage == Stage::Done {
+                failures.remove(&self.relative_path(path));
+            }
+        }
+        if failures == recorded { Ok(()) } else { replay::record_failures(&self.results, &failures) }
     }
 
     /// Diagnoses the finished slide that came first, if there is one.
@@ -140,11 +170,12 @@ impl Watch {
         result.transpose()
     }
 
-    /// The queued slide that came first, which is now the one being read.
+    /// The queued slide that came first, with retries last, which is now the one being read.
     fn begin_next(&self) -> Option<Arrival> {
         let state = &mut *lock(&self.state);
         let queued = state.arrivals.iter().filter(|(_, arrival)| arrival.stage == Stage::Queued);
-        let (path, arrival) = queued.min_by_key(|(path, arrival)| (arrival.order(), *path))?;
+        let (path, arrival) =
+            queued.min_by_key(|(path, arrival)| (arrival.earlier_failure.is_some(), arrival.order(), *path))?;
         state.reading = Some((path.clone(), ReadProgress::default()));
         Some(arrival.clone())
     }
@@ -167,12 +198,21 @@ impl Watch {
     fn diagnose(&self, arrival: &Arrival, review: &Review, context: &Context) -> Result<Option<Diagnosis>> {
         let listed = review.relist_cases()?;
         let diagnosed = diagnosed_contents(&listed);
-        if arrival.content_ids.iter().any(|id| diagnosed.contains(id)) {
+        if arrival.content_ids.iter().any(|id| diagnosed.contains_key(id)) {
             return Ok(None);
         }
         let file = self.supplemented(&arrival.file, context)?;
         let progress = &InterimAnswers { watch: self, outer: context.progress };
-        review.diagnose(self.job.clone(), file, "", &Context { progress, ..context.clone() }).map(Some)
+        let diagnosis = review.diagnose(self.job.clone(), file, "", &Context { progress, ..context.clone() })?;
+        if arrival.grown_from.is_some() {
+            for listed in
+                root_diagnoses(&review.relist_cases()?).filter(|listed| listed.stored.content == arrival.grown_from)
+            {
+                replay::remove_superseded(&listed.stored)
+                    .unwrap_or_else(|error| context.progress.note(&error.to_string()));
+            }
+        }
+        Ok(Some(diagnosis))
     }
 
     /// The slide with the scale that was typed, and the markers that the clinical table has for it by now.
@@ -199,8 +239,9 @@ fn root_diagnoses(listed: &[Arc<ListedCase>]) -> impl Iterator<Item = &Arc<Liste
     listed.iter().filter(|listed| listed.subfolder.is_empty() && listed.stored.job == Job::Diagnosis)
 }
 
-fn diagnosed_contents(listed: &[Arc<ListedCase>]) -> HashSet<&String> {
-    root_diagnoses(listed).filter_map(|listed| listed.stored.content.as_ref()).collect()
+/// The name of the case with each content.
+fn diagnosed_contents(listed: &[Arc<ListedCase>]) -> HashMap<&String, &String> {
+    root_diagnoses(listed).filter_map(|listed| Some((listed.stored.content.as_ref()?, &listed.stored.name))).collect()
 }
 
 /// Keeps the answer so far. It passes on no progress bar, which would show the share of [`AMPLE_TIME`] spent.

@@ -1,7 +1,7 @@
 //! What the room screen shows of a watched folder.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use itertools::Itertools;
@@ -49,6 +49,7 @@ enum WaitingStage {
     Arriving,
     Queued,
     Failed,
+    Repeated,
 }
 
 #[derive(Serialize)]
@@ -58,6 +59,20 @@ struct FinishedSlide {
     /// Its path, if it lies in a subfolder of the watched one.
     file: Option<String>,
     answer: AnswerWithTree,
+    /// Whether it was answered at a second attempt, after a later slide had arrived.
+    is_late: bool,
+}
+
+impl State {
+    /// The slide being read, unless that is a second attempt, which must never take over the screen.
+    fn first_reading(&self) -> Option<&(PathBuf, ReadProgress)> {
+        let is_second = |path| {
+            self.arrivals
+                .get(path)
+                .is_some_and(|arrival| arrival.earlier_failure.is_some() || arrival.grown_from.is_some())
+        };
+        self.reading.as_ref().filter(|(path, _)| !is_second(path))
+    }
 }
 
 impl Watch {
@@ -67,13 +82,16 @@ impl Watch {
     pub fn describe(&self, review: &Review, context: &Context) -> Result<Room> {
         let state = lock(&self.state);
         let mut room = Room {
-            reading: state.reading.as_ref().map(|(path, progress)| self.being_read(path, progress)),
+            reading: state.first_reading().map(|(path, progress)| self.being_read(path, progress)),
             waiting: self.waiting(&state),
             trouble: state.trouble.clone(),
             synthetic: self.model.is_synthetic(),
             finished: Vec::new(),
         };
         let nested_paths = self.nested_paths(&state);
+        let newest = state.arrivals.values().map(|arrival| arrival.order().0).max();
+        let is_overtaken = |content: &&String| state.answered.get(*content).map(|order| order.0) < newest;
+        let late: HashSet<_> = state.answered_late.iter().filter(is_overtaken).cloned().collect();
         drop(state);
 
         let all = review.listed_cases()?;
@@ -84,6 +102,7 @@ impl Watch {
                 summary: review.reviewed(listed).summary(context),
                 file: stored.content.as_ref().and_then(|content| nested_paths.get(content)).cloned(),
                 answer: AnswerWithTree::new(stored.answer.clone(), Some(&self.model)),
+                is_late: stored.content.as_ref().is_some_and(|content| late.contains(content)),
             });
         }
         Ok(room)
@@ -102,25 +121,22 @@ impl Watch {
     /// In order of arrival.
     fn waiting(&self, state: &State) -> Vec<WaitingSlide> {
         let now = Instant::now();
-        let being_read = state.reading.as_ref().map(|(path, _)| path);
+        let being_read = state.first_reading().map(|(path, _)| path);
         let latest_answered = state.answered.values().max();
         let mut waiting = Vec::new();
         for (path, arrival) in state.arrivals.iter().sorted_by_key(|(path, arrival)| (arrival.order(), *path)) {
-            if arrival.stage == Stage::Done || being_read == Some(path) {
-                continue;
-            }
-            let cause = arrival.failure(now);
-            let stage = match arrival.stage {
-                _ if cause.is_some() => WaitingStage::Failed,
-                Stage::Queued => WaitingStage::Queued,
-                _ => WaitingStage::Arriving,
+            let is_newer = Some(&arrival.order()) > latest_answered && arrival.grown_from.is_none();
+            let (stage, cause) = match (&arrival.stage, arrival.failure(now), &arrival.repeats) {
+                (Stage::Done, _, Some(case)) if is_newer => {
+                    (WaitingStage::Repeated, Some(format!("It is the same slide as {case}, so it was not read again")))
+                }
+                (Stage::Done, ..) => continue,
+                _ if being_read == Some(path) => continue,
+                (_, Some(cause), _) => (WaitingStage::Failed, Some(cause.into())),
+                (Stage::Queued, ..) => (WaitingStage::Queued, None),
+                _ => (WaitingStage::Arriving, None),
             };
-            waiting.push(WaitingSlide {
-                file: self.relative_path(path),
-                stage,
-                cause: cause.map(String::from),
-                is_newer: Some(&arrival.order()) > latest_answered,
-            });
+            waiting.push(WaitingSlide { file: self.relative_path(path), stage, cause, is_newer });
         }
         waiting
     }
@@ -134,7 +150,7 @@ impl Watch {
         paths
     }
 
-    fn relative_path(&self, path: &Path) -> String {
+    pub(super) fn relative_path(&self, path: &Path) -> String {
         path.strip_prefix(&self.incoming).unwrap_or(path).to_string_lossy().into()
     }
 }

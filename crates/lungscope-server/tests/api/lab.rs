@@ -89,9 +89,13 @@ impl Lab {
     }
 
     pub fn serve_with(&self, paths: ReviewPaths) -> Client {
+        self.serve_as(paths, |review| review)
+    }
+
+    pub fn serve_as(&self, paths: ReviewPaths, change: impl FnOnce(Review) -> Review) -> Client {
         let server = Server::bind(0).unwrap();
         let context = context(self.0.path());
-        let review = Review::open(paths, &context).unwrap();
+        let review = change(Review::open(paths, &context).unwrap());
         let address = server.address();
         let (host, token) = address.strip_prefix("http://").unwrap().trim_end_matches('/').split_once('/').unwrap();
         std::thread::spawn(move || server.run(&review, None, &context, drop));

@@ -4,3 +4,4 @@ mod adding;
 mod cases;
 mod guards;
 mod lab;
+mod reading;

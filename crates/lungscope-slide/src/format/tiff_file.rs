@@ -14,6 +14,9 @@ use tiff::tags::Tag;
 use super::limits::{MAX_TILES_IN_SLIDE, too_many_tiles};
 use crate::SlideProblem;
 
+/// No compressed tile ends in so many zero bytes.
+const BLANK_END: u64 = 16;
+const UNCOMPRESSED: u32 = 1;
 const MAX_DIRECTORIES: usize = 1024;
 const MAX_TAGS: u64 = 1024;
 const SHORT: u64 = 3;
@@ -166,7 +169,15 @@ impl TiffFile {
             for tags in [[Tag::TileOffsets, Tag::TileByteCounts], [Tag::StripOffsets, Tag::StripByteCounts]] {
                 let offsets = directory.numbers(tags[0])?;
                 let lengths = directory.numbers(tags[1])?;
-                offsets.into_iter().zip(lengths).try_for_each(|(offset, length)| self.check_range(offset, length))?;
+                let tiles = || offsets.iter().copied().zip(lengths.iter().copied());
+                tiles().try_for_each(|(offset, length)| self.check_range(offset, length))?;
+                // A file may be given its size before its bytes, and a JPEG decoder takes zeros for pixels.
+                if let Some((offset, length)) = tiles().filter(|&(_, length)| length >= BLANK_END).max()
+                    && directory.number_or(Tag::Compression, UNCOMPRESSED)? != UNCOMPRESSED
+                    && self.read(offset + length - BLANK_END, BLANK_END)?.iter().all(|&byte| byte == 0)
+                {
+                    return Err(SlideProblem::damaged("its last tile ends in zeros"));
+                }
             }
         }
         Ok(())

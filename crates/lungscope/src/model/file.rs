@@ -20,6 +20,7 @@ use crate::heads::recipes::head_of;
 use crate::heads::storage::{Damage, StoredHead, ensure};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
+use crate::validate::safeguards::FoldRules;
 
 pub(crate) const FILE_NAME: &str = "model.safetensors";
 /// Rises with any change to what is written here or by a head. Every earlier format must still open.
@@ -60,6 +61,8 @@ struct Header {
     baselines: Vec<Baseline>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     regression_baselines: Vec<RegressionBaseline>,
+    #[serde(default)]
+    fold_rules: Vec<FoldRules>,
     /// Formats before 5 lack this and the next.
     #[serde(default)]
     record: Option<TrainingRecord>,
@@ -100,6 +103,7 @@ impl Model {
             foreign: self.foreign.clone(),
             baselines: self.baselines.clone(),
             regression_baselines: self.regression_baselines.clone(),
+            fold_rules: self.fold_rules.clone(),
             record: self.record.clone(),
             adaptations,
         };
@@ -163,6 +167,7 @@ impl Model {
         ensure(header.baselines.iter().all(|baseline| baseline.is_sound(recipe.markers.len(), class_count)))?;
 
         ensure(header.regression_baselines.iter().all(|baseline| baseline.is_sound(recipe.markers.len())))?;
+        ensure(header.fold_rules.iter().all(|rules| rules.is_sound(class_count)))?;
         let width = file.tensors.get(OOD_MEAN).map_or(0, |mean| mean.values().len());
         let stored =
             StoredHead { header: &header.ensemble, tensors: file, recipe: &recipe, classes: &classes, width, device };
@@ -190,6 +195,7 @@ impl Model {
             training_set: header.training_set,
             baselines: header.baselines,
             regression_baselines: header.regression_baselines,
+            fold_rules: header.fold_rules,
             cautions: header.cautions,
         })
     }

@@ -24,7 +24,7 @@ use crate::features::provenance::FeatureSpec;
 use crate::heads::{InitModel, Predictor};
 use crate::recipe::Recipe;
 use crate::recipe::tree::Classes;
-use crate::validate::safeguards::Safeguards;
+use crate::validate::safeguards::{FoldRules, Safeguards};
 
 pub(crate) struct Model {
     /// Of the file that it came from.
@@ -43,6 +43,8 @@ pub(crate) struct Model {
     pub predictor: Box<dyn Predictor>,
     /// For cases like those that it was trained on.
     pub safeguards: Safeguards,
+    /// For each fold. Models before format 6 have none.
+    pub fold_rules: Vec<FoldRules>,
     /// To other labs, the earliest first.
     pub adaptations: Vec<adaptation::Adaptation>,
     /// Models before format 5 have none.

@@ -135,6 +135,9 @@ pub struct Growth {
     pub grade: Option<u8>,
     /// Whether the ensemble members fall on both sides of the line for grade 3.
     pub grade_is_borderline: bool,
+    /// What the grade rests on, and what limits it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grade_notes: Vec<String>,
 }
 
 /// Where a scan was read.

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::decision::Decision;
-use super::safeguards::{Calibration, Detectors, Safeguards};
+use super::safeguards::{Calibration, Detectors, FoldRules, Safeguards};
+use super::tile_rules::TileRules;
 use crate::base::error::Result;
 use crate::cohort::split::Fold;
 use crate::features::bag::Bag;
@@ -19,6 +20,8 @@ pub(crate) struct CrossValidation {
     pub held_out: Vec<(usize, Decision)>,
     /// The conformal thresholds of each fold.
     pub fold_thresholds: Vec<Calibration>,
+    /// Its rules for tiles.
+    fold_tile_rules: Vec<Option<TileRules>>,
     /// Whether validation patients had to be left out of calibration, since the `--init` model was trained on them.
     /// The final model is then calibrated on the held-out cases, even after a single split.
     pub calibrates_on_held_out: bool,
@@ -42,8 +45,8 @@ impl CrossValidation {
             let test = |(fold, fit)| test_fold(task, trainer, fold, fit, observe);
             folds.par_iter().zip(&fit.folds).map(test).collect::<Result<_>>()
         })?;
-        let (held_out, fold_thresholds): (Vec<_>, Vec<_>) = tested.into_iter().unzip();
-        Ok(Self { fit, held_out: held_out.concat(), fold_thresholds, calibrates_on_held_out })
+        let (held_out, fold_thresholds, fold_tile_rules): (Vec<_>, Vec<_>, Vec<_>) = tested.into_iter().multiunzip();
+        Ok(Self { fit, held_out: held_out.concat(), fold_thresholds, fold_tile_rules, calibrates_on_held_out })
     }
 
     /// The safeguards of the model that is kept, which joins all the folds.
@@ -53,6 +56,13 @@ impl CrossValidation {
         let detectors = Detectors::fit(&trainer.ood_bags(&split.train), task.subjects, split, task.classes)?;
         let safeguards = Safeguards::fit(detectors, &calibration, task.classes, task.setup.recipe);
         Ok(Safeguards { calibration: self.final_thresholds(task), ..safeguards })
+    }
+
+    pub fn fold_rules(&self) -> Vec<FoldRules> {
+        let folds = self.fold_thresholds.iter().zip(self.fold_tile_rules.clone());
+        folds
+            .map(|(calibration, tile_rules)| FoldRules { conformal: calibration.conformal.clone(), tile_rules })
+            .collect()
     }
 
     fn final_thresholds(&self, task: &Task) -> Calibration {
@@ -70,14 +80,10 @@ impl CrossValidation {
     }
 }
 
-/// The decision on each of the fold's held-out cases, and the conformal thresholds behind them.
-fn test_fold(
-    task: &Task,
-    trainer: &dyn Trainer,
-    fold: &Fold,
-    fit: &FoldFit,
-    observe: Observer,
-) -> Result<(Vec<(usize, Decision)>, Calibration)> {
+/// The decision on each of a fold's held-out cases, and the rules behind them.
+type TestedFold = (Vec<(usize, Decision)>, Calibration, Option<TileRules>);
+
+fn test_fold(task: &Task, trainer: &dyn Trainer, fold: &Fold, fit: &FoldFit, observe: Observer) -> Result<TestedFold> {
     // One detector serves all of the fold's members. It needs cases to fit and others to set its limit, and any member's
     // split gives those.
     let split = &fold.splits[0];
@@ -100,5 +106,5 @@ fn test_fold(
         task.setup.context.progress.advance(1);
         Ok((case, decision))
     });
-    Ok((decisions.collect::<Result<_>>()?, safeguards.calibration))
+    Ok((decisions.collect::<Result<_>>()?, safeguards.calibration, safeguards.tile_rules))
 }

@@ -46,6 +46,20 @@ impl Safeguards {
     }
 }
 
+/// The thresholds by which one fold decided its held-out cases, kept so that it can decide them again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FoldRules {
+    pub conformal: Conformal,
+    pub tile_rules: Option<TileRules>,
+}
+
+impl FoldRules {
+    pub fn is_sound(&self, classes: usize) -> bool {
+        self.conformal.is_valid(classes)
+            && self.tile_rules.iter().flat_map(|rules| &rules.mixture).all(|rule| rule.is_sound(classes))
+    }
+}
+
 /// They judge a case by its features alone, apart from the head.
 pub(crate) struct Detectors {
     pub ood: OodDetector,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lungscope_report::{write_classified_geojson, write_geojson, write_tumour_outline};
+use lungscope_report::{write_geojson_with_highlights, write_tumour_outline};
 
 use crate::base::error::{FileContext, Result};
 use crate::base::files;
@@ -52,9 +52,10 @@ fn write_tiles(path: &Path, result: &CaseResult) -> Result<Option<Positions>> {
     let Some(positions) = result.bag.positions()? else { return Ok(None) };
     let Positions { corners, side } = &positions;
     let measurements = result.measurements();
-    files::write_with(path, |out| match result.class_map() {
-        Some(map) => write_classified_geojson(out, corners, *side, &measurements, &map),
-        None => write_geojson(out, corners, *side, &measurements),
+    let highlights = result.highlights(&positions)?;
+    let classes = result.class_map();
+    files::write_with(path, |out| {
+        write_geojson_with_highlights(out, corners, *side, &measurements, classes.as_ref(), &highlights)
     })?;
     Ok(Some(positions))
 }

@@ -40,6 +40,16 @@ impl CaseFile {
         Ok(cohort::gather(inputs, recipe, Some(results))?.into_iter().map(Self).collect())
     }
 
+    /// The slides and the scans in a folder that no job has written to, less anything within `results`.
+    pub fn slides_and_scans_in(folder: &Path, results: &Path) -> Vec<Self> {
+        let scans = lungscope_ct::find_scans(folder);
+        let mut cases = Vec::from_iter(Self::slides_in(folder, results).into_iter().map(|slide| slide.0));
+        cases.retain(|slide| !scans.contains(&slide.path));
+        cases.extend(scans.iter().map(|scan| Case::at(scan, true)));
+        cohort::assign_ids(&mut cases);
+        cases.into_iter().map(Self).collect()
+    }
+
     /// The slides in a folder that a scanner is filling, named as `diagnose` would name them. It may be empty.
     pub fn slides_in(folder: &Path, results: &Path) -> Vec<Self> {
         let mut cases = cohort::gather(&[folder.into()], &Recipe::default(), Some(results)).unwrap_or_default();
@@ -97,6 +107,16 @@ impl CaseFile {
     /// The seed point of a scan. Fails if it has none, or its markups file cannot be read.
     pub fn seed(&self) -> Result<Point> {
         self.0.seeding.point(&self.0.path)
+    }
+
+    /// Whether it is to be read as a scan.
+    pub fn is_scan(&self) -> bool {
+        matches!(self.0.source, Source::Scan(_))
+    }
+
+    /// The mask or the markups file that its sheet names.
+    pub fn seed_file(&self) -> Option<&Path> {
+        self.0.seeding.file.as_deref()
     }
 
     /// Whether it is a slide or a scan, and not features.
@@ -172,11 +192,12 @@ impl CaseFile {
 }
 
 impl StoredCase {
-    /// A scan that has no diagnosis in `folder` yet.
+    /// A slide or a scan that has no diagnosis in `folder` yet.
     pub fn unread(folder: &Path, CaseFile(case): &CaseFile) -> Self {
         Self {
             folder: folder.into(),
             job: Job::Unread,
+            is_unread_scan: matches!(case.source, Source::Scan(_)),
             name: case.id.clone(),
             id: case.id.clone(),
             patient: case.patient.clone(),

@@ -55,15 +55,25 @@ impl PooledCase {
     /// The answer if each of `typed`, a marker's name and its value as a laboratory writes it, replaced the recorded
     /// one. A blank value is a missing one. `job` is the one that first answered the case.
     ///
-    /// Fails on a name or a value that the model cannot take.
-    pub fn answer_with(&self, typed: &BTreeMap<String, String>, job: Job) -> Result<Answer> {
-        let (model, case, output) = self.0.borrow_owner();
+    /// Nothing if every value is the recorded one. Fails on a name or a value that the model cannot take.
+    pub fn answer_with(&self, typed: &BTreeMap<String, String>, job: Job) -> Result<Option<Answer>> {
+        let (model, recorded, _) = self.0.borrow_owner();
+        let mut case = recorded.clone();
+        for (name, value) in typed {
+            markers::replace_typed(&mut case.markers, name, value, &model.0.recipe.markers)?;
+        }
+        (case.markers != recorded.markers).then(|| self.answer_for(&case, job)).transpose()
+    }
+
+    /// The answer that the recorded markers give now.
+    pub fn answer_as_recorded(&self, job: Job) -> Result<Answer> {
+        self.answer_for(&self.0.borrow_owner().1, job)
+    }
+
+    fn answer_for(&self, case: &Case, job: Job) -> Result<Answer> {
+        let (model, _, output) = self.0.borrow_owner();
         let model = &model.0;
         let pooling = self.0.borrow_dependent();
-        let mut case = case.clone();
-        for (name, value) in typed {
-            markers::replace_typed(&mut case.markers, name, value, &model.recipe.markers)?;
-        }
 
         let judge = |markers: &[Option<f64>]| {
             let scores = &pooling.scores(markers);
@@ -76,7 +86,7 @@ impl PooledCase {
                 .map(|judged| judged.decision)
         };
         let decision = judge(&case.markers)?;
-        let result = CaseResult { decision: &decision, ..CaseResult::new(model, &case, output, None) };
+        let result = CaseResult { decision: &decision, ..CaseResult::new(model, case, output, None) };
         let without_markers = by_class(&model.classes, &judge(&[])?.probabilities);
         Ok(Answer { without_markers, ..fresh_answer(&result, job)? })
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lungscope_report::{ClassMap, Evidence, MarkerValue, Measure, Suspicious, TreeNode};
+use lungscope_report::{ClassMap, Highlights, MarkerValue, Measure, TreeNode};
 use lungscope_slide::Tiling;
 
 use super::CaseFile;
@@ -16,9 +16,11 @@ use crate::model::Model;
 use crate::model::inference::Inference;
 use crate::model::training_set::Exposure;
 use crate::results::case::{CaseResult, by_class, label_tree, used_markers};
+use crate::results::diagnosis::Growth;
 use crate::results::folder::answer::Answer;
 use crate::results::folder::cases::{Job, StoredCase};
 use crate::results::folder::sources::model_file;
+use crate::validate::decision::Decision;
 
 /// Another processor's arithmetic moves a probability by less than this. Another model or other features move it more.
 const AGREEMENT: f64 = 0.05;
@@ -36,10 +38,10 @@ pub struct TileEvidence {
     pub measurements: Vec<(Measure, Vec<f32>)>,
     /// For a tile model, the class of each tile.
     pub classes: Option<ClassMap>,
-    /// The most telling tiles of each decision on the way to the answer, without pictures.
-    pub telling: Vec<Evidence>,
-    /// The tiles that look malignant, if they are what prevents a benign call.
-    pub suspicious: Option<Suspicious>,
+    /// The telling and the suspicious tiles.
+    pub highlights: Highlights,
+    /// For a model of growth patterns, their shares and the grade.
+    pub growth: Option<Growth>,
 }
 
 impl OpenModel {
@@ -62,11 +64,15 @@ impl OpenModel {
         }
     }
 
-    /// Only the ensemble members of this fold. If there is no such fold, all of them.
+    /// Only the ensemble members and the thresholds of this fold. If there is no such fold, all of them.
     pub fn into_fold(self, fold: usize) -> Self {
         let mut model = self.0;
         if fold < model.predictor.folds() {
             model.predictor = model.predictor.of_fold(fold);
+        }
+        if let Some(rules) = model.fold_rules.get(fold) {
+            model.safeguards.calibration.conformal = rules.conformal.clone();
+            model.safeguards.tile_rules = rules.tile_rules.clone();
         }
         Self(model)
     }
@@ -74,6 +80,11 @@ impl OpenModel {
     /// Whether it was trained on synthetic data.
     pub fn is_synthetic(&self) -> bool {
         self.0.recipe.synthetic
+    }
+
+    /// Whether it has been adapted to another lab.
+    pub fn is_adapted(&self) -> bool {
+        !self.0.adaptations.is_empty()
     }
 
     /// Whether it reads CT scans.
@@ -96,9 +107,9 @@ impl OpenModel {
         self.0.recipe.tiling()
     }
 
-    /// Every label of its tree.
+    /// Every label of its tree. A model of a number or of survival has none.
     pub fn labels(&self) -> Vec<String> {
-        self.0.classes.tree.names().map(String::from).collect()
+        self.0.classes.tree.names().filter(|_| self.0.predicts_classes()).map(String::from).collect()
     }
 
     /// Whether two labels or aliases are the same, or one lies within the other, as LUAD does within NSCLC.
@@ -145,51 +156,55 @@ impl OpenModel {
 
     /// Fails unless `fresh` has the probabilities of `recorded`, but for another processor's arithmetic.
     pub fn check_reproduces(&self, recorded: &Answer, fresh: &Answer) -> Result<()> {
-        self.check_probabilities(recorded, &fresh.probabilities_of(&self.0.classes).unwrap_or_default())
-    }
-
-    fn check_probabilities(&self, recorded: &Answer, fresh: &[f64]) -> Result<()> {
-        let recorded = recorded.probabilities_of(&self.0.classes).unwrap_or_default();
-        let is_near = recorded.iter().zip(fresh).all(|(recorded, fresh)| (recorded - fresh).abs() <= AGREEMENT);
-        if is_near && recorded.len() == fresh.len() {
+        let estimates = recorded.estimate.zip(fresh.estimate).map(|(recorded, fresh)| [recorded.value, fresh.value]);
+        let has_same_estimate =
+            estimates.is_none_or(|[recorded, fresh]| (recorded - fresh).abs() <= AGREEMENT * recorded.abs().max(1.0));
+        let [recorded, fresh] =
+            [recorded, fresh].map(|answer| answer.probabilities_of(&self.0.classes).unwrap_or_default());
+        let is_near = recorded.iter().zip(&fresh).all(|(recorded, fresh)| (recorded - fresh).abs() <= AGREEMENT);
+        if is_near && has_same_estimate && recorded.len() == fresh.len() {
             Ok(())
         } else {
             Err(Error::Request("The model does not give the recorded answer again".into()))
         }
     }
 
-    /// The evidence for the `recorded` answer, if the case's tiles have positions.
+    /// The evidence for the `stored` answer, if the case's tiles have positions.
     ///
     /// Fails unless the model gives that answer again, so that no map ever belongs to another answer. Unless it
     /// `may_encode`, it also fails if the features that gave the answer are not in the cache.
     pub fn tile_evidence(
         &self,
         case: CaseFile,
-        recorded: &Answer,
+        stored: &StoredCase,
         may_encode: bool,
         context: &Context,
     ) -> Result<Option<TileEvidence>> {
         let model = &self.0;
         let case = self.with_marker_slots(case);
+        let recorded = &stored.answer;
         let inference = Inference::new(model, std::slice::from_ref(&case), None, context)?;
         if !may_encode && (recorded.ran_out_of_time() || inference.must_encode(&case)) {
             return Err(Error::file(&case.path, "is not in the cache as it was read"));
         }
         let mut output = inference.run(&case, None)?;
-        self.check_probabilities(recorded, &output.decision.probabilities)?;
+        // `adapt` keeps no fold's correction. But the maps are the head's, which never saw a local patient.
+        if !(self.is_adapted() && stored.job == Job::HeldOut) {
+            self.check_reproduces(recorded, &scores_of(&output.decision, model))?;
+        }
         // A held-out case got its status from its fold's safeguards, which the model does not keep.
         output.decision.status = recorded.status.unwrap_or_default();
         output.decision.probabilities = recorded.probabilities_of(&model.classes).unwrap_or_default();
 
         let result = CaseResult::new(model, &case, &output, None);
         let Some(positions) = result.bag.positions()? else { return Ok(None) };
-        // Where the answer is a tumour, its telling tiles are these same ones.
-        let prevents_benign = !recorded.is_declined() && !result.leans_to_tumour() && result.decision.suspicious > 0;
+        let mut growth = result.growth();
+        growth.iter_mut().for_each(|growth| growth.grade_notes.extend(result.grade_note()));
         Ok(Some(TileEvidence {
             measurements: result.measurements(),
             classes: result.class_map(),
-            telling: result.evidence(None, Some(&positions))?,
-            suspicious: if prevents_benign { result.suspicious(None, Some(&positions))? } else { None },
+            highlights: result.highlights(&positions)?,
+            growth,
             corners: positions.corners,
             side: positions.side,
         }))
@@ -220,6 +235,14 @@ impl OpenModel {
     }
 }
 
+fn scores_of(decision: &Decision, model: &Model) -> Answer {
+    Answer {
+        probabilities: by_class(&model.classes, &decision.probabilities),
+        estimate: decision.estimate,
+        ..Answer::default()
+    }
+}
+
 /// The answer in a `result` that was computed just now, for a case that `job` first answered.
 pub(super) fn fresh_answer(result: &CaseResult, job: Job) -> Result<Answer> {
     let CaseResult { model, decision, bag, .. } = result;
@@ -230,12 +253,16 @@ pub(super) fn fresh_answer(result: &CaseResult, job: Job) -> Result<Answer> {
         let training_note = result.training_note(&fingerprint);
         notes.retain(|note| Some(note) != training_note.as_ref());
         let note = "These probabilities are held out. The status is not: its thresholds were set with this patient.";
-        notes.insert(0, note.into());
+        if model.fold_rules.is_empty() {
+            notes.insert(0, note.into());
+        }
     }
     Ok(Answer {
         status: Some(decision.status),
         call: result.call(),
         prediction: result.prediction(),
+        estimate: result.estimate(),
+        tumour: decision.tumour,
         probabilities: by_class(&model.classes, &decision.probabilities),
         possible: result.possible(),
         explanation: result.explanation(),

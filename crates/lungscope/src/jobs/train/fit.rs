@@ -109,6 +109,7 @@ impl Run<'_> {
         let record = model_card::record(labelled, (&rows, &report), &plan.description, &plan.classes, &recipe);
         let model = Model {
             record: Some(record),
+            fold_rules: validation.fold_rules(),
             baselines: self.baselines(plan.final_split.cases()),
             cautions: [performance, chance_caution, plan.class_caution.clone(), site_caution]
                 .into_iter()
@@ -148,6 +149,7 @@ impl Run<'_> {
             training_set: self.training_set(calibrates_on_held_out),
             baselines: Vec::new(),
             regression_baselines: Vec::new(),
+            fold_rules: Vec::new(),
             cautions: Vec::new(),
         }
     }

@@ -1,7 +1,7 @@
 //! The tiles behind a diagnosis: maps, and the most telling tiles of each decision on the way to it.
 
 use itertools::Itertools;
-use lungscope_report::{ClassMap, Evidence, Measure, TellingTile};
+use lungscope_report::{CaptionedTile, ClassMap, Evidence, Highlights, Measure, TellingSet, TellingTile};
 use lungscope_slide::Slide;
 use rayon::prelude::*;
 
@@ -125,6 +125,24 @@ impl CaseResult<'_> {
             });
         }
         Ok(evidence)
+    }
+
+    /// The report's telling and suspicious tiles, without pictures.
+    pub fn highlights(&self, positions: &Positions) -> Result<Highlights> {
+        let set = |name: String, tiles: Vec<TellingTile>| {
+            let tiles = tiles.into_iter().map(|tile| CaptionedTile { corner: tile.position, caption: tile.caption });
+            TellingSet { name, side: positions.side, tiles: tiles.collect() }
+        };
+        let mut highlights = Highlights::default();
+        // Where the answer is a tumour, its telling tiles are these same ones.
+        let prevents_benign = !self.decision.is_declined() && !self.leans_to_tumour() && self.decision.suspicious > 0;
+        if prevents_benign && let Some(suspicious) = self.suspicious(None, Some(positions))? {
+            highlights.telling.push(set(Highlights::SUSPICIOUS.into(), suspicious.most_malignant));
+            highlights.suspicious = suspicious.tiles;
+        }
+        let evidence = self.evidence(None, Some(positions))?;
+        highlights.telling.extend(evidence.into_iter().map(|decision| set(decision.name, decision.telling)));
+        Ok(highlights)
     }
 
     /// Tiles that draw much attention and, by themselves, favour the `chosen` branch. Each has its probability of it.

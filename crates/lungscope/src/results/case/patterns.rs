@@ -47,6 +47,7 @@ impl CaseResult<'_> {
                 growth.grade = Some(composition.grade);
                 growth.grade_is_borderline = composition.is_borderline();
             }
+            growth.grade_notes = grading_notes(&growth, composition.high_grade);
         }
         Some(growth)
     }
@@ -81,7 +82,7 @@ impl CaseResult<'_> {
             return Some(Patterns {
                 summary,
                 shares: composition.shares.iter().map(share).collect(),
-                notes: grading_notes(&growth, composition.high_grade),
+                notes: growth.grade_notes,
                 annotations: self.annotated_rings(),
                 layout: TileLayout { overview: None, ..layout.clone() },
                 map,
@@ -121,9 +122,10 @@ fn summary(growth: &Growth) -> Option<String> {
 }
 
 fn grading_notes(growth: &Growth, high_grade: Share) -> Vec<String> {
+    // Rounded down, so that a share under the line for grade 3 never reads as on it.
     let mut notes = vec![format!(
-        "High-grade patterns make up {:.0}% ({:.0}–{:.0}% across ensemble members).",
-        100.0 * high_grade.value,
+        "High-grade patterns make up {:.1}% ({:.0}–{:.0}% across ensemble members).",
+        (1000.0 * high_grade.value + 1e-9).floor() / 10.0,
         100.0 * high_grade.low,
         100.0 * high_grade.high
     )];

@@ -12,13 +12,14 @@ use serde::Serialize;
 
 use super::answer::Answer;
 use super::sources::{self, ScanRecord, SourceRecord};
-use super::{DiagnosisFile, METRICS_FILE, REPORT_FILE, SPLITS_FILE, journal};
+use super::{DiagnosisFile, METRICS_FILE, REPORT_FILE, SPLITS_FILE, failures, journal};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
 use crate::base::table::Table;
 use crate::cohort::patient_key;
-use crate::results::diagnosis::Diagnosis;
+use crate::results::diagnosis::{Diagnosis, SeedFindings};
 use crate::results::optional_columns::OptionalValues;
+use crate::results::patients::{self, table::PatientRow};
 use crate::results::{predictions, scored};
 
 const ROW_LIMIT: usize = 1_000_000;
@@ -37,8 +38,10 @@ pub enum Job {
     Test,
     /// `diagnose`.
     Diagnosis,
-    /// None yet: the case is a scan that waits for its seed point.
+    /// None yet: the case is a slide that waits to be diagnosed, or a scan that waits for its seed point.
     Unread,
+    /// None: a watcher could not read the slide.
+    Failed,
 }
 
 /// One case, as its folder records it.
@@ -60,6 +63,10 @@ pub struct StoredCase {
     pub label: String,
     /// What the model said.
     pub answer: Answer,
+    /// The answer for its patient, if they have several cases.
+    pub patient_answer: Option<PatientRow>,
+    /// Whether it is a scan that no job has read.
+    pub(crate) is_unread_scan: bool,
     /// When a diagnosis was written, in milliseconds since 1970.
     pub time: Option<u64>,
     /// A hash of where a diagnosis's file was.
@@ -78,12 +85,28 @@ impl StoredCase {
 
     /// Whether it is a CT scan.
     pub fn is_scan(&self) -> bool {
-        self.scan().is_some() || self.job == Job::Unread || self.answer.seed.is_some()
+        self.scan().is_some() || self.is_unread_scan || self.answer.seed.is_some()
     }
 
     /// The scan, series and seed that were read, if the folder says.
     pub fn scan(&self) -> Option<&ScanRecord> {
         self.source.as_ref()?.scan.as_ref()
+    }
+
+    /// The mask or the markups file that gave a scan's seed point, if the folder says.
+    pub fn seed_file(&self) -> Option<PathBuf> {
+        Some(self.folder.join(self.scan()?.seed_file.as_ref()?))
+    }
+
+    /// The same case as a blind reader may see it.
+    pub fn without_answer(&self) -> Self {
+        let seed = self.answer.seed.clone().map(|seed| SeedFindings { grad_cam: Vec::new(), ..seed });
+        Self {
+            label: String::new(),
+            answer: Answer { seed, ..Answer::default() },
+            patient_answer: None,
+            ..self.clone()
+        }
     }
 
     /// Whether it is a row of a table of features.
@@ -123,7 +146,7 @@ impl StoredCase {
     /// Where the HTML report of a diagnosis is, or else that of the case's cohort.
     pub fn report_path(&self) -> Option<PathBuf> {
         match self.job {
-            Job::Diagnosis | Job::Unread => self.file(DiagnosisFile::Report),
+            Job::Diagnosis | Job::Unread | Job::Failed => self.file(DiagnosisFile::Report),
             Job::HeldOut | Job::Test => Some(self.folder.join(REPORT_FILE)).filter(|path| path.is_file()),
         }
     }
@@ -142,13 +165,19 @@ impl StoredCase {
 
 /// The cases in a folder. A folder that no job wrote has none.
 pub fn read_cases(folder: &Path) -> Result<Vec<StoredCase>> {
-    if !folder.join(predictions::FILE_NAME).exists() && !folder.join(sources::FILE_NAME).exists() {
-        Ok(Vec::new())
+    let mut cases = if !folder.join(predictions::FILE_NAME).exists() && !folder.join(sources::FILE_NAME).exists() {
+        Vec::new()
     } else if folder.join(METRICS_FILE).exists() {
-        with_sources(read_table(folder)?, folder)
+        with_sources(read_table(folder)?, folder)?
     } else {
-        read_diagnoses(folder)
+        read_diagnoses(folder)?
+    };
+    if !cases.is_empty() {
+        let patients = patients::table::read(folder);
+        cases.iter_mut().for_each(|case| case.patient_answer = patients.get(&patient_key(&case.patient)).cloned());
     }
+    cases.extend(failures::as_cases(folder));
+    Ok(cases)
 }
 
 /// Every run's diagnoses in order of name, whether or not the table has them.

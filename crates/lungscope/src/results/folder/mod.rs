@@ -2,6 +2,7 @@
 
 pub(crate) mod answer;
 pub(crate) mod cases;
+pub(crate) mod failures;
 mod journal;
 pub(crate) mod prepare;
 pub(crate) mod sources;

@@ -54,6 +54,9 @@ pub struct ScanRecord {
     pub series: String,
     /// The seed point.
     pub seed: Point,
+    /// The mask or the markups file that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_file: Option<String>,
 }
 
 impl SourceRecord {
@@ -86,6 +89,7 @@ impl SourceRecord {
                 identity: lesion.fingerprint.clone(),
                 series: case.seeding.series.clone(),
                 seed: lesion.seed,
+                seed_file: case.seeding.file.as_ref().map(|file| relative(file, folder)),
             }),
             is_row: case.row().is_some(),
             ..self.clone()

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter};
 
 use super::cases::{self, StoredCase};
+use super::failures;
 use super::verdicts::{self, Verdicts};
 use crate::base::error::Result;
 use crate::base::files;
@@ -27,7 +28,8 @@ pub(crate) struct AddedRow {
 /// Earlier rows keep their order, and the `added` come last. Each of `classes` has a column even if it stays blank.
 pub(crate) fn write(folder: &Path, added: &[AddedRow], classes: &[String]) -> Result<Vec<StoredCase>> {
     let mut cases = cases::read_diagnoses(folder)?;
-    if cases.is_empty() {
+    let unreadable = failures::as_cases(folder);
+    if cases.is_empty() && unreadable.is_empty() {
         return Ok(cases);
     }
     let index_by_name: HashMap<_, _> = added.iter().enumerate().map(|(index, row)| (&row.name, index)).collect();
@@ -40,7 +42,9 @@ pub(crate) fn write(folder: &Path, added: &[AddedRow], classes: &[String]) -> Re
     }
     cases.sort_by_cached_key(|case| (index_by_name.get(&case.name).copied(), case.table_line.unwrap_or(u64::MAX)));
     let table = folder.join(predictions::FILE_NAME);
-    files::write_with(&table, |out| Verdicts::default().write_csv(&cases.iter().collect_vec(), classes, None, out))?;
+    files::write_with(&table, |out| {
+        Verdicts::default().write_csv(&cases.iter().chain(&unreadable).collect_vec(), classes, None, out)
+    })?;
     write_patterns(folder, &cases)?;
     verdicts::write_table(folder)?;
     Ok(cases)

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use lungscope_report::{Cell, CsvWriter};
 use serde::{Deserialize, Serialize};
 
-use super::cases::{self, StoredCase};
-use super::journal;
+use super::cases::{self, Job, StoredCase};
+use super::{failures, journal};
 use crate::base::error::{Error, Result};
 use crate::base::files::{self, Lock};
 use crate::base::table::key;
@@ -19,6 +19,8 @@ use crate::results::predictions::{CLASS_SEPARATOR, NOT_RULED_OUT};
 
 const JOURNAL: &str = "verdicts.jsonl";
 const TABLE: &str = "predictions_with_readers.csv";
+/// It follows a reader's name in the column of their blind readings.
+pub(crate) const BLIND_SUFFIX: &str = " (blind)";
 const LONGEST_NAME: usize = 60;
 
 /// One line of the journal. It holds the label and not just "agree", so it stands when the case is diagnosed again.
@@ -30,6 +32,9 @@ struct Verdict {
     reader: String,
     /// Nothing if the reader took their verdict back.
     label: Option<String>,
+    /// Whether the reader had not seen the answer, the label or any other verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    blind: bool,
     /// Seconds since 1970.
     time: u64,
 }
@@ -44,6 +49,11 @@ impl ReaderName {
         if key(&name).is_empty() || name.chars().count() > LONGEST_NAME || name.contains(char::is_control) {
             let remedy = format!("give the reader's name or initials, in up to {LONGEST_NAME} characters");
             return Err(Error::Request(remedy));
+        }
+        if key(&name).ends_with(&key(BLIND_SUFFIX)) {
+            return Err(Error::Request(
+                "a name cannot end in “blind”, which marks blind readings. Use serve --blind".into(),
+            ));
         }
         Ok(Self(name))
     }
@@ -70,17 +80,32 @@ impl Verdicts {
     ///
     /// The verdict is on the disk when this returns. A failure to update the exported table is only passed to `warn`,
     /// because a spreadsheet may be holding that file open.
-    pub fn record(case: &StoredCase, reader: ReaderName, label: Option<String>, warn: impl Fn(Error)) -> Result<()> {
+    pub fn record(
+        case: &StoredCase,
+        reader: ReaderName,
+        label: Option<String>,
+        blind: bool,
+        warn: impl Fn(Error),
+    ) -> Result<()> {
         let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let verdict = Verdict { case: case.id.clone(), content: case.content.clone(), reader: reader.0, label, time };
+        let verdict =
+            Verdict { case: case.id.clone(), content: case.content.clone(), reader: reader.0, label, blind, time };
         journal::append(&case.folder.join(JOURNAL), &verdict)?;
         write_table(&case.folder).unwrap_or_else(warn);
         Ok(())
     }
 
-    /// Each reader who has a verdict on the case, with their latest label.
-    pub fn on<'a>(&'a self, case: &'a StoredCase) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.readers.iter().filter_map(|reader| Some((reader.as_str(), self.label(case, reader)?)))
+    /// Each reader who has a verdict on the case, with their latest label and whether they gave it blind.
+    pub fn on<'a>(&'a self, case: &'a StoredCase) -> impl Iterator<Item = (&'a str, &'a str, bool)> {
+        self.readers.iter().filter_map(|reader| {
+            let latest = self.history(case, reader).last()?;
+            Some((reader.as_str(), latest.label.as_deref()?, latest.blind))
+        })
+    }
+
+    /// Whether `reader` has ever given a verdict on the case, even one that they took back.
+    pub fn has_read(&self, case: &StoredCase, reader: &str) -> bool {
+        self.history(case, reader).next().is_some()
     }
 
     /// The predictions for `cases` as CSV, with a column for each reader. The verdicts of the reader `reference` take
@@ -98,12 +123,18 @@ impl Verdicts {
         Ok(table)
     }
 
-    fn label(&self, case: &StoredCase, reader: &str) -> Option<&str> {
-        let applies = |verdict: &&Verdict| {
+    /// The reader's verdicts on the case, oldest first.
+    fn history(&self, case: &StoredCase, reader: &str) -> impl Iterator<Item = &Verdict> {
+        let reader = key(reader);
+        self.by_case.get(&case.id).into_iter().flatten().filter(move |verdict| {
             let contents = verdict.content.as_ref().zip(case.content.as_ref());
-            key(&verdict.reader) == key(reader) && contents.is_none_or(|(then, now)| then == now)
-        };
-        self.by_case.get(&case.id)?.iter().rfind(applies)?.label.as_deref()
+            key(&verdict.reader) == reader && contents.is_none_or(|(then, now)| then == now)
+        })
+    }
+
+    /// The reader's latest label, among those given `blind` or among the others. A blind reading is never taken back.
+    fn label(&self, case: &StoredCase, reader: &str, blind: bool) -> Option<&str> {
+        self.history(case, reader).filter(|verdict| verdict.blind == blind).last()?.label.as_deref()
     }
 
     /// Writes what [`Self::export`] gives. It has the classes of all the cases' models, and any further `classes`.
@@ -116,9 +147,10 @@ impl Verdicts {
     ) -> io::Result<()> {
         let classes = cases.iter().flat_map(|case| case.answer.probabilities.names()).chain(classes);
         let classes = classes.unique().collect_vec();
-        let has_verdict = |reader: &&String| cases.iter().any(|case| self.label(case, reader).is_some());
+        let has_verdict =
+            |&(reader, blind): &(&String, bool)| cases.iter().any(|case| self.label(case, reader, blind).is_some());
         let readers = self.readers.iter().filter(|reader| Some(key(reader)) != reference.map(key));
-        let readers = readers.filter(has_verdict).collect_vec();
+        let readers = readers.cartesian_product([true, false]).filter(has_verdict).collect_vec();
 
         let mut header = Vec::from(["case", "patient", "label", "prediction", "call", "status"].map(String::from));
         header.extend(classes.iter().map(|class| format!("p_{class}")));
@@ -126,22 +158,29 @@ impl Verdicts {
         header.extend(passes_over_a_class.then(|| NOT_RULED_OUT.into()));
         let optional = OptionalColumns::of(cases.iter().map(|case| case.answer.optional_values()));
         header.extend(optional.names().map(String::from));
-        header.extend(readers.iter().map(|reader| format!("reader_{reader}")));
+        header.extend(
+            readers.iter().map(|(reader, blind)| format!("reader_{reader}{}", if *blind { BLIND_SUFFIX } else { "" })),
+        );
         let mut table = CsvWriter::new(out);
         table.row(header.iter().map(|name| Cell::Text(name)))?;
         for case in cases {
             let answer = &case.answer;
-            let verdict_of = |reader| self.label(case, reader).unwrap_or_default();
-            let label = reference.map_or(case.label.as_str(), verdict_of);
+            let latest_of = |reader| {
+                self.history(case, reader).last().and_then(|verdict| verdict.label.as_deref()).unwrap_or_default()
+            };
+            let label = reference.map_or(case.label.as_str(), latest_of);
             let prediction = answer.prediction.as_deref().unwrap_or_default();
             let call = answer.call.as_deref().unwrap_or_default();
-            let status = answer.status.map(|status| status.to_string()).unwrap_or_default();
+            let unanswered = if case.job == Job::Failed { failures::STATUS } else { "" };
+            let status = answer.status.map_or(unanswered.into(), |status| status.to_string());
             let not_ruled_out = answer.not_ruled_out.join(CLASS_SEPARATOR);
             let mut cells = Vec::from([&case.name, &case.patient, label, prediction, call, &status].map(Cell::Text));
             cells.extend(classes.iter().map(|class| answer.probability(class).map_or(Cell::Text(""), Cell::Number)));
             cells.extend(passes_over_a_class.then_some(Cell::Text(&not_ruled_out)));
             cells.extend(optional.cells(answer.optional_values()));
-            cells.extend(readers.iter().map(|reader| Cell::Text(verdict_of(reader))));
+            cells.extend(
+                readers.iter().map(|(reader, blind)| Cell::Text(self.label(case, reader, *blind).unwrap_or_default())),
+            );
             table.row(cells)?;
         }
         table.finish()

@@ -1,21 +1,24 @@
 //! `patients.csv`: one row for each patient.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use lungscope_report::{Cell, CsvWriter, PatientAnswer};
+use lungscope_report::{Cell, CsvWriter, PatientAnswer, Status};
 
 use super::answer::{self, Finding};
 use crate::base::error::{Error, FileContext, Result};
 use crate::base::files;
-use crate::cohort::Case;
+use crate::base::table::{PATIENT, Table};
+use crate::cohort::{Case, patient_key};
 use crate::model::Model;
 use crate::results::predictions::{CLASS_SEPARATOR, NOT_RULED_OUT, Prediction};
 
 const COLUMNS: [&str; 8] = ["patient", "cases", "cases_agree", "label", "prediction", "call", "status", NOT_RULED_OUT];
 const HEADER_BYTES: u64 = 100;
+const ROW_LIMIT: usize = 1_000_000;
 
 /// Users often have a `patients.csv` of their own, which is kept.
 pub(crate) fn path(folder: &Path) -> PathBuf {
@@ -26,6 +29,31 @@ pub(crate) fn path(folder: &Path) -> PathBuf {
         read.is_ok() && header.contains(&COLUMNS.join(","))
     };
     if !usual.exists() || has_our_header() { usual } else { folder.join("patients-lungscope.csv") }
+}
+
+/// What the table says of a patient with several cases.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct PatientRow {
+    cases: usize,
+    cases_agree: bool,
+    status: Option<Status>,
+    call: Option<String>,
+}
+
+/// By [`patient_key`]. Empty if the folder has no such table.
+pub(crate) fn read(folder: &Path) -> HashMap<String, PatientRow> {
+    let Ok(table) = Table::read(&path(folder), &[PATIENT, &["casesagree"]], ROW_LIMIT) else { return HashMap::new() };
+    let rows = table.rows.iter().filter_map(|row| {
+        let cell = |name: &str| row.filled(table.headers.iter().position(|header| header == name));
+        let found = PatientRow {
+            cases: cell("cases")?.parse().ok().filter(|&cases| cases > 1)?,
+            cases_agree: cell("cases_agree") == Some("true"),
+            status: cell("status").and_then(Status::from_name),
+            call: cell("call").map(String::from),
+        };
+        Some((patient_key(cell("patient")?), found))
+    });
+    rows.collect()
 }
 
 pub(crate) fn write_of_cohort(
