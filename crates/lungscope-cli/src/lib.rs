@@ -64,7 +64,11 @@ fn start(command: Command, machine: Machine, terminal: &Terminal) -> Result<()> 
 fn run(command: Command, program: Vec<OsString>, context: &Context, terminal: &Terminal) -> Result<()> {
     let show_tiled = |tiled: Result<_>| show_case(tiled.map(|tiled| wording::tiled(&tiled)), terminal);
     match command {
-        Command::Demo { output, recipe } => show_demo(&Demo { output, recipe }.run(context)?, terminal),
+        Command::Demo { output, recipe } => {
+            let demo = Demo { output, recipe };
+            show_demo(&demo.run(context)?, terminal);
+            terminal.result(wording::after_demo(&demo));
+        }
         Command::Train {
             sheet,
             output,

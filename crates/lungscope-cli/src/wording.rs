@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use lungscope::{
-    Assessment, AucScope, Compared, Diagnosis, Estimate, PatientAnswer, PatientDiagnosis, RegressionReport,
+    Assessment, AucScope, Compared, Demo, Diagnosis, Estimate, PatientAnswer, PatientDiagnosis, RegressionReport,
     SYNTHETIC_MODEL, SiteMetrics, Status, TargetResults, Tiled,
 };
 use serde::Serialize;
@@ -275,6 +275,19 @@ pub fn patient(PatientDiagnosis { answer, report_path }: &PatientDiagnosis) -> S
     let headline = format!("Patient {patient}: {} ({status})", call.as_deref().unwrap_or("no call"));
     let report = report_path.as_ref().map(|path| format!("Report: {}", path.display()));
     [&headline, explanation].into_iter().chain(&report).join("\n  ")
+}
+
+/// What to run once the demo has ended.
+pub fn after_demo(demo: &Demo) -> String {
+    let folder = demo.output.to_string_lossy();
+    let folder = shlex::try_quote(&folder).expect("a folder that was written to has no NUL in its name");
+    let recipe = demo.recipe.to_lowercase();
+    format!(
+        "\nTo see these cases and their evidence in your browser:\n  lungscope serve {folder}\n\
+         To train on your own cases, list them in a CSV file with the columns path, label and patient:\n  \
+         lungscope train cohort.csv --recipe {recipe} -o run\n\
+         In a clone, `cargo run --release --` stands for `lungscope`. docs/tutorial.md goes through a whole study."
+    )
 }
 
 pub fn tiled(tiled: &Tiled) -> String {

@@ -3,7 +3,7 @@
 //! A command is one line of an `sh` block. One that is written in any other way, or that no test knows how to run,
 //! fails a test.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -181,6 +181,7 @@ fn run_demo_and_write_inputs(lab: &Lab) {
     let demo = lab.run("demo");
     let reports: Vec<_> = demo.results.lines().filter_map(|line| line.trim().strip_prefix("Report: ")).collect();
     assert!(reports.len() == 3 && reports.iter().all(|report| lab.text(report).contains("trained on synthetic data")));
+    assert!(demo.results.contains("lungscope serve lungscope-demo\n") && demo.results.contains("lungscope train "));
     assert!(metric(&lab.json("lungscope-demo/evaluation/metrics.json"), "accuracy") > 0.9);
 
     for (name, part) in [("cohort.csv", "train"), ("external.csv", "test")] {
@@ -193,6 +194,35 @@ fn run_demo_and_write_inputs(lab: &Lab) {
     let serum = (0..100).map(|patient| format!("synthetic-{patient:03},{},{}\n", 1 + patient % 7, 9 + patient % 5));
     lab.write("serum.csv", serum.fold("patient,CEA,NSE\n".to_owned(), |table, row| table + &row));
     lab.scan("new-scans/one.nii.gz", 10.0, 0);
+    write_targets(lab);
+    write_tutorial_data(lab);
+}
+
+/// Mutations, a number and survival for each of the demo's patients.
+fn write_targets(lab: &Lab) {
+    let mutation = |is_mutated| if is_mutated { "mutated" } else { "wild type" };
+    let rows = (0..113).map(|patient| {
+        let egfr = mutation(patient % 2 == 0);
+        let tp53 = mutation(patient % 5 < 2);
+        let purity = 20 + patient % 70;
+        let months = 1 + patient * 7 % 60;
+        let died = u8::from(patient % 4 != 0);
+        format!("synthetic-{patient:03},{egfr},{tp53},{purity},{months},{died}\n")
+    });
+    lab.write(
+        "patients.csv",
+        rows.fold("patient,EGFR,TP53,purity,months,died\n".to_owned(), |table, row| table + &row),
+    );
+}
+
+/// The demo's slides, laid out as the tutorial lays out its two public data sets.
+fn write_tutorial_data(lab: &Lab) {
+    let sheet = lab.bytes("cohort.csv");
+    for row in csv::Reader::from_reader(sheet.as_slice()).deserialize::<HashMap<String, String>>() {
+        let row = row.unwrap();
+        lab.write(&format!("lc25000/images/{}/{}.svs", row["label"], row["patient"]), lab.bytes(&row["path"]));
+    }
+    lab.write("tmad/cohort.csv", lab.text("external.csv").replace("lungscope-demo/", "../lungscope-demo/"));
 }
 
 #[test]

@@ -217,6 +217,8 @@ pub fn cohort(classes: &[&str], sites: usize) -> CohortReport {
         status: Some(Status::Confident),
     };
     CohortReport {
+        added_value: None,
+        blank_targets: None,
         adaptation: None,
         confounders: Vec::new(),
         publication: Default::default(),
@@ -349,6 +351,7 @@ pub fn case(size: [u64; 2], side: usize) -> CaseReport {
     let marker = |name: &str, value| MarkerValue { name: name.into(), value, text: None, unit: "ng/mL".into() };
     let overview = tissue(size.map(|side| (side * 900 / size[0].max(size[1])) as u32), is_tissue);
     CaseReport {
+        tumour: None,
         close_reading: None,
         chest: Vec::new(),
         closeups: None,
