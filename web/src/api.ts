@@ -10,7 +10,8 @@ export type Vector = Record<"x" | "y" | "z", number>;
 export interface Verdict {
   reader: string;
   label: string;
-  agrees: boolean;
+  /** Null while the answer is hidden. */
+  agrees: boolean | null;
   blind: boolean;
 }
 

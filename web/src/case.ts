@@ -70,7 +70,8 @@ class AnswerPanel {
 function placeholder(shown: Case, edited: Answer | null): HTMLElement | null {
   const notice = (title: string, ...more: Child[]): HTMLElement =>
     h("section", "verdict inadequate", h("h1", "", title), ...more);
-  if (shown.hidden) return notice("Blind reading", h("p", "", "The answer is shown once you have saved your verdict."));
+  if (shown.hidden)
+    return notice("Blind reading", h("p", "", "The answer is shown once you have read all of this patient's cases."));
   if (shown.job === "failed")
     return notice("This slide cannot be read", h("p", "", sentence(shown.answer.explanation)));
   if (shown.job !== "unread" || edited) return null;

@@ -47,7 +47,7 @@ const CELLS: Record<Column, (line: Line) => Child[]> = {
   Doubt: (line) => [line.label_probability === null ? none() : `label ${chance(line.label_probability)}`],
   Readers: (line) =>
     line.readers.map(({ reader, label, agrees }) =>
-      h("span", agrees ? "tag" : "tag wrong", `${reader}: ${agrees ? "agrees" : label}`),
+      h("span", agrees === false ? "tag wrong" : "tag", `${reader}: ${agrees ? "agrees" : label}`),
     ),
 };
 

@@ -16,7 +16,7 @@ export const FILTERS = {
   Declined: isDeclined,
   Unreadable: (line) => line.job === "failed",
   Confident: (line) => line.status === "confident",
-  Disputed: (line) => line.readers.some((verdict) => !verdict.agrees),
+  Disputed: (line) => line.readers.some((verdict) => verdict.agrees === false),
   "Not reviewed": (line) => isAnswered(line) && !line.hidden && line.readers.length === 0,
   "Left for me": (line) =>
     isAnswered(line) &&
@@ -78,10 +78,11 @@ export function readChoice(query: string): void {
   choice.descending = given.has("descending");
 }
 
-export function statusText({ status, job, is_scan, hidden }: Line): string {
+export function statusText({ status, job, is_scan, hidden, readers }: Line): string {
   if (job === "failed") return "Unreadable";
   if (job === "unread") return is_scan ? "Needs a seed" : "Not diagnosed";
-  return hidden ? "To read" : status ? STATUS[status] : "";
+  if (hidden) return readers.length > 0 ? "Read" : "To read";
+  return status ? STATUS[status] : "";
 }
 
 /** A word must not follow a letter, or "SCLC" would find NSCLC. */

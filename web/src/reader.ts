@@ -34,7 +34,7 @@ export function reader(shown: Case, signal: AbortSignal, isEdited: () => boolean
     save.disabled = true;
     try {
       // Not tied to the view, so that moving on at once loses nothing.
-      const body = { reader: name.value, label, content: shown.content };
+      const body = { reader: name.value, label, content: shown.content, saw_answer: !shown.hidden };
       verdicts = (await ask<{ readers: Verdict[] }>(`${caseAddress(shown.key)}/verdict`, null, body)).readers;
       fill(message, label ? "Saved." : "Taken back.");
       if (shown.hidden && !signal.aborted) reload();
@@ -69,7 +69,8 @@ export function reader(shown: Case, signal: AbortSignal, isEdited: () => boolean
         "",
         h("span", "", `${verdict.reader}: `, h("b", "", verdict.label)),
         verdict.blind && h("span", "tag", "blind"),
-        verdict.agrees ? h("span", "tag", "agrees") : h("span", "tag wrong", "differs"),
+        verdict.agrees === true && h("span", "tag", "agrees"),
+        verdict.agrees === false && h("span", "tag wrong", "differs"),
         verdict === mine &&
           !verdict.blind &&
           h("button", { className: "quiet", onclick: () => record(null) }, "Take back"),

@@ -112,13 +112,14 @@ test("a blind reader sees the answer after their verdict, and can list what they
   await page.getByLabel("Your name").fill("GH");
   await page.keyboard.press("Enter");
   await page.locator("button[name='Left for me']").click();
-  await page.getByText("synthetic-154").click();
+  await says(page.locator("tbody"), /^(\s*case-\w{12}\s+To read){2}\s*$/);
+  await page.locator("tbody a").first().click();
   await says(page.locator(".verdict"), /^Blind reading/);
   await page.getByLabel("Correct to").selectOption("SCLC");
   await page.getByRole("button", { name: "Save" }).click();
-  await says(page.locator("aside"), /SCLC \(\d+%\)[\s\S]*GH: SCLC\s*blind/);
+  await says(page.locator("aside"), /\(\d+%\)[\s\S]*GH: SCLC\s*blind/);
   await page.getByRole("link", { name: "All cases" }).click();
-  await says(page.locator("tbody"), /^synthetic-150\s+To read\s*$/);
+  await says(page.locator("tbody"), /^case-\w{12}\s+To read\s*$/);
 });
 
 test("a patient's cases stand together under their answer, and an estimate has its interval", async (t) => {

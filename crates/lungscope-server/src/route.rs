@@ -155,6 +155,9 @@ struct Verdict {
     label: Option<String>,
     /// That of the case which the reader saw.
     content: Option<String>,
+    /// Whether the page showed the answer, as it does under the name of a reader who has given theirs.
+    #[serde(default)]
+    saw_answer: bool,
 }
 
 /// All that a reply is made from.
@@ -204,6 +207,9 @@ impl AppState<'_> {
             CaseRoute::Description => Reply::json(case.describe(self.context)?),
             CaseRoute::Evidence => Reply::json(case.evidence(self.context)),
             CaseRoute::Dropped => Reply::json(case.dropped_tiles(self.context)?),
+            CaseRoute::Report if !case.shows_report() => {
+                return Err(hidden("A cohort's report gives the labels of other cases"));
+            }
             CaseRoute::Report => Reply::report(case.stored().report()?),
             CaseRoute::Descriptor => Reply::new("application/xml", case.slide()?.descriptor()),
             CaseRoute::Tile { level, at } => picture(case.slide()?.tile(level, at).map_err(Error::from)?)?,
@@ -232,11 +238,13 @@ impl AppState<'_> {
                 Reply::json(json!({}))
             }
             CaseRoute::Verdict => {
-                let Verdict { reader, label, content } = parse(body)?;
+                let Verdict { reader, label, content, saw_answer } = parse(body)?;
                 if let Some(content) = &content {
                     case.check_content(content)?;
                 }
-                Reply::json(json!({ "readers": case.record_verdict(&reader, label.as_deref(), self.context)? }))
+                Reply::json(
+                    json!({ "readers": case.record_verdict(&reader, label.as_deref(), saw_answer, self.context)? }),
+                )
             }
         })
     }

@@ -96,6 +96,9 @@ fn a_target_that_could_be_misread_is_refused() {
     let clinical = lab.text("own-clinical.csv");
     lab.write("censored.csv", clinical.replace("died", "censorship").replace("Dead", "0").replace("Alive", "1"));
     lab.write("coded.csv", clinical.replace("Dead", "2").replace("Alive", "1"));
+    lab.write("gdc.csv", clinical.replace("900,Alive", "'--,Alive"));
+    lab.write("ticks.csv", clinical.replace("Alive", ""));
+    lab.write("scales.csv", clinical.replace(",NA,", ",0.5,"));
     lab.write("twice.csv", clinical.clone() + "own-7,1,1,other,1,1,Dead,\n");
     for (options, cause) in [
         ("own-clinical.csv --label days", "--value COLUMN"),
@@ -106,10 +109,24 @@ fn a_target_that_could_be_misread_is_refused() {
         ("own-clinical.csv --value age --set head.kind=classical", "head.kind=mean"),
         ("censored.csv --survival days,censorship", "either outcome"),
         ("coded.csv --survival days,died", "no event status"),
+        ("gdc.csv --survival days,died", "without the event lack a time"),
+        ("ticks.csv --survival days,died", "without the event lack a time or a status"),
+        ("scales.csv --value purity", "may be a fraction"),
         ("twice.csv --label gene", "differs from another row"),
     ] {
         lab.expect(2, &format!("train own.csv -o run --clinical {options}")).says(&[cause]);
     }
+}
+
+#[test]
+fn a_stains_minus_is_a_class_and_a_value_below_a_limit_is_a_number() {
+    let lab = Lab::new();
+    cohort(&lab, "own", 60);
+    lab.edit("own-clinical.csv", |table| table.replace("L858R", "+").replace("None", "-").replace(",NA,", ",<1%,"));
+    lab.run(&format!("train own.csv --clinical own-clinical.csv --label gene --value purity -o run {MEAN}"));
+    let gene = lab.json("run/gene/metrics.json");
+    assert!(gene["cases"] == 60 && metric(&gene, "macro_auc") > 0.9, "{gene}");
+    assert_eq!(lab.rows("run/purity/predictions.csv")[0]["value"].parse(), Ok(1.0));
 }
 
 #[test]

@@ -170,6 +170,17 @@ fn evaluate_refuses_training_patients_and_training_files() {
 }
 
 #[test]
+fn ids_that_differ_only_in_leading_zeros_never_cross_a_split() {
+    let lab = Lab::new();
+    lab.cohort("own", &["ADC", "SCC"], 40);
+    lab.edit("own.csv", |sheet| sheet.replace(",own-004", ",2").replace(",own-", ","));
+    lab.run(&format!("train own.csv -o run {QUICK}")).says(&["leading zeros", "2 with 002"]);
+    lab.cohort("new", &["ADC", "SCC"], 6);
+    lab.edit("new.csv", |sheet| sheet.replace(",new-003", ",3"));
+    lab.expect(2, "evaluate run new.csv -o test").says(&["1 patient", "leading zeros"]);
+}
+
+#[test]
 fn evaluate_reports_a_class_that_the_model_lacks_apart() {
     let lab = trained(&["ADC", "SCC"]);
     lab.cohort("new", &["ADC", "SCC", "small cell"], 12);

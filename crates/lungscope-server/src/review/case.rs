@@ -16,8 +16,8 @@ use super::{AnswerWithTree, ListedCase, Review};
 pub(crate) struct ReviewedCase<'a> {
     pub(super) review: &'a Review,
     pub(super) listed: Arc<ListedCase>,
-    /// Whether `listed` has been emptied for a blind reader.
-    pub(super) is_hidden: bool,
+    /// The blind reader for whom `listed` has been emptied.
+    pub(super) hidden_from: Option<String>,
 }
 
 /// What every list says of a case.
@@ -89,14 +89,15 @@ impl ReviewedCase<'_> {
     pub fn summary(&self, context: &Context) -> CaseSummary {
         let stored = self.stored();
         let answer = &stored.answer;
+        let unless_hidden = |name: &String| if self.is_hidden() { String::new() } else { name.clone() };
         CaseSummary {
-            key: self.listed.key(),
-            case: stored.name.clone(),
+            key: if self.review.is_blind { self.listed.alias() } else { self.listed.key() },
+            case: if self.is_hidden() { self.listed.alias() } else { stored.name.clone() },
             content: stored.content.clone(),
-            folder: self.listed.subfolder.clone(),
+            folder: unless_hidden(&self.listed.subfolder),
             job: stored.job,
             time: stored.time,
-            patient: stored.patient.clone(),
+            patient: unless_hidden(&stored.patient),
             label: stored.label.clone(),
             status: answer.status,
             call: answer.call.clone(),
@@ -107,7 +108,7 @@ impl ReviewedCase<'_> {
             estimate: answer.estimate.filter(|_| !answer.is_declined()),
             patient_answer: stored.patient_answer.clone(),
             is_scan: stored.is_scan(),
-            hidden: self.is_hidden,
+            hidden: self.is_hidden(),
         }
     }
 
@@ -132,6 +133,11 @@ impl ReviewedCase<'_> {
             slide = ok_or_note(self.slide_geometry(), &mut lacking);
         }
 
+        if self.is_hidden() && !lacking.is_empty() {
+            // The causes name the files.
+            lacking = vec!["Its picture or its model is not at hand. A server without --blind says why".into()];
+        }
+
         Ok(CaseDescription {
             summary: self.summary(context),
             answer: self.recorded_answer(model),
@@ -141,7 +147,7 @@ impl ReviewedCase<'_> {
             labels: self.labels(context),
             readers: self.verdicts(&Verdicts::read(&stored.folder)?),
             synthetic: stored.answer.is_from_synthetic_model() || model.is_some_and(|model| model.is_synthetic()),
-            has_report: !self.is_hidden && stored.report_path().is_some(),
+            has_report: self.shows_report() && stored.report_path().is_some(),
             finds_patterns: model.is_some_and(OpenModel::finds_growth_patterns),
             has_model: model.is_some_and(|model| model.reads_scans() == stored.is_scan()),
             series: self.series_choices(),

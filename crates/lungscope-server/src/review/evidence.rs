@@ -44,7 +44,7 @@ impl ReviewedCase<'_> {
     /// Maps, telling tiles and annotations. What cannot be had is named in the notes.
     pub fn evidence(&self, context: &Context) -> Evidence {
         let stored = self.stored();
-        if self.is_hidden || stored.job == Job::Failed {
+        if self.is_hidden() || stored.job == Job::Failed {
             return Evidence { seed: stored.answer.seed.clone(), ..Evidence::default() };
         }
         let found = if stored.is_scan() {

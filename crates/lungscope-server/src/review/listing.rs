@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -28,6 +29,13 @@ impl ListedCase {
     /// Unique among the cases of a review, since a name holds no slash.
     pub fn key(&self) -> String {
         self.key_of(&self.stored.name)
+    }
+
+    /// A second key, for a blind reading: names of files and folders often hold the label.
+    pub fn alias(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        self.key().hash(&mut hasher);
+        format!("case-{:012x}", hasher.finish() >> 16)
     }
 
     /// The key of the case with this name in the same folder.
@@ -91,7 +99,8 @@ impl Listing {
                 listing.cases.push(Arc::new(ListedCase { subfolder: subfolder.into(), stored, unread: Some(file) }));
             }
         }
-        listing.index_by_key = listing.cases.iter().map(|case| case.key()).zip(0..).collect();
+        let keys = listing.cases.iter().zip(0..).flat_map(|(case, index)| [(case.alias(), index), (case.key(), index)]);
+        listing.index_by_key = keys.collect();
         Ok(listing)
     }
 }

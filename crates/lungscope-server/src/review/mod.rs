@@ -157,14 +157,15 @@ impl Review {
         let mut cases = Vec::new();
         for in_folder in all.chunk_by(|first, second| first.subfolder == second.subfolder) {
             let verdicts = Verdicts::read(&in_folder[0].stored.folder)?;
+            let unread = blind::Unread::new(reader, &verdicts, in_folder.iter());
             for listed in in_folder {
-                let case = self.reviewed(listed).for_reader(reader, &verdicts);
+                let case = self.reviewed(listed).for_reader(&unread);
                 cases.push(CaseLine { summary: case.summary(context), readers: case.verdicts(&verdicts) });
             }
         }
         if self.is_blind {
             // A sheet is often in the order of its labels.
-            cases.sort_by_cached_key(|line| blind::shuffled_place(line.summary.key()));
+            cases.sort_by_cached_key(|line| line.summary.key().to_owned());
         }
         let mut one_per_model = all.iter().unique_by(|&listed| (&listed.subfolder, listed.stored.model_content()));
         let has_synthetic_model = |listed| self.reviewed(listed).model(context).is_ok_and(|model| model.is_synthetic());
@@ -190,7 +191,7 @@ impl Review {
     }
 
     pub(crate) fn reviewed(&self, listed: &Arc<ListedCase>) -> ReviewedCase<'_> {
-        ReviewedCase { review: self, listed: listed.clone(), is_hidden: false }
+        ReviewedCase { review: self, listed: listed.clone(), hidden_from: None }
     }
 
     /// All cases, read again if a folder has changed.

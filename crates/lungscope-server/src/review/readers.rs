@@ -13,8 +13,8 @@ use crate::lock;
 pub(crate) struct ReaderVerdict {
     reader: String,
     label: String,
-    /// Whether it is the model's call or prediction.
-    agrees: bool,
+    /// Whether it is the model's call or prediction, unless that is hidden.
+    agrees: Option<bool>,
     blind: bool,
 }
 
@@ -46,24 +46,32 @@ impl ReviewedCase<'_> {
     }
 
     /// Records that `reader` gives the case this `label`, or without one takes their verdict back. Gives all verdicts
-    /// on the case once this one is on the disk.
+    /// on the case once this one is on the disk. It is blind if the case is hidden from them, unless they `saw_answer`
+    /// under another's name.
     ///
     /// Fails on a blank or overlong name, on a label that is not the model's, or if the folder cannot be written.
-    pub fn record_verdict(&self, reader: &str, label: Option<&str>, context: &Context) -> Result<Vec<ReaderVerdict>> {
+    pub fn record_verdict(
+        &self,
+        reader: &str,
+        label: Option<&str>,
+        saw_answer: bool,
+        context: &Context,
+    ) -> Result<Vec<ReaderVerdict>> {
         let stored = self.stored();
-        let reader = ReaderName::new(reader)?;
+        let name = ReaderName::new(reader)?;
         if matches!(stored.job, Job::Unread | Job::Failed) {
             return Err(Error::Request(
                 "this case has no diagnosis yet. Diagnose it, or place a scan's seed and save it".into(),
             ));
         }
-        if self.is_hidden && label.is_none() {
+        if self.is_hidden() && label.is_none() {
             return Err(Error::Request("there is no verdict to take back. Give a label".into()));
         }
         let label = label.map(|typed| self.find_label(typed, context)).transpose()?;
         let _recording = lock(&self.review.recording);
-        Verdicts::record(stored, reader, label, self.is_hidden, |error| context.progress.note(&error.to_string()))?;
-        let revealed = self.review.case(&self.listed.key());
+        let is_blind = self.is_hidden() && !saw_answer;
+        Verdicts::record(stored, name, label, is_blind, |error| context.progress.note(&error.to_string()))?;
+        let revealed = self.review.case(&self.listed.key()).map(|case| case.seen_by(reader)).transpose()?;
         Ok(revealed.as_ref().unwrap_or(self).verdicts(&Verdicts::read(&stored.folder)?))
     }
 
@@ -75,11 +83,12 @@ impl ReviewedCase<'_> {
             ReaderVerdict {
                 reader: reader.into(),
                 label: label.into(),
-                agrees: is_answer && !answer.is_declined(),
+                agrees: (!self.is_hidden()).then(|| is_answer && !answer.is_declined()),
                 blind,
             }
         };
-        in_folder.on(self.stored()).filter(|_| !self.is_hidden).map(verdict).collect()
+        let is_shown = |reader| self.hidden_from.as_deref().is_none_or(|own| ReaderName::is_same(own, reader));
+        in_folder.on(self.stored()).filter(|(reader, ..)| is_shown(*reader)).map(verdict).collect()
     }
 
     /// What a reader may call the case: any label of the model's tree, or without the model any that the folder has.

@@ -144,10 +144,15 @@ impl Watch {
     /// The paths of the slides in subfolders, by content. With a folder for each patient, a name alone says nothing.
     fn nested_paths(&self, state: &State) -> HashMap<String, String> {
         let mut paths = HashMap::new();
-        for (path, arrival) in state.arrivals.iter().filter(|(path, _)| path.parent() != Some(&self.incoming)) {
-            paths.extend(arrival.content_ids.iter().map(|id| (id.clone(), self.relative_path(path))));
+        // A copy in another patient's folder is not the file that was read, so the first to arrive is taken.
+        let originals = state.arrivals.iter().filter(|(_, arrival)| arrival.repeats.is_none());
+        for (path, arrival) in originals.sorted_by_key(|(path, arrival)| (arrival.order(), *path)) {
+            for id in &arrival.content_ids {
+                paths.entry(id.clone()).or_insert(path);
+            }
         }
-        paths
+        let nested = paths.into_iter().filter(|(_, path)| path.parent() != Some(&self.incoming));
+        nested.map(|(id, path)| (id, self.relative_path(path))).collect()
     }
 
     pub(super) fn relative_path(&self, path: &Path) -> String {

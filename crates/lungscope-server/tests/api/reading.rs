@@ -23,7 +23,10 @@ fn a_blind_reader_learns_nothing_of_a_case_before_their_own_verdict() {
             blind.get(&format!("cases{reader}")).json(),
             blind.get(&format!("cases/new/evidence{reader}")).json(),
         ] {
-            assert!(["LUAD", "LUSC", "NSCLC", "CD"].iter().all(|word| !reply.to_string().contains(word)), "{reply}");
+            assert!(
+                ["LUAD", "LUSC", "NSCLC", "CD", "\"new"].iter().all(|word| !reply.to_string().contains(word)),
+                "{reply}"
+            );
         }
         for address in ["cases/new/report.html", "cases/new/dropped", "readers.csv"] {
             assert_eq!(blind.get(&format!("{address}{reader}")).status, 403, "{address}");
@@ -43,6 +46,25 @@ fn a_blind_reader_learns_nothing_of_a_case_before_their_own_verdict() {
         table.contains(",reader_CD,reader_AB (blind),reader_AB") && table.trim_end().ends_with(",LUSC,LUSC,LUAD"),
         "{table}"
     );
+}
+
+#[test]
+fn a_blind_reader_learns_no_label_from_a_patients_other_case_or_from_a_cohorts_report() {
+    let lab = Lab::new();
+    let table = "case,patient,label,prediction\na,P1,LUAD,LUAD\nb,p1,LUAD,LUSC\nc,P2,LUSC,LUSC\n";
+    fs::write(lab.path("table.csv"), table).unwrap();
+    Score { table: lab.path("table.csv"), output: lab.path("scored"), ..Score::default() }.run().unwrap();
+    let blind = lab.serve_as(ReviewPaths { folder: lab.path("scored"), ..ReviewPaths::default() }, Review::blind);
+    let verdict = json!({"reader": "AB", "label": "LUAD"});
+    let first = blind.post("cases/a/verdict", verdict.clone()).json();
+    assert_eq!(first["readers"], json!([{"reader": "AB", "label": "LUAD", "agrees": null, "blind": true}]));
+    assert_eq!(blind.get("cases/a?reader=AB").json()["label"], "");
+    blind.post("cases/b/verdict", verdict).json();
+    assert_eq!(blind.get("cases/a?reader=AB").json()["label"], "LUAD");
+    assert_eq!(blind.get("cases/a/report.html?reader=AB").status, 403);
+
+    let late = blind.post("cases/c/verdict", json!({"reader": "CD", "label": "LUSC", "saw_answer": true})).json();
+    assert_eq!(late["readers"][0]["blind"], false);
 }
 
 #[test]

@@ -72,7 +72,8 @@ pub(super) fn patient_groups(entries: &[TrainingCase]) -> Vec<usize> {
     let cases = entries.iter().map(|entry| &entry.case).collect_vec();
     let files = same_file_keys(&cases, &entries.iter().map(|entry| entry.fingerprint.clone()).collect_vec());
     let mut sets = UnionFind::new(cases.len());
-    sets.join_equal(cases.iter().map(|case| Some(case.patient_key())));
+    // Spreadsheets drop leading zeros, so 007 and 7 may be one patient.
+    sets.join_equal(cases.iter().map(|case| Some(case.patient_key().trim_start_matches('0').to_owned())));
     sets.join_equal(files.iter().map(Some));
     sets.roots()
 }
@@ -83,8 +84,11 @@ fn linked_patients(entries: &[TrainingCase], groups: &[usize]) -> Option<String>
         izip!(entries, groups).map(|(entry, &group)| (entry.case.patient_name(), entries[group].case.patient_name()));
     let linked = pairs.filter(|(patient, first)| patient != first).unique();
     let linked = some_of(linked.map(|(patient, first)| format!("{patient} with {first}")));
-    (!linked.is_empty())
-        .then(|| format!("These patients share a file, or an id but for letter case, and stay together: {linked}."))
+    (!linked.is_empty()).then(|| {
+        format!(
+            "These patients share a file, or an id but for letter case or leading zeros, and stay together: {linked}."
+        )
+    })
 }
 
 /// Names the images that are near-duplicates, if there are any.

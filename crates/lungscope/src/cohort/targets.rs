@@ -35,6 +35,7 @@ const REVERSED_HEADERS: [&str; 4] = ["censor", "alive", "living", "survived"];
 /// How TCGA's and the GDC's tables leave a cell blank.
 const NOT_RECORDED: [&str; 6] =
     ["notavailable", "notapplicable", "notevaluated", "notreported", "discrepancy", "unknown"];
+const DASHES: [&str; 4] = ["-", "−", "–", "—"];
 /// A model needs this many patients with a value, or with the event.
 const FEWEST_PATIENTS: usize = 10;
 /// A column with more different numbers than this is a measurement, and not a list of classes.
@@ -125,20 +126,30 @@ fn fill(
     let Some(columns) = columns_in(table, target)? else { return Ok(false) };
     let cases: HashMap<_, _> = case_keys.iter().zip(0..).into_group_map();
     let notation = table.notation(columns[0]);
-    let mut problems = Vec::new();
-    for row in &table.rows {
-        let Some(cases) = cases.get(&key_of(row)) else { continue };
+    let rows = table.rows.iter().filter(|row| cases.contains_key(&key_of(row))).collect_vec();
+    let mut problems = match target {
+        Target::Label(_) => Vec::new(),
+        Target::Value(_) => mixed_scales(table, &rows, columns[0]).into_iter().collect(),
+        Target::Survival(_) => one_outcome_incomplete(&rows, &columns).into_iter().collect(),
+    };
+    let has_plus = rows.iter().any(|row| row.text(columns[0]).starts_with('+'));
+    // "None" is a class of many columns, such as the mutation, and a dash is one beside a plus, as in a stain's score.
+    let is_class = |cell: &str| {
+        matches!(target, Target::Label(_))
+            && (cell.eq_ignore_ascii_case("none") || (has_plus && DASHES.contains(&cell)))
+    };
+    for row in rows {
+        let cases = &cases[&key_of(row)];
         let cells = columns.iter().map(|&column| row.text(column)).collect_vec();
-        let is_class = matches!(target, Target::Label(_));
-        // "None" is a class of many columns, such as the mutation.
-        if cells.iter().any(|cell| is_blank(cell) && !(is_class && cell.eq_ignore_ascii_case("none"))) {
+        if cells.iter().any(|cell| is_blank(cell) && !is_class(cell)) {
             continue;
         }
         let number = || {
-            number::parse(cells[0].trim_end_matches(['%', ' ']), notation)
+            number::parse(number::without_flags(cells[0].trim_end_matches('%')), notation)
                 .map_err(|cause| table.problem(row, columns[0], cause))
         };
         let observation = match target {
+            Target::Label(_) if DASHES.contains(&cells[0]) => Ok(Observation::Class("-".into())),
             Target::Label(_) => Ok(Observation::Class(without_point(cells[0]).into())),
             Target::Value(_) => number().map(|value| Observation::Response(Response::observed(value))),
             Target::Survival(_) => {
@@ -163,6 +174,31 @@ fn fill(
     }
     Error::check_table(&table.path, problems.into_iter().unique().collect())?;
     Ok(true)
+}
+
+/// Names a fraction among percentages: beside `50%`, `0.5` may be either.
+fn mixed_scales(table: &Table, rows: &[&Row], column: usize) -> Option<String> {
+    rows.iter().find(|row| row.text(column).ends_with('%'))?;
+    let is_fraction = |cell| number::parse(cell, table.notation(column)).is_ok_and(|value| 0.0 < value && value < 1.0);
+    let row = rows.iter().find(|row| is_fraction(row.text(column)))?;
+    Some(table.problem(row, column, "may be a fraction, though other cells are percentages. Write it with %"))
+}
+
+/// Says so if most patients of one outcome lack a time or a status. Leaving them out would bias every result.
+fn one_outcome_incomplete(rows: &[&Row], columns: &[usize]) -> Option<String> {
+    let blanks = |row: &Row| columns.iter().filter(|&&column| is_blank(row.text(column))).count();
+    let has_event = |row: &&Row| EVENT.contains(&key(without_point(row.text(columns[1]))).as_str());
+    let (events, others): (Vec<_>, Vec<_>) = rows.iter().copied().filter(|row| blanks(row) < 2).partition(has_event);
+    [(events, "with"), (others, "without")].into_iter().find_map(|(rows, outcome)| {
+        let incomplete = rows.iter().filter(|row| blanks(row) > 0).count();
+        (2 * incomplete > rows.len()).then(|| {
+            format!(
+                "{incomplete} of the {} rows {outcome} the event lack a time or a status. Give every patient both: the \
+                 time to the event or to the last follow-up, and 1 for an event or 0 for censored",
+                rows.len()
+            )
+        })
+    })
 }
 
 impl Observation {

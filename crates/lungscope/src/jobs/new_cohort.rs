@@ -59,14 +59,7 @@ pub(super) fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
                      model was trained on could be ruled out.";
         doubts.push(doubt.into());
     }
-    let alike: Vec<_> =
-        sheet.cases.par_iter().filter(|case| model.training_set.may_have_patient(&case.patient_key())).collect();
-    if !alike.is_empty() {
-        let ids = some_of(alike.into_iter().map(Case::patient_name).unique());
-        doubts.push(format!(
-            "These ids are training patients' but for leading zeros: {ids}. Check that they are other people."
-        ));
-    }
+
     for (index, marker) in
         model.recipe.markers.iter().enumerate().filter(|(index, _)| model.predictor.uses_marker(*index))
     {
@@ -84,8 +77,10 @@ pub(super) fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
 
 /// Lists the training patients among `cases`, and the training files that are listed under another patient.
 fn overlap_with_training(model: &Model, cases: &[Case], test: &str) -> Vec<String> {
+    let is_training_patient =
+        |key: &str| model.training_set.has_patient(key) || model.training_set.may_have_patient(key);
     let (patients, others): (Vec<_>, Vec<_>) =
-        cases.par_iter().partition(|case| model.training_set.has_patient(&case.patient_key()));
+        cases.par_iter().partition(|case| is_training_patient(&case.patient_key()));
     let is_known = |case: &&Case| case.fingerprint().is_ok_and(|fingerprint| model.training_set.has_file(&fingerprint));
     let files: Vec<_> = others.into_par_iter().filter(is_known).map(|case| case.id.as_str()).collect();
     let patients = patients.into_iter().map(Case::patient_name).unique().collect_vec();
@@ -96,7 +91,7 @@ fn overlap_with_training(model: &Model, cases: &[Case], test: &str) -> Vec<Strin
     };
     let mut problems = Vec::new();
     if !patients.is_empty() {
-        let remedy = "Remove their rows; if two hospitals use the same ids, add a prefix to these";
+        let remedy = "Remove their rows; if two hospitals use the same ids, with or without leading zeros, add a prefix to these";
         problems.push(problem(&patients, "patient", remedy));
     }
     if !files.is_empty() {

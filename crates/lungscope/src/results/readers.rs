@@ -64,8 +64,8 @@ impl Readers<'_> {
         })
     }
 
-    /// A rating that is nested with the label counts as right. It is left out of the test against the model, which
-    /// must always name a class.
+    /// A rating that is nested with the label counts as right. It is left out of kappa and of the test against the model,
+    /// which a reader could otherwise win by calling every tumour malignant.
     fn overall(&self, rows: &[&Prediction], predicted: &[Option<usize>], classes: &Classes) -> Agreement {
         let class_of = |label| classes.leaf_of(label);
         let as_given = self.readings(rows, classes.names(), class_of, |rating, _| rating);
@@ -84,6 +84,9 @@ impl Readers<'_> {
                 |rating, label| if self.are_nested(rating, label) { "" } else { rating },
             );
         let mut agreement = self.agreement(&along_tree, &as_given);
+        for (reader, on_decided) in izip!(&mut agreement.readers, Agreement::of(&decided, INTERVAL_SEED).readers) {
+            reader.kappa = on_decided.kappa;
+        }
         agreement.test_against_model(&decided, predicted, folds_of(rows.iter().copied()));
         agreement
     }
@@ -137,11 +140,13 @@ impl Readers<'_> {
 
     fn caution(&self, rows: &[Prediction]) -> Option<String> {
         let ratings = rows.iter().flat_map(|row| izip!(&row.case.remarks.ratings, std::iter::repeat(&row.case.label)));
-        let nested = ratings.filter(|((_, rating), label)| self.are_nested(rating, label)).count();
-        (nested > 0).then(|| {
+        let nested = ratings.filter(|((_, rating), label)| self.are_nested(rating, label));
+        let counts = nested.counts_by(|((reader, _), _)| reader).into_iter().sorted();
+        let counts = counts.map(|(reader, count)| format!("{} by {reader}", counted(count, "rating"))).join(", ");
+        (!counts.is_empty()).then(|| {
             format!(
-                "In {} a reader was less or more specific than the label, as NSCLC is beside ADC. That counts as right, and is left out of the test against the model.",
-                counted(nested, "rating")
+                "Some ratings were less or more specific than the label, as NSCLC is beside ADC: {counts}. They count as \
+                 right, and are left out of Cohen's kappa and of the test against the model."
             )
         })
     }

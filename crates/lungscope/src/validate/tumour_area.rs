@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use lungscope_report::TumourArea;
+use lungscope_slide::UnreadCause;
 
 use crate::features::bag::Bag;
 use crate::recipe::tree::Classes;
@@ -11,10 +12,12 @@ pub(crate) fn malignant_tiles(probabilities: &[f64], classes: &Classes) -> Vec<u
     probabilities.chunks(classes.leaves.len()).positions(|tile| classes.tumour_probability(tile) > 0.5).collect()
 }
 
-/// Nothing unless the model tells tumour from benign, and the case has several tiles.
+/// Nothing unless the model tells tumour from benign, and the case has several tiles. Nor if time ran out:
+/// cellular tiles are read first, which would overstate the share.
 pub(super) fn of(probabilities: &[f64], bag: &Bag, classes: &Classes) -> Option<TumourArea> {
     let tiles = probabilities.len() / classes.leaves.len();
-    if tiles < 2 || !classes.has_benign_and_tumour() {
+    let is_cut_short = bag.coverage().is_some_and(|coverage| coverage.unread_mm2.contains_key(&UnreadCause::Time));
+    if tiles < 2 || is_cut_short || !classes.has_benign_and_tumour() {
         return None;
     }
     let tumour_share = malignant_tiles(probabilities, classes).len() as f64 / tiles as f64;

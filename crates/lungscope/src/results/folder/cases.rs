@@ -83,6 +83,11 @@ impl StoredCase {
         patient_key(&self.patient) == patient_key(patient) || (is_unnamed && is_same_location)
     }
 
+    /// The same for each spelling of its patient's id.
+    pub fn patient_key(&self) -> String {
+        patient_key(&self.patient)
+    }
+
     /// Whether it is a CT scan.
     pub fn is_scan(&self) -> bool {
         self.scan().is_some() || self.is_unread_scan || self.answer.seed.is_some()

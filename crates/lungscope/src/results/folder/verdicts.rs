@@ -57,6 +57,11 @@ impl ReaderName {
         }
         Ok(Self(name))
     }
+
+    /// Whether two spellings name one reader.
+    pub fn is_same(first: &str, second: &str) -> bool {
+        key(first) == key(second)
+    }
 }
 
 /// The verdicts of human readers on one folder's cases.
