@@ -24,7 +24,7 @@ pub struct Machine {
     /// Where encoders run: auto, cpu, gpu or gpu:N, cuda or cuda:N, openvino, onnx-cpu, or prefer-gpu
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
-    /// The encoder's arithmetic: auto, f32, bf16 or int8; on a GPU auto, f32 or f16
+    /// The encoder's numerical precision: auto, f32, bf16 or int8; on a GPU auto, f32 or f16
     #[arg(long, global = true, default_value = "auto")]
     pub precision: Precision,
     /// How many threads to use [default: one for each core]
@@ -40,7 +40,7 @@ pub struct Machine {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the whole job on a generated cohort, offline
+    /// Train, evaluate and diagnose on a synthetic cohort, offline
     #[command(after_help = "Example: lungscope demo -o first-try")]
     Demo {
         /// The folder to write to
@@ -59,10 +59,10 @@ pub enum Command {
         output: Output,
         #[command(flatten)]
         recipe: RecipeOptions,
-        /// Predict this column's classes, from the sheet or --clinical; repeat it for several
+        /// Predict the classes in this column of the sheet or --clinical; repeat it for several
         #[arg(long, value_name = "COLUMN")]
         label: Vec<String>,
-        /// Predict this column's number
+        /// Predict the numeric value in this column (regression)
         #[arg(long, value_name = "COLUMN")]
         value: Vec<String>,
         /// Predict survival, from a column of times and one with 1 for an event and 0 for censored
@@ -71,17 +71,17 @@ pub enum Command {
         /// Reuse the split of an earlier run
         #[arg(long, value_name = "RUN")]
         splits: Option<PathBuf>,
-        /// Start from this model, less its last layer; a classical head takes its features from it
+        /// Initialise from this model, except its last layer; a classical head uses it as its feature extractor
         #[arg(long, value_name = "MODEL")]
         init: Option<PathBuf>,
-        /// Choose a recipe key's value inside each fold, such as train.rate=0.001,0.01; repeat it for a grid
+        /// Tune a recipe key within each fold, such as train.rate=0.001,0.01; repeat it for a grid
         #[arg(long, value_name = "KEY=A,B")]
         search: Vec<String>,
         #[command(flatten)]
         extras: Extras,
         #[command(flatten)]
         groups: Groups,
-        /// Declare that a sheet without a patient column has one patient a row
+        /// Declare that a sheet without a patient column has one patient per row
         #[arg(long)]
         one_patient_per_row: bool,
         /// Replace a model that is in the output folder
@@ -104,7 +104,7 @@ pub enum Command {
         #[command(flatten)]
         groups: Groups,
     },
-    /// Fit a model to a new lab from a few of its labelled cases, and validate that by patient
+    /// Adapt a model to a new lab from a few of its labelled cases, and cross-validate the result by patient
     #[command(after_help = "Example: lungscope adapt run local.csv -o adapted")]
     Adapt {
         #[command(flatten)]
@@ -117,33 +117,33 @@ pub enum Command {
         extras: Extras,
         #[command(flatten)]
         groups: Groups,
-        /// Declare that a sheet without a patient column has one patient a row
+        /// Declare that a sheet without a patient column has one patient per row
         #[arg(long)]
         one_patient_per_row: bool,
         /// Replace a model that is in the output folder
         #[arg(long)]
         overwrite: bool,
     },
-    /// Copy a model with another error rate or confidence, or make it a screen
+    /// Copy a model with another error rate or confidence threshold, or make it a screening test
     #[command(after_help = "Example: lungscope calibrate run --error-rate 0.1 -o relaxed")]
     Calibrate {
         /// A model file, or the folder that train wrote
         model: PathBuf,
         #[command(flatten)]
         output: Output,
-        /// The share of each class's patients for whom a call may rule their class out, such as 0.1
+        /// The conformal error rate: how often, in each class, a call may rule out the true class, such as 0.1
         #[arg(long, value_name = "SHARE")]
         error_rate: Option<f64>,
-        /// The probability that a call needs, such as 0.8
+        /// The lowest probability at which a call is made, such as 0.8
         #[arg(long, value_name = "PROBABILITY")]
         confidence: Option<f64>,
-        /// Make a two-class model a screen with this sensitivity, such as 0.95
+        /// Make a two-class model a screening test with this sensitivity, such as 0.95
         #[arg(long, value_name = "SHARE")]
         sensitivity: Option<f64>,
-        /// Or one with this specificity
+        /// Make a two-class model a screening test with this specificity
         #[arg(long, value_name = "SHARE", conflicts_with = "sensitivity")]
         specificity: Option<f64>,
-        /// The class that the screen looks for [default: the one that is not benign]
+        /// The positive class of the screening test [default: the one that is not benign]
         #[arg(long, value_name = "CLASS")]
         positive: Option<String>,
         /// Replace a model that is in the output folder
@@ -160,13 +160,13 @@ pub enum Command {
         /// The folder for reports; without it, results are only printed
         #[arg(short, long, value_name = "DIR")]
         output: Option<PathBuf>,
-        /// Follow with this model of growth patterns, on adenocarcinoma only
+        /// Also run this growth-pattern model, on adenocarcinoma only
         #[arg(long, value_name = "MODEL")]
         then: Option<PathBuf>,
         /// The kind of specimen; only a resection gets a grade
         #[arg(long, value_name = "KIND")]
         specimen: Option<String>,
-        /// Print one JSON object a line
+        /// Print one JSON object per line
         #[arg(long)]
         json: bool,
         /// Stop each slide within this time, such as 90s or 2m, with the answer from the most promising tiles
@@ -175,7 +175,7 @@ pub enum Command {
         /// A serum marker of a single case, such as CEA=4.2
         #[arg(long = "marker", value_name = "NAME=VALUE")]
         markers: Vec<String>,
-        /// The layer for a tile model's Grad-CAM [default: its last with more than one pixel]
+        /// The layer for a tile model's Grad-CAM [default: the last with a feature map larger than 1 × 1]
         #[arg(long, value_name = "NAME")]
         layer: Option<String>,
         #[command(flatten)]
@@ -196,7 +196,7 @@ pub enum Command {
         scale: Scale,
         #[command(flatten)]
         seed: Seed,
-        /// Whose files to write: trident, clam or stamp
+        /// The tool whose file layout to write: trident, clam or stamp
         #[arg(long, value_name = "TOOL", default_value = "trident")]
         layout: lungscope::FileLayout,
         /// Encode the tiles that CLAM, TRIDENT or STAMP listed here, in place of the recipe's grid
@@ -205,7 +205,7 @@ pub enum Command {
         #[command(flatten)]
         cluster: crate::cluster::Cluster,
     },
-    /// Write the sheet of a folder of classes, of CLAM's sheet, or of a TCGA download
+    /// Make a cohort sheet from one folder per class, from CLAM's sheet, or from a TCGA download
     #[command(after_help = "Example: lungscope sheet download --table gdc_sample_sheet.tsv -o cohort.csv")]
     Sheet {
         /// The slides, images or features; without --table, each subfolder is a class
@@ -236,7 +236,7 @@ pub enum Command {
         scale: Scale,
         #[command(flatten)]
         seed: Seed,
-        /// The outlines of a single slide, if they are not beside it
+        /// The annotation file of a single slide, if it is not beside the slide
         #[arg(long, value_name = "FILE")]
         annotations: Option<PathBuf>,
         /// Also write each tile as a PNG
@@ -250,7 +250,7 @@ pub enum Command {
         table: PathBuf,
         #[command(flatten)]
         output: Output,
-        /// Use this recipe's label names and tree, for figures on each decision
+        /// Use this recipe's label names and tree, for metrics on each decision
         #[arg(long, value_name = "NAME|FILE")]
         recipe: Option<String>,
         /// Change one of that recipe's settings, such as classes.merge=NSCLC
@@ -259,7 +259,7 @@ pub enum Command {
         #[command(flatten)]
         groups: Groups,
     },
-    /// Put several runs on one split side by side, with paired tests
+    /// Compare several runs that share a split, with paired tests
     #[command(after_help = "Example: lungscope compare scratch resnet -o comparison")]
     Compare {
         /// Folders that train, evaluate or score wrote
@@ -277,7 +277,7 @@ pub enum Command {
         /// The file to write
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
-        /// For an encoder, the recipe that it serves [default: biopsy]
+        /// For an encoder, the recipe that it is used with [default: biopsy]
         #[arg(long, value_name = "NAME|FILE")]
         recipe: Option<String>,
         /// Change one of that recipe's settings, such as encoder.input=256
@@ -376,7 +376,7 @@ impl RecipeOptions {
 
 #[derive(Args)]
 pub struct Scale {
-    /// The scale in µm/px of slides whose own is missing or wrong
+    /// The scale in µm/px, for slides whose recorded scale is missing or wrong
     #[arg(long, value_name = "MPP")]
     pub slide_mpp: Option<f64>,
 }
@@ -416,7 +416,7 @@ pub struct Extras {
 
 #[derive(Args)]
 pub struct Groups {
-    /// Also give figures for each value of this column, such as site
+    /// Also report metrics for each value of this column, such as site
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     pub by: Vec<String>,
 }

@@ -23,7 +23,7 @@ pub struct Cluster {
     /// The most tasks in one array
     #[arg(long, value_name = "N", requires = "slurm", default_value_t = Slurm::DEFAULT_TASKS)]
     tasks: usize,
-    /// Do only this share of the work, such as 3/8, under any other scheduler
+    /// Run only this shard of the work, such as 3/8, under any other scheduler
     #[arg(long, value_name = "I/N", conflicts_with = "slurm")]
     shard: Option<Shard>,
 }
@@ -33,7 +33,7 @@ pub struct Cluster {
 pub struct TrainingCluster {
     #[command(flatten)]
     cluster: Cluster,
-    /// What --shard takes a share of: slides, or then folds
+    /// The stage that --shard divides: first slides, then folds
     #[arg(long, requires = "shard", default_value = "folds")]
     stage: Stage,
 }
@@ -87,7 +87,7 @@ impl TrainingCluster {
             Some(shard) => {
                 job.run_shard(shard, stage, context, |error| terminal.failure(&error))?;
                 let next = if stage == Stage::Slides { "with --stage folds" } else { "once without --shard" };
-                terminal.result(format_args!("This share of the {stage} is done. When all are, run it {next}."));
+                terminal.result(format_args!("This shard of the {stage} is done. When all are, run it {next}."));
                 Ok(None)
             }
             None if cluster.slurm => {

@@ -9,10 +9,10 @@ use crate::wording;
 #[derive(Args)]
 #[command(after_help = "Example: lungscope doctor")]
 pub struct Doctor {
-    /// Hold every architecture on the GPU to the CPU, and time them and a generated slide; it takes minutes and 5 GB
+    /// Compare each architecture's GPU and CPU results, and time it and a synthetic slide; takes minutes and 5 GB
     #[arg(long)]
     gpu_check: bool,
-    /// Check on small tiles only, and time no network
+    /// Check on small tiles only, without timing the networks
     #[arg(long, requires = "gpu_check")]
     quick: bool,
 }

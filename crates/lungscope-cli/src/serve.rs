@@ -20,10 +20,10 @@ pub struct Serve {
     /// What diagnose, train, evaluate or demo wrote, or slides or scans [default: this folder, or with --watch lungscope-room]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
-    /// The model for new or watched slides, and for results whose own has moved
+    /// The model for new or watched slides, and for results whose model file has moved
     #[arg(long, value_name = "MODEL")]
     model: Option<PathBuf>,
-    /// Diagnose each slide that is finished in this folder, and show its answer on the room screen
+    /// Diagnose each slide once it is fully written to this folder, and show the result on the room screen
     #[arg(long, value_name = "DIR", requires = "model")]
     watch: Option<PathBuf>,
     /// Hide each case's answer, label and verdicts from a reader until they have given their own
