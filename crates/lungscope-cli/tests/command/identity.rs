@@ -48,7 +48,7 @@ impl Lab {
         file.set_modified(UNIX_EPOCH + Duration::from_secs(1 << 30)).unwrap();
     }
 
-    /// Diagnoses `slide` into `out` with a reader's verdict, and records its fingerprint as version 0.1 did.
+    /// Diagnoses `slide` into `out` with a reader's verdict, identified by fingerprint as in a version 0.1 folder.
     fn diagnose_as_version_0_1(&self, slide: &str) {
         self.run(&format!("embed {slide} -o features --encoder seeded"));
         let attributes = hdf5_pure::File::open(self.path("features/slide.h5")).unwrap().root().attrs().unwrap();

@@ -37,7 +37,7 @@ pub struct Diagnosis {
     /// The probabilities without the case's markers, if it has any that the model uses.
     #[serde(default, skip_serializing_if = "ByName::is_empty")]
     pub without_markers: ByName<f64>,
-    /// How many tiles look too malignant for a benign slide of this size. Version 0.1 did not record it.
+    /// How many tiles look too malignant for a benign slide of this size. Absent from case files of version 0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspicious_tiles: Option<usize>,
     /// For a tumour that seems to have two subtypes, each with its share of the tumour tiles.
@@ -63,7 +63,7 @@ pub struct Diagnosis {
     pub explanation: String,
     /// What the reader should know about this case.
     pub notes: Vec<String>,
-    /// Whether the model, or that of `--then`, was trained on synthetic data. Version 0.1 did not record it.
+    /// Whether the model, or that of `--then`, was trained on synthetic data. Absent from case files of version 0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synthetic_model: Option<bool>,
     /// For a tile model, each class and its share of the tissue.

@@ -68,7 +68,8 @@ pub(crate) fn content_id(path: &Path) -> Result<String> {
 
 /// Every id by which a result may know the file, starting with its [`content_id`].
 ///
-/// Version 0.1 recorded the fingerprint. Slides that are mostly glass can share that, so theirs is left out.
+/// Results folders of version 0.1 identify a file by its fingerprint. Slides that are mostly glass can share a
+/// fingerprint, so theirs is left out.
 pub(crate) fn content_ids(path: &Path) -> Result<Vec<String>> {
     let mut ids = vec![content_id(path)?];
     if has_distinctive_samples(path)? {
@@ -77,7 +78,8 @@ pub(crate) fn content_ids(path: &Path) -> Result<Vec<String>> {
     Ok(ids)
 }
 
-/// Whether this is the file that a result `recorded`, or a copy of it. Version 0.1 recorded all digits for a model.
+/// Whether this is the file that a result `recorded`, or a copy of it. Results folders of version 0.1 hold all
+/// the digits of a model's hash, so a prefix is compared.
 pub(crate) fn is_recorded_as(path: &Path, recorded: &str) -> Result<bool> {
     Ok(content_ids(path)?.iter().any(|id| recorded.starts_with(id)))
 }
@@ -197,7 +199,10 @@ mod tests {
             assert_ne!(key, cache_key(&second, ()).unwrap());
             assert!(is_recorded_as(&first, &id).unwrap() && !is_recorded_as(&second, &id).unwrap());
             assert_eq!(key, cache_key(&first, ()).unwrap());
-            assert!(!is_recorded_as(&second, &fingerprint(&first).unwrap()).unwrap(), "as version 0.1 recorded it");
+            assert!(
+                !is_recorded_as(&second, &fingerprint(&first).unwrap()).unwrap(),
+                "the id in results folders of version 0.1"
+            );
 
             // Longer than a tick of the file system's clock.
             std::thread::sleep(Duration::from_millis(20));

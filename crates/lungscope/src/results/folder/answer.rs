@@ -135,7 +135,7 @@ impl Answer {
     /// Whether a time budget ended before all of the slide was read.
     pub fn ran_out_of_time(&self) -> bool {
         let is_partial = self.examined.is_some_and(|share| share != 1.0);
-        // Version 0.1 recorded no causes, because time was the only one.
+        // Case files of version 0.1 list no causes: in that format, the time budget is the only one.
         is_partial && (self.unread_mm2.is_empty() || self.unread_mm2.contains_key(&UnreadCause::Time))
     }
 
