@@ -177,4 +177,4 @@ def test_a_label_that_follows_the_format_of_real_images_gives_a_caution(lungscop
         Image.open(data / "lc25000" / photograph).save(path)
     sheet = write(tmp_path / "sheet.csv", path=paths, label=["ADC", "SCC"] * 12, patient=range(24))
     printed = lungscope("train", sheet, "--set", "head.kind=mean", "-o", tmp_path / "run").stdout
-    assert "The file format predicts the label: alone it is right for 100% of patients" in printed
+    assert "The file format predicts the label: alone it is correct for 100% of patients" in printed

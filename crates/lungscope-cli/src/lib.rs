@@ -215,7 +215,7 @@ fn make_sheet(job: &MakeSheet, context: &Context, terminal: &Terminal) -> Result
 }
 
 fn show_demo(results: &DemoResults, terminal: &Terminal) {
-    terminal.result("These cases are synthetic: the figures show that the program runs, and no more.\n");
+    terminal.result("These cases are synthetic: the metrics show only that the program runs.\n");
     show_assessment(&results.training, terminal);
     show_assessment(&results.evaluation, terminal);
     terminal.result(wording::diagnosis(&results.diagnosis));

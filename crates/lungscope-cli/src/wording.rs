@@ -236,7 +236,7 @@ pub fn comparison(compared: &Compared) -> String {
             let [first, second] = pair.runs.map(|run| &level.runs[run]);
             let test = pair.macro_auc;
             lines.push(format!(
-                "  {first} less {second}: AUC {}, Holm's p {}",
+                "  {first} minus {second}: AUC {}, Holm's p {}",
                 number(test.difference.value),
                 test.holm_p_value.map_or(UNDEFINED.into(), p_value)
             ));

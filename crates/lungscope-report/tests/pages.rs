@@ -233,7 +233,7 @@ fn coverage_says_where_the_promise_fails_or_was_never_made() {
         ["95%</td>", "falls short", "too few"].map(says),
         [[true, true, false], [false, true, false], [false, false, true]]
     );
-    assert!(page.contains("fewer than 19 patients is promised only") && page.contains("Calibration error"));
+    assert!(page.contains("fewer than 19 patients has a lower nominal coverage") && page.contains("Calibration error"));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_table_of_features_is_a_cohort_whose_columns_are_matched_by_name() {
     table(&lab, "cohort", 120);
     lab.edit("cohort.csv", |text| text.replacen(",ADC,", ",NA,", 1));
     let trained = lab.run("train cohort.csv --recipe ct-radiomics --set split.folds=5 -o run");
-    trained.says(&["row 2, for want of a label"]);
+    trained.says(&["row 2: the label is missing"]);
     let metrics = lab.json("run/metrics.json");
     let page = lab.text("run/report.html");
     let candidates = metrics["contests"][0]["contenders"].as_array().unwrap();
@@ -76,8 +76,8 @@ fn a_column_that_repeats_the_label_or_holds_a_word_is_refused() {
             + &format!("30,last,ADC,male,0,high{}\n", ",1".repeat(19))
     });
     lab.expect(2, "train cohort.csv --recipe ct-radiomics -o run").says(&[
-        "\"y\" follows from the label",
-        "\"count\" rises with the row",
+        "\"y\" is derived from the label",
+        "\"count\" increases with the row number",
         "row 32, column \"f0\"",
     ]);
 }
@@ -129,10 +129,10 @@ fn codes_and_row_numbers_are_refused_under_any_name_with_gaps_and_in_any_order()
     add_column(&lab, "grade", |row| (row % 3).to_string());
     let outcome = lab.expect(2, "train cohort.csv --recipe ct-radiomics -o run");
     outcome.says(&[
-        "\"gap\" follows",
-        "\"slip\" follows",
-        "\"codes\" follows",
-        "\"filled\" follows",
+        "\"gap\" is derived from the label",
+        "\"slip\" is derived from the label",
+        "\"codes\" is derived from the label",
+        "\"filled\" is derived from the label",
         "\"Order\" numbers",
     ]);
     assert!(!outcome.messages.contains("voxels") && !outcome.messages.contains("grade"));

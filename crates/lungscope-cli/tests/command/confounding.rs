@@ -64,7 +64,7 @@ fn a_model_that_knows_only_the_hospital_is_at_chance_in_train_evaluate_score_and
         assert!(metric(&metrics, "macro_auc") > 0.7 && metric(&sites["within"], "macro_auc") < 0.62, "{printed}");
         assert_eq!((&sites["scope"], &sites["by_site"][1]["name"]), (&"within_site".into(), &"south".into()));
         assert_has(printed, &["AUC within a site", "at north", "Macro AUC, pooled", "within-site AUC's interval"]);
-        assert_has(&lab.text(&format!("{folder}/report.html")), &["not significantly better than chance"]);
+        assert_has(&lab.text(&format!("{folder}/report.html")), &[": not significantly better than chance"]);
     }
     let metrics = lab.metrics("run");
     let model = &metrics["contests"][0]["contenders"][0];
@@ -78,7 +78,7 @@ fn a_model_that_knows_only_the_hospital_is_at_chance_in_train_evaluate_score_and
     let expected = format!("{unseen:.2} (95% interval");
     assert_has(
         &lab.text("reports/1000.html"),
-        &["among patients of one site", &expected, "Expect that at a new hospital"],
+        &["its AUC within sites was", &expected, "Expect similar performance at a new hospital"],
     );
 
     lab.run("train own.csv -o mean --splits run --set head.kind=mean");
@@ -93,9 +93,12 @@ fn a_model_that_knows_only_the_hospital_is_at_chance_in_train_evaluate_score_and
     }
     lab.run("train own.csv -o short --set head.kind=mean --set split.by_site=false");
     lab.run("diagnose short 1000.npy -o short-reports");
-    assert_has(&lab.text("short-reports/1000.html"), &["Among patients of one site its AUC was"]);
+    assert_has(&lab.text("short-reports/1000.html"), &["Its within-site AUC was"]);
     lab.run("evaluate mean new.csv -o other-test");
-    assert_has(&lab.run("compare test other-test -o tests").results, &["mean head", "rewards recognising the site"]);
+    assert_has(
+        &lab.run("compare test other-test -o tests").results,
+        &["mean head", "pooled comparison is confounded by site"],
+    );
 }
 
 #[test]
@@ -130,7 +133,10 @@ fn no_caution_contradicts_its_numbers() {
     // ADC is the commonest class at both sites, so the site alone is no more accurate than always naming it.
     let (printed, metrics) = score(&lab, &scored_by_site(&[[95, 5], [55, 45]]));
     assert_eq!(metrics["sites"]["scope"], "within_site");
-    assert!(printed.contains("The mix of labels differs between sites") && !printed.contains("right for"), "{printed}");
+    assert!(
+        printed.contains("The class distribution differs between sites") && !printed.contains("correct for"),
+        "{printed}"
+    );
 
     let (printed, _) = score(&lab, &format!("label,p_SCC\n{}", "ADC,0.9\nSCC,0.1\n".repeat(30)));
     assert!(printed.contains("lies below 0.5") && !printed.contains("includes 0.5"), "{printed}");
@@ -151,7 +157,7 @@ fn a_label_that_follows_the_files_gives_a_caution() {
     assert_has(&lab.run(&format!("train own.csv -o run {QUICK}")).results, &["The file size predicts the label"]);
 
     let (printed, metrics) = score(&lab, &table);
-    assert_has(&printed, &["The file format predicts the label: alone it is right for 100%", "Too few patients"]);
+    assert_has(&printed, &["The file format predicts the label: alone it is correct for 100%", "Too few patients"]);
     assert!(metrics["confounders"][0]["auc_within"]["value"].is_null());
 }
 
@@ -185,7 +191,7 @@ fn a_column_that_explains_the_scores_is_found_and_identifiers_are_not() {
     assert_eq!((names(true), names(false)), (vec!["scanned", "stain"], vec!["note", "relative", "sex"]));
     let stain = confounders.iter().find(|confounder| confounder["name"] == "stain").unwrap();
     assert!(metric(&metrics, "macro_auc") > 0.75 && metric(stain, "auc_within") < 0.6);
-    assert_has(&printed, &["The column “stain” predicts the label: alone it is right for 80%"]);
+    assert_has(&printed, &["The column “stain” predicts the label: alone it is correct for 80%"]);
     let written = format!("{confounders:?}{}", lab.text("scores/report.html"));
     for private in ["person-", "Surname", "daughter", "2021-"] {
         assert!(!written.contains(private), "{private}");

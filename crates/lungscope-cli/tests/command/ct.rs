@@ -126,7 +126,7 @@ fn model_a_and_its_radiomics_share_a_split_and_stand_beside_the_baselines() {
     assert_eq!(metrics["contests"][0]["name"], "SCC against ADC");
     assert_eq!([0, 1, 2].map(|at| candidates[at]["name"].as_str().unwrap()), ["The model", "Age", "Gender"]);
     assert!(metric(&candidates[0], "auc") > 0.9 && metric(&candidates[1], "auc") == 1.0);
-    assert!(lab.text("a/report.html").contains("not shown to do better than Age"));
+    assert!(lab.text("a/report.html").contains("do not show that the model outperforms Age"));
 
     lab.expect(2, "train cohort.csv --recipe ct-radiomics --init a -o radiomics").says(&["head.layer", "block2"]);
     lab.run("train cohort.csv --recipe ct-radiomics --init a --set head.layer=block2 -o radiomics");

@@ -163,7 +163,7 @@ fn classes_are_dropped_or_merged_in_training_and_in_scoring_and_runs_are_compare
         );
     }
     train("rival", "--splits five --set train.seed=1");
-    assert!(lab.run("compare five rival three -o comparison").results.contains("five less rival"));
+    assert!(lab.run("compare five rival three -o comparison").results.contains("five minus rival"));
     let levels = lab.json("comparison/comparison.json")["levels"].clone();
     assert_eq!((&levels[0]["unit"], levels[0]["comparison"]["pairs"].as_array().unwrap().len()), (&"tile".into(), 1));
     assert_eq!(

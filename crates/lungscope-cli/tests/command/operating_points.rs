@@ -45,7 +45,8 @@ fn a_screen_reaches_its_goal_in_new_patients() {
     }
     assert!(lab.run("diagnose sensitivity 1999.npy --json").objects()[0]["screen_positive"].is_boolean());
     lab.expect(2, "calibrate run --sensitivity 0.9 -o other").says(&["--positive"]);
-    lab.expect(2, "calibrate run --sensitivity 0.999 --positive SCC -o other").says(&["300 patients", "takes 999"]);
+    lab.expect(2, "calibrate run --sensitivity 0.999 --positive SCC -o other")
+        .says(&["300 patients", "requires 999 patients"]);
 }
 
 #[test]

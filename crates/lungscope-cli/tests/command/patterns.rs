@@ -108,7 +108,7 @@ fn the_published_stages_run_with_ten_ensemble_members_and_pretraining_patients_o
     assert!(shared.len() == 12 && shared.iter().all(|(before, after)| before == after));
 
     lab.run(&format!("train own.csv --recipe patterns-resnet18 --splits second -o plain {quick}"));
-    assert!(lab.run("compare second plain -o comparison").results.contains("second less plain"));
+    assert!(lab.run("compare second plain -o comparison").results.contains("second minus plain"));
     let pretrained = first.iter().find(|(patient, place)| patient.starts_with('q') && *place == "train").unwrap().0;
     tumour(&lab, "new", [0, 1]);
     lab.write("new.csv", format!("path,patient\nnew.svs,{pretrained}\n"));

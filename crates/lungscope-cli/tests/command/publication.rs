@@ -177,8 +177,11 @@ fn a_trained_network_has_its_layers_and_a_model_that_starts_from_it_says_so() {
     assert_eq!(layers[layers.len() - 1]["output"], json!([2]));
 
     lab.run(&format!("train own.csv -o probe {small} --init run --set head.kind=linear"));
-    let said =
-        ["trained as part of an earlier “biopsy-scratch-cnn” model", "The encoder was frozen", "pre-trained on them"];
+    let said = [
+        "trained as part of an earlier “biopsy-scratch-cnn” model",
+        "The encoder was frozen",
+        "pre-trained on that patient",
+    ];
     assert_says(&lab.text("probe/methods.txt"), &said, &["Nadam"]);
 }
 

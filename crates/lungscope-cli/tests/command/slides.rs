@@ -90,7 +90,8 @@ fn a_model_trained_on_our_features_reads_a_slide_as_they_were_made() {
     lab.run(&format!("{EMBED} new.svs -o other"));
     lab.expect(1, "diagnose run other/new.h5").says(&["tiles of 256 px", "not seeded"]);
     lab.edit("own.csv", |sheet| sheet + "other/new.h5,ADC,x\n");
-    lab.expect(2, "train own.csv -o mixed").says(&["row 22", "Make all features one way"]);
+    lab.expect(2, "train own.csv -o mixed")
+        .says(&["row 22", "Extract all features with the same encoder and settings"]);
     lab.write("again.csv", "path,label,patient\nslides/3.svs,ADC,someone else\n");
     lab.expect(2, "evaluate run again.csv -o test").says(&["1 file"]);
 }

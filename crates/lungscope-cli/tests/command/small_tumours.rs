@@ -128,7 +128,7 @@ fn a_tile_model_finds_a_small_tumour_and_its_report_shows_the_tiles() {
         lab.run(&format!("diagnose run {name}.svs --json -o out")).objects().remove(0)
     };
     assert_eq!(diagnose("clear", 0, [1, 0])["call"], "benign");
-    assert!(lab.text("out/clear.html").contains("No tile looks malignant"));
+    assert!(lab.text("out/clear.html").contains("No tile exceeds the malignancy threshold"));
     let focus = diagnose("focus", 3, [1, 0]);
     assert!(focus["call"] != "benign" && focus["suspicious_tiles"] == 3, "{focus}");
     assert!(lab.text("out/focus.html").contains("3 of 225 tiles look malignant"));

@@ -86,7 +86,7 @@ fn several_targets_share_a_split_and_only_the_real_one_survives_correction() {
     assert!((number(0, "holm_p_value") / number(0, "p_value") - 3.0).abs() < 1e-9 && number(0, "holm_p_value") < 0.001);
     assert!(number(1, "holm_p_value") > 0.05 && number(2, "holm_p_value") > 0.05);
     assert!(lab.text("run/noise/report.html").contains("not significantly better than chance"));
-    assert!(lab.text("run/coin/report.html").contains("are not shown to add"));
+    assert!(lab.text("run/coin/report.html").contains("do not add significant information"));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_target_that_could_be_misread_is_refused() {
         ("own-clinical.csv --value age --set clinical.columns=age", "both the target and an input"),
         ("own-clinical.csv --value age --set head.kind=classical", "head.kind=mean"),
         ("censored.csv --survival days,censorship", "either outcome"),
-        ("coded.csv --survival days,died", "no event status"),
+        ("coded.csv --survival days,died", "not an event status"),
         ("twice.csv --label gene", "differs from another row"),
     ] {
         lab.expect(2, &format!("train own.csv -o run --clinical {options}")).says(&[cause]);
@@ -165,7 +165,7 @@ fn the_tumour_has_an_area_and_one_merged_outline() {
     {
         assert!((row[column].parse::<f64>().unwrap() / expected - 1.0).abs() < 0.02, "{row:?}");
     }
-    assert!(lab.text("out/ring.html").contains("a share of area, not of cells"));
+    assert!(lab.text("out/ring.html").contains("a fraction of the area, not tumour cellularity"));
     let outline = lab.json("out/ring.tumour.geojson");
     let [polygon] = &outline["features"][0]["geometry"]["coordinates"].as_array().unwrap()[..] else {
         panic!("{outline}")

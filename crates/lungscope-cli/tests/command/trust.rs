@@ -101,7 +101,7 @@ fn clinical_columns_are_fused_and_the_report_has_subgroups_readers_and_balance()
     lab.write("clinical.csv", table);
     let train = format!("train own.csv -o run --clinical clinical.csv {QUICK}");
     lab.expect(2, &format!("{train} --set clinical.columns=smokes")).says(&["no column \"smokes\""]);
-    lab.expect(2, &format!("{train} --set clinical.columns=label")).says(&["gives the answer away"]);
+    lab.expect(2, &format!("{train} --set clinical.columns=label")).says(&["would leak the label"]);
     lab.expect(2, &format!("{train} --set clinical.columns=age --by wards")).says(&["--by wards"]);
     lab.run(&format!("{train} --set clinical.columns=smoking,age --set trust.ablations=true --by ward"));
 

@@ -58,7 +58,7 @@ impl<'a> Coordinator<'a> {
         if books_gpu && !tasks.is_gpu() && tasks != gpu {
             let remedy =
                 if gpu.is_installed() { "Leave out --device and --precision".into() } else { gpu.how_to_install() };
-            context.progress.note(&format!("The tasks book GPUs, but will not use them. {remedy}."));
+            context.progress.note(&format!("The tasks reserve GPUs, but will not use them. {remedy}."));
         }
         let own = if tasks.is_gpu() { DeviceChoice::PreferGpu } else { tasks };
         (Self::Slurm(slurm, tasks), Context { placement: context.placement.on(own), ..context.clone() })

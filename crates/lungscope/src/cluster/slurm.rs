@@ -59,7 +59,9 @@ impl Slurm {
     pub(super) fn check(&self) -> Result<()> {
         // `sbatch` would take anything else for the script.
         if let Some(stray) = self.options.iter().find(|option| !option.starts_with('-') || *option == "--") {
-            return Err(Error::Request(format!("--sbatch {stray}: is no option. Write each as in --sbatch=--mem=8G")));
+            return Err(Error::Request(format!(
+                "--sbatch {stray}: is not an option. Write each as in --sbatch=--mem=8G"
+            )));
         }
         if !(1..=Self::TASK_LIMIT).contains(&self.tasks) {
             return Err(Error::Request(format!("--tasks {}: give from 1 to {}", self.tasks, Self::TASK_LIMIT)));

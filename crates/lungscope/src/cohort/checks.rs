@@ -43,7 +43,7 @@ pub(crate) fn of_patients(sheet: &Sheet, one_patient_per_row: bool) -> Option<St
         return None;
     }
     if !one_patient_per_row {
-        let cause = "has no `patient` column, so a patient could be trained and tested on";
+        let cause = "has no `patient` column, so one patient could be in both the training and the test set";
         return Some(format!("{cause}. Add one, or give --one-patient-per-row if no patient has two cases"));
     }
     let barcodes = sheet.cases.iter().filter_map(|case| Barcode::within(&case.id));
@@ -89,7 +89,7 @@ pub(crate) fn of_ratings(sheet: &Sheet, tree: &LabelTree) -> Vec<String> {
     let ratings = sheet.cases.iter().flat_map(|case| case.remarks.ratings.iter().map(move |rating| (rating, case)));
     let unknown = ratings.filter(|((_, rating), _)| !rating.is_empty() && is_unknown(rating)).into_group_map();
     let problem = |((reader, rating), cases): (&(String, String), Vec<&Case>)| {
-        format!("{}: reader {reader}'s \"{rating}\" is no label. Correct it, or leave it blank", rows(cases))
+        format!("{}: reader {reader}'s \"{rating}\" is not a known label. Correct it, or leave it blank", rows(cases))
     };
     unknown.into_iter().sorted_by_key(|(rating, _)| *rating).map(problem).collect()
 }
@@ -104,8 +104,8 @@ pub(crate) fn of_split(entries: &[TrainingCase], groups: &[usize], assignments: 
         let partitions = group.iter().map(|&case| assignments[case]).unique().join(" and ");
         if group.iter().any(|&case| entries[case].near_duplicates.is_some()) {
             return format!(
-                "{rows}: patients {} have near-duplicate images, and are in both {partitions}. Put them on one side, \
-                 remove the copies, or give no split",
+                "{rows}: patients {} have near-duplicate images, and are in both {partitions}. Put them in the same \
+                 split, remove the copies, or give no split",
                 some_of(patients)
             );
         }
@@ -113,7 +113,7 @@ pub(crate) fn of_split(entries: &[TrainingCase], groups: &[usize], assignments: 
             [patient] => format!("patient {patient} is"),
             _ => format!("patients {} share a file or an id, and are", some_of(patients)),
         };
-        format!("{rows}: {who} in both {partitions}. Put all of a patient's cases on one side")
+        format!("{rows}: {who} in both {partitions}. Put all of a patient's cases in the same split")
     });
     let mut problems = crossing.collect_vec();
     let (folds, partitions): (Vec<&SplitAssignment>, Vec<_>) =

@@ -83,8 +83,12 @@ fn linked_patients(entries: &[TrainingCase], groups: &[usize]) -> Option<String>
         izip!(entries, groups).map(|(entry, &group)| (entry.case.patient_name(), entries[group].case.patient_name()));
     let linked = pairs.filter(|(patient, first)| patient != first).unique();
     let linked = some_of(linked.map(|(patient, first)| format!("{patient} with {first}")));
-    (!linked.is_empty())
-        .then(|| format!("These patients share a file, or an id but for letter case, and stay together: {linked}."))
+    (!linked.is_empty()).then(|| {
+        format!(
+            "These patients share a file, or an id that differs only in letter case, and stay together in every split: \
+             {linked}."
+        )
+    })
 }
 
 /// Names the images that are near-duplicates, if there are any.
@@ -101,8 +105,8 @@ fn near_duplicates(entries: &[TrainingCase]) -> Option<String> {
     let pictures = counted(sets.len(), "picture");
     let pairs = sets.iter().flat_map(|set| set[1..].iter().map(|case| format!("{} with {}", case.id, set[0].id)));
     Some(format!(
-        "{images} under different patient ids are near-duplicates of {pictures}. Their patients stay on one side of \
-         every split: {}.",
+        "{images} under different patient ids are near-duplicates of {pictures}. Their patients stay together in every \
+         split: {}.",
         some_of(pairs)
     ))
 }

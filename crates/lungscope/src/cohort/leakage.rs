@@ -95,11 +95,11 @@ pub(crate) fn problems(cases: &[Case], tree: &LabelTree) -> Vec<String> {
         let cause = if codes_label(filled().map(|&(_, label, value)| (label, value.to_bits())))
             || codes_label(cells.iter().map(|&(_, label, value)| (label, value.is_nan())))
         {
-            "follows from the label, and gives it away"
+            "is derived from the label, and would leak it"
         } else if let Some(cause) = numbering(&filled().map(|&(.., value)| value).collect_vec()) {
             cause
         } else if sorts_by_label(filled().map(|&(_, label, value)| (value, label)).collect()) {
-            "has whole numbers in the order of the label, as an id may"
+            "has whole numbers in the order of the label, and may be an identifier"
         } else {
             return None;
         };
@@ -151,11 +151,11 @@ fn numbering(values: &[f32]) -> Option<&'static str> {
     let range = f64::from(most - least) + 1.0;
     let is_dense = range == count || count * (count - 1.0) / (2.0 * range) >= EXPECTED_REPEATS;
     if values.is_sorted_by(|a, b| a < b) {
-        Some("rises with the row, as an id does")
+        Some("increases with the row number, like an identifier")
     } else if values.is_sorted_by(|a, b| a > b) {
-        Some("falls with the row, as an id may")
+        Some("decreases with the row number, and may be an identifier")
     } else if is_dense && values.iter().map(|value| value.to_bits()).all_unique() {
-        Some("numbers the rows, as an id does")
+        Some("numbers the rows, like an identifier")
     } else {
         None
     }

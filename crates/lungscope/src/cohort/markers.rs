@@ -151,7 +151,8 @@ fn misspelt(table: &Table, marker: &Marker, markers: &[Marker]) -> Option<String
     let (_, header) =
         headers.find(|&(column, header)| is_unused(header) && resembles(header, marker) && holds_numbers(column))?;
     Some(format!(
-        "column \"{header}\" looks like a marker, but is none. Call it \"{}\", or something else altogether",
+        "column \"{header}\" looks like a marker, but matches no marker's name. Call it \"{}\", or something else \
+         altogether",
         marker.heading()
     ))
 }

@@ -127,7 +127,7 @@ impl Sheet {
         let (unknown, known): (Vec<_>, _) = std::mem::take(&mut self.cases).into_iter().partition(is_unknown);
         self.cases = known;
         if !unknown.is_empty() {
-            progress.note(&format!("leaving out {}, for want of a label", super::checks::rows(&unknown)));
+            progress.note(&format!("leaving out {}: the label is missing", super::checks::rows(&unknown)));
         }
     }
 }

@@ -31,7 +31,7 @@ impl FromStr for Partition {
             "train" | "training" => Ok(Self::Train),
             "validation" | "val" | "valid" | "dev" => Ok(Self::Validation),
             "test" | "testing" | "holdout" => Ok(Self::Test),
-            _ => Err(format!("\"{text}\" is no split. Write train, validation or test")),
+            _ => Err(format!("\"{text}\" is not a split. Write train, validation or test")),
         }
     }
 }
@@ -154,7 +154,7 @@ impl EnsembleSize {
     }
 
     pub fn why_unused(&self, key: &str) -> Option<&'static str> {
-        let reason = "with train.bagging, each member validates on the patients that it did not draw";
+        let reason = "with train.bagging, each ensemble member is validated on its out-of-bag patients";
         (key == "split.validation" && self.bagging).then_some(reason)
     }
 }

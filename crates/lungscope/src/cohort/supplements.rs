@@ -70,7 +70,7 @@ impl Supplements {
         for name in std::mem::take(&mut recipe.clinical.columns) {
             if [LABEL, PATIENT, PATH].concat().contains(&key(&name).as_str()) {
                 return Err(Error::Request(format!(
-                    "clinical.columns has \"{name}\", which gives the answer away. Remove it"
+                    "clinical.columns has \"{name}\", which would leak the label. Remove it"
                 )));
             }
             let found = tables.iter().find_map(|table| markers::describe(table, &name, false).transpose());

@@ -98,8 +98,8 @@ pub(super) fn read(sheet: &mut Sheet, target: &Target, clinical: Option<&Path>, 
     if let Target::Survival(_) = target {
         let outcomes = sheet.cases.iter().into_group_map_by(|case| case.patient_key()).into_values();
         let conflicts = outcomes.filter(|cases| !cases.iter().map(|case| case.response).all_equal());
-        let conflicts =
-            conflicts.map(|cases| format!("{}: one patient has different survival. Correct it", checks::rows(cases)));
+        let conflicts = conflicts
+            .map(|cases| format!("{}: one patient has conflicting survival data. Correct it", checks::rows(cases)));
         sheet.problems.extend(conflicts.sorted());
     }
     Ok(())
@@ -193,7 +193,7 @@ fn follow_up(time: f64, table: &Table, row: &Row, columns: &[usize]) -> Result<R
     } else if EVENT.contains(&word.as_str()) || CENSORED.contains(&word.as_str()) {
         Ok(Response { value: time, is_censored: CENSORED.contains(&word.as_str()) })
     } else {
-        refuse(&format!("\"{cell}\" is no event status. Write 1 for an event and 0 for censored"))
+        refuse(&format!("\"{cell}\" is not an event status. Write 1 for an event and 0 for censored"))
     }
 }
 

@@ -82,8 +82,11 @@ impl Location {
             } else {
                 format!(" It is meant for other tiles: --set tiles.size={tile} --set tiles.mpp={MPP}.")
             };
-            let tcga =
-                if *saw_tcga { " It was pre-trained on TCGA, so a test on TCGA is no external one." } else { "" };
+            let tcga = if *saw_tcga {
+                " It was pre-trained on TCGA, so a test on TCGA is not an external validation."
+            } else {
+                ""
+            };
             context.progress.note(&format!("The encoder is {id}, under {licence}.{advice}{tcga}"));
         }
         let name = if let Self::Hub(id) = self { id.clone() } else { format!("a local {transformer}") };

@@ -22,7 +22,10 @@ const REMEDY: &str =
 pub(crate) fn fetch(identity: &EncoderIdentity, context: &Context) -> Result<Weights> {
     let EncoderIdentity { name, sha256, architecture, .. } = identity;
     if let Architecture::Onnx(_) = architecture {
-        return Err(cannot_run(identity, "an ONNX file can only be used frozen, and has no layers to look into"));
+        return Err(cannot_run(
+            identity,
+            "an ONNX file can only be used frozen, and its inner layers are not accessible",
+        ));
     }
     if identity.is_seeded() {
         return Ok(architecture.seeded_weights(0));

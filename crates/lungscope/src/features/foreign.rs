@@ -72,7 +72,10 @@ impl ForeignProvenance {
         let expected = Self { tile_microns, ..agreed.clone() };
         let differing = all().filter_map(|(stated, case)| Some((stated.difference_from(&expected)?, case)));
         for (difference, cases) in differing.into_group_map().into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
-            problems.push(format!("{}: the file {difference}. Make all features one way", checks::rows(cases)));
+            problems.push(format!(
+                "{}: the file {difference}. Extract all features with the same encoder and settings",
+                checks::rows(cases)
+            ));
         }
         agreed
     }

@@ -46,7 +46,7 @@ fn locate(given: &Path, id: &str) -> Result<PathBuf> {
 fn positions(path: &Path, slide: &Slide, mpp: f64, tiles: &Tiles) -> Result<Positions> {
     let refuse = |cause: &str| Error::file(path, cause);
     let coords =
-        Coords::read(path, None)?.ok_or_else(|| refuse("has no sound `coords` of tiles × 2. Check the file"))?;
+        Coords::read(path, None)?.ok_or_else(|| refuse("has no valid `coords` of tiles × 2. Check the file"))?;
     let positions = coords.positions(Some(mpp), slide.info().origin);
     let positions = positions.ok_or_else(|| refuse("does not say how large its tiles are. Give the patches file"))?;
     let size = [slide.info().width, slide.info().height].map(f64::from);

@@ -115,11 +115,14 @@ impl Optimisation<'_> {
             "Training minimised the {loss} with {optimiser} at {rate}, in batches of up to {batch}, for {length}."
         ));
         if *max_steps > 0 {
-            methods.add(format!("It ended with the epoch in which it reached {}.", counted(*max_steps, "step")));
+            methods.add(format!("Training ended with the epoch in which it reached {}.", counted(*max_steps, "step")));
         }
         if *patience > 0 {
             let epochs = counted(*patience, "epoch");
-            methods.add(format!("It stopped after {epochs} without a lower validation loss, and kept the best epoch."));
+            methods.add(format!(
+                "Training was stopped early after {epochs} without a lower validation loss, and the best epoch was \
+                 kept."
+            ));
         }
     }
 }
@@ -141,7 +144,7 @@ pub(super) fn describe_ensemble(ensemble: EnsembleSize, model: &DescribedModel, 
             let different = if members > 1 { "a different " } else { "" };
             format!("with {different}{:.0}% of the training patients set aside for validation", 100.0 * share)
         }
-        None => "with validation patients that it did not learn from".into(),
+        None => "with validation patients that were excluded from fitting".into(),
     };
     methods.add(format!("{subject} {patients}."));
     if ensemble.bagging && members > 1 {

@@ -40,7 +40,7 @@ impl Calibrate {
         let folder = ModelFolder { output: &self.output, overwrite: self.overwrite };
         folder.check_is_not_of(&self.model)?;
         if self.output.join(METRICS_FILE).exists() {
-            let cause = "holds results that would then stand beside another model. Give another folder";
+            let cause = "holds results that would not match the recalibrated model. Give another folder";
             return Err(Error::file(&self.output, cause));
         }
         folder.check_nothing_is_lost()?;

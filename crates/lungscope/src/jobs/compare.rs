@@ -265,12 +265,12 @@ fn add_sites(report: &mut ComparisonReport, runs: &[Run]) {
     if runs.iter().any(|run| run.is_confounded) {
         report.within_sites = level_within_sites(&runs_with(runs, |run| Some(&run.cases)));
         let remedy = if report.within_sites.is_some() {
-            "Go by the comparison within a site."
+            "Rely on the comparison within a site."
         } else {
             "These predictions do not allow a comparison within a site."
         };
         report.cautions.push(format!(
-            "The mix of labels differs between sites, so the pooled comparison also rewards recognising the site. {remedy}"
+            "The class distribution differs between sites, so the pooled comparison is confounded by site. {remedy}"
         ));
     }
     let unseen = runs_with(runs, |run| run.unseen.as_ref());

@@ -40,7 +40,7 @@ impl Export {
     /// Fails if the source is unknown, its weights cannot be had, or it has no form in ONNX.
     pub fn run(&self, context: &Context) -> Result<String> {
         if files::extension(&self.output) != "onnx" {
-            return Err(Error::file(&self.output, "is no name for an ONNX file. End it with .onnx"));
+            return Err(Error::file(&self.output, "is not a valid name for an ONNX file. End it with .onnx"));
         }
         if self.output.exists() && !self.overwrite {
             return Err(Error::file(&self.output, "exists already. Give another file, or --overwrite"));
@@ -55,7 +55,9 @@ impl Export {
                 Err(Error::Request("a model has its own recipe. Leave out --recipe and --set".into()))
             }
             (true, ..) => self.write_model(form, context),
-            (false, _, Some(_)) => Err(Error::Request(format!("{} is no model. Leave out --encoder", self.source))),
+            (false, _, Some(_)) => {
+                Err(Error::Request(format!("{} is not a trained model. Leave out --encoder", self.source)))
+            }
             (false, ..) => self.write_encoder(form, context),
         }
     }

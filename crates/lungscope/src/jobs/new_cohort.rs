@@ -55,8 +55,8 @@ pub(super) fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
     if sheet.has_patients {
         doubts.extend(model.training_set.caution());
     } else {
-        let doubt = "The sheet has no patient column. Each case counts as a patient, and only the very files that the \
-                     model was trained on could be ruled out.";
+        let doubt = "The sheet has no patient column. Each case counts as a patient, and overlap with the training \
+                     data could be checked only by file.";
         doubts.push(doubt.into());
     }
     let alike: Vec<_> =
@@ -64,7 +64,8 @@ pub(super) fn doubts(model: &Model, sheet: &Sheet) -> Vec<String> {
     if !alike.is_empty() {
         let ids = some_of(alike.into_iter().map(Case::patient_name).unique());
         doubts.push(format!(
-            "These ids are training patients' but for leading zeros: {ids}. Check that they are other people."
+            "These ids match those of training patients except for leading zeros: {ids}. Check that they are other \
+             people."
         ));
     }
     for (index, marker) in

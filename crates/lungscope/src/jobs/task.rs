@@ -33,7 +33,9 @@ pub fn run_task(folder: &Path, index: usize, context: &Context) -> Result<()> {
             let is_chosen_here = context.placement.device == DeviceChoice::Cpu && context.precision == Precision::Auto;
             if is_chosen_here && context.device.precisions() != task.precisions {
                 let remedy = "Give --precision f32, or run the command itself on such a node";
-                return Err(Error::Request(format!("this node's processor is unlike the submitter's. {remedy}")));
+                return Err(Error::Request(format!(
+                    "this node's processor differs from that of the submitting machine. {remedy}"
+                )));
             }
             worker.run(|worker| job.run_with(worker, context, &drop))
         }

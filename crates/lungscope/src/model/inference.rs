@@ -141,7 +141,7 @@ impl<'a> Inference<'a> {
         }
         let Some(extractors) = &self.extractors else {
             let cause = "cannot be read by this model, which learnt from stored features of an unknown encoder";
-            return Err(Error::file(&case.path, format!("{cause}. Give features made as those were")));
+            return Err(Error::file(&case.path, format!("{cause}. Give features extracted in the same way as those")));
         };
         let weight = case.weight() / extractors.iter().count() as u64;
         extractors.as_ref().try_map(|extractor| extractor.bag(case, weight))
@@ -164,10 +164,10 @@ impl<'a> Inference<'a> {
         let difference = if bag.width == width {
             foreign.misfit(&bag, feature_spec.as_ref(), recipe.encoder.made_stored_features)
         } else {
-            Some(format!("has {} features a tile, not {width}", bag.width))
+            Some(format!("has {} features per tile, not {width}", bag.width))
         };
         match difference {
-            Some(cause) => refuse(&format!("{cause}. Give features made as the model's were")),
+            Some(cause) => refuse(&format!("{cause}. Give features extracted in the same way as the model's")),
             None => bag.with_selection(recipe.tiles.select),
         }
     }

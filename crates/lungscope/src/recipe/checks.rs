@@ -89,7 +89,7 @@ impl Recipe {
         let graded = self.patterns.iter().flat_map(|patterns| patterns.high_grade.iter().chain(&patterns.low_grade));
         for name in graded.chain([&self.outlines.rest]) {
             if !name.is_empty() && tree.find(name).is_none() {
-                problems.push(format!("\"{name}\" is named as a label, but is none"));
+                problems.push(format!("\"{name}\" is used as a label, but is not one of the recipe's labels"));
             }
         }
         problems.extend(LabelTree::changed(&self.labels, &self.classes).err());

@@ -111,7 +111,7 @@ pub(super) fn of(patients: &Patients, loss: Loss, markers: &[Marker]) -> AddedVa
             let finding = if coefficient.is_positive && coefficient.p_value < SIGNIFICANCE {
                 "add"
             } else {
-                "are not shown to add"
+                "do not add significant"
             };
             format!("The images {finding} information beyond {adjusted_for} (p {p}).")
         }

@@ -141,7 +141,10 @@ fn left_out(classes: &Classes, row: &Prediction) -> Option<(String, String)> {
             row.decision.why_empty.as_deref().unwrap_or("It was not read.").into()
         }
         _ if row.decision.prediction.is_none() => "It has no prediction.".into(),
-        Some(node) if classes.covers(node) => format!("Its label, {label}, counts only in the decisions above it."),
+        Some(node) if classes.covers(node) => format!(
+            "Its label, {label}, is more general than the classes, and counts only in the decisions above it in the \
+             label tree."
+        ),
         _ => format!("The model has no class for its label, {label}."),
     };
     Some((row.case.id.clone(), reason))
@@ -208,7 +211,7 @@ pub(crate) fn publish(
     if !failures.is_empty() {
         report
             .cautions
-            .push(format!("{} could not be read, and no metric counts them.", counted(failures.len(), "case")));
+            .push(format!("{} could not be read, and the metrics exclude them.", counted(failures.len(), "case")));
     }
     predictions::write(folder, classes, rows)?;
     let metrics = Metrics::of(&report, cautions::classes_lacking(classes, rows));

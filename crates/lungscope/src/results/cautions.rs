@@ -34,7 +34,7 @@ pub(crate) fn with_interval(Estimate { value, low, high }: Estimate) -> Option<S
 pub(super) fn beats_commonest(accuracy: f64, commonest: f64) -> Option<String> {
     let [accuracy, commonest] = [accuracy, commonest].map(|share| (100.0 * share).round());
     (accuracy > commonest)
-        .then(|| format!("right for {accuracy}% of patients, where the commonest class gives {commonest}%"))
+        .then(|| format!("correct for {accuracy}% of patients, against {commonest}% for the majority class"))
 }
 
 /// Says so unless the whole interval of the headline's `auc` is above 0.5.
@@ -47,7 +47,7 @@ pub(super) fn of_chance(auc: Estimate, scope: AucScope) -> Option<String> {
         ));
     }
     (auc.low? <= 0.5)
-        .then(|| format!("The {name}'s interval includes 0.5: these results do not show that the model beats chance."))
+        .then(|| format!("The {name}'s interval includes 0.5: the model is not significantly better than chance."))
 }
 
 /// Says so if many cases were out of scope.
@@ -55,8 +55,8 @@ pub(super) fn of_declined(rows: &[Prediction]) -> Option<String> {
     let out_of_scope = rows.iter().filter(|row| row.decision.status == Status::OutOfScope).count();
     (out_of_scope as f64 > MANY_OUT_OF_SCOPE * rows.len() as f64).then(|| {
         format!(
-            "The model declined {} of {} as unlike its training data. The metrics still count its best guess for them. \
-             `lungscope adapt` fits a model to a new lab.",
+            "The model declined {} of {} as unlike its training data. The metrics still score them by their most \
+             probable class. `lungscope adapt` fits a model to a new lab.",
             out_of_scope,
             counted(rows.len(), "case")
         )
@@ -86,7 +86,9 @@ pub(super) fn of_classes(classes: &Classes, rows: &[Prediction]) -> Vec<String> 
         sizes.filter(|(_, patients)| *patients < FEW_PATIENTS).map(|(name, patients)| format!("{name} ({patients})"));
     let few = few.join(", ");
     if !few.is_empty() {
-        cautions.push(format!("Few patients were tested for {few}. Read the intervals, not the values."));
+        cautions.push(format!(
+            "Few patients were tested for {few}. Rely on the confidence intervals, not the point estimates."
+        ));
     }
     for (label, answers) in classes_lacking(classes, rows) {
         let cases = counted(answers.values().sum(), "case");
@@ -112,6 +114,7 @@ pub(crate) fn of_inherited_labels<'a>(
     }
     let slides = counted(count, "tumour slide");
     Some(format!(
-        "Without annotations, every tile of {slides} counts as tumour, its normal tissue too. Metrics by tile are rough."
+        "Without annotations, every tile of {slides} is labelled as tumour, including normal tissue. Metrics by tile \
+         are approximate."
     ))
 }

@@ -18,12 +18,12 @@ pub(crate) fn cautions(classes: &Classes, conformal: &Conformal) -> Vec<String> 
         let names = uncalibrated.iter().map(|&class| with_patients(classes, conformal, class)).join(", ");
         let allows_calls = conformal.is_relaxed(first) && classes.leaves.len() - uncalibrated.len() >= 2;
         let consequence = if allows_calls {
-            "A call is made among the other classes and names what it could not rule out, so such a case may be \
-             called as another class"
+            "Calls are made among the other classes and list the classes not ruled out, so a case of such a class may \
+             be called as another class"
         } else {
             "That prevents confident calls of other classes"
         };
-        format!("The model was calibrated on too few patients to promise any error rate for {names}. {consequence}.")
+        format!("The model had too few calibration patients to guarantee any error rate for {names}. {consequence}.")
     });
     higher_error_rates(classes, conformal).into_iter().chain(without_rate).collect()
 }
@@ -39,7 +39,9 @@ pub(crate) fn higher_error_rates(classes: &Classes, conformal: &Conformal) -> Op
     let asked = percent(conformal.error_rate());
     let needed = Conformal::patients_needed(conformal.error_rate());
     (!rates.is_empty()).then(|| {
-        format!("The error rate of calls is {rates}. A rate of {asked} takes {needed} calibration patients of a class.")
+        format!(
+            "The error rate of calls is {rates}. A rate of {asked} requires {needed} calibration patients per class."
+        )
     })
 }
 

@@ -227,8 +227,9 @@ fn unbeaten_baselines(comparison: &OneVsRest) -> Option<String> {
     let baselines = comparison.candidates.iter().filter(|candidate| candidate.is_baseline);
     let unbeaten = baselines.filter(|baseline| baseline.discrimination.auc.value >= Some(model_low));
     let unbeaten = unbeaten.map(|baseline| &baseline.name).join(" or ");
-    (!unbeaten.is_empty())
-        .then(|| format!("The model is not shown to do better than {unbeaten} alone, for {}.", comparison.name))
+    (!unbeaten.is_empty()).then(|| {
+        format!("These results do not show that the model outperforms {unbeaten} alone, for {}.", comparison.name)
+    })
 }
 
 fn summary(comparisons: &[OneVsRest]) -> Option<String> {
@@ -236,8 +237,8 @@ fn summary(comparisons: &[OneVsRest]) -> Option<String> {
         let auc = with_interval(comparison.candidates.first()?.discrimination.auc)?;
         let scope = match comparison.scope {
             AucScope::AllCases => "",
-            AucScope::WithinSite => " among patients of one site",
-            AucScope::PooledOverSites => ", pooled over sites that differ in their labels,",
+            AucScope::WithinSite => " within sites",
+            AucScope::PooledOverSites => ", pooled over sites with different class distributions,",
         };
         let baselines = comparison.candidates.iter().filter(|candidate| candidate.is_baseline);
         let describe = |baseline: &Candidate| {

@@ -140,7 +140,8 @@ impl Readers<'_> {
         let nested = ratings.filter(|((_, rating), label)| self.are_nested(rating, label)).count();
         (nested > 0).then(|| {
             format!(
-                "In {} a reader was less or more specific than the label, as NSCLC is beside ADC. That counts as right, and is left out of the test against the model.",
+                "In {} a reader was less or more specific than the label (such as NSCLC for ADC). That counts as \
+                 correct, and is left out of the test against the model.",
                 counted(nested, "rating")
             )
         })

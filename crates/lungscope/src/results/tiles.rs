@@ -199,7 +199,7 @@ fn annotator_agreement(slides: &[TilePredictions], classes: &Classes) -> Option<
     };
     Some(MetricTable {
         title: "Annotators".into(),
-        note: "On the tiles of held-out slides that both gave a class.".into(),
+        note: "Computed on the tiles of held-out slides to which both annotators assigned a class.".into(),
         columns: vec!["Cohen’s kappa".into(), "Agreement".into()],
         rows: raters.iter().tuple_combinations().map(row).collect(),
     })

@@ -48,7 +48,7 @@ impl Screen {
         let needed = Conformal::patients_needed(1.0 - share);
         if fitted.patients < needed {
             return Err(format!(
-                "was calibrated on {} with {}, and a goal of {} takes {needed}. Choose a lower goal",
+                "was calibrated on {} with {}, and a goal of {} requires {needed} patients. Choose a lower goal",
                 counted(fitted.patients, "patient"),
                 classes.names()[class],
                 percent(share)

@@ -38,8 +38,12 @@ impl<'a> SearchTrainer<'a> {
     fn validation_auc(&self, fit: &FoldFit) -> Result<f64> {
         let cases = fit.calibration.iter().map(|case| (case.subject.label, &case.probabilities[..]));
         macro_auc(cases, self.classes).ok_or_else(|| {
-            let cause = "--search: a fold has no validation patients of two classes to choose on";
-            Error::Request(format!("{cause}. A classical head has none after --init on the same patients; any other needs more patients. Leave out --search"))
+            let cause =
+                "--search: a fold lacks the validation patients of two classes that are needed to choose a setting";
+            Error::Request(format!(
+                "{cause}. A classical head has no validation patients after --init on the same patients; any other \
+                 head needs more patients. Leave out --search"
+            ))
         })
     }
 

@@ -54,7 +54,8 @@ fn label_case(case: &mut Case, tree: &LabelTree, settings: &Outlines) -> Result<
     if let Some((label, _)) = fitting.max_by_key(rank) {
         case.label = tree.name(label).into();
     } else if given.is_none() && !regions.is_empty() {
-        let cause = "has no label, and no outlines by those in outlines.annotators. Add either, or remove the row";
+        let cause =
+            "has no label, and no annotations by the annotators in outlines.annotators. Add either, or remove the row";
         return Err(format!("{}: {cause}", checks::rows([&*case])));
     }
     Ok(())

@@ -143,7 +143,10 @@ fn labels(
     }
     if !unknown.is_empty() {
         let remedy = "Rename them, or list each name among a label's aliases or in outlines.ignore";
-        return Err(format!("has regions called {}, which is no label. {remedy}", some_of(unknown.iter().unique())));
+        return Err(format!(
+            "has regions called {}, which is not a label of the recipe. {remedy}",
+            some_of(unknown.iter().unique())
+        ));
     }
     if slide.is_some_and(|slide| tree.is_benign(slide)) && labels.iter().flatten().any(|&label| !tree.is_benign(label))
     {

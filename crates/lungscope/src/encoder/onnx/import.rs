@@ -32,7 +32,7 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
     let refuse = |cause: String| Error::file(path, format!("cannot be the encoder: {cause}"));
     frozen_only(recipe).map_err(|cause| refuse(cause.into()))?;
     if choice.pooling.is_some() {
-        return Err(refuse("its features are whatever it gives. Leave out encoder.pooling".into()));
+        return Err(refuse("its output is used as the features, without pooling. Leave out encoder.pooling".into()));
     }
     let sha256 = keep(path, context)?;
     // What is wrong with the copy is wrong with the user's file.
@@ -47,9 +47,10 @@ pub(crate) fn identify(recipe: &Recipe, context: &Context) -> Result<EncoderIden
     let resizes = ["resize", "interpolation"].iter().any(|key| signature.metadata.contains_key(*key));
     let input = if resizes { recipe.tiles.size.clamp(32, 1024) } else { preprocessing.side as u32 };
     if ![input, EncoderChoice::default().input].contains(&choice.input) {
-        context
-            .progress
-            .note("encoder.input does not apply to an ONNX file; encoder.side sets a side that it leaves open.");
+        context.progress.note(
+            "encoder.input does not apply to an ONNX file; encoder.side sets the input size if the file does not fix \
+             it.",
+        );
     }
     Ok(EncoderIdentity { name: "an ONNX file".into(), architecture: Architecture::Onnx(interface), sha256, input })
 }

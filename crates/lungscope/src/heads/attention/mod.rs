@@ -136,7 +136,7 @@ impl Head for AttentionConfig {
             let starts_tile_model = init_model.recipe.head.capabilities.labels_tiles;
             let other_remedy = if starts_tile_model { ", or use a recipe whose head.kind is tile" } else { "" };
             return Err(format!(
-                "is a {kind} model, which cannot start an attention head. Give an attention model{other_remedy}"
+                "is a {kind} model, which cannot initialise an attention head. Give an attention model{other_remedy}"
             ));
         };
         let spec = predictor.folds[0].decisions[0].spec;

@@ -50,7 +50,7 @@ impl CasewiseConfig {
             (MarkerKind::Category, "categories were one-hot encoded"),
         ];
         let codings = codings.into_iter().filter(|(kind, _)| used.iter().any(|marker| marker.kind == *kind));
-        let hidden = if self.marker_dropout > 0.0 { " Values were hidden at random in training." } else { "" };
+        let hidden = if self.marker_dropout > 0.0 { " Values were masked at random during training." } else { "" };
         methods.add(format!(
             "Of these inputs, {}; a missing value was replaced by the training mean.{hidden}",
             listed(codings.map(|(_, coding)| coding))

@@ -49,8 +49,9 @@ pub(super) fn table(folds: &[HeldOut], columns: &[String], markers: &[Marker]) -
     let rows = rows.k_largest_by(SHOWN, |a, b| a.1[0].total_cmp(&b.1[0]));
     MetricTable {
         title: "Feature importance".into(),
-        note: "Each column was permuted among held-out cases. The model relies on a column if that changes its \
-               probabilities, and is right to if the loss rises. Correlated columns share their importance."
+        note: "Each column was permuted among held-out cases. A change in the probabilities shows that the model \
+               uses the column; a rise in the loss shows that the column improves its predictions. Correlated \
+               columns share their importance."
             .into(),
         columns: vec!["Mean change in probability".into(), "Rise in log loss".into()],
         rows: rows

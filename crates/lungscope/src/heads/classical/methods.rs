@@ -24,7 +24,7 @@ pub(super) fn describe(config: &ClassicalConfig, model: &DescribedModel, methods
     let clinical = model.recipe.markers.iter().filter(|marker| !marker.baseline);
     if model.recipe.has_markers() {
         methods.add(format!(
-            "The clinical variables ({}) were standardised and joined to them.",
+            "The clinical variables ({}) were standardised and concatenated with them.",
             listed(clinical.map(|marker| &marker.name))
         ));
     }

@@ -45,7 +45,7 @@ impl Head for MeanConfig {
     }
 
     fn warm_start(&self, _recipe: Recipe, _init_model: &InitModel, _progress: &dyn Progress) -> Result<Recipe, String> {
-        Err("cannot start a mean head, whose only layer is its last. Leave out --init".into())
+        Err("cannot initialise a mean head, which has only an output layer. Leave out --init".into())
     }
 
     fn case_cache<'a>(&self, setup: &Setup<'a>, _classes: &'a Classes) -> Result<Option<Box<dyn CaseCache + 'a>>> {

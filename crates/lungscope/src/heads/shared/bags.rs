@@ -63,7 +63,7 @@ fn read_bag(TrainingCase { case, .. }: &TrainingCase, extractor: Option<&Extract
     if let Some(width) = extractor.map(|extractor| extractor.encoder.features())
         && width != bag.width
     {
-        let cause = format!("has {} features a tile, not the encoder's {width}. Make them again", bag.width);
+        let cause = format!("has {} features per tile, not the encoder's {width}. Make them again", bag.width);
         return Err(Error::file(&case.path, cause));
     }
     Ok(bag)

@@ -42,7 +42,8 @@ impl Columns {
 
     /// The case's values, in the order of these columns.
     pub fn values(&self, case: &Case) -> Result<Vec<f32>> {
-        let not_a_row = || Error::file(&case.path, "is no row of features. Give a table like the model's own");
+        let not_a_row =
+            || Error::file(&case.path, "is not a row of a feature table. Give a table like the model's own");
         let row = case.row().ok_or_else(not_a_row)?;
         if *row.columns == *self.names {
             return Ok(row.values.clone());

@@ -14,7 +14,10 @@ impl TilewiseConfig {
         let Self { descent, patience, max_steps, .. } = self;
         Optimisation { descent, optimiser, example, patience: *patience, max_steps: *max_steps }
             .describe(model.recipe, methods);
-        methods.add(format!("A patient gave at most {} of each class to training.", counted(self.max_tiles, example)));
+        methods.add(format!(
+            "Each patient contributed at most {} of each class to training.",
+            counted(self.max_tiles, example)
+        ));
         describe_ensemble(self.ensemble, model, methods);
         methods.add(describe_aggregation(model));
         if let Some(patterns) = &model.recipe.patterns {

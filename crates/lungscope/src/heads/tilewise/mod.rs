@@ -73,7 +73,7 @@ impl TilewiseConfig {
 /// Checks that the model given as `--init` has an encoder that the recipe can start from.
 pub(super) fn warm_start(recipe: Recipe, init_model: &InitModel, progress: &dyn Progress) -> Result<Recipe, String> {
     if init_model.predictor_as::<ClassicalPredictor>().is_some() {
-        return Err("is a classical model, which can start no other".into());
+        return Err("is a classical model, which cannot initialise another model".into());
     }
     let spec = init_model.feature_spec.ok_or("learnt from stored features, so it has no encoder to start from")?;
     let architecture = spec.encoder.architecture;
@@ -82,7 +82,7 @@ pub(super) fn warm_start(recipe: Recipe, init_model: &InitModel, progress: &dyn 
     }
     if !init_model.predictor.holds_encoder_weights() {
         progress
-            .note(&format!("{} never trained its encoder, so it passes on only its split.", init_model.path.display()));
+            .note(&format!("{} never trained its encoder, so only its split is reused.", init_model.path.display()));
     }
     Ok(recipe)
 }

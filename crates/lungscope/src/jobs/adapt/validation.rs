@@ -95,7 +95,7 @@ impl Validation {
         let cases = counted(rows.len(), "local case");
         let mut report = CohortReport {
             title: format!("Adaptation of a {} model", recipe.name),
-            subtitle: format!("{cases}, each judged by an adaptation that never saw the patient"),
+            subtitle: format!("{cases}, each tested with an adaptation fitted without that patient"),
             synthetic: recipe.synthetic,
             facts: vec![
                 ("Split".into(), self.split()),

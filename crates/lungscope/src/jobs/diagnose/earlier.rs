@@ -113,7 +113,9 @@ impl<'a> Earlier<'a> {
         if id != case.id && origin.is_some() {
             let folder = self.folder.display();
             let path = case.path.display();
-            context.progress.note(&format!("in {folder}, {}.json is another's, so {path} is {id}", case.id));
+            context
+                .progress
+                .note(&format!("in {folder}, {}.json belongs to another case, so {path} is saved as {id}", case.id));
         }
         match origin.and_then(|origin| self.all(&id).find(|stored| origin.is_same_case(case, stored))) {
             Some(stored) => adopt(case, stored),
@@ -123,7 +125,7 @@ impl<'a> Earlier<'a> {
     }
 
     /// The case's hashes, keeping the hash of its content that the folder already has, if any. Readers' verdicts refer
-    /// to that hash, and an earlier version may have computed it differently.
+    /// to that hash, which in a results folder of version 0.1 is the file's fingerprint.
     pub fn source_hashes(&self, case: &Case) -> Result<SourceHashes> {
         let [location, content] = case.identity_hashes()?;
         let ids = case.content_ids()?;
@@ -139,9 +141,10 @@ impl<'a> Earlier<'a> {
         for (file, aside) in self.files(id).zip(self.files(&name)).filter(|(file, _)| file.exists()) {
             fs::rename(file, &aside).writing(&aside)?;
         }
-        context
-            .progress
-            .note(&format!("in {}, the earlier {id} is another's, and is kept as {name}", self.folder.display()));
+        context.progress.note(&format!(
+            "in {}, the earlier {id} belongs to another case, and is kept as {name}",
+            self.folder.display()
+        ));
         Ok(Some(AddedRow { name, patient: stored.patient.clone(), label: stored.label.clone() }))
     }
 

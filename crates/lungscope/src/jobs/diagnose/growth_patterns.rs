@@ -26,13 +26,17 @@ impl PatternModel {
         }
         let model = Model::open(path, context.device)?;
         let (None, Some(patterns)) = (&first.recipe.patterns, &model.recipe.patterns) else {
-            let cause = "cannot follow. Give a subtype model first, and one of growth patterns to --then";
+            let cause =
+                "cannot follow the first model. Give a subtype model first, and a growth-pattern model to --then";
             return Err(Error::file(path, cause));
         };
         match first.classes.tree.find(&patterns.follows) {
             Some(subtype) if first.classes.leaves.contains(&subtype) => Ok(Some(Self { model, subtype })),
             _ => {
-                let cause = format!("has no class {}, so nothing can follow it. Leave out --then", patterns.follows);
+                let cause = format!(
+                    "has no class {}, so the growth-pattern model cannot follow it. Leave out --then",
+                    patterns.follows
+                );
                 Err(Error::file(&job.model, cause))
             }
         }

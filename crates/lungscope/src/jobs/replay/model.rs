@@ -60,7 +60,7 @@ impl OpenModel {
     pub fn fold_holding_out(&self, case: &CaseFile) -> Result<usize> {
         match self.0.training_set.exposure(&case.0.patient_key(), "") {
             Exposure::HeldOutIn(fold) if fold < self.0.predictor.folds() => Ok(fold),
-            _ => Err(Error::Request("The model does not say which part of it never saw this patient".into())),
+            _ => Err(Error::Request("The model does not say which fold held out this patient".into())),
         }
     }
 
@@ -165,7 +165,7 @@ impl OpenModel {
         if is_near && has_same_estimate && recorded.len() == fresh.len() {
             Ok(())
         } else {
-            Err(Error::Request("The model does not give the recorded answer again".into()))
+            Err(Error::Request("The model does not reproduce the recorded answer".into()))
         }
     }
 
@@ -252,7 +252,8 @@ pub(super) fn fresh_answer(result: &CaseResult, job: Job) -> Result<Answer> {
         // The patient is in the training set, but these ensemble members never saw them.
         let training_note = result.training_note(&fingerprint);
         notes.retain(|note| Some(note) != training_note.as_ref());
-        let note = "These probabilities are held out. The status is not: its thresholds were set with this patient.";
+        let note = "These probabilities come from a model trained without this patient. The status is not held out: \
+                    its thresholds were calibrated on data that include this patient.";
         if model.fold_rules.is_empty() {
             notes.insert(0, note.into());
         }

@@ -53,7 +53,7 @@ impl MakeSheet {
         self.check_paths()?;
         let pattern = self.patient.as_deref().map(Regex::new).transpose();
         let pattern =
-            pattern.map_err(|cause| Error::Request(format!("--patient is no regular expression: {cause}")))?;
+            pattern.map_err(|cause| Error::Request(format!("--patient is not a valid regular expression: {cause}")))?;
         let found = cohort::gather(std::slice::from_ref(&self.folder), &Recipe::default(), None)?
             .into_iter()
             .map(|case| case.path);

@@ -71,7 +71,7 @@ impl FeatureOrigin {
         let foreign = ForeignProvenance::agreed(stored, spec.as_ref(), problems);
         let origin = Self { spec, foreign, is_from_files };
         if !inherits_encoder && init_model.is_some_and(|model| origin.differs_from(model, stored)) {
-            let cause = "its features are not of the kind that the model to start from learnt on";
+            let cause = "its features are not of the kind that the initial model (--init) was trained on";
             problems.push(format!("{cause}. Use that model's encoder"));
         }
         Ok(origin)
@@ -107,14 +107,17 @@ fn differing_widths(stored: &[Stored]) -> Option<String> {
     }
     let by_width = by_width.into_iter().sorted_by_key(|(width, _)| *width);
     let widths = by_width.map(|(width, cases)| format!("{width} in {}", checks::rows(cases))).join("; ");
-    Some(format!("the features a tile differ: {widths}. Use one encoder for all"))
+    Some(format!("the number of features per tile differs: {widths}. Use one encoder for all"))
 }
 
 fn differing_origins(stored: &[Stored], spec: &FeatureSpec, recipe: &Recipe) -> Vec<String> {
     let mut problems = Vec::new();
     let differing = stored.iter().filter_map(|(case, bag)| Some((stated_spec(bag)?.difference_from(spec)?, *case)));
     for (difference, cases) in differing.into_group_map().into_iter().sorted_by_key(|(_, cases)| cases[0].line) {
-        problems.push(format!("{}: the file {difference}. Make all features one way", checks::rows(cases)));
+        problems.push(format!(
+            "{}: the file {difference}. Extract all features with the same encoder and settings",
+            checks::rows(cases)
+        ));
     }
     let unstated = stored.iter().filter(|(_, bag)| bag.provenance.is_none()).map(|(case, _)| *case).collect_vec();
     if !unstated.is_empty() && !recipe.encoder.made_stored_features {

@@ -104,7 +104,7 @@ impl Train {
         };
         report.title = format!("Validation of a model of {}", report.target);
         report.subtitle =
-            format!("{}, each judged by a model that never saw the patient", counted(rows.len(), "held-out case"));
+            format!("{}, each tested with a model trained without that patient", counted(rows.len(), "held-out case"));
         report.facts = model.facts();
         report
             .facts

@@ -28,7 +28,7 @@ impl Run<'_> {
         let held_out = counted(rows.len(), "held-out case");
         let mut report = CohortReport {
             title: format!("Validation of a {} model", recipe.name),
-            subtitle: format!("{held_out}, each judged by a model that never saw the patient"),
+            subtitle: format!("{held_out}, each tested with a model trained without that patient"),
             synthetic: recipe.synthetic,
             facts: vec![("Split".into(), plan.description.clone()), ("Seed".into(), recipe.train.seed.to_string())],
             ..assessment::assess_within(&plan.classes, rows, labelled)
@@ -133,8 +133,8 @@ impl Run<'_> {
         let cautions = coverage::cautions(classes, conformal);
         if !cautions.is_empty() {
             self.setup.context.progress.note(&format!(
-                "{} With split.folds above 1 every patient calibrates; after one split only the validation \
-                 patients do. Otherwise add patients, or drop or merge the class.",
+                "{} With split.folds above 1, every patient is used for calibration; with a single split, only the \
+                 validation patients are. Otherwise add patients, or drop or merge the class.",
                 cautions.join(" ")
             ));
         }
@@ -144,7 +144,8 @@ impl Run<'_> {
         };
         if of_folds().any(|fold| calibrated(fold) < calibrated(conformal)) {
             let cause = if validation.calibrates_on_held_out {
-                "The model that training started from had seen the validation patients, so the folds could not be calibrated on them"
+                "The initial model (--init) had seen the validation patients, so the folds could not be calibrated on \
+                 them"
             } else {
                 "Some folds had too few validation patients to rule a class out"
             };

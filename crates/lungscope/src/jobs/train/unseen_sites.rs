@@ -27,7 +27,8 @@ impl Run<'_> {
         let Some(sites) = report.sites.as_mut().filter(|sites| sites.names.len() > 1) else { return Ok(None) };
         if self.plan.site_folds.is_empty() || !self.setup.recipe.split.by_site {
             let reason = if self.plan.site_folds.is_empty() {
-                "no site can be held out, for a class would be lost or an earlier model has seen it"
+                "no site can be held out, because a class would be lost from training or the initial model may have \
+                 seen every site"
             } else {
                 "split.by_site is off"
             };
@@ -94,7 +95,8 @@ fn caution(
         format!(" It was right in {:.0}% of its {}.", 100.0 * accuracy, counted(confident, "confident call"))
     });
     Some(format!(
-        "On sites that it had not seen, the model's {name} {change}{chance}.{right} Expect that at a new hospital."
+        "On sites that it had not seen, the model's {name} {change}{chance}.{right} Expect similar performance at a \
+         new hospital."
     ))
 }
 
@@ -105,7 +107,7 @@ fn within_site_caution(report: &CohortReport) -> Option<String> {
     }
     let auc = with_interval(report.headline_auc())?;
     Some(format!(
-        "The mix of labels differed between the model's training sites. Among patients of one site its AUC was {auc}; \
-         expect no more at a new hospital."
+        "The class distribution differed between the model's training sites. Its within-site AUC was {auc}; expect no \
+         more at a new hospital."
     ))
 }

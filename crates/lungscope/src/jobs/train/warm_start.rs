@@ -78,13 +78,16 @@ impl WarmStart {
             let seen = some_of(seen_by(init_fold).into_iter().map(|case| cases[case].patient_name()).unique());
             if !seen.is_empty() {
                 return Err(vec![format!(
-                    "the model to start from was trained on these held-out patients: {seen}. Move them to training"
+                    "the initial model (--init) was trained on these held-out patients: {seen}. Move them to training"
                 )]);
             }
             fold.init_fold = init_fold;
         }
         if folds.iter().all(|fold| fold.held_out.is_empty()) {
-            return Err(vec!["has no patient to test on whom the model to start from has not seen. Add some".into()]);
+            return Err(vec![
+                "has no patient left to test on, as the initial model (--init) has seen them all. Add new patients"
+                    .into(),
+            ]);
         }
         Ok(())
     }

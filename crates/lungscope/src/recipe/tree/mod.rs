@@ -61,7 +61,8 @@ impl LabelTree {
         let mut tree = Self { labels: vec![root], parents: vec![None], by_key: HashMap::new(), dropped: Vec::new() };
         for (node, label) in (1..).zip(labels) {
             let parent = label.parent.as_ref().map_or(Ok(ROOT), |parent| {
-                tree.find(parent).ok_or(format!("the parent \"{parent}\" of {} is no label above it", label.name))
+                tree.find(parent)
+                    .ok_or(format!("the parent \"{parent}\" of {} is not a label listed before it", label.name))
             })?;
             for name in std::iter::once(&label.name).chain(&label.aliases) {
                 if name.trim().is_empty() || *tree.by_key.entry(label_key(name)).or_insert(node) != node {

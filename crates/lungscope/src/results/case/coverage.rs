@@ -41,8 +41,11 @@ impl CaseResult<'_> {
             }
             _ => remedy(causes(&coverage).next()?.0),
         };
-        let risk =
-            if self.bag.is_partly_read() { "A tumour there cannot be ruled out." } else { "It lies in small pieces." };
+        let risk = if self.bag.is_partly_read() {
+            "A tumour there cannot be ruled out."
+        } else {
+            "The unexamined tissue lies in small pieces."
+        };
         Some(format!("Only {share:.1}% of the tissue was examined: {}. {risk} {remedy}", unread.format(", ")))
     }
 

@@ -35,16 +35,18 @@ impl CaseResult<'_> {
         match self.decision.estimate {
             Some(CaseEstimate { risk_group: Some(_), .. }) => {
                 format!(
-                    "The hazard for {target} is relative to the median training patient. It ranks patients, and predicts no one's time."
+                    "The hazard for {target} is relative to the median training patient. It ranks patients by risk, \
+                     and does not predict an individual survival time."
                 )
             }
             Some(CaseEstimate { interval: Some(_), .. }) => {
                 let coverage = percent(1.0 - self.model.recipe.trust.error_rate);
                 format!(
-                    "The interval holds the true {target} for {coverage} of patients like those that the model was trained on."
+                    "The interval contains the true {target} for {coverage} of patients like those that the model was \
+                     trained on."
                 )
             }
-            _ => format!("The model had too few patients to say how far off this estimate of {target} may be."),
+            _ => format!("The model had too few patients to give a prediction interval for this estimate of {target}."),
         }
     }
 

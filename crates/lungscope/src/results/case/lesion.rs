@@ -87,7 +87,10 @@ impl CaseResult<'_> {
         let (lesion, CtViews { planes, lowest_hu, highest_hu, .. }) = self.lesion()?;
         let closeup = |view: usize| Closeup {
             caption: if seed.grad_cam.get(view).is_some_and(|heat| heat.values.iter().all(|&value| value == 0.0)) {
-                format!("{}: no region supports the class, so the answer rests on what is absent", lesion.views[view].0)
+                format!(
+                    "{}: no region supports the class, so the prediction is based on the absence of features",
+                    lesion.views[view].0
+                )
             } else {
                 lesion.views[view].0.clone()
             },

@@ -135,7 +135,7 @@ fn grading_notes(growth: &Growth, high_grade: Share) -> Vec<String> {
     });
     if growth.grade_is_borderline {
         let line = 100.0 * HIGH_GRADE_SHARE;
-        notes.push(format!("The {line:.0}% line for grade 3 is within that spread: review the grade."));
+        notes.push(format!("The {line:.0}% cut-off for grade 3 is within that range: review the grade."));
     }
     notes
 }

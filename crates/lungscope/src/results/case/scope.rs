@@ -27,8 +27,8 @@ impl CaseResult<'_> {
             format!("It does not look like the model's training cases: its distance from them is {distance}.")
         } else {
             format!(
-                "It leans to {likeliest}, but gets no call: the difference of its colour and texture from the training \
-                 slides' is {distance}."
+                "It leans to {likeliest}, but gets no call: its distance from the training slides in colour and \
+                 texture is {distance}."
             )
         };
         let cause = match (&differences, &self.case.source) {

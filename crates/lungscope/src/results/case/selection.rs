@@ -66,7 +66,7 @@ impl CaseResult<'_> {
                 let weighted = selection.chosen().iter().copied().zip(selection.weights());
                 let largest = weighted.k_largest_by_key(TILES_SHOWN, |&(_, weight)| weight);
                 let caption = |(tile, weight)| (tile, format!("stands for {}", counted(weight, "tile")));
-                ("The numbered tiles stand for the most tissue.", largest.map(caption).collect())
+                ("The numbered tiles are those that represent the most tissue.", largest.map(caption).collect())
             }
         };
         Ok(Some(CloseReading {

@@ -87,7 +87,10 @@ self.adapt_advice()
             return (suspicious > 0).then(|| note.into());
         }
         if self.decision.is_overruled {
-            return Some(format!("{}. The probabilities are those of the clearest of these.", self.suspicious_count()));
+            return Some(format!(
+                "{}. The probabilities are taken from the most clearly malignant of these tiles.",
+                self.suspicious_count()
+            ));
         }
         let is_small = suspicious > 0 && (suspicious as f64) < SMALL_FOCUS * self.bag.tiles as f64;
         is_small.then(|| format!("Only {}, so the answer rests on little tissue.", self.suspicious_count()))
@@ -106,7 +109,9 @@ self.adapt_advice()
             |&tile: &usize| (tile, format!("malignant {}", percent(classes.tumour_probability(self.tile(tile)))));
         let highest = ranked.iter().filter(|&&tile| self.bag.is_read_closely(tile)).take(TILES_SHOWN);
         let summary = match self.decision.suspicious {
-            0 => "No tile looks malignant for a slide of this size. The highest-scoring tiles are shown.".into(),
+            0 => "No tile exceeds the malignancy threshold for a slide of this size. The highest-scoring tiles are \
+                 shown."
+                .into(),
             _ => format!("{}. The highest-scoring tiles are shown.", self.suspicious_count()),
         };
         Ok(Some(Suspicious {

@@ -33,7 +33,7 @@ impl CaseResult<'_> {
     fn set_aside_sentence(&self) -> Option<String> {
         let set_aside = self.decision.not_ruled_out(&self.model.classes).join(" or ");
         (!set_aside.is_empty()).then(|| {
-            format!("The model could not rule out {set_aside}, of which it was calibrated on too few patients.")
+            format!("The model could not rule out {set_aside}, for which it had too few calibration patients.")
         })
     }
 
@@ -55,7 +55,7 @@ impl CaseResult<'_> {
             Status::Confident => {
                 let others = if decision.set_aside.is_empty() { "other classes" } else { "other calibrated classes" };
                 format!(
-                    "{likeliest} passes the {} that a call needs, and the model's {others} are ruled out.",
+                    "{likeliest} reaches the {} confidence threshold, and the model's {others} are ruled out.",
                     self.confidence()
                 )
             }
@@ -63,7 +63,9 @@ impl CaseResult<'_> {
                 let doubt = self.why_uncertain();
                 match path.iter().find(|(branch, _)| Some(branch.shown) == decision.call).map(describe) {
                     Some(call) => {
-                        format!("The model can say {call}, but not which kind. The likeliest is {likeliest}; {doubt}.")
+                        format!(
+                            "The call is {call}, with the subtype undetermined. The likeliest is {likeliest}; {doubt}."
+                        )
                     }
                     None => format!("The likeliest class is {likeliest}; {doubt}."),
                 }
@@ -79,7 +81,7 @@ impl CaseResult<'_> {
         let prediction = self.prediction();
         let others = self.possible().into_iter().filter(|class| Some(class) != prediction.as_ref()).join(", ");
         if others.is_empty() {
-            format!("a call needs {}", self.confidence())
+            format!("the confidence threshold is {}", self.confidence())
         } else {
             format!("{others} cannot be ruled out")
         }
@@ -114,7 +116,7 @@ impl CaseResult<'_> {
         let cases = counted(record.class_counts.iter().map(|class| class.cases).sum(), "case");
         (!self.decision.is_declined()).then(|| {
             format!(
-                "It was judged as a case of the lab that the model was adapted to on {}, from {cases}.",
+                "The case was treated as coming from the lab that the model was adapted to on {}, using {cases}.",
                 record.date
             )
         })

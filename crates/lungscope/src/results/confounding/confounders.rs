@@ -162,8 +162,8 @@ fn cautions(confounders: &[Confounder], headline: Estimate, scope: AucScope) -> 
     }
     if let Some((lowest, headline)) = slight.first().zip(headline.value) {
         cautions.push(format!(
-            "The label is associated with {}. Within the strata of each, the AUC is at least {:.2}, against {headline:.2} \
-             among all.",
+            "The label is associated with {}. Within the strata of each, the AUC is at least {:.2}, against \
+             {headline:.2} overall.",
             some_of(slight.iter().map(|confounder| &confounder.name)),
             auc_left(lowest)
         ));
@@ -184,14 +184,16 @@ fn caution(confounder: &Confounder, headline: Estimate, scope: AucScope) -> Stri
     };
     let consequence = match (with_interval(confounder.auc_within), headline.value) {
         (Some(within), Some(headline)) => {
-            let of_site = if scope == AucScope::WithinSite { " of one site" } else { "" };
+            let of_site = if scope == AucScope::WithinSite { " from the same site and" } else { "" };
             format!(
-                "Among patients{of_site} who are alike in it, the AUC is {within}, against {headline:.2} among all."
+                "Comparing patients{of_site} within its strata, the AUC is {within}, against {headline:.2} overall."
             )
         }
-        (None, Some(_)) => "Too few patients of different classes are alike in it to show that the model has learnt \
-                            anything else."
-            .into(),
+        (None, Some(_)) => {
+            "Too few patients of different classes share any of its strata to show that the model has learnt anything \
+             else."
+                .into()
+        }
         (_, None) => "A model can score well here by recognising it.".into(),
     };
     format!("{finding} (corrected p {p_value}). {consequence}")

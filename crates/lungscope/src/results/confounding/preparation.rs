@@ -24,8 +24,8 @@ pub(crate) fn add<'a>(
     let Some(found) = &report.preparations else { return };
     if found.test.as_ref().is_some_and(|test| test.p_value < SIGNIFICANT) {
         report.cautions.push(format!(
-            "The mix of labels differs between preparations ({}). A model can score well here by recognising how a \
-             slide was made; train and test on one kind.",
+            "The class distribution differs between preparations ({}). A model can score well here by recognising how \
+             a slide was made; train and test on one kind.",
             found.names.join(", ")
         ));
     }

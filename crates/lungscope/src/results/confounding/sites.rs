@@ -92,8 +92,11 @@ pub(super) fn cautions(sites: &Sites, pooled: Estimate) -> Vec<String> {
         let site = sites.patients.iter().positions(|patients| patients[class] > 0).exactly_one().ok()?;
         let is_alone = sites.patients[site].iter().sum::<usize>() == sites.patients[site][class];
         let site = &sites.names[site];
-        let outcome =
-            if is_alone { "the two cannot be told apart" } else { "nothing shows that it is found elsewhere" };
+        let outcome = if is_alone {
+            "the effects of class and site cannot be separated"
+        } else {
+            "its detection at other sites is untested"
+        };
         Some(format!("{name} is confounded with the site: all its patients come from {site}, so {outcome}."))
     });
     Some(sentences).filter(|sentences| !sentences.is_empty()).into_iter().chain(from_one_site).collect()
@@ -106,7 +109,7 @@ fn association(sites: &Sites) -> Option<String> {
     Some(match beats_commonest(test.site_accuracy, test.commonest_accuracy) {
         Some(accuracies) => format!("Site predicts the label: the site alone is {accuracies}."),
         None => format!(
-            "The mix of labels differs between sites: Cramér’s V is {:.2}, where chance would give {:.2}.",
+            "The class distribution differs between sites: Cramér’s V is {:.2}, where chance would give {:.2}.",
             test.cramers_v, test.chance_v
         ),
     })
@@ -119,8 +122,8 @@ fn consequence(sites: &Sites, pooled: Estimate) -> Option<String> {
     Some(match (sites.scope, within) {
         (AucScope::AllCases, _) => return None,
         (AucScope::WithinSite, within) => format!(
-            "{RISK} Among patients of one site the AUC is {}; pooled over sites it is {:.2}. Accuracy and the other \
-             metrics are pooled.",
+            "{RISK} The within-site AUC is {}; pooled over sites it is {:.2}. Accuracy and the other metrics are \
+             pooled.",
             within.flatten()?,
             pooled.value?
         ),

@@ -189,9 +189,9 @@ fn explain(answer: &PatientAnswer, classes: &Classes) -> String {
         None if answer.prediction.as_ref().is_some_and(is_benign) => {
             Some("A patient is called benign only if every case is.".into())
         }
-        None => Some("Together they are not sure enough for a call.".into()),
+        None => Some("Combined, they are not confident enough for a call.".into()),
         Some(call) if answer.call != answer.prediction => {
-            Some(format!("Together they support {call}, and no subtype."))
+            Some(format!("Together they support {call}, with the subtype undetermined."))
         }
         Some(call) if !is_benign(call) && predictions.iter().copied().any(is_benign) => {
             Some("Benign tissue in one case does not outweigh a tumour in another.".into())
@@ -201,7 +201,7 @@ fn explain(answer: &PatientAnswer, classes: &Classes) -> String {
     if !answer.not_ruled_out.is_empty() {
         let classes = answer.not_ruled_out.join(" or ");
         sentences
-            .push(format!("The model could not rule out {classes}, of which it was calibrated on too few patients."));
+            .push(format!("The model could not rule out {classes}, for which it had too few calibration patients."));
     }
     sentences.join(" ")
 }

@@ -175,14 +175,15 @@ impl<'a> Tested<'a> {
         let unbeaten = report.baselines.iter().filter(|baseline| baseline.metrics.c_index.value >= c_index.low);
         let unbeaten = unbeaten.map(|baseline| &baseline.name).join(", or ");
         if !unbeaten.is_empty() {
-            found.push(format!("The model is not shown to do better than {unbeaten}."));
+            found.push(format!("These results do not show that the model outperforms {unbeaten}."));
         }
         if let Some(coverage) = report.interval_coverage
             && coverage.high < Some(1.0 - self.recipe.trust.error_rate)
         {
             let share = 100.0 * coverage.value.unwrap_or_default();
             found.push(format!(
-                "The intervals are too narrow for these patients: they held only {share:.0}% of the true values."
+                "The prediction intervals are too narrow for these patients: they contained only {share:.0}% of the \
+                 true values."
             ));
         }
         found.extend(cautions::of_declined(self.rows));

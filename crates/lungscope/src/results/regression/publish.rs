@@ -29,7 +29,7 @@ pub(crate) fn publish(
     if !failures.is_empty() {
         report
             .cautions
-            .push(format!("{} could not be read, and no metric counts them.", counted(failures.len(), "case")));
+            .push(format!("{} could not be read, and the metrics exclude them.", counted(failures.len(), "case")));
     }
     report.facts.push(("Cases with a blank target".into(), report.blank_targets.to_string()));
     // These would be left from a model of classes that this one replaces.

@@ -55,7 +55,8 @@ pub(super) fn cautions(report: &RegressionReport) -> Vec<String> {
     if target_differs(sites) {
         let within = with_interval(sites.within_site_c_index).unwrap_or_else(|| "undefined".into());
         cautions.push(format!(
-            "The target differs between sites, so pooled metrics also reward recognising the site. Among patients of one site the C-index is {within}."
+            "The target differs between sites, so pooled metrics are confounded by site. The within-site C-index is \
+             {within}."
         ));
     }
     if let Some(unseen) = sites.unseen.as_ref().map(|unseen| unseen.metrics.c_index)
@@ -64,7 +65,10 @@ pub(super) fn cautions(report: &RegressionReport) -> Vec<String> {
         && unseen.value < Some(usual - NOTABLE_FALL)
     {
         let unseen = with_interval(unseen).unwrap_or_default();
-        cautions.push(format!("On sites that it had not seen, the model's C-index fell from {usual:.2} to {unseen}. Expect that at a new hospital."));
+        cautions.push(format!(
+            "On sites that it had not seen, the model's C-index fell from {usual:.2} to {unseen}. Expect similar \
+             performance at a new hospital."
+        ));
     }
     cautions
 }

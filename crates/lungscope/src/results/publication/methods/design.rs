@@ -74,7 +74,7 @@ pub(super) fn describe_validation(design: &TrainingDesign, report: &CohortReport
         SplitSource::Seed => "at random, stratified by label",
         SplitSource::Sheet => "as specified in the list of cases",
         SplitSource::EarlierRun => "as in an earlier run",
-        SplitSource::InitModel => "so that none was tested by a model that had been pre-trained on them",
+        SplitSource::InitModel => "so that no patient was tested by a model pre-trained on that patient",
     };
     if design.folds > 1 {
         methods.begin_paragraph(format!(

@@ -109,7 +109,8 @@ pub(super) fn describe(
 fn describe_selection(count: usize) -> String {
     format!(
         "Up to {count} tiles of each slide were selected without labels, half as k-means medoids and half by \
-farthest-point sampling. Only these were passed on, each weighted by the number of tiles nearest to it."
+         farthest-point sampling. Only these were analysed further, each weighted by the number of tiles nearest to \
+         it."
     )
 }
 

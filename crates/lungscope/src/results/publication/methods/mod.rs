@@ -101,10 +101,10 @@ fn of_model_file(model: &Model) -> Result<Methods> {
         let counts = adaptation.record.class_counts.iter();
         let counts = listed(counts.map(|class| format!("{} with {}", counted(class.patients, "patient"), class.name)));
         methods.begin_paragraph(format!(
-            "The model was adapted to another laboratory, using {counts}. For cases most like theirs, its logits were \
-             recentred and combined with those of a regularised linear discriminant on the mean features. The \
-             out-of-distribution detector, the temperature and the conformal thresholds were fitted again, on \
-             cross-validated predictions for those patients."
+            "The model was adapted to another laboratory, using {counts}. For cases most similar to that laboratory’s, \
+             its logits were recentred and combined with those of a regularised linear discriminant on the mean \
+             features. The out-of-distribution detector, the temperature and the conformal thresholds were fitted \
+             again, on cross-validated predictions for those patients."
         ));
     }
     Ok(methods)
@@ -157,7 +157,7 @@ fn describe_safeguards(model: &Model, methods: &mut Methods) {
     }
     if let Some(screen) = &model.safeguards.screen {
         methods.add(format!(
-            "The prediction was that of a screen {}.",
+            "The prediction was that of a screening test {}.",
             model_card::describe_screen(screen, &model.classes)
         ));
     }

@@ -45,7 +45,7 @@ pub(super) fn describe(report: &CohortReport, folds: usize, methods: &mut Method
         ));
     }
     if report.readers.iter().flat_map(|agreement| &agreement.readers).any(|reader| reader.against_model.is_some()) {
-        let widened = if folds > 1 { " and that for the variance of training" } else { "" };
+        let widened = if folds > 1 { " and the correction for the variance of training" } else { "" };
         methods.add(format!(
             "Each reader’s accuracy was compared with the model’s on the same cases by an exact sign test over \
              patients (McNemar’s test where each patient had one case), with Holm’s correction{widened}."
