@@ -125,7 +125,7 @@ export async function showSlide(place: HTMLElement, shownCase: Case, signal: Abo
     layers.value = String(chosen);
     opacity.value = stage.shades.style.opacity = String(opacities[opacityKind()]);
     const outlines = outlineNames.map(
-      (name) => settings.hasOutlines && swatch("line", colourOf(name), `${name} outline`),
+      (name) => settings.hasOutlines && swatch("line", colourOf(name), `${name} annotation`),
     );
     const shading = shown();
     fill(key, ...(shading ? legend(shading) : [chosen === droppedPlace && message]), ...outlines);
@@ -158,7 +158,7 @@ export async function showSlide(place: HTMLElement, shownCase: Case, signal: Abo
   fill(
     controls,
     ...(names.length ? mapControls : []),
-    outlineNames.length > 0 && h("label", "", boxes.hasOutlines, "Outlines"),
+    outlineNames.length > 0 && h("label", "", boxes.hasOutlines, "Annotations"),
   );
 
   function drawStrip(): void {

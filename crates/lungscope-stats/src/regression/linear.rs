@@ -57,8 +57,14 @@ impl Coefficient {
     ///
     /// Nothing if the column is constant, or if there are not two informative rows for each column.
     pub fn of_first_column(loss: Loss, rows: &[Vec<f64>], responses: &[Response], folds: usize) -> Option<Self> {
-        let events = responses.iter().filter(|response| !response.is_censored).count();
-        if events < 2 * (rows.first()?.len() + 1) || rows.iter().all(|row| row[0] == rows[0][0]) {
+        let informative = match loss {
+            Loss::Logistic => {
+                let positives = responses.iter().filter(|response| response.value > 0.0).count();
+                positives.min(responses.len() - positives)
+            }
+            Loss::Squared | Loss::Cox => responses.iter().filter(|response| !response.is_censored).count(),
+        };
+        if informative < 2 * (rows.first()?.len() + 1) || rows.iter().all(|row| row[0] == rows[0][0]) {
             return None;
         }
         let fit = NewtonFit::of(loss, rows, responses, SLIGHT_RIDGE)?;

@@ -88,12 +88,18 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
     }
     let not_ruled_out = |row: &Prediction| row.decision.not_ruled_out(classes).join(CLASS_SEPARATOR);
     let last_column = rows.iter().any(|row| !not_ruled_out(row).is_empty()).then_some(NOT_RULED_OUT);
+    // `score` and `compare` need it to tell the model from the site.
+    let site_column = rows.iter().any(|row| !row.case.site.is_empty()).then_some("site");
     let optional = OptionalColumns::of(rows.iter().map(Prediction::optional_values));
     files::write_with(path, |out| {
         let mut table = CsvWriter::new(out);
         let header = ["case", "patient", "label", "prediction", "call", "status"].into_iter();
-        let header =
-            header.chain(columns.iter().map(String::as_str)).chain(last_column).chain(optional.names()).map(Cell::Text);
+        let header = header
+            .chain(columns.iter().map(String::as_str))
+            .chain(last_column)
+            .chain(optional.names())
+            .chain(site_column)
+            .map(Cell::Text);
         table.row(header)?;
         for row in rows {
             let Decision { status, call, probabilities, .. } = &row.decision;
@@ -104,7 +110,8 @@ fn write_table(path: &Path, classes: &Classes, rows: &[Prediction]) -> Result<()
             let number = |class| probabilities.get(class).map_or(Cell::Text(""), |&value| Cell::Number(value));
             let last = last_column.map(|_| not_ruled_out(row));
             let cells = texts.into_iter().map(Cell::Text).chain((0..columns.len()).map(number));
-            table.row(cells.chain(last.as_deref().map(Cell::Text)).chain(optional.cells(row.optional_values())))?;
+            let cells = cells.chain(last.as_deref().map(Cell::Text)).chain(optional.cells(row.optional_values()));
+            table.row(cells.chain(site_column.map(|_| Cell::Text(&row.case.site))))?;
         }
         table.finish()
     })

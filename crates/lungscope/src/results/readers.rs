@@ -145,8 +145,8 @@ impl Readers<'_> {
         let counts = counts.map(|(reader, count)| format!("{} by {reader}", counted(count, "rating"))).join(", ");
         (!counts.is_empty()).then(|| {
             format!(
-                "Some ratings were less or more specific than the label, as NSCLC is beside ADC: {counts}. They count as \
-                 right, and are left out of Cohen's kappa and of the test against the model."
+                "Some ratings were less or more specific than the label (such as NSCLC for ADC): {counts}. They count as \
+                 correct, and are left out of Cohen's kappa and of the test against the model."
             )
         })
     }

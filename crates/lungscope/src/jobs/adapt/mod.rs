@@ -23,7 +23,7 @@ use crate::results::assessment::{self, Assessment};
 use crate::results::folder::{RECIPE_FILE, SPLITS_FILE, prepare, sources, splits};
 use crate::results::publication::flow::{self, SheetCounts};
 use crate::results::publication::{self, methods, profile, table_one};
-use crate::results::{model_card, patients, predictions, tiles};
+use crate::results::{doubtful_labels, model_card, patients, predictions, tiles};
 
 /// Fits a model to a new lab, without the data that it was trained on. It answers as before for its own lab's cases.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,7 @@ impl Adapt {
         report.facts.splice(0..0, model.facts());
 
         folder.stage(&model)?;
+        doubtful_labels::write(&self.output, &model.classes, rows)?;
         // These remove what a training that is being replaced has left.
         tiles::publish(&self.output, &mut report, &[], 0, &model.classes, &model.recipe)?;
         predictions::replace_unseen_sites(&self.output, &model.classes, &[])?;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::table::key;
-use crate::recipe::{ClassChanges, Recipe};
+use crate::recipe::Recipe;
 
 /// Set beside a target's result, if the recipe names no baselines and a table has these columns.
 const USUAL_BASELINES: [&str; 3] = ["stage|overall stage|pathologic stage|ajcc pathologic stage", "age", "sex|gender"];
@@ -59,9 +59,7 @@ impl Target {
 impl Recipe {
     /// The same method for another target.
     pub fn with_target(&self, target: Target) -> Self {
-        // They name labels of the tree that the target replaces.
-        let classes = if self.labels.is_empty() { self.classes.clone() } else { ClassChanges::default() };
-        Self { target: Some(target), classes, ..self.clone() }
+        Self { target: Some(target), ..self.clone() }
     }
 
     /// How a numeric or survival target is learnt. Nothing if the model predicts classes.
