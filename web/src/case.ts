@@ -14,7 +14,7 @@ import { count, ofPatient, sentence } from "./words.ts";
 
 const ORIGINS = {
   held_out:
-    "Held out in training. The answer and the maps come from the part of the model that never saw this patient.",
+    "Held out in training. The answer and the maps come from the ensemble members that were not trained on this patient.",
   test: "From a table of test predictions.",
   diagnosis: "",
   unread: "",

@@ -19,7 +19,7 @@ import { capital, count, sentence } from "./words.ts";
 
 const OUTLINE_COLOURS = ["#7dff9b", "#ffe14d", "#6fd3ff", "#ff9bd2", "#ffffff"];
 const FINDING = "Finding the dropped tiles…";
-const ATTENTION_NOTE = "Ranked within this case, and no map of tumour: even a benign case has a top tenth.";
+const ATTENTION_NOTE = "Ranked within this case, and not a map of tumour: even a benign case has a highest decile.";
 
 /** Kept from case to case. Classes are more opaque, or the tissue would turn their colours from the legend's. */
 const opacities = { ranked: 0.4, classes: 0.8 };

@@ -105,6 +105,13 @@ test("a map and an outline lie on the tissue's own pixels at the far corner of a
   assert.equal((await boxOf(page, view, [27, 36, 48], 10))[0], Infinity);
 });
 
+test("a held-out case of a pattern model shows its shares, and no probabilities that pass for them", async (t) => {
+  await large();
+  const page = await open(t, await serve("patterns"), "#case/0");
+  await says(page.locator(".shares"), /^acinar\s+67%\s+lepidic\s+33%\s*$/);
+  assert.equal(await page.locator("aside .tree").count(), 1);
+});
+
 test("no level shows the slide's label, and nothing tells its description", async (t) => {
   const server = await large();
   const page = await open(t, server);
