@@ -155,7 +155,7 @@ fn a_few_patients_take_no_cases_from_a_larger_cohort_that_is_like_them() {
     lab.other_lab("later", 100..200);
     lab.run("adapt run first.csv -o once");
     lab.run("adapt once local.csv -o twice");
-    assert!(adapted_cases("twice later.csv", "from 40 cases") >= 90);
+    assert!(adapted_cases("twice later.csv", "using 40 cases") >= 90);
 }
 
 #[test]

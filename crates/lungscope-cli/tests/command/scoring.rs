@@ -74,8 +74,8 @@ fn a_rating_that_is_no_diagnosis_is_refused_by_its_cell() {
     assert!(!outcome.messages.contains("row 4"));
     let outcome = lab.expect(2, "score table.csv -o out --recipe biopsy");
     assert!(!outcome.says(&["row 2, column \"reader_A\"", "row 5, column"]).messages.contains("row 3"));
-    // The viewer lets a reader give any label of the tree.
-    assert_eq!(metric(&score(&table(["ADC", "SCLC", "SCC", "NSCLC"]))["readers"][0], "accuracy"), 0.5);
+    // The viewer lets a reader give any label of the tree. NSCLC is right for SCC, and SCLC is wrong for ADC.
+    assert_eq!(metric(&score(&table(["ADC", "SCLC", "SCC", "NSCLC"]))["readers"][0], "accuracy"), 0.75);
 }
 
 #[test]

@@ -30,7 +30,8 @@ fn every_case_is_held_out_once_with_its_patient_and_under_the_recipes_names() {
     let predictions = lab.rows("run/predictions.csv");
     let splits = lab.rows("run/splits.csv");
     assert!(
-        lab.text("run/predictions.csv").starts_with("case,patient,label,prediction,call,status,p_benign,p_ADC,p_SCC\n")
+        lab.text("run/predictions.csv")
+            .starts_with("case,patient,label,prediction,call,status,p_benign,p_ADC,p_SCC,tumour_share\n")
     );
     assert_eq!((predictions.len(), splits.len()), (75, 75));
     assert_eq!(splits.iter().map(|row| (&row["patient"], &row["fold"])).collect::<HashSet<_>>().len(), 60);

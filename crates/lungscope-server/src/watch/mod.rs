@@ -107,11 +107,16 @@ impl Watch {
         lock(&self.state).arrivals.retain(|path, _| paths.contains(path));
         let now = Instant::now();
         let started = *lock(&self.state).started.get_or_insert(now);
+        let earlier_failures = replay::read_failures(&self.results);
         for slide in slides {
             let path = slide.path().to_owned();
             let before = lock(&self.state).arrivals.get(&path).cloned();
             let stage_before = before.as_ref().map(|before| before.stage.clone());
             let mut arrival = Arrival::after(before, slide, now);
+            if now == started {
+                // A slide that failed before the watcher was started again is still a retry.
+                arrival.earlier_failure = earlier_failures.get(&self.relative_path(&path)).cloned();
+            }
             let mut state = lock(&self.state);
             if arrival.stage != Stage::Done
                 && let Some(case) = arrival.content_ids.iter().find_map(|id| diagnosed.get(id))
@@ -128,14 +133,13 @@ impl Watch {
                 state.arrivals.insert(path, arrival);
             }
         }
-        if let Err(error) = self.record_failures(now) {
+        if let Err(error) = self.record_failures(&earlier_failures, now) {
             lock(&self.state).trouble = Some(error.to_string());
         }
     }
 
     /// Keeps the results folder's list of unreadable slides up to date. One that is deleted stays in it.
-    fn record_failures(&self, now: Instant) -> Result<()> {
-        let recorded = replay::read_failures(&self.results);
+    fn record_failures(&self, recorded: &replay::Failures, now: Instant) -> Result<()> {
         let mut failures = recorded.clone();
         for (path, arrival) in &lock(&self.state).arrivals {
             if let Some(cause) = arrival.failure(now) {
@@ -144,7 +148,7 @@ impl Watch {
                 failures.remove(&self.relative_path(path));
             }
         }
-        if failures == recorded { Ok(()) } else { replay::record_failures(&self.results, &failures) }
+        if failures == *recorded { Ok(()) } else { replay::record_failures(&self.results, &failures) }
     }
 
     /// Diagnoses the finished slide that came first, if there is one.

@@ -109,7 +109,7 @@ fn verdicts_outlast_two_servers_and_a_new_diagnosis_and_are_scored() {
     let client = lab.serve();
     let readers = client.get("cases/new").json()["readers"].take();
     let differing: Vec<_> = readers.as_array().unwrap().iter().filter(|verdict| verdict["agrees"] == false).collect();
-    assert_eq!(differing, [&json!({ "reader": "r1", "label": "LUSC", "agrees": false })]);
+    assert_eq!(differing, [&json!({ "reader": "r1", "label": "LUSC", "agrees": false, "blind": false })]);
     assert_eq!(readers.as_array().unwrap().len(), 7);
     client.post("cases/=1+1/verdict", json!({ "reader": "r0", "label": "LUSC" })).json();
     let table = client.get("readers.csv").text();

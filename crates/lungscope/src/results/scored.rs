@@ -7,6 +7,7 @@ use itertools::Itertools;
 use lungscope_report::Status;
 
 use super::folder::splits::SplitsBeside;
+use super::optional_columns::{self, OptionalValues};
 use super::predictions::Prediction;
 use crate::base::error::{Error, Result};
 use crate::base::table::{LABEL, PATIENT, Row, SITE, Spellings, Table, key, known_text, number};
@@ -275,10 +276,11 @@ impl<'a> Columns<'a> {
         ];
         let others = OtherCells::read(table, patient, |column, header| {
             let is_output = self.probabilities.iter().any(|given| given.column == column)
-                || super::optional_columns::NAMES.contains(&header)
+                || optional_columns::NAMES.contains(&header)
                 || OUTPUT_PREFIXES.iter().any(|prefix| key(header).starts_with(prefix));
             is_output || known.contains(&Some(column)) || self.remarks.is_reader(column)
         });
+        let optional_values = OptionalValues::reader(table);
         let mut rows = Vec::new();
         for &index in kept {
             let row = &table.rows[index];
@@ -298,7 +300,8 @@ impl<'a> Columns<'a> {
             };
             self.remarks.read(row, &mut case.remarks);
             case.remarks.others = others[index].clone();
-            let mut decision = Decision { prediction, probabilities, ..Decision::default() };
+            let mut decision =
+                Decision { prediction, probabilities, tumour: optional_values(row).tumour, ..Decision::default() };
             let status = row.filled(status).and_then(|status| Status::from_name(&status.to_lowercase()));
             if let Some(status) = status {
                 decision.status = status;
