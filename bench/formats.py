@@ -22,9 +22,6 @@ MPP = 0.25
 REPEATS = 3
 
 
-
-
-
 def write_slides(images: list[Path], side: int, work: Path) -> dict[str, Path]:
     period = np.asarray(mosaic(images, round(256 * 0.5 / MPP)))
     pixels = np.pad(period, [(0, max(0, side - len(period)))] * 2 + [(0, 0)], "wrap")[:side, :side]

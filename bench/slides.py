@@ -50,7 +50,9 @@ def stored_tiles(period: Image.Image, size: tuple[int, int], encode: Callable[[P
         yield encoded[row % count][column % count]
 
 
-def compose(path: Path, images: list[Path], size: tuple[int, int], mpp: float, is_rgb: bool = False, is_jpeg2000: bool = False) -> Path:
+def compose(
+    path: Path, images: list[Path], size: tuple[int, int], mpp: float, is_rgb: bool = False, is_jpeg2000: bool = False
+) -> Path:
     """Writes a slide of `size` pixels that is all tissue, with three levels."""
     period = mosaic(images, round(256 * 0.5 / mpp))
     header = f"Aperio Image Library\n{size[0]}x{size[1]} JPEG/RGB Q=70|AppMag = {10 / mpp:.0f}|MPP = {mpp}"

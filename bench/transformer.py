@@ -87,7 +87,9 @@ def row(name: str, work: Path) -> str:
     else:
         folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     # Ours are tiles as they are cut, so its time includes resizing them. The peers' does not.
-    np.random.default_rng(0).integers(0, 256, (TILES // (3 if name in SEEDED else 1), 256, 256, 3), np.uint8).tofile(work / "tiles")
+    np.random.default_rng(0).integers(0, 256, (TILES // (3 if name in SEEDED else 1), 256, 256, 3), np.uint8).tofile(
+        work / "tiles"
+    )
     int8, f32 = (
         example("transformer", folder, precision, 256, work / "tiles", work / "features").json()
         for precision in ("int8", "f32")

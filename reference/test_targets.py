@@ -43,7 +43,9 @@ def test_survival_statistics_match_lifelines_and_scikit_survival(tested, clinica
     ours = read_metrics(tested / "survival-days")
     cases = pd.read_csv(tested / "survival-days" / "predictions.csv", float_precision="round_trip")
     patients = cases.groupby("patient")[["time", "event", "estimate"]].mean()
-    assert ours["c_index"]["value"] == pytest.approx(concordance_index(patients.time, -patients.estimate, patients.event))
+    assert ours["c_index"]["value"] == pytest.approx(
+        concordance_index(patients.time, -patients.estimate, patients.event)
+    )
 
     outcomes = Surv.from_arrays(patients.event == 1, patients.time)
     times = [point["time"] for point in ours["time_dependent_auc"]]
@@ -89,7 +91,9 @@ def test_survival_and_tp53_match_their_baselines(lungscope, data, clinical, tmp_
     assert survival["baselines"][0]["c_index"]["value"] == pytest.approx(0.60, abs=0.02)
 
     luad = write_sheet(tmp_path / "luad.csv", [row for row in cohort(data / "tcga-lung") if row["label"] == "LUAD"])
-    lungscope("train", luad, "--clinical", clinical, "--label=TP53", "-o", tmp_path / "tp53", "--set=split.by_site=false")
+    lungscope(
+        "train", luad, "--clinical", clinical, "--label=TP53", "-o", tmp_path / "tp53", "--set=split.by_site=false"
+    )
     assert read_metrics(tmp_path / "tp53")["macro_auc"]["value"] >= TP53_AUC
 
 

@@ -4,9 +4,11 @@ import json
 import shutil
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
+import pydicom
 import SimpleITK as sitk
 from measure import RELEASE
 
@@ -29,28 +31,34 @@ def served(*arguments):
 
 
 def test_a_folder_of_two_series_shows_the_one_that_is_chosen(data, tmp_path):
-    sources = [data / "ct" / name for name in ("A0001", "LUNG1-002")]
-    for source in sources:
-        shutil.copytree(source, tmp_path / "both", dirs_exist_ok=True)
+    folder = shutil.copytree(data / "ct/A0001", tmp_path / "both")
+    files = sorted(folder.iterdir())
+    uid = pydicom.uid.generate_uid()
+    for file in files[:10]:
+        image = pydicom.dcmread(file)
+        image.SeriesNumber, image.SeriesInstanceUID, image.SOPInstanceUID = 99, uid, pydicom.uid.generate_uid()
+        image.save_as(folder / f"copy-{file.name}")
     with served(tmp_path) as ask:
-        case = ask("cases/lungscope-results%2Fboth")
+        [line] = ask("cases")["cases"]
+        address = "cases/" + quote(line["key"], safe="")
+        case = ask(address)
         assert case["scan"] is None
         slices = []
         for series in case["series"]:
-            ask("cases/lungscope-results%2Fboth/series", {"series": series["id"]})
-            slices.append(len(ask("cases/lungscope-results%2Fboth")["scan"]["slices"]))
-    assert sorted(slices) == sorted(len(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(source)) for source in sources)
+            ask(f"{address}/series", {"series": series["id"]})
+            slices.append(len(ask(address)["scan"]["slices"]))
+    assert slices == [len(files), 10]
 
 
 def test_the_mask_lies_where_simpleitk_has_it(data, tmp_path):
     scan, mask_file = data / "ct/pyradiomics-lung1.nrrd", data / "ct/pyradiomics-lung1-mask.nrrd"
     (tmp_path / "scans.csv").write_text(f"path,seed\n{scan},{mask_file}\n")
-    (tmp_path / "results").mkdir()
+    model = RELEASE.parents[1] / "crates/lungscope-cli/tests/stored/format-4/linear.safetensors"
     mask = sitk.ReadImage(mask_file)
     voxels = np.argwhere(sitk.GetArrayFromImage(mask))[:, ::-1]
     voxels = voxels[voxels[:, 2] == np.bincount(voxels[:, 2]).argmax()]
     expected = np.array([mask.TransformIndexToPhysicalPoint(voxel.tolist()) for voxel in voxels])
-    with served(tmp_path / "results", "--scans", tmp_path / "scans.csv") as ask:
+    with served(tmp_path / "results", "--model", model, "--scans", tmp_path / "scans.csv") as ask:
         section = ask(f"cases/pyradiomics-lung1/sections/axial/{expected[0, 2]}")
     origin, right, down = (np.array([section[name][axis] for axis in "xyz"]) for name in ("origin", "right", "down"))
     rows, columns = np.divmod(section["mask"], section["width"])

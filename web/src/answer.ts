@@ -11,7 +11,10 @@ const SHORT_CALL = 9;
 const mayHideTumour = ({ status, call, examined = 1 }: Answer): boolean => examined < 1 && status !== null && !call;
 
 export function verdict(answer: Answer, ...more: Child[]): HTMLElement {
-  const { status, explanation, examined = 1 } = answer;
+  const { status, not_ruled_out = [], examined = 1 } = answer;
+  // A cohort's table has no explanation, which would name these classes.
+  const passedOver = not_ruled_out.length > 0 && `Too few training patients to rule out: ${not_ruled_out.join(", ")}.`;
+  const explanation = answer.explanation || passedOver;
   const part = examined < 0.001 ? "Less than 0.1%" : share(examined);
   const risk = mayHideTumour(answer) && ". A tumour in the rest cannot be ruled out.";
   return h(

@@ -81,6 +81,7 @@ export interface Answer extends Growth {
   prediction: string | null;
   probabilities: Record<string, number>;
   explanation: string;
+  not_ruled_out?: string[];
   notes: string[];
   tree: TreeNode[];
   examined?: number;

@@ -22,7 +22,7 @@ const FINDING = "Finding the dropped tiles…";
 const ATTENTION_NOTE = "Ranked within this case, and not a map of tumour: even a benign case has a highest decile.";
 
 /** Kept from case to case. Classes are more opaque, or the tissue would turn their colours from the legend's. */
-const opacities = { ranked: 0.4, classes: 0.8 };
+const opacities = { light: 0.4, classes: 0.8 };
 const settings = { isShaded: true, hasOutlines: true };
 
 const outlineName = ({ annotator, name }: Outline): string => [annotator, name ?? "unnamed"].filter(Boolean).join(": ");
@@ -101,7 +101,7 @@ export async function showSlide(place: HTMLElement, shownCase: Case, signal: Abo
   const shown = (): Shading | undefined => (settings.isShaded ? shadings[chosen] : undefined);
   const opacityKind = (): keyof typeof opacities => {
     const layer = shadings[chosen]?.layer;
-    return layer && isRanked(layer) ? "ranked" : "classes";
+    return layer && (isRanked(layer) || layer.kind === "quality") ? "light" : "classes";
   };
   const setOpacity = (value: number): void => {
     opacities[opacityKind()] = Math.min(1, Math.max(0, value));

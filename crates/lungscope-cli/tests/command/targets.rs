@@ -130,6 +130,19 @@ fn a_stains_minus_is_a_class_and_a_value_below_a_limit_is_a_number() {
 }
 
 #[test]
+fn a_stage_is_a_baseline_as_tcga_writes_it() {
+    let lab = Lab::new();
+    cohort(&lab, "own", 60);
+    let stages = ["Stage IA", "Stage IIB", "Stage IV", "Stage I", "Stage IIIA", "Stage II", "[Not Available]"];
+    let cells = ["stage", "Stage X", "[Discrepancy]"].into_iter().chain(stages.into_iter().cycle());
+    lab.edit("own-clinical.csv", |table| {
+        table.lines().zip(cells.clone()).map(|(row, cell)| format!("{row},{cell}\n")).collect()
+    });
+    lab.run(&format!("train own.csv --clinical own-clinical.csv --survival days,died -o run {MEAN}"));
+    assert_eq!(lab.json("run/metrics.json")["baselines"][0]["name"], "stage alone");
+}
+
+#[test]
 fn planted_label_errors_rank_first() {
     let lab = Lab::new();
     lab.cohort("own", &["ADC", "SCC"], 80);
@@ -182,7 +195,7 @@ fn the_tumour_has_an_area_and_one_merged_outline() {
     {
         assert!((row[column].parse::<f64>().unwrap() / expected - 1.0).abs() < 0.02, "{row:?}");
     }
-    assert!(lab.text("out/ring.html").contains("a fraction of the area, not tumour cellularity"));
+    assert!(lab.text("out/ring.html").contains("a share of area, not of cells"));
     let outline = lab.json("out/ring.tumour.geojson");
     let [polygon] = &outline["features"][0]["geometry"]["coordinates"].as_array().unwrap()[..] else {
         panic!("{outline}")

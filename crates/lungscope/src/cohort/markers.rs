@@ -55,7 +55,7 @@ fn number_in(text: &str, baseline: bool) -> &str {
 }
 
 /// "Stage II" and "IIA" are 2, "IIB" is a third more, and "IIIA" is 3. As a dozen small categories, a stage would
-/// predict less well, and so flatter a model that is set beside it.
+/// predict less well, and make a model that is set beside it look better than it is.
 fn stage_number(text: &str) -> Option<f64> {
     let text = key(text);
     let text = text.trim_start_matches("stage").trim_end_matches(['1', '2', '3']);
@@ -82,6 +82,8 @@ fn parse_cell(text: &str, marker: &Marker, factor: f64, notation: Notation) -> R
     }
     let number = match stage_number(text).filter(|_| marker.baseline) {
         Some(stage) => stage,
+        // Stage X could not be assessed.
+        None if marker.baseline && key(text) == "stagex" => return Ok(None),
         None => number::parse(number_in(text, marker.baseline), notation)?,
     };
     if number < 0.0 && marker.kind == MarkerKind::Serum {

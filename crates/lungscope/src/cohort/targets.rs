@@ -32,9 +32,7 @@ const CENSORED: [&str; 10] =
     ["0", "no", "n", "false", "alive", "living", "censored", "0living", "0censored", "0diseasefree"];
 /// Under such a header, 1 often means that there was no event.
 const REVERSED_HEADERS: [&str; 4] = ["censor", "alive", "living", "survived"];
-/// How TCGA's and the GDC's tables leave a cell blank.
-const NOT_RECORDED: [&str; 6] =
-    ["notavailable", "notapplicable", "notevaluated", "notreported", "discrepancy", "unknown"];
+
 const DASHES: [&str; 4] = ["-", "−", "–", "—"];
 /// A model needs this many patients with a value, or with the event.
 const FEWEST_PATIENTS: usize = 10;
@@ -211,7 +209,7 @@ impl Observation {
 }
 
 fn is_blank(cell: &str) -> bool {
-    known_text(cell).is_empty() || ["--", "'--"].contains(&cell) || NOT_RECORDED.contains(&key(cell).as_str())
+    known_text(cell).is_empty()
 }
 
 fn follow_up(time: f64, table: &Table, row: &Row, columns: &[usize]) -> Result<Response, String> {

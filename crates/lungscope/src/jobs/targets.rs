@@ -16,6 +16,7 @@ use crate::model::{Model, TARGETS_FILE};
 use crate::recipe::{Recipe, Target};
 use crate::results::assessment::Assessment;
 use crate::results::folder::{METRICS_FILE, REPORT_FILE, prepare};
+use crate::results::regression::sites::target_differs;
 
 const TABLE_FILE: &str = "targets.csv";
 const SUMMARY_LIMIT_MB: u64 = 10;
@@ -136,7 +137,10 @@ fn summary(target: &Target, assessment: &Assessment) -> TargetSummary {
     let named = TargetSummary { target: target.name(), folder: folder_name(target), ..TargetSummary::default() };
     if let Some(report) = &assessment.regression {
         let spearman = report.overall.spearman.map(|estimate| ("Spearman", estimate));
-        let (metric, estimate) = spearman.unwrap_or(("C-index", report.overall.c_index));
+        // The p-value is then adjusted for the site too.
+        let confounded = report.sites.as_ref().filter(|sites| target_differs(sites));
+        let within_site = confounded.map(|sites| ("C-index within a site", sites.within_site_c_index));
+        let (metric, estimate) = within_site.or(spearman).unwrap_or(("C-index", report.overall.c_index));
         return TargetSummary {
             patients: report.patients,
             blank_targets: report.blank_targets,

@@ -99,5 +99,10 @@ pub(crate) fn within(folder: &Path, name: &str) -> PathBuf {
 
 /// A cell's text, or nothing for a word that means "unknown".
 pub(crate) fn known_text(cell: &str) -> &str {
-    if number::is_missing(cell) || cell.eq_ignore_ascii_case("unknown") { "" } else { cell }
+    // All but the first are how TCGA's and the GDC's tables leave a cell blank.
+    const NOT_RECORDED: [&str; 8] =
+        ["unknown", "not available", "not applicable", "not evaluated", "not reported", "discrepancy", "--", "'--"];
+    let words = cell.trim_matches(['[', ']']);
+    let is_blank = number::is_missing(cell) || NOT_RECORDED.iter().any(|blank| blank.eq_ignore_ascii_case(words));
+    if is_blank { "" } else { cell }
 }

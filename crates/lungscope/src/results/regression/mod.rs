@@ -3,7 +3,7 @@
 mod methods;
 mod publish;
 mod risk_groups;
-mod sites;
+pub(crate) mod sites;
 
 use std::collections::{BTreeMap, HashMap};
 

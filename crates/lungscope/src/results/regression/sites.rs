@@ -45,7 +45,7 @@ impl<'a> Tested<'a> {
     }
 }
 
-pub(super) fn target_differs(sites: &RegressionSites) -> bool {
+pub(crate) fn target_differs(sites: &RegressionSites) -> bool {
     sites.p_value.is_some_and(|p| p < SIGNIFICANCE)
 }
 
