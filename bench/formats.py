@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-
 import numpy as np
 import openslide_bin
 import scanner_files

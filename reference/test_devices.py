@@ -29,7 +29,8 @@ def made_by(lab, slide):
 
 
 @pytest.mark.parametrize(
-    ("options", "env", "rows"), [(["--device=onnx-cpu"], {}, 20), (["--device=gpu", *F32], SOFTWARE_GPU, 10)]
+    ("options", "env", "rows"),
+    [(["--device=onnx-cpu"], {}, 20), pytest.param(["--device=gpu", *F32], SOFTWARE_GPU, 10, marks=pytest.mark.slow)],
 )
 def test_every_operator_of_every_architecture_agrees_with_the_engine(lab, options, env, rows):
     printed = lab.run("doctor", "--gpu-check", "--quick", *options, env=env).stdout

@@ -119,7 +119,7 @@ test("a blind reader sees the answer after their verdict, and can list what they
   await page.getByRole("button", { name: "Save" }).click();
   await says(page.locator("aside"), /\(\d+%\)[\s\S]*GH: SCLC\s*blind/);
   await page.getByRole("link", { name: "All cases" }).click();
-  await says(page.locator("tbody"), /^case-\w{12}\s+To read\s*$/);
+  await says(page.locator("tbody"), /^case-\w{12}\s+To read[\s–]*$/);
 });
 
 test("a patient's cases stand together under their answer, and an estimate has its interval", async (t) => {
@@ -146,7 +146,7 @@ test("names stay text, and a report runs no script", async (t) => {
   writeFileSync(at(`odd-results/${name}.html`), "<title>report</title><script>document.title='ran'</script>");
   const page = await open(t, await serve("odd-results"));
   await page.getByText(name).click();
-  await page.getByLabel("Your name").fill("<b id=bold>=1+1");
+  await page.locator(".reader").getByLabel("Your name").fill("<b id=bold>=1+1");
   await page.getByText("Agree:").click();
   await says(page.locator(".verdicts"), /^<b id=bold>=1\+1: /);
   await says(page.locator(".strip"), /Most telling/);

@@ -73,7 +73,7 @@ const swatchColour = async (page: Page, name: string): Promise<number[]> => {
 
 test("a map and an outline lie on the tissue's own pixels at the far corner of a large slide", async (t) => {
   const page = await open(t, await large(), "#case/large");
-  await says(page.locator(".legend"), /lepidic\s+2\s+acinar\s+4\s+acinar/);
+  await says(page.locator(".legend"), /lepidic\s+2 tiles\s+acinar\s+4 tiles\s+acinar/);
   await says(page.locator("aside"), /Predominantly acinar/);
   await page.locator(`.strip img[src$="/${FAR[0]}_${FAR[1]}_${TILE}.jpeg"]`).click();
   await page.addStyleTag({ content: ".navigator, .zoom, .scale, .lines { visibility: hidden }" });
@@ -108,7 +108,7 @@ test("a map and an outline lie on the tissue's own pixels at the far corner of a
 test("a held-out case of a pattern model shows its shares, and no probabilities that pass for them", async (t) => {
   await large();
   const page = await open(t, await serve("patterns"), "#case/0");
-  await says(page.locator(".shares"), /^acinar\s+67%\s+lepidic\s+33%\s*$/);
+  await says(page.locator(".shares"), /^acinar\s+66\.6%\s+lepidic\s+33\.3%\s*$/);
   assert.equal(await page.locator("aside .tree").count(), 1);
 });
 
@@ -137,7 +137,7 @@ test("a case whose slide is gone keeps its map, and says how to find the slide",
   renameSync(at("large.svs"), at("elsewhere.svs"));
   const page = await open(t, server, "#case/large");
   await says(page.locator("aside"), /large\.svs: is no longer where it was\. Say where it is with --slides/);
-  await says(page.locator(".legend"), /acinar\s+4\s+lepidic\s+2/);
+  await says(page.locator(".legend"), /acinar\s+4 tiles\s+lepidic\s+2 tiles/);
   const isDrawn = (canvas: HTMLCanvasElement) =>
     canvas.getContext("2d")?.getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean);
   await eventually(async () => assert.ok(await page.locator(".shades").evaluate(isDrawn)));

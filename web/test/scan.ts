@@ -124,7 +124,7 @@ test("a new scan gets its seed by a click, and is saved as a diagnosis", async (
   const [x, y, z] = json(`ct/diagnosis/${id}.json`).seed.point;
   const scale = Math.min(width / 288, height / 201.6);
 
-  await page.mouse.click(left + width / 2 - 140 * scale, top + height / 2 - 95 * scale);
+  await page.mouse.click(left + width / 2 + 140 * scale, top + height / 2 - 95 * scale);
   await says(page.locator(".verdict"), /No diagnosis[\s\S]*air/);
   const { slices } = (await (await fetch(`${server.address}api/cases/chest`)).json()).scan;
   await page.getByLabel("Slice").fill(String(slices.findIndex((at: number) => Math.abs(at - z) <= 1.25)));

@@ -55,6 +55,11 @@ pub(crate) enum Reading {
 impl Extractor<'_> {
     /// States the disk and time that the uncached slides need. Fails if they cannot fit.
     pub fn announce_cost(&self, cases: &[Case], reading: Reading) -> Result<()> {
+        self.announce_cost_from(Duration::ZERO, cases, reading)
+    }
+
+    /// The same, in silence if it is known to take less than `shortest`.
+    pub fn announce_cost_from(&self, shortest: Duration, cases: &[Case], reading: Reading) -> Result<()> {
         let (encoders, may_select) = match reading {
             Reading::MaySelect => (1, self.screening().is_none()),
             Reading::AsTrained { encoders } => (encoders, false),
@@ -81,7 +86,9 @@ impl Extractor<'_> {
         let cache = self.context.cache.display();
         let disk = megabytes(bytes as u64);
         let and_time = time.map(|time| format!(", and about {}", duration(time))).unwrap_or_default();
-        self.context.progress.note(&format!("{work} needs {disk} in {cache}{and_time}."));
+        if time.is_none_or(|time| time >= shortest) {
+            self.context.progress.note(&format!("{work} needs {disk} in {cache}{and_time}."));
+        }
         if let Some(time) = time.filter(|&time| time > LONG_RUN && may_select) {
             self.suggest_selection(time, tiles, uncached.len());
         }

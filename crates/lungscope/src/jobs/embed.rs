@@ -4,6 +4,7 @@ use crate::base::files::Lock;
 use crate::features::precision::with_fitting_precision;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,6 @@ use crate::base::context::Context;
 use crate::base::error::{Error, Result};
 use crate::cluster::{Coordinator, Runner, Shard, Slurm, Stage, StageWork, Worker};
 use crate::cohort::{self, Case, Supplements};
-
 use crate::features::bag::Bag;
 use crate::features::cost::Reading;
 use crate::features::extract::Extractor;
@@ -70,7 +70,8 @@ impl Embed {
         let context = &with_fitting_precision(context, &self.recipe.tiles);
         let extractor = Extractor::load(&FeatureSpec::of_recipe(&self.recipe, context)?, context)?;
         if self.coords.is_none() && !runner.distributes(Stage::Slides) {
-            extractor.announce_cost(&cases, Reading::MaySelect)?;
+            // Scripts call `embed` for one slide after another, and a note for each would bury their log.
+            extractor.announce_cost_from(Duration::from_secs(60), &cases, Reading::MaySelect)?;
         }
         let slides = Slides { job: self, cases, extractor, context };
         runner.run_stage(&ClusterJob::Embed(Cow::Borrowed(self)), &slides, context, done)
