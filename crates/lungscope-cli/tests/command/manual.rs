@@ -217,13 +217,11 @@ fn write_targets(lab: &Lab) {
 
 /// The demo's slides, laid out as the tutorial lays out its two public data sets.
 fn write_tutorial_data(lab: &Lab) {
-    let sheet = lab.bytes("cohort.csv");
-    for row in csv::Reader::from_reader(sheet.as_slice()).deserialize::<HashMap<String, String>>() {
-        let row = row.unwrap();
-        lab.write(&format!("lc25000/images/{}/{}.svs", row["label"], row["patient"]), lab.bytes(&row["path"]));
-    }
-    lab.write("tmad/cohort.csv", lab.text("external.csv").replace("lungscope-demo/", "../lungscope-demo/"));
-}
+    for (sheet, folder) in [("cohort.csv", "lc25000"), ("external.csv", "tmad")] {
+for row in csv::Reader::from_reader(lab.bytes(sheet).as_slice()).deserialize::<HashMap<String, String>>() {
+let row = row.unwrap();
+lab.write(&format!("{folder}/images/{}/{}.svs", row["label"], row["patient"]), lab.bytes(&row["path"]));
+}}}
 
 #[test]
 fn the_demo_learns_and_every_command_in_the_manual_runs() {
