@@ -218,10 +218,12 @@ fn write_targets(lab: &Lab) {
 /// The demo's slides, laid out as the tutorial lays out its two public data sets.
 fn write_tutorial_data(lab: &Lab) {
     for (sheet, folder) in [("cohort.csv", "lc25000"), ("external.csv", "tmad")] {
-for row in csv::Reader::from_reader(lab.bytes(sheet).as_slice()).deserialize::<HashMap<String, String>>() {
-let row = row.unwrap();
-lab.write(&format!("{folder}/images/{}/{}.svs", row["label"], row["patient"]), lab.bytes(&row["path"]));
-}}}
+        for row in csv::Reader::from_reader(lab.bytes(sheet).as_slice()).deserialize::<HashMap<String, String>>() {
+            let row = row.unwrap();
+            lab.write(&format!("{folder}/images/{}/{}.svs", row["label"], row["patient"]), lab.bytes(&row["path"]));
+        }
+    }
+}
 
 #[test]
 fn the_demo_learns_and_every_command_in_the_manual_runs() {
