@@ -55,11 +55,14 @@ test("the room screen waits out a half-written slide, and a restart loses no cas
   await says(again.locator("footer"), /-earlier-\w+\s+Benign/);
   await says(again.locator("main"), /^(paused|twin)\s+just now[\s\S]*NSCLC/);
   assert.equal(reports("room").length, 3);
-  assert.equal(readFileSync(at("room/predictions.csv"), "utf8").trim().split("\n").length, 4);
-  assert.deepEqual(
-    second.printed.filter((line) => /^\w+: /.test(line)).map((line) => line.split(":")[0]),
-    [name, name],
-  );
+  // The screen reads the diagnosis, which is written before the table and the terminal's line.
+  await eventually(async () => {
+    assert.equal(readFileSync(at("room/predictions.csv"), "utf8").trim().split("\n").length, 4);
+    assert.deepEqual(
+      second.printed.filter((line) => /^\w+: /.test(line)).map((line) => line.split(":")[0]),
+      [name, name],
+    );
+  });
   const expected = JSON.parse(await lungscope("diagnose demo/model demo/slides/synthetic-151.svs --json"));
   assert.deepEqual(json(`room/${name}.json`).probabilities, expected.probabilities);
   await again.getByText("Open the slide").click();
