@@ -53,6 +53,8 @@ test("the room screen waits out a half-written slide, and a restart loses no cas
   // A scanner that uses a name again costs the earlier case nothing.
   writeFileSync(at(`scanner/${name}.svs`), smear("151"));
   await says(again.locator("footer"), /-earlier-\w+\s+Benign/);
+  // The earlier answer first has its time on the screen, and its tree names NSCLC too.
+  await says(again.locator("h1"), /NSCLC|LUAD/);
   await says(again.locator("main"), /^(paused|twin)\s+just now[\s\S]*NSCLC/);
   assert.equal(reports("room").length, 3);
   // The screen reads the diagnosis, which is written before the table and the terminal's line.
